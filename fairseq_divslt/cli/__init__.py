@@ -1,0 +1,44 @@
+"""The `divslt` command. Each module here parses its arguments, calls the library and prints.
+
+Command modules import the library inside their handlers, so that `divslt --help` starts at once.
+"""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from fairseq_divslt.errors import UserError
+
+_COMMANDS = ("prepare", "stats", "score", "simul", "human", "demo")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="divslt", description="Prepare data and score results for fairseq-train, fairseq-generate and simuleval."
+    )
+    parser.add_argument("--version", action="version", version=f"fairseq-divslt {version('fairseq-divslt')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in _COMMANDS:
+        importlib.import_module(f"{__name__}.{name}").add_parser(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("fairseq_divslt").setLevel(logging.INFO)
+    try:
+        args.run(args)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (UserError, OSError) as error:
+        print(f"divslt: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

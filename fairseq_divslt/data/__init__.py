@@ -1,0 +1,1 @@
+"""Corpus, clip and treebank readers, and the datasets that fairseq batches."""

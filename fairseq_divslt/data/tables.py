@@ -1,0 +1,149 @@
+"""The one reader of users' tables: CSV, TSV and xlsx, as people and spreadsheets save them."""
+
+import csv
+import re
+import unicodedata
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.files import read_lines
+
+_DELIMITERS = "\t,;|"
+_HEADER_WITHIN = 20  # rows: titles and notes may stand above the header
+
+_Record = tuple[int, Sequence[str]]  # a row's number and its cells
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells as stripped text, by column. An optional column that the file lacks is absent from `columns`."""
+
+    path: Path
+    numbers: list[int]  # of each row, as an editor or a spreadsheet shows it
+    columns: dict[str, list[str]]
+
+    def where(self, index: int) -> str:
+        return f"{self.path}, row {self.numbers[index]}"
+
+    def rows(self) -> Iterator[tuple[str, dict[str, str]]]:
+        """Yield each row's place, for messages, and its cells."""
+        for index, cells in enumerate(zip(*self.columns.values(), strict=True)):
+            yield self.where(index), dict(zip(self.columns, cells, strict=True))
+
+
+def read_table(
+    path: Path, required: Sequence[str], optional: Sequence[str] = (), multiline: Collection[str] = ()
+) -> Table:
+    """Read the named columns, whatever their order and letter case. Empty rows are passed over.
+
+    Only the columns in `multiline` may hold line breaks in a text file. Elsewhere a line break means that a stray
+    quote has swallowed the rows below it.
+    """
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        return _collect(path, _sheet_records(path, required), required, optional)
+    lines = read_lines(path)
+    top = lines[:_HEADER_WITHIN]
+    for delimiter in _DELIMITERS:
+        for start, line in enumerate(top):
+            if _is_header([cell.strip(' "') for cell in line.split(delimiter)], required):
+                single_line = {_key(name) for name in (*required, *optional) if name not in multiline}
+                return _collect(path, _text_records(path, lines, start, delimiter, single_line), required, optional)
+    raise _no_header(path, required, next((line for line in top if line.strip()), ""))
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def _is_header(cells: Iterable[str], required: Sequence[str]) -> bool:
+    return {_key(name) for name in required} <= {_key(cell) for cell in cells}
+
+
+def _no_header(path: Path, required: Sequence[str], first_row: str) -> UserError:
+    found = f"its first row is {first_row[:120]!r}" if first_row else "it is empty"
+    return UserError(f"{path}: no header row with the columns {', '.join(required)} ({found}). Add or rename them.")
+
+
+def _text_records(path: Path, lines: list[str], start: int, delimiter: str, single_line: set[str]) -> list[_Record]:
+    reader = csv.reader((line + "\n" for line in lines[start:]), delimiter=delimiter, strict=True, skipinitialspace=True)
+    records: list[_Record] = []
+    number = start + 1
+    try:
+        for cells in reader:
+            after = start + reader.line_num + 1
+            if after > number + 1 and records and _swallows_rows(cells, records[0][1], single_line, delimiter):
+                raise csv.Error("a quoted cell runs on into the next rows")
+            records.append((number, cells))
+            number = after
+    except csv.Error as error:
+        if delimiter in "\t|":  # corpora in these forms are seldom quoted, so their quotes are text
+            return [(number, line.split(delimiter)) for number, line in enumerate(lines[start:], start + 1)]
+        raise UserError(
+            f'{path}, row {number}: {error}. Put the cell in quotes, and double each quote inside it ("").'
+        ) from None
+    return records
+
+
+def _swallows_rows(cells: Sequence[str], header: Sequence[str], single_line: set[str], delimiter: str) -> bool:
+    """Whether a record that spans lines does so by mistake. In a column that nobody reads, look for whole rows."""
+    return any(
+        "\n" in cell and (_key(name) in single_line or (delimiter == "\t" and "\t" in cell))
+        for name, cell in zip(header, cells, strict=False)
+    )
+
+
+def _sheet_records(path: Path, required: Sequence[str]) -> list[_Record]:
+    """The rows, from the header on, of the one sheet that has the required columns."""
+    import openpyxl
+
+    try:
+        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+    except (OSError, zipfile.BadZipFile, KeyError) as error:
+        raise UserError(f"{path}: cannot be read as an xlsx workbook ({error})") from None
+    found: dict[str, list[_Record]] = {}
+    first_row = ""
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # some writers state too few rows
+        records = (
+            (number, ["" if value is None else unicodedata.normalize("NFC", str(value)) for value in values])
+            for number, values in enumerate(sheet.iter_rows(values_only=True), 1)
+        )
+        for record in islice(records, _HEADER_WITHIN):
+            first_row = first_row or ", ".join(filter(None, record[1]))
+            if _is_header(record[1], required):
+                found[sheet.title] = [record, *records]
+                break
+    book.close()
+    if len(found) > 1:
+        raise UserError(f"{path}: the sheets {' and '.join(found)} all have these columns. Save each as its own file.")
+    if not found:
+        raise _no_header(path, required, first_row)
+    return found.popitem()[1]
+
+
+def _collect(path: Path, records: list[_Record], required: Sequence[str], optional: Sequence[str]) -> Table:
+    header_number, header = records[0]
+    keys = [_key(cell.strip('"')) for cell in header]
+    width = max(index for index, key in enumerate(keys) if key) + 1
+    positions = {name: keys.index(_key(name)) for name in (*required, *optional) if _key(name) in keys}
+    for name in positions:
+        if keys.count(_key(name)) > 1:
+            raise UserError(f"{path}, row {header_number}: two columns are named {name}. Rename one.")
+    rows = [record for record in records[1:] if "".join(record[1]).strip() and record[1] != header]
+    for number, cells in rows:
+        if len(cells) > width and "".join(cells[width:]).strip():
+            raise UserError(
+                f"{path}, row {number}: more cells than the header has columns. "
+                "Put quotes around text that holds the separator."
+            )
+    if not rows:
+        raise UserError(f"{path}: no rows below the header.")
+    columns = {
+        name: [cells[position].strip() if position < len(cells) else "" for _, cells in rows]
+        for name, position in positions.items()
+    }
+    return Table(path, [number for number, _ in rows], columns)
