@@ -1,0 +1,105 @@
+"""Workarounds for faults of fairseq, applied when this module is imported. tests/test_compat.py has a test of each.
+
+Two more faults need no patch. fairseq's diverse beam search crashes in one build and is barely diverse in the
+other, so our tasks build `decoding.generator.Generator` from the same flags. SimulEval's faults are steered around
+in `simul.agent`.
+"""
+
+import argparse
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq import utils
+from fairseq.data import data_utils
+from fairseq.distributed import utils as distributed_utils
+from fairseq.models.transformer import transformer_config
+
+from fairseq_divslt.errors import UserError
+
+
+def _wraps(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Put the decorated function in place of `owner.name`. It gets the original as its first argument."""
+
+    def install(replacement: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def patched(*args: Any, **kwargs: Any) -> Any:
+            return replacement(original, *args, **kwargs)
+
+        setattr(owner, name, patched)
+
+    return install
+
+
+# From torch 2.6 on, `torch.load` admits only plain data and tensors. fairseq keeps the options of its older
+# models in a Namespace, which is inert. Loading stays weights-only.
+torch.serialization.add_safe_globals([argparse.Namespace])
+
+
+@_wraps(data_utils, "batch_by_size")
+def _keep_the_last_batch(original: Callable[..., Any], indices: Any, *args: Any, **kwargs: Any) -> list[np.ndarray]:
+    """fairseq-fixed drops a last batch whose size is no multiple of --required-batch-size-multiple."""
+    indices = indices if isinstance(indices, np.ndarray) else np.fromiter(indices, dtype=np.int64)
+    if not len(indices):
+        return []
+    batches = list(original(indices, *args, **kwargs))
+    rest = indices[sum(map(len, batches)) :]
+    return [*batches, rest] if len(rest) else batches
+
+
+@_wraps(transformer_config.TransformerConfig, "__init__")
+def _own_the_nested_configs(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
+    """Every TransformerConfig shares its default `encoder`, `decoder` and `quant_noise`, and so their sizes.
+
+    The default is the class itself in fairseq-fixed, and one instance in 0.12.3.
+    """
+    original(self, *args, **kwargs)
+    for name in ("encoder", "decoder", "quant_noise"):
+        default = transformer_config.TransformerConfig.__dataclass_fields__[name].default
+        if getattr(self, name) is default:
+            setattr(self, name, default() if isinstance(default, type) else type(default)())
+
+
+@_wraps(distributed_utils, "infer_init_method")
+def _run_under_torchrun_on_cpus(original: Callable[..., None], cfg: Any, *args: Any, **kwargs: Any) -> None:
+    """Without a GPU, fairseq divides by the number of GPUs or trains each worker alone, and asks for NCCL."""
+    if torch.cuda.is_available() or int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
+        original(cfg, *args, **kwargs)
+        return
+    cfg.distributed_init_method = "env://"
+    cfg.distributed_world_size = int(os.environ["WORLD_SIZE"])
+    cfg.distributed_rank = int(os.environ["RANK"])
+    cfg.distributed_no_spawn = True
+    cfg.distributed_backend = "gloo"
+    cfg.ddp_backend = "legacy_ddp"
+
+
+@_wraps(utils, "import_user_module")
+def _accept_any_path_to_us(original: Callable[..., None], args: Any) -> None:
+    """--user-dir refuses a package that is already imported under another spelling of its path."""
+    user_dir = getattr(args, "user_dir", None)
+    here = Path(__file__).resolve().parent
+    if user_dir is None or (os.path.normpath(user_dir) != here.name and Path(user_dir).resolve() != here):
+        original(args)
+
+
+@_wraps(sys, "excepthook")
+def _show_user_errors_plainly(
+    original: Callable[..., None], kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+) -> None:
+    """fairseq and SimulEval show a traceback for any error, and fairseq wraps some in a misleading one."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, UserError):
+        cause = cause.__context__
+    if cause is None:
+        original(kind, error, traceback)
+    else:  # a data-loading worker puts its traceback in front of the message
+        print(f"error: {str(cause).split(f'{UserError.__name__}: ')[-1].strip()}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Normalisation, tokenisers and vocabularies."""

@@ -1,0 +1,44 @@
+"""The text normalisation that sign translation is trained and scored under."""
+
+import re
+import unicodedata
+
+from fairseq_divslt.errors import UserError
+
+_UNSPACED = {"zh", "ja"}
+_ALIASES = {"zho": "zh", "chi": "zh", "cmn": "zh", "cn": "zh", "jpn": "ja", "jp": "ja", "deu": "de", "eng": "en"}
+
+
+def language_code(text: str) -> str:
+    """`ZH-cn` and `zho` are `zh`. A language's name is refused: `chinese` would be scored by words."""
+    code = re.split(r"[-_]", text.strip().lower())[0]
+    if not re.fullmatch(r"[a-z]{2,3}", code):
+        raise UserError(f"{text!r} is not a language code. Give one such as de, zh, en or ja.")
+    return _ALIASES.get(code, code)
+
+
+def is_unspaced(lang: str) -> bool:
+    """Whether the language is written without spaces between words."""
+    return lang in _UNSPACED
+
+
+class _PunctuationToSpace(dict[int, int]):
+    """A table for `str.translate`, filled as characters are met."""
+
+    def __missing__(self, code: int) -> int:
+        self[code] = ord(" ") if unicodedata.category(chr(code)).startswith("P") else code
+        return self[code]
+
+
+_TABLE = _PunctuationToSpace()
+
+
+def normalise(text: str) -> str:
+    """Lower-case the text and turn punctuation into single spaces."""
+    return " ".join(text.lower().translate(_TABLE).split())
+
+
+def scoring_tokens(text: str, lang: str, normalised: bool = True) -> list[str]:
+    """The units that BLEU and ROUGE count: words, or characters in Chinese and Japanese."""
+    words = (normalise(text) if normalised else text).split()
+    return list("".join(words)) if is_unspaced(lang) else words

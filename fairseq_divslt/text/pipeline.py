@@ -1,0 +1,24 @@
+"""One side of a translation model's text processing: letter case, word tokeniser and subwords."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fairseq_divslt.text.subwords import Subwords
+from fairseq_divslt.text.tokenisers import Tokeniser
+
+
+@dataclass(frozen=True)
+class TextPipeline:
+    tokeniser: Tokeniser
+    subwords: Subwords
+    lowercase: bool = False
+
+    def words(self, text: str) -> str:
+        tokens = self.tokeniser.tokenise(text)
+        return tokens.lower() if self.lowercase else tokens
+
+    def encode(self, text: str) -> list[str]:
+        return self.subwords.split(self.words(text))
+
+    def decode(self, pieces: Sequence[str]) -> str:
+        return self.tokeniser.detokenise(self.subwords.join(pieces))

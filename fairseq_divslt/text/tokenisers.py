@@ -1,0 +1,62 @@
+"""Word tokenisers for machine translation. Detokenising changes white space and nothing else."""
+
+from typing import Protocol
+
+from fairseq_divslt.text.normalise import is_unspaced
+
+TOKENISERS = ("moses", "moses-escaped", "mecab", "none")
+
+
+class Tokeniser(Protocol):
+    def tokenise(self, text: str) -> str: ...
+
+    def detokenise(self, tokens: str) -> str: ...
+
+
+class Pretokenised:
+    def tokenise(self, text: str) -> str:
+        return " ".join(text.split())
+
+    def detokenise(self, tokens: str) -> str:
+        return tokens
+
+
+class Moses:
+    """With `escape`, tokens are spelled as tokenizer.perl spells them by default (`&apos;s`)."""
+
+    def __init__(self, lang: str, escape: bool) -> None:
+        import sacremoses
+
+        self._tokeniser = sacremoses.MosesTokenizer(lang)
+        self._detokeniser = sacremoses.MosesDetokenizer(lang)
+        self._escape = escape
+
+    def tokenise(self, text: str) -> str:
+        return str(self._tokeniser.tokenize(text, return_str=True, escape=self._escape))
+
+    def detokenise(self, tokens: str) -> str:
+        return str(self._detokeniser.detokenize(tokens.split(), unescape=self._escape))
+
+
+class MeCab:
+    def __init__(self) -> None:
+        import ipadic
+        import MeCab
+
+        self._tagger = MeCab.Tagger(f"{ipadic.MECAB_ARGS} -Owakati")
+
+    def tokenise(self, text: str) -> str:
+        return " ".join(self._tagger.parse(text).split())
+
+    def detokenise(self, tokens: str) -> str:
+        return "".join(tokens.split())
+
+
+def default_tokeniser(lang: str) -> str:
+    return "mecab" if lang == "ja" else "none" if is_unspaced(lang) else "moses"
+
+
+def build_tokeniser(name: str, lang: str) -> Tokeniser:
+    if name == "none":
+        return Pretokenised()
+    return MeCab() if name == "mecab" else Moses(lang, escape=name == "moses-escaped")

@@ -1,0 +1,51 @@
+"""A vocabulary with its way of splitting text, storable as plain data in a folder or a checkpoint."""
+
+import base64
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from fairseq_divslt.text.subwords import Characters, SentencePieces, Subwords, WholeWords
+
+KINDS = ("words", "characters", "sentencepiece")
+SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")  # in the order of fairseq's Dictionary
+BOS, PAD, EOS, UNK = range(len(SPECIALS))
+
+
+def by_frequency(counts: Counter[str]) -> list[str]:
+    """Commonest first and then alphabetical, so the order of the text does not matter. Specials are left out."""
+    return sorted(counts.keys() - set(SPECIALS), key=lambda symbol: (-counts[symbol], symbol))
+
+
+class Vocabulary:
+    def __init__(self, stored: Mapping[str, Any]) -> None:
+        self.stored = dict(stored)
+        self.symbols: list[str] = [*SPECIALS, *stored["symbols"]]
+        self._ids = {symbol: index for index, symbol in enumerate(stored["symbols"], len(SPECIALS))}
+        self.subwords: Subwords
+        if stored["kind"] == "sentencepiece":
+            self.subwords = SentencePieces(base64.b64decode(stored["model"]))
+        elif stored["kind"] == "characters":
+            self.subwords = Characters(stored["spaced"])
+        else:
+            self.subwords = WholeWords()
+
+    @classmethod
+    def learn(cls, lines: Sequence[str], kind: str, size: int | None = None, spaced: bool = True) -> "Vocabulary":
+        """Learn from `lines`, keeping at most `size` symbols. `spaced` says whether characters include the space."""
+        if kind == "sentencepiece":
+            assert size is not None
+            pieces = SentencePieces.train(sorted(lines), size)
+            return cls({"kind": kind, "symbols": pieces.pieces(), "model": base64.b64encode(pieces.model).decode()})
+        subwords = Characters(spaced) if kind == "characters" else WholeWords()
+        symbols = by_frequency(Counter(piece for line in lines for piece in subwords.split(line)))
+        return cls({"kind": kind, "symbols": symbols[:size], "spaced": spaced})
+
+    def __len__(self) -> int:
+        return len(self.symbols)
+
+    def encode(self, line: str) -> list[int]:
+        return [self._ids.get(piece, UNK) for piece in self.subwords.split(line)]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self.subwords.join([self.symbols[index] for index in ids if index >= UNK])
