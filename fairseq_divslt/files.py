@@ -52,20 +52,22 @@ def atomic_file(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def check_output_folder(path: Path) -> None:
+    """An earlier output of ours may be replaced. A folder that holds anything else, such as checkpoints, may not."""
+    if not path.exists():
+        return
+    if not path.is_dir():
+        raise UserError(f"{path} is a file. Name a new folder for the output.")
+    ours = [MANIFEST, *_load_json(path / MANIFEST).get("files", [])] if (path / MANIFEST).exists() else []
+    if foreign := sorted({entry.name for entry in path.iterdir()} - set(ours)):
+        raise UserError(f"{path} holds {foreign[0]}, which would be lost. Name a new folder for the output.")
+
+
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yield a scratch folder that becomes `path` if the block ends well.
-
-    An earlier output of ours is replaced. A folder that holds anything else, such as checkpoints saved beside
-    the data, is refused.
-    """
+    """Yield a scratch folder that becomes `path` if the block ends well."""
+    check_output_folder(path)
     path = path.resolve()
-    if path.exists():
-        if not path.is_dir():
-            raise UserError(f"{path} is a file. Name a new folder for the output.")
-        ours = [MANIFEST, *_load_json(path / MANIFEST).get("files", [])] if (path / MANIFEST).exists() else []
-        if foreign := sorted({entry.name for entry in path.iterdir()} - set(ours)):
-            raise UserError(f"{path} holds {foreign[0]}, which would be lost. Name a new folder for the output.")
     scratch, previous = _sibling(path, "partial"), _sibling(path, "previous")
     scratch.mkdir(parents=True)
     try:

@@ -69,7 +69,9 @@ def _no_header(path: Path, required: Sequence[str], first_row: str) -> UserError
 
 
 def _text_records(path: Path, lines: list[str], start: int, delimiter: str, single_line: set[str]) -> list[_Record]:
-    reader = csv.reader((line + "\n" for line in lines[start:]), delimiter=delimiter, strict=True, skipinitialspace=True)
+    reader = csv.reader(
+        (line + "\n" for line in lines[start:]), delimiter=delimiter, strict=True, skipinitialspace=True
+    )
     records: list[_Record] = []
     number = start + 1
     try:

@@ -1,0 +1,56 @@
+"""`divslt prepare`."""
+
+import argparse
+from pathlib import Path
+
+from fairseq_divslt.cli.common import SPLITS, Commands, positive_int
+
+
+def add_parser(commands: Commands) -> None:
+    summary = "check a sign corpus and prepare it for fairseq-train"
+    parser = commands.add_parser("prepare", help=summary, description=summary)
+    parser.add_argument(
+        "format",
+        choices=["table", "gfslt"],
+        help="table: CSV, TSV or xlsx with columns id, clip, text (optional: gloss, signer, start, end); "
+        "gfslt: the labels.* files of GFSLT-VLP and Uni-Sign",
+    )
+    for split in SPLITS:
+        parser.add_argument(f"--{split}", type=Path, required=split == "train", metavar="FILE")
+    parser.add_argument("--lang", required=True, help="code of the spoken language, such as de or zh")
+    parser.add_argument(
+        "--input",
+        required=True,
+        choices=["video", "features", "gloss"],
+        help="video: files or frame folders; features: a .npy file a clip",
+    )
+    parser.add_argument("--clips", type=Path, metavar="ROOT", help="where clip paths start (default: at each FILE)")
+    parser.add_argument("--references", type=Path, metavar="SHEET", help="a DivSLT sheet of added references")
+    parser.add_argument(
+        "--vocab",
+        choices=["words", "characters", "sentencepiece"],
+        help="the units that the model writes (default: words; characters for Chinese and Japanese)",
+    )
+    parser.add_argument(
+        "--vocab-size", type=positive_int, metavar="N", help="keep at most N units (default: all; 2000 pieces)"
+    )
+    parser.add_argument("--no-normalise", action="store_true", help="train on text with its case and punctuation")
+    parser.add_argument("--out", type=Path, required=True, metavar="DATA")
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from fairseq_divslt.data.prepare import PrepareOptions, prepare_corpus
+    from fairseq_divslt.text.normalise import language_code
+
+    options = PrepareOptions(
+        format=args.format,
+        lang=language_code(args.lang),
+        input=args.input,
+        clip_root=args.clips,
+        reference_sheet=args.references,
+        vocabulary=args.vocab,
+        vocab_size=args.vocab_size,
+        normalise=not args.no_normalise,
+    )
+    prepare_corpus({split: getattr(args, split) for split in SPLITS if getattr(args, split)}, options, args.out)

@@ -1,0 +1,29 @@
+"""`divslt stats`."""
+
+import argparse
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from fairseq_divslt.cli.common import Commands, format_table
+
+
+def add_parser(commands: Commands) -> None:
+    summary = "count a prepared sign corpus's clips, references and words, and measure their diversity"
+    parser = commands.add_parser("stats", help=summary, description=summary)
+    parser.add_argument("data", type=Path, metavar="DATA")
+    parser.add_argument("--json", action="store_true")
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from fairseq_divslt.data.corpus import Corpus
+    from fairseq_divslt.metrics.corpus_statistics import corpus_statistics
+
+    corpus = Corpus(args.data)
+    references = {split: [clip.references for clip in corpus.clips(split)] for split in corpus.splits}
+    rows = {split: asdict(row) for split, row in corpus_statistics(references, corpus.spec.lang).items()}
+    if args.json:
+        print(json.dumps(rows, indent=2))
+    else:
+        print(format_table(["split", *rows["train"]], [[split, *row.values()] for split, row in rows.items()]))

@@ -1,0 +1,3 @@
+"""The criterions that fairseq-train can name."""
+
+from fairseq_divslt.criterions import max_reward_rl, multi_ref_cross_entropy  # noqa: F401

@@ -1,0 +1,104 @@
+"""Stage 2: REINFORCE, where a sample's reward is its highest sentence BLEU over the clip's references."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from fairseq import utils
+from fairseq.criterions import register_criterion
+from fairseq.dataclass.constants import StrEnum
+from torch import Tensor
+
+from fairseq_divslt.criterions.multi_ref_cross_entropy import CrossEntropyConfig, Loss, MultiRefCrossEntropy, log_mean
+from fairseq_divslt.decoding import sampling
+from fairseq_divslt.decoding.decoders import Encoded
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.metrics.bleu import Sentence, max_reward
+from fairseq_divslt.metrics.diverse import sentences
+from fairseq_divslt.options import option
+from fairseq_divslt.text.vocabulary import PAD
+
+
+class Baseline(StrEnum):
+    mean = "mean"
+    greedy = "greedy"
+    none = "none"
+
+
+@dataclass
+class MaxRewardConfig(CrossEntropyConfig):
+    rl_samples: int = option(8, "translations drawn for each clip")
+    rl_baseline: Baseline = option(
+        "mean",
+        "what is taken from a reward: the mean reward of the clip's other samples, the reward of the greedy "
+        "translation, or nothing, as in the paper",
+    )
+    rl_beta: float = option(1.0, "the loss is (1 - beta) * cross-entropy + beta * the reinforcement loss")
+    rl_temperature: float = option(1.0, "temperature of the distribution that is sampled and trained")
+    rl_max_length: int = option(0, "most tokens in a sample (0: half as many again as the batch's longest reference)")
+
+
+@register_criterion("max_reward_rl", dataclass=MaxRewardConfig)
+class MaxRewardRl(MultiRefCrossEntropy):
+    """A clip's loss is (1 - β) times its cross-entropy per token, less β times its expected reward (0 to 1).
+
+    Validation draws no samples, and reports the cross-entropy.
+    """
+
+    def __init__(self, task: Any, cfg: MaxRewardConfig) -> None:
+        super().__init__(task, cfg)
+        if cfg.rl_samples < (2 if cfg.rl_baseline == "mean" else 1):
+            raise UserError("--rl-samples must be at least 1, and at least 2 with --rl-baseline mean.")
+        if not 0 <= cfg.rl_beta <= 1 or cfg.rl_temperature <= 0 or cfg.rl_max_length < 0:
+            raise UserError("--rl-beta must be from 0 to 1, --rl-temperature above 0, and --rl-max-length at least 0.")
+        self.cfg = cfg
+
+    def objective(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> Loss:
+        if not model.training:
+            return super().objective(model, encoded, sample)
+        cfg, clips = self.cfg, sample["nsentences"]
+        answers = [sentences(texts, self.task.spec.lang) for texts in sample["reference_texts"]]
+        limit = min(cfg.rl_max_length or math.ceil(1.5 * sample["references"].size(1)), model.max_decoder_positions())
+        with torch.no_grad():
+            drawn = sampling.sample(model.start_decoding(encoded, cfg.rl_temperature), cfg.rl_samples, limit)
+            rewards = self._rewards(drawn, answers)
+            baseline: Tensor | float = 0.0
+            if cfg.rl_baseline == "mean":
+                baseline = (rewards.sum(1, keepdim=True) - rewards) / (cfg.rl_samples - 1)
+            elif cfg.rl_baseline == "greedy":
+                baseline = self._rewards(sampling.sample(model.start_decoding(encoded), 1, limit, greedy=True), answers)
+
+        loss = -cfg.rl_beta * ((rewards - baseline) * self._log_probabilities(model, encoded, drawn)).mean(1).sum()
+        log = {"reward": rewards.mean(1).sum(), "ntokens": sample["ntokens"], "nsentences": clips, "sample_size": clips}
+        if cfg.rl_beta < 1:
+            smoothed, nll, owners = self.token_losses(model, encoded, sample)
+            loss = loss + (1 - cfg.rl_beta) * (smoothed / owners.bincount()[owners]).sum()
+            log["nll_loss"] = nll.sum().detach()
+        return loss, clips, {**log, "loss": loss.detach()}
+
+    def _rewards(self, drawn: Tensor, answers: Sequence[Sequence[Sentence]]) -> Tensor:
+        """(clips, samples), on words, or characters in Chinese, and never on subwords."""
+        spec = self.task.spec
+        rewards = [
+            [max_reward(one, references) for one in sentences(map(spec.vocabulary.decode, samples), spec.lang)]
+            for samples, references in zip(drawn.tolist(), answers, strict=True)
+        ]
+        return torch.tensor(rewards, device=drawn.device)
+
+    def _log_probabilities(self, model: Any, encoded: Encoded, drawn: Tensor) -> Tensor:
+        """(clips, samples), under exactly the distribution that drew them: no decoder dropout, and no padding."""
+        texts = drawn.flatten(0, 1)
+        clips = torch.arange(len(drawn), device=drawn.device).repeat_interleave(drawn.size(1))
+        with utils.model_eval(model.decoder):
+            logits = model.token_logits(encoded, texts, clips).float() / self.cfg.rl_temperature
+        logits[:, PAD] = -math.inf
+        real = texts != PAD
+        chosen = -torch.nn.functional.cross_entropy(logits, texts[real], reduction="none")
+        return chosen.new_zeros(texts.shape).masked_scatter(real, chosen).sum(1).view(drawn.shape[:2])
+
+    @staticmethod
+    def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
+        MultiRefCrossEntropy.reduce_metrics(logging_outputs)
+        log_mean(logging_outputs, "reward", "nsentences")

@@ -1,0 +1,72 @@
+"""Stage 1: label-smoothed cross-entropy over every reference in the batch."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from fairseq.criterions import FairseqCriterion, register_criterion
+from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
+from fairseq.dataclass import FairseqDataclass
+from fairseq.logging import metrics
+from torch import Tensor
+
+from fairseq_divslt.decoding.decoders import Encoded
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.options import option
+from fairseq_divslt.text.vocabulary import PAD
+
+Loss = tuple[Tensor, int, dict[str, Any]]  # the summed loss, what to divide it by, and what to log
+
+
+@dataclass
+class CrossEntropyConfig(FairseqDataclass):
+    label_smoothing: float = option(0.2, "share of the probability that is spread over the other tokens")
+
+
+@register_criterion("multi_ref_cross_entropy", dataclass=CrossEntropyConfig)
+class MultiRefCrossEntropy(FairseqCriterion):
+    def __init__(self, task: Any, cfg: CrossEntropyConfig) -> None:
+        super().__init__(task)
+        if not 0 <= cfg.label_smoothing < 1:
+            raise UserError(f"--label-smoothing must be from 0 to below 1, not {cfg.label_smoothing}.")
+        self.label_smoothing = cfg.label_smoothing
+
+    def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Loss:
+        if "encoded" in sample:  # validation encodes once, for the loss and for the search
+            return self.objective(model, sample["encoded"], sample)
+        return model(
+            **sample["net_input"],
+            clip_weights=sample["reference_counts"],
+            objective=lambda encoded: self.objective(model, encoded, sample),
+        )
+
+    def objective(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> Loss:
+        smoothed, nll, _ = self.token_losses(model, encoded, sample)
+        loss, tokens = smoothed.sum(), sample["ntokens"]
+        log = {"loss": loss.detach(), "nll_loss": nll.sum().detach(), "sample_size": tokens}
+        return loss, tokens, {**log, "ntokens": tokens, "nsentences": sample["nsentences"]}
+
+    def token_losses(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
+        """For each reference token: the smoothed loss, the plain one, and its clip's place in the batch."""
+        references, clips = sample["references"], torch.repeat_interleave(sample["reference_counts"])
+        real = references != PAD
+        lprobs = model.token_logits(encoded, references, clips).float().log_softmax(1)
+        smoothed, nll = label_smoothed_nll_loss(lprobs, references[real], self.label_smoothing, reduce=False)
+        return smoothed, nll, clips.repeat_interleave(real.sum(1))
+
+    @staticmethod
+    def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
+        log_mean(logging_outputs, "loss", "sample_size", 1 / math.log(2))
+        log_mean(logging_outputs, "nll_loss", "ntokens", 1 / math.log(2))
+
+    @staticmethod
+    def logging_outputs_can_be_summed() -> bool:
+        return True
+
+
+def log_mean(logging_outputs: list[dict[str, Any]], name: str, per: str, scale: float = 1.0) -> None:
+    """Log the sum of `name` over the sum of `per`, among the outputs that have it."""
+    logs = [log for log in logging_outputs if name in log]
+    if count := sum(float(log[per]) for log in logs):
+        metrics.log_scalar(name, scale * sum(float(log[name]) for log in logs) / count, count, round=3)

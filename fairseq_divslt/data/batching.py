@@ -1,0 +1,34 @@
+"""A dataset base under which fairseq batches every example."""
+
+from typing import Any
+
+import numpy as np
+from fairseq.data import FairseqDataset, data_utils
+
+
+class CompleteDataset(FairseqDataset):
+    """fairseq skips examples larger than --max-tokens in training. Here such an example is a batch of its own."""
+
+    sizes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def size(self, index: int) -> int:
+        return int(self.sizes[index])
+
+    def num_tokens(self, index: int) -> int:
+        return self.size(index)
+
+    def filter_indices_by_size(self, indices: np.ndarray, max_sizes: Any) -> tuple[np.ndarray, list[int]]:
+        return indices, []
+
+    def batch_by_size(
+        self,
+        indices: np.ndarray,
+        max_tokens: int | None = None,
+        max_sentences: int | None = None,
+        required_batch_size_multiple: int = 1,
+    ) -> list[np.ndarray]:
+        sizes = self.sizes[indices].clip(max=max_tokens or None).astype(np.int64)
+        return data_utils.batch_by_size(indices, None, sizes, max_tokens, max_sentences, required_batch_size_multiple)

@@ -1,0 +1,97 @@
+"""A prepared sign corpus: the folder that `divslt prepare` writes and the task reads."""
+
+import json
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.files import atomic_folder, check_version, iter_lines, read_manifest, write_manifest
+from fairseq_divslt.text.normalise import normalise
+from fairseq_divslt.text.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+_FORMAT, _VERSION = "sign-corpus", 1
+
+
+@dataclass
+class Clip:
+    id: str
+    references: list[str]  # as the user wrote them; the first is the original
+    path: str = ""  # of a video, a frame folder or a .npy file
+    gloss: str = ""
+    signer: str = ""
+    start: float | None = None  # seconds into a video file
+    end: float | None = None
+    length: int = 0  # frames, or glosses
+    origin: str = field(default="", compare=False)  # the file and row, for messages; not stored
+
+
+@dataclass(frozen=True)
+class CorpusSpec:
+    """All that a model must know of its corpus. Checkpoints carry it, so they translate without the folder."""
+
+    lang: str
+    input: str  # video, features or gloss
+    normalised: bool
+    vocabulary: Vocabulary
+    glosses: Vocabulary | None = None
+    feature_size: int | None = None
+
+    def encode(self, reference: str) -> list[int]:
+        return self.vocabulary.encode(normalise(reference) if self.normalised else reference)
+
+    def stored(self) -> dict[str, Any]:
+        glosses = self.glosses and self.glosses.stored
+        return {**vars(self), "vocabulary": self.vocabulary.stored, "glosses": glosses, "version": _VERSION}
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, Any]) -> "CorpusSpec":
+        check_version(stored["version"], _VERSION, "the checkpoint")
+        glosses = stored["glosses"] and Vocabulary(stored["glosses"])
+        vocabulary = Vocabulary(stored["vocabulary"])
+        return cls(stored["lang"], stored["input"], stored["normalised"], vocabulary, glosses, stored["feature_size"])
+
+
+class Corpus:
+    """Reads a prepared folder. `clip_root` stands in for the stored one where the clips have moved."""
+
+    def __init__(self, folder: Path, clip_root: Path | None = None) -> None:
+        manifest = read_manifest(folder, _FORMAT, _VERSION, "divslt prepare")
+        self.folder = folder
+        self.spec = CorpusSpec.restore(manifest["spec"])
+        self.splits: list[str] = manifest["splits"]
+        self.clip_root = clip_root or Path(manifest["clip_root"])
+
+    def clips(self, split: str) -> list[Clip]:
+        if split not in self.splits:
+            raise UserError(f"{self.folder} has no split named {split!r}. It has: {', '.join(self.splits)}.")
+        path = self.folder / f"{split}.jsonl"
+        clips = []
+        for number, line in enumerate(iter_lines(path), 1):
+            try:
+                clip = Clip(**json.loads(line), origin=f"{path}, row {number}")
+            except (ValueError, TypeError):
+                raise UserError(f"{path}, row {number}: damaged. Prepare the data again.") from None
+            clip.path = clip.path and str(self.clip_root / clip.path)
+            clips.append(clip)
+        return clips
+
+
+def write_corpus(out: Path, spec: CorpusSpec, splits: Mapping[str, Sequence[Clip]]) -> None:
+    """Clips stay where they are. Their absolute paths are stored relative to the folder that holds them all."""
+    parents = {Path(clip.path).parent for clips in splits.values() for clip in clips if clip.path}
+    root = os.path.commonpath(list(parents)) if parents else ""
+    with atomic_folder(out) as folder:
+        for split, clips in splits.items():
+            with (folder / f"{split}.jsonl").open("w", encoding="utf-8") as stream:
+                for clip in clips:
+                    row = asdict(replace(clip, path=clip.path and os.path.relpath(clip.path, root)))
+                    del row["origin"]
+                    print(json.dumps(row), file=stream)
+        write_manifest(folder, _FORMAT, _VERSION, {"splits": list(splits), "clip_root": root, "spec": spec.stored()})
+    logger.info("wrote %s, with a vocabulary of %d%s", out, len(spec.vocabulary), root and f" and clips under {root}")

@@ -1,0 +1,25 @@
+"""Our vocabulary as the Dictionary that fairseq's commands expect."""
+
+from typing import Any
+
+from fairseq.data import Dictionary
+from torch import Tensor
+
+from fairseq_divslt.text.vocabulary import SPECIALS, Vocabulary
+
+
+class VocabularyDictionary(Dictionary):
+    """`string` gives finished text, so `fairseq-generate` needs no --post-process or --bpe."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.use(vocabulary)
+
+    def use(self, vocabulary: Vocabulary) -> None:
+        """Change in place: `fairseq-generate` takes hold of the dictionary before it loads the checkpoint's."""
+        super().__init__()
+        self.vocabulary = vocabulary
+        for symbol in vocabulary.symbols[len(SPECIALS) :]:
+            self.add_symbol(symbol)
+
+    def string(self, tensor: Tensor, *args: Any, **kwargs: Any) -> str:
+        return "\n".join(map(self.string, tensor)) if tensor.dim() == 2 else self.vocabulary.decode(tensor.tolist())

@@ -1,0 +1,55 @@
+"""The DivSLT authors' sheets of added references."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from fairseq_divslt.data.corpus import Clip
+from fairseq_divslt.data.tables import read_table
+from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.text.normalise import normalise
+
+logger = logging.getLogger(__name__)
+
+
+def add_references(clips: Sequence[Clip], path: Path) -> None:
+    """Add the sheet's references to `clips`, by id: the sheet's own sentence often differs from the corpus's."""
+    sheet = _read_sheet(path)
+    ids = {clip.id for clip in clips}
+    if not ids & sheet.keys():
+        raise UserError(
+            f"{path}: none of its ids (such as {next(iter(sheet))}) is a clip's (such as {clips[0].id}). "
+            "Check that the sheet belongs to this corpus."
+        )
+    for clip in clips:
+        clip.references += sheet.get(clip.id, [])
+    for strays, what in (
+        (ids - sheet.keys(), "clips are not in it, and keep their own references only"),
+        (sheet.keys() - ids, "of its ids are in none of the splits given"),
+    ):
+        if strays:
+            shown = ", ".join(sorted(strays)[:5]) + (", ..." if len(strays) > 5 else "")
+            logger.warning("%s: %d %s: %s", path, len(strays), what, shown)
+
+
+def _read_sheet(path: Path) -> dict[str, list[str]]:
+    sheet: dict[str, list[str]] = {}
+    problems = []
+    for where, row in read_table(path, ["Multi_Reference", "Data_ID"], multiline=["Multi_Reference"]).rows():
+        lines = [line.strip() for line in row["Multi_Reference"].split("\n") if line.strip()]
+        # Only a line's own number is dropped: "2. 3. Mai" keeps its date.
+        references = [re.sub(rf"^{number}\s*[.)．、]\s*", "", line) for number, line in enumerate(lines, 1)]
+        ids = [part.strip() for part in row["Data_ID"].split("|") if part.strip()]
+        numbered = [reference != line for reference, line in zip(references, lines, strict=True)]
+        if not references or not all(map(normalise, references)):
+            problems.append(f"{where}: a reference is empty. Fill it in, or remove its line.")
+        elif not all(numbered) and any(re.match(r"\d+\s*[.)．、]", line) for line in lines):
+            problems.append(f"{where}: number the references 1., 2., 3. and so on, one to a line.")
+        elif not ids:
+            problems.append(f"{where}: Data_ID is empty. Name the clips that these references belong to.")
+        elif repeated := [clip_id for clip_id in ids if clip_id in sheet]:
+            problems.append(f"{where}: {repeated[0]} is in an earlier row too. Merge the two rows.")
+        sheet.update(dict.fromkeys(ids, references))
+    raise_problems(problems)
+    return sheet

@@ -1,0 +1,91 @@
+"""Our beam search in the form that `fairseq-generate` calls, giving each sentence once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from fairseq_divslt.decoding.beam_search import BeamSettings, Hypothesis, beam_search
+from fairseq_divslt.decoding.decoders import Encoded, Ensemble
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.text.vocabulary import EOS
+
+_RETRIES = 5
+
+
+@dataclass
+class Generator:
+    """The models need an `encoder` with `reorder_encoder_out`, and `start_decoding(encoded, temperature)`."""
+
+    settings: BeamSettings
+    to_text: Callable[[Sequence[int]], str]
+    top: int = 1
+    keep_repeats: bool = False
+    temperature: float = 1.0
+    max_length_a: float = 0.0
+    max_length_b: int = 200
+    eos: int = EOS
+
+    @torch.no_grad()
+    def generate(
+        self, models: Sequence[Any], sample: dict[str, Any], prefix_tokens: Any = None, constraints: Any = None
+    ) -> list[list[dict[str, Any]]]:
+        source, lengths = sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"]
+        encoded = [model.eval().encoder(source, lengths) for model in models]
+        limits = [int(self.max_length_a * length + self.max_length_b) for length in lengths.tolist()]
+        return [
+            [
+                {
+                    "tokens": torch.tensor(hypothesis.tokens),
+                    "score": hypothesis.score,
+                    "positional_scores": torch.tensor(hypothesis.token_scores),
+                    "alignment": None,
+                }
+                for hypothesis in hypotheses
+            ]
+            for hypotheses in self.search(models, encoded, limits)
+        ]
+
+    def search(self, models: Sequence[Any], encoded: Sequence[Encoded], limits: list[int]) -> list[list[Hypothesis]]:
+        """Each clip's hypotheses, best first, of at most its limit in tokens.
+
+        Where repeats leave a clip fewer than `top` sentences, the gap is filled by searching it again with four times
+        the strength (or twice the beam, if there is one group).
+        """
+        longest = min(model.max_decoder_positions() for model in models) - 1
+        limits = [min(limit, longest) for limit in limits]
+
+        def run(clips: list[int], settings: BeamSettings) -> list[list[Hypothesis]]:
+            order = torch.tensor(clips, device=encoded[0]["encoder_out"][0].device)
+            decoders = [
+                model.start_decoding(model.encoder.reorder_encoder_out(output, order), self.temperature)
+                for model, output in zip(models, encoded, strict=True)
+            ]
+            decoder = Ensemble(decoders) if len(decoders) > 1 else decoders[0]
+            return beam_search(decoder, settings, [limits[clip] for clip in clips])
+
+        settings = self.settings
+        first = run(list(range(len(limits))), settings)
+        if not all(first):
+            raise UserError("the model gives no translation a finite score: its training has probably diverged.")
+        if self.keep_repeats:
+            return first
+        found = [self._merge({}, hypotheses, settings.beam) for hypotheses in first]
+        for _ in range(_RETRIES):
+            if not (short := [clip for clip, texts in enumerate(found) if len(texts) < self.top]):
+                break
+            if settings.groups > 1:
+                settings = replace(settings, strength=max(4 * settings.strength, 0.5))
+            else:
+                settings = replace(settings, beam=2 * settings.beam)
+            for clip, hypotheses in zip(short, run(short, settings), strict=True):
+                self._merge(found[clip], hypotheses, self.top)
+        return [sorted(texts.values(), key=lambda hypothesis: -hypothesis.score) for texts in found]
+
+    def _merge(self, found: dict[str, Hypothesis], new: list[Hypothesis], limit: int) -> dict[str, Hypothesis]:
+        """Compare as text, since different pieces can spell one sentence."""
+        for hypothesis in new:
+            if len(found) < limit:
+                found.setdefault(self.to_text(hypothesis.tokens), hypothesis)
+        return found

@@ -1,0 +1,1 @@
+"""Multi-reference and diversity metrics, and the reward."""

@@ -1,0 +1,39 @@
+"""The size and diversity of a corpus's references, as in Table 2 of the DivSLT paper."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fairseq_divslt.metrics.diverse import pairwise_bleu
+from fairseq_divslt.text.normalise import scoring_tokens
+
+
+@dataclass(frozen=True)
+class SplitStatistics:
+    clips: int
+    references: int
+    vocabulary: int
+    words: int
+    oov: int  # different words that the training references lack
+    singletons: int
+    pwb: float | None  # over the added references, where there are two or more
+
+
+def corpus_statistics(splits: Mapping[str, Sequence[Sequence[str]]], lang: str) -> dict[str, SplitStatistics]:
+    """`splits` has each clip's references, the original first."""
+    counts = {
+        split: Counter(word for references in clips for text in references for word in scoring_tokens(text, lang))
+        for split, clips in splits.items()
+    }
+    return {
+        split: SplitStatistics(
+            clips=len(clips),
+            references=sum(map(len, clips)),
+            vocabulary=len(counts[split]),
+            words=counts[split].total(),
+            oov=len(counts[split].keys() - counts["train"].keys()),
+            singletons=sum(count == 1 for count in counts[split].values()),
+            pwb=pairwise_bleu((references[1:] for references in clips), lang),
+        )
+        for split, clips in splits.items()
+    }

@@ -1,0 +1,192 @@
+"""The task behind `--task diverse_sign_translation`."""
+
+import argparse
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Optional
+
+import torch
+from fairseq.dataclass import FairseqDataclass
+from fairseq.tasks import FairseqTask, register_task
+from omegaconf import II
+
+from fairseq_divslt.data.corpus import Corpus, CorpusSpec
+from fairseq_divslt.data.dictionary import VocabularyDictionary
+from fairseq_divslt.data.sign_dataset import InputLimits, SignDataset, Strategy, Training
+from fairseq_divslt.decoding.beam_search import BeamSettings
+from fairseq_divslt.decoding.generator import Generator
+from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.metrics import bleu
+from fairseq_divslt.metrics.diverse import sentences
+from fairseq_divslt.models.sign import SignModel
+from fairseq_divslt.options import option
+from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
+from fairseq_divslt.text.vocabulary import PAD
+
+# Options of fairseq-generate that only fairseq's own generator has, with the value that leaves each off.
+_STOCK_GENERATOR_OPTIONS = {
+    "sampling": False,
+    "sampling_topk": -1,
+    "sampling_topp": -1,
+    "score_reference": False,
+    "prefix_size": 0,
+    "match_source_len": False,
+    "diversity_rate": -1,
+    "constraints": None,
+    "lm_path": None,
+    "print_alignment": None,
+    "retain_dropout": False,
+}
+
+
+@dataclass
+class SignTaskConfig(FairseqDataclass):
+    data: Optional[str] = option(None, "folder made by `divslt prepare`")  # noqa: UP045 - fairseq cannot read `|`
+    clips: Optional[str] = option(None, "where the clips are now, if they have moved")  # noqa: UP045
+    reference_strategy: Strategy = option("grouped", "how a clip's references are trained on")
+    no_augment: bool = option(False, "train on centre crops of evenly chosen frames")
+    keep_repeats: bool = option(False, "give the raw groups of diverse beam search, even where they repeat")
+    valid_beam: int = option(5, "beam of the search behind validation BLEU-MR")
+    valid_beam_groups: int = option(5, "its number of groups; with a beam of 1 and 1 group it is greedy")
+    valid_beam_strength: float = option(0.5, "its diversity strength")
+    seed: int = II("common.seed")
+    train_subset: str = II("dataset.train_subset")
+
+
+class _ChooseMetric(argparse.Action):
+    """Naming a metric undoes our default of maximising, unless it is ours or the user has asked for that."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        namespace.best_checkpoint_metric = values
+        if namespace.maximize_best_checkpoint_metric is not True:
+            namespace.maximize_best_checkpoint_metric = values == "bleu_mr"
+
+
+@register_task("diverse_sign_translation", dataclass=SignTaskConfig)
+class DiverseSignTranslationTask(FairseqTask):
+    cfg: SignTaskConfig
+
+    @classmethod
+    def add_args(cls, parser: argparse.ArgumentParser) -> None:
+        super().add_args(parser)
+        if parser.get_default("best_checkpoint_metric"):
+            parser.add_argument_group("best checkpoint", conflict_handler="resolve").add_argument(
+                "--best-checkpoint-metric", action=_ChooseMetric, help="validation metric (default: highest bleu_mr)"
+            )
+            parser.set_defaults(best_checkpoint_metric="bleu_mr", maximize_best_checkpoint_metric=1)
+
+    def __init__(self, cfg: SignTaskConfig, **kwargs: Any) -> None:
+        super().__init__(cfg)
+        self.state.add_factory("corpus", lambda: self.corpus.spec.stored())
+        self._valid_search = BeamSettings(cfg.valid_beam, cfg.valid_beam_groups, cfg.valid_beam_strength)
+        self._limits: InputLimits | None = None
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        return Corpus(Path(self.cfg.data or "."), Path(self.cfg.clips) if self.cfg.clips else None)
+
+    @cached_property
+    def spec(self) -> CorpusSpec:
+        """The checkpoint's, where one is loaded for inference, and else the data's."""
+        return CorpusSpec.restore(self.state.corpus)
+
+    @cached_property
+    def target_dictionary(self) -> VocabularyDictionary:
+        return VocabularyDictionary(self.spec.vocabulary)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if "corpus" not in state_dict:
+            raise UserError("the checkpoint was not trained with --task diverse_sign_translation.")
+        if self._limits and state_dict["corpus"] != self.state.corpus:
+            raise UserError("the checkpoints of an ensemble must have been trained on the same prepared data.")
+        super().load_state_dict(state_dict)
+        self.spec = CorpusSpec.restore(self.state.corpus)
+        self.target_dictionary.use(self.spec.vocabulary)
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> SignModel:
+        if not (getattr(cfg, "_name", None) or "").startswith("divslt_"):
+            raise UserError("--task diverse_sign_translation needs --arch divslt_base or divslt_tiny.")
+        model = super().build_model(cfg, from_checkpoint)
+        limits = InputLimits(model.cfg.frame_size, model.cfg.max_frames, model.cfg.max_target_positions)
+        if self._limits not in (None, limits):
+            raise UserError("the checkpoints of an ensemble must agree in --frame-size and their length limits.")
+        self._limits = limits
+        if not from_checkpoint:
+            model.load_pretrained()
+        return model
+
+    def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        if cfg._name in ("cross_entropy", "label_smoothed_cross_entropy"):  # they would see one reference a clip
+            raise UserError(
+                "--task diverse_sign_translation needs --criterion multi_ref_cross_entropy or max_reward_rl."
+            )
+        return super().build_criterion(cfg, *args, **kwargs)
+
+    def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
+        """fairseq gives `task_cfg` when it evaluates a checkpoint, and `data_selector` when it trains."""
+        cfg, stored, spec = self.cfg, self.corpus.spec, self.spec
+        if (stored.input, stored.feature_size) != (spec.input, spec.feature_size):
+            raise UserError(f"the checkpoint reads {_describe(spec)}, but {cfg.data} holds {_describe(stored)}.")
+        if split == cfg.train_subset and task_cfg is None and "data_selector" not in kwargs:
+            raise UserError(f"{split} cannot serve for training and validation. Prepare it as --valid too.")
+        clips = self.corpus.clips(split)
+        raise_problems(
+            [
+                f"{clip.origin}: {clip.path} does not exist. If the clips have moved, give their folder as --clips."
+                for clip in clips
+                if clip.path and not Path(clip.path).exists()
+            ]
+        )
+        training = Training(str(cfg.reference_strategy), not cfg.no_augment, cfg.seed)
+        assert self._limits, "build the model first: it sets the size of the frames"
+        self.datasets[split] = SignDataset(clips, spec, self._limits, training if "data_selector" in kwargs else None)
+
+    def build_generator(self, models: list[SignModel], args: Any, **kwargs: Any) -> Any:
+        stock = [name for name, off in _STOCK_GENERATOR_OPTIONS.items() if getattr(args, name, off) != off]
+        groups = max(1, args.diverse_beam_groups)
+        if stock and args.diverse_beam_groups > 0:
+            raise UserError(f"--{stock[0].replace('_', '-')} cannot be combined with --diverse-beam-groups.")
+        if stock:
+            return super().build_generator(models, args, **kwargs)
+        if args.nbest > args.beam:
+            raise UserError(f"--nbest {args.nbest} needs a --beam of at least that, not {args.beam}.")
+        settings = BeamSettings(
+            beam=args.beam,
+            groups=groups,
+            strength=args.diverse_beam_strength,
+            min_length=args.min_len,
+            length_penalty=0.0 if args.unnormalized else args.lenpen,
+            unknown_penalty=args.unkpen,
+            no_repeat_ngram=args.no_repeat_ngram_size,
+        )
+        return Generator(
+            settings,
+            self.spec.vocabulary.decode,
+            top=args.nbest,
+            keep_repeats=self.cfg.keep_repeats,
+            temperature=args.temperature,
+            max_length_a=args.max_len_a,
+            max_length_b=args.max_len_b,
+        )
+
+    @torch.no_grad()
+    def valid_step(self, sample: dict[str, Any], model: SignModel, criterion: Any) -> Any:
+        source, lengths = sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"]
+        encoded = model.eval().encoder(source, lengths)
+        loss, sample_size, log = super().valid_step({**sample, "encoded": encoded}, model, criterion)
+        lang, decode = self.spec.lang, self.spec.vocabulary.decode
+        # A barely trained model never stops, so cut it off at twice the clip's longest reference.
+        by_clip = (sample["references"] != PAD).sum(1).split(sample["reference_counts"].tolist())
+        found = Generator(self._valid_search, decode).search([model], [encoded], [2 * int(n.max()) for n in by_clip])
+        best = sentences((decode(hypotheses[0].tokens) for hypotheses in found), lang)
+        rows = map(bleu.statistics, best, (sentences(texts, lang) for texts in sample["reference_texts"]))
+        return loss, sample_size, {**log, **counts_to_log("bleu", bleu.summed(rows))}
+
+    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+        super().reduce_metrics(logging_outputs, criterion)
+        log_from_counts(logging_outputs, "bleu", {"bleu_mr": lambda counts: round(bleu.corpus_bleu([counts]), 3)})
+
+
+def _describe(spec: CorpusSpec) -> str:
+    return f"{spec.feature_size} features a frame" if spec.feature_size else spec.input
