@@ -2,11 +2,15 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 SPLITS = ("train", "valid", "test")
+
+
+def given_splits(args: argparse.Namespace) -> dict[str, Any]:
+    return {split: getattr(args, split) for split in SPLITS if getattr(args, split)}
 
 
 def positive_int(text: str) -> int:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fairseq_divslt.cli.common import SPLITS, Commands, positive_int
+from fairseq_divslt.cli.common import SPLITS, Commands, given_splits, positive_int
 
 
 def add_parser(commands: Commands) -> None:
@@ -53,4 +53,4 @@ def _run(args: argparse.Namespace) -> None:
         vocab_size=args.vocab_size,
         normalise=not args.no_normalise,
     )
-    prepare_corpus({split: getattr(args, split) for split in SPLITS if getattr(args, split)}, options, args.out)
+    prepare_corpus(given_splits(args), options, args.out)

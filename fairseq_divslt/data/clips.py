@@ -7,6 +7,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps
 
 from fairseq_divslt.data.corpus import Clip
@@ -54,8 +55,9 @@ def read_frames(clip: Clip, indices: Sequence[int], size: int) -> list[Image.Ima
         if path.is_dir():
             frames = [_read_image(file, size) for index, file in enumerate(_frame_files(path)) if index in wanted]
         else:
+            scaler = VideoReformatter()  # setting one up costs more than scaling a small frame
             frames = [
-                frame.to_image(width=size, height=size).rotate(frame.rotation)
+                Image.fromarray(scaler.reformat(frame, size, size, "rgb24").to_ndarray()).rotate(frame.rotation)
                 for index, frame in enumerate(_decode(clip))
                 if index in wanted
             ]

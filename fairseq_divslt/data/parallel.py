@@ -30,6 +30,12 @@ class TextSettings:
     target_tokeniser: str = "none"
     lowercase: bool = False
 
+    def reversed(self) -> "TextSettings":
+        """fairseq trains either direction from one data-bin."""
+        return TextSettings(
+            self.target_lang, self.source_lang, self.target_tokeniser, self.source_tokeniser, self.lowercase
+        )
+
     def pipelines(self, subwords: Subwords) -> tuple[TextPipeline, TextPipeline]:
         return (
             TextPipeline(build_tokeniser(self.source_tokeniser, self.source_lang), subwords, self.lowercase),
@@ -42,6 +48,12 @@ def read_settings(folder: Path) -> TextSettings | None:
     if not (folder / MANIFEST).exists():
         return None
     return TextSettings(**read_manifest(folder, _FORMAT, _VERSION, "divslt simul prepare")["settings"])
+
+
+def source_pipeline(folder: Path) -> TextPipeline | None:
+    """What turns raw source text into a data-bin's pieces, if it has a record of that."""
+    settings = read_settings(folder)
+    return settings and settings.pipelines(SentencePieces.load(folder / SUBWORD_MODEL))[0]
 
 
 def prepare_parallel(

@@ -1,6 +1,5 @@
 """The DivSLT model: a front end, temporal blocks, and a Transformer. `divslt_base` and `divslt_tiny` size it."""
 
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, fields, make_dataclass
 from typing import Any
@@ -20,6 +19,7 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.models import front_ends
 from fairseq_divslt.models.batch_norm import weigh_rows
 from fairseq_divslt.models.temporal import TemporalBlocks, real_steps
+from fairseq_divslt.models.vocabulary_check import check_vocabulary, mark_vocabulary
 from fairseq_divslt.options import option
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
@@ -101,10 +101,7 @@ class SignModel(FairseqEncoderDecoderModel):
         decoder = TransformerDecoderBase(transformer, dictionary, Embedding(len(dictionary), cfg.embed_dim, PAD))
         super().__init__(SignEncoder(cfg, spec, transformer), decoder)
         self.cfg = cfg
-        symbols = spec.vocabulary.symbols + (spec.glosses.symbols if spec.glosses else [])
-        checksum = zlib.crc32("\n".join(symbols).encode())
-        # In bytes, since tools that average checkpoints do so in floating point.
-        self.register_buffer("vocabulary_checksum", torch.tensor(list(checksum.to_bytes(4, "big"))))
+        mark_vocabulary(self, spec.vocabulary.symbols + (spec.glosses.symbols if spec.glosses else []))
 
     @classmethod
     def build_model(cls, cfg: SignModelConfig, task: Any) -> "SignModel":
@@ -116,13 +113,7 @@ class SignModel(FairseqEncoderDecoderModel):
             self.encoder.front_end.load_pretrained(self.cfg.pretrained_cnn)
 
     def upgrade_state_dict_named(self, state_dict: dict[str, Any], name: str) -> None:
-        """fairseq calls this before it loads weights. Two vocabularies of one size would pass its own checks."""
-        stored = state_dict.get("vocabulary_checksum")
-        if stored is not None and stored.tolist() != self.vocabulary_checksum.tolist():
-            raise UserError(
-                "the checkpoint was trained with another vocabulary than this data has. "
-                "Train it on the folder that it was first trained on, or start afresh in a new --save-dir."
-            )
+        check_vocabulary(self, state_dict)
         super().upgrade_state_dict_named(state_dict, name)
 
     def forward(

@@ -22,3 +22,9 @@ class TextPipeline:
 
     def decode(self, pieces: Sequence[str]) -> str:
         return self.tokeniser.detokenise(self.subwords.join(pieces))
+
+    def ends_word(self, pieces: Sequence[str]) -> bool:
+        """False where the next word would be joined on: after `hal@@`, say, or an opening bracket."""
+        followed = self.subwords.join([*pieces, *self.subwords.split("x")])
+        spaced = self.tokeniser.detokenise("x x") == "x x"
+        return (self.tokeniser.detokenise(followed) if spaced else followed).endswith(" x")

@@ -4,7 +4,8 @@ from typing import Protocol
 
 from fairseq_divslt.text.normalise import is_unspaced
 
-TOKENISERS = ("moses", "moses-escaped", "mecab", "none")
+# `none` is for text that is split into words already; `unspaced` for text that has no word boundaries to find.
+TOKENISERS = ("moses", "moses-escaped", "mecab", "none", "unspaced")
 
 
 class Tokeniser(Protocol):
@@ -53,10 +54,10 @@ class MeCab:
 
 
 def default_tokeniser(lang: str) -> str:
-    return "mecab" if lang == "ja" else "none" if is_unspaced(lang) else "moses"
+    return "mecab" if lang == "ja" else "unspaced" if is_unspaced(lang) else "moses"
 
 
 def build_tokeniser(name: str, lang: str) -> Tokeniser:
-    if name == "none":
+    if name in ("none", "unspaced"):
         return Pretokenised()
     return MeCab() if name == "mecab" else Moses(lang, escape=name == "moses-escaped")

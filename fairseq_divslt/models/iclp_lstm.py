@@ -1,0 +1,54 @@
+"""A one-way LSTM that predicts constituent labels from the pieces read so far."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fairseq.dataclass import FairseqDataclass
+from fairseq.models import BaseFairseqModel, register_model
+from torch import Tensor, nn
+
+from fairseq_divslt.data.label_corpus import LabelSpec
+from fairseq_divslt.models.vocabulary_check import check_vocabulary, mark_vocabulary
+from fairseq_divslt.options import option
+from fairseq_divslt.text.vocabulary import PAD
+
+LstmState = tuple[Tensor, Tensor]
+
+
+@dataclass
+class IclpLstmConfig(FairseqDataclass):
+    """The sizes are the paper's."""
+
+    embed_dim: int = option(512, "width of the embeddings")
+    hidden_size: int = option(512, "width of the LSTM")
+    layers: int = option(2, "number of LSTM layers")
+    dropout: float = option(0.3, "dropout probability before, between and after the layers")
+
+
+@register_model("iclp_lstm", dataclass=IclpLstmConfig)
+class IclpLstm(BaseFairseqModel):
+    def __init__(self, cfg: IclpLstmConfig, spec: LabelSpec) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(len(spec.vocabulary), cfg.embed_dim, PAD)
+        nn.init.normal_(self.embedding.weight, std=0.1)
+        self.dropout = nn.Dropout(cfg.dropout)
+        between = cfg.dropout if cfg.layers > 1 else 0.0
+        self.lstm = nn.LSTM(cfg.embed_dim, cfg.hidden_size, cfg.layers, batch_first=True, dropout=between)
+        self.classifier = nn.Linear(cfg.hidden_size, len(spec.labels))
+        mark_vocabulary(self, spec.vocabulary.symbols + spec.labels.symbols)
+
+    @classmethod
+    def build_model(cls, cfg: IclpLstmConfig, task: Any) -> "IclpLstm":
+        return cls(cfg, task.spec)
+
+    def upgrade_state_dict_named(self, state_dict: dict[str, Any], name: str) -> None:
+        check_vocabulary(self, state_dict)
+
+    def forward(self, src_tokens: Tensor, state: LstmState | None = None) -> tuple[Tensor, LstmState]:
+        """Logits (sentences, pieces, labels) for `src_tokens`, padded at the end, and the state to go on from."""
+        outputs, after = self.lstm(self.dropout(self.embedding(src_tokens)), state)
+        return self.classifier(self.dropout(outputs)), after
+
+    def get_normalized_probs(self, net_output: tuple[Tensor, Any], log_probs: bool, sample: Any = None) -> Tensor:
+        logits = net_output[0].float()
+        return logits.log_softmax(-1) if log_probs else logits.softmax(-1)
