@@ -32,7 +32,9 @@ class Generator:
         self, models: Sequence[Any], sample: dict[str, Any], prefix_tokens: Any = None, constraints: Any = None
     ) -> list[list[dict[str, Any]]]:
         source, lengths = sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"]
-        encoded = [model.eval().encoder(source, lengths) for model in models]
+        for model in models:
+            model.eval()  # it returns None once fairseq has prepared the model for inference
+        encoded = [model.encoder(source, lengths) for model in models]
         limits = [int(self.max_length_a * length + self.max_length_b) for length in lengths.tolist()]
         return [
             [

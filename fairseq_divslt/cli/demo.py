@@ -1,0 +1,34 @@
+"""`divslt demo`."""
+
+import argparse
+from pathlib import Path
+
+from fairseq_divslt.cli.common import Commands, format_table
+
+
+def add_parser(commands: Commands) -> None:
+    summary = "run both jobs on synthetic data, in a few minutes and with no download"
+    parser = commands.add_parser("demo", help=summary, description=summary)
+    parser.add_argument("--out", type=Path, default=Path("divslt-demo"), help="working folder (%(default)s)")
+    parser.add_argument("--only", choices=["sign", "simul"], help="run one of the two jobs")
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from fairseq_divslt.demo.run import NOTICE, open_demo, sign_demo, simul_demo
+
+    shell = open_demo(args.out)
+    if args.only != "simul":
+        sign = sign_demo(shell)
+        for gloss, translations in sign.examples.items():
+            print(f"\nSigned: {gloss}", *(f"  {n}. {text}" for n, text in enumerate(translations, 1)), sep="\n")
+        for stage, scores in sign.scores.items():
+            print(f"\n{stage}, on the synthetic test split:\n{scores}", end="", flush=True)
+    if args.only != "sign":
+        simul = simul_demo(shell)
+        print("\nChunks by constituent label:", *simul.segmented, sep="\n  ")
+        rows = [[name, p.setting, p.bleu, p.al, p.laal] for name, points in simul.curves.items() for p in points]
+        print(
+            f"\n{format_table(['segmenter', 'setting', 'BLEU', 'AL', 'LAAL'], rows)}\n\nPlot: {simul.plot}", flush=True
+        )
+    shell.say(f"Done. {NOTICE}")

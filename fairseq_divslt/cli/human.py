@@ -1,0 +1,5 @@
+from fairseq_divslt.cli.common import Commands
+
+
+def add_parser(commands: Commands) -> None:
+    pass

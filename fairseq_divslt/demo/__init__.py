@@ -1,0 +1,1 @@
+"""Generated corpora, and the commands that the demo runs on them."""

@@ -1,0 +1,136 @@
+"""The demo: both jobs from start to end, by the real commands, on generated data."""
+
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairseq_divslt.data.corpus import Corpus
+from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.demo.grammar import write_parallel_corpus
+from fairseq_divslt.demo.shell import Shell
+from fairseq_divslt.demo.signing import write_signing_corpus
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.simul.plots import Point, plot_quality_latency
+
+NOTICE = "All data in this demo is synthetic. Its scores say nothing about real signing or real translation."
+_MARKER = "SYNTHETIC.txt"
+_TRAINING = "--optimizer adam --num-workers 0 --no-epoch-checkpoints --log-format json"
+_DECAY = "--lr-scheduler polynomial_decay --warmup-updates 40"
+
+
+@dataclass(frozen=True)
+class SignResult:
+    scores: dict[str, str]  # what `divslt score` printed, by stage
+    examples: dict[str, list[str]]  # the top 3, by the clip's glosses
+
+
+@dataclass(frozen=True)
+class SimulResult:
+    segmented: list[str]
+    curves: dict[str, list[Point]]
+    plot: Path
+
+
+def open_demo(folder: Path) -> Shell:
+    """Take a new folder, or clear what an earlier demo left in one."""
+    if (folder / _MARKER).exists():
+        for part in ("sign", "simul"):
+            shutil.rmtree(folder / part, ignore_errors=True)
+    elif folder.exists() and any(folder.iterdir()):
+        raise UserError(f"{folder} is not empty. Name a new folder as --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).write_text(NOTICE + "\n", encoding="utf-8")
+    shell = Shell(folder)
+    shell.log.write_text("")
+    shell.say(f"{NOTICE}\nThe commands run in {folder}, and log to {shell.log}.")
+    return shell
+
+
+def sign_demo(shell: Shell) -> SignResult:
+    shell.say("Sign translation, 1 of 4: draw synthetic signing videos, and prepare them")
+    write_signing_corpus(shell.folder / "sign")
+    shell.run(
+        "divslt prepare table --train sign/train.csv --valid sign/valid.csv --test sign/test.csv "
+        "--lang en --input video --out sign/data"
+    )
+    task = f"sign/data --user-dir {shell.user_dir} --task diverse_sign_translation"
+    train = f"fairseq-train {task} --arch divslt_tiny --no-augment --batch-size 8 {_TRAINING}"
+
+    shell.say("Sign translation, 2 of 4: Stage 1 learns from all four references of each clip")
+    shell.run(
+        f"{train} --criterion multi_ref_cross_entropy --label-smoothing 0.1 --reference-strategy grouped "
+        f"--lr 2e-3 {_DECAY} --total-num-update 400 --max-epoch 7 --save-dir sign/stage1"
+    )
+    shell.say("Sign translation, 3 of 4: Stage 2 rewards samples by their best reference")
+    shell.run(
+        f"{train} --criterion max_reward_rl --rl-samples 4 --finetune-from-model sign/stage1/checkpoint_best.pt "
+        "--lr 5e-5 --max-epoch 1 --save-dir sign/stage2"
+    )
+    shell.say("Sign translation, 4 of 4: the top 3 for unseen sentences, by diverse beam search")
+    stages = {"Stage 1": "sign/stage1", "Stage 2": "sign/stage2"}
+    shell.run_together(
+        [
+            f"fairseq-generate {task} --path {stage}/checkpoint_best.pt --beam 5 --diverse-beam-groups 5 "
+            f"--diverse-beam-strength 0.5 --nbest 3 --num-workers 0 --results-path {stage}"
+            for stage in stages.values()
+        ]
+    )
+    scores = {
+        name: shell.run(f"divslt score --generated {stage}/generate-test.txt --data sign/data")
+        for name, stage in stages.items()
+    }
+    generated = read_generated(shell.folder / "sign/stage2/generate-test.txt")
+    clips = Corpus(shell.folder / "sign/data").clips("test")[:3]
+    return SignResult(scores, {clip.gloss: generated[number].hypotheses for number, clip in enumerate(clips)})
+
+
+def simul_demo(shell: Shell) -> SimulResult:
+    shell.say("Simultaneous translation, 1 of 3: generate a verb-medial to verb-final corpus, with its trees")
+    write_parallel_corpus(shell.folder / "simul")
+    splits = ("train", "valid", "test")
+    pairs = " ".join(f"--{split} simul/{split}.en simul/{split}.xx" for split in splits)
+    trees = " ".join(f"--{split} simul/{split}.ptb" for split in splits)
+    shell.run_together(
+        [
+            f"divslt simul prepare {pairs} --source-lang en --target-lang xx --tokenized --out simul/data-bin",
+            f"divslt simul prepare-trees {trees} --out simul/trees",
+        ]
+    )
+    shell.say("Simultaneous translation, 2 of 3: train a full-sentence translator, and the label model (ICLP)")
+    shell.run_together(
+        [
+            f"fairseq-train simul/data-bin --user-dir {shell.user_dir} --arch transformer --encoder-layers 2 "
+            "--decoder-layers 2 --encoder-embed-dim 64 --encoder-ffn-embed-dim 128 --encoder-attention-heads 4 "
+            "--decoder-attention-heads 4 --encoder-normalize-before --decoder-normalize-before --no-scale-embedding "
+            f"--dropout 0 --max-tokens 500 --lr 5e-3 {_DECAY} --total-num-update 850 --max-epoch 5 {_TRAINING} "
+            "--save-dir simul/translator",
+            f"fairseq-train simul/trees --user-dir {shell.user_dir} --task constituent_label_prediction "
+            "--arch iclp_lstm --embed-dim 32 --hidden-size 64 --dropout 0 --max-tokens 500 --lr 1e-2 --max-epoch 2 "
+            f"{_TRAINING} --save-dir simul/iclp",
+        ]
+    )
+    shell.say("Simultaneous translation, 3 of 3: quality and latency under SimulEval")
+    iclp = "--segmenter-checkpoint simul/iclp/checkpoint_best.pt"
+    policies = {
+        "ICLP": {f"m={m}": f"iclp {iclp} --min-chunk {m}" for m in (1, 5)},
+        "Fixed size": {f"f={f}": f"fixed --chunk-size {f}" for f in (3, 7)},
+        "Full sentence": {"full": "none"},
+    }
+    agent = shlex.quote(shell.run("divslt simul agent").strip())
+    shell.run_together(
+        [
+            f"simuleval --agent {agent} --source simul/test.en --target simul/test.xx --mt-checkpoint "
+            f"simul/translator/checkpoint_best.pt --segmenter {flags} --no-progress-bar --output simul/runs/{setting}"
+            for settings in policies.values()
+            for setting, flags in settings.items()
+        ]
+    )
+    segmented = shell.run("divslt simul segment --trees simul/test.ptb").splitlines()[:3]
+    curves = {
+        name: [Point.from_simuleval(setting, shell.folder / "simul/runs" / setting) for setting in settings]
+        for name, settings in policies.items()
+    }
+    plot = shell.folder / "simul/quality-latency.png"
+    plot_quality_latency(curves, "Quality against latency (synthetic data)", plot)
+    return SimulResult(segmented, curves, plot)

@@ -1,0 +1,109 @@
+"""Draws a corpus of stick figures that sign weather forecasts in a made-up sign language."""
+
+import csv
+import itertools
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+from PIL import Image, ImageDraw
+
+_SIDE = 64
+_TIMES = ("today", "tomorrow", "tonight", "on sunday")
+_PLACES = ("north", "south", "east", "west")
+_WEATHER = ("rain", "snow", "fog", "wind", "frost", "hail")
+_AMOUNTS = {"heavy": "a lot of", "light": "a little"}
+_PARAPHRASES = (
+    "{time} there will be {amount} {weather} in the {place}.",
+    "the {place} gets {quantity} {weather} {time}.",
+    "expect {amount} {weather} across the {place} {time}.",
+    "{quantity} {weather} is coming to the {place} {time}.",
+)
+_GLOSSES = (*_TIMES, *_PLACES, *_WEATHER, *_AMOUNTS)
+_SPOTS = ((14, 18), (32, 28), (14, 46), (32, 50))  # where the right hand starts a sign; the left hand mirrors it
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class _Signer:
+    name: str
+    skin: str
+    shirt: str
+    wall: str
+    size: float
+
+
+_SIGNERS = (
+    _Signer("signer-1", "#f1c9a5", "#24407a", "#5b6470", 1.0),
+    _Signer("signer-2", "#d9a066", "#2c5e3f", "#4a4f63", 0.92),
+    _Signer("signer-3", "#b9814f", "#5c2440", "#39424a", 1.05),
+    _Signer("signer-4", "#ffdbb5", "#303030", "#566257", 0.96),
+)
+
+
+def write_signing_corpus(folder: Path, repeats: int = 3, seed: int = 1) -> dict[str, Path]:
+    """Write the videos and a table for each split. No sentence of one split is in another."""
+    draw = random.Random(seed)
+    meanings = list(itertools.product(_TIMES, _PLACES, _WEATHER, _AMOUNTS))
+    draw.shuffle(meanings)
+    splits = {"train": meanings[45:] * repeats, "valid": meanings[25:45], "test": meanings[:25] * 2}
+    (folder / "clips").mkdir(parents=True)
+    for split, members in splits.items():
+        with (folder / f"{split}.csv").open("w", encoding="utf-8", newline="") as stream:
+            table = csv.writer(stream)
+            table.writerow(["id", "clip", "signer", "gloss", "text"])
+            for number, meaning in enumerate(members):
+                name, signer = f"{split}-{number:03}", draw.choice(_SIGNERS)
+                write_video(folder / "clips" / f"{name}.mp4", _perform(meaning, signer, draw))
+                gloss = " ".join(word.split()[-1].upper() for word in meaning)
+                table.writerows([name, f"clips/{name}.mp4", signer.name, gloss, text] for text in _say(*meaning))
+    return {split: folder / f"{split}.csv" for split in splits}
+
+
+def _say(time: str, place: str, weather: str, amount: str) -> list[str]:
+    words = {"time": time, "place": place, "weather": weather, "amount": amount, "quantity": _AMOUNTS[amount]}
+    return [template.format(**words).capitalize() for template in _PARAPHRASES]
+
+
+def _perform(glosses: Sequence[str], signer: _Signer, draw: random.Random) -> list[Image.Image]:
+    """A sign is a place, a direction of movement, and one hand or both."""
+    pace = draw.uniform(4, 7)  # frames a sign
+    offset = draw.uniform(-2, 2), draw.uniform(-2, 2)
+    frames = []
+    for gloss in glosses:
+        number = _GLOSSES.index(gloss)
+        (x, y), sideways, both = _SPOTS[number % 4], number // 4 % 2, number // 8
+        count = round(pace * draw.uniform(0.85, 1.15))
+        for step in range(count):
+            swing = 8 * math.cos(math.pi * step / (count - 1)) + draw.gauss(0, 0.5)
+            right = (x - 4 + swing, y) if sideways else (x - 4, y + swing)
+            left = (_SIDE - right[0], right[1]) if both else (48.0, 62.0)
+            frames.append(_figure(signer, offset, right, left))
+    return frames
+
+
+def _figure(signer: _Signer, offset: Point, right: Point, left: Point) -> Image.Image:
+    def place(x: float, y: float) -> Point:
+        return (x - 32) * signer.size + 32 + offset[0], (y - 32) * signer.size + 32 + offset[1]
+
+    image = Image.new("RGB", (_SIDE, _SIDE), signer.wall)
+    pen = ImageDraw.Draw(image)
+    pen.rounded_rectangle([place(21, 24), place(43, 72)], 4, signer.shirt)
+    pen.ellipse([place(26, 8), place(38, 22)], signer.skin)
+    for shoulder, (x, y) in (((22, 27), right), ((42, 27), left)):
+        pen.line([place(*shoulder), place(x, y)], signer.shirt, 4)
+        pen.ellipse([place(x - 5, y - 5), place(x + 5, y + 5)], signer.skin)
+    return image
+
+
+def write_video(path: Path, frames: Sequence[Image.Image], rate: int = 12) -> None:
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("mpeg4", rate, {"qmax": "3", "threads": "1"})
+        stream.width, stream.height = frames[0].size
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_image(frame)))
+        container.mux(stream.encode())
