@@ -3,9 +3,19 @@ from pathlib import Path
 
 import pytest
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models are tiny, and pytest runs a process a core
+
+from support import Commands
+
 
 @pytest.fixture(scope="session")
 def corpora():
     if not os.environ.get("DIVSLT_CORPORA"):
         pytest.skip("needs real corpora: set DIVSLT_CORPORA (see docs/install.md)")
     return Path(os.environ["DIVSLT_CORPORA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def run():
+    """Runs a command line as `support.Commands` does."""
+    return Commands()
