@@ -24,7 +24,7 @@ def iter_lines(path: Path) -> Iterator[str]:
     number = 0
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-            for number, line in enumerate(stream, 1):
+            for number, line in enumerate(stream, 1):  # noqa: B007 - for the message below
                 yield unicodedata.normalize("NFC", line.decode("utf-8-sig").rstrip("\r\n"))
     except UnicodeDecodeError:
         raise UserError(f"{path}, line {number}: not UTF-8 text. Save the file as UTF-8.") from None

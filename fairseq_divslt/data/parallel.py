@@ -52,8 +52,10 @@ def read_settings(folder: Path) -> TextSettings | None:
 
 def source_pipeline(folder: Path) -> TextPipeline | None:
     """What turns raw source text into a data-bin's pieces, if it has a record of that."""
-    settings = read_settings(folder)
-    return settings and settings.pipelines(SentencePieces.load(folder / SUBWORD_MODEL))[0]
+    settings, model = read_settings(folder), folder / SUBWORD_MODEL
+    if settings is None:
+        return None
+    return settings.pipelines(SentencePieces.load(model) if model.exists() else WholeWords())[0]
 
 
 def prepare_parallel(

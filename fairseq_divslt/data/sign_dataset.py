@@ -115,7 +115,7 @@ class SignDataset(CompleteDataset):
         if self.spec.glosses:
             return torch.tensor([*self.spec.glosses.encode(clip.gloss), EOS])
         chosen = augmentation.choose_frames(clip.length, self.limits.max_frames, random)
-        if self.spec.input == "features":
+        if self.spec.feature_size:
             return torch.from_numpy(read_features(clip)[chosen])
         frames = read_frames(clip, chosen, augmentation.resized_side(self.limits.frame_size))
         return torch.from_numpy(augmentation.crop_frames(frames, self.limits.frame_size, random))

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Optional
 
 import torch
-from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II
 
@@ -22,31 +21,16 @@ from fairseq_divslt.metrics.diverse import sentences
 from fairseq_divslt.models.sign import SignModel
 from fairseq_divslt.options import option
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
+from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
 from fairseq_divslt.text.vocabulary import PAD
-
-# Options of fairseq-generate that only fairseq's own generator has, with the value that leaves each off.
-_STOCK_GENERATOR_OPTIONS = {
-    "sampling": False,
-    "sampling_topk": -1,
-    "sampling_topp": -1,
-    "score_reference": False,
-    "prefix_size": 0,
-    "match_source_len": False,
-    "diversity_rate": -1,
-    "constraints": None,
-    "lm_path": None,
-    "print_alignment": None,
-    "retain_dropout": False,
-}
 
 
 @dataclass
-class SignTaskConfig(FairseqDataclass):
+class SignTaskConfig(SearchConfig):
     data: Optional[str] = option(None, "folder made by `divslt prepare`")  # noqa: UP045 - fairseq cannot read `|`
     clips: Optional[str] = option(None, "where the clips are now, if they have moved")  # noqa: UP045
     reference_strategy: Strategy = option("grouped", "how a clip's references are trained on")
     no_augment: bool = option(False, "train on centre crops of evenly chosen frames")
-    keep_repeats: bool = option(False, "give the raw groups of diverse beam search, even where they repeat")
     valid_beam: int = option(5, "beam of the search behind validation BLEU-MR")
     valid_beam_groups: int = option(5, "its number of groups; with a beam of 1 and 1 group it is greedy")
     valid_beam_strength: float = option(0.5, "its diversity strength")
@@ -143,32 +127,8 @@ class DiverseSignTranslationTask(FairseqTask):
         self.datasets[split] = SignDataset(clips, spec, self._limits, training if "data_selector" in kwargs else None)
 
     def build_generator(self, models: list[SignModel], args: Any, **kwargs: Any) -> Any:
-        stock = [name for name, off in _STOCK_GENERATOR_OPTIONS.items() if getattr(args, name, off) != off]
-        groups = max(1, args.diverse_beam_groups)
-        if stock and args.diverse_beam_groups > 0:
-            raise UserError(f"--{stock[0].replace('_', '-')} cannot be combined with --diverse-beam-groups.")
-        if stock:
-            return super().build_generator(models, args, **kwargs)
-        if args.nbest > args.beam:
-            raise UserError(f"--nbest {args.nbest} needs a --beam of at least that, not {args.beam}.")
-        settings = BeamSettings(
-            beam=args.beam,
-            groups=groups,
-            strength=args.diverse_beam_strength,
-            min_length=args.min_len,
-            length_penalty=0.0 if args.unnormalized else args.lenpen,
-            unknown_penalty=args.unkpen,
-            no_repeat_ngram=args.no_repeat_ngram_size,
-        )
-        return Generator(
-            settings,
-            self.spec.vocabulary.decode,
-            top=args.nbest,
-            keep_repeats=self.cfg.keep_repeats,
-            temperature=args.temperature,
-            max_length_a=args.max_len_a,
-            max_length_b=args.max_len_b,
-        )
+        ours = build_search(self.cfg, args, self.spec)
+        return ours or super().build_generator(models, args, **kwargs)
 
     @torch.no_grad()
     def valid_step(self, sample: dict[str, Any], model: SignModel, criterion: Any) -> Any:
