@@ -8,6 +8,8 @@ in `simul.agent`.
 import argparse
 import functools
 import os
+import pickle
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +18,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from fairseq import utils
+from fairseq import checkpoint_utils, utils
 from fairseq.data import data_utils
 from fairseq.distributed import utils as distributed_utils
 from fairseq.models.transformer import transformer_config
@@ -42,6 +44,59 @@ def _wraps(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
 # From torch 2.6 on, `torch.load` admits only plain data and tensors. fairseq keeps the options of its older
 # models in a Namespace, which is inert. Loading stays weights-only.
 torch.serialization.add_safe_globals([argparse.Namespace])
+
+
+class _NumberType:
+    """Stands in for numpy.dtype in a checkpoint. Arrays of objects could hold raw pointers, and are refused."""
+
+    def __init__(self, code: str, *flags: Any) -> None:
+        if not re.fullmatch(r"[biuf]\d+", code):
+            raise pickle.UnpicklingError(f"an array of type {code}")
+        self.dtype = np.dtype(code)
+
+    def __setstate__(self, state: Any) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+
+class _NumberArray(np.ndarray):
+    """Stands in for numpy.ndarray in a checkpoint, and is saved again as a plain one."""
+
+    def __new__(cls, *args: Any) -> "_NumberArray":
+        return np.empty(0).view(cls)
+
+    def __setstate__(self, state: Any) -> None:
+        version, shape, kind, fortran, data = state
+        super().__setstate__((version, shape, _number_type(kind), fortran, data))
+
+    def __reduce__(self) -> Any:
+        return np.asarray(self).__reduce__()
+
+
+def _number_type(kind: Any) -> np.dtype:
+    if not isinstance(kind, _NumberType):
+        raise pickle.UnpicklingError("an array without a type")
+    return kind.dtype
+
+
+def _number(kind: Any, data: bytes) -> Any:
+    return np.frombuffer(data, _number_type(kind))[0]
+
+
+@_wraps(checkpoint_utils, "load_checkpoint_to_cpu")
+def _admit_arrays_of_numbers(original: Callable[..., Any], path: str, *args: Any, **kwargs: Any) -> Any:
+    """Training with --eval-bleu leaves numpy arrays among a checkpoint's meters, which `torch.load` refuses."""
+    stand_ins: list[Any] = [(_NumberType, "numpy.dtype"), (_NumberArray, "numpy.ndarray")]
+    for module in ("numpy.core.multiarray", "numpy._core.multiarray"):
+        stand_ins += [(_NumberArray, f"{module}._reconstruct"), (_number, f"{module}.scalar")]
+    try:
+        with torch.serialization.safe_globals(stand_ins):
+            return original(path, *args, **kwargs)
+    except pickle.UnpicklingError as error:  # torch's own message advises switching the check off
+        asked = re.search(r"GLOBAL (\S+)", str(error))
+        raise UserError(
+            f"{path} is no checkpoint, or holds more than weights and plain data"
+            f"{f' (it asks for {asked[1]})' if asked else ''}, and so is not loaded."
+        ) from None
 
 
 @_wraps(data_utils, "batch_by_size")
@@ -80,6 +135,14 @@ def _run_under_torchrun_on_cpus(original: Callable[..., None], cfg: Any, *args: 
     cfg.distributed_no_spawn = True
     cfg.distributed_backend = "gloo"
     cfg.ddp_backend = "legacy_ddp"
+
+
+@_wraps(distributed_utils, "_broadcast_object_slow")
+def _share_a_loaded_checkpoint(original: Any, obj: Any, src_rank: int, group: Any, dist_device: torch.device) -> Any:
+    """One worker reads a checkpoint, weights-only, and sends it on in a form that the others' `torch.load` refuses."""
+    message = [obj]
+    torch.distributed.broadcast_object_list(message, src_rank, group, dist_device)
+    return message[0]
 
 
 @_wraps(utils, "import_user_module")

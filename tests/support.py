@@ -1,5 +1,6 @@
 """Runs the real commands in tests."""
 
+import logging
 import multiprocessing
 import os
 import shlex
@@ -12,6 +13,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 QUIET = "--num-workers 0 --cpu --log-format json"
+TORCHRUN = (
+    f"env CUDA_VISIBLE_DEVICES= {sys.executable} -m torch.distributed.run --nproc-per-node 2 --no-python "
+    "--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+)
 SIGN = "--user-dir fairseq_divslt --task diverse_sign_translation"
 
 
@@ -22,6 +27,8 @@ def _child(argv, cwd, environment, folder):
     for number, name in ((1, "out"), (2, "err")):
         os.dup2(os.open(Path(folder) / name, os.O_WRONLY | os.O_CREAT), number)
     sys.argv = argv
+    logging.root.handlers.clear()  # importing fairseq has set logging up, which the command means to do
+    multiprocessing.set_start_method("fork", force=True)
     try:
         sys.exit(entry_points(group="console_scripts")[argv[0]].load()())
     except Exception:

@@ -72,7 +72,7 @@ def prepare_parallel(
         for split, paths in splits.items():
             logger.info("tokenising %s: %d pairs", split, sizes[split])
             with text[split][0].open("w", encoding="utf-8") as src, text[split][1].open("w", encoding="utf-8") as tgt:
-                for source, target in zip(*map(iter_lines, paths), strict=True):
+                for source, target in zip(*map(iter_lines, paths), strict=False):  # one may end in blank lines
                     if source.strip() and target.strip():
                         print(pipelines[0].words(source), file=src)
                         print(pipelines[1].words(target), file=tgt)

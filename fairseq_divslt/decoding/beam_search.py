@@ -40,6 +40,10 @@ class Hypothesis:
     token_scores: list[float]
     score: float  # the model's own, normalised by length; the diversity penalty is no part of it
 
+    @classmethod
+    def scored(cls, tokens: list[int], token_scores: list[float], length_penalty: float) -> "Hypothesis":
+        return cls(tokens, token_scores, sum(token_scores) / len(tokens) ** length_penalty)
+
 
 @torch.no_grad()
 def beam_search(
@@ -75,8 +79,8 @@ def beam_search(
         step = _extend(scores[:, :, None] + lprobs, room, settings.strength)
         for row, parent in step.ended:
             path = [*token_scores[row, parent].tolist(), lprobs[row, parent, EOS].item()]
-            score = sum(path) / len(path) ** settings.length_penalty
-            finished[int(running[row])].append(Hypothesis([*tokens[row, parent].tolist(), EOS], path, score))
+            hypothesis = Hypothesis.scored([*tokens[row, parent].tolist(), EOS], path, settings.length_penalty)
+            finished[int(running[row])].append(hypothesis)
 
         rows = step.scores.isfinite().any(1).nonzero()[:, 0]
         if not len(rows):

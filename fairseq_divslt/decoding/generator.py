@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from fairseq_divslt.decoding.beam_search import BeamSettings, Hypothesis, beam_search
-from fairseq_divslt.decoding.decoders import Encoded, Ensemble
+from fairseq_divslt.decoding.decoders import Decoder, Encoded, Ensemble
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.vocabulary import EOS
 
@@ -55,16 +55,10 @@ class Generator:
         Where repeats leave a clip fewer than `top` sentences, the gap is filled by searching it again with four times
         the strength (or twice the beam, if there is one group).
         """
-        longest = min(model.max_decoder_positions() for model in models) - 1
-        limits = [min(limit, longest) for limit in limits]
+        limits = self._within_positions(models, limits)
 
         def run(clips: list[int], settings: BeamSettings) -> list[list[Hypothesis]]:
-            order = torch.tensor(clips, device=encoded[0]["encoder_out"][0].device)
-            decoders = [
-                model.start_decoding(model.encoder.reorder_encoder_out(output, order), self.temperature)
-                for model, output in zip(models, encoded, strict=True)
-            ]
-            decoder = Ensemble(decoders) if len(decoders) > 1 else decoders[0]
+            decoder = self._decoder(models, pick_clips(models, encoded, clips))
             return beam_search(decoder, settings, [limits[clip] for clip in clips])
 
         settings = self.settings
@@ -85,9 +79,23 @@ class Generator:
                 self._merge(found[clip], hypotheses, self.top)
         return [sorted(texts.values(), key=lambda hypothesis: -hypothesis.score) for texts in found]
 
+    def _within_positions(self, models: Sequence[Any], limits: list[int]) -> list[int]:
+        longest = min(model.max_decoder_positions() for model in models) - 1
+        return [min(limit, longest) for limit in limits]
+
+    def _decoder(self, models: Sequence[Any], encoded: Sequence[Encoded]) -> Decoder:
+        decoders = [model.start_decoding(own, self.temperature) for model, own in zip(models, encoded, strict=True)]
+        return Ensemble(decoders) if len(decoders) > 1 else decoders[0]
+
     def _merge(self, found: dict[str, Hypothesis], new: list[Hypothesis], limit: int) -> dict[str, Hypothesis]:
         """Compare as text, since different pieces can spell one sentence."""
         for hypothesis in new:
             if len(found) < limit:
                 found.setdefault(self.to_text(hypothesis.tokens), hypothesis)
         return found
+
+
+def pick_clips(models: Sequence[Any], encoded: Sequence[Encoded], clips: list[int]) -> list[Encoded]:
+    """Each model's encoder output for some of the clips."""
+    order = torch.tensor(clips, device=encoded[0]["encoder_out"][0].device)
+    return [model.encoder.reorder_encoder_out(own, order) for model, own in zip(models, encoded, strict=True)]

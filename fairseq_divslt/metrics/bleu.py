@@ -7,6 +7,7 @@ sentence's n-grams serve every comparison that it takes part in.
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 from sacrebleu.metrics import BLEU
 
 ORDER = 4
@@ -60,6 +61,31 @@ def best_match(hypothesis: Sentence, references: Sequence[Sentence]) -> list[int
 def max_reward(hypothesis: Sentence, references: Sequence[Sentence]) -> float:
     """The Stage 2 reward, from 0 to 1: the highest sentence BLEU over the references."""
     return sentence_bleu(best_match(hypothesis, references)) / 100
+
+
+def sentence_bleu_matrix(sentences: Sequence[Sentence]) -> np.ndarray:
+    """`sentence_bleu` of each sentence (row) with each (column) as its one reference.
+
+    The k-th occurrence of an n-gram is a feature of its own, so that a dot product counts clipped matches.
+    """
+    lengths = np.array([len(sentence.tokens) for sentence in sentences])[:, None]
+    log_precisions = np.zeros((len(sentences), len(sentences)))
+    misses = np.zeros_like(log_precisions)  # orders without a match so far: each halves the smoothed count
+    for order in range(ORDER):
+        features: dict[tuple[tuple[str, ...], int], int] = {}
+        columns = [
+            [features.setdefault((ngram, k), len(features)) for ngram, n in s.ngrams[order].items() for k in range(n)]
+            for s in sentences
+        ]
+        has = np.zeros((len(sentences), len(features)), dtype=np.float32)
+        for row, own in zip(has, columns, strict=True):
+            row[own] = 1
+        matches = has @ has.T
+        misses += matches == 0
+        precisions = np.where(matches > 0, matches, 0.5**misses) / (lengths - order).clip(min=1)
+        log_precisions += np.log(precisions) * (lengths > order)
+    brevity = (1 - lengths.T / lengths.clip(min=1)).clip(max=0)
+    return 100 * np.exp(brevity + log_precisions / lengths.clip(1, ORDER)) * (misses < ORDER)
 
 
 def _score(row: Sequence[int], effective_order: bool) -> float:

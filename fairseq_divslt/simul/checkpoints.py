@@ -1,6 +1,5 @@
 """Opens fairseq checkpoints for inference."""
 
-import pickle
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +16,6 @@ class Checkpoint:
         self.path = path
         try:
             self._state = checkpoint_utils.load_checkpoint_to_cpu(str(path))
-        except pickle.UnpicklingError as error:
-            raise UserError(
-                f"{path} is no checkpoint, or holds more than weights and plain data, and so is not loaded "
-                f"({str(error).partition('WeightsUnpickler error:')[2].strip().split('. ')[0].splitlines()[:1]})."
-            ) from None
         except (OSError, RuntimeError, EOFError, KeyError, IndexError, TypeError, AttributeError) as error:
             reason = getattr(error, "strerror", None) or repr(error)
             raise UserError(f"{path}: cannot be read as a fairseq checkpoint ({reason})") from None

@@ -1,15 +1,19 @@
 """Builds the sign task's search from the options of `fairseq-generate`."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Optional
 
 from fairseq.dataclass import FairseqDataclass
+from omegaconf import II
 
 from fairseq_divslt.data.corpus import CorpusSpec
 from fairseq_divslt.decoding.beam_search import BeamSettings
+from fairseq_divslt.decoding.consensus import ConsensusGenerator, ConsensusSettings
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.options import option
+from fairseq_divslt.text.normalise import scoring_tokens
 
 # Options of fairseq-generate that only fairseq's own generator has, with the value that leaves each off.
 _STOCK_GENERATOR_OPTIONS = {
@@ -30,33 +34,46 @@ _STOCK_GENERATOR_OPTIONS = {
 @dataclass
 class SearchConfig(FairseqDataclass):
     keep_repeats: bool = option(False, "give the raw groups of diverse beam search, even where they repeat")
+    consensus: Optional[float] = option(  # noqa: UP045 - fairseq cannot read `|`
+        None, "use diverse consensus search, with this cost for resembling an earlier pick (0 to about 0.5)"
+    )
+    consensus_samples: int = option(ConsensusSettings.samples, "translations that consensus search draws a clip")
+    seed: int = II("common.seed")
 
 
 def build_search(cfg: SearchConfig, args: Any, spec: CorpusSpec) -> Generator | None:
     """None where `args`, fairseq's generation options, ask for what only fairseq's own generator does."""
     stock = [name for name, off in _STOCK_GENERATOR_OPTIONS.items() if getattr(args, name, off) != off]
-    groups = max(1, args.diverse_beam_groups)
-    if stock and args.diverse_beam_groups > 0:
-        raise UserError(f"--{stock[0].replace('_', '-')} cannot be combined with --diverse-beam-groups.")
+    ours = ["diverse_beam_groups"] * (args.diverse_beam_groups > 0) + ["consensus"] * (cfg.consensus is not None)
+    if ours and len(clash := [*ours, *stock]) > 1:
+        raise UserError(f"--{clash[1]} cannot be combined with --{clash[0]}.".replace("_", "-"))
     if stock:
         return None
-    if args.nbest > args.beam:
-        raise UserError(f"--nbest {args.nbest} needs a --beam of at least that, not {args.beam}.")
     settings = BeamSettings(
         beam=args.beam,
-        groups=groups,
+        groups=max(1, args.diverse_beam_groups),
         strength=args.diverse_beam_strength,
         min_length=args.min_len,
         length_penalty=0.0 if args.unnormalized else args.lenpen,
         unknown_penalty=args.unkpen,
         no_repeat_ngram=args.no_repeat_ngram_size,
     )
-    return Generator(
-        settings,
-        spec.vocabulary.decode,
-        top=args.nbest,
-        keep_repeats=cfg.keep_repeats,
-        temperature=args.temperature,
-        max_length_a=args.max_len_a,
-        max_length_b=args.max_len_b,
+    shared = {
+        "to_text": spec.vocabulary.decode,
+        "top": args.nbest,
+        "temperature": args.temperature,
+        "max_length_a": args.max_len_a,
+        "max_length_b": args.max_len_b,
+    }
+    if cfg.consensus is None:
+        if args.nbest > args.beam:
+            raise UserError(f"--nbest {args.nbest} needs a --beam of at least that, not {args.beam}.")
+        return Generator(settings, keep_repeats=cfg.keep_repeats, **shared)
+    if args.unkpen or args.no_repeat_ngram_size or cfg.keep_repeats:
+        raise UserError("--consensus cannot be combined with --unkpen, --no-repeat-ngram-size or --keep-repeats.")
+    return ConsensusGenerator(
+        replace(settings, beam=max(args.beam, args.nbest)),
+        consensus=ConsensusSettings(cfg.consensus, cfg.consensus_samples, cfg.seed),
+        to_tokens=partial(scoring_tokens, lang=spec.lang),
+        **shared,
     )

@@ -1,0 +1,109 @@
+"""Diverse consensus search: minimum Bayes risk over the model's samples, at a cost for resembling earlier picks."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from fairseq_divslt.decoding import sampling
+from fairseq_divslt.decoding.beam_search import Hypothesis
+from fairseq_divslt.decoding.decoders import Decoder, Encoded
+from fairseq_divslt.decoding.generator import Generator, pick_clips
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.metrics.bleu import Sentence, sentence_bleu_matrix
+from fairseq_divslt.text.vocabulary import EOS, PAD
+
+_LEAST_PROBABILITY = 0.02  # rarer tokens are never drawn
+_SAMPLES_AT_ONCE = 1024  # over all clips, which bounds the memory whatever the batch
+
+
+@dataclass(frozen=True)
+class ConsensusSettings:
+    diversity: float
+    samples: int = 64
+    seed: int = 1
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.diversity < np.inf or not 1 <= self.samples <= _SAMPLES_AT_ONCE:
+            raise UserError(f"consensus search needs a diversity of 0 or more, and 1 to {_SAMPLES_AT_ONCE} samples.")
+
+
+def choose(candidates: Sequence[Sentence], counts: Sequence[int], top: int, diversity: float) -> list[int]:
+    """The places of up to `top` of the `candidates`, which were drawn `counts` times each.
+
+    A candidate's worth is its mean sentence BLEU against all the draws. Each pick is the one with the highest worth,
+    less `diversity` times its mean BLEU against the earlier picks.
+    """
+    similarity = sentence_bleu_matrix(candidates)
+    worth = np.average(similarity, axis=1, weights=counts)
+    picks: list[int] = []
+    while len(picks) < min(top, len(candidates)):
+        value = worth - diversity * similarity[:, picks].sum(1) / max(1, len(picks))
+        value[picks] = -np.inf
+        picks.append(int(value.argmax()))
+    return picks
+
+
+@dataclass
+class ConsensusGenerator(Generator):
+    """Hypotheses come in the order in which they were picked, and carry the model's own scores.
+
+    Where a model is so sure that its samples hold fewer than `top` sentences, beam search supplies the rest.
+    """
+
+    consensus: ConsensusSettings = field(kw_only=True)
+    to_tokens: Callable[[str], Sequence[str]] = field(kw_only=True)  # the units of BLEU
+
+    def search(self, models: Sequence[Any], encoded: Sequence[Encoded], limits: list[int]) -> list[list[Hypothesis]]:
+        limits = self._within_positions(models, limits)
+        found: list[dict[str, Hypothesis]] = []
+        for part in torch.arange(len(limits)).split(_SAMPLES_AT_ONCE // self.consensus.samples):
+            own, own_limits = pick_clips(models, encoded, part.tolist()), [limits[clip] for clip in part]
+            drawn = sampling.sample(
+                self._decoder(models, own),
+                self.consensus.samples,
+                max(own_limits) + 1,
+                least_probability=_LEAST_PROBABILITY,
+                seed=self.consensus.seed,
+            )
+            picks = [self._pick(*pair) for pair in zip(drawn.tolist(), own_limits, strict=True)]
+            found += [self._merge({}, scored, self.top) for scored in self._score(self._decoder(models, own), picks)]
+        if short := [clip for clip, texts in enumerate(found) if len(texts) < self.top]:
+            more = super().search(models, pick_clips(models, encoded, short), [limits[clip] for clip in short])
+            for clip, hypotheses in zip(short, more, strict=True):
+                self._merge(found[clip], hypotheses, self.top)
+        return [list(texts.values()) for texts in found]
+
+    def _pick(self, drawn: list[list[int]], limit: int) -> list[list[int]]:
+        """Samples that have not ended within `limit` tokens take no part."""
+        ended = [tokens[: tokens.index(EOS) + 1] for tokens in drawn if EOS in tokens[: limit + 1]]
+        ended = [tokens for tokens in ended if len(tokens) > self.settings.min_length]
+        texts = [self.to_text(tokens) for tokens in ended]
+        counts = Counter(texts)
+        if not counts:
+            return []
+        distinct = list(counts)
+        candidates = [Sentence(self.to_tokens(text)) for text in distinct]
+        picks = choose(candidates, list(counts.values()), self.top, self.consensus.diversity)
+        return [ended[texts.index(distinct[pick])] for pick in picks]
+
+    def _score(self, decoder: Decoder, picks: list[list[list[int]]]) -> list[list[Hypothesis]]:
+        longest = max((len(tokens) for clip in picks for tokens in clip), default=1)
+        texts = torch.full((len(picks), self.top, max(2, longest)), PAD)
+        for row, clip in enumerate(picks):
+            for rank, tokens in enumerate(clip):
+                texts[row, rank, : len(tokens)] = torch.tensor(tokens)
+        texts = texts.to(decoder.device)
+        first = decoder.advance(torch.full_like(texts[:, :1, :1], EOS)).expand(-1, self.top, -1, -1)
+        decoder.select(torch.arange(len(picks), device=decoder.device), torch.zeros_like(texts[:, :, 0]))
+        lprobs = torch.cat([first, decoder.advance(texts[:, :, :-1])], 2).gather(3, texts[..., None])[..., 0]
+        return [
+            [
+                Hypothesis.scored(tokens, path[: len(tokens)], self.settings.length_penalty)
+                for tokens, path in zip(clip, paths, strict=False)
+            ]
+            for clip, paths in zip(picks, lprobs.tolist(), strict=True)
+        ]

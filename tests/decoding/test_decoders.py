@@ -1,0 +1,40 @@
+import pytest
+import torch
+from tiny import source_batch, stock_transformer
+
+from fairseq_divslt.decoding.decoders import TransformerDecoder
+from fairseq_divslt.text.vocabulary import EOS
+
+pytestmark = pytest.mark.fairseq
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        "--decoder-normalize-before --decoder-learned-pos --layernorm-embedding --activation-fn gelu",
+        "--share-all-embeddings --no-scale-embedding --no-token-positional-embeddings",
+        "--decoder-embed-dim 24 --decoder-output-dim 12 --decoder-attention-heads 3",
+        "--cross-self-attention --no-cross-attention",
+        "--adaptive-softmax-cutoff 8",
+    ],
+)
+@torch.no_grad()
+def test_the_cached_decoder_gives_fairseqs_probabilities(flags):
+    model, _ = stock_transformer(flags)
+    source = source_batch([3, 6, 4])
+    targets = torch.randint(4, 12, (3, 2, 5))  # two beams, which share their first three tokens
+    targets[:, :, 0], targets[:, 1, :3] = EOS, targets[:, 0, :3].clone()
+    targets[:, 1, 0] = EOS
+    expected = torch.stack(
+        [model.get_normalized_probs(model(**source, prev_output_tokens=targets[:, b]), True) for b in range(2)], 1
+    )
+
+    decoder = TransformerDecoder(model.decoder, model.encoder(**source))
+    torch.testing.assert_close(decoder.advance(targets[:, :1, :3]), expected[:, :1, :3], atol=1e-4, rtol=0)
+    decoder.select(torch.arange(3), torch.zeros(3, 2, dtype=torch.long))
+    torch.testing.assert_close(decoder.advance(targets[:, :, 3:4]), expected[:, :, 3:4], atol=1e-4, rtol=0)
+    kept = torch.tensor([0, 2])
+    decoder.select(kept, torch.tensor([[1, 0], [1, 0]]))
+    last = decoder.advance(targets[kept].flip(1)[:, :, 4:])
+    torch.testing.assert_close(last, expected[kept].flip(1)[:, :, 4:], atol=1e-4, rtol=0)

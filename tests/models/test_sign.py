@@ -1,0 +1,72 @@
+import pytest
+import torch
+from tiny import Sign, sign_corpus
+from torch import nn
+
+from fairseq_divslt.decoding.beam_search import BeamSettings
+from fairseq_divslt.decoding.generator import Generator
+from fairseq_divslt.models.batch_norm import WeightedBatchNorm
+from fairseq_divslt.models.temporal import TemporalBlocks
+
+
+@pytest.mark.fairseq
+@pytest.mark.parametrize("kind", ["gloss", "features", "video"])
+def test_a_clip_translates_the_same_alone_and_in_a_batch(tmp_path, kind):
+    sign = Sign(sign_corpus(tmp_path, kind), "--no-augment")
+    generator = Generator(BeamSettings(5, 5, 0.5), sign.task.spec.vocabulary.decode, top=3, max_length_b=6)
+    for index, together in enumerate(generator.generate([sign.model], sign.batch())):
+        (alone,) = generator.generate([sign.model], sign.batch([index]))
+        assert [h["tokens"].tolist() for h in alone] == [h["tokens"].tolist() for h in together]
+        assert [h["score"] for h in alone] == pytest.approx([h["score"] for h in together], abs=1e-4)
+
+
+@pytest.mark.fairseq
+def test_padding_frames_enter_neither_the_cnn_nor_any_statistic(tmp_path):
+    sign = Sign(sign_corpus(tmp_path, "video"), "--no-augment --dropout 0")
+    source, lengths = (sign.batch()["net_input"][name] for name in ("src_tokens", "src_lengths"))
+    seen = []
+    sign.model.encoder.front_end.register_forward_pre_hook(lambda module, inputs: seen.append(len(inputs[0])))
+    padded = torch.cat([source, torch.full_like(source, 255)], 1)
+    torch.testing.assert_close(sign.model.encoder(padded, lengths), sign.model.encoder(source, lengths))
+    assert seen == [lengths.sum()] * 2
+
+
+@pytest.mark.parametrize("length", [1, 2, 7, 12])
+def test_temporal_blocks_are_convolution_norm_relu_and_pool(length):
+    blocks, x = TemporalBlocks(3, 4, 2).eval(), torch.randn(length, 3)
+    expected = x.T[None]
+    for linear, norm, _ in blocks.convolutions:
+        kernel = linear.weight.unflatten(1, (5, -1)).transpose(1, 2)
+        expected = nn.functional.conv1d(nn.functional.pad(expected, (2, 2), "replicate"), kernel)
+        expected = nn.functional.max_pool1d(norm(expected).relu(), 2, ceil_mode=True)
+    output, lengths = blocks(x, torch.tensor([length]))
+    torch.testing.assert_close(output, blocks.output(expected[0].T))
+    assert lengths.item() == -(-length // 4)
+
+
+def test_a_row_of_weight_k_normalises_as_k_copies_would():
+    x, weights = torch.randn(3, 4, 2, 2), torch.tensor([1, 3, 2])
+    norm = WeightedBatchNorm(4)
+    norm.weights = weights
+    expected = nn.BatchNorm2d(4)(x.repeat_interleave(weights, 0))
+    torch.testing.assert_close(norm(x).repeat_interleave(weights, 0), expected)
+
+
+def test_the_papers_model_takes_a_training_step_at_the_papers_sizes(tmp_path):
+    sign = Sign(sign_corpus(tmp_path, "video", (2, 1, 1)), arch="--arch divslt_base --pretrained-cnn none")
+    batch = sign.batch()
+    assert batch["net_input"]["src_tokens"].shape[2:] == (224, 224, 3)
+    # GFSLT has about 115M parameters with its 2,454 pieces.
+    others = sum(p.numel() for p in sign.model.parameters()) - 1024 * len(sign.task.spec.vocabulary)
+    assert others + 1024 * 2454 == pytest.approx(115e6, rel=0.03)
+
+    def loss():
+        torch.manual_seed(0)
+        total, size, _ = sign.criterion(sign.model, batch)
+        return total / size
+
+    before = loss()
+    before.backward()
+    assert all(p.grad is not None and p.grad.isfinite().all() for p in sign.model.parameters())
+    torch.optim.SGD(sign.model.parameters(), 1e-4).step()
+    assert loss() < before

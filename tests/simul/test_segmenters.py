@@ -1,0 +1,52 @@
+import random
+
+import pytest
+
+from fairseq_divslt.simul.segmenters import ByConstituent, FixedSize, KnownLabels, WholeSentence, chunks
+
+TREE = """(ROOT (S (NP-SBJ-1 (PRP I)) (VP (VBP want) (S (NP-SBJ (-NONE- *-1)) (VP (TO to) (VP (VB read)
+  (NP (NP (DT the) (NN book)) (SBAR (IN that) (S (NP (PRP you)) (VP (VBD wrote))))))))) (. .)))"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", "I ||| want to read the book that ||| you wrote ."),
+        ("--min-chunk 2", "I want to read the book that ||| you wrote ."),
+        ("--boundary-labels vp", "I ||| want to ||| read the book that you ||| wrote ."),
+    ],
+)
+def test_the_worked_example(run, tmp_path, flags, expected):
+    (tmp_path / "one.ptb").write_text(TREE)
+    assert run(f"divslt simul segment --trees one.ptb {flags}", tmp_path).stdout == expected + "\n"
+
+
+def test_a_label_that_nothing_has_is_refused(run, tmp_path):
+    (tmp_path / "one.ptb").write_text(TREE)
+    assert "choose among" in run.error("divslt simul segment --trees one.ptb --boundary-labels PV", cwd=tmp_path)
+
+
+def test_the_rules_on_random_labels():
+    draw = random.Random(0)
+    for _ in range(300):
+        labels, least = draw.choices(["S", "VP", "NP", "NN"], k=draw.randint(1, 15)), draw.randint(1, 4)
+        expected = [[0]]
+        for i in range(1, len(labels)):
+            blocked = i > 1 and labels[i - 1] in ("S", "VP")
+            if labels[i] in ("S", "VP") and not blocked and len(expected[-1]) >= least:
+                expected.append([])
+            expected[-1].append(i)
+        assert chunks(list(range(len(labels))), ByConstituent(KnownLabels(labels), {"S", "VP"}, least)) == expected
+
+
+def test_fixed_size_counts_words_or_subwords_and_never_cuts_a_word():
+    words = ["a", "bb", "c", "ddddd", "e", "f", "g"]
+    assert chunks(words, FixedSize(3)) == [words[:3], words[3:6], words[6:]]
+    assert chunks(words, FixedSize(4, len)) == [words[:3], ["ddddd"], words[4:]]
+    assert chunks(words, WholeSentence()) == [words]
+    assert chunks([], FixedSize(3)) == []
+
+
+def test_text_keeps_its_empty_lines(run, tmp_path):
+    (tmp_path / "text").write_text("a b c\n\nd\n")
+    assert run("divslt simul segment --text text --chunk-size 2", tmp_path).stdout == "a b ||| c\n\nd\n"

@@ -1,0 +1,128 @@
+"""The sign task under the real commands."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from fairseq import checkpoint_utils
+from support import QUIET, SIGN, TORCHRUN
+from tiny import SMALL, parse, sign_corpus
+
+from fairseq_divslt.data.generated import read_generated
+
+pytestmark = pytest.mark.fairseq
+
+TRAIN = f"fairseq-train data {SIGN} {SMALL} {QUIET} --optimizer adam --lr 1e-2 --batch-size 4"
+STAGE_1 = f"{TRAIN} --criterion multi_ref_cross_entropy --reference-strategy sample_one"
+STAGE_2 = f"{TRAIN} --criterion max_reward_rl --rl-samples 2 --rl-beta 0.9 --finetune-from-model one/checkpoint_best.pt"
+GENERATE = f"fairseq-generate data {SIGN} {QUIET} --path one/checkpoint_best.pt --max-len-b 12"
+DIVERSE = "--beam 5 --diverse-beam-groups 5 --diverse-beam-strength 0.5 --nbest 3"
+
+
+def validation_scores(output):
+    reports = [line.partition(" | valid | ")[2] for line in output.splitlines()]
+    return [float(json.loads(report)["valid_bleu_mr"]) for report in reports if report]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, run):
+    folder = tmp_path_factory.mktemp("sign")
+    sign_corpus(folder, "video", (12, 11, 50))
+    (folder / "log").write_text(run(f"{STAGE_1} --max-epoch 4 --save-dir one", folder).stdout)
+    return folder
+
+
+@pytest.fixture
+def generate(folder, run, tmp_path):
+    def generate(flags, split="test"):
+        run(f"{GENERATE} {flags} --gen-subset {split} --results-path {tmp_path}", folder)
+        return [clip.hypotheses for clip in read_generated(tmp_path / f"generate-{split}.txt").values()]
+
+    return generate
+
+
+def weights(path):
+    return checkpoint_utils.load_checkpoint_to_cpu(str(path))["model"]
+
+
+@pytest.mark.parametrize("search", [DIVERSE, "--beam 3 --nbest 3", "--consensus 0.2 --nbest 3"])
+def test_50_clips_give_50_outputs_of_three_different_sentences(generate, search):
+    assert [len(set(hypotheses)) for hypotheses in generate(search)] == [3] * 50
+
+
+def test_the_raw_groups_can_be_asked_for(generate):
+    raw = generate(f"{DIVERSE} --diverse-beam-strength 0 --keep-repeats")
+    assert {(len(hypotheses), len(set(hypotheses))) for hypotheses in raw} == {(3, 1)}
+
+
+def test_fairseqs_other_searches_and_ensembles_work(generate):
+    assert len(generate("--sampling --beam 1")) == 50
+    assert generate("--path one/checkpoint2.pt:one/checkpoint2.pt") == generate("--path one/checkpoint2.pt")
+
+
+def test_the_best_checkpoint_has_the_highest_bleu_mr_which_divslt_score_reproduces(folder, generate, run, tmp_path):
+    logged = validation_scores((folder / "log").read_text())
+    generate(DIVERSE, "valid")
+    scores = json.loads(
+        run(f"divslt score --generated {tmp_path}/generate-valid.txt --data data --json", folder).stdout
+    )
+    assert len(set(logged)) > 1
+    assert scores["bleu_mr"] == pytest.approx(max(logged), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "metric", "maximised"),
+    [("", "bleu_mr", True), ("--best-checkpoint-metric loss", "loss", False)],
+)
+def test_another_metric_for_the_best_checkpoint_is_minimised_as_usual(flags, metric, maximised):
+    args = parse(f"data --task diverse_sign_translation {SMALL} {flags}")
+    assert (args.best_checkpoint_metric, bool(args.maximize_best_checkpoint_metric)) == (metric, maximised)
+
+
+def test_resumed_training_with_loader_workers_matches_an_unbroken_run(folder, run):
+    run(f"{STAGE_1} --max-update 4 --save-dir resumed", folder)  # an epoch has three updates
+    run(f"{STAGE_1} --max-epoch 4 --save-dir resumed --num-workers 2", folder)
+    torch.testing.assert_close(*(weights(folder / name / "checkpoint_last.pt") for name in ("one", "resumed")))
+
+
+def test_stage_2_starts_from_stage_1(folder, run):
+    output = run(f"{STAGE_2} --lr 1e-4 --max-epoch 1 --save-dir two", folder).stdout
+    before, after = weights(folder / "one/checkpoint_best.pt"), weights(folder / "two/checkpoint_last.pt")
+    assert 0 < (after["decoder.embed_tokens.weight"] - before["decoder.embed_tokens.weight"]).abs().max() < 1e-3
+    assert '"train_reward"' in output
+
+
+def test_two_workers_validate_to_the_bleu_of_one_process(folder, run):
+    output = run(f"{TORCHRUN} {STAGE_2} --max-epoch 1 --save-dir workers", folder).stdout
+    run(f"{GENERATE} {DIVERSE} --path workers/checkpoint1.pt --gen-subset valid --results-path workers", folder)
+    alone = json.loads(run("divslt score --generated workers/generate-valid.txt --data data --json", folder).stdout)
+    assert validation_scores(output) == [pytest.approx(alone["bleu_mr"], abs=1e-3)]
+
+
+def test_clips_that_have_moved_are_named_before_training_and_can_be_pointed_to(run, tmp_path):
+    sign_corpus(tmp_path / "old")
+    shutil.move(tmp_path / "old", tmp_path / "new")
+    assert "valid.jsonl, row 1" in run.error(f"{STAGE_1} --max-update 1", cwd=tmp_path / "new")
+    assert not list(tmp_path.glob("new/checkpoints/*.pt"))
+    run(f"{STAGE_1} --max-update 1 --clips .", tmp_path / "new")
+
+
+def test_a_checkpoint_is_not_trained_on_under_another_vocabulary(folder, run, tmp_path):
+    sign_corpus(tmp_path, "video", references=["u v w x y z"])
+    start = f"--finetune-from-model {folder}/one/checkpoint_best.pt"
+    assert "another vocabulary" in run.error(f"{STAGE_1} {start} --max-update 1", cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (f"{TRAIN} --save-dir unused", "needs --criterion multi_ref_cross_entropy"),
+        (f"{GENERATE} --beam 5 --diverse-beam-groups 2", "2 equal groups"),
+        (f"{GENERATE} --beam 2 --nbest 3", "--nbest 3 needs"),
+        (f"{GENERATE} {DIVERSE} --consensus 0.1", "cannot be combined"),
+        (f"{GENERATE} --gen-subset dev", "no split named 'dev'"),
+    ],
+)
+def test_mistaken_options_are_explained(folder, run, command, message):
+    assert message in run.error(command, cwd=folder)

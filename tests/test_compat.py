@@ -1,0 +1,97 @@
+"""A test for each fault of fairseq that compat.py mends. Without its fix, each fails on a build with the fault."""
+
+import argparse
+import collections
+import pickle
+import sys
+
+import numpy as np
+import pytest
+import torch
+from fairseq import checkpoint_utils, utils
+from fairseq.models.transformer import TransformerConfig
+from omegaconf import OmegaConf
+from support import QUIET, ROOT, TORCHRUN
+from tiny import TRANSFORMER, stock_transformer
+
+from fairseq_divslt.errors import UserError
+
+pytestmark = pytest.mark.fairseq
+
+TRAIN = f"fairseq-train bin --user-dir fairseq_divslt {TRANSFORMER} --optimizer adam --batch-size 16 {QUIET}"
+EVAL_BLEU = """--eval-bleu --eval-bleu-args '{"beam": 1, "max_len_b": 4}'"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, run):
+    """A plain translation model, trained in a folder that does not hold our package."""
+    folder = tmp_path_factory.mktemp("compat")
+    for lang in "ab":
+        (folder / f"text.{lang}").write_text("".join(f"{lang}{n % 7} {lang}{n % 5}\n" for n in range(50)))
+    run("fairseq-preprocess -s a -t b --trainpref text --validpref text --testpref text --destdir bin", folder)
+    run(f"{TRAIN} {EVAL_BLEU} --max-epoch 1", folder, fresh=True)
+    return folder
+
+
+def test_the_plain_translation_task_loads_its_checkpoint_and_keeps_its_last_batch(folder, run):
+    command = f"fairseq-generate bin --user-dir fairseq_divslt --path checkpoints/checkpoint1.pt --max-len-b 3 {QUIET}"
+    lines = run(command, folder).stdout.splitlines()
+    assert sorted(int(line.split()[0][2:]) for line in lines if line.startswith("D-")) == list(range(50))
+
+
+def test_training_resumes_from_a_checkpoint_that_holds_arrays(folder, run):
+    run(f"{TRAIN} {EVAL_BLEU} --max-epoch 2", folder)
+    state = checkpoint_utils.load_checkpoint_to_cpu(str(folder / "checkpoints/checkpoint2.pt"))
+    assert state["optimizer_history"][-1]["num_updates"] == 8  # 50 pairs are 4 batches
+
+
+def saved_with(folder, path, extra):
+    state = checkpoint_utils.load_checkpoint_to_cpu(str(folder / "checkpoints/checkpoint1.pt"))
+    torch.save({**state, "cfg": OmegaConf.to_container(state["cfg"], enum_to_str=True), **extra}, path)
+    return str(path)
+
+
+def test_numbers_in_a_checkpoint_come_back_as_they_were(folder, tmp_path):
+    numbers = {"array": np.arange(6, dtype=">i4").reshape(2, 3).T, "number": np.float32(0.25)}
+    state = checkpoint_utils.load_checkpoint_to_cpu(saved_with(folder, tmp_path / "numbers.pt", numbers))
+    assert state["array"].tolist() == [[0, 3], [1, 4], [2, 5]]
+    assert state["number"] == 0.25
+    assert type(pickle.loads(pickle.dumps(state["array"]))) is np.ndarray
+
+
+@pytest.mark.parametrize("value", [collections.ChainMap(), np.array([None, 1])])
+def test_loading_stays_weights_only(folder, tmp_path, value):
+    with pytest.raises(UserError, match="more than weights and plain data"):
+        checkpoint_utils.load_checkpoint_to_cpu(saved_with(folder, tmp_path / "more.pt", {"more": value}))
+
+
+@pytest.mark.parametrize("widths", [(16, 32), (32, 16)])
+def test_two_transformers_in_one_process_keep_their_own_sizes(widths):
+    configs = [TransformerConfig() for _ in widths]
+    for config, width in zip(configs, widths, strict=True):
+        config.encoder.embed_dim = config.decoder.embed_dim = config.quant_noise.pq_block_size = width
+    for config, width in zip(configs, widths, strict=True):
+        assert config.encoder.embed_dim == config.decoder.embed_dim == config.quant_noise.pq_block_size == width
+    models = [stock_transformer(f"--encoder-embed-dim {width}")[0] for width in widths]
+    assert [(m.cfg.encoder.embed_dim, m.decoder.cfg.decoder.embed_dim) for m in models] == [(w, w) for w in widths]
+
+
+def test_torchrun_loads_and_trains_one_model_on_cpus(folder, run):
+    run(f"{TORCHRUN} {TRAIN} --finetune-from-model checkpoints/checkpoint1.pt --max-epoch 1 --save-dir two", folder)
+    state = checkpoint_utils.load_checkpoint_to_cpu(str(folder / "two/checkpoint1.pt"))
+    assert state["optimizer_history"][-1]["num_updates"] == 2  # the workers shared the 4 batches
+
+
+def test_user_dir_may_spell_the_path_to_an_imported_package_in_any_way(tmp_path, monkeypatch):
+    package = sys.modules["fairseq_divslt"].__path__[0]
+    (tmp_path / "link").symlink_to(f"{package}/..")
+    monkeypatch.chdir(tmp_path)
+    for spelling in ("fairseq_divslt", "fairseq_divslt/", "link/fairseq_divslt", package):
+        utils.import_user_module(argparse.Namespace(user_dir=spelling))
+    with pytest.raises(FileNotFoundError):  # other folders are still fairseq's business
+        utils.import_user_module(argparse.Namespace(user_dir=str(ROOT / "absent")))
+
+
+def test_a_users_mistake_gets_no_traceback_from_fairseq(run):
+    command = "fairseq-train absent --user-dir fairseq_divslt --task diverse_sign_translation --arch divslt_tiny"
+    assert "absent is not a folder made by `divslt prepare`" in run.error(f"{command} --batch-size 1")
