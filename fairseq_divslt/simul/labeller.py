@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
+from fairseq_divslt.checkpoints import Checkpoint
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.iclp_lstm import LstmState
-from fairseq_divslt.simul.checkpoints import Checkpoint
 from fairseq_divslt.tasks.constituent_label_prediction import best_labels
 from fairseq_divslt.text.label_tokens import label_tokens
 

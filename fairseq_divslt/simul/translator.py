@@ -10,11 +10,11 @@ import torch
 from fairseq.data.data_utils import infer_language_pair
 from fairseq.models.transformer import TransformerDecoderBase
 
+from fairseq_divslt.checkpoints import Checkpoint
 from fairseq_divslt.data.parallel import SUBWORD_MODEL, TextSettings, read_settings
 from fairseq_divslt.decoding.beam_search import BeamSettings, beam_search
 from fairseq_divslt.decoding.decoders import TransformerDecoder
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.checkpoints import Checkpoint
 from fairseq_divslt.text.subwords import WORD_START, SentencePieces, SubwordNmt, Subwords, WholeWords
 from fairseq_divslt.text.vocabulary import BOS, EOS
 

@@ -1,0 +1,41 @@
+"""`divslt translate`."""
+
+import argparse
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from fairseq_divslt.cli.common import Commands, positive_int
+
+
+def add_parser(commands: Commands) -> None:
+    summary = "translate your own clips with a trained sign model"
+    parser = commands.add_parser("translate", help=summary, description=summary)
+    parser.add_argument("checkpoint", type=Path, metavar="CKPT")
+    parser.add_argument(
+        "clips", nargs="+", metavar="CLIP", help="a video, frame folder, .npy or .pose file, or glosses in quotes"
+    )
+    parser.add_argument("--top", type=positive_int, default=3, metavar="K", help="translations a clip (3)")
+    parser.add_argument(
+        "--consensus",
+        type=float,
+        metavar="DIVERSITY",
+        help="use diverse consensus search in place of diverse beam search (0 to about 0.5)",
+    )
+    parser.add_argument("--device", default="cpu", help="cpu (the default), cuda, cuda:1 and so on")
+    parser.add_argument("--json", action="store_true")
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from fairseq_divslt.translation import SignTranslator
+
+    found = SignTranslator(args.checkpoint, args.device).translate(args.clips, args.top, args.consensus)
+    results = list(zip(args.clips, found, strict=True))
+    if args.json:
+        rows = [{"clip": clip, "translations": list(map(asdict, ranked))} for clip, ranked in results]
+        print(json.dumps(rows, indent=2, ensure_ascii=False))
+        return
+    for clip, ranked in results:
+        for rank, translation in enumerate(ranked, 1):
+            print(clip, rank, f"{translation.score:.3f}", translation.text, sep="\t")

@@ -1,0 +1,93 @@
+"""Translates one's own clips with a sign model's checkpoint, and nothing else."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import torch
+from fairseq import utils
+from fairseq.dataclass.configs import GenerationConfig
+
+from fairseq_divslt.checkpoints import Checkpoint
+from fairseq_divslt.data.clips import open_clip
+from fairseq_divslt.data.corpus import Clip
+from fairseq_divslt.data.sign_dataset import InputLimits, SignDataset
+from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
+
+__all__ = ["SignTranslator", "Translation"]
+
+MAX_TOP = 64
+_PAPER_BEAM, _PAPER_STRENGTH = 5, 0.5
+
+
+@dataclass(frozen=True)
+class Translation:
+    text: str
+    score: float  # the model's mean log-probability a token, in nats
+
+
+class SignTranslator:
+    """A clip is the path of whatever the model was trained on or, for a model of glosses, the glosses themselves."""
+
+    def __init__(self, checkpoint: str | PathLike[str], device: str = "cpu") -> None:
+        stored = Checkpoint(Path(checkpoint))
+        if stored.task_config._name != "diverse_sign_translation":
+            raise UserError(f"{checkpoint} was not trained with --task diverse_sign_translation.")
+        self._model, task = stored.build()
+        self._spec, self._device = task.spec, device
+        try:
+            self._model.to(device)
+        except (RuntimeError, AssertionError) as error:
+            raise UserError(f"the device {device} cannot be used ({str(error).splitlines()[0]}).") from None
+
+    def translate(
+        self, clips: Iterable[str | PathLike[str]], top: int = 3, consensus: float | None = None
+    ) -> list[list[Translation]]:
+        """Each clip's `top` different translations, best first.
+
+        The search is the paper's diverse beam search or, given its diversity as `consensus`, diverse consensus search.
+        All clips are checked before any is translated.
+        """
+        if isinstance(clips, str | PathLike):
+            raise TypeError("give a list of clips, even for one")
+        if not 1 <= top <= MAX_TOP:
+            raise UserError(f"ask for 1 to {MAX_TOP} translations a clip, not {top}.")
+        beam = max(top, _PAPER_BEAM)
+        options = GenerationConfig(beam=beam, nbest=top, diverse_beam_strength=_PAPER_STRENGTH)
+        if consensus is None:
+            options.diverse_beam_groups = beam
+        search = build_search(SearchConfig(consensus=consensus, seed=1), options, self._spec)
+        assert search
+        cfg = self._model.cfg
+        limits = InputLimits(cfg.frame_size, cfg.max_frames, cfg.max_target_positions)
+        dataset = SignDataset(self._open(clips), self._spec, limits, None)
+        translations = []
+        for index in range(len(dataset)):
+            batch = utils.apply_to_sample(self._to_device, dataset.collater([dataset[index]]))
+            (found,) = search.generate([self._model], batch)
+            translations.append([Translation(search.to_text(h["tokens"].tolist()), h["score"]) for h in found[:top]])
+        return translations
+
+    def _to_device(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(self._device)
+
+    def _open(self, clips: Iterable[str | PathLike[str]]) -> list[Clip]:
+        opened, problems = [], []
+        for given in clips:
+            try:
+                clip = self._glosses(str(given)) if self._spec.glosses else open_clip(Path(given), self._spec)
+            except UserError as error:
+                problems.append(str(error))
+                continue
+            clip.references, clip.origin = [""], clip.origin or str(given)
+            opened.append(clip)
+        raise_problems(problems)
+        return opened
+
+    def _glosses(self, text: str) -> Clip:
+        if not set(text.split()) & set(self._spec.glosses.symbols):
+            examples = " ".join(self._spec.glosses.stored["symbols"][:3])
+            raise UserError(f"this model reads glosses, such as {examples!r}, and knows none of {text!r}.")
+        return Clip(text, [], gloss=text, length=len(text.split()))
