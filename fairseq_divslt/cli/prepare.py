@@ -25,7 +25,12 @@ def add_parser(commands: Commands) -> None:
         help="video: files or frame folders; features: a .npy file a clip",
     )
     parser.add_argument("--clips", type=Path, metavar="ROOT", help="where clip paths start (default: at each FILE)")
-    parser.add_argument("--references", type=Path, metavar="SHEET", help="a DivSLT sheet of added references")
+    parser.add_argument(
+        "--references",
+        type=Path,
+        metavar="SHEET",
+        help="added references: a DivSLT sheet, or a table with columns id, text (optional: author)",
+    )
     parser.add_argument(
         "--vocab",
         choices=["words", "characters", "sentencepiece"],

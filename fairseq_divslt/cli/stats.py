@@ -21,8 +21,8 @@ def _run(args: argparse.Namespace) -> None:
     from fairseq_divslt.metrics.corpus_statistics import corpus_statistics
 
     corpus = Corpus(args.data)
-    references = {split: [clip.references for clip in corpus.clips(split)] for split in corpus.splits}
-    rows = {split: asdict(row) for split, row in corpus_statistics(references, corpus.spec.lang).items()}
+    splits = {split: corpus.clips(split) for split in corpus.splits}
+    rows = {split: asdict(row) for split, row in corpus_statistics(splits, corpus.spec.lang).items()}
     if args.json:
         print(json.dumps(rows, indent=2))
     else:

@@ -17,6 +17,8 @@ logger = logging.getLogger(__name__)
 
 _FORMAT, _VERSION = "sign-corpus", 1
 
+AUTHORS = ("corpus", "model", "reviewed")  # the corpus's makers; a language model; a model, then checked by a person
+
 
 @dataclass
 class Clip:
@@ -29,6 +31,22 @@ class Clip:
     end: float | None = None
     length: int = 0  # frames, or glosses
     origin: str = field(default="", compare=False)  # the file and row, for messages; not stored
+    authors: list[str] = field(default_factory=list)  # of each reference, from AUTHORS; "corpus" unless given
+
+    def __post_init__(self) -> None:
+        self.authors = self.authors or ["corpus"] * len(self.references)
+
+    def add_reference(self, text: str, author: str) -> None:
+        self.references.append(text)
+        self.authors.append(author)
+
+
+def read_author(row: Mapping[str, str], default: str, where: str) -> str:
+    """The `author` cell of a table's row, which may be empty or absent."""
+    author = row.get("author", "").lower() or default
+    if author not in AUTHORS:
+        raise UserError(f"{where}: the author is {row['author']!r}. Write one of {', '.join(AUTHORS)}, or nothing.")
+    return author
 
 
 @dataclass(frozen=True)

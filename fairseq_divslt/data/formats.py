@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fairseq_divslt.data.corpus import Clip
+from fairseq_divslt.data.corpus import Clip, read_author
 from fairseq_divslt.data.pickles import read_gzipped_pickle
 from fairseq_divslt.data.tables import read_table
 from fairseq_divslt.errors import UserError, raise_problems
@@ -16,7 +16,7 @@ _CLIP_COLUMNS = ("clip", "gloss", "signer", "start", "end")
 def read_clip_table(path: Path, input_kind: str, root: Path) -> list[Clip]:
     """Rows that repeat an id add references. They may leave the clip's other cells empty, or repeat them."""
     source = "gloss" if input_kind == "gloss" else "clip"
-    table = read_table(path, ["id", source, "text"], [name for name in _CLIP_COLUMNS if name != source])
+    table = read_table(path, ["id", source, "text"], [*_CLIP_COLUMNS, "author"])
     clips: dict[str, Clip] = {}
     first_rows: dict[str, dict[str, str]] = {}
     problems = []
@@ -32,7 +32,7 @@ def read_clip_table(path: Path, input_kind: str, root: Path) -> list[Clip]:
                 "Give each clip an id of its own."
             )
         elif row["id"] in clips:
-            clips[row["id"]].references.append(row["text"])
+            clips[row["id"]].add_reference(row["text"], read_author(row, "corpus", where))
         else:
             clips[row["id"]] = Clip(
                 id=row["id"],
@@ -43,6 +43,7 @@ def read_clip_table(path: Path, input_kind: str, root: Path) -> list[Clip]:
                 start=_seconds(row.get("start", ""), where),
                 end=_seconds(row.get("end", ""), where),
                 origin=where,
+                authors=[read_author(row, "corpus", where)],
             )
     raise_problems(problems)
     return list(clips.values())

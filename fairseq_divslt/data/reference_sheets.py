@@ -1,16 +1,20 @@
-"""The DivSLT authors' sheets of added references."""
+"""Added references: the DivSLT authors' sheets, and tables of one reference a row."""
 
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from fairseq_divslt.data.corpus import Clip
-from fairseq_divslt.data.tables import read_table
+from fairseq_divslt.data.corpus import Clip, read_author
+from fairseq_divslt.data.tables import MissingColumnsError, Table, read_table
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.text.normalise import normalise
 
 logger = logging.getLogger(__name__)
+
+_Added = dict[str, list[tuple[str, str]]]  # for each clip's id, references and their authors
+_AUTHOR = "reviewed"  # where a sheet names none: native speakers checked the DivSLT authors' references
 
 
 def add_references(clips: Sequence[Clip], path: Path) -> None:
@@ -23,7 +27,8 @@ def add_references(clips: Sequence[Clip], path: Path) -> None:
             "Check that the sheet belongs to this corpus."
         )
     for clip in clips:
-        clip.references += sheet.get(clip.id, [])
+        for text, author in sheet.get(clip.id, []):
+            clip.add_reference(text, author)
     for strays, what in (
         (ids - sheet.keys(), "clips are not in it, and keep their own references only"),
         (sheet.keys() - ids, "of its ids are in none of the splits given"),
@@ -33,10 +38,32 @@ def add_references(clips: Sequence[Clip], path: Path) -> None:
             logger.warning("%s: %d %s: %s", path, len(strays), what, shown)
 
 
-def _read_sheet(path: Path) -> dict[str, list[str]]:
-    sheet: dict[str, list[str]] = {}
+def _read_sheet(path: Path) -> _Added:
+    with suppress(MissingColumnsError):
+        return _from_lists(read_table(path, ["Multi_Reference", "Data_ID"], ["author"], multiline=["Multi_Reference"]))
+    try:
+        return _from_rows(read_table(path, ["id", "text"], ["author"]))
+    except MissingColumnsError as error:
+        raise MissingColumnsError(path, "id and text, or Data_ID and Multi_Reference", error.first_row) from None
+
+
+def _from_rows(table: Table) -> _Added:
+    sheet: _Added = {}
     problems = []
-    for where, row in read_table(path, ["Multi_Reference", "Data_ID"], multiline=["Multi_Reference"]).rows():
+    for where, row in table.rows():
+        if not row["id"]:
+            problems.append(f"{where}: the id is empty. Name the clip that this reference belongs to.")
+        elif not normalise(row["text"]):
+            problems.append(f"{where}: the reference is empty, or only punctuation. Fill it in, or remove the row.")
+        sheet.setdefault(row["id"], []).append((row["text"], read_author(row, _AUTHOR, where)))
+    raise_problems(problems)
+    return sheet
+
+
+def _from_lists(table: Table) -> _Added:
+    sheet: _Added = {}
+    problems = []
+    for where, row in table.rows():
         lines = [line.strip() for line in row["Multi_Reference"].split("\n") if line.strip()]
         # Only a line's own number is dropped: "2. 3. Mai" keeps its date.
         references = [re.sub(rf"^{number}\s*[.)．、]\s*", "", line) for number, line in enumerate(lines, 1)]
@@ -50,6 +77,7 @@ def _read_sheet(path: Path) -> dict[str, list[str]]:
             problems.append(f"{where}: Data_ID is empty. Name the clips that these references belong to.")
         elif repeated := [clip_id for clip_id in ids if clip_id in sheet]:
             problems.append(f"{where}: {repeated[0]} is in an earlier row too. Merge the two rows.")
-        sheet.update(dict.fromkeys(ids, references))
+        author = read_author(row, _AUTHOR, where)
+        sheet.update({clip_id: [(text, author) for text in references] for clip_id in ids})
     raise_problems(problems)
     return sheet

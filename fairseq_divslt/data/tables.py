@@ -18,6 +18,15 @@ _HEADER_WITHIN = 20  # rows: titles and notes may stand above the header
 _Record = tuple[int, Sequence[str]]  # a row's number and its cells
 
 
+class MissingColumnsError(UserError):
+    """No row of the file names the required columns."""
+
+    def __init__(self, path: Path, wanted: str, first_row: str) -> None:
+        found = f"its first row is {first_row[:120]!r}" if first_row else "it is empty"
+        super().__init__(f"{path}: no header row with the columns {wanted} ({found}). Add or rename them.")
+        self.first_row = first_row
+
+
 @dataclass(frozen=True)
 class Table:
     """Cells as stripped text, by column. An optional column that the file lacks is absent from `columns`."""
@@ -52,7 +61,7 @@ def read_table(
             if _is_header([cell.strip(' "') for cell in line.split(delimiter)], required):
                 single_line = {_key(name) for name in (*required, *optional) if name not in multiline}
                 return _collect(path, _text_records(path, lines, start, delimiter, single_line), required, optional)
-    raise _no_header(path, required, next((line for line in top if line.strip()), ""))
+    raise MissingColumnsError(path, ", ".join(required), next((line for line in top if line.strip()), ""))
 
 
 def _key(name: str) -> str:
@@ -61,11 +70,6 @@ def _key(name: str) -> str:
 
 def _is_header(cells: Iterable[str], required: Sequence[str]) -> bool:
     return {_key(name) for name in required} <= {_key(cell) for cell in cells}
-
-
-def _no_header(path: Path, required: Sequence[str], first_row: str) -> UserError:
-    found = f"its first row is {first_row[:120]!r}" if first_row else "it is empty"
-    return UserError(f"{path}: no header row with the columns {', '.join(required)} ({found}). Add or rename them.")
 
 
 def _text_records(path: Path, lines: list[str], start: int, delimiter: str, single_line: set[str]) -> list[_Record]:
@@ -123,7 +127,7 @@ def _sheet_records(path: Path, required: Sequence[str]) -> list[_Record]:
     if len(found) > 1:
         raise UserError(f"{path}: the sheets {' and '.join(found)} all have these columns. Save each as its own file.")
     if not found:
-        raise _no_header(path, required, first_row)
+        raise MissingColumnsError(path, ", ".join(required), first_row)
     return found.popitem()[1]
 
 

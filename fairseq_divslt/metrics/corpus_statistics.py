@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from fairseq_divslt.data.corpus import Clip
 from fairseq_divslt.metrics.diverse import pairwise_bleu
 from fairseq_divslt.text.normalise import scoring_tokens
 
@@ -12,6 +13,7 @@ from fairseq_divslt.text.normalise import scoring_tokens
 class SplitStatistics:
     clips: int
     references: int
+    model_written: int  # references that no person has reviewed
     vocabulary: int
     words: int
     oov: int  # different words that the training references lack
@@ -19,21 +21,21 @@ class SplitStatistics:
     pwb: float | None  # over the added references, where there are two or more
 
 
-def corpus_statistics(splits: Mapping[str, Sequence[Sequence[str]]], lang: str) -> dict[str, SplitStatistics]:
-    """`splits` has each clip's references, the original first."""
+def corpus_statistics(splits: Mapping[str, Sequence[Clip]], lang: str) -> dict[str, SplitStatistics]:
     counts = {
-        split: Counter(word for references in clips for text in references for word in scoring_tokens(text, lang))
+        split: Counter(word for clip in clips for text in clip.references for word in scoring_tokens(text, lang))
         for split, clips in splits.items()
     }
     return {
         split: SplitStatistics(
             clips=len(clips),
-            references=sum(map(len, clips)),
+            references=sum(len(clip.references) for clip in clips),
+            model_written=sum(clip.authors.count("model") for clip in clips),
             vocabulary=len(counts[split]),
             words=counts[split].total(),
             oov=len(counts[split].keys() - counts["train"].keys()),
             singletons=sum(count == 1 for count in counts[split].values()),
-            pwb=pairwise_bleu((references[1:] for references in clips), lang),
+            pwb=pairwise_bleu((clip.references[1:] for clip in clips), lang),
         )
         for split, clips in splits.items()
     }
