@@ -11,9 +11,11 @@ def add_parser(commands: Commands) -> None:
     parser = commands.add_parser("prepare", help=summary, description=summary)
     parser.add_argument(
         "format",
-        choices=["table", "gfslt"],
-        help="table: CSV, TSV or xlsx with columns id, clip, text (optional: gloss, signer, start, end); "
-        "gfslt: the labels.* files of GFSLT-VLP and Uni-Sign",
+        choices=["table", "phoenix", "csl-daily", "how2sign", "gfslt", "signjoey"],
+        help="table: CSV, TSV or xlsx with columns id, clip, text (optional: gloss, signer, start, end, author); "
+        "phoenix: PHOENIX-2014-T.*.corpus.csv; csl-daily: split_1.txt, for every split; "
+        "how2sign: how2sign_realigned_*.csv; gfslt: the labels.* files of GFSLT-VLP and Uni-Sign; "
+        "signjoey: the pickles of SignJoey and SLRT",
     )
     for split in SPLITS:
         parser.add_argument(f"--{split}", type=Path, required=split == "train", metavar="FILE")
@@ -21,10 +23,26 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument(
         "--input",
         required=True,
-        choices=["video", "features", "gloss"],
-        help="video: files or frame folders; features: a .npy file a clip",
+        choices=["video", "features", "pose", "gloss"],
+        help="video: files or frame folders; features: a .npy file a clip; pose: .pose files",
     )
-    parser.add_argument("--clips", type=Path, metavar="ROOT", help="where clip paths start (default: at each FILE)")
+    parser.add_argument(
+        "--clips",
+        type=Path,
+        metavar="ROOT",
+        help="where clip paths start (default: at each FILE, or at a release's frames)",
+    )
+    parser.add_argument(
+        "--frame-rate",
+        type=_frame_rate,
+        metavar="FPS",
+        help="read videos and poses at this rate (default: that of the training clips)",
+    )
+    parser.add_argument(
+        "--skip-bad-clips",
+        action="store_true",
+        help="name and leave out clips that are missing, unreadable or without text",
+    )
     parser.add_argument(
         "--references",
         type=Path,
@@ -44,6 +62,12 @@ def add_parser(commands: Commands) -> None:
     parser.set_defaults(run=_run)
 
 
+def _frame_rate(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not 1 <= float(text) <= 240:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to 240")
+    return float(text)
+
+
 def _run(args: argparse.Namespace) -> None:
     from fairseq_divslt.data.prepare import PrepareOptions, prepare_corpus
     from fairseq_divslt.text.normalise import language_code
@@ -57,5 +81,7 @@ def _run(args: argparse.Namespace) -> None:
         vocabulary=args.vocab,
         vocab_size=args.vocab_size,
         normalise=not args.no_normalise,
+        frame_rate=args.frame_rate,
+        skip_bad_clips=args.skip_bad_clips,
     )
     prepare_corpus(given_splits(args), options, args.out)

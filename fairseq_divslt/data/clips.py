@@ -1,33 +1,79 @@
-"""Reads a clip's frames from a video file or a folder of images, or its features from a .npy file."""
+"""Reads a clip: frames from a video file or a folder of images, or features from a .npy or .pose file."""
 
-import re
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
-from PIL import Image, ImageOps
+from PIL import Image
 
-from fairseq_divslt.data.corpus import Clip
+from fairseq_divslt.data.corpus import Clip, CorpusSpec
+from fairseq_divslt.data.frame_folders import check_image, frame_files, read_image
+from fairseq_divslt.data.limits import check_length
+from fairseq_divslt.data.poses import pose_rate, read_pose
+from fairseq_divslt.data.video import Video
 from fairseq_divslt.errors import UserError
 
-_IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".webp"}
-_TIME_SLACK = 1e-4  # seconds: a frame at exactly `start` belongs to the clip, however its time was rounded
+_INPUT_BY_SUFFIX = {".pose": "pose", ".npy": "features"}
+
+
+class ClipError(UserError):
+    """One clip is missing or unreadable."""
+
+    def __init__(self, clip: Clip, fault: str, cure: str) -> None:
+        super().__init__(f"{clip.origin}: {fault}. {cure}" if clip.origin else f"{fault}.")
+        self.summary = f"{clip.origin}: {fault}"
 
 
 @contextmanager
 def _reading(clip: Clip) -> Iterator[Path]:
     """Yield the clip's path, and turn any failure to read it into a message that names its row."""
     path = Path(clip.path)
-    if not path.exists():
-        raise UserError(f"{clip.origin}: {path} does not exist. Correct the path, or give its folder as --clips.")
     try:
+        if not path.exists():
+            raise ClipError(clip, f"{path} does not exist", "Correct the path, or give its folder as --clips.")
         yield path
-    except (OSError, ValueError, EOFError, SyntaxError, av.FFmpegError, Image.DecompressionBombError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UserError(f"{clip.origin}: {path} cannot be read ({reason}). Replace it, or remove the row.") from None
+    except (OSError, ValueError, EOFError, av.FFmpegError) as error:
+        undecodable = isinstance(error, av.InvalidDataError | EOFError)
+        reason = "it is cut short, damaged, or no video" if undecodable else getattr(error, "strerror", None) or error
+        fault = f"{clip.path or 'the clip'} cannot be read ({reason})"
+        raise ClipError(clip, fault, "Replace it, or remove the row.") from None
+
+
+def open_clip(path: Path, spec: CorpusSpec) -> Clip:
+    """A clip from outside the corpus, checked and measured as the corpus's own were."""
+    clip = Clip(path.stem, [], str(path), rate=spec.frame_rate)
+    size = measure_clip(clip, spec.input)
+    if size != spec.feature_size:
+        raise UserError(f"{path} gives {size} features a frame, and the model takes {spec.feature_size}.")
+    return clip
+
+
+def measure_clip(clip: Clip, input_kind: str) -> int | None:
+    """Read all of the clip and set its length. Return the number of features a frame, if the input has any."""
+    if (kind := _INPUT_BY_SUFFIX.get(Path(clip.path).suffix.lower(), input_kind)) != input_kind:
+        raise ClipError(clip, f"{clip.path} holds {kind}, not {input_kind}", f"Give --input {kind}.")
+    if input_kind == "video":
+        clip.length = count_frames(clip)
+        return None
+    if input_kind == "pose" and not _is_pose(clip):
+        raise ClipError(clip, f"{clip.path} is not a .pose file", "Name one, or choose another --input.")
+    clip.length, size = read_features(clip).shape
+    return int(size)
+
+
+def recorded_rate(clip: Clip) -> float | None:
+    """The frames a second of a video or pose file. A folder of images states none."""
+    with _reading(clip) as path:
+        if path.is_dir():
+            return None
+        if _is_pose(clip):
+            return pose_rate(path)
+        with Video(clip.path) as video:
+            return video.rate
 
 
 def count_frames(clip: Clip) -> int:
@@ -35,14 +81,13 @@ def count_frames(clip: Clip) -> int:
     with _reading(clip) as path:
         if path.is_dir():
             _refuse_times(clip)
-            files = _frame_files(path)
+            files = frame_files(path)
             for file in files:
-                with Image.open(file) as image:
-                    image.draft("L", (32, 32))
-                    image.verify() if image.format == "PNG" else image.load()
+                check_image(file)
             count = len(files)
         else:
-            count = sum(1 for _ in _decode(clip))
+            with Video(clip.path) as video:
+                count = sum(1 for _ in video.frames(clip))
         if not count:
             raise ValueError("it has no frames" + (" between start and end" if clip.start or clip.end else ""))
         return count
@@ -51,73 +96,60 @@ def count_frames(clip: Clip) -> int:
 def read_frames(clip: Clip, indices: Sequence[int], size: int) -> list[Image.Image]:
     """The frames at the ascending `indices`, upright, in RGB, and resized to a square of `size` pixels."""
     with _reading(clip) as path:
-        wanted = set(indices)
         if path.is_dir():
-            frames = [_read_image(file, size) for index, file in enumerate(_frame_files(path)) if index in wanted]
+            files = frame_files(path)
+            if clip.length and len(files) != clip.length:
+                raise _changed(clip, len(files))
+            frames = [read_image(files[index], size) for index in indices if index < len(files)]
         else:
-            scaler = VideoReformatter()  # setting one up costs more than scaling a small frame
-            frames = [
-                Image.fromarray(scaler.reformat(frame, size, size, "rgb24").to_ndarray()).rotate(frame.rotation)
-                for index, frame in enumerate(_decode(clip))
-                if index in wanted
-            ]
+            with Video(clip.path) as video:
+                frames = video.images(clip, indices, size)
         if len(frames) != len(indices):
-            raise ValueError(f"it has fewer than the {clip.length} frames that it had when it was prepared")
+            raise ValueError(f"it is cut short: it had {clip.length} frames when it was prepared, and has fewer now")
         return frames
 
 
 def read_features(clip: Clip) -> np.ndarray:
     """(frames, features), in float32."""
     with _reading(clip) as path:
-        _refuse_times(clip)
-        with path.open("rb") as stream:
-            features = np.lib.format.read_array(stream, allow_pickle=False)
-        if features.ndim < 2 or not features.size or features.dtype.kind not in "fiub":
-            raise ValueError(f"it holds {features.dtype} of shape {features.shape}, not numbers by frame and feature")
-        if features.ndim > 2 and len(features) == 1:
-            raise ValueError(f"its shape is {features.shape}: save it without the leading batch axis")
-        features = features.reshape(len(features), -1).astype(np.float32)
+        if _is_pose(clip):
+            features = read_pose(clip)
+        else:
+            _refuse_times(clip)
+            features = _as_features(_map_array(path) if clip.features is None else clip.features)
         if not (finite := np.isfinite(features).all(axis=1)).all():
             raise ValueError(f"frame {finite.argmin() + 1} holds NaN or infinity")
         if clip.length and len(features) != clip.length:
-            raise ValueError(f"it had {clip.length} frames when it was prepared, and has {len(features)} now")
+            raise _changed(clip, len(features))
         return features
+
+
+def _is_pose(clip: Clip) -> bool:
+    return clip.path.lower().endswith(".pose")
+
+
+def _changed(clip: Clip, length: int) -> ValueError:
+    change = "it is cut short: " if length < clip.length else ""
+    return ValueError(f"{change}it had {clip.length} frames when it was prepared, and has {length} now")
 
 
 def _refuse_times(clip: Clip) -> None:
     if clip.start is not None or clip.end is not None:
-        raise UserError(f"{clip.origin}: start and end cut video files only, and {clip.path} is none. Empty them.")
+        raise ClipError(clip, f"start and end cut video and pose files only, and {clip.path} is neither", "Empty them.")
 
 
-def _frame_files(folder: Path) -> list[Path]:
-    """In the order of their numbers, padded or not. Hidden files, such as macOS leaves, are no frames."""
-    files = [f for f in folder.iterdir() if f.suffix.lower() in _IMAGE_SUFFIXES and not f.name.startswith(".")]
-    return sorted(files, key=lambda f: [int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", f.name)])
+def _map_array(path: Path) -> np.ndarray:
+    """Mapped, so that its shape can be checked before it is read. Pickled objects cannot be mapped."""
+    try:
+        return np.lib.format.open_memmap(path, "r")
+    except (ValueError, SyntaxError, TokenError):
+        raise ValueError("it is cut short, or not a .npy file of numbers") from None
 
 
-def _read_image(file: Path, size: int) -> Image.Image:
-    with Image.open(file) as image:
-        return ImageOps.exif_transpose(image).convert("RGB").resize((size, size), Image.Resampling.BILINEAR)
-
-
-def _decode(clip: Clip) -> Iterator[av.VideoFrame]:
-    # Only local files may be opened, whatever a playlist posing as a video asks for.
-    with av.open(clip.path, container_options={"protocol_whitelist": "file"}, metadata_errors="ignore") as container:
-        if not container.streams.video:
-            raise ValueError("it holds no video")
-        stream = container.streams.video[0]
-        if clip.start is None and clip.end is None:
-            yield from container.decode(stream)
-            return
-        assert stream.time_base is not None
-        first = stream.start_time or 0
-        if clip.start:
-            container.seek(first + int(clip.start / stream.time_base), stream=stream)
-        for frame in container.decode(stream):
-            if frame.pts is None:
-                raise ValueError("its frames carry no times to cut by")
-            time = float((frame.pts - first) * stream.time_base) + _TIME_SLACK
-            if clip.end is not None and time >= clip.end:
-                return
-            if time >= (clip.start or 0):
-                yield frame
+def _as_features(array: np.ndarray) -> np.ndarray:
+    if array.ndim < 2 or not array.size or array.dtype.kind not in "fiub":
+        raise ValueError(f"it holds {array.dtype} of shape {array.shape}, not numbers by frame and feature")
+    if array.ndim > 2 and len(array) == 1:
+        raise ValueError(f"its shape is {array.shape}: save it without the leading batch axis")
+    check_length(len(array), math.prod(array.shape[1:]))
+    return np.array(array, np.float32).reshape(len(array), -1)

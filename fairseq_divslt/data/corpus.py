@@ -4,9 +4,11 @@ import json
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.files import atomic_folder, check_version, iter_lines, read_manifest, write_manifest
@@ -16,6 +18,8 @@ from fairseq_divslt.text.vocabulary import Vocabulary
 logger = logging.getLogger(__name__)
 
 _FORMAT, _VERSION = "sign-corpus", 1
+_STORED = ("id", "references", "authors", "path", "gloss", "signer", "start", "end", "length")
+_OWN_FEATURES = "features"  # the subfolder for features that came inside the corpus's file
 
 AUTHORS = ("corpus", "model", "reviewed")  # the corpus's makers; a language model; a model, then checked by a person
 
@@ -24,14 +28,16 @@ AUTHORS = ("corpus", "model", "reviewed")  # the corpus's makers; a language mod
 class Clip:
     id: str
     references: list[str]  # as the user wrote them; the first is the original
-    path: str = ""  # of a video, a frame folder or a .npy file
+    path: str = ""  # of a video, a frame folder, a .npy file or a .pose file
     gloss: str = ""
     signer: str = ""
-    start: float | None = None  # seconds into a video file
+    start: float | None = None  # seconds into a video or pose file
     end: float | None = None
     length: int = 0  # frames, or glosses
     origin: str = field(default="", compare=False)  # the file and row, for messages; not stored
     authors: list[str] = field(default_factory=list)  # of each reference, from AUTHORS; "corpus" unless given
+    rate: float | None = None  # the corpus's frame rate, at which a video or pose file is read; else its own
+    features: np.ndarray | None = field(default=None, compare=False, repr=False)  # in place of a path, until stored
 
     def __post_init__(self) -> None:
         self.authors = self.authors or ["corpus"] * len(self.references)
@@ -54,11 +60,12 @@ class CorpusSpec:
     """All that a model must know of its corpus. Checkpoints carry it, so they translate without the folder."""
 
     lang: str
-    input: str  # video, features or gloss
+    input: str  # video, features, pose or gloss
     normalised: bool
     vocabulary: Vocabulary
     glosses: Vocabulary | None = None
     feature_size: int | None = None
+    frame_rate: float | None = None
 
     def encode(self, reference: str) -> list[int]:
         return self.vocabulary.encode(normalise(reference) if self.normalised else reference)
@@ -72,7 +79,8 @@ class CorpusSpec:
         check_version(stored["version"], _VERSION, "the checkpoint")
         glosses = stored["glosses"] and Vocabulary(stored["glosses"])
         vocabulary = Vocabulary(stored["vocabulary"])
-        return cls(stored["lang"], stored["input"], stored["normalised"], vocabulary, glosses, stored["feature_size"])
+        size, rate = stored["feature_size"], stored.get("frame_rate")
+        return cls(stored["lang"], stored["input"], stored["normalised"], vocabulary, glosses, size, rate)
 
 
 class Corpus:
@@ -83,7 +91,7 @@ class Corpus:
         self.folder = folder
         self.spec = CorpusSpec.restore(manifest["spec"])
         self.splits: list[str] = manifest["splits"]
-        self.clip_root = clip_root or Path(manifest["clip_root"])
+        self.clip_root = clip_root or folder / manifest["clip_root"]
 
     def clips(self, split: str) -> list[Clip]:
         if split not in self.splits:
@@ -92,7 +100,7 @@ class Corpus:
         clips = []
         for number, line in enumerate(iter_lines(path), 1):
             try:
-                clip = Clip(**json.loads(line), origin=f"{path}, row {number}")
+                clip = Clip(**json.loads(line), origin=f"{path}, row {number}", rate=self.spec.frame_rate)
             except (ValueError, TypeError):
                 raise UserError(f"{path}, row {number}: damaged. Prepare the data again.") from None
             clip.path = clip.path and str(self.clip_root / clip.path)
@@ -101,15 +109,24 @@ class Corpus:
 
 
 def write_corpus(out: Path, spec: CorpusSpec, splits: Mapping[str, Sequence[Clip]]) -> None:
-    """Clips stay where they are. Their absolute paths are stored relative to the folder that holds them all."""
+    """Clips stay where they are. Their absolute paths are stored relative to the folder that holds them all.
+
+    Features that are in memory are saved within `out`, which can then be moved as a whole.
+    """
     parents = {Path(clip.path).parent for clips in splits.values() for clip in clips if clip.path}
     root = os.path.commonpath(list(parents)) if parents else ""
+    own_features = any(clip.features is not None for clips in splits.values() for clip in clips)
     with atomic_folder(out) as folder:
         for split, clips in splits.items():
             with (folder / f"{split}.jsonl").open("w", encoding="utf-8") as stream:
-                for clip in clips:
-                    row = asdict(replace(clip, path=clip.path and os.path.relpath(clip.path, root)))
-                    del row["origin"]
+                for number, clip in enumerate(clips, 1):
+                    row = {name: getattr(clip, name) for name in _STORED}
+                    row["path"] = clip.path and os.path.relpath(clip.path, root)
+                    if clip.features is not None:
+                        row["path"] = f"{split}-{number}.npy"
+                        (folder / _OWN_FEATURES).mkdir(exist_ok=True)
+                        np.save(folder / _OWN_FEATURES / row["path"], clip.features)
                     print(json.dumps(row), file=stream)
-        write_manifest(folder, _FORMAT, _VERSION, {"splits": list(splits), "clip_root": root, "spec": spec.stored()})
+        content = {"splits": list(splits), "clip_root": _OWN_FEATURES if own_features else root, "spec": spec.stored()}
+        write_manifest(folder, _FORMAT, _VERSION, content)
     logger.info("wrote %s, with a vocabulary of %d%s", out, len(spec.vocabulary), root and f" and clips under {root}")

@@ -1,22 +1,22 @@
-"""Readers of one split of a sign corpus, in each form that `divslt prepare` takes."""
+"""The forms that `divslt prepare` takes, and the reader of the one for users' own corpora."""
 
-import math
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
 
+from fairseq_divslt.data import releases
 from fairseq_divslt.data.corpus import Clip, read_author
-from fairseq_divslt.data.pickles import read_gzipped_pickle
+from fairseq_divslt.data.split_files import SplitFile, read_seconds, typed_path
 from fairseq_divslt.data.tables import read_table
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import raise_problems
 
 _CLIP_COLUMNS = ("clip", "gloss", "signer", "start", "end")
 
 
-def read_clip_table(path: Path, input_kind: str, root: Path) -> list[Clip]:
+def read_clip_table(file: SplitFile) -> list[Clip]:
     """Rows that repeat an id add references. They may leave the clip's other cells empty, or repeat them."""
-    source = "gloss" if input_kind == "gloss" else "clip"
-    table = read_table(path, ["id", source, "text"], [*_CLIP_COLUMNS, "author"])
+    source = "gloss" if file.input == "gloss" else "clip"
+    root = file.root_or(".")
+    table = read_table(file.path, ["id", source, "text"], [*_CLIP_COLUMNS, "author"])
     clips: dict[str, Clip] = {}
     first_rows: dict[str, dict[str, str]] = {}
     problems = []
@@ -37,11 +37,11 @@ def read_clip_table(path: Path, input_kind: str, root: Path) -> list[Clip]:
             clips[row["id"]] = Clip(
                 id=row["id"],
                 references=[row["text"]],
-                path="" if input_kind == "gloss" else str(root / row["clip"].replace("\\", "/")),
+                path="" if file.input == "gloss" else typed_path(root, row["clip"]),
                 gloss=row.get("gloss", ""),
                 signer=row.get("signer", ""),
-                start=_seconds(row.get("start", ""), where),
-                end=_seconds(row.get("end", ""), where),
+                start=read_seconds(row.get("start", ""), where),
+                end=read_seconds(row.get("end", ""), where),
                 origin=where,
                 authors=[read_author(row, "corpus", where)],
             )
@@ -49,50 +49,17 @@ def read_clip_table(path: Path, input_kind: str, root: Path) -> list[Clip]:
     return list(clips.values())
 
 
-def _seconds(cell: str, where: str) -> float | None:
-    """`83.5`, `83,5` and `1:23.5` are the same time."""
-    if not cell:
-        return None
-    try:
-        parts = [float(part) for part in cell.replace(",", ".").split(":")]
-    except ValueError:
-        parts = [math.nan]
-    if len(parts) > 3 or not all(0 <= part < math.inf for part in parts):
-        raise UserError(f"{where}: {cell!r} is not a time. Write seconds (83.5) or minutes and seconds (1:23.5).")
-    return sum(part * 60.0**power for power, part in enumerate(reversed(parts)))
+@dataclass(frozen=True)
+class Format:
+    read: Callable[[SplitFile], list[Clip]]
+    frame_rate: float | None = None  # of the release's frame folders
 
 
-def read_gfslt(path: Path, input_kind: str, root: Path) -> list[Clip]:
-    """The `labels.*` files of GFSLT-VLP and Uni-Sign."""
-    entries = read_gzipped_pickle(path)
-    if not isinstance(entries, dict) or not entries:
-        raise UserError(f"{path}: not a GFSLT labels file, which holds a dict of clips by name.")
-    clips = []
-    for number, (name, entry) in enumerate(entries.items(), 1):
-        where = f"{path}, entry {number} ({name})"
-        if not isinstance(entry, dict) or not isinstance(entry.get("text"), str):
-            raise UserError(f"{where}: has no text. Each entry needs name, gloss, text and imgs_path or video_path.")
-        gloss = entry.get("gloss") or ""
-        clips.append(
-            Clip(
-                id=str(name),
-                references=[entry["text"].strip()],
-                path="" if input_kind == "gloss" else str(root / _gfslt_path(entry, str(name), input_kind, where)),
-                gloss=gloss.strip() if isinstance(gloss, str) else " ".join(map(str, gloss)),
-                origin=where,
-            )
-        )
-    return clips
-
-
-def _gfslt_path(entry: dict[str, Any], name: str, input_kind: str, where: str) -> Path:
-    if input_kind == "features":
-        return Path(f"{name}.npy")
-    if entry.get("imgs_path"):
-        return Path(entry["imgs_path"][0]).parent
-    if entry.get("video_path"):
-        return Path(entry["video_path"])
-    raise UserError(f"{where}: has neither imgs_path nor video_path, so it cannot serve --input video.")
-
-
-READERS: dict[str, Callable[[Path, str, Path], list[Clip]]] = {"table": read_clip_table, "gfslt": read_gfslt}
+FORMATS = {
+    "table": Format(read_clip_table),
+    "gfslt": Format(releases.read_gfslt),
+    "phoenix": Format(releases.read_phoenix, 25),
+    "csl-daily": Format(releases.read_csl_daily, 30),
+    "signjoey": Format(releases.read_signjoey),
+    "how2sign": Format(releases.read_how2sign),
+}

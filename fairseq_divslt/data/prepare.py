@@ -5,15 +5,18 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median_low
 
 from tqdm import tqdm
 
-from fairseq_divslt.data.clips import count_frames, read_features
+from fairseq_divslt.data.clips import ClipError, measure_clip, recorded_rate
 from fairseq_divslt.data.corpus import Clip, CorpusSpec, write_corpus
-from fairseq_divslt.data.formats import READERS
+from fairseq_divslt.data.formats import FORMATS
 from fairseq_divslt.data.reference_sheets import add_references
+from fairseq_divslt.data.split_files import SplitFile
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.files import check_output_folder
 from fairseq_divslt.text.normalise import is_unspaced, normalise
@@ -22,6 +25,10 @@ from fairseq_divslt.text.vocabulary import Vocabulary
 logger = logging.getLogger(__name__)
 
 _DEFAULT_PIECES = 2000
+_MAX_THREADS = 16
+_RATE_SAMPLE = 200  # files that are asked for their frame rate
+
+_Splits = dict[str, list[Clip]]
 
 
 @dataclass(frozen=True)
@@ -34,45 +41,89 @@ class PrepareOptions:
     vocabulary: str | None = None  # by default words, or characters where words are not spaced
     vocab_size: int | None = None
     normalise: bool = True
+    frame_rate: float | None = None  # by default that of the training clips
+    skip_bad_clips: bool = False
 
 
 def prepare_corpus(files: Mapping[str, Path], options: PrepareOptions, out: Path) -> None:
     """`files` has a path for each split, `train` among them."""
     check_output_folder(out)
-    read = READERS[options.format]
-    splits = {
-        split: read(path, options.input, (options.clip_root or path.parent).resolve()) for split, path in files.items()
-    }
-    clips = [clip for split in splits.values() for clip in split]
-    raise_problems(
-        [
-            f"{clip.origin}: a reference of {clip.id} is empty, or only punctuation. Fill it in, or remove it."
-            for clip in clips
-            if not all(map(normalise, clip.references))
-        ]
-    )
+    if options.frame_rate and options.input not in ("video", "pose"):
+        raise UserError(f"--frame-rate applies to video and poses. Leave it out with --input {options.input}.")
+    if options.clip_root and options.input != "gloss" and not options.clip_root.is_dir():
+        raise UserError(f"--clips {options.clip_root} is not a folder.")
+    read = FORMATS[options.format].read
+    splits = {split: read(SplitFile(path, split, options.input, options.clip_root)) for split, path in files.items()}
+    _refuse_repeated_ids(splits)
+    _settle(splits, [(clip, fault) for clip in _all(splits) if (fault := _row_fault(clip))], options)
     if options.reference_sheet:
-        add_references(clips, options.reference_sheet)
+        add_references(_all(splits), options.reference_sheet)
     _warn_of_overlap(splits)
 
-    glosses = feature_size = None
+    glosses = feature_size = rate = None
     if options.input == "gloss":
-        _measure_glosses(clips)
+        _measure_glosses(_all(splits))
         glosses = Vocabulary.learn([clip.gloss for clip in splits["train"]], "words")
     else:
-        feature_size = _measure_clips(clips, options.input)
+        rate = _frame_rate(splits["train"], options)
+        feature_size = _measure_clips(splits, rate, options)
     vocabulary = _learn_vocabulary(splits["train"], options)
-    write_corpus(
-        out, CorpusSpec(options.lang, options.input, options.normalise, vocabulary, glosses, feature_size), splits
-    )
+    spec = CorpusSpec(options.lang, options.input, options.normalise, vocabulary, glosses, feature_size, rate)
+    write_corpus(out, spec, splits)
     for split, members in splits.items():
         logger.info("%s: %d clips, %d references", split, len(members), sum(len(c.references) for c in members))
 
 
-def _warn_of_overlap(splits: Mapping[str, Sequence[Clip]]) -> None:
-    trained_on = {(clip.id, clip.path, clip.gloss) for clip in splits["train"]}
+def _all(splits: _Splits) -> list[Clip]:
+    return [clip for clips in splits.values() for clip in clips]
+
+
+def _refuse_repeated_ids(splits: _Splits) -> None:
+    firsts: dict[tuple[str, str], Clip] = {}
+    raise_problems(
+        [
+            f"{clip.origin}: {clip.id} came before ({first.origin}). Remove one of the two."
+            for split, clips in splits.items()
+            for clip in clips
+            if (first := firsts.setdefault((split, clip.id), clip)) is not clip
+        ]
+    )
+
+
+def _row_fault(clip: Clip) -> ClipError | None:
+    if not all(map(normalise, clip.references)):
+        return ClipError(clip, f"a reference of {clip.id} is empty, or only punctuation", "Fill it in, or remove it.")
+    if clip.path and clip.end is not None and clip.end <= (clip.start or 0):
+        fault = f"the end ({clip.end:g}) is not after the start ({clip.start or 0:g})"
+        return ClipError(clip, fault, "Give both as times from the beginning of the file.")
+    return None
+
+
+def _settle(splits: _Splits, faults: Sequence[tuple[Clip, ClipError]], options: PrepareOptions) -> None:
+    """Refuse the corpus for its bad clips or, if the user has asked for that, name each and leave it out."""
+    bad = {id(clip) for clip, _ in faults}
+    kept = {split: [clip for clip in clips if id(clip) not in bad] for split, clips in splits.items()}
+    if not options.skip_bad_clips or not all(kept.values()):
+        try:
+            raise_problems([str(fault) for _, fault in faults])
+        except UserError as error:
+            hint = "\nTo leave such clips out, add --skip-bad-clips." if all(kept.values()) else ""
+            raise UserError(f"{error}{hint}") from None
+    for _, fault in faults:
+        logger.warning("left out: %s", fault.summary)
     for split, clips in splits.items():
-        if split != "train" and (shared := [c.id for c in clips if (c.id, c.path, c.gloss) in trained_on]):
+        if lost := len(clips) - len(kept[split]):
+            logger.warning("%s: %d of %d clips are left out", split, lost, len(clips))
+    splits.update(kept)
+
+
+def _warn_of_overlap(splits: _Splits) -> None:
+    def source(clip: Clip) -> tuple[object, ...]:
+        return (clip.path, clip.start, clip.end) if clip.path else (clip.id, clip.gloss)
+
+    trained_on = set(map(source, splits["train"]))
+    for split, clips in splits.items():
+        if split != "train" and (shared := [clip.id for clip in clips if source(clip) in trained_on]):
             logger.warning(
                 "%s shares %d clips with train, such as %s: it is not held out", split, len(shared), shared[0]
             )
@@ -89,37 +140,46 @@ def _measure_glosses(clips: Sequence[Clip]) -> None:
         )
 
 
-def _measure_clips(clips: Sequence[Clip], input_kind: str) -> int | None:
+def _frame_rate(clips: Sequence[Clip], options: PrepareOptions) -> float | None:
+    """The one rate at which every clip is read, so that a sign takes as many frames from any camera."""
+    if options.frame_rate or options.input == "features":
+        return options.frame_rate
+    rates = []
+    for clip in clips[:: 1 + len(clips) // _RATE_SAMPLE]:
+        with suppress(ClipError):  # reported with the rest, when the clips are measured
+            if rate := recorded_rate(clip):
+                rates.append(rate)
+    return median_low(rates) if rates else FORMATS[options.format].frame_rate
+
+
+def _measure_clips(splits: _Splits, rate: float | None, options: PrepareOptions) -> int | None:
     """Read every clip and set its length. Return the number of features a frame, if the input has any."""
-    sizes: dict[str, int] = {}
 
-    def measure(clip: Clip) -> str | None:
+    def measure(clip: Clip) -> int | ClipError | None:
+        clip.rate = rate
         try:
-            if input_kind == "video":
-                clip.length = count_frames(clip)
-            else:
-                clip.length, sizes[clip.path] = read_features(clip).shape
-        except UserError as error:
-            return str(error)
-        return None
+            return measure_clip(clip, options.input)
+        except ClipError as error:
+            error.__context__ = None  # with the traceback, it would keep the clip's frames in memory
+            return error.with_traceback(None)
 
-    pool = ThreadPoolExecutor(os.cpu_count())
+    clips = _all(splits)
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
     try:
-        results = tqdm(pool.map(measure, clips), "checking clips", len(clips), leave=False, disable=None)
-        raise_problems([problem for problem in results if problem])
+        results = list(tqdm(pool.map(measure, clips), "checking clips", len(clips), leave=False, disable=None))
     finally:
         pool.shutdown(cancel_futures=True)
-    if not sizes:
-        return None
-    usual = Counter(sizes[clip.path] for clip in clips).most_common(1)[0][0]
-    raise_problems(
-        [
-            f"{clip.origin}: {clip.path} has {sizes[clip.path]} features a frame, and other clips have {usual}. "
-            "Save each as (frames, features)."
-            for clip in clips
-            if sizes[clip.path] != usual
-        ]
-    )
+    sizes = Counter(result for result in results if isinstance(result, int))
+    usual = sizes.most_common(1)[0][0] if sizes else None
+    cure = "Use one pose estimator for all." if options.input == "pose" else "Save each as (frames, features)."
+    faults = []
+    for clip, result in zip(clips, results, strict=True):
+        if isinstance(result, ClipError):
+            faults.append((clip, result))
+        elif result != usual:
+            fault = f"{clip.path or clip.id} has {result} features a frame, and other clips have {usual}"
+            faults.append((clip, ClipError(clip, fault, cure)))
+    _settle(splits, faults, options)
     return usual
 
 

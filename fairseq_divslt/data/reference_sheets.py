@@ -26,6 +26,7 @@ def add_references(clips: Sequence[Clip], path: Path) -> None:
             f"{path}: none of its ids (such as {next(iter(sheet))}) is a clip's (such as {clips[0].id}). "
             "Check that the sheet belongs to this corpus."
         )
+    _refuse_shared_ids([clip for clip in clips if clip.id in sheet], path)
     for clip in clips:
         for text, author in sheet.get(clip.id, []):
             clip.add_reference(text, author)
@@ -36,6 +37,19 @@ def add_references(clips: Sequence[Clip], path: Path) -> None:
         if strays:
             shown = ", ".join(sorted(strays)[:5]) + (", ..." if len(strays) > 5 else "")
             logger.warning("%s: %d %s: %s", path, len(strays), what, shown)
+
+
+def _refuse_shared_ids(clips: Sequence[Clip], path: Path) -> None:
+    """Splits that each count their clips from 1 would get one another's references."""
+    firsts: dict[str, Clip] = {}
+    raise_problems(
+        [
+            f"{clip.origin}: {clip.id} is also the id of another sentence ({first.origin}), so {path} could mean "
+            "either. Give each clip an id of its own."
+            for clip in clips
+            if (first := firsts.setdefault(clip.id, clip)).references[0] != clip.references[0]
+        ]
+    )
 
 
 def _read_sheet(path: Path) -> _Added:

@@ -4,15 +4,19 @@ import csv
 import re
 import unicodedata
 import zipfile
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from fairseq_divslt.data.limits import MAX_UNPACKED
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import read_lines
+from fairseq_divslt.files import iter_lines
 
 _DELIMITERS = "\t,;|"
+_SELDOM_QUOTED = "\t|"
 _HEADER_WITHIN = 20  # rows: titles and notes may stand above the header
 
 _Record = tuple[int, Sequence[str]]  # a row's number and its cells
@@ -45,20 +49,26 @@ class Table:
 
 
 def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str] = (), multiline: Collection[str] = ()
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    multiline: Collection[str] = (),
+    bare_quotes: bool = False,
 ) -> Table:
     """Read the named columns, whatever their order and letter case. Empty rows are passed over.
 
     Only the columns in `multiline` may hold line breaks in a text file. Elsewhere a line break means that a stray
-    quote has swallowed the rows below it.
+    quote has swallowed the rows below it. With `bare_quotes`, the quotes in a file separated by tabs or bars are text.
     """
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         return _collect(path, _sheet_records(path, required), required, optional)
-    lines = read_lines(path)
+    lines = _text_lines(path)
     top = lines[:_HEADER_WITHIN]
     for delimiter in _DELIMITERS:
         for start, line in enumerate(top):
             if _is_header([cell.strip(' "') for cell in line.split(delimiter)], required):
+                if bare_quotes and delimiter in _SELDOM_QUOTED and '"' not in line:
+                    return _collect(path, _bare_records(lines, start, delimiter), required, optional)
                 single_line = {_key(name) for name in (*required, *optional) if name not in multiline}
                 return _collect(path, _text_records(path, lines, start, delimiter, single_line), required, optional)
     raise MissingColumnsError(path, ", ".join(required), next((line for line in top if line.strip()), ""))
@@ -70,6 +80,27 @@ def _key(name: str) -> str:
 
 def _is_header(cells: Iterable[str], required: Sequence[str]) -> bool:
     return {_key(name) for name in required} <= {_key(cell) for cell in cells}
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_UNPACKED:
+        raise UserError(f"{path}: over the limit of {MAX_UNPACKED >> 20} MiB for a table, unpacked. Split it.")
+
+
+def _text_lines(path: Path) -> list[str]:
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise UserError(f"{path}: {path.suffix} files are not read. Save it as xlsx or CSV.")
+    _check_size(path, path.stat().st_size if path.is_file() else 0)
+    lines, size = [], 0
+    for line in iter_lines(path):
+        size += len(line) + 1
+        _check_size(path, size)
+        lines.append(line)
+    return lines
+
+
+def _bare_records(lines: list[str], start: int, delimiter: str) -> list[_Record]:
+    return [(number, line.split(delimiter)) for number, line in enumerate(lines[start:], start + 1)]
 
 
 def _text_records(path: Path, lines: list[str], start: int, delimiter: str, single_line: set[str]) -> list[_Record]:
@@ -86,8 +117,8 @@ def _text_records(path: Path, lines: list[str], start: int, delimiter: str, sing
             records.append((number, cells))
             number = after
     except csv.Error as error:
-        if delimiter in "\t|":  # corpora in these forms are seldom quoted, so their quotes are text
-            return [(number, line.split(delimiter)) for number, line in enumerate(lines[start:], start + 1)]
+        if delimiter in _SELDOM_QUOTED:
+            return _bare_records(lines, start, delimiter)
         raise UserError(
             f'{path}, row {number}: {error}. Put the cell in quotes, and double each quote inside it ("").'
         ) from None
@@ -106,29 +137,33 @@ def _sheet_records(path: Path, required: Sequence[str]) -> list[_Record]:
     """The rows, from the header on, of the one sheet that has the required columns."""
     import openpyxl
 
-    try:
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-    except (OSError, zipfile.BadZipFile, KeyError) as error:
-        raise UserError(f"{path}: cannot be read as an xlsx workbook ({error})") from None
     found: dict[str, list[_Record]] = {}
     first_row = ""
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()  # some writers state too few rows
-        records = (
-            (number, ["" if value is None else unicodedata.normalize("NFC", str(value)) for value in values])
-            for number, values in enumerate(sheet.iter_rows(values_only=True), 1)
-        )
-        for record in islice(records, _HEADER_WITHIN):
-            first_row = first_row or ", ".join(filter(None, record[1]))
-            if _is_header(record[1], required):
-                found[sheet.title] = [record, *records]
-                break
-    book.close()
+    try:
+        with zipfile.ZipFile(path) as archive:  # which never unpacks more than it states
+            _check_size(path, sum(member.file_size for member in archive.infolist()))
+        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # some writers state too few rows
+                rows = enumerate(sheet.iter_rows(values_only=True), 1)
+                records = ((number, [_cell_text(value) for value in values]) for number, values in rows)
+                for record in islice(records, _HEADER_WITHIN):
+                    first_row = first_row or ", ".join(filter(None, record[1]))
+                    if _is_header(record[1], required):
+                        found[sheet.title] = [record, *(below for below in records if any(below[1]))]
+                        break
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, ValueError) as error:
+        raise UserError(f"{path}: cannot be read as an xlsx workbook ({error}). Save it again.") from None
     if len(found) > 1:
         raise UserError(f"{path}: the sheets {' and '.join(found)} all have these columns. Save each as its own file.")
     if not found:
         raise MissingColumnsError(path, ", ".join(required), first_row)
     return found.popitem()[1]
+
+
+def _cell_text(value: object) -> str:
+    """openpyxl leaves Excel's escape for a carriage return in the text."""
+    return "" if value is None else unicodedata.normalize("NFC", str(value).replace("_x000D_", ""))
 
 
 def _collect(path: Path, records: list[_Record], required: Sequence[str], optional: Sequence[str]) -> Table:

@@ -1,0 +1,20 @@
+"""The largest sign input that is read. Each limit is checked before the memory is spent."""
+
+MAX_FRAMES = 20_000  # in a clip: 11 minutes at 30 frames a second
+MAX_SIDE = 8192  # pixels: 8K video fits
+MAX_CLIP_VALUES = 2**27  # numbers in one clip's features or poses: 512 MiB in float32
+MAX_UNPACKED = 2**28  # bytes, of a table or a pickle
+MAX_PACKING = 20  # a larger pickle may still unpack to this many times its size: features pack poorly
+
+
+def check_length(frames: float, width: int = 0) -> None:
+    """`width` is the count of numbers in a frame of features or poses."""
+    if frames > MAX_FRAMES:
+        raise ValueError(f"it is over the limit of {MAX_FRAMES:,} frames a clip: cut it into sentences")
+    if frames * width > MAX_CLIP_VALUES:
+        raise ValueError(f"it is over the limit of {MAX_CLIP_VALUES:,} numbers a clip")
+
+
+def check_frame_size(width: int, height: int) -> None:
+    if max(width, height) > MAX_SIDE:
+        raise ValueError(f"a frame of {width} x {height} is over the limit of {MAX_SIDE} pixels a side: scale it down")

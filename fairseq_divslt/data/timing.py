@@ -1,0 +1,24 @@
+"""Cutting by time and changing the frame rate, alike for videos and poses."""
+
+import math
+
+from fairseq_divslt.data.corpus import Clip
+
+SLACK = 1e-3  # seconds: a frame at exactly `start` belongs to the clip, however its time was rounded
+_OVERRUN = 1.0  # seconds by which `end` may pass the end of a recording, as subtitles' times do
+_JITTER = 0.1  # of a frame: a frame stamped this much too late still serves its tick
+
+
+def ticks_before(time: float, rate: float) -> int:
+    """How many ticks of a clock, `rate` a second and the first at 0, come before `time`.
+
+    At each tick a clip shows its latest frame. So a frame is repeated for, or dropped by, the ticks until the next.
+    """
+    return math.ceil(time * rate - _JITTER)
+
+
+def check_cut(clip: Clip, duration: float) -> None:
+    """Refuse times that lie outside a recording of `duration` seconds."""
+    for name, time, latest in (("start", clip.start, duration - SLACK), ("end", clip.end, duration + _OVERRUN)):
+        if time and time > latest:
+            raise ValueError(f"it lasts {duration:.2f} seconds, and the clip's {name} is at {time:g}")
