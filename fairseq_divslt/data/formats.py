@@ -8,6 +8,7 @@ from fairseq_divslt.data.corpus import Clip, read_author
 from fairseq_divslt.data.split_files import SplitFile, read_seconds, typed_path
 from fairseq_divslt.data.tables import read_table
 from fairseq_divslt.errors import raise_problems
+from fairseq_divslt.text.normalise import normalise
 
 _CLIP_COLUMNS = ("clip", "gloss", "signer", "start", "end")
 
@@ -22,8 +23,10 @@ def read_clip_table(file: SplitFile) -> list[Clip]:
     problems = []
     for where, row in table.rows():
         first = first_rows.setdefault(row["id"], row)
-        if empty := [name for name in ("id", "text") if not row[name]]:
-            problems.append(f"{where}: the {empty[0]} is empty. Fill it in, or remove the row.")
+        if not row["id"]:
+            problems.append(f"{where}: the id is empty. Fill it in, or remove the row.")
+        elif row is not first and not normalise(row["text"]):  # a first row is checked with its clip
+            problems.append(f"{where}: the text is empty, or only punctuation. Fill it in, or remove the row.")
         elif not first[source]:
             problems.append(f"{where}: the {source} of {row['id']} is empty. Give it in the id's first row.")
         elif changed := [name for name in _CLIP_COLUMNS if row.get(name) and row[name] != first[name]]:

@@ -103,12 +103,13 @@ def _settle(splits: _Splits, faults: Sequence[tuple[Clip, ClipError]], options: 
     """Refuse the corpus for its bad clips or, if the user has asked for that, name each and leave it out."""
     bad = {id(clip) for clip, _ in faults}
     kept = {split: [clip for clip in clips if id(clip) not in bad] for split, clips in splits.items()}
-    if not options.skip_bad_clips or not all(kept.values()):
-        try:
-            raise_problems([str(fault) for _, fault in faults])
-        except UserError as error:
-            hint = "\nTo leave such clips out, add --skip-bad-clips." if all(kept.values()) else ""
-            raise UserError(f"{error}{hint}") from None
+    # A split without one good clip points to a wrong path or option, and is refused in any case.
+    excused = {id(clip) for split in splits if options.skip_bad_clips and kept[split] for clip in splits[split]}
+    try:
+        raise_problems([str(fault) for clip, fault in faults if id(clip) not in excused])
+    except UserError as error:
+        hint = "\nTo leave such clips out, add --skip-bad-clips." if all(kept.values()) else ""
+        raise UserError(f"{error}{hint}") from None
     for _, fault in faults:
         logger.warning("left out: %s", fault.summary)
     for split, clips in splits.items():

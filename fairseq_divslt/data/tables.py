@@ -96,6 +96,8 @@ def _text_lines(path: Path) -> list[str]:
         size += len(line) + 1
         _check_size(path, size)
         lines.append(line)
+    if lines and "\r" in lines[0]:  # Excel's "CSV (Macintosh)" ends rows with a carriage return alone
+        return re.split(r"\r\n?|\n", "\n".join(lines))
     return lines
 
 
@@ -113,7 +115,10 @@ def _text_records(path: Path, lines: list[str], start: int, delimiter: str, sing
         for cells in reader:
             after = start + reader.line_num + 1
             if after > number + 1 and records and _swallows_rows(cells, records[0][1], single_line, delimiter):
-                raise csv.Error("a quoted cell runs on into the next rows")
+                spanned = lines[number - 1 : after - 1]
+                if all(line.count(delimiter) >= len(records[0][1]) - 1 for line in spanned if line.strip()):
+                    raise csv.Error("a quoted cell runs on into the next rows")
+                raise UserError(f"{path}, row {number}: a cell holds a line break, or a stray quote. Remove it.")
             records.append((number, cells))
             number = after
     except csv.Error as error:

@@ -1,6 +1,7 @@
 """Frames from a video file: cut by time, brought to the corpus's frame rate, and turned upright."""
 
 import struct
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
@@ -39,6 +40,11 @@ class Video:
     @property
     def rate(self) -> float:
         return float(self._stream.average_rate or self._stream.guessed_rate or _USUAL_RATE)
+
+    @property
+    def _stamps_are_out_of_order(self) -> bool:
+        """AVI stamps its frames in the order of storage. With B-frames, that is not the order of showing."""
+        return self._container.format.name == "avi" and self._stream.codec_context.has_b_frames
 
     def images(self, clip: Clip, indices: Sequence[int], size: int) -> list[Image.Image]:
         """As many of the frames at the ascending `indices` as the clip has."""
@@ -92,7 +98,7 @@ class Video:
     def _decode_from(self, start: float) -> Iterator[tuple[av.VideoFrame, float]]:
         """Begin at or before `start`. A seek can land late in a file without an index, and is then tried earlier."""
         stream = self._stream
-        if not start or not stream.time_base or self._container.format.name == "avi":
+        if not start or not stream.time_base or self._stamps_are_out_of_order:
             return self._decode()
         if stream.start_time is None:
             raise ValueError("its frames carry no times to cut by")
@@ -107,16 +113,19 @@ class Video:
 
     def _decode(self) -> Iterator[tuple[av.VideoFrame, float]]:
         stream = self._stream
-        # AVI has a fixed rate, and stamps its frames in the order of storage, which is not the order of showing.
-        stamped = self._container.format.name != "avi"
+        reordered = self._stamps_are_out_of_order
+        stored_at: deque[int | None] = deque()
         time = -1 / self.rate
         for packet in self._container.demux(stream):
             if packet.is_corrupt:
                 raise ValueError("it is cut short, or damaged")
+            if reordered:
+                stored_at.append(packet.dts)
             for frame in packet.decode():
                 assert isinstance(frame, av.VideoFrame)
-                if stamped and frame.pts is not None and stream.time_base:
-                    time = float((frame.pts - (stream.start_time or 0)) * stream.time_base)
+                stamp = stored_at.popleft() if stored_at else frame.pts
+                if stamp is not None and stream.time_base:
+                    time = float((stamp - (stream.start_time or 0)) * stream.time_base)
                 else:
                     time += 1 / self.rate
                 yield frame, time
@@ -126,13 +135,15 @@ class Video:
         return float(stated * self._stream.time_base) if stated and self._stream.time_base else 1 / self.rate
 
     def _stated_duration(self) -> float | None:
-        """What the header says of the picture. The file's own duration may be that of a longer sound track."""
-        stream = self._stream
+        """What the header says of the picture. In other formats FFmpeg guesses, or gives the sound track's duration."""
+        stream, formats = self._stream, self._container.format.name.split(",")
         if not stream.time_base:
             return None
-        if stream.duration:
+        if "avi" in formats and stream.frames:
+            return float(stream.frames * stream.time_base)
+        if "mp4" in formats and stream.duration:
             return float(stream.duration * stream.time_base)
-        if tag := stream.metadata.get("DURATION"):  # Matroska and WebM: the time of the end
+        if "matroska" in formats and (tag := stream.metadata.get("DURATION")):  # the time of the end
             hours, minutes, seconds = map(float, tag.split(":"))
             return 3600 * hours + 60 * minutes + seconds - float((stream.start_time or 0) * stream.time_base)
         return None

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from fairseq_divslt.data.augmentation import choose_frames, crop_frames, resized_side
+
+
+def test_frames_are_spread_evenly_or_drawn_in_order():
+    assert choose_frames(4, 4, np.random.default_rng(0)) == [0, 1, 2, 3]
+    assert choose_frames(9, 5, None) == [0, 2, 4, 6, 8]
+    draws = [choose_frames(20, 15, np.random.default_rng(seed)) for seed in range(10)]
+    assert all(len(set(draw)) == 15 and draw == sorted(draw) for draw in draws)
+    assert set().union(*draws) == set(range(20))
+    assert all(len(set(choose_frames(length, 300, None))) == 300 for length in range(300, 700, 7))
+
+
+def test_without_a_generator_the_centre_is_cropped():
+    pixels = np.random.default_rng(0).integers(0, 256, (resized_side(224), resized_side(224), 3), np.uint8)
+    assert np.array_equal(crop_frames([Image.fromarray(pixels)], 224, None)[0], pixels[16:240, 16:240])
+
+
+def test_a_clip_gets_one_transformation_within_the_stated_bounds():
+    y, x = np.mgrid[:256, :256]
+    ramp = Image.fromarray(np.uint8(np.dstack([x, y, x])))  # each pixel holds its own place
+    angles, scales = [], []
+    for seed in range(80):
+        first, second = crop_frames([ramp, ramp], 224, np.random.default_rng(seed)).astype(float)
+        assert np.array_equal(first, second)
+        across, down = (first[112, 162, :2] - first[112, 62, :2]), (first[162, 112, :2] - first[62, 112, :2])
+        assert np.linalg.det([across, down]) > 0  # not mirrored
+        angles.append(abs(np.degrees(np.arctan2(across[1], across[0]))))
+        scales.append(abs(100 / np.hypot(*across) - 1))
+    assert max(angles) == pytest.approx(29, abs=2)
+    assert max(scales) == pytest.approx(0.19, abs=0.03)
+    assert 25 < sum(angle == 0 for angle in angles) < 55
