@@ -21,11 +21,15 @@ _INPUT_BY_SUFFIX = {".pose": "pose", ".npy": "features"}
 
 
 class ClipError(UserError):
-    """One clip is missing or unreadable."""
+    """One clip is missing or unreadable. It takes a message alone, since torch's data loader raises it again so."""
 
-    def __init__(self, clip: Clip, fault: str, cure: str) -> None:
-        super().__init__(f"{clip.origin}: {fault}. {cure}" if clip.origin else f"{fault}.")
-        self.summary = f"{clip.origin}: {fault}"
+    summary = ""  # the message without its cure
+
+    @classmethod
+    def about(cls, clip: Clip, fault: str, cure: str) -> "ClipError":
+        error = cls(f"{clip.origin}: {fault}. {cure}" if clip.origin else f"{fault}.")
+        error.summary = f"{clip.origin}: {fault}"
+        return error
 
 
 @contextmanager
@@ -34,13 +38,13 @@ def _reading(clip: Clip) -> Iterator[Path]:
     path = Path(clip.path)
     try:
         if not path.exists():
-            raise ClipError(clip, f"{path} does not exist", "Correct the path, or give its folder as --clips.")
+            raise ClipError.about(clip, f"{path} does not exist", "Correct the path, or give its folder as --clips.")
         yield path
     except (OSError, ValueError, EOFError, av.FFmpegError) as error:
         undecodable = isinstance(error, av.InvalidDataError | EOFError)
         reason = "it is cut short, damaged, or no video" if undecodable else getattr(error, "strerror", None) or error
         fault = f"{clip.path or 'the clip'} cannot be read ({reason})"
-        raise ClipError(clip, fault, "Replace it, or remove the row.") from None
+        raise ClipError.about(clip, fault, "Replace it, or remove the row.") from None
 
 
 def open_clip(path: Path, spec: CorpusSpec) -> Clip:
@@ -55,12 +59,12 @@ def open_clip(path: Path, spec: CorpusSpec) -> Clip:
 def measure_clip(clip: Clip, input_kind: str) -> int | None:
     """Read all of the clip and set its length. Return the number of features a frame, if the input has any."""
     if (kind := _INPUT_BY_SUFFIX.get(Path(clip.path).suffix.lower(), input_kind)) != input_kind:
-        raise ClipError(clip, f"{clip.path} holds {kind}, not {input_kind}", f"Give --input {kind}.")
+        raise ClipError.about(clip, f"{clip.path} holds {kind}, not {input_kind}", f"Give --input {kind}.")
     if input_kind == "video":
         clip.length = count_frames(clip)
         return None
     if input_kind == "pose" and not _is_pose(clip):
-        raise ClipError(clip, f"{clip.path} is not a .pose file", "Name one, or choose another --input.")
+        raise ClipError.about(clip, f"{clip.path} is not a .pose file", "Name one, or choose another --input.")
     clip.length, size = read_features(clip).shape
     return int(size)
 
@@ -135,7 +139,9 @@ def _changed(clip: Clip, length: int) -> ValueError:
 
 def _refuse_times(clip: Clip) -> None:
     if clip.start is not None or clip.end is not None:
-        raise ClipError(clip, f"start and end cut video and pose files only, and {clip.path} is neither", "Empty them.")
+        raise ClipError.about(
+            clip, f"start and end cut video and pose files only, and {clip.path} is neither", "Empty them."
+        )
 
 
 def _map_array(path: Path) -> np.ndarray:

@@ -92,10 +92,12 @@ def _refuse_repeated_ids(splits: _Splits) -> None:
 
 def _row_fault(clip: Clip) -> ClipError | None:
     if not all(map(normalise, clip.references)):
-        return ClipError(clip, f"a reference of {clip.id} is empty, or only punctuation", "Fill it in, or remove it.")
+        return ClipError.about(
+            clip, f"a reference of {clip.id} is empty, or only punctuation", "Fill it in, or remove it."
+        )
     if clip.path and clip.end is not None and clip.end <= (clip.start or 0):
         fault = f"the end ({clip.end:g}) is not after the start ({clip.start or 0:g})"
-        return ClipError(clip, fault, "Give both as times from the beginning of the file.")
+        return ClipError.about(clip, fault, "Give both as times from the beginning of the file.")
     return None
 
 
@@ -179,7 +181,7 @@ def _measure_clips(splits: _Splits, rate: float | None, options: PrepareOptions)
             faults.append((clip, result))
         elif result != usual:
             fault = f"{clip.path or clip.id} has {result} features a frame, and other clips have {usual}"
-            faults.append((clip, ClipError(clip, fault, cure)))
+            faults.append((clip, ClipError.about(clip, fault, cure)))
     _settle(splits, faults, options)
     return usual
 

@@ -1,19 +1,20 @@
 """The one reader of users' tables: CSV, TSV and xlsx, as people and spreadsheets save them."""
 
 import csv
+import gzip
 import re
 import unicodedata
 import zipfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from fairseq_divslt.data.limits import MAX_UNPACKED
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import iter_lines
+from fairseq_divslt.files import read_lines
 
 _DELIMITERS = "\t,;|"
 _SELDOM_QUOTED = "\t|"
@@ -90,12 +91,12 @@ def _check_size(path: Path, size: int) -> None:
 def _text_lines(path: Path) -> list[str]:
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise UserError(f"{path}: {path.suffix} files are not read. Save it as xlsx or CSV.")
-    _check_size(path, path.stat().st_size if path.is_file() else 0)
-    lines, size = [], 0
-    for line in iter_lines(path):
-        size += len(line) + 1
-        _check_size(path, size)
-        lines.append(line)
+    with suppress(OSError, EOFError, zlib.error):  # read_lines names these
+        if path.suffix == ".gz":
+            with gzip.open(path) as stream:
+                _check_size(path, stream.seek(MAX_UNPACKED + 1))
+        _check_size(path, path.stat().st_size)
+    lines = read_lines(path)
     if lines and "\r" in lines[0]:  # Excel's "CSV (Macintosh)" ends rows with a carriage return alone
         return re.split(r"\r\n?|\n", "\n".join(lines))
     return lines
