@@ -1,0 +1,104 @@
+"""`divslt human score`."""
+
+import argparse
+import logging
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fairseq_divslt.cli.common import Commands, format_table, positive_int
+from fairseq_divslt.human_eval.protocols import PROTOCOLS
+
+if TYPE_CHECKING:
+    from fairseq_divslt.human_eval.scoring import Report
+
+logger = logging.getLogger(__name__)
+
+_TABLES = ("results", "calibration", "comparisons", "agreement", "raters", "unfinished")
+_ROWS_SHOWN = 20  # of each table but the results, unless it is asked for
+
+
+def add_parser(actions: Commands) -> None:
+    summary = "score a campaign, or a table of ratings from any tool"
+    parser = actions.add_parser("score", help=summary, description=summary)
+    parser.add_argument(
+        "ratings",
+        type=Path,
+        metavar="RATINGS",
+        help="a campaign, or a table of system, item, rater, score (optional: direction, question, consensus)",
+    )
+    parser.add_argument("--protocol", type=str.lower, choices=list(PROTOCOLS), help="a campaign knows its own")
+    parser.add_argument(
+        "--calibration", choices=["shift", "moderated", "none"], default="shift", help="of XSTS (default: shift)"
+    )
+    parser.add_argument(
+        "--column",
+        type=_renaming,
+        action="append",
+        default=[],
+        metavar="OURS=YOURS",
+        help="a column that has another name, as in rater=listener; may be repeated",
+    )
+    parser.add_argument(
+        "--where",
+        action="append",
+        default=[],
+        metavar="COLUMN=VALUE",
+        help="keep only these rows, or with != only the others; may be repeated",
+    )
+    parser.add_argument("--resamples", type=positive_int, default=2000, metavar="N", help="(default: 2000)")
+    parser.add_argument("--seed", type=int, default=1, help="of the resampling (default: 1)")
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="print all tables as JSON")
+    formats.add_argument("--csv", action="store_true", help="print one table as CSV")
+    formats.add_argument("--latex", action="store_true", help="print one table for booktabs")
+    parser.add_argument("--table", choices=_TABLES, help="the one table to print (for CSV and LaTeX, default: results)")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="also draw the scores, as .png, .pdf or .svg")
+    parser.set_defaults(run=_run)
+
+
+def _renaming(text: str) -> tuple[str, str]:
+    ours, _, theirs = text.partition("=")
+    if not theirs.strip():
+        raise argparse.ArgumentTypeError(f"{text!r} needs our name and yours, as in rater=listener")
+    return ours.strip().lower(), theirs.strip()
+
+
+def _run(args: argparse.Namespace) -> None:
+    from fairseq_divslt.human_eval.ratings import read_ratings
+    from fairseq_divslt.human_eval.report import report_table, to_json, to_latex
+    from fairseq_divslt.human_eval.scoring import score_ratings
+    from fairseq_divslt.human_eval.spreadsheets import write_csv
+
+    ratings = read_ratings(args.ratings, args.protocol, dict(args.column), args.where)
+    report = score_ratings(ratings, args.calibration, args.resamples, args.seed)
+    if args.plot:
+        from fairseq_divslt.human_eval.plot import plot_report
+
+        plot_report(report, args.plot)
+    if args.json:
+        print(to_json(report))
+    elif args.latex:
+        print(to_latex(report, args.table or "results"))
+    elif args.csv:
+        table = report_table(report, args.table or "results")
+        write_csv(sys.stdout, [table.header, *table.rows])
+    else:
+        _print_text(report, args.table)
+        return
+    for note in report.notes:
+        logger.warning("%s", note)
+
+
+def _print_text(report: "Report", only: str | None) -> None:
+    from fairseq_divslt.human_eval.report import report_table
+
+    for name in [only] if only else _TABLES:
+        table = report_table(report, name).compact()
+        rows = table.rows if only or name == "results" else table.rows[:_ROWS_SHOWN]
+        if rows or only:
+            print(table.title, format_table(table.header, rows, decimals=3), sep="\n")
+            if len(rows) < len(table.rows):
+                print(f"... and {len(table.rows) - len(rows)} more: see --table {name}")
+            print()
+    print(*report.notes, report.signature, sep="\n")

@@ -1,0 +1,89 @@
+"""A campaign's file: one SQLite database that holds its items, media, raters and ratings."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from importlib.resources import files
+from pathlib import Path
+
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.files import atomic_file, check_version
+from fairseq_divslt.human_eval.protocols import PROTOCOLS, Protocol
+
+_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"DSLT", "big")
+_WAIT_SECONDS = 60  # for another process, such as an export, to let go of the file
+
+
+def is_campaign(path: Path) -> bool:
+    """Whether the file is a database at all. Opening it tells if it is ours."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(16) == b"SQLite format 3\0"
+
+
+@contextmanager
+def new_campaign(path: Path, protocol: Protocol) -> Iterator[sqlite3.Connection]:
+    """Yield an empty campaign, which appears at `path` if the block ends well."""
+    if path.exists():
+        raise UserError(f"{path} exists, and may hold ratings. Name a new file, or delete it first.")
+    with atomic_file(path) as scratch, _named_errors(path):
+        scratch.touch(0o600)  # it holds the raters' links
+        with closing(sqlite3.connect(scratch)) as db, db:
+            db.row_factory = sqlite3.Row
+            db.executescript(
+                f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {_VERSION}; BEGIN;"
+                + files(__package__).joinpath("schema.sql").read_text(encoding="utf-8")
+            )
+            db.execute("INSERT INTO campaign VALUES (?)", [protocol.name])
+            yield db
+
+
+class Campaign:
+    """An open campaign, which threads may share.
+
+    It keeps SQLite's rollback journal. With a write-ahead log, a copy of the file alone could lack the latest ratings.
+    """
+
+    def __init__(self, path: Path) -> None:
+        not_ours = UserError(f"{path} is not a campaign. Give the --out file of `divslt human create`.")
+        if not is_campaign(path):
+            raise not_ours
+        self.path = path
+        self._lock = threading.Lock()
+        with _named_errors(path):
+            self._db = sqlite3.connect(path, _WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+            self._db.row_factory = sqlite3.Row
+            self._db.execute("PRAGMA synchronous = EXTRA")  # a commit outlasts a power cut
+        with self.transaction() as db:
+            if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+                raise not_ours
+            check_version(db.execute("PRAGMA user_version").fetchone()[0], _VERSION, str(path))
+            self.protocol = PROTOCOLS[db.execute("SELECT protocol FROM campaign").fetchone()[0]]
+
+    def __enter__(self) -> "Campaign":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._db.close()
+
+    @contextmanager
+    def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
+        """All of the block's changes are on disk when it ends, or none if it fails."""
+        with self._lock, _named_errors(self.path), self._db:
+            self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield self._db
+
+
+@contextmanager
+def _named_errors(path: Path) -> Iterator[None]:
+    """A full disk, or a damaged or read-only file, is the user's to mend. A broken constraint is a fault of ours."""
+    try:
+        yield
+    except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+        raise
+    except sqlite3.DatabaseError as error:
+        raise UserError(f"{path}: {error}.") from None

@@ -1,0 +1,1 @@
+"""Readers of what a campaign is made from. Each gives pairs."""

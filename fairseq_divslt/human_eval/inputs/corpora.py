@@ -1,0 +1,100 @@
+"""Test sets that bring their own recordings: FLEURS, and a prepared sign corpus."""
+
+import logging
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairseq_divslt.data.corpus import Corpus
+from fairseq_divslt.data.score_inputs import from_generated
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.files import iter_lines
+from fairseq_divslt.human_eval.inputs.outputs import Sentences
+from fairseq_divslt.human_eval.items import Media, Side
+
+logger = logging.getLogger(__name__)
+
+_FLEURS_COLUMNS = 7
+_READINGS = 2  # kept of one sentence
+
+
+@dataclass(frozen=True)
+class _Reading:
+    position: int
+    sentence: str
+    audio: Media
+    text: str
+    gender: str
+
+
+def read_fleurs(source_folder: Path, target_folder: Path, split: str, spoken_references: bool) -> Sentences:
+    """A position is a row of the source's table. Only sentences that both languages recorded are kept."""
+    readings = _read_readings(source_folder, split)
+    sources, targets = _by_sentence(readings), _by_sentence(_read_readings(target_folder, split))
+    references: list[Side] = [""] * len(readings)
+    ids = {}
+    if not (shared := [sentence for sentence in sources if sentence in targets]):
+        raise UserError(f"{source_folder} and {target_folder} share no sentence in {split}.tsv. Check both folders.")
+    for sentence in shared:
+        for source, target in _match(sources[sentence], targets[sentence]):
+            references[source.position] = target.audio if spoken_references else target.text
+            ids[source.position] = f"{sentence}/{source.audio.path.stem}"
+    logger.info(
+        "FLEURS: %d of %d sentences are recorded in both languages. Kept %d of %d readings.",
+        *(len(shared), len(sources), len(ids), len(readings)),
+    )
+    audio = [reading.audio for reading in readings]
+    return Sentences(source_folder / f"{split}.tsv", len(readings), audio, references, ids=dict(sorted(ids.items())))
+
+
+def _read_readings(folder: Path, split: str) -> list[_Reading]:
+    """The table has no header and no quoting."""
+    table = folder / f"{split}.tsv"
+    audio = folder / "audio" / split if (folder / "audio" / split).is_dir() else folder / split
+    readings: list[_Reading] = []
+    for number, line in enumerate(iter_lines(table), 1):
+        if not line.strip():
+            continue
+        origin, cells = f"{table}, row {number}", [cell.strip() for cell in line.split("\t")]
+        if len(cells) != _FLEURS_COLUMNS or not cells[0].isdecimal():
+            raise UserError(
+                f"{origin}: not {_FLEURS_COLUMNS} tab-separated cells that start with a sentence id. "
+                "Give the table as FLEURS publishes it."
+            )
+        readings.append(_Reading(len(readings), cells[0], Media(audio / cells[1], origin), cells[2], cells[6].upper()))
+    return readings
+
+
+def _by_sentence(readings: list[_Reading]) -> dict[str, list[_Reading]]:
+    grouped = defaultdict(list)
+    for reading in readings:
+        grouped[reading.sentence].append(reading)
+    return grouped
+
+
+def _match(sources: list[_Reading], targets: list[_Reading]) -> list[tuple[_Reading, _Reading]]:
+    """Pairs of one gender come first. No reading is used twice."""
+    matches: list[tuple[_Reading, _Reading]] = []
+    for source, target in sorted(((s, t) for s in sources for t in targets), key=lambda p: p[0].gender != p[1].gender):
+        if len(matches) < _READINGS and all(source is not s and target is not t for s, t in matches):
+            matches.append((source, target))
+    return matches
+
+
+def read_sign_corpus(corpus: Corpus, split: str) -> Sentences:
+    """Only video can be shown as a source; features and glosses leave the reference."""
+    clips = corpus.clips(split)
+    videos = [Media(Path(clip.path), clip.origin, clip.start, clip.end) for clip in clips]
+    return Sentences(
+        corpus.folder / f"{split}.jsonl",
+        len(clips),
+        videos if corpus.spec.input == "video" else (),
+        [clip.references[0] for clip in clips],
+        ids={index: clip.id for index, clip in enumerate(clips)},
+    )
+
+
+def read_sign_output(path: Path, corpus: Corpus, split: str, ranks: int) -> Sentences:
+    """Output of `fairseq-generate`, checked against the corpus's references."""
+    translations, _ = from_generated(path, corpus, split, ranks)
+    return Sentences(path, len(translations), translations=translations)

@@ -1,0 +1,155 @@
+"""Systems' outputs on one test set: line-aligned files, `fairseq-generate` output and SimulEval logs."""
+
+import json
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.files import iter_lines, read_lines
+from fairseq_divslt.human_eval.items import Media, Pair, Side, text_or_media
+
+logger = logging.getLogger(__name__)
+
+_MODEL_TOKENS = re.compile(r"<unk>|@@ |▁")
+
+
+@dataclass
+class Sentences:
+    """What one input tells of a test set, by position. A list is empty where it tells nothing."""
+
+    path: Path
+    size: int
+    sources: Sequence[Side] = ()
+    references: Sequence[Side] = ()
+    translations: Sequence[Sequence[Side]] = ()  # best first
+    ids: Mapping[int, str] = field(default_factory=dict)  # of the sentences to keep; all, if empty
+
+
+def read_side(path: Path) -> list[Side]:
+    """A sentence, or a media file's path, a line."""
+    if not (lines := read_lines(path)):
+        raise UserError(f"{path} is empty.")
+    return [text_or_media(line, path.parent, f"{path}, line {number}") for number, line in enumerate(lines, 1)]
+
+
+def read_test_side(path: Path, role: str) -> Sentences:
+    """The file of `sources` or of `references`, in which empty lines at the end stand for no sentence."""
+    sides = read_side(path)
+    size = max((number for number, side in enumerate(sides, 1) if side), default=0)
+    if not size:
+        raise UserError(f"{path} is empty.")
+    return Sentences(path, size, sources=sides) if role == "source" else Sentences(path, size, references=sides)
+
+
+def read_aligned(paths: Sequence[Path]) -> Sentences:
+    """One file a rank."""
+    ranks = [read_side(path) for path in paths]
+    size = min(map(len, ranks))
+    for path, sides in zip(paths, ranks, strict=True):
+        if any(sides[size:]):
+            raise UserError(f"{path} has {len(sides)} lines and another rank's file has {size}. Align them by line.")
+    return Sentences(paths[0], size, translations=list(zip(*ranks, strict=False)))
+
+
+def read_fairseq(path: Path) -> Sentences:
+    generated = read_generated(path)
+    if (missing := next((index for index in range(len(generated)) if index not in generated), None)) is not None:
+        raise UserError(f"{path} has no output for sentence {missing}. Run fairseq-generate again, to its end.")
+    return Sentences(
+        path,
+        len(generated),
+        [sentence.source or "" for sentence in generated.values()],
+        [sentence.target or "" for sentence in generated.values()],
+        [sentence.hypotheses for sentence in generated.values()],
+    )
+
+
+def read_simuleval(path: Path) -> Sentences:
+    """`path` is an `instances.log`, or the folder that holds one."""
+    path = path / "instances.log" if path.is_dir() else path
+    found: dict[int, tuple[Side, Side, Side]] = {}
+    for number, line in enumerate(iter_lines(path), 1):
+        origin = f"{path}, line {number}"
+        if not line.strip():
+            continue
+        try:
+            instance = json.loads(line)
+            index, sides = int(instance["index"]), _simuleval_sides(instance, path.parent, origin)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            raise UserError(f"{origin}: not a line of SimulEval's instances.log. Give its --output folder.") from None
+        if index in found:
+            raise UserError(f"{origin}: sentence {index} comes a second time. Give the log of one run.")
+        found[index] = sides
+    if (missing := next((index for index in range(len(found) or 1) if index not in found), None)) is not None:
+        raise UserError(f"{path} has no output for sentence {missing}. Run SimulEval on the whole test set.")
+    sources, references, predictions = zip(*(found[index] for index in range(len(found))), strict=True)
+    return Sentences(path, len(found), sources, references, [[prediction] for prediction in predictions])
+
+
+def _simuleval_sides(instance: dict, folder: Path, origin: str) -> tuple[Side, Side, Side]:
+    source, prediction = instance["source"], instance["prediction"].strip()
+    if "durations" in instance:  # speech output, of which SimulEval writes no file if it is empty
+        source = Media(Path(source), origin)
+        prediction = Media(folder / "wavs" / Path(prediction).name, origin) if instance["durations"] else ""
+    elif isinstance(source, list):  # speech input: the file's name, then its properties
+        source = Media(Path(source[0]), origin)
+    else:
+        source = source.strip()
+    return source, (instance.get("reference") or "").strip(), prediction
+
+
+def align(given: Sequence[Sentences], systems: Mapping[str, Sentences], ranks: int) -> list[Pair]:
+    """Sources and references come from the first of `given` that has them, and else from the systems' own files."""
+    inputs = [*given, *systems.values()]
+    test_set = next((each for each in given if each.ids), inputs[0])
+    for each in inputs:
+        if each.size < test_set.size or _runs_past(each, test_set.size):
+            raise UserError(
+                f"{each.path} has {each.size} sentences and {test_set.path} has {test_set.size}, so number "
+                f"{min(each.size, test_set.size) + 1} has no partner. Give files of one test set, in one order."
+            )
+    nothing = [""] * test_set.size
+    with_sources = next((each for each in inputs if any(each.sources)), Sentences(test_set.path, 0, nothing))
+    references = next((each.references for each in inputs if any(each.references)), nothing)
+    if any(isinstance(text, str) and _MODEL_TOKENS.search(text) for text in with_sources.sources):
+        logger.warning(
+            "The sources in %s hold <unk> or subword marks. Give the raw text as --source.", with_sources.path
+        )
+    pairs = []
+    for system, outputs in systems.items():
+        _check_same_sources(outputs, with_sources)
+        for index, name in (test_set.ids or {index: str(index + 1) for index in range(test_set.size)}).items():
+            origin, translations = f"{outputs.path}, sentence {index + 1}", tuple(outputs.translations[index][:ranks])
+            if len(translations) < ranks:
+                raise UserError(
+                    f"{origin}: {len(translations)} of the {ranks} translations that the protocol shows. "
+                    f"Generate with --nbest {ranks}, or give --hyp {system}=FILE once for each rank."
+                )
+            pairs.append(Pair(origin, name, with_sources.sources[index], references[index], translations, system))
+    return pairs
+
+
+def _runs_past(sentences: Sentences, size: int) -> bool:
+    return any([*sentences.sources[size:], *sentences.references[size:], *map(any, sentences.translations[size:])])
+
+
+def _check_same_sources(outputs: Sentences, wanted: Sentences) -> None:
+    """Tokenisers and vocabularies change some sentences. If most differ, this is another test set or another order."""
+    texts = [
+        (_letters(ours), _letters(theirs))
+        for ours, theirs in zip(outputs.sources, wanted.sources, strict=False)
+        if ours and isinstance(ours, str) and isinstance(theirs, str) and "<unk>" not in ours + theirs
+    ]
+    if 2 * sum(ours != theirs for ours, theirs in texts) > len(texts):
+        raise UserError(
+            f"{outputs.path} translates other sentences than those in {wanted.path}. "
+            "Give files of one test set, in one order."
+        )
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"&\w+;|\W", "", text.casefold())

@@ -1,0 +1,92 @@
+"""Tables of pairs, of calibration items and of practice items."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+from fairseq_divslt.data.tables import read_table
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.human_eval.items import Pair, text_or_media
+from fairseq_divslt.human_eval.protocols import Protocol, parse_score
+
+
+def target_columns(protocol: Protocol) -> list[str]:
+    return ["target", *(f"target_{rank}" for rank in range(2, protocol.translations + 1))]
+
+
+def read_pairs(path: Path, protocol: Protocol) -> list[Pair]:
+    """A row with a consensus is a calibration item."""
+    pairs = []
+    for pair, cells in _rows(path, protocol, ["system"], ["consensus"]):
+        if cells.get("consensus"):
+            pairs.append(_calibration_item(pair, cells, protocol))
+        elif cells["system"]:
+            pairs.append(replace(pair, system=cells["system"]))
+        else:
+            raise UserError(f"{pair.origin}: no system. Fill it in.")
+    return pairs
+
+
+def read_calibration(path: Path, protocol: Protocol) -> list[Pair]:
+    return [_calibration_item(pair, cells, protocol) for pair, cells in _rows(path, protocol, ["consensus"])]
+
+
+def read_practice(path: Path, protocol: Protocol) -> list[Pair]:
+    """The right answers stand in `score` or, with several questions, in a column named after each."""
+    columns = [question.name for question in protocol.questions] if len(protocol.questions) > 1 else ["score"]
+    return [
+        replace(
+            pair,
+            answers=tuple(int(_score(pair, cells, column, protocol, whole=True)) for column in columns),
+            reason=cells["reason"],
+        )
+        for pair, cells in _rows(path, protocol, [*columns, "reason"])
+    ]
+
+
+def builtin_practice(protocol: Protocol) -> list[Pair]:
+    content = json.loads(files(__package__).joinpath("practice.json").read_text(encoding="utf-8"))
+    return [
+        Pair(
+            f"practice item {number}",
+            str(number),
+            item.get("source", ""),
+            item.get("reference", ""),
+            tuple(item["translations"]),
+            answers=tuple(item["answers"]),
+            reason=f"{item['reason']} ({content['notice']})",
+        )
+        for number, item in enumerate(content[protocol.name], 1)
+    ]
+
+
+def _rows(
+    path: Path, protocol: Protocol, required: Sequence[str], optional: Sequence[str] = ()
+) -> Iterator[tuple[Pair, dict[str, str]]]:
+    targets = target_columns(protocol)
+    sides = ["source", "reference", *targets]
+    table = read_table(path, [*required, *targets], ["id", "item", "direction", "source", "reference", *optional])
+    ids = table.columns.get("id") or table.columns.get("item")
+    for index, (origin, cells) in enumerate(table.rows()):
+        if "direction" in cells and not cells["direction"] and cells.get("system") and any(table.columns["direction"]):
+            raise UserError(f"{origin}: no direction, though other rows have one. Fill it in.")
+        if ids and not ids[index] and cells.get("system"):
+            raise UserError(f"{origin}: no id. Fill it in.")
+        source, reference, *translations = (text_or_media(cells.get(name, ""), path.parent, origin) for name in sides)
+        name = ids[index] if ids else ""
+        yield Pair(origin, name, source, reference, tuple(translations), direction=cells.get("direction", "")), cells
+
+
+def _calibration_item(pair: Pair, cells: dict[str, str], protocol: Protocol) -> Pair:
+    if not protocol.calibrates:
+        raise UserError(f"{pair.origin}: {protocol.name} ratings are never calibrated. Leave out calibration items.")
+    return replace(pair, consensus=_score(pair, cells, "consensus", protocol, whole=False))
+
+
+def _score(pair: Pair, cells: dict[str, str], column: str, protocol: Protocol, whole: bool) -> float:
+    if (score := parse_score(cells[column], protocol, whole)) is None:
+        number = "whole number" if whole else "number"
+        raise UserError(f"{pair.origin}: the {column} {cells[column]!r} is not a {number} {protocol.span}. Correct it.")
+    return score

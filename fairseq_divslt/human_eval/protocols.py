@@ -1,0 +1,129 @@
+"""What each protocol asks, of how many raters, and how the answers become a score."""
+
+import unicodedata
+from dataclasses import dataclass
+from typing import Literal
+
+DISAGREEMENT = 2  # points between an item's highest and lowest score
+
+
+@dataclass(frozen=True)
+class Question:
+    name: str
+    prompt: str
+    labels: tuple[str, ...]  # one per score, lowest first
+
+
+@dataclass(frozen=True)
+class Protocol:
+    name: str
+    title: str
+    instructions: tuple[str, ...]
+    questions: tuple[Question, ...]
+    scale: range
+    raters: int | None  # per item; None is the whole pool
+    extra_raters: int = 0  # called in on disagreement
+    average: Literal["median", "mean"] = "median"  # of one item's scores
+    calibrates: bool = False
+    shows: tuple[str, ...] = ()  # which of "source" and "reference" stand beside the translations
+    translations: int = 1  # on one page
+
+    @property
+    def span(self) -> str:
+        return f"from {self.scale[0]} to {self.scale[-1]}"
+
+
+XSTS = Protocol(
+    name="xsts",
+    title="Do these two mean the same?",
+    instructions=(
+        "Judge how close the meanings are, not how good the writing, voice or picture is.",
+        "Ignore non-speech tags such as [laughter] or <noise>, pauses and background noise.",
+        "Ignore letter case, punctuation and small typos.",
+    ),
+    questions=(
+        Question(
+            "similarity",
+            "How close are they in meaning?",
+            (
+                "Different: another topic, or under half of the main ideas in common",
+                "Partly the same, but something important differs or is missing (a “not”, who does what, a name)",
+                "Mostly the same: only unimportant details differ, and nothing conflicts",
+                "The same meaning, put another way (formality, style, idiom)",
+                "The same meaning, put the same way",
+            ),
+        ),
+    ),
+    scale=range(1, 6),
+    raters=3,
+    extra_raters=2,
+    calibrates=True,
+    shows=("source",),
+)
+
+MOS = Protocol(
+    name="mos",
+    title="How does this recording sound?",
+    instructions=(
+        "Listen to the end, with headphones if you can.",
+        "Judge the sound, not whether what is said is true or well put.",
+        "Answer each question by itself: clear speech can still be noisy or robotic.",
+    ),
+    questions=(
+        Question(
+            "clarity",
+            "How easy is it to make out the words?",
+            ("Impossible", "Hard", "Takes some effort", "Easy", "Effortless"),
+        ),
+        Question(
+            "sound_quality",
+            "How free is the sound of noise, echo and distortion?",
+            ("Bad", "Poor", "Fair", "Good", "Excellent"),
+        ),
+        Question(
+            "naturalness",
+            "How much does it sound like a person speaking?",
+            ("Not at all", "A little", "Somewhat", "Mostly", "Entirely"),
+        ),
+    ),
+    scale=range(1, 6),
+    raters=3,
+)
+
+DIVERSITY = Protocol(
+    name="diversity",
+    title="How good are these translations?",
+    instructions=(
+        "Rate the three translations together.",
+        "Accuracy is about meaning. Diversity is about wording and sentence structure, right or wrong.",
+        "Ignore letter case, punctuation and spacing.",
+    ),
+    questions=(
+        Question(
+            "accuracy",
+            "How accurately do they convey the meaning?",
+            ("Inaccurate", "Poor", "Fair", "Good", "Very good", "Excellent"),
+        ),
+        Question(
+            "diversity",
+            "How much does their wording differ from each other?",
+            ("None", "Low", "Moderate", "Diverse", "Highly diverse", "Exceptional"),
+        ),
+    ),
+    scale=range(6),
+    raters=None,
+    average="mean",
+    shows=("source", "reference"),
+    translations=3,
+)
+
+PROTOCOLS = {protocol.name: protocol for protocol in (XSTS, MOS, DIVERSITY)}
+
+
+def parse_score(text: str, protocol: Protocol, whole: bool) -> float | None:
+    """None unless `text` is a number on the scale. No scale reaches 1,000, so a comma can only be a decimal one."""
+    try:
+        score = float(unicodedata.normalize("NFKC", text).replace(",", "."))
+    except ValueError:
+        return None
+    return score if protocol.scale[0] <= score <= protocol.scale[-1] and (score.is_integer() or not whole) else None

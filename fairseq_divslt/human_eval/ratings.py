@@ -1,0 +1,155 @@
+"""Reads and checks ratings, from any tool's table or from a campaign."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fairseq_divslt.data.tables import Table, read_table
+from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.human_eval.campaign import Campaign, is_campaign
+from fairseq_divslt.human_eval.export import rating_table
+from fairseq_divslt.human_eval.progress import Unfinished, unfinished_items
+from fairseq_divslt.human_eval.protocols import PROTOCOLS, Protocol, parse_score
+
+logger = logging.getLogger(__name__)
+
+_REQUIRED = ("system", "item", "rater", "score")
+_OPTIONAL = ("direction", "question", "consensus")
+_EXPORTED = ("protocol", "campaign_item")  # in our own exports
+_ITEM = ["direction", "question", "system", "item"]
+
+
+@dataclass(frozen=True)
+class Ratings:
+    """One row of `frame` per rating.
+
+    `direction`, `question`, `system`, `item` and `rater` are categories in sorted order, "" where the table has none.
+    `score` is an integer, and `consensus` is NaN but for calibration items. `unit` numbers the items. `shown` numbers
+    what raters saw: it differs from `unit` where a campaign showed two systems' identical outputs once.
+    """
+
+    protocol: Protocol
+    frame: pd.DataFrame
+    unfinished: list[Unfinished] | None = None  # known to a campaign, which has unrated items too
+
+
+def read_ratings(
+    path: Path, protocol: str | None = None, columns: Mapping[str, str] | None = None, where: Sequence[str] = ()
+) -> Ratings:
+    """`columns` maps our column names to the table's. Only the rows that meet all of `where` are kept."""
+    columns = columns or {}
+    if unknown := set(columns) - {*_REQUIRED, *_OPTIONAL}:
+        raise UserError(f"--column {min(unknown)}=...: name one of {', '.join(_REQUIRED + _OPTIONAL)} before the =.")
+    conditions = [_parse_condition(text) for text in where]
+    names = {role: columns.get(role, role) for role in (*_REQUIRED, *_OPTIONAL, *_EXPORTED)}
+    unfinished = None
+    if is_campaign(path):
+        with Campaign(path) as campaign:
+            table, unfinished = rating_table(campaign), unfinished_items(campaign)
+    else:
+        required = [names[role] for role in (*_REQUIRED, *columns)]
+        optional = [*names.values(), *(names.get(column, column) for column, _, _ in conditions)]
+        table = read_table(path, list(dict.fromkeys(required)), optional)
+    cells = pd.DataFrame(
+        {role: _categories(table.columns.get(name) or [""] * len(table.numbers)) for role, name in names.items()}
+    )
+    if conditions:
+        cells = cells[_kept(table, names, conditions)]
+    chosen = _choose_protocol(path, protocol, cells)
+    return Ratings(chosen, _checked(table, cells, chosen), None if conditions else unfinished)
+
+
+def _categories(cells: list[str]) -> pd.Categorical:
+    return pd.Categorical(np.array(cells, dtype=object))
+
+
+def _parse_condition(text: str) -> tuple[str, bool, str]:
+    """The column, whether it must equal the value, and the value."""
+    if not (match := re.fullmatch(r"\s*(.+?)\s*(!=|==?)\s*(.*?)\s*", text)):
+        raise UserError(f"--where {text}: write COLUMN=VALUE or COLUMN!=VALUE.")
+    return match[1], match[2] != "!=", match[3]
+
+
+def _kept(table: Table, names: Mapping[str, str], conditions: Sequence[tuple[str, bool, str]]) -> np.ndarray:
+    keep = np.ones(len(table.numbers), dtype=bool)
+    for column, equal, value in conditions:
+        if (cells := table.columns.get(names.get(column, column))) is None:
+            raise UserError(f"{table.path} has no column {column}. Correct --where.")
+        matches = np.array(cells, dtype=object) == value
+        if value and not matches.any():
+            some = ", ".join(map(repr, sorted(set(cells))[:5]))
+            raise UserError(f"{table.path}: no row has {value!r} as its {column}, which holds {some}. Correct --where.")
+        keep &= matches == equal
+    if not keep.any():
+        raise UserError(f"{table.path}: no row meets all of --where. Drop a condition.")
+    logger.info("--where keeps %d of %d ratings.", keep.sum(), len(keep))
+    return keep
+
+
+def _choose_protocol(path: Path, asked: str | None, cells: pd.DataFrame) -> Protocol:
+    """The protocols' scales are not comparable, so a table that says it holds another's ratings is refused."""
+    stated = {name.lower() for name in cells["protocol"].unique()} & set(PROTOCOLS)
+    if len(stated) > 1:
+        raise UserError(f"{path} mixes {' and '.join(sorted(stated))} ratings. Pick one with --where protocol=NAME.")
+    if asked and stated and stated != {asked}:
+        raise UserError(f"{path} holds {min(stated)} ratings, not {asked}. Leave out --protocol.")
+    if not asked and not stated:
+        raise UserError(f"{path} does not say how it was rated. Give --protocol {'|'.join(PROTOCOLS)}.")
+    protocol = PROTOCOLS[asked or stated.pop()]
+    elsewhere = {q.name for other in PROTOCOLS.values() if other is not protocol for q in other.questions}
+    if protocol.calibrates and (foreign := {name.lower() for name in cells["question"].unique()} & elsewhere):
+        raise UserError(
+            f"{path}: {min(foreign)} is no question of {protocol.name}, and must not be calibrated. "
+            f"Correct --protocol, or give --where 'question!={min(foreign)}'."
+        )
+    return protocol
+
+
+def _checked(table: Table, cells: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
+    """`cells` is indexed by position in `table`."""
+
+    def numbers(column: str, whole: bool) -> np.ndarray:
+        values = [parse_score(text, protocol, whole) for text in cells[column].cat.categories]
+        return np.array(values, dtype=float)[cells[column].cat.codes]
+
+    score, consensus = numbers("score", whole=True), numbers("consensus", whole=False)
+    scale = protocol.span
+    blank = {column: (cells[column] == "").to_numpy() for column in (*_REQUIRED, *_OPTIONAL)}
+    faults = [
+        ("score", np.isnan(score) & ~blank["score"], f"the score {{!r}} is not a whole number {scale}. Correct it."),
+        ("score", blank["score"], "no score. Fill it in, or leave such rows out with --where 'score!='."),
+        (
+            "consensus",
+            np.isnan(consensus) & ~blank["consensus"],
+            f"the consensus {{!r}} is not a number {scale}. Leave it empty unless this is a calibration item.",
+        ),
+        ("system", blank["system"] & blank["consensus"], "no system. Fill it in."),
+        *((column, blank[column], f"no {column}. Fill it in.") for column in ("item", "rater")),
+        *(
+            (column, blank[column], f"no {column}, though other rows have one. Fill it in.")
+            for column in ("direction", "question")
+            if not blank[column].all()
+        ),
+    ]
+    problems = sorted(
+        (index, message.format(text)) for column, rows, message in faults for index, text in cells[column][rows].items()
+    )
+    raise_problems([f"{table.where(index)}: {message}" for index, message in problems])
+
+    unit = cells.groupby(_ITEM, observed=True).ngroup()
+    shown = unit if (cells["campaign_item"] == "").any() else cells["campaign_item"].cat.codes
+    frame = cells[[*_ITEM, "rater"]].assign(score=score.astype(int), consensus=consensus, unit=unit, shown=shown)
+    versions = frame.drop_duplicates(["unit", "consensus"])
+    raise_problems(
+        [
+            f"{table.where(index)}: item {item} has another consensus, or none, in an earlier row. Give all its rows "
+            "the same, and give calibration items ids of their own."
+            for index, item in versions["item"][versions.duplicated("unit")].items()
+        ]
+    )
+    return frame

@@ -1,0 +1,109 @@
+"""A report's tables as plain data, JSON and LaTeX."""
+
+import json
+import re
+from dataclasses import dataclass, fields
+
+from fairseq_divslt.human_eval.agreement import Agreement, RaterBias
+from fairseq_divslt.human_eval.progress import Unfinished
+from fairseq_divslt.human_eval.scoring import Comparison, PoolBias, Report, Result
+
+TABLES = {
+    "results": (Result, "Scores, with 95% intervals"),
+    "calibration": (PoolBias, "Bias of the rater pool on the calibration items"),
+    "comparisons": (Comparison, "Paired differences in raw score, with 95% intervals"),
+    "agreement": (Agreement, "Agreement between raters (Krippendorff's alpha)"),
+    "raters": (RaterBias, "Each rater's bias"),
+    "unfinished": (Unfinished, "Items that still need raters"),
+}
+
+_LATEX_ESCAPES = str.maketrans(
+    {
+        **{character: "\\" + character for character in "&%$#_{}"},
+        **{character: f"{{{character}}}" for character in "[]*"},  # these would be read as part of the \\ above
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+_LATEX_HEADINGS = {"at_least_3": r"$\geq 3$", "at_least_4": r"$\geq 4$", "p_value": "$p$", "ci_low": r"95\% CI"}
+
+
+@dataclass(frozen=True)
+class ReportTable:
+    title: str
+    header: list[str]
+    rows: list[list[object]]
+
+    def compact(self) -> "ReportTable":
+        """Without the columns that no row fills."""
+        filled = [i for i in range(len(self.header)) if not self.rows or any(row[i] is not None for row in self.rows)]
+        return ReportTable(self.title, [self.header[i] for i in filled], [[r[i] for i in filled] for r in self.rows])
+
+
+def report_table(report: Report, name: str) -> ReportTable:
+    """An absent direction, question or figure is None."""
+    row_type, title = TABLES[name]
+    header = [column.name for column in fields(row_type)]
+    values = ([getattr(row, column) for column in header] for row in getattr(report, name))
+    if name == "results":
+        state = "uncalibrated" if report.method == "none" else f"{report.method} calibration"
+        title = f"{report.protocol.name.upper()} {title.lower()} ({state})"
+    return ReportTable(title, header, [[None if value == "" else value for value in row] for row in values])
+
+
+def to_json(report: Report) -> str:
+    tables = {name: report_table(report, name) for name in TABLES}
+    content = {
+        "protocol": report.protocol.name,
+        "method": report.method,
+        "signature": report.signature,
+        "notes": report.notes,
+        **{name: [dict(zip(table.header, row, strict=True)) for row in table.rows] for name, table in tables.items()},
+    }
+    return json.dumps(content, ensure_ascii=False, allow_nan=False)
+
+
+def to_latex(report: Report, name: str) -> str:
+    """A `table` float for the booktabs package, with each interval in one column and one calibration."""
+    table = report_table(report, name).compact()
+    columns = [column for column in table.header if column not in ("ci_high", "shift", "moderated")]
+    rows = [dict(zip(table.header, row, strict=True)) for row in table.rows]
+    alignment = "".join("l" if any(isinstance(row[column], str) for row in rows) else "r" for column in columns)
+    headings = [_LATEX_HEADINGS.get(column, column.replace("_", " ").capitalize()) for column in columns]
+    return "\n".join(
+        [
+            f"% {report.signature}",
+            r"\begin{table}",
+            r"\centering",
+            rf"\begin{{tabular}}{{{alignment}}}",
+            r"\toprule",
+            " & ".join(headings) + r" \\",
+            r"\midrule",
+            *(" & ".join(_latex_cell(row, column) for column in columns) + r" \\" for row in rows),
+            r"\bottomrule",
+            r"\end{tabular}",
+            rf"\caption{{{_latex_text(table.title)}.}}",
+            r"\end{table}",
+        ]
+    )
+
+
+def _latex_cell(row: dict[str, object], column: str) -> str:
+    value = row[column]
+    if value is None:
+        return "--"
+    if not isinstance(value, float):
+        return _latex_text(str(value))
+    if column == "ci_low":
+        return f"$[{value:.2f}, {row['ci_high']:.2f}]$"
+    if column == "p_value":
+        return "$<0.001$" if value < 0.001 else f"${value:.3f}$"
+    return rf"${100 * value:.1f}\%$" if column.startswith("at_least") else f"${value:.2f}$"
+
+
+def _latex_text(text: str) -> str:
+    return re.sub(r"-(?=-)", "-{}", " ".join(text.split()).translate(_LATEX_ESCAPES))
