@@ -1,6 +1,6 @@
 """Measures human evaluation on generated raters: calibration and intervals, the server under load, and scoring speed.
 
-Run `python scripts/benchmark_human.py [calibration] [server] [scoring] [--quick] [--json]`.
+Run `python scripts/benchmark_human.py [calibration] [server] [paced] [scoring] [--quick] [--json]`.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -108,22 +109,23 @@ class Server:
 
 
 class Crowd:
-    """Raters who never pause, and who send a request again until it is answered, as the page does."""
+    """Raters who think for about `pause` seconds, and send a request again until it is answered, as the page does."""
 
-    def __init__(self, server: Server, halfway: int) -> None:
+    def __init__(self, server: Server, halfway: int, pause: float) -> None:
         self.acknowledged: list[tuple[str, str, int]] = []  # rater, translation, score
         self.seconds: list[float] = []  # of each answered rating
         self.interrupted: list[str] = []  # the requests that the kill cut off
         self.halfway = threading.Event()
-        self._server, self._halfway = server, halfway
+        self._server, self._halfway, self._pause = server, halfway, pause
 
     def rate_all(self, rater: str) -> None:
         draw, view = random.Random(rater), self._ask(rater, "next", {})
         while view["stage"] != "done":
             if view["stage"] == "waiting":
-                time.sleep(0.2)
+                time.sleep(0.5 + 5 * self._pause)
                 view = self._ask(rater, "next", {})
                 continue
+            time.sleep(draw.uniform(0, 2 * self._pause))
             item, score = view["item"], draw.choice([2, 3, 3, 3, 4])
             view = self._ask(rater, "rate", {"ticket": item["ticket"], "scores": [score]})
             self.acknowledged.append((rater, item["panels"][-1]["text"], score))
@@ -149,15 +151,15 @@ class Crowd:
         raise TimeoutError("the server did not come back")
 
 
-def measure_server(folder: Path, items: int, raters: int = 30) -> dict[str, Any]:
+def measure_server(folder: Path, items: int, raters: int = 30, pause: float = 0) -> dict[str, Any]:
     """Rate a campaign to its end, with the server killed halfway, and hold its export against the acknowledgements."""
-    campaign, export = folder / "load.db", folder / "load.csv"
+    campaign, export = folder / f"load-{pause}.db", folder / "load.csv"
     pairs = pd.DataFrame([("a", f"source {n}", f"translation {n}") for n in range(items)])
     pairs.to_csv(folder / "pairs.csv", header=["system", "source", "target"], index=False)
     create = ["create", "--protocol", "xsts", "--no-practice", "--raters", str(raters), "--out", str(campaign)]
     subprocess.run([DIVSLT, "human", *create, "--pairs", str(folder / "pairs.csv")], capture_output=True, check=True)
     server = Server(campaign, raters)
-    crowd = Crowd(server, halfway=items * 2)
+    crowd = Crowd(server, halfway=items * 2, pause=pause)
     try:
         with ThreadPoolExecutor(raters) as threads:
             sessions = threads.map(crowd.rate_all, server.links)
@@ -190,7 +192,8 @@ def measure_server(folder: Path, items: int, raters: int = 30) -> dict[str, Any]
 def main() -> None:
     measures: dict[str, tuple[Callable[[Path, int], dict[str, Any]], int, int]] = {  # with the full and the quick size
         "calibration": (measure_calibration, 1000, 100),
-        "server": (measure_server, 2000, 200),
+        "server": (measure_server, 1000, 100),
+        "paced": (partial(measure_server, pause=3), 300, 30),
         "scoring": (measure_scoring, 1_000_000, 100_000),
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,0 +1,93 @@
+import io
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+from human_eval.helpers import write_clip, write_tone
+from PIL import Image
+from pytest import approx
+
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.human_eval.items import Media, text_or_media
+from fairseq_divslt.human_eval.media import convert
+
+
+def pictures(content):
+    with av.open(io.BytesIO(content)) as container:
+        assert container.streams.video[0].codec_context.name == "h264"
+        return [(frame.time, frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
+
+
+def test_audio_keeps_every_sample(tmp_path):
+    path = write_tone(tmp_path / "tone.wav")
+    assert convert(Media(path, "")) == ("audio", path.read_bytes())
+
+
+def test_sound_stays_with_its_video_and_tags_go(tmp_path):
+    with av.open(str(tmp_path / "talk.mkv"), "w") as container:
+        container.metadata["title"] = "secret-system"
+        video, audio = container.add_stream("mpeg4", 10), container.add_stream("flac", 16000, layout="mono")
+        video.width, video.height = 48, 32
+        sound = av.AudioFrame.from_ndarray((8000 * np.sin(np.arange(16000) / 4)).astype("int16")[None], layout="mono")
+        sound.sample_rate, sound.pts, sound.time_base = 16000, 0, Fraction(1, 16000)
+        container.mux([*audio.encode(sound), *audio.encode()])
+        for _ in range(10):
+            container.mux(video.encode(av.VideoFrame.from_image(Image.new("RGB", (48, 32)))))
+        container.mux(video.encode())
+    kind, content = convert(Media(tmp_path / "talk.mkv", ""))
+    assert (kind, len(pictures(content))) == ("video", 10)
+    assert b"secret-system" not in content
+    with av.open(io.BytesIO(content)) as container:
+        samples = np.concatenate([frame.to_ndarray()[0] for frame in container.decode(audio=0)])
+    assert len(samples) / 48000 == approx(1, abs=0.05)
+    assert abs(np.fft.rfft(samples)).argmax() * 48000 / len(samples) == approx(16000 / 8 / np.pi, abs=3)
+
+
+def test_a_clip_is_cut_to_its_times(tmp_path):
+    frames = pictures(convert(Media(write_clip(tmp_path / "a.mp4", frames=12, rate=10), "", 0.3, 0.7))[1])
+    assert [time for time, _ in frames] == approx([0, 0.1, 0.2, 0.3])
+    assert [picture.mean() for _, picture in frames] == approx([60, 80, 100, 120], abs=4)
+
+
+def test_a_folder_of_frames_plays_in_their_order(tmp_path):
+    for number in (10, 1, 2):
+        Image.new("RGB", (21, 40), (20 * number,) * 3).save(tmp_path / f"frame{number}.png")
+    frames = pictures(convert(Media(tmp_path, ""))[1])
+    assert [picture.mean() for _, picture in frames] == approx([20, 40, 200], abs=4)
+    assert (frames[1][0], frames[1][1].shape) == (approx(0.04), (40, 20, 3))
+
+
+def test_a_phone_video_is_turned_upright(tmp_path):
+    with av.open(str(tmp_path / "phone.mp4"), "w") as container:
+        video = container.add_stream("mpeg4", 10)
+        video.width, video.height = 64, 32
+        video.set_display_rotation(-90)  # clockwise, so that the left half comes to the top
+        picture = Image.new("RGB", (64, 32))
+        picture.paste("white", (0, 0, 32, 32))
+        container.mux([*video.encode(av.VideoFrame.from_image(picture)), *video.encode()])
+    ((_, picture),) = pictures(convert(Media(tmp_path / "phone.mp4", ""))[1])
+    assert (picture.shape, picture[:30].mean() > 240, picture[34:].mean() < 15) == ((64, 32, 3), True, True)
+
+
+def test_real_sign_video(corpora):
+    path = corpora / "psl" / "able.mp4"
+    with av.open(str(path)) as container:
+        times = [frame.time for frame in container.decode(video=0)]
+    frames = pictures(convert(Media(path, ""))[1])
+    assert [time - frames[0][0] for time, _ in frames] == approx([time - times[0] for time in times], abs=0.002)
+
+
+@pytest.mark.parametrize(("seconds", "reason"), [(301, "over 300 seconds"), (0, "it is empty")])
+def test_limits(tmp_path, seconds, reason):
+    with pytest.raises(UserError, match=f"row 2: .*{reason}"):
+        convert(Media(write_tone(tmp_path / "a.wav", seconds=seconds, rate=100), "row 2"))
+
+
+def test_text_is_not_taken_for_a_path(tmp_path):
+    (tmp_path / "clips" / "one").mkdir(parents=True)
+    write_tone(tmp_path / "my clips" / "A.WAV")
+    for text in ("clips", "and/or", "/", "..", "Play song.mp3.", "a/b " * 2000, "a/\0"):
+        assert text_or_media(text, tmp_path, "") == text.strip()
+    for path in ("clips/one", "my clips/A.WAV", r"my clips\A.WAV"):
+        assert text_or_media(path, tmp_path, "").path.exists()
