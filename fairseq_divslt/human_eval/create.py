@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import random
+import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,8 @@ from fairseq_divslt.human_eval.raters import add_raters, check_raters
 logger = logging.getLogger(__name__)
 
 MAX_PAIRS = 200_000
+
+_MODEL_TOKENS = re.compile(r"<unk>|@@ |▁")
 
 _Panels = list[dict[str, Any]]
 
@@ -163,6 +166,13 @@ def _describe(items: Sequence[tuple[_Panels, list[Pair]]], protocol: Protocol) -
             logger.warning("%sWithout --calibration items, scores will be uncalibrated.", prefix)
         for form in sorted(set(calibration) - set(tests)):
             logger.warning("%sNo test item is %s, so raters can tell these calibration items apart.", prefix, form)
+    for panels, entries in items:
+        if any(panel["role"] != "target" and _MODEL_TOKENS.search(panel.get("text", "")) for panel in panels):
+            logger.warning(
+                "%s: raters will see <unk> or subword marks. Give the raw text as --source or --reference.",
+                entries[0].origin,
+            )
+            break
     if empty := [pair for _, entries in items for pair in entries if "" in pair.translations]:
         logger.warning(
             "%d translations are empty, and will be rated as such. One is at %s.", len(empty), empty[0].origin

@@ -27,6 +27,8 @@ _TICK = Fraction(1, 1000)
 
 def convert(media: Media) -> tuple[str, bytes]:
     """The kind, `audio` or `video`, and the converted file."""
+    if not media.path.exists():
+        raise UserError(f"{media.origin}: {media.path} does not exist. Put it there, or list the sources in --source.")
     try:
         if media.path.is_dir():
             return "video", _encode_video(_folder_frames(media.path), sound=False)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.files import atomic_file
-from fairseq_divslt.human_eval.scoring import Report, Result
+from fairseq_divslt.human_eval.results import Report, Result
 
 _SUFFIXES = (".png", ".pdf", ".svg")
 _MAX_INCHES = 100

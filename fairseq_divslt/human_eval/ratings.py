@@ -120,6 +120,7 @@ def _checked(table: Table, cells: pd.DataFrame, protocol: Protocol) -> pd.DataFr
     score, consensus = numbers("score", whole=True), numbers("consensus", whole=False)
     scale = protocol.span
     blank = {column: (cells[column] == "").to_numpy() for column in (*_REQUIRED, *_OPTIONAL)}
+    blank["consensus"] = blank["consensus"] | (cells["consensus"] == "NA").to_numpy()  # as R writes an empty number
     faults = [
         ("score", np.isnan(score) & ~blank["score"], f"the score {{!r}} is not a whole number {scale}. Correct it."),
         ("score", blank["score"], "no score. Fill it in, or leave such rows out with --where 'score!='."),

@@ -29,7 +29,7 @@ def entries(site):
 
 def test_three_kinds_of_output_line_up(human):
     write_lines(Path("test.de"), ["Eins.", "Zwei\u2028Zeilen."])
-    write_lines(Path("a.txt"), ["a one", "a two"])
+    write_lines(Path("a.txt"), ["a one", "a two", ""])
     write_generated(
         "b.txt", [(1, "zwei zeilen .", "two", ["b two", "worse"]), (0, "eins .", "one", ["b one", "worse"])]
     )
@@ -128,7 +128,7 @@ def test_a_sample_has_the_same_sentences_for_each_system(human):
 def test_rows_without_ids_pair_by_source(human):
     rows = [("a", "x", "1"), ("a", "y", "2"), ("a", "x", "3"), ("b", "y", "4")]
     write_table(Path("pairs.csv"), "system source target", rows)
-    assert entries(human.site("--pairs pairs.csv")) == [("a", "1"), ("a", "2"), ("a", "3"), ("b", "2")]
+    assert entries(human.site("--pairs pairs.csv")) == [(system, f"pair-{n}") for system, n in ("a1", "a2", "a3", "b2")]
 
 
 def test_pools_by_direction(human):
@@ -177,6 +177,7 @@ def test_what_would_spoil_a_study_is_reported(human):
         ("--source two --hyp a=two --calibration known.csv --protocol mos", "never calibrated"),
         ("--pairs twice.csv", "twice.csv, row 3: the id 1 is taken by twice.csv, row 2"),
         ("--fleurs . . --rate-reference", "test.tsv, row 1: not 7 tab-separated cells"),
+        ("--source two --hyp a=two --calibration blank.csv", "blank.csv, row 2: a calibration item with no target"),
         ("--source two", "belongs to no system"),
         ("", "Nothing to rate"),
     ],
@@ -188,6 +189,7 @@ def test_bad_input_is_named_and_leaves_no_file(human, tmp_path, arguments, messa
     write_generated("other", [(0, "p", "", ["t"]), (1, "q", "", ["t"])])
     write_generated("gap", [(1, "p", "", ["t"])])
     write_table(Path("known.csv"), "source target consensus", [("x", "y", 3), ("x", "z", 6)])
+    write_table(Path("blank.csv"), "source target consensus", [("x", "", 3)])
     write_table(Path("twice.csv"), "id system source target", [(1, "a", "x", "y"), (1, "a", "x", "z")])
     assert message in human.error(f"{CREATE} {arguments}")
     assert not [path for path in tmp_path.iterdir() if "study" in path.name]

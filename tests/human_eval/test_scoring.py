@@ -208,7 +208,7 @@ def test_a_bad_row_is_named(human, row, message):
 
 
 def test_a_table_as_a_spreadsheet_saves_it(human):
-    rows = ["Study 1", "", "Model;Item;Rater;Score;Consensus", "NA;007;r;4,0;", "NA;7;r; 2 ;", ";c;r;4;3,5", ";;;;"]
+    rows = ["Study 1", "", "Model;Item;Rater;Score;Consensus", "NA;007;r;4,0;", "NA;7;r; 2 ;NA", ";c;r;4;3,5", ";;;;"]
     Path("ratings.csv").write_text("\r\n".join(rows), encoding="utf-8-sig")
     (result,) = human.json(f"{XSTS} --column system=model")["results"]
     assert (result["system"], result["items"], result["calibrated"]) == ("NA", 2, 2.5)
@@ -217,6 +217,13 @@ def test_a_table_as_a_spreadsheet_saves_it(human):
         book.active.append(row)
     book.save("ratings.xlsx")
     assert human.json("score ratings.xlsx --protocol mos")["results"][0]["raw"] == 4
+
+
+def test_rows_that_may_be_split_or_merged_by_mistake_are_noted(human):
+    write_ratings({"base": [(3,) * 6], "Base.": [(3,) * 5]})
+    notes = " ".join(human.json(XSTS)["notes"])
+    assert "'base' and 'Base.' count as two" in notes
+    assert "Items with over 5 ratings: 1." in notes
 
 
 def test_bad_options(human):

@@ -121,7 +121,7 @@ def test_a_small_pool_can_grow(human):
 
 
 def test_mos_has_three_questions_and_no_extra_raters(human):
-    write_lines(Path("list"), [write_tone(Path("a.wav"))])
+    write_lines(Path("list"), [write_tone(Path("a.wav")), ""])
     raters = human.site("--hyp a=list", protocol="mos").raters
     for rater, scores in zip(raters, [(1, 5, 2), (5, 4, 2), (3, 1, 5)], strict=False):
         rater.rate(*scores)

@@ -1,5 +1,6 @@
 """Brings the inputs of `divslt human create` together as one list of pairs."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -60,15 +61,13 @@ def gather_pairs(inputs: Inputs, protocol: Protocol) -> list[Pair]:
 def _with_ids(pairs: list[Pair]) -> list[Pair]:
     """Without ids, rows are one sentence if their source and reference agree. If they have neither, none are."""
     numbers: dict[object, int] = {}
-    taken: set[tuple[str, str, object]] = set()
+    seen: Counter[object] = Counter()  # a test set may hold a sentence twice
     named = []
     for pair in pairs:
-        key: tuple[object, ...] = (pair.source, pair.reference) if pair.source or pair.reference else (pair.origin,)
-        if not pair.id:
-            while (pair.direction, pair.system, key) in taken:  # a test set may hold a sentence twice
-                key = (*key, "again")
-            taken.add((pair.direction, pair.system, key))
-        named.append(pair if pair.id else replace(pair, id=str(numbers.setdefault(key, len(numbers) + 1))))
+        sentence = (pair.source, pair.reference) if pair.source or pair.reference else pair.origin
+        seen[row := (pair.direction, pair.system, sentence)] += 1
+        name = pair.id or f"pair-{numbers.setdefault((sentence, seen[row]), len(numbers) + 1)}"
+        named.append(replace(pair, id=name))
     return named
 
 

@@ -1,20 +1,15 @@
 """Systems' outputs on one test set: line-aligned files, `fairseq-generate` output and SimulEval logs."""
 
 import json
-import logging
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fairseq_divslt.data.generated import read_generated
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.files import iter_lines, read_lines
 from fairseq_divslt.human_eval.items import Media, Pair, Side, text_or_media
-
-logger = logging.getLogger(__name__)
-
-_MODEL_TOKENS = re.compile(r"<unk>|@@ |▁")
 
 
 @dataclass
@@ -39,8 +34,7 @@ def read_side(path: Path) -> list[Side]:
 def read_test_side(path: Path, role: str) -> Sentences:
     """The file of `sources` or of `references`, in which empty lines at the end stand for no sentence."""
     sides = read_side(path)
-    size = max((number for number, side in enumerate(sides, 1) if side), default=0)
-    if not size:
+    if not (size := _filled(sides)):
         raise UserError(f"{path} is empty.")
     return Sentences(path, size, sources=sides) if role == "source" else Sentences(path, size, references=sides)
 
@@ -105,7 +99,7 @@ def _simuleval_sides(instance: dict, folder: Path, origin: str) -> tuple[Side, S
 def align(given: Sequence[Sentences], systems: Mapping[str, Sentences], ranks: int) -> list[Pair]:
     """Sources and references come from the first of `given` that has them, and else from the systems' own files."""
     inputs = [*given, *systems.values()]
-    test_set = next((each for each in given if each.ids), inputs[0])
+    test_set = _test_set(inputs)
     for each in inputs:
         if each.size < test_set.size or _runs_past(each, test_set.size):
             raise UserError(
@@ -115,10 +109,6 @@ def align(given: Sequence[Sentences], systems: Mapping[str, Sentences], ranks: i
     nothing = [""] * test_set.size
     with_sources = next((each for each in inputs if any(each.sources)), Sentences(test_set.path, 0, nothing))
     references = next((each.references for each in inputs if any(each.references)), nothing)
-    if any(isinstance(text, str) and _MODEL_TOKENS.search(text) for text in with_sources.sources):
-        logger.warning(
-            "The sources in %s hold <unk> or subword marks. Give the raw text as --source.", with_sources.path
-        )
     pairs = []
     for system, outputs in systems.items():
         _check_same_sources(outputs, with_sources)
@@ -131,6 +121,18 @@ def align(given: Sequence[Sentences], systems: Mapping[str, Sentences], ranks: i
                 )
             pairs.append(Pair(origin, name, with_sources.sources[index], references[index], translations, system))
     return pairs
+
+
+def _test_set(inputs: Sequence[Sentences]) -> Sentences:
+    """The input that best knows the number of sentences. A system's empty last line may be a translation, or none."""
+    corpora = (each for each in inputs if each.ids)
+    if known := next(corpora, None) or next((each for each in inputs if each.sources or each.references), None):
+        return known
+    return replace(inputs[0], size=_filled([any(ranks) for ranks in inputs[0].translations]))
+
+
+def _filled(lines: Sequence[object]) -> int:
+    return max((number for number, line in enumerate(lines, 1) if line), default=0)
 
 
 def _runs_past(sentences: Sentences, size: int) -> bool:

@@ -20,7 +20,7 @@ def read_pairs(path: Path, protocol: Protocol) -> list[Pair]:
     """A row with a consensus is a calibration item."""
     pairs = []
     for pair, cells in _rows(path, protocol, ["system"], ["consensus"]):
-        if cells.get("consensus"):
+        if cells.get("consensus", "") not in ("", "NA"):  # as R writes an empty number
             pairs.append(_calibration_item(pair, cells, protocol))
         elif cells["system"]:
             pairs.append(replace(pair, system=cells["system"]))
@@ -82,6 +82,8 @@ def _rows(
 def _calibration_item(pair: Pair, cells: dict[str, str], protocol: Protocol) -> Pair:
     if not protocol.calibrates:
         raise UserError(f"{pair.origin}: {protocol.name} ratings are never calibrated. Leave out calibration items.")
+    if "" in pair.translations:
+        raise UserError(f"{pair.origin}: a calibration item with no target. Fill it in.")
     return replace(pair, consensus=_score(pair, cells, "consensus", protocol, whole=False))
 
 
