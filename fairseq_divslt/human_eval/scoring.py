@@ -1,0 +1,132 @@
+"""From ratings to systems' scores, their intervals and their comparisons."""
+
+from collections.abc import Iterator
+from itertools import combinations, pairwise
+
+import numpy as np
+import pandas as pd
+
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.human_eval.agreement import measure_agreement
+from fairseq_divslt.human_eval.calibration import CALIBRATIONS
+from fairseq_divslt.human_eval.notes import write_notes
+from fairseq_divslt.human_eval.progress import Unfinished
+from fairseq_divslt.human_eval.protocols import DISAGREEMENT, Protocol
+from fairseq_divslt.human_eval.ratings import Ratings
+from fairseq_divslt.human_eval.resampling import MAX_RESAMPLES, Resampler, interval
+from fairseq_divslt.human_eval.results import ALL_PAIRS_UP_TO, Comparison, PoolBias, Report, Result
+
+_Group = tuple[str, str]  # a direction and a question
+
+
+def score_ratings(ratings: Ratings, calibration: str = "shift", resamples: int = 2000, seed: int = 1) -> Report:
+    if not 100 <= resamples <= MAX_RESAMPLES:
+        raise UserError(f"--resamples must be from 100 to {MAX_RESAMPLES}.")
+    protocol, frame = ratings.protocol, ratings.frame
+    if frame["consensus"].notna().all():
+        raise UserError("Only calibration items have ratings: a row with a consensus counts toward no system.")
+    report = Report(protocol, calibration if protocol.calibrates else "none")
+    if seed < 0:
+        raise UserError("--seed must not be negative.")
+    resampler = Resampler(resamples, seed)
+    for group, rows in frame.groupby(["direction", "question"], observed=True):
+        items = _item_scores(rows, protocol)
+        _score_group(report, group, items, resampler)
+        agreement, biases = measure_agreement(group, rows)
+        report.agreement.append(agreement)
+        report.raters += biases
+        if ratings.unfinished is None:
+            report.unfinished += _unfinished(group[0], items, protocol, pool=agreement.raters)
+    report.unfinished = ratings.unfinished or _once_per_item(report.unfinished)
+    report.notes = write_notes(report, frame, calibration)
+    if all(result.calibrated is None for result in report.results):
+        report.method = "none"
+    report.signature = (
+        f"protocol:{protocol.name}|item:{protocol.average}|calibration:{report.method}"
+        f"|resamples:{resamples}|seed:{seed}"
+    )
+    return report
+
+
+def _item_scores(rows: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
+    by_item = rows.groupby("unit")
+    scores = by_item["score"]
+    return (
+        rows.drop_duplicates("unit")
+        .set_index("unit")[["system", "item", "consensus"]]
+        .sort_index()
+        .assign(
+            score=scores.agg(protocol.average).astype(float),
+            spread=scores.max() - scores.min(),
+            raters=by_item["rater"].nunique(),
+        )
+    )
+
+
+def _score_group(report: Report, group: _Group, items: pd.DataFrame, resampler: Resampler) -> None:
+    errors = (items["score"] - items["consensus"]).dropna().to_numpy()
+    bias = bias_draws = None
+    if report.protocol.calibrates and len(errors):
+        bias, bias_draws = float(errors.mean()), resampler.means(errors, group)
+        report.calibration.append(PoolBias(*group, len(errors), bias, *_interval(bias_draws, len(errors))))
+    systems = dict(iter(items[items["consensus"].isna()].groupby("system", observed=True)))
+    results = []
+    for system, rows in systems.items():
+        scores = rows["score"].to_numpy()
+        raw, draws = float(scores.mean()), resampler.means(scores, (*group, system))
+        calibrated: dict[str, float] = {}
+        if bias is not None and bias_draws is not None and report.method != "none":
+            calibrated = {name: float(calibrate(raw, bias)) for name, calibrate in CALIBRATIONS.items()}
+            draws = CALIBRATIONS[report.method](draws, bias_draws)
+        results.append(
+            Result(
+                *group,
+                system,
+                len(scores),
+                raw,
+                calibrated.get(report.method),
+                *_interval(draws, len(scores)),
+                shift=calibrated.get("shift"),
+                moderated=calibrated.get("moderated"),
+                at_least_3=float((scores >= 3).mean()),
+                at_least_4=float((scores >= 4).mean()),
+            )
+        )
+    results.sort(key=lambda result: -result.raw)
+    report.results += results
+    report.comparisons += _comparisons(group, {result.system: systems[result.system] for result in results}, resampler)
+
+
+def _interval(draws: np.ndarray, items: int) -> tuple[float | None, float | None]:
+    return interval(draws) if items > 1 else (None, None)
+
+
+def _comparisons(group: _Group, systems: dict[str, pd.DataFrame], resampler: Resampler) -> Iterator[Comparison]:
+    """Every two systems, on the items that both have. The pool's bias falls on both, so raw scores serve."""
+    ids = {system: rows["item"].cat.codes.to_numpy() for system, rows in systems.items()}
+    scores = {system: rows["score"].to_numpy() for system, rows in systems.items()}
+    for system, other in combinations(systems, 2) if len(systems) <= ALL_PAIRS_UP_TO else pairwise(systems):
+        shared, ours, theirs = np.intersect1d(ids[system], ids[other], assume_unique=True, return_indices=True)
+        if len(shared) > 1:
+            differences = scores[system][ours] - scores[other][theirs]
+            key = (*group, system, other)
+            yield Comparison(
+                *key,
+                len(shared),
+                float(differences.mean()),
+                *interval(resampler.means(differences, key)),
+                resampler.sign_flip_p(differences, key),
+            )
+
+
+def _unfinished(direction: str, items: pd.DataFrame, protocol: Protocol, pool: int) -> Iterator[Unfinished]:
+    wanted = (protocol.raters or pool) + protocol.extra_raters * (items["spread"] >= DISAGREEMENT)
+    short = items.assign(needed=wanted - items["raters"])[wanted > items["raters"]]
+    for system, item, raters, needed in short[["system", "item", "raters", "needed"]].itertuples(index=False):
+        yield Unfinished(direction, system, item, raters, needed)
+
+
+def _once_per_item(unfinished: list[Unfinished]) -> list[Unfinished]:
+    """An item is listed by the question that lacks the most raters."""
+    neediest = {(u.direction, u.system, u.item): u for u in sorted(unfinished, key=lambda u: u.needed)}
+    return [neediest[key] for key in sorted(neediest)]
