@@ -1,0 +1,42 @@
+"""Sentence vectors from a Hugging Face sentence encoder."""
+
+from collections.abc import Sequence
+
+import torch
+from torch.nn import functional
+
+from fairseq_divslt.errors import UserError, import_extra
+
+DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_BATCH = 64
+
+
+@torch.no_grad()
+def embed_sentences(texts: Sequence[str], model: str = DEFAULT_ENCODER) -> torch.Tensor:
+    """(texts, width) on the CPU, each row of length one: the mean of the encoder's last states over the text's tokens.
+
+    `model` is a Hugging Face name or a folder. A text is cut to as many tokens as the encoder reads.
+    """
+    transformers = import_extra("transformers", "pretrained")
+    try:
+        with torch.random.fork_rng(devices=[]):
+            encoder = transformers.AutoModel.from_pretrained(model)
+        tokeniser = transformers.AutoTokenizer.from_pretrained(model)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise UserError(
+            f"cannot load the sentence encoder {model} ({str(error).splitlines()[0]}). "
+            f"Name a Hugging Face model such as {DEFAULT_ENCODER}, or a folder that holds one."
+        ) from None
+    encoder = encoder.float().to("cuda" if torch.cuda.is_available() else "cpu").eval()
+    limit = min(tokeniser.model_max_length, getattr(encoder.config, "max_position_embeddings", 512))
+
+    distinct = sorted(set(texts), key=lambda text: (len(text), text))
+    vectors = torch.empty(len(distinct), encoder.config.hidden_size)
+    for start in range(0, len(distinct), _BATCH):
+        batch = distinct[start : start + _BATCH]
+        tokens = tokeniser(batch, padding=True, truncation=True, max_length=limit, return_tensors="pt")
+        tokens = tokens.to(encoder.device)
+        summed = (encoder(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1)
+        vectors[start : start + _BATCH] = functional.normalize(summed, dim=1)
+    row = {text: index for index, text in enumerate(distinct)}
+    return vectors[[row[text] for text in texts]]
