@@ -42,7 +42,7 @@ class MaxRewardConfig(CrossEntropyConfig):
 
 @register_criterion("max_reward_rl", dataclass=MaxRewardConfig)
 class MaxRewardRl(MultiRefCrossEntropy):
-    """A clip's loss is (1 - β) times its cross-entropy per token, less β times its expected reward (0 to 1).
+    """A clip's loss is (1 - β) times its Stage 1 loss per token, less β times its expected reward (0 to 1).
 
     Validation draws no samples, and reports the cross-entropy.
     """
@@ -54,6 +54,7 @@ class MaxRewardRl(MultiRefCrossEntropy):
         if not 0 <= cfg.rl_beta <= 1 or cfg.rl_temperature <= 0 or cfg.rl_max_length < 0:
             raise UserError("--rl-beta must be from 0 to 1, --rl-temperature above 0, and --rl-max-length at least 0.")
         self.cfg = cfg
+        self.adds_extra_losses = cfg.rl_beta < 1
 
     def objective(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> Loss:
         if not model.training:
@@ -73,9 +74,9 @@ class MaxRewardRl(MultiRefCrossEntropy):
         loss = -cfg.rl_beta * ((rewards - baseline) * self._log_probabilities(model, encoded, drawn)).mean(1).sum()
         log = {"reward": rewards.mean(1).sum(), "ntokens": sample["ntokens"], "nsentences": clips, "sample_size": clips}
         if cfg.rl_beta < 1:
-            smoothed, nll, owners = self.token_losses(model, encoded, sample)
-            loss = loss + (1 - cfg.rl_beta) * (smoothed / owners.bincount()[owners]).sum()
-            log["nll_loss"] = nll.sum().detach()
+            supervised, supervised_log = self.clip_losses(model, encoded, sample)
+            loss = loss + (1 - cfg.rl_beta) * supervised.sum()
+            log |= supervised_log
         return loss, clips, {**log, "loss": loss.detach()}
 
     def _rewards(self, drawn: Tensor, answers: Sequence[Sequence[Sentence]]) -> Tensor:

@@ -17,6 +17,7 @@ from fairseq_divslt.options import option
 from fairseq_divslt.text.vocabulary import PAD
 
 Loss = tuple[Tensor, int, dict[str, Any]]  # the summed loss, what to divide it by, and what to log
+_EXTRA = "extra_"  # marks the model's own losses among what is logged
 
 
 @dataclass
@@ -26,6 +27,9 @@ class CrossEntropyConfig(FairseqDataclass):
 
 @register_criterion("multi_ref_cross_entropy", dataclass=CrossEntropyConfig)
 class MultiRefCrossEntropy(FairseqCriterion):
+    adds_extra_losses = True  # the model's own, such as CTC
+    translates = True  # whether validation should search, and report BLEU
+
     def __init__(self, task: Any, cfg: CrossEntropyConfig) -> None:
         super().__init__(task)
         if not 0 <= cfg.label_smoothing < 1:
@@ -43,22 +47,49 @@ class MultiRefCrossEntropy(FairseqCriterion):
 
     def objective(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> Loss:
         smoothed, nll, _ = self.token_losses(model, encoded, sample)
-        loss, tokens = smoothed.sum(), sample["ntokens"]
-        log = {"loss": loss.detach(), "nll_loss": nll.sum().detach(), "sample_size": tokens}
+        extra, log = self.extra_losses(model, encoded, sample)
+        loss, tokens = smoothed.sum() + (extra * sample["reference_counts"]).sum(), sample["ntokens"]
+        log |= {"loss": loss.detach(), "nll_loss": nll.sum().detach(), "sample_size": tokens}
         return loss, tokens, {**log, "ntokens": tokens, "nsentences": sample["nsentences"]}
 
-    def token_losses(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
-        """For each reference token: the smoothed loss, the plain one, and its clip's place in the batch."""
+    def clip_losses(
+        self, model: Any, encoded: Encoded, sample: dict[str, Any], by_reference: Encoded | None = None
+    ) -> tuple[Tensor, dict[str, Any]]:
+        """Each clip's share of Stage 1's loss, over its number of reference tokens, and what to log."""
+        smoothed, nll, owners = self.token_losses(model, encoded, sample, by_reference)
+        extra, log = self.extra_losses(model, encoded, sample)
+        summed = (extra * sample["reference_counts"]).index_add(0, owners, smoothed.flatten())
+        return summed / owners.bincount(), {**log, "nll_loss": nll.sum().detach()}
+
+    def token_losses(
+        self, model: Any, encoded: Encoded, sample: dict[str, Any], by_reference: Encoded | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """For each reference token: the smoothed loss, the plain one, and its clip's place in the batch.
+
+        Given `by_reference`, which has a source for each reference, the decoder reads that and not the clips.
+        """
         references, clips = sample["references"], torch.repeat_interleave(sample["reference_counts"])
         real = references != PAD
-        lprobs = model.token_logits(encoded, references, clips).float().log_softmax(1)
+        sources = torch.arange(len(clips), device=clips.device) if by_reference else clips
+        lprobs = model.token_logits(by_reference or encoded, references, sources).float().log_softmax(1)
         smoothed, nll = label_smoothed_nll_loss(lprobs, references[real], self.label_smoothing, reduce=False)
         return smoothed, nll, clips.repeat_interleave(real.sum(1))
+
+    def extra_losses(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> tuple[Tensor, dict[str, Any]]:
+        """The weighted sum of the model's own losses for each clip, and what to log."""
+        total, log = torch.zeros_like(sample["reference_counts"], dtype=torch.float32), {}
+        if self.adds_extra_losses:
+            for name, (weight, losses) in model.extra_losses(encoded, sample).items():
+                total = total + weight * losses
+                log[_EXTRA + name] = losses.sum().detach()
+        return total, log
 
     @staticmethod
     def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
         log_mean(logging_outputs, "loss", "sample_size", 1 / math.log(2))
         log_mean(logging_outputs, "nll_loss", "ntokens", 1 / math.log(2))
+        for key in sorted({key for log in logging_outputs for key in log if key.startswith(_EXTRA)}):
+            log_mean(logging_outputs, key, "nsentences")
 
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:
@@ -69,4 +100,5 @@ def log_mean(logging_outputs: list[dict[str, Any]], name: str, per: str, scale: 
     """Log the sum of `name` over the sum of `per`, among the outputs that have it."""
     logs = [log for log in logging_outputs if name in log]
     if count := sum(float(log[per]) for log in logs):
-        metrics.log_scalar(name, scale * sum(float(log[name]) for log in logs) / count, count, round=3)
+        mean = scale * sum(float(log[name]) for log in logs) / count
+        metrics.log_scalar(name.removeprefix(_EXTRA), mean, count, round=3)

@@ -47,6 +47,7 @@ class _Item:
     source: Tensor  # (frames, ...)
     targets: list[Tensor]
     texts: list[str]  # every reference that a reward or a metric may use
+    gloss: str
 
 
 class SignDataset(CompleteDataset):
@@ -56,8 +57,10 @@ class SignDataset(CompleteDataset):
     of workers and after a restart.
     """
 
-    def __init__(self, clips: Sequence[Clip], spec: CorpusSpec, limits: InputLimits, training: Training | None) -> None:
-        self.clips, self.spec, self.limits, self.training = clips, spec, limits, training
+    def __init__(
+        self, clips: Sequence[Clip], spec: CorpusSpec, limits: InputLimits, training: Training | None, split: str = ""
+    ) -> None:
+        self.clips, self.spec, self.limits, self.training, self.split = clips, spec, limits, training, split
         self._strategy = training.strategy if training else "grouped"
         self._targets = [[[*spec.encode(text), EOS] for text in clip.references] for clip in clips]
         self._check_lengths()
@@ -109,7 +112,7 @@ class SignDataset(CompleteDataset):
         random = self._random(2, int(index)) if self.training and self.training.augment and clip.path else None
         targets = [torch.tensor(self._targets[number][one]) for one in references]
         texts = clip.references[:1] if self._strategy == "first" else clip.references
-        return _Item(int(index), self._source(clip, random), targets, texts)
+        return _Item(int(index), self._source(clip, random), targets, texts, clip.gloss)
 
     def _source(self, clip: Clip, random: np.random.Generator | None) -> Tensor:
         if self.spec.glosses:
@@ -139,4 +142,6 @@ class SignDataset(CompleteDataset):
             "references": references,
             "reference_counts": torch.tensor([len(item.targets) for item in items]),
             "reference_texts": [item.texts for item in items],
+            "glosses": [item.gloss for item in items],
+            "split": self.split,
         }

@@ -1,6 +1,6 @@
-"""The DivSLT model: a front end, temporal blocks, and a Transformer. `divslt_base` and `divslt_tiny` size it."""
+"""What every sign model shares: its options, the way from frames to steps, and what criterions and searches call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, make_dataclass
 from typing import Any
 
@@ -8,20 +8,23 @@ import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.dataclass.constants import StrEnum
 from fairseq.models import FairseqEncoder, FairseqEncoderDecoderModel, register_model
-from fairseq.models.transformer import Embedding, TransformerConfig, TransformerDecoderBase
-from fairseq.modules import PositionalEmbedding
-from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
-from torch import Tensor, nn
+from torch import Tensor
 
-from fairseq_divslt.data.corpus import CorpusSpec
-from fairseq_divslt.decoding.decoders import Decoder, Encoded, TransformerDecoder
+from fairseq_divslt.data.corpus import Clip, CorpusSpec
+from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models import front_ends
 from fairseq_divslt.models.batch_norm import weigh_rows
+from fairseq_divslt.models.ctc import GlossCtc
+from fairseq_divslt.models.mbart import Mbart
 from fairseq_divslt.models.temporal import TemporalBlocks, real_steps
 from fairseq_divslt.models.vocabulary_check import check_vocabulary, mark_vocabulary
 from fairseq_divslt.options import option
-from fairseq_divslt.text.vocabulary import EOS, PAD
+from fairseq_divslt.text.mbart import DEFAULT_MBART
+from fairseq_divslt.text.vocabulary import EOS, PAD, Vocabulary
+
+ARCHITECTURES: list[str] = []  # filled by `register_architecture`
+ExtraLosses = dict[str, tuple[float, Tensor]]  # by the name that it is logged under: a weight, and a loss for each clip
 
 
 class Cnn(StrEnum):
@@ -29,32 +32,35 @@ class Cnn(StrEnum):
     small = "small"
 
 
-class Positions(StrEnum):
-    learned = "learned"
-    sinusoidal = "sinusoidal"
+class MbartInit(StrEnum):
+    none = "none"
+    embeddings = "embeddings"
+    decoder = "decoder"
 
 
 @dataclass
 class SignModelConfig(FairseqDataclass):
-    """The defaults are the paper's."""
+    """The defaults are the DivSLT paper's."""
 
-    embed_dim: int = option(1024, "width of the temporal blocks and the Transformer")
-    ffn_embed_dim: int = option(4096, "width of the feed-forward layers")
-    attention_heads: int = option(8, "number of attention heads")
-    encoder_layers: int = option(3, "number of Transformer encoder layers")
-    decoder_layers: int = option(3, "number of Transformer decoder layers")
+    embed_dim: int = option(1024, "width of the temporal blocks, the encoder and the decoder")
+    encoder_layers: int = option(3, "number of encoder layers")
+    decoder_layers: int = option(3, "number of decoder layers")
     dropout: float = option(0.1, "dropout probability")
-    positions: Positions = option("learned", "kind of position embeddings")
     temporal_blocks: int = option(2, "number of temporal blocks; each halves the frame rate (not for glosses)")
     cnn: Cnn = option("resnet18", "the network that reads video frames")
     pretrained_cnn: str = option("microsoft/resnet-18", "Hugging Face name or folder of ResNet-18 weights, or none")
     frame_size: int = option(224, "side of the crop that the CNN sees; frames are first resized to 8/7 of it")
     max_frames: int = option(300, "longer clips are subsampled to this many frames")
     max_target_positions: int = option(1024, "most tokens in a reference or a translation")
+    ctc_weight: float = option(0.0, "weight of a CTC loss on the clips' glosses")
+    mbart_init: MbartInit = option("none", "what starts from mBART's weights")
+    pretrained_mbart: str = option(DEFAULT_MBART, "Hugging Face name or folder of the mBART for --mbart-init")
 
 
 class SignEncoder(FairseqEncoder):
-    def __init__(self, cfg: SignModelConfig, spec: CorpusSpec, transformer: TransformerConfig) -> None:
+    """Brings any input to steps of width --embed-dim. An architecture says how to `encode` those."""
+
+    def __init__(self, cfg: SignModelConfig, spec: CorpusSpec) -> None:
         super().__init__(None)
         self.front_end: front_ends.FrontEnd
         if spec.glosses:
@@ -63,13 +69,10 @@ class SignEncoder(FairseqEncoder):
             self.front_end = front_ends.Features(spec.feature_size)
         else:
             self.front_end = front_ends.ResNet18() if cfg.cnn == "resnet18" else front_ends.SmallCnn(cfg.embed_dim)
-        self.temporal = (
-            None if spec.glosses else TemporalBlocks(self.front_end.width, cfg.embed_dim, cfg.temporal_blocks)
-        )
-        self.embed_positions = PositionalEmbedding(cfg.max_frames, cfg.embed_dim, PAD, cfg.positions == "learned")
-        self.dropout = nn.Dropout(cfg.dropout)
-        self.layers = nn.ModuleList(TransformerEncoderLayerBase(transformer) for _ in range(cfg.encoder_layers))
-        self.layer_norm = nn.LayerNorm(cfg.embed_dim)
+        self.temporal = self.build_temporal(cfg, spec)
+
+    def build_temporal(self, cfg: SignModelConfig, spec: CorpusSpec) -> TemporalBlocks | None:
+        return None if spec.glosses else TemporalBlocks(self.front_end.width, cfg.embed_dim, cfg.temporal_blocks)
 
     def forward(self, src_tokens: Tensor, src_lengths: Tensor, clip_weights: Tensor | None = None) -> Encoded:
         """src_tokens: (clips, frames, ...), padded at the end. `clip_weights` are for batch statistics."""
@@ -80,40 +83,88 @@ class SignEncoder(FairseqEncoder):
         if self.temporal is not None:
             steps, lengths = self.temporal(steps, lengths, clip_weights)
         real = real_steps(lengths, int(lengths.max()))
-        x = steps.new_zeros(*real.shape, steps.size(1)).masked_scatter(real[:, :, None], steps)
-        x = self.dropout(x + self.embed_positions(torch.where(real, EOS, PAD))).transpose(0, 1)
-        for layer in self.layers:
-            x = layer(x, ~real)
-        return {"encoder_out": [self.layer_norm(x)], "encoder_padding_mask": [~real]}
+        return self.encode(steps.new_zeros(*real.shape, steps.size(1)).masked_scatter(real[:, :, None], steps), real)
+
+    def encode(self, x: Tensor, real: Tensor) -> Encoded:
+        """x: (clips, steps, width), and `real` (clips, steps) is false at padding, which must change nothing."""
+        raise NotImplementedError
+
+    def output_lengths(self, frames: Tensor) -> Tensor:
+        """How many states clips of so many frames give."""
+        return frames if self.temporal is None else self.temporal.output_lengths(frames)
 
     def reorder_encoder_out(self, encoder_out: Encoded, new_order: Tensor) -> Encoded:
+        axes = {"encoder_out": 1, "encoder_padding_mask": 0, "final_states": 1}
         return {
-            "encoder_out": [encoder_out["encoder_out"][0].index_select(1, new_order)],
-            "encoder_padding_mask": [encoder_out["encoder_padding_mask"][0].index_select(0, new_order)],
+            key: [encoder_out[key][0].index_select(axis, new_order)] for key, axis in axes.items() if key in encoder_out
         }
 
 
+def mean_state(encoded: Encoded) -> Tensor:
+    """(clips, width): the mean of each clip's states."""
+    padding = encoded["encoder_padding_mask"][0].T[:, :, None]
+    return encoded["encoder_out"][0].masked_fill(padding, 0).div((~padding).sum(0)).sum(0)
+
+
 class SignModel(FairseqEncoderDecoderModel):
-    def __init__(self, cfg: SignModelConfig, spec: CorpusSpec, dictionary: Any) -> None:
-        if cfg.embed_dim % cfg.attention_heads:
-            raise UserError(f"--embed-dim {cfg.embed_dim} is no multiple of --attention-heads {cfg.attention_heads}.")
-        transformer = _transformer_config(cfg)
-        decoder = TransformerDecoderBase(transformer, dictionary, Embedding(len(dictionary), cfg.embed_dim, PAD))
-        super().__init__(SignEncoder(cfg, spec, transformer), decoder)
-        self.cfg = cfg
+    """An architecture fills in the four methods that raise NotImplementedError."""
+
+    def __init__(self, cfg: Any, spec: CorpusSpec, dictionary: Any, ctc_glosses: Vocabulary | None = None) -> None:
+        decoder = self.build_decoder(cfg, dictionary)
+        super().__init__(self.build_encoder(cfg, spec), decoder)
+        self.cfg, self.spec = cfg, spec
+        self.ctc = GlossCtc(cfg.embed_dim, ctc_glosses) if ctc_glosses else None
         mark_vocabulary(self, spec.vocabulary.symbols + (spec.glosses.symbols if spec.glosses else []))
 
     @classmethod
     def build_model(cls, cfg: SignModelConfig, task: Any) -> "SignModel":
-        return cls(cfg, task.spec, task.target_dictionary)
+        if cfg.ctc_weight < 0:
+            raise UserError(f"--ctc-weight cannot be negative ({cfg.ctc_weight}).")
+        return cls(cfg, task.spec, task.target_dictionary, task.ctc_glosses if cfg.ctc_weight else None)
+
+    @classmethod
+    def build_encoder(cls, cfg: Any, spec: CorpusSpec) -> SignEncoder:
+        raise NotImplementedError
+
+    @classmethod
+    def build_decoder(cls, cfg: Any, dictionary: Any) -> Any:
+        """A fairseq decoder with `embed_tokens` and `output_layer`, whose forward pass takes `features_only`."""
+        raise NotImplementedError
+
+    def build_text_encoder(self, layers: int) -> FairseqEncoder:
+        """A new encoder of sentences, whose output this model's decoder can read. Pre-training needs one."""
+        raise NotImplementedError
+
+    def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> Decoder:
+        raise NotImplementedError
 
     def load_pretrained(self) -> None:
         """Fetch the weights that training starts from. A model that is loaded from a checkpoint needs none."""
         if isinstance(self.encoder.front_end, front_ends.ResNet18) and self.cfg.pretrained_cnn.lower() != "none":
             self.encoder.front_end.load_pretrained(self.cfg.pretrained_cnn)
+        if mbart := self.open_mbart():
+            mbart.start_decoder(self.decoder)
+
+    def open_mbart(self) -> Mbart | None:
+        return None if self.cfg.mbart_init == "none" else Mbart(self.cfg, self.spec)
+
+    def prepare_extra_losses(self, clips: Sequence[Clip]) -> None:
+        """Called once, before training on `clips` under a criterion that adds `extra_losses`."""
+        if self.ctc:
+            frames = torch.tensor([min(clip.length, self.cfg.max_frames) for clip in clips])
+            self.ctc.check(clips, self.encoder.output_lengths(frames).tolist())
+
+    def extra_losses(self, encoded: Encoded, sample: dict[str, Any]) -> ExtraLosses:
+        """Losses on the encoder's output, on the scale of one reference's summed cross-entropy."""
+        return {"ctc_loss": (self.cfg.ctc_weight, self.ctc(encoded, sample["glosses"]))} if self.ctc else {}
 
     def upgrade_state_dict_named(self, state_dict: dict[str, Any], name: str) -> None:
+        """A stage may add the CTC layer, or drop it."""
         check_vocabulary(self, state_dict)
+        stored = {key.removeprefix("ctc."): state_dict.pop(key) for key in list(state_dict) if key.startswith("ctc.")}
+        if self.ctc:
+            check_vocabulary(self.ctc, stored)
+            state_dict.update({f"ctc.{key}": value for key, value in (stored or self.ctc.state_dict()).items()})
         super().upgrade_state_dict_named(state_dict, name)
 
     def forward(
@@ -138,45 +189,11 @@ class SignModel(FairseqEncoderDecoderModel):
         states, _ = self.decoder(previous, self.encoder.reorder_encoder_out(encoded, clips), features_only=True)
         return self.decoder.output_layer(states[texts != PAD])
 
-    def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> Decoder:
-        return TransformerDecoder(self.decoder, encoded, temperature)
 
-
-def _transformer_config(cfg: SignModelConfig) -> TransformerConfig:
-    config = TransformerConfig(
-        dropout=cfg.dropout,
-        share_decoder_input_output_embed=True,
-        max_target_positions=cfg.max_target_positions,
-        adaptive_softmax_cutoff=None,
-    )
-    for side in (config.encoder, config.decoder):
-        side.embed_dim, side.ffn_embed_dim, side.attention_heads = cfg.embed_dim, cfg.ffn_embed_dim, cfg.attention_heads
-        side.normalize_before, side.learned_pos = True, cfg.positions == "learned"
-    config.decoder.layers = cfg.decoder_layers
-    config.decoder.input_dim = config.decoder.output_dim = cfg.embed_dim
-    return config
-
-
-def _register(name: str, **defaults: Any) -> None:
+def register_architecture(name: str, model: type[SignModel], config: type[SignModelConfig], **defaults: Any) -> None:
     """An architecture is a model of its own to fairseq, which has no other way to vary a dataclass's defaults."""
-    changed = [
-        (f.name, f.type, option(defaults[f.name], f.metadata["help"]))
-        for f in fields(SignModelConfig)
-        if f.name in defaults
-    ]
-    config = make_dataclass(f"{name}_config", changed, bases=(SignModelConfig,))
-    register_model(name, dataclass=config)(type(name, (SignModel,), {"__module__": __name__}))
-
-
-_register("divslt_base")
-_register(
-    "divslt_tiny",
-    embed_dim=128,
-    ffn_embed_dim=512,
-    attention_heads=4,
-    encoder_layers=2,
-    decoder_layers=2,
-    positions="sinusoidal",
-    cnn="small",
-    frame_size=32,
-)
+    declared = {field.name: field for field in fields(config)}
+    changed = [(key, declared[key].type, option(new, declared[key].metadata["help"])) for key, new in defaults.items()]
+    own_config = make_dataclass(f"{name}_config", changed, bases=(config,))
+    register_model(name, dataclass=own_config)(type(name, (model,), {"__module__": model.__module__}))
+    ARCHITECTURES.append(name)

@@ -23,13 +23,16 @@ def _windows(lengths: Tensor, size: int, stride: int, back: int) -> tuple[Tensor
 
 
 class TemporalBlocks(nn.Module):
-    """Each block is a convolution over 5 steps, BatchNorm, ReLU and a max-pool of 2. Linear, BatchNorm, ReLU follow."""
+    """A block is a convolution over 5 steps, BatchNorm, ReLU and a max-pool of 2. Linear, BatchNorm, `last` follow."""
 
-    def __init__(self, inputs: int, width: int, blocks: int) -> None:
+    def __init__(self, inputs: int, width: int, blocks: int, last: type[nn.Module] = nn.ReLU) -> None:
         super().__init__()
         widths = [inputs, *[width] * blocks]
         self.convolutions = nn.ModuleList(_dense(_KERNEL * size, width) for size in widths[:-1])
-        self.output = _dense(widths[-1], width)
+        self.output = _dense(widths[-1], width, last)
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return -(-lengths // 2 ** len(self.convolutions))
 
     def forward(self, x: Tensor, lengths: Tensor, clip_weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """x: (steps of all clips, inputs). Returns the same form, with each length halved, rounding up, a block."""
@@ -46,5 +49,5 @@ def _gather(x: Tensor, rows: Tensor) -> Tensor:
     return x.index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
 
-def _dense(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, outputs, bias=False), WeightedBatchNorm(outputs), nn.ReLU())
+def _dense(inputs: int, outputs: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, outputs, bias=False), WeightedBatchNorm(outputs), activation())

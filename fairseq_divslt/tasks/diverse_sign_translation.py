@@ -10,7 +10,7 @@ import torch
 from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II
 
-from fairseq_divslt.data.corpus import Corpus, CorpusSpec
+from fairseq_divslt.data.corpus import Clip, Corpus, CorpusSpec
 from fairseq_divslt.data.dictionary import VocabularyDictionary
 from fairseq_divslt.data.sign_dataset import InputLimits, SignDataset, Strategy, Training
 from fairseq_divslt.decoding.beam_search import BeamSettings
@@ -18,11 +18,12 @@ from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.metrics import bleu
 from fairseq_divslt.metrics.diverse import sentences
-from fairseq_divslt.models.sign import SignModel
+from fairseq_divslt.models.ctc import learn_glosses
+from fairseq_divslt.models.sign import ARCHITECTURES, SignModel
 from fairseq_divslt.options import option
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
 from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
-from fairseq_divslt.text.vocabulary import PAD
+from fairseq_divslt.text.vocabulary import PAD, Vocabulary
 
 
 @dataclass
@@ -44,7 +45,7 @@ class _ChooseMetric(argparse.Action):
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
         namespace.best_checkpoint_metric = values
         if namespace.maximize_best_checkpoint_metric is not True:
-            namespace.maximize_best_checkpoint_metric = values == "bleu_mr"
+            namespace.maximize_best_checkpoint_metric = values in ("bleu_mr", "retrieval")
 
 
 @register_task("diverse_sign_translation", dataclass=SignTaskConfig)
@@ -63,8 +64,10 @@ class DiverseSignTranslationTask(FairseqTask):
     def __init__(self, cfg: SignTaskConfig, **kwargs: Any) -> None:
         super().__init__(cfg)
         self.state.add_factory("corpus", lambda: self.corpus.spec.stored())
+        self.state.add_factory("ctc_glosses", lambda: learn_glosses(self.spec, self._training_clips()).stored)
         self._valid_search = BeamSettings(cfg.valid_beam, cfg.valid_beam_groups, cfg.valid_beam_strength)
         self._limits: InputLimits | None = None
+        self.model_in_training: SignModel | None = None
 
     @cached_property
     def corpus(self) -> Corpus:
@@ -79,6 +82,14 @@ class DiverseSignTranslationTask(FairseqTask):
     def target_dictionary(self) -> VocabularyDictionary:
         return VocabularyDictionary(self.spec.vocabulary)
 
+    @property
+    def ctc_glosses(self) -> Vocabulary:
+        """Learned when a model first asks for it, and from then on kept in checkpoints."""
+        return Vocabulary(self.state.ctc_glosses)
+
+    def _training_clips(self) -> list[Clip]:
+        return self.corpus.clips(self.cfg.train_subset)
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if "corpus" not in state_dict:
             raise UserError("the checkpoint was not trained with --task diverse_sign_translation.")
@@ -89,8 +100,8 @@ class DiverseSignTranslationTask(FairseqTask):
         self.target_dictionary.use(self.spec.vocabulary)
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> SignModel:
-        if not (getattr(cfg, "_name", None) or "").startswith("divslt_"):
-            raise UserError("--task diverse_sign_translation needs --arch divslt_base or divslt_tiny.")
+        if getattr(cfg, "_name", None) not in ARCHITECTURES:
+            raise UserError(f"--task diverse_sign_translation needs --arch {' or '.join(sorted(ARCHITECTURES))}.")
         model = super().build_model(cfg, from_checkpoint)
         limits = InputLimits(model.cfg.frame_size, model.cfg.max_frames, model.cfg.max_target_positions)
         if self._limits not in (None, limits):
@@ -98,6 +109,7 @@ class DiverseSignTranslationTask(FairseqTask):
         self._limits = limits
         if not from_checkpoint:
             model.load_pretrained()
+            self.model_in_training = model
         return model
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
@@ -105,7 +117,13 @@ class DiverseSignTranslationTask(FairseqTask):
             raise UserError(
                 "--task diverse_sign_translation needs --criterion multi_ref_cross_entropy or max_reward_rl."
             )
-        return super().build_criterion(cfg, *args, **kwargs)
+        criterion = super().build_criterion(cfg, *args, **kwargs)
+        if model := self.model_in_training:
+            if getattr(criterion, "adds_extra_losses", False):
+                model.prepare_extra_losses(self._training_clips())
+            elif model.ctc:  # DistributedDataParallel would wait for its gradient
+                model.ctc.requires_grad_(False)
+        return criterion
 
     def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
         """fairseq gives `task_cfg` when it evaluates a checkpoint, and `data_selector` when it trains."""
@@ -124,7 +142,9 @@ class DiverseSignTranslationTask(FairseqTask):
         )
         training = Training(str(cfg.reference_strategy), not cfg.no_augment, cfg.seed)
         assert self._limits, "build the model first: it sets the size of the frames"
-        self.datasets[split] = SignDataset(clips, spec, self._limits, training if "data_selector" in kwargs else None)
+        self.datasets[split] = SignDataset(
+            clips, spec, self._limits, training if "data_selector" in kwargs else None, split
+        )
 
     def build_generator(self, models: list[SignModel], args: Any, **kwargs: Any) -> Any:
         ours = build_search(self.cfg, args, self.spec)
@@ -135,6 +155,10 @@ class DiverseSignTranslationTask(FairseqTask):
         source, lengths = sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"]
         encoded = model.eval().encoder(source, lengths)
         loss, sample_size, log = super().valid_step({**sample, "encoded": encoded}, model, criterion)
+        if model.ctc:
+            log |= counts_to_log("gloss", model.ctc.count_errors(encoded, sample["glosses"]))
+        if not getattr(criterion, "translates", True):
+            return loss, sample_size, log
         lang, decode = self.spec.lang, self.spec.vocabulary.decode
         # A barely trained model never stops, so cut it off at twice the clip's longest reference.
         by_clip = (sample["references"] != PAD).sum(1).split(sample["reference_counts"].tolist())
@@ -146,6 +170,7 @@ class DiverseSignTranslationTask(FairseqTask):
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
         super().reduce_metrics(logging_outputs, criterion)
         log_from_counts(logging_outputs, "bleu", {"bleu_mr": lambda counts: round(bleu.corpus_bleu([counts]), 3)})
+        log_from_counts(logging_outputs, "gloss", {"gloss_wer": lambda n: round(100 * n[0] / max(n[1], 1), 2)})
 
 
 def _describe(spec: CorpusSpec) -> str:

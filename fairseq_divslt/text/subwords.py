@@ -37,7 +37,7 @@ class Characters:
         return list(self._space.join(line.split()))
 
     def join(self, pieces: Sequence[str]) -> str:
-        return _join_marked(pieces)
+        return join_marked(pieces)
 
 
 class SentencePieces:
@@ -84,7 +84,7 @@ class SentencePieces:
         return list(self._processor.encode(" ".join(line.split()), out_type=str))
 
     def join(self, pieces: Sequence[str]) -> str:
-        return _join_marked(pieces)
+        return join_marked(pieces)
 
 
 class SubwordNmt:
@@ -101,5 +101,5 @@ class SubwordNmt:
         return (" ".join(pieces) + " ").replace("@@ ", "").rstrip()
 
 
-def _join_marked(pieces: Sequence[str]) -> str:
+def join_marked(pieces: Sequence[str]) -> str:
     return " ".join("".join(pieces).replace(WORD_START, " ").split())

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from fairseq_divslt.text.mbart import MbartPieces
 from fairseq_divslt.text.subwords import Characters, SentencePieces, Subwords, WholeWords
 
-KINDS = ("words", "characters", "sentencepiece")
 SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")  # in the order of fairseq's Dictionary
 BOS, PAD, EOS, UNK = range(len(SPECIALS))
 
@@ -25,6 +25,8 @@ class Vocabulary:
         self.subwords: Subwords
         if stored["kind"] == "sentencepiece":
             self.subwords = SentencePieces(base64.b64decode(stored["model"]))
+        elif stored["kind"] == "mbart":
+            self.subwords = MbartPieces(stored["tokenizer"])
         elif stored["kind"] == "characters":
             self.subwords = Characters(stored["spaced"])
         else:
@@ -40,6 +42,13 @@ class Vocabulary:
         subwords = Characters(spaced) if kind == "characters" else WholeWords()
         symbols = by_frequency(Counter(piece for line in lines for piece in subwords.split(line)))
         return cls({"kind": kind, "symbols": symbols[:size], "spaced": spaced})
+
+    @classmethod
+    def cut_from_mbart(cls, lines: Sequence[str], name: str, size: int | None = None) -> "Vocabulary":
+        """The pieces, at most `size`, into which the mBART of that Hugging Face name or folder splits `lines`."""
+        whole = MbartPieces.load(name)
+        symbols = by_frequency(Counter(piece for line in lines for piece in whole.split(line)))[:size]
+        return cls({"kind": "mbart", "symbols": symbols, "tokenizer": whole.cut(symbols).description})
 
     def __len__(self) -> int:
         return len(self.symbols)

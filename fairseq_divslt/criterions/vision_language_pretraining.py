@@ -1,0 +1,124 @@
+"""Pre-training (Zhou et al. 2023): clips learn to match their sentences, and the decoder to restore masked ones."""
+
+import argparse
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from fairseq.criterions import register_criterion
+from omegaconf import II
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from fairseq_divslt.criterions.multi_ref_cross_entropy import CrossEntropyConfig, Loss, MultiRefCrossEntropy, log_mean
+from fairseq_divslt.decoding.decoders import Encoded
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.models.sign import mean_state
+from fairseq_divslt.options import option
+from fairseq_divslt.text.vocabulary import BOS, EOS, PAD
+
+_MASK = BOS  # no text holds it
+_FIRST_TEMPERATURE, _LOWEST_TEMPERATURE = 0.07, 0.01
+_CANDIDATES_AT_ONCE = 256
+
+Tokens = tuple[int, ...]
+
+
+@dataclass
+class PretrainingConfig(CrossEntropyConfig):
+    text_encoder_layers: int = option(3, "number of layers of the sentence encoder, which only pre-training has")
+    mask_ratio: float = option(0.15, "share of a sentence's tokens that are masked for the decoder to restore")
+    best_checkpoint_metric: str = II("checkpoint.best_checkpoint_metric")
+
+
+@register_criterion("vision_language_pretraining", dataclass=PretrainingConfig)
+class VisionLanguagePretraining(MultiRefCrossEntropy):
+    """A clip's loss is its contrastive loss, plus the cross-entropy per token of restoring its sentences.
+
+    --reference-strategy grouped makes it one-to-many, and first makes it one-to-one. The sentence encoder and the
+    temperature belong to the criterion, so the model in the checkpoint is just the one that Stage 1 trains.
+    """
+
+    translates = False
+
+    @classmethod
+    def add_args(cls, parser: argparse.ArgumentParser) -> None:
+        super().add_args(parser)
+        parser.set_defaults(best_checkpoint_metric="retrieval")
+
+    def __init__(self, task: Any, cfg: PretrainingConfig) -> None:
+        super().__init__(task, cfg)
+        if not (model := getattr(task, "model_in_training", None)):
+            raise UserError("pre-training runs and is validated under fairseq-train --task diverse_sign_translation.")
+        if cfg.text_encoder_layers < 1 or not 0 <= cfg.mask_ratio <= 1:
+            raise UserError("--text-encoder-layers must be at least 1, and --mask-ratio from 0 to 1.")
+        if cfg.best_checkpoint_metric == "bleu_mr":
+            raise UserError("pre-training does not translate. Give --best-checkpoint-metric retrieval or loss.")
+        self._mask_ratio, width = cfg.mask_ratio, model.cfg.embed_dim
+        self.text_encoder = model.build_text_encoder(cfg.text_encoder_layers)
+        self.clip_head, self.text_head = nn.Linear(width, width, bias=False), nn.Linear(width, width, bias=False)
+        self.log_temperature = nn.Parameter(torch.tensor([math.log(_FIRST_TEMPERATURE)]))
+        self._candidates: dict[str, tuple[list[Tokens], Tensor]] = {}  # by split, until the next training step
+
+    def load_state_dict(self, state_dict: Any, strict: bool = True) -> None:
+        """A checkpoint of another stage has no weights for a criterion."""
+        if state_dict is not None:
+            super().load_state_dict(state_dict, strict)
+
+    def objective(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> Loss:
+        references, counts, size = sample["references"], sample["reference_counts"], sample["nsentences"]
+        owners = torch.repeat_interleave(counts)
+        own = [{self._tokens(text) for text in texts} for texts in sample["reference_texts"]]
+        rows = [tuple(token for token in row if token != PAD) for row in references.tolist()]
+        positive = torch.tensor([[row in sentences for row in rows] for sentences in own], device=references.device)
+
+        clips = functional.normalize(self.clip_head(mean_state(encoded)).float(), dim=1)
+        temperature = self.log_temperature.float().exp().clamp(min=_LOWEST_TEMPERATURE)
+        scores = (clips @ self._sentence_vectors(references).T).float() / temperature
+        to_text, to_clip = (-(scores.log_softmax(axis) * positive).sum(axis) / positive.sum(axis) for axis in (1, 0))
+        contrastive = (to_text.sum() + (to_clip / counts[owners]).sum()) / 2
+
+        with torch.no_grad():
+            masked = self._encode_texts(self._masked(references))
+        restoring, log = self.clip_losses(model, encoded, sample, by_reference=masked)
+        loss = contrastive + restoring.sum()
+
+        log |= {"loss": loss.detach(), "contrastive_loss": contrastive.detach()}
+        if model.training:
+            self._candidates.clear()
+        else:
+            log["retrieval"] = self._count_retrieved(clips, own, sample["split"])
+        return loss, size, {**log, "ntokens": sample["ntokens"], "nsentences": size, "sample_size": size}
+
+    def _tokens(self, text: str) -> Tokens:
+        return *self.task.spec.encode(text), EOS
+
+    def _encode_texts(self, texts: Tensor) -> Encoded:
+        return self.text_encoder(texts, (texts != PAD).sum(1))
+
+    def _sentence_vectors(self, texts: Tensor) -> Tensor:
+        return functional.normalize(self.text_head(mean_state(self._encode_texts(texts))).float(), dim=1)
+
+    def _masked(self, texts: Tensor) -> Tensor:
+        """Validation masks the same tokens each time."""
+        draws = torch.rand(texts.shape, generator=None if self.training else torch.Generator().manual_seed(0))
+        return texts.masked_fill((draws.to(texts.device) < self._mask_ratio) & (texts != PAD) & (texts != EOS), _MASK)
+
+    def _count_retrieved(self, clips: Tensor, own: list[set[Tokens]], split: str) -> int:
+        """How many `clips` are nearest to a sentence of their own, among the original sentences of the whole split."""
+        if split not in self._candidates:
+            sentences = sorted({self._tokens(clip.references[0]) for clip in self.task.dataset(split).clips})
+            texts = pad_sequence([torch.tensor(sentence) for sentence in sentences], True, PAD).to(clips.device)
+            vectors = torch.cat([self._sentence_vectors(part) for part in texts.split(_CANDIDATES_AT_ONCE)])
+            self._candidates[split] = sentences, vectors
+        sentences, vectors = self._candidates[split]
+        nearest = (clips @ vectors.T).argmax(1).tolist()
+        return sum(sentences[index] in answers for index, answers in zip(nearest, own, strict=True))
+
+    @staticmethod
+    def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
+        MultiRefCrossEntropy.reduce_metrics(logging_outputs)
+        log_mean(logging_outputs, "contrastive_loss", "nsentences", 1 / math.log(2))
+        log_mean(logging_outputs, "retrieval", "nsentences", 100)

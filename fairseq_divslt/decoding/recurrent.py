@@ -1,0 +1,33 @@
+"""A recurrent decoder in the form that our searches ask for."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairseq_divslt.decoding.decoders import Encoded
+
+
+class RecurrentDecoder:
+    """Runs `module`, which has `first_state`, `step` and `output_layer`, never with dropout. Beams share the source."""
+
+    def __init__(self, module: Any, encoded: Encoded, temperature: float = 1.0) -> None:
+        self._module, self._temperature = module, temperature
+        self._source, self._padding = encoded["encoder_out"][0].transpose(0, 1), encoded["encoder_padding_mask"][0]
+        self._state = module.first_state(encoded)  # (parts, sentences * beams, width)
+        self.sentences, self.device = len(self._source), self._source.device
+
+    def advance(self, tokens: Tensor) -> Tensor:
+        outputs = []
+        for column in tokens.flatten(0, 1).T:
+            self._state = self._module.step(column, self._state, self._source, self._padding, dropout=False)
+            outputs.append(self._state[-1])
+        logits = self._module.output_layer(torch.stack(outputs, 1)).float() / self._temperature
+        return logits.log_softmax(2).unflatten(0, tokens.shape[:2])
+
+    def select(self, sentences: Tensor, beams: Tensor) -> None:
+        by_sentence = self._state.unflatten(1, (self.sentences, -1))
+        self._state = by_sentence[:, sentences[:, None], beams].flatten(1, 2)
+        if len(sentences) < self.sentences:
+            self._source, self._padding = self._source[sentences], self._padding[sentences]
+        self.sentences = len(sentences)

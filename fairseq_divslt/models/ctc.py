@@ -1,0 +1,74 @@
+"""Gloss recognition on the encoder's states, trained by connectionist temporal classification (CTC)."""
+
+import logging
+from collections.abc import Sequence
+from itertools import groupby, pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fairseq_divslt.data.corpus import Clip, CorpusSpec
+from fairseq_divslt.decoding.decoders import Encoded
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.models.vocabulary_check import mark_vocabulary
+from fairseq_divslt.text.vocabulary import BOS, Vocabulary
+
+logger = logging.getLogger(__name__)
+
+_BLANK = BOS
+
+
+def learn_glosses(spec: CorpusSpec, clips: Sequence[Clip]) -> Vocabulary:
+    if spec.glosses:
+        raise UserError("--ctc-weight learns to recognise glosses, and those are this corpus's input. Leave it out.")
+    if not any(clip.gloss.strip() for clip in clips):
+        raise UserError(
+            "--ctc-weight needs glosses, and no training clip has any. Prepare the data with them, or leave it out."
+        )
+    return Vocabulary.learn([clip.gloss for clip in clips], "words")
+
+
+class GlossCtc(nn.Module):
+    def __init__(self, width: int, glosses: Vocabulary) -> None:
+        super().__init__()
+        self.glosses = glosses
+        self.output = nn.Linear(width, len(glosses))
+        mark_vocabulary(self, glosses.symbols)
+
+    def check(self, clips: Sequence[Clip], states: Sequence[int]) -> None:
+        """Say which clips will add no loss. A gloss needs a state, and a repeated one a blank before it too."""
+        glosses = [clip.gloss.split() for clip in clips]
+        if bare := [clip for clip, own in zip(clips, glosses, strict=True) if not own]:
+            logger.warning("%d clips have no glosses, and add no CTC loss: %s, ...", len(bare), bare[0].origin)
+        needed = [len(own) + sum(a == b for a, b in pairwise(own)) for own in glosses]
+        if short := [clip for clip, need, count in zip(clips, needed, states, strict=True) if need > count]:
+            problem = (
+                f"{len(short)} clips have more glosses than the encoder has states for them, and add no CTC loss: "
+                f"{short[0].origin}, ... Fewer --temporal-blocks, or a higher --max-frames, give more states."
+            )
+            if len(short) + len(bare) == len(clips):
+                raise UserError(problem)
+            logger.warning(problem)
+
+    def forward(self, encoded: Encoded, glosses: Sequence[str]) -> Tensor:
+        """Each clip's negative log-likelihood of its glosses: 0 if it has none, or too many for its states."""
+        lprobs = self.output(encoded["encoder_out"][0]).float().log_softmax(2)
+        targets = [self.glosses.encode(line) for line in glosses]
+        joined = torch.tensor([gloss for target in targets for gloss in target], dtype=torch.long, device=lprobs.device)
+        counts = torch.tensor([len(target) for target in targets], device=lprobs.device)
+        states = (~encoded["encoder_padding_mask"][0]).sum(1)
+        return functional.ctc_loss(lprobs, joined, states, counts, _BLANK, "none", zero_infinity=True) * (counts > 0)
+
+    def recognise(self, encoded: Encoded) -> list[list[str]]:
+        """Each clip's glosses, by the likeliest symbol of each state."""
+        best = self.output(encoded["encoder_out"][0]).argmax(2).T
+        paths = best.masked_fill(encoded["encoder_padding_mask"][0], _BLANK).tolist()
+        return [[self.glosses.symbols[symbol] for symbol, _ in groupby(path) if symbol != _BLANK] for path in paths]
+
+    def count_errors(self, encoded: Encoded, glosses: Sequence[str]) -> tuple[int, int]:
+        """The edits that mend the recognised glosses, and the number of true ones, over the clips that have any."""
+        from nltk.metrics import edit_distance  # nltk takes a second to import
+
+        pairs = [(own, line.split()) for own, line in zip(self.recognise(encoded), glosses, strict=True)]
+        return sum(edit_distance(own, true) for own, true in pairs if true), sum(len(true) for _, true in pairs)

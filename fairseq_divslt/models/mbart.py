@@ -1,0 +1,110 @@
+"""Starts our modules from the weights of a Hugging Face mBART, cut to the corpus's vocabulary."""
+
+import logging
+import re
+from typing import Any
+
+import torch
+from torch import nn
+
+from fairseq_divslt.data.corpus import CorpusSpec
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.text.mbart import load_tokenizer, loading_mbart
+from fairseq_divslt.text.vocabulary import BOS, EOS
+
+logger = logging.getLogger(__name__)
+
+_FIRST_POSITION = 2  # its row of the position embeddings, in fairseq as in transformers
+
+
+class Mbart:
+    """`cfg` is a sign model's. Under --mbart-init decoder, a module gets as many of the lowest layers as it has."""
+
+    def __init__(self, cfg: Any, spec: CorpusSpec) -> None:
+        if spec.vocabulary.stored["kind"] != "mbart":
+            raise UserError("--mbart-init needs mBART's pieces. Prepare the data with --vocab mbart.")
+        self._name, self._spec, self._with_layers = cfg.pretrained_mbart, spec, cfg.mbart_init == "decoder"
+        with loading_mbart(self._name) as transformers, torch.random.fork_rng(devices=[]):
+            config = transformers.AutoConfig.from_pretrained(self._name)
+            if config.model_type != "mbart":
+                raise ValueError(f"it is a model of type {config.model_type}")
+            self._check_options(cfg, config)
+            self._tokenizer = load_tokenizer(self._name)
+            self._model, report = transformers.MBartForConditionalGeneration.from_pretrained(
+                self._name, output_loading_info=True
+            )
+            if missing := sorted(report["missing_keys"]):
+                raise ValueError(f"it lacks {missing[0]}")
+        self._ids = self._tokenizer.get_vocab()
+        self._embeddings = self._model.get_input_embeddings().weight.detach()
+
+    def _check_options(self, cfg: Any, config: Any) -> None:
+        needed = {"embed_dim": config.d_model}
+        if self._with_layers:
+            needed |= {
+                "ffn_embed_dim": config.decoder_ffn_dim,
+                "activation_fn": config.activation_function,
+                "positions": "learned",
+            }
+        if flags := [f"--{key.replace('_', '-')} {value}" for key, value in needed.items() if cfg[key] != value]:
+            raise UserError(f"to take the {cfg.mbart_init} of {self._name}, give {' '.join(flags)}.")
+        if self._with_layers and cfg.attention_heads != config.decoder_attention_heads:
+            logger.warning(
+                "%s was trained with --attention-heads %d: with %d, its weights compute something else",
+                self._name,
+                config.decoder_attention_heads,
+                cfg.attention_heads,
+            )
+
+    @torch.no_grad()
+    def start_decoder(self, decoder: Any) -> None:
+        self._copy_embeddings(decoder.embed_tokens)
+        if self._with_layers:
+            model = self._model
+            tied = torch.equal(model.get_output_embeddings().weight, self._embeddings)
+            if not (tied and model.config.scale_embedding) or model.final_logits_bias.any():
+                raise UserError(
+                    f"unlike the released mBARTs, {self._name} has unscaled or untied embeddings, or an output bias. "
+                    "Give --mbart-init embeddings."
+                )
+            self._copy_layers(model.get_decoder(), decoder, "--decoder-layers")
+            self._start_with_language(decoder)
+        logger.info("loaded the %s from %s", "decoder" if self._with_layers else "embeddings", self._name)
+
+    @torch.no_grad()
+    def start_text_encoder(self, encoder: Any, embedding: Any) -> None:
+        """Pre-training masks with our `<s>`, which no text holds."""
+        self._copy_embeddings(embedding)
+        embedding.weight[BOS] = self._embeddings[self._tokenizer.mask_token_id]
+        if self._with_layers:
+            self._copy_layers(self._model.get_encoder(), encoder, "--text-encoder-layers")
+
+    def _copy_embeddings(self, embedding: nn.Embedding) -> None:
+        symbols = self._spec.vocabulary.symbols
+        known = {row: self._ids[symbol] for row, symbol in enumerate(symbols) if symbol in self._ids}
+        embedding.weight[list(known)] = self._embeddings[list(known.values())].to(embedding.weight)
+        if new := [symbol for symbol in symbols if symbol not in self._ids]:
+            logger.warning("%s lacks %d pieces, such as %r: they start at random", self._name, len(new), new[0])
+
+    def _copy_layers(self, source: Any, module: Any, flag: str) -> None:
+        """transformers kept fairseq's names for these weights."""
+        if len(module.layers) > len(source.layers):
+            raise UserError(f"{self._name} has only {len(source.layers)} such layers. Lower {flag}.")
+        weights = source.state_dict()
+        for name, parameter in module.named_parameters():
+            if name == "embed_positions.weight":
+                parameter[: len(weights[name])] = weights[name][: len(parameter)]
+            elif name != "embed_tokens.weight":
+                parameter.copy_(weights[name])
+
+    def _start_with_language(self, decoder: Any) -> None:
+        """mBART's first input is a language code, and ours is always `</s>`: the first position makes up the gap."""
+        lang = self._spec.lang
+        codes = [
+            row for code, row in self._tokenizer.get_added_vocab().items() if re.fullmatch(rf"{lang}_[A-Z]+", code)
+        ]
+        if not codes:
+            logger.warning("%s has no code for the language %s, so its decoder starts without one", self._name, lang)
+            return
+        gap = self._embeddings[codes[0]] - decoder.embed_tokens.weight[EOS]
+        decoder.embed_positions.weight[_FIRST_POSITION] += decoder.embed_scale * gap

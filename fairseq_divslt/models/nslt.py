@@ -1,0 +1,135 @@
+"""NSLT (Camgöz et al. 2018): residual GRU layers read the frames in reverse, and write with Luong attention."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import torch
+from fairseq.models import FairseqIncrementalDecoder
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fairseq_divslt.data.corpus import CorpusSpec
+from fairseq_divslt.decoding.decoders import Decoder, Encoded
+from fairseq_divslt.decoding.recurrent import RecurrentDecoder
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.models.sign import SignEncoder, SignModel, SignModelConfig, register_architecture
+from fairseq_divslt.text.vocabulary import PAD
+
+
+class GruEncoder(SignEncoder):
+    """Its states are in the clip's order. `final_states` (layers, clips, width) are those after the first frame."""
+
+    def __init__(self, cfg: SignModelConfig, spec: CorpusSpec, layers: int) -> None:
+        super().__init__(cfg, spec)
+        self.dropout = nn.Dropout(cfg.dropout)
+        self.layers = nn.ModuleList(nn.GRU(cfg.embed_dim, cfg.embed_dim, batch_first=True) for _ in range(layers))
+
+    def encode(self, x: Tensor, real: Tensor) -> Encoded:
+        last = real.sum(1)[:, None, None] - 1
+        reverse = (last - torch.arange(x.size(1), device=x.device)[:, None]).clamp(min=0)  # padding stays at the end
+        x, finals = x.take_along_dim(reverse, 1), []
+        for depth, layer in enumerate(self.layers):
+            states, _ = layer(self.dropout(x))
+            finals.append(states.take_along_dim(last, 1)[:, 0])
+            x = x + states if depth else states
+        return {
+            "encoder_out": [x.take_along_dim(reverse, 1).transpose(0, 1)],
+            "encoder_padding_mask": [~real],
+            "final_states": [torch.stack(finals)],
+        }
+
+
+class GruDecoder(FairseqIncrementalDecoder):
+    """A state is (layers + 1, rows, width): each layer's, then the attention's output, which feeds the next step."""
+
+    def __init__(self, cfg: SignModelConfig, dictionary: Any) -> None:
+        super().__init__(dictionary)
+        width = cfg.embed_dim
+        self._dropout, self._max_positions = cfg.dropout, cfg.max_target_positions
+        self.embed_tokens = nn.Embedding(len(dictionary), width, PAD)
+        self.layers = nn.ModuleList(nn.GRUCell(width if n else 2 * width, width) for n in range(cfg.decoder_layers))
+        self.query = nn.Linear(width, width, bias=False)
+        self.combine = nn.Linear(2 * width, width, bias=False)
+        self.output_projection = nn.Linear(width, len(dictionary), bias=False)
+
+    def first_state(self, encoded: Encoded) -> Tensor:
+        """Each layer starts where the encoder's layer of its depth ended, or else the encoder's top one."""
+        finals = encoded["final_states"][0]
+        layers = [finals[min(depth, len(finals) - 1)] for depth in range(len(self.layers))]
+        return torch.stack([*layers, torch.zeros_like(finals[0])])
+
+    def step(self, tokens: Tensor, state: Tensor, source: Tensor, padding: Tensor, dropout: bool) -> Tensor:
+        """The state after `tokens` (rows). Each clip of `source` (clips, steps, width) has equally many rows."""
+        x, layers = torch.cat([self.embed_tokens(tokens), state[-1]], 1), []
+        for depth, cell in enumerate(self.layers):
+            layers.append(cell(functional.dropout(x, self._dropout, dropout), state[depth]))
+            x = x + layers[-1] if depth else layers[-1]
+        scores = self.query(x).unflatten(0, (len(source), -1)) @ source.transpose(1, 2)
+        weights = scores.float().masked_fill(padding[:, None], -math.inf).softmax(2).to(source.dtype)
+        return torch.stack([*layers, self.combine(torch.cat([(weights @ source).flatten(0, 1), x], 1)).tanh()])
+
+    def forward(
+        self,
+        prev_output_tokens: Tensor,
+        encoder_out: Encoded,
+        incremental_state: dict[str, Any] | None = None,
+        features_only: bool = False,
+    ) -> tuple[Tensor, None]:
+        source, padding = encoder_out["encoder_out"][0].transpose(0, 1), encoder_out["encoder_padding_mask"][0]
+        stored = self.get_incremental_state(incremental_state, "gru")
+        state, done = (stored["state"], stored["length"]) if stored else (self.first_state(encoder_out), 0)
+        outputs = []
+        for tokens in prev_output_tokens[:, done:].T:
+            state = self.step(tokens, state, source, padding, self.training)
+            outputs.append(state[-1])
+        self.set_incremental_state(incremental_state, "gru", {"state": state, "length": prev_output_tokens.size(1)})
+        features = torch.stack(outputs, 1)
+        return features if features_only else self.output_layer(features), None
+
+    def output_layer(self, features: Tensor) -> Tensor:
+        return self.output_projection(features)
+
+    def reorder_incremental_state(self, incremental_state: dict[str, Any], new_order: Tensor) -> None:
+        if stored := self.get_incremental_state(incremental_state, "gru"):
+            stored["state"] = stored["state"].index_select(1, new_order)
+
+    def max_positions(self) -> int:
+        return self._max_positions
+
+
+class NsltModel(SignModel):
+    @classmethod
+    def build_encoder(cls, cfg: SignModelConfig, spec: CorpusSpec) -> SignEncoder:
+        return GruEncoder(cfg, spec, cfg.encoder_layers)
+
+    @classmethod
+    def build_decoder(cls, cfg: SignModelConfig, dictionary: Any) -> GruDecoder:
+        if min(cfg.encoder_layers, cfg.decoder_layers) < 1:
+            raise UserError("--arch nslt needs --encoder-layers and --decoder-layers of at least 1.")
+        if cfg.mbart_init == "decoder":
+            raise UserError(
+                "the decoder of --arch nslt is recurrent, and mBART's is not. Give --mbart-init embeddings."
+            )
+        return GruDecoder(cfg, dictionary)
+
+    def build_text_encoder(self, layers: int) -> SignEncoder:
+        encoder = GruEncoder(self.cfg, replace(self.spec, glosses=self.spec.vocabulary), layers)
+        if mbart := self.open_mbart():
+            mbart.start_text_encoder(encoder, encoder.front_end.embedding)
+        return encoder
+
+    def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> Decoder:
+        return RecurrentDecoder(self.decoder, encoded, temperature)
+
+
+register_architecture(
+    "nslt",
+    NsltModel,
+    SignModelConfig,
+    embed_dim=1000,
+    encoder_layers=4,
+    decoder_layers=4,
+    dropout=0.2,
+    temporal_blocks=0,
+)

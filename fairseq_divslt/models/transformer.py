@@ -1,0 +1,115 @@
+"""The DivSLT model: temporal blocks and a pre-norm Transformer. Three other architectures change its encoder."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from fairseq.dataclass.constants import StrEnum
+from fairseq.models.transformer import Embedding, TransformerConfig, TransformerDecoderBase, TransformerEncoderBase
+from fairseq.modules import PositionalEmbedding
+from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
+from torch import Tensor, nn
+
+from fairseq_divslt.data.corpus import CorpusSpec
+from fairseq_divslt.decoding.decoders import Decoder, Encoded, TransformerDecoder
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.models.sign import SignEncoder, SignModel, SignModelConfig, register_architecture
+from fairseq_divslt.options import option
+from fairseq_divslt.text.vocabulary import EOS, PAD
+
+
+class Positions(StrEnum):
+    learned = "learned"
+    sinusoidal = "sinusoidal"
+
+
+class Activation(StrEnum):
+    relu = "relu"
+    gelu = "gelu"
+
+
+@dataclass
+class DivsltConfig(SignModelConfig):
+    ffn_embed_dim: int = option(4096, "width of the feed-forward layers")
+    attention_heads: int = option(8, "number of attention heads")
+    positions: Positions = option("learned", "kind of position embeddings")
+    activation_fn: Activation = option("relu", "activation of the feed-forward layers")
+
+
+class DivsltEncoder(SignEncoder):
+    def __init__(self, cfg: DivsltConfig, spec: CorpusSpec) -> None:
+        super().__init__(cfg, spec)
+        self.embed_positions = PositionalEmbedding(cfg.max_frames, cfg.embed_dim, PAD, cfg.positions == "learned")
+        self.dropout = nn.Dropout(cfg.dropout)
+        layer_config = _fairseq_config(cfg)
+        self.layers = nn.ModuleList(TransformerEncoderLayerBase(layer_config) for _ in range(cfg.encoder_layers))
+        self.layer_norm = nn.LayerNorm(cfg.embed_dim)
+
+    def encode(self, x: Tensor, real: Tensor) -> Encoded:
+        return {"encoder_out": [self.attend(x + self.positions(real), real)], "encoder_padding_mask": [~real]}
+
+    def positions(self, real: Tensor) -> Tensor:
+        return self.embed_positions(torch.where(real, EOS, PAD))
+
+    def attend(self, x: Tensor, real: Tensor, links: Tensor | None = None) -> Tensor:
+        """From (clips, steps, width) to (steps, clips, width). `links` (steps, steps) says which may see which."""
+        x = self.dropout(x).transpose(0, 1)
+        for layer in self.layers:
+            x = layer(x, ~real, None if links is None else (~links).to(x.dtype))
+        return self.layer_norm(x)
+
+
+class DivsltModel(SignModel):
+    @classmethod
+    def build_encoder(cls, cfg: Any, spec: CorpusSpec) -> SignEncoder:
+        return DivsltEncoder(cfg, spec)
+
+    @classmethod
+    def build_decoder(cls, cfg: DivsltConfig, dictionary: Any) -> TransformerDecoderBase:
+        return TransformerDecoderBase(_fairseq_config(cfg), dictionary, Embedding(len(dictionary), cfg.embed_dim, PAD))
+
+    def build_text_encoder(self, layers: int) -> TransformerEncoderBase:
+        config, dictionary = _fairseq_config(self.cfg), self.decoder.dictionary
+        config.encoder.layers, config.max_source_positions = layers, self.cfg.max_target_positions
+        encoder = TransformerEncoderBase(config, dictionary, Embedding(len(dictionary), self.cfg.embed_dim, PAD))
+        if mbart := self.open_mbart():
+            mbart.start_text_encoder(encoder, encoder.embed_tokens)
+        return encoder
+
+    def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> Decoder:
+        return TransformerDecoder(self.decoder, encoded, temperature)
+
+
+def _fairseq_config(cfg: DivsltConfig) -> TransformerConfig:
+    if cfg.embed_dim % cfg.attention_heads:
+        raise UserError(f"--embed-dim {cfg.embed_dim} is no multiple of --attention-heads {cfg.attention_heads}.")
+    config = TransformerConfig(
+        dropout=cfg.dropout,
+        activation_fn=str(cfg.activation_fn),
+        share_decoder_input_output_embed=True,
+        layernorm_embedding=cfg.mbart_init == "decoder",
+        max_target_positions=cfg.max_target_positions,
+        adaptive_softmax_cutoff=None,
+    )
+    for side in (config.encoder, config.decoder):
+        side.embed_dim, side.ffn_embed_dim, side.attention_heads = cfg.embed_dim, cfg.ffn_embed_dim, cfg.attention_heads
+        side.normalize_before, side.learned_pos = True, cfg.positions == "learned"
+    config.decoder.layers = cfg.decoder_layers
+    config.decoder.input_dim = config.decoder.output_dim = cfg.embed_dim
+    return config
+
+
+register_architecture("divslt_base", DivsltModel, DivsltConfig)
+register_architecture(
+    "divslt_tiny",
+    DivsltModel,
+    DivsltConfig,
+    embed_dim=128,
+    ffn_embed_dim=512,
+    attention_heads=4,
+    encoder_layers=2,
+    decoder_layers=2,
+    positions="sinusoidal",
+    cnn="small",
+    frame_size=32,
+)
