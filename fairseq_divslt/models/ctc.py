@@ -45,7 +45,7 @@ class GlossCtc(nn.Module):
         if short := [clip for clip, need, count in zip(clips, needed, states, strict=True) if need > count]:
             problem = (
                 f"{len(short)} clips have more glosses than the encoder has states for them, and add no CTC loss: "
-                f"{short[0].origin}, ... Fewer --temporal-blocks, or a higher --max-frames, give more states."
+                f"{short[0].origin}, ... For more states, lower --temporal-blocks, or in tspnet --windows."
             )
             if len(short) + len(bare) == len(clips):
                 raise UserError(problem)
