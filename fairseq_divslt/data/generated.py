@@ -8,6 +8,7 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.files import iter_lines
 
 _LINE = re.compile(r"([STD])-(\d+)\t(.*)", re.DOTALL)
+_SCORE = re.compile(r"-?(\d+(\.\d+)?(e[-+]?\d+)?|inf|nan)")
 
 
 @dataclass
@@ -25,7 +26,8 @@ def read_generated(path: Path) -> dict[int, Generated]:
         if not (match := _LINE.fullmatch(line)):
             continue
         kind, index, text = match[1], int(match[2]), match[3]
-        if index != previous and index in sentences:
+        earlier = sentences.get(index)
+        if earlier and (index != previous or (kind != "D" and earlier.hypotheses)):
             raise UserError(
                 f"{path}, line {number}: sentence {index} comes a second time. "
                 "Give the output of one run of fairseq-generate, unsorted."
@@ -33,7 +35,13 @@ def read_generated(path: Path) -> dict[int, Generated]:
         previous = index
         sentence = sentences.setdefault(index, Generated())
         if kind == "D":
-            sentence.hypotheses.append(text.partition("\t")[2])
+            score, _, hypothesis = text.partition("\t")
+            if not _SCORE.fullmatch(score):
+                raise UserError(
+                    f"{path}, line {number}: a D- line has a score, a tab and the translation. "
+                    "Give the output of fairseq-generate unchanged."
+                )
+            sentence.hypotheses.append(hypothesis)
         elif kind == "S":
             sentence.source = text
         else:

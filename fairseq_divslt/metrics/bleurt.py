@@ -1,0 +1,159 @@
+"""BLEURT-20 and its distilled forms, from the PyTorch checkpoints that bleurt-pytorch publishes.
+
+Such a checkpoint is transformers' RemBERT with one output, under other names. Its own package does not import beside
+transformers 5, so the weights are renamed here. Pairs are encoded as Google's BLEURT encodes them.
+"""
+
+import hashlib
+import json
+import logging
+import pickle
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import sentencepiece
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from tqdm import tqdm
+
+from fairseq_divslt.errors import UserError, import_extra
+from fairseq_divslt.metrics.diverse import SemanticMetric
+
+logger = logging.getLogger(__name__)
+
+_CURE = "Name the PyTorch form of BLEURT-20, such as lucadiliello/BLEURT-20, or a folder that holds its files."
+_BATCH_TOKENS = 4096
+# A size that the checkpoint must state, and RemBERT's name for it.
+_SIZES = {
+    "embedding_size": "input_embedding_size",
+    "vocab_size": "vocab_size",
+    "hidden_size": "hidden_size",
+    "intermediate_size": "intermediate_size",
+    "num_hidden_layers": "num_hidden_layers",
+    "num_attention_heads": "num_attention_heads",
+    "max_position_embeddings": "max_position_embeddings",
+    "type_vocab_size": "type_vocab_size",
+}
+
+
+def bleurt_metric(checkpoint: str) -> SemanticMetric:
+    """`checkpoint` is a Hugging Face name or a folder."""
+    model = Bleurt(checkpoint)
+    name = Path(checkpoint).resolve().name if Path(checkpoint).is_dir() else checkpoint
+    return SemanticMetric("bleurt", f"{name}@{model.fingerprint()}", model.rate)
+
+
+class Bleurt:
+    def __init__(self, checkpoint: str) -> None:
+        transformers = import_extra("transformers", "pretrained")
+        if (Path(checkpoint) / "saved_model.pb").exists():
+            raise UserError(f"{checkpoint} is a TensorFlow checkpoint. {_CURE}")
+        if Path(checkpoint).is_file():
+            raise UserError(f"{checkpoint} is a file. {_CURE}")
+        config = transformers.RemBertConfig(**_read_config(checkpoint), num_labels=1, use_cache=False)
+        self._pieces = _read_pieces(checkpoint, config.vocab_size)
+        self._limit = config.max_position_embeddings
+        self._model = _read_model(transformers, checkpoint, config)
+
+    def fingerprint(self) -> str:
+        """Tells checkpoints apart whatever their folders are called: each was trained to its own output layer."""
+        return hashlib.sha256(self._model.classifier.weight.detach().cpu().numpy().tobytes()).hexdigest()[:8]
+
+    @torch.no_grad()
+    def rate(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        """A score for each (reference, hypothesis), from about 0 to 1."""
+        split = [(self._pieces.encode(reference), self._pieces.encode(hypothesis)) for reference, hypothesis in pairs]
+        if cut := sum(len(first) + len(second) + 3 > self._limit for first, second in split):
+            logger.warning("BLEURT reads %d pieces of a pair; %d longer pairs are cut short", self._limit, cut)
+        encoded = [self._encode(*pair) for pair in split]
+        order = sorted(range(len(pairs)), key=lambda index: -len(encoded[index]))
+        ratings = torch.empty(len(pairs))
+        with tqdm(desc="BLEURT", total=len(pairs), unit="pair", leave=False, disable=None) as progress:
+            start = 0
+            while start < len(order):
+                batch = order[start : start + max(1, _BATCH_TOKENS // len(encoded[order[start]]))]
+                padded = pad_sequence([encoded[index] for index in batch], batch_first=True)
+                ids, segments, mask = padded.to(self._model.device).unbind(2)
+                ratings[batch] = self._model(ids, attention_mask=mask, token_type_ids=segments).logits[:, 0].cpu()
+                start += len(batch)
+                progress.update(len(batch))
+        return ratings.tolist()
+
+    def _encode(self, reference: list[int], hypothesis: list[int]) -> torch.Tensor:
+        """(length, 3): id, segment and mask. The longer sentence loses its end first; on a tie, the hypothesis."""
+        room = self._limit - 3
+        reference = reference[: max(room - len(hypothesis), (room + 1) // 2)]
+        hypothesis = hypothesis[: room - len(reference)]
+        start, end = self._pieces.piece_to_id("[CLS]"), self._pieces.piece_to_id("[SEP]")
+        segments = ([start, *reference, end], [*hypothesis, end])
+        return torch.tensor([(piece, segment, 1) for segment, pieces in enumerate(segments) for piece in pieces])
+
+
+def _find(checkpoint: str, *names: str) -> Path:
+    """The first of `names` that the checkpoint has, fetched if the checkpoint is on the Hugging Face Hub."""
+    from transformers.utils import cached_file
+
+    reason = ""
+    for name in names:
+        try:
+            if found := cached_file(checkpoint, name):
+                return Path(found)
+        except (OSError, ValueError) as error:
+            reason = "" if Path(checkpoint).is_dir() else f" ({str(error).splitlines()[0]})"
+    raise UserError(f"{checkpoint}: cannot get {' or '.join(names)}{reason}. {_CURE}")
+
+
+def _read_config(checkpoint: str) -> dict[str, Any]:
+    path = _find(checkpoint, "config.json")
+    try:
+        stored = dict(json.loads(path.read_text(encoding="utf-8")))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({error}). Download it again.") from None
+    # The English-only BLEURTs of 2020 have the same model_type, and no embedding_size.
+    if stored.get("model_type") != "bleurt" or not all(stored.get(name) for name in _SIZES):
+        raise UserError(f"{path} does not describe a BLEURT-20 model. {_CURE}")
+    return {
+        **{ours: stored[theirs] for theirs, ours in _SIZES.items()},
+        **{name: stored[name] for name in ("hidden_act", "layer_norm_eps") if name in stored},
+        "bos_token_id": None,
+        "eos_token_id": None,
+    }
+
+
+def _read_pieces(checkpoint: str, vocab_size: int) -> sentencepiece.SentencePieceProcessor:
+    path = _find(checkpoint, "spm.model")
+    try:
+        pieces = sentencepiece.SentencePieceProcessor(model_file=str(path))
+    except (OSError, RuntimeError):
+        raise UserError(f"{path} is not a SentencePiece model. Download it again.") from None
+    if len(pieces) > vocab_size or any(pieces.is_unknown(pieces.piece_to_id(mark)) for mark in ("[CLS]", "[SEP]")):
+        raise UserError(f"{path} is not this model's vocabulary. {_CURE}")
+    return pieces
+
+
+def _read_model(transformers: Any, checkpoint: str, config: Any) -> Any:
+    import safetensors.torch
+
+    path = _find(checkpoint, "model.safetensors", "pytorch_model.bin")
+    try:
+        if path.suffix == ".safetensors":
+            stored = safetensors.torch.load_file(path)
+        else:
+            stored = torch.load(path, map_location="cpu", weights_only=True)
+    except (safetensors.SafetensorError, pickle.UnpicklingError, EOFError, OSError, RuntimeError):
+        raise UserError(f"{path} is cut short, or holds something other than weights. Download it again.") from None
+    weights = {
+        name.replace("bleurt.", "rembert.").replace("embedding_projection", "embedding_hidden_mapping_in"): tensor
+        for name, tensor in stored.items()
+        if not name.endswith("_ids")  # counters that older versions of transformers saved
+    }
+    with torch.device("meta"):  # half a billion random weights would take longer to draw than these do to read
+        model = transformers.RemBertForSequenceClassification(config)
+    try:
+        model.load_state_dict(weights, assign=True)
+    except RuntimeError as error:
+        reason = str(error).splitlines()[1].strip()[:150]
+        raise UserError(f"{path} does not fit its config.json ({reason}). {_CURE}") from None
+    model.rembert.embeddings.position_ids = torch.arange(config.max_position_embeddings)[None]
+    return model.float().to("cuda" if torch.cuda.is_available() else "cpu").eval()

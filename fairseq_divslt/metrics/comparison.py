@@ -1,0 +1,67 @@
+"""Compares systems on the same clips, by the paired bootstrap (Koehn 2004)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairseq_divslt.metrics.diverse import Scores, Statistics
+
+RESAMPLES, SEED = 1000, 12345  # as in sacreBLEU, whose resamples these are
+MIN_RESAMPLES = 100
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A value on the clips themselves, and the middle 95% of its resamples."""
+
+    value: float
+    low: float
+    high: float
+
+    def excludes_zero(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    scores: Scores
+    intervals: dict[str, Interval]  # by metric; empty without resamples
+    differences: dict[str, Interval]  # this system less the first; empty for the first itself
+
+
+def compare(systems: Mapping[str, Statistics], resamples: int = RESAMPLES, seed: int = SEED) -> list[System]:
+    """The first system is the baseline. Each resample draws the clips once, for all systems and metrics alike."""
+    if not resamples:
+        return [System(name, statistics.scores(), {}, {}) for name, statistics in systems.items()]
+    if resamples < MIN_RESAMPLES:
+        raise ValueError(f"a 95% interval needs at least {MIN_RESAMPLES} resamples")
+    (clips,) = {len(statistics) for statistics in systems.values()}
+    random = np.random.default_rng(seed)
+    rows: dict[str, list[dict[str, float]]] = {name: [] for name in systems}
+    for draw in range(1 + resamples):  # row 0 is the clips themselves
+        weights = np.bincount(random.choice(clips, clips) if draw else np.arange(clips), minlength=clips)
+        for name, statistics in systems.items():
+            rows[name].append(statistics.metrics(weights))
+    drawn = {name: {key: np.array([row[key] for row in table]) for key in table[0]} for name, table in rows.items()}
+
+    compared = []
+    baseline = next(iter(drawn.values()))
+    for name, metrics in drawn.items():
+        scores = systems[name].scores()
+        compared.append(
+            System(
+                name,
+                replace(scores, signature=f"{scores.signature}|bs:{resamples}|seed:{seed}"),
+                {key: _interval(values) for key, values in metrics.items()},
+                {key: _interval(values - baseline[key]) for key, values in metrics.items() if metrics is not baseline},
+            )
+        )
+    return compared
+
+
+def _interval(values: np.ndarray) -> Interval:
+    resampled = np.sort(values[1:])
+    tail = len(resampled) // 40
+    return Interval(float(values[0]), float(resampled[tail]), float(resampled[-1 - tail]))

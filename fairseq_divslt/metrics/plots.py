@@ -1,0 +1,71 @@
+"""Plots of accuracy against diversity, and of accuracy by rank."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from fairseq_divslt.files import atomic_file
+from fairseq_divslt.metrics.comparison import System
+from fairseq_divslt.metrics.reports import TOP_1, TOP_K, measured
+
+_MARKERS = "osD^vPX"  # so that a plot can be read in grey
+
+
+def tradeoff_figure(systems: Sequence[System]) -> Figure:
+    """A point a system, with its intervals. Systems named `curve:setting` are joined, curve by curve."""
+    curves: dict[str, list[tuple[str, System]]] = {}
+    for system in systems:
+        curve, _, setting = system.name.partition(":")
+        curves.setdefault(curve.strip(), []).append((setting.strip(), system))
+    labels = measured({key: TOP_K[key] for key in ("rfb_bm", "rfbrt_bm", "rfsim_bm")}, systems[0])
+    figure, panels = _panels(len(labels))
+    for axes, (key, label) in zip(panels, labels.items(), strict=True):
+        lines = []
+        for points, marker in zip(curves.values(), cycle(_MARKERS)):
+            places = [(system.scores.pwb, getattr(system.scores, key)) for _, system in points]
+            lines += axes.plot(*zip(*places, strict=True), marker=marker)
+            for (setting, system), (x, y) in zip(points, places, strict=True):
+                axes.annotate(setting, (x, y), (5, 5), textcoords="offset points", fontsize=8, parse_math=False)
+                if system.intervals:
+                    across, up = system.intervals["pwb"], system.intervals[key]
+                    axes.hlines(y, across.low, across.high, lines[-1].get_color(), alpha=0.3)
+                    axes.vlines(x, up.low, up.high, lines[-1].get_color(), alpha=0.3)
+        axes.set(xlabel="pwb (lower is more diverse)", ylabel=f"{label}, top {len(systems[0].scores.ranks)}")
+    _legend(panels[0], lines, list(curves))
+    return figure
+
+
+def ranks_figure(systems: Sequence[System]) -> Figure:
+    """The accuracy of the k-th hypothesis alone, as in Figures 4 and 5 of the DivSLT paper."""
+    labels = measured({key: TOP_1[key] for key in ("bleu_bm", "bleurt_bm", "sim_bm")}, systems[0])
+    ranks = [row.rank for row in systems[0].scores.ranks]
+    figure, panels = _panels(len(labels))
+    for axes, (key, label) in zip(panels, labels.items(), strict=True):
+        for system, marker in zip(systems, cycle(_MARKERS)):
+            axes.plot(ranks, [getattr(row, key) for row in system.scores.ranks], marker=marker)
+        axes.set(xlabel="Rank", ylabel=label, xticks=ranks)
+    _legend(panels[0], list(panels[0].lines), [system.name for system in systems])
+    return figure
+
+
+def save(figure: Figure, path: Path) -> None:
+    with atomic_file(path) as scratch:
+        figure.savefig(scratch, dpi=150)
+
+
+def _panels(count: int) -> tuple[Figure, list[Any]]:
+    figure = Figure(figsize=(1.5 + 4.5 * count, 4), layout="constrained")
+    panels = list(figure.subplots(1, count, squeeze=False)[0])
+    for axes in panels:
+        axes.margins(0.1)
+        axes.grid(alpha=0.3)
+    return figure, panels
+
+
+def _legend(axes: Any, lines: Sequence[Any], names: Sequence[str]) -> None:
+    """Names are set afterwards: matplotlib would hide one that starts with `_`, and read `$` as mathematics."""
+    for text, name in zip(axes.legend(lines, ["-"] * len(names)).get_texts(), names, strict=True):
+        text.set(text=name, parse_math=False)

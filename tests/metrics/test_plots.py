@@ -1,0 +1,35 @@
+import pytest
+
+from fairseq_divslt.metrics import plots
+from fairseq_divslt.metrics.comparison import compare
+from fairseq_divslt.metrics.diverse import SemanticMetric, gather
+
+REFERENCES = [["a b c d e"], ["f g h i j"]]
+SYSTEMS = {
+    "search: 0.1": [["a b c d e", "a b c d x"], ["f g h i j", "f g h i"]],
+    r"_$\bad$": [["a b c d", "a b c d"], ["f g h x j", "x g h i j"]],
+    "search: 0.5": [["a b c d e", "v w x y e"], ["f g h i j", "g h i j"]],
+}
+
+
+@pytest.fixture(scope="module")
+def systems():
+    length = SemanticMetric("sim", "length", lambda pairs: [len(hypothesis) / 10 for _, hypothesis in pairs])
+    statistics = gather(list(SYSTEMS.values()), REFERENCES, "en", semantic=[length])
+    return compare(dict(zip(SYSTEMS, statistics, strict=True)), 100)
+
+
+def test_settings_of_one_search_make_a_curve(systems, tmp_path):
+    figure = plots.tradeoff_figure(systems)
+    for axes, key in zip(figure.axes, ("rfb_bm", "rfsim_bm"), strict=True):
+        places = [[system.scores.pwb, getattr(system.scores, key)] for system in systems]
+        assert [line.get_xydata().tolist() for line in axes.lines] == [places[::2], places[1:2]]
+    assert [text.get_text() for text in figure.axes[0].get_legend().get_texts()] == ["search", r"_$\bad$"]
+    plots.save(figure, tmp_path / "plot.png")  # it would fail if the name were read as mathematics
+
+
+def test_a_line_a_system_by_rank(systems):
+    axes = plots.ranks_figure(systems).axes[0]
+    assert [line.get_xydata().tolist() for line in axes.lines] == [
+        [[row.rank, row.bleu_bm] for row in system.scores.ranks] for system in systems
+    ]
