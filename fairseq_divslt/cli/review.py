@@ -1,0 +1,56 @@
+"""`divslt review`."""
+
+import argparse
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from fairseq_divslt.cli.common import Commands, format_table, positive_int
+
+
+def share(text: str) -> float:
+    if not 0 < float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share above 0 and up to 1, such as 0.25")
+    return float(text)
+
+
+def add_parser(commands: Commands) -> None:
+    summary = "have native speakers review the references that a language model wrote"
+    parser = commands.add_parser("review", help=summary, description=summary)
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+
+    summary = "write a sheet in which reviewers edit each reference, or mark it ok or drop"
+    parser = actions.add_parser("export", help=summary, description=summary)
+    parser.add_argument("table", type=Path, metavar="TABLE", help="from divslt paraphrase, or an earlier import")
+    parser.add_argument("--parts", type=positive_int, default=1, metavar="N", help="share it among N reviewers")
+    parser.add_argument(
+        "--cross-check", type=share, metavar="SHARE", help="export a random share of those already reviewed instead"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="SHEET", help=".xlsx, .csv or .tsv")
+    parser.set_defaults(run=_export)
+
+    summary = "apply reviewers' sheets, and report the share that they changed"
+    parser = actions.add_parser("import", help=summary, description=summary)
+    parser.add_argument("table", type=Path, metavar="TABLE", help="the one that the sheets were exported from")
+    parser.add_argument("sheets", type=Path, nargs="+", metavar="SHEET")
+    parser.add_argument("--out", type=Path, required=True, metavar="TABLE", help="for divslt prepare --references")
+    parser.add_argument("--json", action="store_true")
+    parser.set_defaults(run=_import)
+
+
+def _export(args: argparse.Namespace) -> None:
+    from fairseq_divslt.references.review import export_sheets
+
+    written = export_sheets(args.table, args.out, args.parts, args.cross_check)
+    print(format_table(["sheet", "references"], list(written.items())))
+
+
+def _import(args: argparse.Namespace) -> None:
+    from fairseq_divslt.references.review import import_sheets
+
+    outcome = import_sheets(args.table, args.sheets, args.out)
+    if args.json:
+        print(json.dumps(asdict(outcome), indent=2))
+        return
+    cells = {**asdict(outcome), "share_changed": f"{outcome.share_changed:.1%}"}
+    print(format_table([name.replace("_", " ") for name in cells], [list(cells.values())]))

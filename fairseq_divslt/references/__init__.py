@@ -1,0 +1,1 @@
+"""Writing extra references with a language model, and their review."""

@@ -1,0 +1,65 @@
+"""Added references, and their table: one a row, in the form that `divslt prepare --references` reads."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass, fields
+from pathlib import Path
+
+from fairseq_divslt.data.corpus import Clip, read_author
+from fairseq_divslt.data.table_writer import write_table
+from fairseq_divslt.data.tables import read_table
+from fairseq_divslt.errors import raise_problems
+from fairseq_divslt.references.checks import changed_numbers
+from fairseq_divslt.references.paraphrase import Paraphraser
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Reference:
+    id: str  # of its clip
+    text: str
+    author: str  # "model" until a person has judged it, then "reviewed"
+    original: str
+    flag: str  # what a reviewer should look at
+    model: str
+
+
+def write_references(path: Path, references: Iterable[Reference]) -> None:
+    write_table(path, [column.name for column in fields(Reference)], map(astuple, references))
+
+
+def read_references(path: Path) -> list[Reference]:
+    rows = list(read_table(path, ["id", "text", "author", "original"], ["flag", "model"]).rows())
+    raise_problems(
+        [
+            f"{where}: the {name} is empty. Fill it in, or remove the row."
+            for where, row in rows
+            for name in ("id", "text", "author", "original")
+            if not row[name]
+        ]
+    )
+    return [
+        Reference(**{"flag": "", "model": "", **row, "author": read_author(row, "model", where)}) for where, row in rows
+    ]
+
+
+def paraphrase_clips(clips: Sequence[Clip], paraphraser: Paraphraser, lang: str, model: str) -> list[Reference]:
+    """Paraphrase each clip's original reference. Clips with the same sentence share its paraphrases."""
+    originals = [" ".join(clip.references[0].split()) for clip in clips]
+    known: dict[str, set[str]] = {}
+    for clip, original in zip(clips, originals, strict=True):
+        known.setdefault(original, set()).update(clip.references)
+    results = paraphraser.paraphrase_all(known)
+    flags = {
+        (original, text): changed_numbers(original, text, lang)
+        for original, result in results.items()
+        for text in result.texts
+    }
+    if bare := [clip.id for clip, original in zip(clips, originals, strict=True) if not results[original].texts]:
+        logger.warning("%d clips got no paraphrase: %s", len(bare), ", ".join(bare[:10]) + ", ..." * (len(bare) > 10))
+    return [
+        Reference(clip.id, text, "model", original, flags[original, text], model)
+        for clip, original in zip(clips, originals, strict=True)
+        for text in results[original].texts
+    ]

@@ -1,0 +1,195 @@
+"""A language model behind an OpenAI-compatible server."""
+
+import hashlib
+import json
+import logging
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from tqdm import tqdm
+
+from fairseq_divslt.errors import UserError, import_extra
+from fairseq_divslt.references.pacing import Pacer, StoppedError, retry_after
+from fairseq_divslt.references.reply_store import Reply, ReplyStore
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+# Seconds before each further try, where the server names none. Limits are mostly by the minute.
+_WAITS = {"limit": (1, 2, 4, 8, 16, 32, 60, 60), "fault": (1, 2, 4, 8)}
+_LONGEST_WAIT = 600
+_RESUME = "The same command goes on from the replies so far."
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    model: str
+    key: str = field(default="", repr=False)
+    temperature: float | None = None  # None leaves it to the server
+    max_tokens: int = 1024
+    concurrency: int = 4
+    requests_per_minute: int | None = None
+    timeout: float = 300
+
+    def __post_init__(self) -> None:
+        """Neither message repeats its value, which may be a secret."""
+        try:
+            parts = urlsplit(self.url)
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid or re.search(r"[@?#\s]", self.url):
+            raise UserError("give --server as http://HOST:PORT/v1 or https://HOST/v1, with no key or password in it.")
+        if not re.fullmatch(r"[!-~]*", self.key):
+            raise UserError("the API key holds a space or a character outside ASCII. Copy it again.")
+
+
+class _RetryError(Exception):
+    def __init__(self, reason: str, kind: str = "fault", wait: float | None = None) -> None:
+        super().__init__(reason)
+        self.kind, self.wait = kind, wait
+
+
+class Chat:
+    """Use it in a `with` block. Replies are kept at `store`, and a request that is there is not sent again."""
+
+    def __init__(self, server: Server, store: Path) -> None:
+        self._openai = import_extra("openai", "paraphrase")
+        self._server = server
+        self._client = self._openai.OpenAI(
+            base_url=server.url.rstrip("/").removesuffix("/chat/completions"),
+            api_key=server.key or "none",  # left empty, the client would look for a key of its own
+            timeout=server.timeout,
+            max_retries=0,  # its own tries would pass the pacer by
+            http_client=self._openai.DefaultHttpxClient(follow_redirects=False),
+        )
+        self._store, self._pacer = ReplyStore(store), Pacer(server.requests_per_minute)
+        self._limit_name = "max_tokens"
+        self._tally: Counter[str] = Counter()
+        self._tally_lock = threading.Lock()
+
+    def __enter__(self) -> "Chat":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+        self._store.close()
+        if self._tally:
+            counts = (self._tally[name] for name in ("new", "prompt_tokens", "completion_tokens", "kept"))
+            logger.info("%d new replies (%d tokens in, %d out), %d from earlier runs", *counts)
+
+    def map(self, job: Callable[[str], Result], sentences: Sequence[str], title: str) -> dict[str, Result]:
+        """Run jobs that call `ask` side by side. On an error or Ctrl-C, replies on their way are still kept."""
+
+        def guarded(sentence: str) -> Result:
+            try:
+                return job(sentence)
+            except Exception:
+                self._pacer.stop()
+                raise
+
+        with ThreadPoolExecutor(self._server.concurrency) as pool:
+            try:
+                futures = {sentence: pool.submit(guarded, sentence) for sentence in dict.fromkeys(sentences)}
+                for future in tqdm(as_completed(futures.values()), title, len(futures), leave=False, disable=None):
+                    if not isinstance(future.exception(), StoppedError):
+                        future.result()
+            except BaseException:
+                self._pacer.stop()
+                pool.shutdown(cancel_futures=True)
+                raise
+        return {sentence: future.result() for sentence, future in futures.items()}
+
+    def ask(self, prompt: str, attempt: int = 0) -> Reply:
+        """Another `attempt` gets another reply to the same prompt."""
+        server = self._server
+        request = hashlib.sha256(json.dumps([server.model, server.temperature, prompt, attempt]).encode()).hexdigest()
+        reply = self._store.get(request)
+        if reply and (reply.ending != "cut off" or reply.max_tokens >= server.max_tokens):
+            self._count(kept=1)
+            return reply
+        reply = self._send_until_answered(prompt)
+        self._store.put(request, reply)
+        self._count(new=1)
+        return reply
+
+    def _send_until_answered(self, prompt: str) -> Reply:
+        waits = {kind: iter(seconds) for kind, seconds in _WAITS.items()}
+        while True:
+            self._pacer.wait()
+            try:
+                return self._send(prompt)
+            except _RetryError as error:
+                usual = next(waits[error.kind], None)
+                if usual is None:
+                    raise UserError(f"{self._server.url} {error}, try after try. {_RESUME}") from None
+                wait = usual if error.wait is None else error.wait
+                if wait > _LONGEST_WAIT:
+                    raise UserError(f"{self._server.url} {error}, and asks for {wait:.0f} s. {_RESUME}") from None
+                logger.info("%s %s: waiting %.0f s", self._server.url, error, wait)
+                self._pacer.pause(wait)
+
+    def _send(self, prompt: str) -> Reply:
+        server = self._server
+        options: dict[str, Any] = {self._limit_name: server.max_tokens}
+        if server.temperature is not None:
+            options["temperature"] = server.temperature
+        try:
+            response = self._client.chat.completions.with_raw_response.create(
+                model=server.model, messages=[{"role": "user", "content": prompt}], **options
+            )
+        except self._openai.APITimeoutError:
+            raise _RetryError(f"did not answer within --timeout ({server.timeout:g} s)") from None
+        except self._openai.APIConnectionError:
+            raise _RetryError("cannot be reached, or broke off") from None
+        except self._openai.APIStatusError as error:
+            if error.code in ("content_filter", "content_policy_violation"):
+                return Reply("", "refused", server.max_tokens)
+            if error.param == "max_tokens" and error.code == "unsupported_parameter" and "max_tokens" in options:
+                self._limit_name = "max_completion_tokens"  # OpenAI's newer models know only this; Ollama, the other
+                raise _RetryError("takes max_completion_tokens", wait=0) from None
+            raise self._failure(error) from None
+        return self._read(response.content)
+
+    def _failure(self, error: Any) -> Exception:
+        status, url = error.status_code, self._server.url
+        if status in (401, 403):  # the body is left out, as servers quote part of the key in it
+            problem = "does not accept the key" if self._server.key else "needs a key"
+            return UserError(f"{url} {problem} (HTTP {status}). Set OPENAI_API_KEY, or see --key-variable.")
+        said = str(error.body.get("message", error.body) if isinstance(error.body, dict) else error.body or "")
+        said = said.replace(self._server.key, "[key]") if self._server.key else said
+        reason = f"answers HTTP {status}" + (f" ({said[:300]!r})" if said else "")
+        if error.code == "insufficient_quota":  # a 429 that no wait mends
+            return UserError(f"{url} {reason}. Add credit. {_RESUME}")
+        if status in (408, 409, 429) or status >= 500:
+            return _RetryError(reason, "limit" if status == 429 else "fault", retry_after(error.response.headers))
+        return UserError(f"{url} {reason}. Check --server, which mostly ends in /v1, and --model. {_RESUME}")
+
+    def _read(self, body: bytes) -> Reply:
+        """The client checks nothing of a reply's shape."""
+        try:
+            completion = json.loads(body)
+            choice = completion["choices"][0]
+            message, finish = choice["message"], choice.get("finish_reason")
+            text = (message.get("content") or "").encode(errors="replace").decode()
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise _RetryError("answers with something other than a chat completion") from None
+        if isinstance(usage := completion.get("usage"), dict):
+            names = ("prompt_tokens", "completion_tokens")
+            self._count(**{name: usage[name] for name in names if isinstance(usage.get(name), int)})
+        if message.get("refusal") or finish == "content_filter":
+            return Reply("", "refused", self._server.max_tokens)
+        return Reply(text, "cut off" if finish == "length" else "complete", self._server.max_tokens)
+
+    def _count(self, **amounts: int) -> None:
+        with self._tally_lock:
+            self._tally.update(amounts)

@@ -1,0 +1,65 @@
+"""Whether a paraphrase is a mere copy, and whether it keeps the original's numbers."""
+
+import re
+import unicodedata
+from contextlib import suppress
+
+from fairseq_divslt.errors import import_extra
+from fairseq_divslt.text.normalise import normalise
+
+# A hyphen is a minus sign unless it follows a word or a number, as in "3-5".
+_NUMBER = re.compile(r"(minus |negative |负|(?<![0-9a-zäöüß°.])[-−–])?(\d+(?:[.,]\d+)*)")
+_CHINESE_NUMBER = re.compile(r"[\d.]*[〇零一二两三四五六七八九十百千万亿]+")
+_NOT_NUMBERS = re.compile(r"十分(?!钟|之)|十足|万一|百分之|再三|四处|乱七八糟|零(?=[食钱件售])")  # common Chinese idioms
+_DEGREES = re.compile(r"(\d+(?:[.,]\d+)?)(?: ?°c?| grad| degrees?) (unter|below|über|above) 0\b")
+
+
+def wording(text: str) -> str:
+    """Equal for sentences that differ only in case, punctuation and spacing."""
+    return normalise(text).replace(" ", "")
+
+
+def changed_numbers(original: str, paraphrase: str, lang: str) -> str:
+    """Such as `adds 25; drops -3`, or nothing. Digits and number words are alike."""
+    before, after = _numbers(original, lang), _numbers(paraphrase, lang)
+    changes = {"adds": after - before, "drops": before - after}
+    # In words, one is mostly an article or part of an idiom ("ein Tief", "一起"), so it counts only as a digit.
+    for kind, text in (("adds", paraphrase), ("drops", original)):
+        if not re.search(r"(?<!\d)1(?!\d)", unicodedata.normalize("NFKC", text)):
+            changes[kind].discard(1)
+    return "; ".join(
+        f"{kind} {', '.join(f'{number:.12g}' for number in sorted(numbers))}"
+        for kind, numbers in changes.items()
+        if numbers
+    )
+
+
+def _numbers(text: str, lang: str) -> set[float]:
+    text = " ".join(unicodedata.normalize("NFKC", text).lower().split())
+    if lang == "zh":
+        text = _NOT_NUMBERS.sub(" ", text.replace(" ", "").replace("零下", " -").replace("俩", "两个"))
+        text = _CHINESE_NUMBER.sub(lambda match: _chinese_digits(match[0]), text)
+    else:
+        with suppress(ValueError):  # a language whose number words it does not know
+            text = import_extra("text_to_num", "paraphrase").alpha2digit(text, lang, 0)
+        text = _DEGREES.sub(lambda match: f" -{match[1]}" if match[2] in ("unter", "below") else match[1], text)
+    return {
+        -value if sign else value for sign, digits in _NUMBER.findall(text) for value in _values(digits, lang == "zh")
+    }
+
+
+def _chinese_digits(numeral: str) -> str:
+    try:
+        return f"{import_extra('cn2an', 'paraphrase').cn2an(numeral, 'smart')} "
+    except (ValueError, KeyError):  # no number, as 千万 ("by all means")
+        return numeral
+
+
+def _values(digits: str, comma_separates: bool) -> list[float]:
+    """`1,000` and `1.000` are a thousand, `2,5` and `2.5` are equal, and `3.5.2020` is three numbers."""
+    if re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", digits):
+        return [float(re.sub(r"[.,]", "", digits))]
+    parts = re.split(r"[.,]", digits)
+    if len(parts) == 2 and not (comma_separates and "," in digits):
+        return [float(".".join(parts))]
+    return [float(part) for part in parts]

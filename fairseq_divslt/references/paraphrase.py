@@ -1,0 +1,103 @@
+"""The DivSLT paper's two steps for one sentence: its keywords, then paraphrases that draw on them."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.references.chat import Chat
+from fairseq_divslt.references.checks import wording
+from fairseq_divslt.references.prompts import Prompts, read_list
+from fairseq_divslt.references.reply_store import Reply
+
+logger = logging.getLogger(__name__)
+
+_ATTEMPTS = 3  # replies to one question
+_MOST_KEYWORDS = 30
+_TRIAL = 20  # sentences: if none of the first gets a paraphrase, the rest are not paid for
+_CURES = {"cut off": "Raise --max-tokens."}
+
+
+@dataclass
+class Paraphrases:
+    texts: list[str] = field(default_factory=list)
+    copies: int = 0
+    lacks_keywords: bool = False  # they were asked for, and no reply gave any
+    trouble: str = ""  # why there are too few
+
+
+@dataclass(frozen=True)
+class Paraphraser:
+    chat: Chat
+    prompts: Prompts
+    count: int
+    keywords: str  # none, optional or mandatory
+
+    def paraphrase_all(self, sentences: Mapping[str, Collection[str]]) -> dict[str, Paraphrases]:
+        """`sentences` gives each sentence the references that its clips have already."""
+
+        def batch(texts: Sequence[str]) -> dict[str, Paraphrases]:
+            return self.chat.map(lambda text: self.paraphrase(text, sentences[text]), texts, "paraphrasing")
+
+        results = batch(list(sentences)[:_TRIAL])
+        if results and not any(result.texts for result in results.values()):
+            trouble = Counter(result.trouble for result in results.values()).most_common(1)[0][0]
+            cure = _CURES.get(trouble, "Try another --model or --temperature.")
+            raise UserError(f"none of the first {len(results)} sentences got a paraphrase ({trouble}). {cure}")
+        results |= batch(list(sentences)[_TRIAL:])
+        self._report(results)
+        return results
+
+    def paraphrase(self, sentence: str, known: Collection[str] = ()) -> Paraphrases:
+        """Ask again for as many as are missing. Copies of `sentence`, of `known` and of one another are dropped."""
+        keywords = [] if self.keywords == "none" else self._list(self.prompts.for_keywords(sentence))[:_MOST_KEYWORDS]
+        result = Paraphrases(lacks_keywords=self.keywords != "none" and not keywords)
+        seen = {wording(text) for text in (sentence, *known)}
+        for attempt in range(_ATTEMPTS):
+            missing = self.count - len(result.texts)
+            prompt = self.prompts.for_paraphrases(
+                sentence, missing, keywords, self.keywords == "mandatory", result.texts
+            )
+            reply = self.chat.ask(prompt, attempt)
+            items = _items(reply)
+            for item in items:
+                if wording(item) in seen:
+                    result.copies += 1
+                    continue
+                seen.add(wording(item))
+                result.texts.append(item)
+                if len(result.texts) == self.count:
+                    return result
+        if reply.ending != "complete":
+            result.trouble = reply.ending
+        else:
+            result.trouble = "too few, or copies" if items else "no numbered list in the reply"
+        return result
+
+    def mend(self, sentence: str) -> str | None:
+        """The sentence made fluent, if any reply gives one."""
+        return next(iter(self._list(self.prompts.for_mending(sentence))), None)
+
+    def _list(self, prompt: str) -> list[str]:
+        for attempt in range(_ATTEMPTS):
+            if items := _items(self.chat.ask(prompt, attempt)):
+                return list(dict.fromkeys(items))
+        return []
+
+    def _report(self, results: Mapping[str, Paraphrases]) -> None:
+        if copies := sum(result.copies for result in results.values()):
+            logger.info("dropped %d copies", copies)
+        if lacking := sum(result.lacks_keywords for result in results.values()):
+            logger.warning("%d sentences got no keywords, and were paraphrased without", lacking)
+        short: dict[str, list[str]] = {}
+        for sentence, result in results.items():
+            if result.trouble:
+                short.setdefault(result.trouble, []).append(sentence)
+        for trouble, sentences in short.items():
+            message = f"{len(sentences)} sentences have fewer than {self.count} paraphrases ({trouble})"
+            logger.warning("%s", f"{message}, such as {sentences[0]!r}. {_CURES.get(trouble, '')}".strip())
+
+
+def _items(reply: Reply) -> list[str]:
+    return read_list(reply.text, reply.ending == "cut off")

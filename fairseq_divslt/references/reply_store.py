@@ -1,0 +1,56 @@
+"""Keeps each reply as it arrives, so that a run that was killed does not pay for it again."""
+
+import sqlite3
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.files import check_version
+
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    ending: str  # "complete", "cut off" or "refused"
+    max_tokens: int  # the limit that it was written under
+
+
+class ReplyStore:
+    """An SQLite file. It is locked while open, as a second run beside the first would pay twice."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, threading.Lock()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        self._connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+        try:
+            self._execute("PRAGMA locking_mode = EXCLUSIVE")
+            check_version(self._execute("PRAGMA user_version")[0], _VERSION, str(path))
+            self._execute("CREATE TABLE IF NOT EXISTS replies (request TEXT PRIMARY KEY, text, ending, max_tokens)")
+            self._execute(f"PRAGMA user_version = {_VERSION}")
+        except UserError:
+            self.close()
+            raise
+
+    def get(self, request: str) -> Reply | None:
+        row = self._execute("SELECT text, ending, max_tokens FROM replies WHERE request = ?", request)
+        return Reply(*row) if row else None
+
+    def put(self, request: str, reply: Reply) -> None:
+        self._execute("REPLACE INTO replies VALUES (?, ?, ?, ?)", request, reply.text, reply.ending, reply.max_tokens)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _execute(self, statement: str, *values: object) -> Any:
+        with self._lock:
+            try:
+                return self._connection.execute(statement, values).fetchone()
+            except sqlite3.Error as error:
+                if "locked" in str(error):
+                    raise UserError(f"{self._path} is in use by another run. Wait for it, or end it.") from None
+                raise UserError(f"{self._path}: replies cannot be kept here ({error}).") from None

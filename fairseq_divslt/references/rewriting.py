@@ -1,0 +1,43 @@
+"""The baseline of the DivSLT paper's Appendix H: a language model mends a system's output, then paraphrases it."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from fairseq_divslt.files import atomic_folder, write_manifest
+from fairseq_divslt.references.checks import changed_numbers, wording
+from fairseq_divslt.references.paraphrase import Paraphraser
+
+logger = logging.getLogger(__name__)
+
+_FORMAT, _VERSION = "rewritten-output", 1
+
+
+def rewrite(outputs: Sequence[str], paraphraser: Paraphraser, lang: str, out: Path) -> dict[str, int]:
+    """Write `mended.txt` and a file for each rank, aligned with `outputs`, and return what there is to count."""
+    answers = paraphraser.chat.map(paraphraser.mend, [text for text in outputs if wording(text)], "mending")
+    if failed := [text for text, answer in answers.items() if answer is None]:
+        logger.warning("%d outputs got no mended form, and stay as they are, such as %r", len(failed), failed[0])
+    mended = [answers.get(text) or " ".join(text.split()) for text in outputs]
+    results = paraphraser.paraphrase_all({text: () for text in mended if wording(text)})
+    ranked = [results[text].texts if text in results else [] for text in mended]
+
+    files = {"mended.txt": mended}
+    for rank in range(paraphraser.count):  # padded, so that rank*.txt lists them in order
+        name = f"rank{rank + 1:0{len(str(paraphraser.count))}}.txt"
+        files[name] = [texts[rank] if rank < len(texts) else text for text, texts in zip(mended, ranked, strict=True)]
+    with atomic_folder(out) as folder:
+        for name, lines in files.items():
+            (folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        write_manifest(folder, _FORMAT, _VERSION, {"lang": lang})
+    return {
+        "outputs": len(outputs),
+        "mended": sum(wording(before) != wording(after) for before, after in zip(outputs, mended, strict=True)),
+        "paraphrases": sum(map(len, ranked)),
+        "flagged": sum(
+            bool(changed_numbers(output, text, lang))
+            for output, texts in zip(outputs, ranked, strict=True)
+            for text in texts
+        ),
+        "short": sum(len(texts) < paraphraser.count for texts in ranked),
+    }

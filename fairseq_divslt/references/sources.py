@@ -1,0 +1,59 @@
+"""Reads the sentences to paraphrase, and checks them all before a request is paid for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fairseq_divslt.data.corpus import Clip
+from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.data.tables import read_table
+from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.files import read_lines
+from fairseq_divslt.references.checks import wording
+from fairseq_divslt.references.prompts import MAX_SENTENCE
+
+_TOO_LONG = f"more than {MAX_SENTENCE} characters. Give one sentence at a time."
+
+
+def table_clips(path: Path) -> list[Clip]:
+    """As in a clip table, the first row of an id has its original reference."""
+    clips: dict[str, Clip] = {}
+    for where, row in read_table(path, ["id", "text"]).rows():
+        if not row["id"]:
+            raise UserError(f"{where}: the id is empty. Fill it in, or remove the row.")
+        clips.setdefault(row["id"], Clip(row["id"], [], origin=where)).add_reference(row["text"], "corpus")
+    return list(clips.values())
+
+
+def checked_clips(clips: Sequence[Clip]) -> list[Clip]:
+    """One clip for each id, since added references are joined to clips by id alone."""
+    firsts: dict[str, Clip] = {}
+    problems = []
+    for clip in clips:
+        first, sentence = firsts.setdefault(clip.id, clip), clip.references[0]
+        if not wording(sentence):
+            problems.append(f"{clip.origin}: the text is empty, or only punctuation. Fill it in, or remove the row.")
+        elif len(sentence) > MAX_SENTENCE:
+            problems.append(f"{clip.origin}: {_TOO_LONG}")
+        elif sentence != first.references[0]:
+            problems.append(f"{clip.origin}: {clip.id} has another sentence in {first.origin}. Give each its own id.")
+    raise_problems(problems)
+    return list(firsts.values())
+
+
+def generated_outputs(path: Path) -> list[str]:
+    """Each clip's top hypothesis, in the corpus's order."""
+    generated = read_generated(path)
+    for expected, (index, sentence) in enumerate(generated.items()):
+        if index != expected or not sentence.hypotheses:
+            raise UserError(f"{path} has no output for clip {expected}. Check that fairseq-generate ran to its end.")
+        if len(sentence.hypotheses[0]) > MAX_SENTENCE:
+            raise UserError(f"{path}, line D-{index}: {_TOO_LONG}")
+    return [sentence.hypotheses[0] for sentence in generated.values()]
+
+
+def line_outputs(path: Path) -> list[str]:
+    lines = read_lines(path)
+    if not any(map(wording, lines)):
+        raise UserError(f"{path} is empty.")
+    raise_problems([f"{path}, line {n}: {_TOO_LONG}" for n, line in enumerate(lines, 1) if len(line) > MAX_SENTENCE])
+    return lines

@@ -1,0 +1,23 @@
+import csv
+import random
+
+import openpyxl
+import pytest
+
+from fairseq_divslt.data.table_writer import write_table
+from fairseq_divslt.data.tables import read_table
+
+PIECES = ["=", "+", "-", "@", '"', "'", ",", ";", "|", " ", "007", "NA", "ü", "好", "1e5", "#N/A"]
+
+
+@pytest.mark.parametrize("suffix", [".tsv", ".csv", ".xlsx"])
+def test_text_comes_back_unchanged_and_is_no_formula(tmp_path, suffix):
+    rng, path = random.Random(0), tmp_path / f"table{suffix}"
+    rows = [[str(n), "".join(rng.choices(PIECES, k=rng.randrange(5))).strip()] for n in range(300)]
+    write_table(path, ["id", "text"], rows)
+    assert [list(row.values()) for _, row in read_table(path, ["id", "text"]).rows()] == rows
+    if suffix == ".xlsx":
+        assert {cell.data_type for row in openpyxl.load_workbook(path).active for cell in row if cell.value} == {"s"}
+    else:
+        cells = csv.reader(path.read_text("utf-8").splitlines(), delimiter="," if suffix == ".csv" else "\t")
+        assert not any(text.startswith(("=", "+", "-", "@")) for _, text in cells)
