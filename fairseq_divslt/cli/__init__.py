@@ -13,11 +13,7 @@ from importlib.metadata import version
 
 from fairseq_divslt.errors import UserError
 
-<<<<<<< Updated upstream
-_COMMANDS = ("prepare", "stats", "translate", "score", "simul", "human", "demo")
-=======
-_COMMANDS = ("prepare", "stats", "paraphrase", "review", "score", "simul", "human", "demo")
->>>>>>> Stashed changes
+_COMMANDS = ("prepare", "stats", "paraphrase", "review", "translate", "score", "simul", "human", "demo")
 
 
 def _parser() -> argparse.ArgumentParser:
