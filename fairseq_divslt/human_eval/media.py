@@ -14,7 +14,7 @@ from typing import Any
 import av
 from PIL import Image, ImageOps
 
-from fairseq_divslt.data.clips import _frame_files
+from fairseq_divslt.data.frame_folders import frame_files
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.items import Media
 
@@ -55,7 +55,7 @@ def _check_length(seconds: float) -> None:
 
 
 def _folder_frames(folder: Path) -> Iterator[tuple[float, Any]]:
-    files = _frame_files(folder)
+    files = frame_files(folder)
     _check_length(len(files) / _FOLDER_RATE)
     for number, file in enumerate(files):
         with Image.open(file) as image:
