@@ -51,11 +51,20 @@ def add_parser(commands: Commands) -> None:
     )
     parser.add_argument(
         "--vocab",
-        choices=["words", "characters", "sentencepiece"],
-        help="the units that the model writes (default: words; characters for Chinese and Japanese)",
+        choices=["words", "characters", "sentencepiece", "mbart"],
+        help="the units that the model writes (default: words; characters for Chinese and Japanese); "
+        "mbart: those of mBART's pieces that the training text uses, as --mbart-init needs",
     )
     parser.add_argument(
-        "--vocab-size", type=positive_int, metavar="N", help="keep at most N units (default: all; 2000 pieces)"
+        "--pretrained-mbart",
+        metavar="NAME",
+        help="Hugging Face name or folder of the mBART for --vocab mbart (default: facebook/mbart-large-cc25)",
+    )
+    parser.add_argument(
+        "--vocab-size",
+        type=positive_int,
+        metavar="N",
+        help="keep at most N units (default: all; 2000 for sentencepiece)",
     )
     parser.add_argument("--no-normalise", action="store_true", help="train on text with its case and punctuation")
     parser.add_argument("--out", type=Path, required=True, metavar="DATA")
@@ -80,6 +89,7 @@ def _run(args: argparse.Namespace) -> None:
         reference_sheet=args.references,
         vocabulary=args.vocab,
         vocab_size=args.vocab_size,
+        mbart=args.pretrained_mbart,
         normalise=not args.no_normalise,
         frame_rate=args.frame_rate,
         skip_bad_clips=args.skip_bad_clips,

@@ -19,6 +19,7 @@ from fairseq_divslt.data.reference_sheets import add_references
 from fairseq_divslt.data.split_files import SplitFile
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.files import check_output_folder
+from fairseq_divslt.text.mbart import DEFAULT_MBART, MbartPieces
 from fairseq_divslt.text.normalise import is_unspaced, normalise
 from fairseq_divslt.text.vocabulary import Vocabulary
 
@@ -43,6 +44,7 @@ class PrepareOptions:
     normalise: bool = True
     frame_rate: float | None = None  # by default that of the training clips
     skip_bad_clips: bool = False
+    mbart: str | None = None  # the Hugging Face name or folder, for the vocabulary "mbart"
 
 
 def prepare_corpus(files: Mapping[str, Path], options: PrepareOptions, out: Path) -> None:
@@ -52,6 +54,10 @@ def prepare_corpus(files: Mapping[str, Path], options: PrepareOptions, out: Path
         raise UserError(f"--frame-rate applies to video and poses. Leave it out with --input {options.input}.")
     if options.clip_root and options.input != "gloss" and not options.clip_root.is_dir():
         raise UserError(f"--clips {options.clip_root} is not a folder.")
+    if options.mbart and options.vocabulary != "mbart":
+        raise UserError("--pretrained-mbart names the source of --vocab mbart. Give both, or neither.")
+    # Fetched first, since checking the clips can take an hour.
+    mbart = MbartPieces.load(options.mbart or DEFAULT_MBART) if options.vocabulary == "mbart" else None
     read = FORMATS[options.format].read
     splits = {split: read(SplitFile(path, split, options.input, options.clip_root)) for split, path in files.items()}
     _refuse_repeated_ids(splits)
@@ -67,7 +73,7 @@ def prepare_corpus(files: Mapping[str, Path], options: PrepareOptions, out: Path
     else:
         rate = _frame_rate(splits["train"], options)
         feature_size = _measure_clips(splits, rate, options)
-    vocabulary = _learn_vocabulary(splits["train"], options)
+    vocabulary = _learn_vocabulary(splits["train"], options, mbart)
     spec = CorpusSpec(options.lang, options.input, options.normalise, vocabulary, glosses, feature_size, rate)
     write_corpus(out, spec, splits)
     for split, members in splits.items():
@@ -186,9 +192,9 @@ def _measure_clips(splits: _Splits, rate: float | None, options: PrepareOptions)
     return usual
 
 
-def _learn_vocabulary(clips: Sequence[Clip], options: PrepareOptions) -> Vocabulary:
+def _learn_vocabulary(clips: Sequence[Clip], options: PrepareOptions, mbart: MbartPieces | None) -> Vocabulary:
     spaced = not is_unspaced(options.lang)
     kind = options.vocabulary or ("words" if spaced else "characters")
     size = options.vocab_size or (_DEFAULT_PIECES if kind == "sentencepiece" else None)
     lines = [normalise(text) if options.normalise else text for clip in clips for text in clip.references]
-    return Vocabulary.learn(lines, kind, size, spaced)
+    return Vocabulary.cut_from_mbart(lines, mbart, size) if mbart else Vocabulary.learn(lines, kind, size, spaced)

@@ -10,6 +10,7 @@ from fairseq_divslt.errors import UserError, import_extra
 from fairseq_divslt.text.subwords import join_marked
 
 DEFAULT_MBART = "facebook/mbart-large-cc25"
+_UNKNOWN = "<unknown piece>"  # spaces are replaced before splitting, so no text can spell it
 
 
 @contextmanager
@@ -58,7 +59,7 @@ class MbartPieces:
 
     @classmethod
     def _with_scores(cls, parts: dict[str, Any], scores: Sequence[Any]) -> "MbartPieces":
-        model = {**parts["model"], "unk_id": 0, "vocab": [("<unk>", 0.0), *scores]}
+        model = {**parts["model"], "unk_id": 0, "vocab": [(_UNKNOWN, 0.0), *scores]}
         dropped = {"added_tokens": [], "post_processor": None, "truncation": None, "padding": None}
         return cls(json.dumps({**parts, **dropped, "model": model}, ensure_ascii=False))
 

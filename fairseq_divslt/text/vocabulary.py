@@ -45,9 +45,8 @@ class Vocabulary:
         return cls({"kind": kind, "symbols": symbols[:size], "spaced": spaced})
 
     @classmethod
-    def cut_from_mbart(cls, lines: Sequence[str], name: str, size: int | None = None) -> "Vocabulary":
-        """The pieces, at most `size`, into which the mBART of that Hugging Face name or folder splits `lines`."""
-        whole = MbartPieces.load(name)
+    def cut_from_mbart(cls, lines: Sequence[str], whole: MbartPieces, size: int | None = None) -> "Vocabulary":
+        """The pieces, at most `size`, into which mBART splits `lines`."""
         symbols = by_frequency(Counter(piece for line in lines for piece in whole.split(line)))[:size]
         return cls({"kind": "mbart", "symbols": symbols, "tokenizer": whole.cut(symbols).description})
 

@@ -13,7 +13,9 @@ from support import QUIET, SIGN
 from tiny import Sign, sign_corpus
 
 from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.data.prepare import PrepareOptions, prepare_corpus
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.text.mbart import MbartPieces
 from fairseq_divslt.text.vocabulary import BOS, EOS, PAD, SPECIALS, UNK, Vocabulary
 
 REFERENCES = ["Morgen regnet es im Süden.", "Heute Schnee", "Im Norden weht der Wind morgen schwach"]
@@ -59,7 +61,8 @@ def data(mbart, tmp_path_factory, run):
     folder = tmp_path_factory.mktemp("corpus")
     sign_corpus(folder, references=REFERENCES)
     splits = " ".join(f"--{split} {split}.csv" for split in ("train", "valid", "test"))
-    run(f"divslt prepare table {splits} --lang de --input features --mbart {mbart} --vocab mbart --out cut", cwd=folder)
+    vocabulary = f"--vocab mbart --pretrained-mbart {mbart}"
+    run(f"divslt prepare table {splits} --lang de --input features {vocabulary} --out cut", cwd=folder)
     return folder / "cut"
 
 
@@ -79,18 +82,25 @@ def reference(mbart, sign, **config):
 def test_the_vocabulary_is_the_pieces_that_mbart_makes_of_the_corpus(mbart):
     draw, pieces = random.Random(1), splitter(mbart)
     lines = ["".join(draw.choices([*WORDS[:8], *WORDS[-3:], " ", " ", "n"], k=9)).strip() for _ in range(50)]
-    vocabulary = Vocabulary(json.loads(json.dumps(Vocabulary.cut_from_mbart(lines, str(mbart)).stored)))
+    vocabulary = Vocabulary(json.loads(json.dumps(Vocabulary.cut_from_mbart(lines, MbartPieces.load(str(mbart))).stored)))
     expected = [pieces.encode(line, out_type=str) for line in lines]
     assert [[vocabulary.symbols[index] for index in vocabulary.encode(line)] for line in lines] == expected
     assert set(vocabulary.symbols) == {*SPECIALS, *(piece for line in expected for piece in line)}
     assert [vocabulary.decode(vocabulary.encode(line)) for line in lines] == [" ".join(x.split()) for x in lines]
     assert UNK in vocabulary.encode("quark")
-    assert len(Vocabulary.cut_from_mbart(lines, str(mbart), 5)) == len(SPECIALS) + 5
+    assert len(Vocabulary.cut_from_mbart(lines, MbartPieces.load(str(mbart)), 5)) == len(SPECIALS) + 5
+
+
+@pytest.mark.parametrize(("kind", "cure"), [("mbart", "cannot load mBART from"), ("words", "Give both")])
+def test_prepare_refuses_a_wrong_mbart_before_it_reads_the_corpus(tmp_path, kind, cure):
+    options = PrepareOptions("table", "de", "video", vocabulary=kind, mbart=str(tmp_path))
+    with pytest.raises(UserError, match=cure):
+        prepare_corpus({"train": tmp_path / "missing.csv"}, options, tmp_path / "data")
 
 
 def test_text_that_mbart_lacks_or_reserves_stays_text(mbart):
     lines = ["es ∞ regnet 7", "</s> de_DE <mask> <unk>"]
-    vocabulary = Vocabulary.cut_from_mbart(lines, str(mbart))
+    vocabulary = Vocabulary.cut_from_mbart(lines, MbartPieces.load(str(mbart)))
     assert [vocabulary.decode(vocabulary.encode(line)) for line in lines] == lines
     assert min(index for line in lines for index in vocabulary.encode(line)) > UNK
 
@@ -169,7 +179,7 @@ def test_other_data_and_other_models_are_refused(data, mbart, tmp_path):
     for name in ("tokenizer.json", "sentencepiece.bpe.model"):
         (other / name).unlink()
     with pytest.raises(UserError, match="cannot load mBART"):
-        Vocabulary.cut_from_mbart(["es"], str(other))
+        MbartPieces.load(str(other))
 
 
 @pytest.mark.fairseq
