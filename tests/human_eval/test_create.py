@@ -74,6 +74,10 @@ def test_top_three_of_a_sign_corpus(human):
     prepare = "prepare table --train clips.csv --test clips.csv --lang en --input video --out data"
     assert main(prepare.split()) == 0
     write_generated("out.txt", [(n, "", f"ref {n}", [f"{rank} {n}" for rank in "xyz"]) for n in (1, 0)])
+    write_generated("top1.txt", [(n, "", f"ref {n}", ["x"]) for n in (0, 1)])
+    write_generated("swapped.txt", [(n, "", f"ref {1 - n}", "xyz") for n in (0, 1)])
+    for name, message in (("top1.txt", "Generate with --nbest 3"), ("swapped.txt", "not the reference of c0")):
+        assert message in human.error(f"{CREATE} --protocol diversity --data data --generated a={name}")
     site = human.site("--data data --generated a=out.txt", protocol="diversity", raters="2")
     assert site.items() == [("<video>", f"ref {n}", f"x {n}", f"y {n}", f"z {n}") for n in (0, 1)]
     assert entries(site) == [("a", "c0"), ("a", "c1")]

@@ -2,14 +2,14 @@
 
 import logging
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairseq_divslt.data.corpus import Corpus
-from fairseq_divslt.data.score_inputs import from_generated
+from fairseq_divslt.data.score_inputs import corpus_references, generated_hypotheses
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.files import iter_lines
-from fairseq_divslt.human_eval.inputs.outputs import Sentences
+from fairseq_divslt.human_eval.inputs.outputs import Sentences, read_fairseq
 from fairseq_divslt.human_eval.items import Media, Side
 
 logger = logging.getLogger(__name__)
@@ -94,7 +94,7 @@ def read_sign_corpus(corpus: Corpus, split: str) -> Sentences:
     )
 
 
-def read_sign_output(path: Path, corpus: Corpus, split: str, ranks: int) -> Sentences:
+def read_sign_output(path: Path, corpus: Corpus, split: str) -> Sentences:
     """Output of `fairseq-generate`, checked against the corpus's references."""
-    translations, _ = from_generated(path, corpus, split, ranks)
-    return Sentences(path, len(translations), translations=translations)
+    generated_hypotheses(path, corpus_references(corpus, split), top=1)
+    return replace(read_fairseq(path), sources=(), references=())

@@ -109,7 +109,5 @@ def _read_systems(inputs: Inputs, corpus: Corpus | None, ranks: int) -> dict[str
             raise UserError(f"The system {name} is given more often than the protocol needs. Give each its own name.")
     systems = {name: outputs.read_aligned(paths) for name, paths in hyp_files.items()}
     for name, path in inputs.generated:
-        systems[name] = (
-            corpora.read_sign_output(path, corpus, inputs.split, ranks) if corpus else outputs.read_fairseq(path)
-        )
+        systems[name] = corpora.read_sign_output(path, corpus, inputs.split) if corpus else outputs.read_fairseq(path)
     return systems | {name: outputs.read_simuleval(path) for name, path in inputs.simuleval}
