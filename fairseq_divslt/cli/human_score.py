@@ -10,7 +10,7 @@ from fairseq_divslt.cli.common import Commands, format_table, positive_int
 from fairseq_divslt.human_eval.protocols import PROTOCOLS
 
 if TYPE_CHECKING:
-    from fairseq_divslt.human_eval.scoring import Report
+    from fairseq_divslt.human_eval.results import Report
 
 logger = logging.getLogger(__name__)
 
@@ -65,10 +65,10 @@ def _renaming(text: str) -> tuple[str, str]:
 
 
 def _run(args: argparse.Namespace) -> None:
+    from fairseq_divslt.data.table_writer import write_csv
     from fairseq_divslt.human_eval.ratings import read_ratings
     from fairseq_divslt.human_eval.report import report_table, to_json, to_latex
     from fairseq_divslt.human_eval.scoring import score_ratings
-    from fairseq_divslt.human_eval.spreadsheets import write_csv
 
     ratings = read_ratings(args.ratings, args.protocol, dict(args.column), args.where)
     report = score_ratings(ratings, args.calibration, args.resamples, args.seed)

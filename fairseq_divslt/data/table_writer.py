@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.files import atomic_file
@@ -10,6 +11,9 @@ from fairseq_divslt.files import atomic_file
 _DELIMITERS = {".tsv": "\t", ".csv": ","}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _WIDEST = 70  # characters in a column of a sheet; longer text wraps
+_SHEET_ROWS = 1_048_576
+
+_Row = Sequence[object]  # of text, numbers, and None for an empty cell
 
 
 def check_table_name(path: Path) -> None:
@@ -17,21 +21,29 @@ def check_table_name(path: Path) -> None:
         raise UserError(f"{path}: name a table that ends in .tsv, .csv or .xlsx.")
 
 
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def write_table(path: Path, header: Sequence[str], rows: Iterable[_Row]) -> None:
     """The suffix of `path` chooses the format."""
     check_table_name(path)
+    suffix, table = path.suffix.lower(), [header, *rows]
+    if suffix == ".xlsx" and len(table) > _SHEET_ROWS:
+        raise UserError(f"{path}: {len(table):,} rows are more than a sheet holds. Name a .csv file.")
     with atomic_file(path) as scratch:
-        if path.suffix.lower() == ".xlsx":
-            _write_sheet(scratch, [header, *rows])
+        if suffix == ".xlsx":
+            _write_sheet(scratch, table)
             return
-        # Excel needs the byte-order mark to see UTF-8. A leading tab keeps a cell text, and readers strip it.
-        with scratch.open("w", encoding="utf-8-sig", newline="") as stream:
-            csv.writer(stream, delimiter=_DELIMITERS[path.suffix.lower()], lineterminator="\n").writerows(
-                [f"\t{cell}" if cell.startswith(_FORMULA_STARTS) else cell for cell in row] for row in (header, *rows)
-            )
+        with scratch.open("w", encoding="utf-8-sig", newline="") as stream:  # Excel needs the mark to see UTF-8
+            write_csv(stream, table, _DELIMITERS[suffix])
 
 
-def _write_sheet(path: Path, rows: Sequence[Sequence[str]]) -> None:
+def write_csv(stream: TextIO, rows: Iterable[_Row], delimiter: str = ",") -> None:
+    """A leading tab keeps a cell text, and readers strip it."""
+    csv.writer(stream, delimiter=delimiter, lineterminator="\n").writerows(
+        [f"\t{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row]
+        for row in rows
+    )
+
+
+def _write_sheet(path: Path, rows: Sequence[_Row]) -> None:
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
     from openpyxl.styles import Alignment
@@ -41,12 +53,15 @@ def _write_sheet(path: Path, rows: Sequence[Sequence[str]]) -> None:
     sheet = book.create_sheet()
     sheet.freeze_panes = "A2"
     for number, column in enumerate(zip(*rows, strict=True), 1):
-        width = max(len(cell.encode()) for cell in column)  # bytes, as Chinese characters are wide
+        width = max(len(str(cell).encode()) for cell in column)  # bytes, as Chinese characters are wide
         sheet.column_dimensions[get_column_letter(number)].width = min(width + 4, _WIDEST)
     wrapped = Alignment(wrap_text=True, vertical="top")
+
+    def as_text(text: str) -> object:
+        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", text))
+        cell.data_type, cell.number_format, cell.alignment = "s", "@", wrapped  # "@": text, even once edited
+        return cell
+
     for row in rows:
-        cells = [WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", text)) for text in row]
-        for cell in cells:
-            cell.data_type, cell.number_format, cell.alignment = "s", "@", wrapped  # "@": text, even once edited
-        sheet.append(cells)
+        sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in row])
     book.save(path)

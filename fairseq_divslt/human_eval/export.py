@@ -6,17 +6,16 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TextIO
 
+from fairseq_divslt.data.table_writer import write_csv, write_table
 from fairseq_divslt.data.tables import Table
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.files import atomic_file
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.human_eval.inputs.tables import target_columns
 from fairseq_divslt.human_eval.progress import timestamp
-from fairseq_divslt.human_eval.spreadsheets import write_csv, write_xlsx
 
 _SCORED = ["protocol", "direction", "system", "item", "rater", "question", "score", "consensus", "campaign_item"]
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
-_SHEET_ROWS = 1_048_576
 
 
 def rating_table(campaign: Campaign) -> Table:
@@ -34,20 +33,11 @@ def export_ratings(campaign: Campaign, out: Path | TextIO) -> int:
     header, rows = _full_rows(campaign)
     if not isinstance(out, Path):
         write_csv(out, [header, *rows])
-        return len(rows)
-    suffix = out.suffix.lower()
-    if suffix == ".xlsx" and len(rows) >= _SHEET_ROWS:
-        raise UserError(f"{out}: {len(rows)} rows are more than a sheet holds. Export to .csv.")
-    with atomic_file(out) as scratch:
-        if suffix == ".xlsx":
-            write_xlsx(scratch, [header, *rows])
-        elif suffix == ".jsonl":
-            with scratch.open("w", encoding="utf-8") as stream:
-                stream.writelines(json.dumps(dict(zip(header, row, strict=True))) + "\n" for row in rows)
-        else:
-            # Without a byte-order mark, Excel takes UTF-8 for a local code page.
-            with scratch.open("w", encoding="utf-8-sig", newline="") as stream:
-                write_csv(stream, [header, *rows], "\t" if suffix == ".tsv" else ",")
+    elif out.suffix.lower() == ".jsonl":
+        with atomic_file(out) as scratch, scratch.open("w", encoding="utf-8") as stream:
+            stream.writelines(json.dumps(dict(zip(header, row, strict=True))) + "\n" for row in rows)
+    else:
+        write_table(out, header, rows)
     return len(rows)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from fairseq_divslt.data.table_writer import write_table
 from fairseq_divslt.data.tables import read_table
+from fairseq_divslt.errors import UserError
 
 PIECES = ["=", "+", "-", "@", '"', "'", ",", ";", "|", " ", "007", "NA", "ü", "好", "1e5", "#N/A"]
 
@@ -21,3 +22,16 @@ def test_text_comes_back_unchanged_and_is_no_formula(tmp_path, suffix):
     else:
         cells = csv.reader(path.read_text("utf-8").splitlines(), delimiter="," if suffix == ".csv" else "\t")
         assert not any(text.startswith(("=", "+", "-", "@")) for _, text in cells)
+
+
+def test_numbers_stay_numbers(tmp_path):
+    header, row = ["text", "bias", "count", "none"], ["-1", -0.5, 3, None]
+    for name in ("table.csv", "table.xlsx"):
+        write_table(tmp_path / name, header, [row])
+    assert (tmp_path / "table.csv").read_text("utf-8").splitlines()[1] == "\t-1,-0.5,3,"
+    assert list(openpyxl.load_workbook(tmp_path / "table.xlsx").active.values) == [tuple(header), tuple(row)]
+
+
+def test_more_rows_than_a_sheet_holds_are_refused(tmp_path):
+    with pytest.raises(UserError, match="1,048,577 rows are more than a sheet holds"):
+        write_table(tmp_path / "table.xlsx", ["id"], [["1"]] * 2**20)

@@ -238,7 +238,7 @@ def test_bad_options(human):
 def test_names_stay_text_in_every_format(human):
     write_ratings({"=1+1": [(4,), (5,)], r"\input{x}_$5%": [(2,), (3,)]})
     rows = list(csv.DictReader(io.StringIO(human(f"{XSTS} --csv"))))
-    assert [(row["system"], row["raw"]) for row in rows] == [("'=1+1", "4.5"), (r"\input{x}_$5%", "2.5")]
+    assert [(row["system"], row["raw"]) for row in rows] == [("\t=1+1", "4.5"), (r"\input{x}_$5%", "2.5")]
     assert "uncalibrated" in human.log
     latex = human(f"{XSTS} --latex --plot scores.svg")
     assert r"\textbackslash{}input\{x\}\_\$5\% & 2 & $2.50$ & $[2.00, 3.00]$" in latex

@@ -252,13 +252,13 @@ def test_a_rating_that_cannot_be_stored_is_not_acknowledged(human):
 
 def test_exports_keep_text_as_text_and_score_as_the_campaign_does(human):
     texts = ["=1+1", "+1", "@SUM(A1)", '雨, "said" he']
-    rows = [("a", f"s{n}", text, "") for n, text in enumerate(texts)] + [("", "x", "y", 2.5)]
+    rows = [("+rl", f"s{n}", text, "") for n, text in enumerate(texts)] + [("", "x", "y", 2.5)]
     write_table(Path("pairs.csv"), "system source target consensus", rows)
     site = human.site("--pairs pairs.csv --direction ja-en")
     for number, rater in enumerate(site.raters[:3]):
         rater.rate_all(lambda item, number=number: [2 + (number + len(item["panels"][1]["text"])) % 2])
     assert Counter(row["target"] for row in exported(human)) == dict.fromkeys(
-        ["'=1+1", "'+1", "'@SUM(A1)", texts[3], "y"], 3
+        ["\t=1+1", "\t+1", "\t@SUM(A1)", texts[3], "y"], 3
     )
     report = human.json("score study.db")
     assert report["method"] == "shift"
