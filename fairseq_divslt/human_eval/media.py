@@ -3,6 +3,7 @@
 All are converted, whatever their form, so that neither a format nor a tag inside a file tells of its system.
 """
 
+import heapq
 import io
 import tempfile
 import wave
@@ -12,17 +13,23 @@ from pathlib import Path
 from typing import Any
 
 import av
+from av.container import InputContainer
 from PIL import Image, ImageOps
 
-from fairseq_divslt.data.frame_folders import frame_files
+from fairseq_divslt.data.corpus import Clip
+from fairseq_divslt.data.frame_folders import check_image, frame_files
+from fairseq_divslt.data.video import Video, _upright_turns
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.items import Media
 
 MAX_SECONDS = 300
 
 _MAX_SIDE = 1280  # pixels; larger video is scaled down
-_FOLDER_RATE = 25  # frames a second, as in PHOENIX-2014T
+_MAX_RATE = 60  # frames a second; faster video is thinned
+_FOLDER_RATE = 25  # as in PHOENIX-2014T
 _TICK = Fraction(1, 1000)
+
+_Timed = tuple[float, Any]  # seconds since the start, and a frame of sound or video
 
 
 def convert(media: Media) -> tuple[str, bytes]:
@@ -35,17 +42,18 @@ def convert(media: Media) -> tuple[str, bytes]:
         # Only local files may be opened, whatever a playlist posing as a recording asks for.
         options = {"protocol_whitelist": "file"}
         with av.open(str(media.path.absolute()), container_options=options, metadata_errors="ignore") as container:
-            video = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic][:1]
-            audio = list(container.streams.audio[:1])
-            if not video and not audio:
-                raise ValueError("it holds neither sound nor video")
-            frames = _file_frames(container, [*video, *audio], media)
+            length = (container.duration or 0) / av.time_base
+            _check_length(min(media.end or length, length) - (media.start or 0))
+            video = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
+            sound = bool(container.streams.audio)
+            sounds = _sound_frames(container, media) if sound else iter(())
             if video:
-                shape = video[0].sample_aspect_ratio or Fraction(1)
-                return "video", _encode_video(frames, sound=bool(audio), pixel_shape=shape)
-            return "audio", _encode_audio(frame for _, frame in frames)
-    except (OSError, ValueError, EOFError, SyntaxError, av.FFmpegError, Image.DecompressionBombError) as error:
-        reason = getattr(error, "strerror", None) or error
+                frames = heapq.merge(_video_frames(media), sounds, key=lambda timed: timed[0])
+                return "video", _encode_video(frames, sound, video[0].sample_aspect_ratio or Fraction(1))
+            return "audio", _encode_audio(frame for _, frame in sounds)
+    except (OSError, ValueError, EOFError, av.FFmpegError) as error:
+        undecodable = isinstance(error, av.InvalidDataError | EOFError)
+        reason = "it is cut short, or damaged" if undecodable else getattr(error, "strerror", None) or error
         raise UserError(f"{media.origin}: {media.path} cannot be played ({reason}). Replace it.") from None
 
 
@@ -54,30 +62,43 @@ def _check_length(seconds: float) -> None:
         raise ValueError(f"it is over {MAX_SECONDS} seconds long")
 
 
-def _folder_frames(folder: Path) -> Iterator[tuple[float, Any]]:
+def _folder_frames(folder: Path) -> Iterator[_Timed]:
     files = frame_files(folder)
     _check_length(len(files) / _FOLDER_RATE)
     for number, file in enumerate(files):
+        check_image(file)
         with Image.open(file) as image:
             yield number / _FOLDER_RATE, av.VideoFrame.from_image(ImageOps.exif_transpose(image).convert("RGB"))
 
 
-def _file_frames(container: Any, streams: list[Any], media: Media) -> Iterator[tuple[float, Any]]:
-    """Frames of sound and video from `media.start` to `media.end`, with their seconds since the start."""
-    length = (container.duration or 0) / av.time_base
-    _check_length(min(media.end or length, length) - (media.start or 0))
-    first = (container.start_time or 0) / av.time_base
-    start = first + (media.start or 0)
+def _video_frames(media: Media) -> Iterator[_Timed]:
+    """Cut, checked and turned upright as for a model."""
+    with Video(str(media.path)) as video:
+        rate, turns = min(video.rate, _MAX_RATE), None
+        for number, frame in enumerate(video.frames(Clip("", [], start=media.start, end=media.end, rate=rate))):
+            _check_length(number / rate)
+            turns = _upright_turns(frame) if turns is None else turns
+            yield number / rate, _turned(frame, turns) if turns else frame
+
+
+def _turned(frame: av.VideoFrame, turns: Iterable[Image.Transpose]) -> av.VideoFrame:
+    image = frame.to_image()
+    for turn in turns:
+        image = image.transpose(turn)
+    return av.VideoFrame.from_image(image)
+
+
+def _sound_frames(container: InputContainer, media: Media) -> Iterator[_Timed]:
+    start = (container.start_time or 0) / av.time_base + (media.start or 0)
     if media.start:
         container.seek(int(start * av.time_base))
-    for number, frame in enumerate(container.decode(*streams)):
-        time = number / _FOLDER_RATE if frame.time is None else frame.time
-        if media.end is not None and time >= first + media.end - _TICK:
-            if isinstance(frame, av.VideoFrame):
-                return
-        elif not media.start or time >= start - _TICK:
-            _check_length(time - start)
-            yield max(time - start, 0), frame
+    for frame in container.decode(audio=0):
+        time = 0 if frame.time is None else frame.time - start
+        if media.end is not None and time >= media.end - (media.start or 0):
+            return
+        if not media.start or time >= -_TICK:
+            _check_length(time)
+            yield time, frame
 
 
 def _encode_audio(frames: Iterator[av.AudioFrame]) -> bytes:
@@ -95,7 +116,7 @@ def _encode_audio(frames: Iterator[av.AudioFrame]) -> bytes:
     return content.getvalue()
 
 
-def _encode_video(frames: Iterable[tuple[float, Any]], sound: bool, pixel_shape: Fraction = Fraction(1)) -> bytes:
+def _encode_video(frames: Iterable[_Timed], sound: bool, pixel_shape: Fraction = Fraction(1)) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "video.mp4"
         with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
@@ -109,7 +130,7 @@ def _encode_video(frames: Iterable[tuple[float, Any]], sound: bool, pixel_shape:
                 else:
                     if last < 0:
                         video.width, video.height = _display_size(frame, pixel_shape)
-                    picture = _upright(frame).reformat(video.width, video.height, "yuv420p")
+                    picture = frame.reformat(video.width, video.height, "yuv420p")
                     picture.pts = last = max(round(time / _TICK), last + 1)
                     picture.time_base, picture.pict_type = _TICK, av.video.frame.PictureType.NONE
                     container.mux(video.encode(picture))
@@ -122,13 +143,9 @@ def _encode_video(frames: Iterable[tuple[float, Any]], sound: bool, pixel_shape:
         return path.read_bytes()
 
 
-def _upright(frame: av.VideoFrame) -> av.VideoFrame:
-    return av.VideoFrame.from_image(frame.to_image().rotate(frame.rotation, expand=True)) if frame.rotation else frame
-
-
 def _display_size(frame: av.VideoFrame, pixel_shape: Fraction) -> tuple[int, int]:
     """H.264 needs even sides."""
     sides = float(frame.width * pixel_shape), float(frame.height)
     scale = min(1, _MAX_SIDE / max(sides))
     width, height = (max(2, 2 * round(side * scale / 2)) for side in sides)
-    return (height, width) if frame.rotation % 180 else (width, height)
+    return width, height

@@ -41,6 +41,8 @@ def test_sound_stays_with_its_video_and_tags_go(tmp_path):
     with av.open(io.BytesIO(content)) as container:
         samples = np.concatenate([frame.to_ndarray()[0] for frame in container.decode(audio=0)])
     assert len(samples) / 48000 == approx(1, abs=0.05)
+    with av.open(io.BytesIO(convert(Media(tmp_path / "talk.mkv", "", 0.3, 0.8))[1])) as container:
+        assert sum(frame.samples for frame in container.decode(audio=0)) / 48000 == approx(0.5, abs=0.1)
     assert abs(np.fft.rfft(samples)).argmax() * 48000 / len(samples) == approx(16000 / 8 / np.pi, abs=3)
 
 
@@ -56,6 +58,13 @@ def test_a_folder_of_frames_plays_in_their_order(tmp_path):
     frames = pictures(convert(Media(tmp_path, ""))[1])
     assert [picture.mean() for _, picture in frames] == approx([20, 40, 200], abs=4)
     assert (frames[1][0], frames[1][1].shape) == (approx(0.04), (40, 20, 3))
+
+
+def test_a_video_that_is_cut_short_is_refused(tmp_path):
+    whole = convert(Media(write_clip(tmp_path / "a.mp4", frames=12), ""))[1]  # with its index first
+    (tmp_path / "a.mp4").write_bytes(whole[:-150])
+    with pytest.raises(UserError, match=r"row 2: .*cut short"):
+        convert(Media(tmp_path / "a.mp4", "row 2"))
 
 
 def test_a_phone_video_is_turned_upright(tmp_path):
