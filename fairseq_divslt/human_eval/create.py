@@ -160,6 +160,10 @@ def _describe(items: Sequence[tuple[_Panels, list[Pair]]], protocol: Protocol) -
         for kind, forms in (("test", tests), ("calibration", calibration)):
             for form, count in sorted(forms.items()):
                 logger.info("%s%d %s items (%s)", prefix, count, kind, form)
+        sizes = Counter(pair.system for _, entries in ours for pair in entries if pair.consensus is None)
+        logger.info("%sitems by system: %s", prefix, ", ".join(f"{name!r} {n}" for name, n in sorted(sizes.items())))
+        if len(set(sizes.values())) > 1:
+            logger.warning("%sThe systems have unequal numbers of items. Check their names and rows.", prefix)
         if merged := tests.total() + calibration.total() - len(ours):
             logger.info("%s%d of them equal another item, and share its ratings", prefix, merged)
         if protocol.calibrates and not calibration:

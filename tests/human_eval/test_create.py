@@ -133,6 +133,8 @@ def test_rows_without_ids_pair_by_source(human):
     rows = [("a", "x", "1"), ("a", "y", "2"), ("a", "x", "3"), ("b", "y", "4")]
     write_table(Path("pairs.csv"), "system source target", rows)
     assert entries(human.site("--pairs pairs.csv")) == [(system, f"pair-{n}") for system, n in ("a1", "a2", "a3", "b2")]
+    assert "'a' 3, 'b' 1" in human.log
+    assert "unequal numbers of items" in human.log
 
 
 def test_pools_by_direction(human):
