@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from contextlib import suppress
 
 from fairseq_divslt.errors import import_extra
 from fairseq_divslt.text.normalise import normalise
@@ -10,8 +9,19 @@ from fairseq_divslt.text.normalise import normalise
 # A hyphen is a minus sign unless it follows a word or a number, as in "3-5".
 _NUMBER = re.compile(r"(minus |negative |负|(?<![0-9a-zäöüß°.])[-−–])?(\d+(?:[.,]\d+)*)")
 _CHINESE_NUMBER = re.compile(r"[\d.]*[〇零一二两三四五六七八九十百千万亿]+")
-_NOT_NUMBERS = re.compile(r"十分(?!钟|之)|十足|万一|百分之|再三|四处|乱七八糟|零(?=[食钱件售])")  # common Chinese idioms
-_DEGREES = re.compile(r"(\d+(?:[.,]\d+)?)(?: ?°c?| grad| degrees?) (unter|below|über|above) 0\b")
+_CHINESE_IDIOMS = re.compile(r"十分(?!钟|之)|十足|十字|万一|唯一|一一|百分之|再三|四处|乱七八糟|零(?=[食钱件售])")
+# text2num would join "zwischen zwei und zwanzig" into 22, and "null sechs" into 06.
+_NUMBER_ENDS = re.compile(r"(?<!hundred)(?<!thousand)(?= [au]nd )|(?<=null|zero)(?= )")
+# Words that text2num misses, or wrongly takes for a number.
+_RESPELLINGS = {
+    r"(?<=[^\W\d])-(?=[^\W\d])": " ",
+    r"\b(minus|plus) eine[mn]\b": r"\1 ein",
+    r"\bsechszehn": "sechzehn",
+    r"\bsiebente": "siebte",
+    r"\bbeiden (?=tage)": "zwei ",
+    r"\bachten(?= sie\b|\W*$|,)": "",
+}
+_DEGREES = re.compile(r"(\d+(?:[.,]\d+)?)(?: ?°c?| grad| degrees?) (unter 0|below 0|über 0|above 0|minus(?! \d))\b")
 
 
 def wording(text: str) -> str:
@@ -37,15 +47,25 @@ def changed_numbers(original: str, paraphrase: str, lang: str) -> str:
 def _numbers(text: str, lang: str) -> set[float]:
     text = " ".join(unicodedata.normalize("NFKC", text).lower().split())
     if lang == "zh":
-        text = _NOT_NUMBERS.sub(" ", text.replace(" ", "").replace("零下", " -").replace("俩", "两个"))
+        text = _CHINESE_IDIOMS.sub(" ", text.replace(" ", "").replace("零下", " -").replace("俩", "两个"))
         text = _CHINESE_NUMBER.sub(lambda match: _chinese_digits(match[0]), text)
     else:
-        with suppress(ValueError):  # a language whose number words it does not know
-            text = import_extra("text_to_num", "paraphrase").alpha2digit(text, lang, 0)
-        text = _DEGREES.sub(lambda match: f" -{match[1]}" if match[2] in ("unter", "below") else match[1], text)
+        text = _DEGREES.sub(
+            lambda match: match[1] if match[2] in ("über 0", "above 0") else f" -{match[1]}", _digits(text, lang)
+        )
     return {
         -value if sign else value for sign, digits in _NUMBER.findall(text) for value in _values(digits, lang == "zh")
     }
+
+
+def _digits(text: str, lang: str) -> str:
+    for pattern, replacement in _RESPELLINGS.items():
+        text = re.sub(pattern, replacement, text)
+    alpha2digit = import_extra("text_to_num", "paraphrase").alpha2digit
+    try:
+        return "".join(alpha2digit(part, lang, 0) for part in _NUMBER_ENDS.split(text))
+    except ValueError:  # a language whose number words it does not know
+        return text
 
 
 def _chinese_digits(numeral: str) -> str:
