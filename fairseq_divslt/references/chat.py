@@ -103,8 +103,10 @@ class Chat:
                 for future in tqdm(as_completed(futures.values()), title, len(futures), leave=False, disable=None):
                     if not isinstance(future.exception(), StoppedError):
                         future.result()
-            except BaseException:
+            except BaseException as error:
                 self._pacer.stop()
+                if isinstance(error, KeyboardInterrupt):
+                    logger.info("waiting for the replies on their way. %s", _RESUME)
                 pool.shutdown(cancel_futures=True)
                 raise
         return {sentence: future.result() for sentence, future in futures.items()}
@@ -186,6 +188,8 @@ class Chat:
         if isinstance(usage := completion.get("usage"), dict):
             names = ("prompt_tokens", "completion_tokens")
             self._count(**{name: usage[name] for name in names if isinstance(usage.get(name), int)})
+        if finish in ("error", "abort"):  # the text may stop anywhere
+            raise _RetryError("gives up in the middle of its reply")
         if message.get("refusal") or finish == "content_filter":
             return Reply("", "refused", self._server.max_tokens)
         return Reply(text, "cut off" if finish == "length" else "complete", self._server.max_tokens)

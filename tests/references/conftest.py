@@ -4,7 +4,6 @@ import json
 import re
 import shlex
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -25,7 +24,6 @@ class Handler(BaseHTTPRequestHandler):
             kind={"List": "keywords", "Nenn": "keywords", "列出下面": "keywords", "Deci": "mend"}.get(prompt[:4]),
             path=self.path,
             authorization=self.headers["Authorization"],
-            time=time.monotonic(),
         )
         with self.server.lock:
             request.number = len(self.server.requests)

@@ -4,9 +4,9 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from email.utils import formatdate
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,8 +18,18 @@ ONE = "--keywords none --concurrency 1"
 
 
 @pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
-    monkeypatch.setattr(chat, "_WAITS", {kind: (0,) * len(waits) for kind, waits in chat._WAITS.items()})
+def clock(monkeypatch):
+    """The pacer's time, which passes only when it waits, and then at once."""
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now, time=lambda: 1000)
+
+    class Event(threading.Event):
+        def wait(self, timeout):
+            clock.now += timeout
+            return self.is_set()
+
+    monkeypatch.setattr(pacing, "time", clock)
+    monkeypatch.setattr(pacing, "threading", SimpleNamespace(Lock=threading.Lock, Event=Event))
+    return clock
 
 
 def test_requests_run_side_by_side_up_to_the_limit(paraphrase, server):
@@ -33,31 +43,37 @@ def test_requests_run_side_by_side_up_to_the_limit(paraphrase, server):
     assert arrived == [3, 6]
 
 
-def test_requests_per_minute_hold_across_threads(paraphrase, server):
-    start = time.monotonic()
-    paraphrase("abcd", "--keywords none --requests-per-minute 200")
-    assert [request.time - start >= 0.3 * request.number for request in server.requests] == [True] * 4
+def test_requests_per_minute(paraphrase, server, clock):
+    times = []
+    server.answer = lambda request: times.append(clock.now)
+    paraphrase("abcd", f"{ONE} --requests-per-minute 20")
+    assert times == [0, 3, 6, 9]
 
 
-def test_a_429_is_waited_out(paraphrase, server):
-    server.answer = lambda request: server.error(429, {"Retry-After": 0.3}) if request.number < 2 else None
+@pytest.mark.parametrize(("headers", "expected"), [({"Retry-After": 30}, [0, 30, 60, 90]), ({}, [0, 1, 3, 7])])
+def test_a_429_is_waited_out(paraphrase, server, clock, headers, expected):
+    times = []
+
+    def answer(request):
+        times.append(clock.now)
+        return server.error(429, headers) if request.number < 3 else None
+
+    server.answer = answer
     assert paraphrase("a", ONE)["references"] == 2
-    first, second, third = (request.time for request in server.requests)
-    assert min(second - first, third - second) >= 0.3
+    assert times == expected
 
 
-def test_a_pause_holds_back_other_threads():
-    pacer, start = pacing.Pacer(), time.monotonic()
-    pacer.pause(0.2)
+def test_a_pause_holds_back_other_threads(clock):
+    pacer = pacing.Pacer()
+    pacer.pause(20)
     pacer.pause(0)
     thread = threading.Thread(target=pacer.wait)
     thread.start()
     thread.join()
-    assert time.monotonic() - start >= 0.2
+    assert clock.now == 20
 
 
-def test_each_form_of_retry_after(monkeypatch):
-    monkeypatch.setattr(pacing.time, "time", lambda: 1000)
+def test_each_form_of_retry_after():
     assert pacing.retry_after({"retry-after-ms": "1500", "retry-after": "2"}) == 1.5
     assert pacing.retry_after({"retry-after": formatdate(1030, usegmt=True)}) == 30
     assert pacing.retry_after({"retry-after": "soon"}) is None
@@ -73,6 +89,7 @@ def test_each_form_of_retry_after(monkeypatch):
         (200, [1], {}),
         (200, {"choices": [{"message": None}]}, {}),
         (200, {"choices": [{"message": {"content": 5}}]}, {}),
+        (200, {"choices": [{"message": {"content": "1. Half a"}, "finish_reason": "error"}]}, {}),
         (503, b"loading", {}),
     ],
 )
@@ -170,12 +187,15 @@ def test_a_stopped_run_goes_on_without_paying_twice(paraphrase, server, stop, lo
         "signal.signal(signal.SIGINT, signal.default_int_handler); sys.exit(main())"
     )
     flags = f"--table in.tsv --lang en --count 2 --server {server.url} --model m --out out.tsv --concurrency 2"
-    with subprocess.Popen([sys.executable, "-c", code, "paraphrase", *shlex.split(flags)]) as process:
+    command = [sys.executable, "-c", code, "paraphrase", *shlex.split(flags)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         in_flight.wait()
         assert "in use by another run" in paraphrase(sentences, status=1)
         process.send_signal(stop)
-        time.sleep(0.2)
+        said = process.stderr.readline()
         release.set()
+        process.communicate()
+    assert ("waiting for the replies" in said) == (stop == signal.SIGINT)
     assert process.returncode == {signal.SIGKILL: -9, signal.SIGINT: 130}[stop]
     assert not Path("out.tsv").exists()
     paraphrase(sentences)
