@@ -1,0 +1,107 @@
+#!/usr/bin/env bash
+# The DivSLT paper's experiments, from video, at its settings. It wants a GPU.
+#
+#   examples/divslt-paper/run.sh phoenix   PHOENIX-2014-T DivSLT-DE.xlsx OUT
+#   examples/divslt-paper/run.sh csl-daily CSL-Daily      DivSLT-ZH.xlsx OUT
+#   examples/divslt-paper/run.sh how2sign  How2Sign       REFERENCES     OUT
+#
+# The second argument is the release's folder. Variables such as ARCH and STRATEGY choose the ablations: see
+# docs/recipes.md. Each choice gets its own folder in OUT, and what choices share is trained once. Run it again to resume.
+set -euo pipefail
+[ $# = 4 ] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
+corpus=$1 release=$2 sheet=$3 out=$4
+fail() { echo "$0: $*" >&2; exit 2; }
+
+: "${STRATEGY:=pairs}" "${BETA_1:=0}" "${BETA_2:=1}" "${SEARCHES:=diverse-beam beam}" "${ARCH:=divslt_base}"
+: "${PRETRAIN:=none}" "${CTC:=0}" "${MBART:=facebook/mbart-large-cc25}" "${INPUT:=video}" "${SPLIT:=test}"
+: "${EPOCHS_0:=80}" "${EPOCHS_1:=200}" "${EPOCHS_2:=30}" "${BATCH:=8}" "${GPUS:=1}" "${CONSENSUS:=0.15}"
+read -ra extra <<<"${TRAIN_FLAGS:-}"
+
+case $corpus in
+phoenix)
+    tables=$release/annotations/manual/PHOENIX-2014-T
+    source=(--train "$tables.train.corpus.csv" --valid "$tables.dev.corpus.csv" --test "$tables.test.corpus.csv" --lang de)
+    ;;
+csl-daily)
+    list=$release/sentence_label/split_1.txt
+    source=(--train "$list" --valid "$list" --test "$list" --lang zh)
+    ;;
+how2sign)
+    tables=$release/how2sign_realigned
+    source=(--train "${tables}_train.csv" --valid "${tables}_val.csv" --test "${tables}_test.csv" --lang en
+        --skip-bad-clips)
+    : "${CLIPS:=$release/video_level}"
+    ;;
+*) fail "the corpus is phoenix, csl-daily or how2sign, not $corpus." ;;
+esac
+[ -z "${CLIPS:-}" ] || source+=(--clips "$CLIPS")
+
+case $PRETRAIN in
+none) ;;
+one-to-one) pretraining=first ;;
+one-to-many) pretraining=grouped ;;
+*) fail "PRETRAIN is none, one-to-one or one-to-many, not $PRETRAIN." ;;
+esac
+for search in $SEARCHES; do
+    [[ $search =~ ^(diverse-beam|beam|consensus)$ ]] || fail "SEARCHES takes diverse-beam, beam and consensus, not $search."
+done
+((BATCH * GPUS > 0 && 32 % (BATCH * GPUS) == 0)) || fail "BATCH times GPUS must divide the paper's batch of 32."
+
+# Only the paper's own model starts from mBART.
+data=$out/$INPUT model=(--arch "$ARCH" --ctc-weight "$CTC")
+if [ "$ARCH" = divslt_base ] && [ "$MBART" != none ]; then
+    data+=-mbart
+    source+=(--vocab mbart --pretrained-mbart "$MBART")
+    model+=(--mbart-init decoder --pretrained-mbart "$MBART" --activation-fn gelu)
+fi
+[ -d "$data/data" ] || divslt prepare "$corpus" "${source[@]}" --input "$INPUT" --references "$sheet" --out "$data/data"
+read -r clips pairs < <(divslt stats "$data/data" --json |
+    python -c 'import json, sys; train = json.load(sys.stdin)["train"]; print(train["clips"], train["references"])')
+
+task=("$data/data" --user-dir fairseq_divslt --task diverse_sign_translation)
+
+# train FOLDER STRATEGY EPOCHS FLAGS...: 32 items an update, however many fit in memory at once.
+train() {
+    local folder=$1 strategy=$2 epochs=$3 items=$clips
+    [ "$strategy" != pairs ] || items=$pairs
+    fairseq-train "${task[@]}" "${model[@]}" --reference-strategy "$strategy" --label-smoothing 0.2 \
+        --optimizer sgd --momentum 0.9 --lr 0.03 --lr-scheduler cosine --lr-period-updates $((epochs * ((items + 31) / 32))) \
+        --max-epoch "$epochs" --batch-size "$BATCH" --update-freq $((32 / BATCH / GPUS)) --distributed-world-size "$GPUS" \
+        --required-batch-size-multiple 1 --no-epoch-checkpoints --save-dir "$folder" "${@:4}" "${extra[@]}"
+}
+
+evaluate() {
+    local folder=$1 search flags
+    for search in $SEARCHES; do
+        case $search in
+        diverse-beam) flags=(--diverse-beam-groups 5 --diverse-beam-strength 0.5) ;;
+        beam) flags=() ;;
+        consensus) flags=(--consensus "$CONSENSUS") ;;
+        esac
+        fairseq-generate "${task[@]}" --gen-subset "$SPLIT" --path "$folder/checkpoint_best.pt" --batch-size "$BATCH" \
+            --beam 5 --nbest 3 "${flags[@]}" --results-path "$folder/$search"
+        echo "== $folder, $search, $SPLIT split"
+        divslt score --generated "$folder/$search/generate-$SPLIT.txt" --data "$data/data" ${BLEURT:+--bleurt "$BLEURT"} |
+            tee "$folder/$search/scores-$SPLIT.txt"
+    done
+}
+
+base=$data/$ARCH-ctc-$CTC/pretrain-$PRETRAIN start=()
+if [ "$PRETRAIN" != none ]; then
+    train "$base" "$pretraining" "$EPOCHS_0" --criterion vision_language_pretraining
+    start=(--finetune-from-model "$base/checkpoint_best.pt")
+fi
+
+stage_1=$base/$STRATEGY-beta-$BETA_1 criterion=(--criterion multi_ref_cross_entropy)
+[ "$BETA_1" = 0 ] || criterion=(--criterion max_reward_rl --rl-beta "$BETA_1")
+# Sample One gets as many updates as training on every pair.
+[ "$STRATEGY" != sample_one ] || EPOCHS_1=$(((EPOCHS_1 * pairs + clips / 2) / clips))
+train "$stage_1" "$STRATEGY" "$EPOCHS_1" "${criterion[@]}" "${start[@]}"
+evaluate "$stage_1"
+
+# The one-reference baselines have no second stage.
+[ "$STRATEGY" != first ] || exit 0
+stage_2=$stage_1/stage-2-beta-$BETA_2
+train "$stage_2" grouped "$EPOCHS_2" --criterion max_reward_rl --rl-beta "$BETA_2" \
+    --finetune-from-model "$stage_1/checkpoint_best.pt"
+evaluate "$stage_2"

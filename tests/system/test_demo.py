@@ -1,0 +1,29 @@
+import re
+
+from PIL import Image
+
+ROW = r"(full|[mf]=\d+) +([\d.]+) +(-?[\d.]+)"  # a setting, its BLEU and its AL
+
+
+def test_the_demo_learns_both_jobs_and_says_that_its_data_is_synthetic(run, tmp_path):
+    result = run("divslt demo", tmp_path, env={"HF_HUB_OFFLINE": "1"})
+    assert "synthetic" in result.stderr.splitlines()[1]
+    for command in ("fairseq-train", "fairseq-generate", "simuleval --agent"):
+        assert f"\n$ {command}" in result.stderr
+
+    stages = [float(score) for score in re.findall(r"BLEU-MR +([\d.]+)", result.stdout)]
+    assert len(stages) == 2
+    assert min(stages) > 60
+
+    rows = {setting: tuple(map(float, rest)) for setting, *rest in re.findall(ROW, result.stdout)}
+    (full_bleu, full_lag), (iclp_bleu, iclp_lag) = rows["full"], rows["m=5"]
+    assert full_bleu > 80
+    assert iclp_lag < full_lag
+    assert iclp_bleu > rows["f=3"][0]
+    assert Image.open(tmp_path / "divslt-demo/simul/quality-latency.png").width > 300
+
+
+def test_the_demo_leaves_a_folder_of_the_users_alone(run, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert "not empty" in run.error(f"divslt demo --out {tmp_path}")
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]

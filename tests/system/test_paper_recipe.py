@@ -1,0 +1,80 @@
+"""The paper's recipe, for a few updates on miniatures in the releases' layouts."""
+
+import json
+import shlex
+
+import miniatures
+import pytest
+import torch
+from support import ROOT
+
+from fairseq_divslt.data.generated import read_generated
+
+TINY = "--embed-dim 16 --encoder-layers 1 --decoder-layers 1 --cnn small --frame-size 16 --num-workers 0"
+TINY_TRANSFORMER = f"{TINY} --ffn-embed-dim 32 --attention-heads 4"
+
+
+def recipe(miniature, out, sheet=None):
+    arguments = [ROOT / "examples/divslt-paper/run.sh", miniature.format, miniature.root, sheet or miniature.sheet, out]
+    return shlex.join(map(str, arguments))
+
+
+def settings(flags, **options):
+    quick = {"EPOCHS_0": 1, "EPOCHS_1": 2, "EPOCHS_2": 1, "SEARCHES": "diverse-beam", "TRAIN_FLAGS": flags}
+    return {name: str(value) for name, value in (quick | options).items()}
+
+
+def trained(folder):
+    """The last checkpoint's options, and its number of updates."""
+    import fairseq_divslt.compat  # noqa: F401 - admits what fairseq's checkpoints hold
+
+    state = torch.load(folder / "checkpoint_last.pt")
+    return state["cfg"], state["optimizer_history"][-1]["num_updates"]
+
+
+def assert_scored(folder):
+    assert [len(clip.hypotheses) for clip in read_generated(folder / "generate-test.txt").values()] == [3, 3]
+    assert "rfb-BM" in (folder / "scores-test.txt").read_text()
+
+
+def test_phoenix_at_the_papers_settings_with_mbart_and_pretraining(run, tmp_path, mbart):
+    options = settings(TINY_TRANSFORMER, MBART=mbart, PRETRAIN="one-to-many")
+    run(recipe(miniatures.phoenix(tmp_path), tmp_path / "out"), env=options)
+
+    stage_1 = tmp_path / "out/video-mbart/divslt_base-ctc-0/pretrain-one-to-many/pairs-beta-0"
+    cfg, updates = trained(stage_1)
+    assert updates == cfg["lr_scheduler"]["lr_period_updates"] == 2  # 24 pairs are one update of 32
+    assert cfg["dataset"]["batch_size"] * cfg["optimization"]["update_freq"][0] == 32
+    assert cfg["checkpoint"]["finetune_from_model"] == str(stage_1.parent / "checkpoint_best.pt")
+    assert cfg["model"]["mbart_init"] == "decoder"
+    assert trained(stage_1 / "stage-2-beta-1")[0]["criterion"]["_name"] == "max_reward_rl"
+    assert_scored(stage_1 / "stage-2-beta-1/diverse-beam")
+
+
+def test_csl_daily_with_the_ablations(run, tmp_path):
+    options = settings(TINY, ARCH="nslt", STRATEGY="sample_one", BETA_1=0.5, BETA_2=0.7, CTC=1, EPOCHS_1=1)
+    run(recipe(miniatures.csl_daily(tmp_path), tmp_path / "out"), env=options | {"SEARCHES": "consensus"})
+
+    stage_1 = tmp_path / "out/video/nslt-ctc-1/pretrain-none/sample_one-beta-0.5"
+    cfg, _ = trained(stage_1)
+    assert (cfg["optimization"]["max_epoch"], cfg["criterion"]["rl_beta"]) == (6, 0.5)  # six references a clip
+    assert trained(stage_1 / "stage-2-beta-0.7")[0]["criterion"]["rl_beta"] == 0.7
+    assert_scored(stage_1 / "stage-2-beta-0.7/consensus")
+
+
+def test_how2sign_baseline_is_cut_from_whole_videos_and_has_no_second_stage(run, tmp_path):
+    sheet = tmp_path / "added.csv"
+    sheet.write_text("id,text,author\n-test.7E2sU6_6-5-rgb_front,Hold it and then cut.,model\n")
+    options = settings(TINY_TRANSFORMER, MBART="none", STRATEGY="first", SEARCHES="beam")
+    run(recipe(miniatures.how2sign(tmp_path), tmp_path / "out", sheet), env=options)
+
+    assert json.loads(run(f"divslt stats {tmp_path}/out/video/data --json").stdout)["test"]["references"] == 3
+    baseline = tmp_path / "out/video/divslt_base-ctc-0/pretrain-none/first-beta-0"
+    assert_scored(baseline / "beam")
+    assert not list(baseline.glob("stage-2*"))
+
+
+@pytest.mark.parametrize(("name", "value"), [("BATCH", "5"), ("PRETRAIN", "yes"), ("SEARCHES", "beam greedy")])
+def test_a_wrong_option_is_refused_before_any_work(run, tmp_path, name, value):
+    assert name in run.error(f"{ROOT}/examples/divslt-paper/run.sh phoenix a b {tmp_path}/out", env={name: value})
+    assert not (tmp_path / "out").exists()
