@@ -1,6 +1,7 @@
 """The task behind `--task diverse_sign_translation`."""
 
 import argparse
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -130,6 +131,11 @@ class DiverseSignTranslationTask(FairseqTask):
         cfg, stored, spec = self.cfg, self.corpus.spec, self.spec
         if (stored.input, stored.feature_size) != (spec.input, spec.feature_size):
             raise UserError(f"the checkpoint reads {_describe(spec)}, but {cfg.data} holds {_describe(stored)}.")
+        if spec.frame_rate and stored.frame_rate and not math.isclose(spec.frame_rate, stored.frame_rate, rel_tol=0.01):
+            raise UserError(
+                f"the checkpoint reads {spec.frame_rate:g} frames a second, and {cfg.data} has {stored.frame_rate:g}. "
+                f"Prepare it with --frame-rate {spec.frame_rate:g}."
+            )
         if split == cfg.train_subset and task_cfg is None and "data_selector" not in kwargs:
             raise UserError(f"{split} cannot serve for training and validation. Prepare it as --valid too.")
         clips = self.corpus.clips(split)

@@ -114,6 +114,14 @@ def test_a_checkpoint_is_not_trained_on_under_another_vocabulary(folder, run, tm
     assert "another vocabulary" in run.error(f"{STAGE_1} {start} --max-update 1", cwd=tmp_path)
 
 
+def test_data_at_another_frame_rate_than_the_checkpoints_is_refused(folder, run, tmp_path):
+    prepare = "divslt prepare table --train train.csv --valid valid.csv --test test.csv --lang en --input video"
+    for rate in (25, 50):
+        run(f"{prepare} --frame-rate {rate} --out {tmp_path}/at-{rate}", folder)
+    run(f"{STAGE_1.replace('data', 'at-25', 1)} --max-update 1 --save-dir one", tmp_path)
+    assert "--frame-rate 25" in run.error(GENERATE.replace("data", "at-50", 1), cwd=tmp_path)
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
