@@ -25,7 +25,7 @@ class Mbart:
             raise UserError("--mbart-init needs mBART's pieces. Prepare the data with --vocab mbart.")
         self._name, self._spec, self._with_layers = cfg.pretrained_mbart, spec, cfg.mbart_init == "decoder"
         with loading_mbart(self._name) as transformers, torch.random.fork_rng(devices=[]):
-            config = transformers.AutoConfig.from_pretrained(self._name)
+            config = transformers.AutoConfig.from_pretrained(self._name, trust_remote_code=False)
             if config.model_type != "mbart":
                 raise ValueError(f"it is a model of type {config.model_type}")
             self._check_options(cfg, config)

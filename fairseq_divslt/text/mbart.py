@@ -28,7 +28,7 @@ def loading_mbart(name: str) -> Iterator[Any]:
 
 def load_tokenizer(name: str) -> Any:
     with loading_mbart(name) as transformers:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         if len(tokenizer) - len(tokenizer.get_added_vocab()) < 2:  # transformers makes up an empty one
             raise ValueError("it has no tokenizer.json or sentencepiece.bpe.model")
         return tokenizer

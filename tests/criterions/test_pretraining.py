@@ -128,7 +128,6 @@ def test_it_resumes_exactly_and_its_checkpoint_starts_stage_1(data, tmp_path, ru
 def test_held_out_clips_of_the_demo_corpus_retrieve_their_own_sentences(tmp_path):
     flags = f"{PRETRAIN} --no-augment --embed-dim 32 --encoder-layers 1 --decoder-layers 1"
     sign = Sign(demo_corpus(tmp_path), flags, TINY["sign_transformer"])
-    train(sign, 200, 1e-2, clips=16)
+    train(sign, 200, 3e-3, clips=16)
     found = sign.task.valid_step(held_out(sign), sign.model, sign.criterion)[2]["retrieval"]
-    print(found)
     assert found >= 14  # of 20 clips, each among 20 sentences that training never saw
