@@ -60,7 +60,7 @@ class MbartPieces:
     @classmethod
     def _with_scores(cls, parts: dict[str, Any], scores: Sequence[Any]) -> "MbartPieces":
         model = {**parts["model"], "unk_id": 0, "vocab": [(_UNKNOWN, 0.0), *scores]}
-        dropped = {"added_tokens": [], "post_processor": None, "truncation": None, "padding": None}
+        dropped: dict[str, Any] = {"added_tokens": [], "post_processor": None, "truncation": None, "padding": None}
         return cls(json.dumps({**parts, **dropped, "model": model}, ensure_ascii=False))
 
     @cached_property

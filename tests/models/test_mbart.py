@@ -82,7 +82,9 @@ def reference(mbart, sign, **config):
 def test_the_vocabulary_is_the_pieces_that_mbart_makes_of_the_corpus(mbart):
     draw, pieces = random.Random(1), splitter(mbart)
     lines = ["".join(draw.choices([*WORDS[:8], *WORDS[-3:], " ", " ", "n"], k=9)).strip() for _ in range(50)]
-    vocabulary = Vocabulary(json.loads(json.dumps(Vocabulary.cut_from_mbart(lines, MbartPieces.load(str(mbart))).stored)))
+    vocabulary = Vocabulary(
+        json.loads(json.dumps(Vocabulary.cut_from_mbart(lines, MbartPieces.load(str(mbart))).stored))
+    )
     expected = [pieces.encode(line, out_type=str) for line in lines]
     assert [[vocabulary.symbols[index] for index in vocabulary.encode(line)] for line in lines] == expected
     assert set(vocabulary.symbols) == {*SPECIALS, *(piece for line in expected for piece in line)}
