@@ -53,7 +53,7 @@ class Video:
         turns = None
         for index, frame in enumerate(self.frames(clip)):
             while len(images) < len(indices) and indices[len(images)] == index:
-                turns = _upright_turns(frame) if turns is None else turns
+                turns = upright_turns(frame) if turns is None else turns
                 image = Image.fromarray(scaler.reformat(frame, size, size, "rgb24").to_ndarray())
                 for turn in turns:
                     image = image.transpose(turn)
@@ -149,7 +149,7 @@ class Video:
         return None
 
 
-def _upright_turns(frame: av.VideoFrame) -> list[Image.Transpose]:
+def upright_turns(frame: av.VideoFrame) -> list[Image.Transpose]:
     """What a player does to a phone's picture. `frame.rotation` would take a mirrored one for upside down."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:

@@ -18,7 +18,7 @@ from PIL import Image, ImageOps
 
 from fairseq_divslt.data.corpus import Clip
 from fairseq_divslt.data.frame_folders import check_image, frame_files
-from fairseq_divslt.data.video import Video, _upright_turns
+from fairseq_divslt.data.video import Video, upright_turns
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.items import Media
 
@@ -77,7 +77,7 @@ def _video_frames(media: Media) -> Iterator[_Timed]:
         rate, turns = min(video.rate, _MAX_RATE), None
         for number, frame in enumerate(video.frames(Clip("", [], start=media.start, end=media.end, rate=rate))):
             _check_length(number / rate)
-            turns = _upright_turns(frame) if turns is None else turns
+            turns = upright_turns(frame) if turns is None else turns
             yield number / rate, _turned(frame, turns) if turns else frame
 
 
