@@ -22,9 +22,9 @@ divslt prepare table --train "$out/clips.tsv" --valid "$out/clips.tsv" --test "$
 
 task=("$out/data" --user-dir fairseq_divslt --task diverse_sign_translation --num-workers 0)
 fairseq-train "${task[@]}" --arch divslt_tiny --cnn resnet18 --pretrained-cnn microsoft/resnet-18 --frame-size 64 \
-    --max-frames 6 --no-augment --dropout 0 --criterion multi_ref_cross_entropy --label-smoothing 0 --optimizer adam \
+    --max-frames 4 --no-augment --dropout 0 --criterion multi_ref_cross_entropy --label-smoothing 0 --optimizer adam \
     --batch-size 12 --required-batch-size-multiple 1 --lr 5e-4 --lr-scheduler polynomial_decay --warmup-updates 3 \
-    --total-num-update 45 --max-epoch 45 --validate-interval 45 --save-interval 45 --no-epoch-checkpoints \
+    --total-num-update 60 --max-epoch 60 --validate-interval 60 --save-interval 60 --no-epoch-checkpoints \
     --no-save-optimizer-state --log-format simple --save-dir "$out/model"
 fairseq-generate "${task[@]}" --path "$out/model/checkpoint_last.pt" --results-path "$out"
 grep '^[TD]-' "$out/generate-test.txt"
