@@ -20,8 +20,8 @@ def embed_sentences(texts: Sequence[str], model: str = DEFAULT_ENCODER) -> torch
     transformers = import_extra("transformers", "pretrained")
     try:
         with torch.random.fork_rng(devices=[]):
-            encoder = transformers.AutoModel.from_pretrained(model)
-        tokeniser = transformers.AutoTokenizer.from_pretrained(model)
+            encoder = transformers.AutoModel.from_pretrained(model, trust_remote_code=False)
+        tokeniser = transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise UserError(
             f"cannot load the sentence encoder {model} ({str(error).splitlines()[0]}). "
