@@ -19,3 +19,10 @@ def corpora():
 def run():
     """Runs a command line as `support.Commands` does."""
     return Commands()
+
+
+@pytest.fixture(scope="session")
+def mbart(tmp_path_factory):
+    from mbart_stand_in import save_mbart  # transformers takes seconds to import
+
+    return save_mbart(tmp_path_factory.mktemp("mbart"))
