@@ -47,7 +47,7 @@ def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
             f"--{side}-tokenizer", choices=TOKENISERS, help="default: mecab for ja, unspaced for zh, else moses"
         )
     parser.add_argument("--tokenized", action="store_true", help="both sides are split into words already")
-    parser.add_argument("--lowercase", action="store_true")
+    parser.add_argument("--lowercase", action="store_true", help="both sides; then score on lower-cased references")
     size = parser.add_mutually_exclusive_group()
     size.add_argument("--vocab-size", type=positive_int, default=16000, metavar="N", help="joint BPE pieces (16000)")
     size.add_argument("--whole-words", action="store_const", const=0, dest="vocab_size", help="use no BPE")

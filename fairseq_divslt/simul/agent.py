@@ -1,17 +1,15 @@
-"""The SimulEval agent, and its guards against the ways in which SimulEval 1.1.4 spoils a result in silence."""
+"""The SimulEval agent."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
-from sacrebleu.metrics import BLEU
 from simuleval.agents import TextToTextAgent
 from simuleval.agents.actions import Action, ReadAction, WriteAction
 
 import fairseq_divslt
-from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import read_lines
 from fairseq_divslt.simul.arguments import add_segmenter_arguments, build_segmenter
+from fairseq_divslt.simul.evaluation_checks import check_evaluation
 from fairseq_divslt.simul.stream import ChunkStream
 from fairseq_divslt.simul.translator import Translator, TranslatorOptions
 from fairseq_divslt.text.tokenisers import TOKENISERS
@@ -22,7 +20,6 @@ class ChunkAgent(TextToTextAgent):
 
     def __init__(self, args: argparse.Namespace) -> None:
         fairseq_divslt.register()
-        _check_evaluation(args)
         self._translator = Translator(
             TranslatorOptions(
                 checkpoint=args.mt_checkpoint,
@@ -38,12 +35,7 @@ class ChunkAgent(TextToTextAgent):
                 max_length_b=args.mt_max_len_b,
             )
         )
-        unspaced = self._translator.settings.target_tokeniser in ("mecab", "unspaced")
-        if unspaced and getattr(args, "eval_latency_unit", "char") != "char":
-            raise UserError(
-                "this model writes without spaces, so a whole chunk would count as one word. "
-                "Add --eval-latency-unit char, and --sacrebleu-tokenizer ja-mecab (or zh)."
-            )
+        check_evaluation(args, self._translator.settings)
         self._stream = ChunkStream(self._translator, build_segmenter(args, self._translator.source))
         super().__init__(args)  # last, because it calls `reset`
 
@@ -70,7 +62,7 @@ class ChunkAgent(TextToTextAgent):
             help="chunks of n source tokens in all yield at most A * n + B tokens (%(default)s)",
         )
         add_segmenter_arguments(parser)
-        parser.set_defaults(latency_metrics=["AL", "LAAL", "AP", "DAL"])  # without ATD: see _check_evaluation
+        parser.set_defaults(latency_metrics=["AL", "LAAL", "AP", "DAL"])  # without ATD: see check_evaluation
 
     def to(self, device: str, *args: Any, fp16: bool = False, **kwargs: Any) -> None:
         self.device = device
@@ -93,30 +85,3 @@ class ChunkAgent(TextToTextAgent):
             written.append(self._stream.finish())
         text = " ".join(filter(None, written))
         return WriteAction(text, finished) if text or finished else ReadAction()
-
-
-def _check_evaluation(args: argparse.Namespace) -> None:
-    options = vars(args)
-    if options.get("computation_aware"):
-        raise UserError("for text, SimulEval's --computation-aware spoils even plain AL. Leave it out.")
-    if options.get("output") and "ATD" in options.get("latency_metrics", []):
-        raise UserError("for text, SimulEval's ATD is wrong whenever --output is set. Leave out one of the two.")
-    if tokeniser := options.get("sacrebleu_tokenizer"):
-        try:
-            BLEU(tokenize=tokeniser)
-        except (RuntimeError, ImportError) as error:
-            raise UserError(f"SimulEval would report BLEU 0: {' '.join(str(error).split())}") from None
-    if options.get("source") and options.get("target"):
-        _check_aligned(Path(args.source), Path(args.target))
-
-
-def _check_aligned(source: Path, target: Path) -> None:
-    sources, targets = read_lines(source), read_lines(target)
-    if len(sources) != len(targets):
-        raise UserError(
-            f"{source} has {len(sources)} lines and {target} has {len(targets)}, so line "
-            f"{min(len(sources), len(targets)) + 1} has no partner. The two files must be aligned by line."
-        )
-    for number, (sentence, reference) in enumerate(zip(sources, targets, strict=True), 1):
-        if sentence.strip() and not reference.strip():
-            raise UserError(f"{target}, line {number}: the reference is empty. Fill it in, or remove the pair.")

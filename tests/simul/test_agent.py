@@ -89,12 +89,25 @@ def test_committed_text_never_changes(translator, segmenter, sources, monkeypatc
     assert early > len(sources) / 2
 
 
-def test_changing_an_unread_word_changes_nothing_written_so_far(translator, segmenter, sources):
+@pytest.mark.parametrize(
+    "flags", ["--chunk-size 2", *(f"--segmenter-checkpoint iclp{ahead}/checkpoint_last.pt" for ahead in (0, 1))]
+)
+def test_changing_an_unread_word_changes_nothing_written_so_far(folder, run, sources, tmp_path, flags):
     draw = random.Random(0)
-    for words in sources:
-        read = draw.randrange(2, len(words))
-        other = [*words[:read], *draw.choices(["'s", ".", '"', "that", "Ünknown", "sees"], k=draw.randint(1, 4))]
-        assert writes(translator, segmenter, other)[:read] == writes(translator, segmenter, words)[:read]
+    counts = [draw.randrange(len(words) // 2, len(words)) for words in sources]
+    others = [
+        [*words[:read], *draw.choices(["'s", ".", '"', "that", "Ünknown", "sees"], k=draw.randint(1, 4))]
+        for words, read in zip(sources, counts, strict=True)
+    ]
+    (tmp_path / "text").write_text("".join(f"{' '.join(words)}\n" for words in [*sources, *others]))
+    files = f"--source {tmp_path}/text --target {tmp_path}/text --output {tmp_path}/out"
+    run(f"{AGENT} {flags} {files} --mt-max-len-a 1", folder)
+    early = [
+        [pair for pair in zip(line["prediction"].split(), line["delays"], strict=True) if pair[1] <= read]
+        for line, read in zip(instances(tmp_path / "out"), counts * 2, strict=True)
+    ]
+    assert early[: len(sources)] == early[len(sources) :]
+    assert sum(map(bool, early)) > len(early) / 2
 
 
 def test_simuleval_records_each_chunk_at_the_word_that_ended_it(folder, run, translator, sources):

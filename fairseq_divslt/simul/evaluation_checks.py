@@ -1,0 +1,69 @@
+"""Refuses the settings and files with which SimulEval 1.1.4 reports a wrong number for text, and says nothing."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from sacrebleu.metrics import BLEU
+
+from fairseq_divslt.data.parallel import TextSettings
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.files import read_lines
+
+_UNSPACED = ("mecab", "unspaced")
+_BY_SPACES = ("13a", "intl", "none")  # BLEU tokenisers that find no words in unspaced text
+_LEAST_SPACES = 0.05  # as a share of the characters: German has over 0.1, and raw Japanese next to none
+
+
+def check_evaluation(args: argparse.Namespace, text: TextSettings) -> None:
+    """`args` lacks SimulEval's own options where the agent is built from Python."""
+    options = vars(args)
+    if options.get("computation_aware"):
+        raise UserError("for text, SimulEval's --computation-aware spoils even plain AL. Leave it out.")
+    if options.get("output") and "ATD" in options.get("latency_metrics", []):
+        raise UserError("for text, SimulEval's ATD is wrong whenever --output is set. Leave out one of the two.")
+    unit, tokeniser = options.get("eval_latency_unit"), options.get("sacrebleu_tokenizer")
+    if text.target_tokeniser in _UNSPACED and unit not in (None, "char"):
+        raise UserError(
+            "this model writes without spaces, so a whole chunk would count as one word. "
+            "Add --eval-latency-unit char, and --sacrebleu-tokenizer ja-mecab (or zh)."
+        )
+    if options.get("source") and options.get("target"):
+        _check_files(Path(args.source), Path(args.target), text, by_characters=unit == "char")
+    if unit == "char" and tokeniser in _BY_SPACES:
+        raise UserError(
+            "--eval-latency-unit char leaves no spaces in the output, so BLEU would find no words. "
+            "Add --sacrebleu-tokenizer ja-mecab (or zh, or char)."
+        )
+    if tokeniser:
+        try:
+            BLEU(tokenize=tokeniser)
+        except (RuntimeError, ImportError) as error:
+            raise UserError(f"SimulEval would report BLEU 0: {' '.join(str(error).split())}") from None
+
+
+def _check_files(source: Path, target: Path, text: TextSettings, by_characters: bool) -> None:
+    sources, targets = read_lines(source), read_lines(target)
+    if len(sources) != len(targets):
+        raise UserError(
+            f"{source} has {len(sources)} lines and {target} has {len(targets)}, so line "
+            f"{min(len(sources), len(targets)) + 1} has no partner. The two files must be aligned by line."
+        )
+    for number, (sentence, reference) in enumerate(zip(sources, targets, strict=True), 1):
+        if sentence.strip() and not reference.strip():
+            raise UserError(f"{target}, line {number}: the reference is empty. Fill it in, or remove the pair.")
+    if text.source_tokeniser in _UNSPACED and not _is_spaced(sources):
+        raise UserError(
+            f"{source} has hardly any spaces, so SimulEval would count each line as one word, and report next to no "
+            "delay. Put spaces between its words."
+        )
+    if by_characters and _is_spaced(targets):
+        raise UserError(
+            f"{target} has spaces between its words, which --eval-latency-unit char counts there but takes out of the "
+            "output. Remove them or, for a language with spaces, leave that flag out."
+        )
+
+
+def _is_spaced(lines: Sequence[str]) -> bool:
+    words = [line.split() for line in lines if line.strip()]
+    return sum(len(line) - 1 for line in words) >= _LEAST_SPACES * sum(len(" ".join(line)) for line in words)

@@ -1,0 +1,33 @@
+from argparse import Namespace
+
+import pytest
+
+from fairseq_divslt.data.parallel import TextSettings
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.simul.evaluation_checks import check_evaluation
+
+ENGLISH, RAW, SEGMENTED = "He reads a book.", "彼は本を読みます。", "彼 は 本 を 読み ます 。"
+
+
+def check(folder, source, target, tokenisers, unit, bleu):
+    (folder / "source").write_text(f"{source}\n\n")
+    (folder / "target").write_text(f"{target}\n\n")
+    files = {name: str(folder / name) for name in ("source", "target")}
+    text = TextSettings("a", "b", *tokenisers.split())
+    check_evaluation(Namespace(**files, eval_latency_unit=unit, sacrebleu_tokenizer=bleu), text)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right", "message"),
+    [
+        ((RAW, ENGLISH, "mecab moses", "word", "13a"), {0: SEGMENTED}, "each line as one word"),
+        ((ENGLISH, RAW, "moses mecab", "word", "ja-mecab"), {3: "char"}, "Add --eval-latency-unit char"),
+        ((ENGLISH, RAW, "moses mecab", "char", "13a"), {4: "ja-mecab"}, "BLEU would find no words"),
+        ((ENGLISH, SEGMENTED, "none none", "char", "ja-mecab"), {1: RAW}, "has spaces between its words"),
+        ((ENGLISH, ENGLISH, "moses moses", "char", "13a"), {3: "word"}, "leave that flag out"),
+    ],
+)
+def test_a_setting_that_gives_wrong_scores_is_refused_until_it_is_mended(tmp_path, wrong, right, message):
+    with pytest.raises(UserError, match=message):
+        check(tmp_path, *wrong)
+    check(tmp_path, *(right.get(place, value) for place, value in enumerate(wrong)))
