@@ -12,6 +12,7 @@ from fairseq_divslt.models.batch_norm import WeightedBatchNorm
 logger = logging.getLogger(__name__)
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_FRAMES_AT_ONCE = 128
 
 
 class FrontEnd(nn.Module):
@@ -38,7 +39,7 @@ class Features(FrontEnd):
         self.norm = WeightedBatchNorm(width)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.norm(features)
+        return self.norm(features.to(self.norm.weight.dtype))
 
 
 class _Video(FrontEnd):
@@ -89,4 +90,6 @@ class ResNet18(_Video):
         logger.info("loaded the CNN from %s", name)
 
     def forward(self, frames: Tensor) -> Tensor:
-        return self.resnet(self.pixels(frames)).pooler_output.flatten(1)
+        # Without batch statistics, slices give the same result. fairseq-generate's usual 12,000 frames would take 40 GB.
+        slices = [frames] if self.training else frames.split(_FRAMES_AT_ONCE)
+        return torch.cat([self.resnet(self.pixels(part)).pooler_output.flatten(1) for part in slices])

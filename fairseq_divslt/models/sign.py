@@ -118,6 +118,9 @@ class SignModel(FairseqEncoderDecoderModel):
 
     @classmethod
     def build_model(cls, cfg: SignModelConfig, task: Any) -> "SignModel":
+        for name in ("max_frames", "frame_size", "max_target_positions", "embed_dim"):
+            if getattr(cfg, name) < 1:
+                raise UserError(f"--{name.replace('_', '-')} must be at least 1, not {getattr(cfg, name)}.")
         if cfg.ctc_weight < 0:
             raise UserError(f"--ctc-weight cannot be negative ({cfg.ctc_weight}).")
         return cls(cfg, task.spec, task.target_dictionary, task.ctc_glosses if cfg.ctc_weight else None)

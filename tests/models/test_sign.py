@@ -5,7 +5,9 @@ from torch import nn
 
 from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.generator import Generator
+from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.batch_norm import WeightedBatchNorm
+from fairseq_divslt.models.front_ends import Features, ResNet18
 from fairseq_divslt.models.temporal import TemporalBlocks
 
 
@@ -52,6 +54,7 @@ def test_a_row_of_weight_k_normalises_as_k_copies_would():
     torch.testing.assert_close(norm(x).repeat_interleave(weights, 0), expected)
 
 
+@pytest.mark.fairseq
 def test_the_papers_model_takes_a_training_step_at_the_papers_sizes(tmp_path):
     sign = Sign(sign_corpus(tmp_path, "video", (2, 1, 1)), arch="--arch divslt_base --pretrained-cnn none")
     batch = sign.batch()
@@ -70,3 +73,22 @@ def test_the_papers_model_takes_a_training_step_at_the_papers_sizes(tmp_path):
     assert all(p.grad is not None and p.grad.isfinite().all() for p in sign.model.parameters())
     torch.optim.SGD(sign.model.parameters(), 1e-4).step()
     assert loss() < before
+
+
+def test_resnet_reads_many_frames_in_slices_with_the_same_result():
+    resnet, sizes = ResNet18().eval(), []
+    frames = torch.randint(256, (300, 8, 8, 3), dtype=torch.uint8)
+    with torch.no_grad():
+        whole = resnet.resnet(resnet.pixels(frames)).pooler_output.flatten(1)
+        resnet.resnet.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+        torch.testing.assert_close(resnet(frames), whole, atol=1e-4, rtol=1e-4)
+    assert max(sizes) < 300
+
+
+def test_features_follow_the_models_precision():
+    assert Features(3).bfloat16().eval()(torch.ones(2, 3)).dtype == torch.bfloat16
+
+
+def test_no_frames_is_not_taken_for_no_limit(tmp_path):
+    with pytest.raises(UserError, match="--max-frames must be at least 1"):
+        Sign(sign_corpus(tmp_path), "--max-frames 0")
