@@ -108,13 +108,18 @@ class Corpus:
         return clips
 
 
-def write_corpus(out: Path, spec: CorpusSpec, splits: Mapping[str, Sequence[Clip]]) -> None:
-    """Clips stay where they are. Their absolute paths are stored relative to the folder that holds them all.
+def write_corpus(
+    out: Path, spec: CorpusSpec, splits: Mapping[str, Sequence[Clip]], clip_root: Path | None = None
+) -> None:
+    """Clips stay where they are. Their absolute paths are stored relative to `clip_root` or, failing that, to
+    the folder that holds them all.
 
     Features that are in memory are saved within `out`, which can then be moved as a whole.
     """
     parents = {Path(clip.path).parent for clips in splits.values() for clip in clips if clip.path}
     root = os.path.commonpath(list(parents)) if parents else ""
+    if clip_root and Path(root).is_relative_to(clip_root.resolve()):
+        root = str(clip_root.resolve())
     own_features = any(clip.features is not None for clips in splits.values() for clip in clips)
     with atomic_folder(out) as folder:
         for split, clips in splits.items():

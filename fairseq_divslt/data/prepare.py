@@ -75,7 +75,7 @@ def prepare_corpus(files: Mapping[str, Path], options: PrepareOptions, out: Path
         feature_size = _measure_clips(splits, rate, options)
     vocabulary = _learn_vocabulary(splits["train"], options, mbart)
     spec = CorpusSpec(options.lang, options.input, options.normalise, vocabulary, glosses, feature_size, rate)
-    write_corpus(out, spec, splits)
+    write_corpus(out, spec, splits, options.clip_root)
     for split, members in splits.items():
         logger.info("%s: %d clips, %d references", split, len(members), sum(len(c.references) for c in members))
 
@@ -151,6 +151,12 @@ def _measure_glosses(clips: Sequence[Clip]) -> None:
 
 def _frame_rate(clips: Sequence[Clip], options: PrepareOptions) -> float | None:
     """The one rate at which every clip is read, so that a sign takes as many frames from any camera."""
+    released = FORMATS[options.format].frame_rate
+    if released and options.frame_rate not in (None, released) and any(Path(clip.path).is_dir() for clip in clips):
+        raise UserError(
+            f"the frame folders of {options.format} are read whole, at {released:g} frames a second. Leave out "
+            "--frame-rate. For fewer frames, train with --max-frames."
+        )
     if options.frame_rate or options.input == "features":
         return options.frame_rate
     rates = []
@@ -158,7 +164,7 @@ def _frame_rate(clips: Sequence[Clip], options: PrepareOptions) -> float | None:
         with suppress(ClipError):  # reported with the rest, when the clips are measured
             if rate := recorded_rate(clip):
                 rates.append(rate)
-    return median_low(rates) if rates else FORMATS[options.format].frame_rate
+    return median_low(rates) if rates else released
 
 
 def _measure_clips(splits: _Splits, rate: float | None, options: PrepareOptions) -> int | None:

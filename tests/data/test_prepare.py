@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from miniatures import CHINESE, GERMAN, draw_frames, write_video
+from miniatures import CHINESE, GERMAN, draw_frames, phoenix, write_video
 
 from fairseq_divslt.cli import main
 from fairseq_divslt.data.clips import read_frames
@@ -180,3 +180,17 @@ def test_a_folder_without_authors_or_a_frame_rate_is_read(divslt):
     [clip] = Corpus(Path("out")).clips("train")
     assert clip.authors == ["corpus", "corpus"]
     assert len(read_frames(clip, range(clip.length), 8)) == 10
+
+
+def test_the_root_that_the_user_named_is_the_one_that_can_be_moved(divslt, tmp_path):
+    video("old/videos/a.mp4")
+    table("1,videos/a.mp4,Regen")
+    divslt(f"{TABLE} video --clips old")
+    (clip,) = Corpus(Path("out"), Path("new")).clips("train")
+    assert clip.path == "new/videos/a.mp4"
+
+
+def test_a_releases_frame_folders_are_not_labelled_with_another_rate(divslt, tmp_path):
+    prepare = f"prepare {phoenix(tmp_path).arguments('video')} --out out --frame-rate"
+    assert "at 25 frames a second" in divslt(f"{prepare} 12.5", ok=False)
+    divslt(f"{prepare} 25")
