@@ -1,5 +1,6 @@
 """Translates one's own clips with a sign model's checkpoint, and nothing else."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
@@ -17,6 +18,8 @@ from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
 
 __all__ = ["SignTranslator", "Translation"]
+
+logger = logging.getLogger(__name__)
 
 MAX_TOP = 64
 _PAPER_BEAM, _PAPER_STRENGTH = 5, 0.5
@@ -43,7 +46,11 @@ class SignTranslator:
             raise UserError(f"the device {device} cannot be used ({str(error).splitlines()[0]}).") from None
 
     def translate(
-        self, clips: Iterable[str | PathLike[str]], top: int = 3, consensus: float | None = None
+        self,
+        clips: Iterable[str | PathLike[str]],
+        top: int = 3,
+        consensus: float | None = None,
+        temperature: float = 1.0,
     ) -> list[list[Translation]]:
         """Each clip's `top` different translations, best first.
 
@@ -55,7 +62,7 @@ class SignTranslator:
         if not 1 <= top <= MAX_TOP:
             raise UserError(f"ask for 1 to {MAX_TOP} translations a clip, not {top}.")
         beam = max(top, _PAPER_BEAM)
-        options = GenerationConfig(beam=beam, nbest=top, diverse_beam_strength=_PAPER_STRENGTH)
+        options = GenerationConfig(beam=beam, nbest=top, diverse_beam_strength=_PAPER_STRENGTH, temperature=temperature)
         if consensus is None:
             options.diverse_beam_groups = beam
         search = build_search(SearchConfig(consensus=consensus, seed=1), options, self._spec)
@@ -87,7 +94,11 @@ class SignTranslator:
         return opened
 
     def _glosses(self, text: str) -> Clip:
-        if not set(text.split()) & set(self._spec.glosses.symbols):
+        known = set(self._spec.glosses.symbols)
+        unknown = [gloss for gloss in text.split() if gloss not in known]
+        if unknown == text.split():
             examples = " ".join(self._spec.glosses.stored["symbols"][:3])
             raise UserError(f"this model reads glosses, such as {examples!r}, and knows none of {text!r}.")
+        if unknown:
+            logger.warning("%s: the model does not know %s (letter case counts)", text, ", ".join(unknown))
         return Clip(text, [], gloss=text, length=len(text.split()))

@@ -12,7 +12,10 @@ from fairseq_divslt.translation import SignTranslator
 
 pytestmark = pytest.mark.fairseq
 
-SEARCHES = {None: "--beam 5 --diverse-beam-groups 5 --diverse-beam-strength 0.5", 0.2: "--consensus 0.2"}
+SEARCHES = {
+    None: "--beam 5 --diverse-beam-groups 5 --diverse-beam-strength 0.5",
+    0.2: "--consensus 0.2 --temperature 0.7",
+}
 
 
 @pytest.fixture(scope="module", params=["video", "gloss"])
@@ -34,13 +37,13 @@ def trained(request, tmp_path_factory, run):
 @pytest.mark.parametrize("consensus", SEARCHES)
 def test_the_checkpoint_alone_gives_what_fairseq_generate_gave(trained, consensus):
     checkpoint, clips, expected = trained
-    found = SignTranslator(checkpoint).translate(clips, consensus=consensus)
+    found = SignTranslator(checkpoint).translate(clips, consensus=consensus, temperature=0.7 if consensus else 1)
     assert [[translation.text for translation in ranked] for ranked in found] == expected[consensus]
 
 
 def test_the_command(trained, run):
     checkpoint, clips, expected = trained
-    (row,) = json.loads(run(f"divslt translate {checkpoint} '{clips[1]}' --consensus 0.2 --json").stdout)
+    (row,) = json.loads(run(f"divslt translate {checkpoint} '{clips[1]}' {SEARCHES[0.2]} --json").stdout)
     assert (row["clip"], [one["text"] for one in row["translations"]]) == (clips[1], expected[0.2][1])
 
 
@@ -48,3 +51,9 @@ def test_every_bad_clip_is_named(trained):
     checkpoint, clips, _ = trained
     with pytest.raises(UserError, match=r"absent\.mp4.*\n.*lost\.mp4"):
         SignTranslator(checkpoint).translate(["absent.mp4", clips[0], "lost.mp4"])
+
+
+@pytest.mark.parametrize("trained", ["gloss"], indirect=True)
+def test_unknown_glosses_are_named(trained, caplog):
+    SignTranslator(trained[0]).translate(["A b XYZZY"], top=1)
+    assert "does not know b, XYZZY" in caplog.text

@@ -54,7 +54,13 @@ if [ "$ARCH" = divslt_base ] && [ "$MBART" != none ]; then
     source+=(--vocab mbart --pretrained-mbart "$MBART")
     model+=(--mbart-init decoder --pretrained-mbart "$MBART" --activation-fn gelu)
 fi
-[ -d "$data/data" ] || divslt prepare "$corpus" "${source[@]}" --input "$INPUT" --references "$sheet" --out "$data/data"
+# Preparing reads every frame, so it is done once. Models in OUT must not be taken for those of other data.
+origin="$corpus ${source[*]} $(cksum <"$sheet")"
+if [ ! -f "$data/origin" ]; then
+    divslt prepare "$corpus" "${source[@]}" --input "$INPUT" --references "$sheet" --out "$data/data"
+    echo "$origin" >"$data/origin"
+fi
+[ "$(cat "$data/origin")" = "$origin" ] || fail "$data was prepared from other clips or references. Give a new OUT."
 read -r clips pairs < <(divslt stats "$data/data" --json |
     python -c 'import json, sys; train = json.load(sys.stdin)["train"]; print(train["clips"], train["references"])')
 

@@ -35,7 +35,7 @@ _STOCK_GENERATOR_OPTIONS = {
 class SearchConfig(FairseqDataclass):
     keep_repeats: bool = option(False, "give the raw groups of diverse beam search, even where they repeat")
     consensus: Optional[float] = option(  # noqa: UP045 - fairseq cannot read `|`
-        None, "use diverse consensus search, with this cost for resembling an earlier pick (0 to about 0.5)"
+        None, "use diverse consensus search, with this cost for resembling an earlier pick (0 to about 1)"
     )
     consensus_samples: int = option(ConsensusSettings.samples, "translations that consensus search draws a clip")
     seed: int = II("common.seed")
@@ -49,6 +49,8 @@ def build_search(cfg: SearchConfig, args: Any, spec: CorpusSpec) -> Generator | 
         raise UserError(f"--{clash[1]} cannot be combined with --{clash[0]}.".replace("_", "-"))
     if stock:
         return None
+    if not args.temperature > 0:
+        raise UserError(f"--temperature must be above 0, not {args.temperature}.")
     settings = BeamSettings(
         beam=args.beam,
         groups=max(1, args.diverse_beam_groups),

@@ -8,7 +8,6 @@ from typing import Any
 from fairseq_divslt.text.mbart import MbartPieces
 from fairseq_divslt.text.subwords import Characters, SentencePieces, Subwords, WholeWords
 
-KINDS = ("words", "characters", "sentencepiece")  # those that are learned from a corpus alone
 SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")  # in the order of fairseq's Dictionary
 BOS, PAD, EOS, UNK = range(len(SPECIALS))
 

@@ -37,6 +37,7 @@ def assert_scored(folder):
     assert "rfb-BM" in (folder / "scores-test.txt").read_text()
 
 
+@pytest.mark.fairseq
 def test_phoenix_at_the_papers_settings_with_mbart_and_pretraining(run, tmp_path, mbart):
     options = settings(TINY_TRANSFORMER, MBART=mbart, PRETRAIN="one-to-many")
     run(recipe(miniatures.phoenix(tmp_path), tmp_path / "out"), env=options)
@@ -66,12 +67,16 @@ def test_how2sign_baseline_is_cut_from_whole_videos_and_has_no_second_stage(run,
     sheet = tmp_path / "added.csv"
     sheet.write_text("id,text,author\n-test.7E2sU6_6-5-rgb_front,Hold it and then cut.,model\n")
     options = settings(TINY_TRANSFORMER, MBART="none", STRATEGY="first", SEARCHES="beam")
-    run(recipe(miniatures.how2sign(tmp_path), tmp_path / "out", sheet), env=options)
+    command = recipe(miniatures.how2sign(tmp_path), tmp_path / "out", sheet)
+    run(command, env=options)
 
     assert json.loads(run(f"divslt stats {tmp_path}/out/video/data --json").stdout)["test"]["references"] == 3
     baseline = tmp_path / "out/video/divslt_base-ctc-0/pretrain-none/first-beta-0"
     assert_scored(baseline / "beam")
     assert not list(baseline.glob("stage-2*"))
+
+    sheet.write_text(sheet.read_text().replace("model", "reviewed"))
+    assert "other clips or references" in run.error(command, env=options)
 
 
 @pytest.mark.parametrize(("name", "value"), [("BATCH", "5"), ("PRETRAIN", "yes"), ("SEARCHES", "beam greedy")])

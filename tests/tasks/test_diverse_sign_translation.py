@@ -129,6 +129,7 @@ def test_data_at_another_frame_rate_than_the_checkpoints_is_refused(folder, run,
         (f"{GENERATE} --beam 5 --diverse-beam-groups 2", "2 equal groups"),
         (f"{GENERATE} --beam 2 --nbest 3", "--nbest 3 needs"),
         (f"{GENERATE} {DIVERSE} --consensus 0.1", "cannot be combined"),
+        (f"{GENERATE} --temperature 0", "must be above 0"),
         (f"{GENERATE} --gen-subset dev", "no split named 'dev'"),
     ],
 )

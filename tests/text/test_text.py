@@ -7,7 +7,7 @@ from fairseq_divslt.text.normalise import language_code, scoring_tokens
 from fairseq_divslt.text.pipeline import TextPipeline
 from fairseq_divslt.text.subwords import SubwordNmt, WholeWords
 from fairseq_divslt.text.tokenisers import build_tokeniser
-from fairseq_divslt.text.vocabulary import KINDS, Vocabulary
+from fairseq_divslt.text.vocabulary import Vocabulary
 
 
 def test_scoring_lower_cases_drops_punctuation_and_splits_chinese():
@@ -22,7 +22,7 @@ def test_language_codes():
         language_code("chinese")
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["words", "characters", "sentencepiece"])
 def test_a_vocabulary_gives_its_text_back_and_ignores_the_order_of_the_lines(kind):
     draw = random.Random(0)
     words = ["".join(draw.choices("abßé雨½", k=draw.randint(1, 5))) for _ in range(40)]
