@@ -46,11 +46,7 @@ class SignTranslator:
             raise UserError(f"the device {device} cannot be used ({str(error).splitlines()[0]}).") from None
 
     def translate(
-        self,
-        clips: Iterable[str | PathLike[str]],
-        top: int = 3,
-        consensus: float | None = None,
-        temperature: float = 1.0,
+        self, clips: Iterable[str | PathLike[str]], top: int = 3, consensus: float | None = None
     ) -> list[list[Translation]]:
         """Each clip's `top` different translations, best first.
 
@@ -62,7 +58,7 @@ class SignTranslator:
         if not 1 <= top <= MAX_TOP:
             raise UserError(f"ask for 1 to {MAX_TOP} translations a clip, not {top}.")
         beam = max(top, _PAPER_BEAM)
-        options = GenerationConfig(beam=beam, nbest=top, diverse_beam_strength=_PAPER_STRENGTH, temperature=temperature)
+        options = GenerationConfig(beam=beam, nbest=top, diverse_beam_strength=_PAPER_STRENGTH)
         if consensus is None:
             options.diverse_beam_groups = beam
         search = build_search(SearchConfig(consensus=consensus, seed=1), options, self._spec)

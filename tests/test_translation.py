@@ -14,7 +14,7 @@ pytestmark = pytest.mark.fairseq
 
 SEARCHES = {
     None: "--beam 5 --diverse-beam-groups 5 --diverse-beam-strength 0.5",
-    0.2: "--consensus 0.2 --temperature 0.7",
+    0.2: "--consensus 0.2",
 }
 
 
@@ -37,7 +37,7 @@ def trained(request, tmp_path_factory, run):
 @pytest.mark.parametrize("consensus", SEARCHES)
 def test_the_checkpoint_alone_gives_what_fairseq_generate_gave(trained, consensus):
     checkpoint, clips, expected = trained
-    found = SignTranslator(checkpoint).translate(clips, consensus=consensus, temperature=0.7 if consensus else 1)
+    found = SignTranslator(checkpoint).translate(clips, consensus=consensus)
     assert [[translation.text for translation in ranked] for ranked in found] == expected[consensus]
 
 

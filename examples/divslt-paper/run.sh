@@ -14,7 +14,7 @@ fail() { echo "$0: $*" >&2; exit 2; }
 
 : "${STRATEGY:=pairs}" "${BETA_1:=0}" "${BETA_2:=1}" "${SEARCHES:=diverse-beam beam}" "${ARCH:=divslt_base}"
 : "${PRETRAIN:=none}" "${CTC:=0}" "${MBART:=facebook/mbart-large-cc25}" "${INPUT:=video}" "${SPLIT:=test}"
-: "${EPOCHS_0:=80}" "${EPOCHS_1:=200}" "${EPOCHS_2:=30}" "${BATCH:=8}" "${GPUS:=1}" "${CONSENSUS:=0.15}"
+: "${EPOCHS_0:=80}" "${EPOCHS_1:=200}" "${EPOCHS_2:=30}" "${BATCH:=8}" "${GPUS:=1}" "${CONSENSUS:=0.2}"
 read -ra extra <<<"${TRAIN_FLAGS:-}"
 
 case $corpus in

@@ -13,10 +13,10 @@ translate() {
         --path "$out/stage-2/checkpoint_best.pt" --num-workers 0 --beam 5 --nbest 3 --results-path "$out/curve/$1-$2" "${@:3}"
     generated+=("$out/curve/$1-$2/generate-valid.txt") names+=("$1:$2")
 }
-for strength in 0.5 1 2 4; do
+for strength in 0.25 0.5 1 2; do
     translate diverse-beam $strength --diverse-beam-groups 5 --diverse-beam-strength $strength
 done
-for cost in 0.2 0.4 0.6 0.8 1; do
-    translate consensus $cost --consensus $cost --temperature 0.7
+for cost in 0.1 0.2 0.3 0.4 0.6; do
+    translate consensus $cost --consensus $cost
 done
 divslt score --generated "${generated[@]}" --name "${names[@]}" --data "$out/data" --bootstrap 0 --plot "$out/curve.png"

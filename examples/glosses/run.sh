@@ -51,8 +51,8 @@ translate() {
 for model in stage-1 one-reference stage-2; do
     translate $model diverse-beam --diverse-beam-groups 5 --diverse-beam-strength 0.5
 done
-for cost in ${CONSENSUS:-0.4 0.8}; do # chosen with curve.sh
-    translate stage-2 "consensus-$cost" --consensus "$cost" --temperature 0.7
+for cost in ${CONSENSUS:-0.2 0.4}; do # chosen with curve.sh
+    translate stage-2 "consensus-$cost" --consensus "$cost"
 done
 echo "== $split split, from glosses"
 divslt score --generated "${generated[@]}" --data "$out/data"

@@ -20,9 +20,8 @@ def add_parser(commands: Commands) -> None:
         "--consensus",
         type=float,
         metavar="DIVERSITY",
-        help="use diverse consensus search in place of diverse beam search (0 to about 1)",
+        help="use diverse consensus search in place of diverse beam search (0 to about 0.5)",
     )
-    parser.add_argument("--temperature", type=float, default=1.0, help="below 1 sharpens the model's distribution (1)")
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda, cuda:1 and so on")
     parser.add_argument("--json", action="store_true")
     parser.set_defaults(run=_run)
@@ -31,8 +30,7 @@ def add_parser(commands: Commands) -> None:
 def _run(args: argparse.Namespace) -> None:
     from fairseq_divslt.translation import SignTranslator
 
-    translator = SignTranslator(args.checkpoint, args.device)
-    found = translator.translate(args.clips, args.top, args.consensus, args.temperature)
+    found = SignTranslator(args.checkpoint, args.device).translate(args.clips, args.top, args.consensus)
     results = list(zip(args.clips, found, strict=True))
     if args.json:
         rows = [{"clip": clip, "translations": list(map(asdict, ranked))} for clip, ranked in results]

@@ -32,7 +32,7 @@ class ConsensusSettings:
 
 
 def choose(candidates: Sequence[Sentence], counts: Sequence[int], top: int, diversity: float) -> list[int]:
-    """The places of up to `top` of the `candidates`, which were drawn `counts` times each.
+    """The places of up to `top` of the `candidates`, which were drawn `counts` times each, some never.
 
     A candidate's worth is its mean sentence BLEU against all the draws. Each pick is the one with the highest worth,
     less `diversity` times its mean BLEU against the earlier picks.
@@ -51,7 +51,8 @@ def choose(candidates: Sequence[Sentence], counts: Sequence[int], top: int, dive
 class ConsensusGenerator(Generator):
     """Hypotheses come in the order in which they were picked, and carry the model's own scores.
 
-    Where a model is so sure that its samples hold fewer than `top` sentences, beam search supplies the rest.
+    Beam search's hypotheses are candidates too: they are often good, seldom drawn, and ensure `top` different ones.
+    They do not count as draws.
     """
 
     consensus: ConsensusSettings = field(kw_only=True)
@@ -59,36 +60,34 @@ class ConsensusGenerator(Generator):
 
     def search(self, models: Sequence[Any], encoded: Sequence[Encoded], limits: list[int]) -> list[list[Hypothesis]]:
         limits = self._within_positions(models, limits)
-        found: list[dict[str, Hypothesis]] = []
+        beams, found = super().search(models, encoded, limits), []
         for part in torch.arange(len(limits)).split(_SAMPLES_AT_ONCE // self.consensus.samples):
-            own, own_limits = pick_clips(models, encoded, part.tolist()), [limits[clip] for clip in part]
+            clips = part.tolist()
+            own = pick_clips(models, encoded, clips)
             drawn = sampling.sample(
                 self._decoder(models, own),
                 self.consensus.samples,
-                max(own_limits) + 1,
+                max(limits[clip] for clip in clips) + 1,
                 least_probability=_LEAST_PROBABILITY,
                 seed=self.consensus.seed,
             )
-            picks = [self._pick(*pair) for pair in zip(drawn.tolist(), own_limits, strict=True)]
-            found += [self._merge({}, scored, self.top) for scored in self._score(self._decoder(models, own), picks)]
-        if short := [clip for clip, texts in enumerate(found) if len(texts) < self.top]:
-            more = super().search(models, pick_clips(models, encoded, short), [limits[clip] for clip in short])
-            for clip, hypotheses in zip(short, more, strict=True):
-                self._merge(found[clip], hypotheses, self.top)
-        return [list(texts.values()) for texts in found]
+            picks = [self._pick(rows, beams[n], limits[n]) for n, rows in zip(clips, drawn.tolist(), strict=True)]
+            found += self._score(self._decoder(models, own), picks)
+        return found
 
-    def _pick(self, drawn: list[list[int]], limit: int) -> list[list[int]]:
-        """Samples that have not ended within `limit` tokens take no part."""
+    def _pick(self, drawn: list[list[int]], beam: list[Hypothesis], limit: int) -> list[list[int]]:
+        """Samples that have not ended within `limit` tokens take no part. If none has, the beam's order stands."""
         ended = [tokens[: tokens.index(EOS) + 1] for tokens in drawn if EOS in tokens[: limit + 1]]
         ended = [tokens for tokens in ended if len(tokens) > self.settings.min_length]
-        texts = [self.to_text(tokens) for tokens in ended]
-        counts = Counter(texts)
-        if not counts:
-            return []
-        distinct = list(counts)
+        searched = [hypothesis.tokens for hypothesis in beam]
+        if not ended:
+            return searched[: self.top]
+        pool = [*searched, *ended]
+        texts = [self.to_text(tokens) for tokens in pool]
+        distinct, counts = list(dict.fromkeys(texts)), Counter(texts[len(searched) :])
         candidates = [Sentence(self.to_tokens(text)) for text in distinct]
-        picks = choose(candidates, list(counts.values()), self.top, self.consensus.diversity)
-        return [ended[texts.index(distinct[pick])] for pick in picks]
+        picks = choose(candidates, [counts[text] for text in distinct], self.top, self.consensus.diversity)
+        return [pool[texts.index(distinct[pick])] for pick in picks]
 
     def _score(self, decoder: Decoder, picks: list[list[list[int]]]) -> list[list[Hypothesis]]:
         longest = max((len(tokens) for clip in picks for tokens in clip), default=1)

@@ -90,6 +90,6 @@ class ResNet18(_Video):
         logger.info("loaded the CNN from %s", name)
 
     def forward(self, frames: Tensor) -> Tensor:
-        # Without batch statistics, slices give the same result. fairseq-generate's usual 12,000 frames would take 40 GB.
+        # Without batch statistics, slices give the same result. fairseq-generate's 12,000 frames would take 40 GB.
         slices = [frames] if self.training else frames.split(_FRAMES_AT_ONCE)
         return torch.cat([self.resnet(self.pixels(part)).pooler_output.flatten(1) for part in slices])

@@ -35,7 +35,7 @@ _STOCK_GENERATOR_OPTIONS = {
 class SearchConfig(FairseqDataclass):
     keep_repeats: bool = option(False, "give the raw groups of diverse beam search, even where they repeat")
     consensus: Optional[float] = option(  # noqa: UP045 - fairseq cannot read `|`
-        None, "use diverse consensus search, with this cost for resembling an earlier pick (0 to about 1)"
+        None, "use diverse consensus search, with this cost for resembling an earlier pick (0 to about 0.5)"
     )
     consensus_samples: int = option(ConsensusSettings.samples, "translations that consensus search draws a clip")
     seed: int = II("common.seed")

@@ -8,10 +8,11 @@ import sacrebleu
 import torch
 from tiny import Sign, TableDecoder, sign_corpus, table_lprobs
 
-from fairseq_divslt.decoding.beam_search import BeamSettings
+from fairseq_divslt.decoding.beam_search import BeamSettings, Hypothesis
 from fairseq_divslt.decoding.consensus import ConsensusGenerator, ConsensusSettings, choose
 from fairseq_divslt.decoding.sampling import sample
 from fairseq_divslt.metrics.bleu import Sentence
+from fairseq_divslt.text.vocabulary import EOS
 
 
 @pytest.mark.parametrize("diversity", [0.0, 0.15, 1.0])
@@ -62,3 +63,15 @@ def test_too_few_different_samples_are_made_up_by_beam_search(tmp_path):
     generator = consensus(sign, samples=1, max_length_b=6)
     for hypotheses in generator.generate([sign.model], sign.batch()):
         assert len({generator.to_text(h["tokens"].tolist()) for h in hypotheses}) == 3
+
+
+def test_a_beam_hypothesis_can_win_without_being_drawn_and_casts_no_vote():
+    def text(tokens):
+        return " ".join(map(str, tokens[:-1]))
+
+    settings = {"consensus": ConsensusSettings(0), "to_tokens": str.split}
+    generator = ConsensusGenerator(BeamSettings(), text, **settings)
+    middle = [*range(10, 22), EOS]
+    drawn = [[*middle[:place], 50 + place, *middle[place + 1 :]] for place in range(12)]  # each differs in a word
+    far = [Hypothesis([*range(30, 42), last, EOS], [], 0) for last in range(60, 90)]
+    assert generator._pick(drawn, [*far, Hypothesis(middle, [], 0)], 20) == [middle]
