@@ -22,6 +22,7 @@ from fairseq import checkpoint_utils, utils
 from fairseq.data import data_utils
 from fairseq.distributed import utils as distributed_utils
 from fairseq.models.transformer import transformer_config
+from fairseq.modules import SinusoidalPositionalEmbedding
 
 from fairseq_divslt.errors import UserError
 
@@ -121,6 +122,20 @@ def _own_the_nested_configs(original: Callable[..., None], self: Any, *args: Any
         default = transformer_config.TransformerConfig.__dataclass_fields__[name].default
         if getattr(self, name) is default:
             setattr(self, name, default() if isinstance(default, type) else type(default)())
+
+
+@_wraps(SinusoidalPositionalEmbedding, "__init__")
+def _store_no_placeholder(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
+    """0.12.3 saves and demands an uninitialised buffer that fairseq-fixed lacks, and so refuses its checkpoints."""
+    original(self, *args, **kwargs)
+    if hasattr(self, "_float_tensor"):
+        self.register_buffer("_float_tensor", self._float_tensor, persistent=False)
+
+
+@_wraps(SinusoidalPositionalEmbedding, "_load_from_state_dict")
+def _skip_the_placeholder(original: Callable[..., None], self: Any, state: Any, prefix: str, *args: Any) -> None:
+    state.pop(f"{prefix}_float_tensor", None)
+    original(self, state, prefix, *args)
 
 
 @_wraps(distributed_utils, "infer_init_method")

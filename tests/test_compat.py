@@ -10,6 +10,7 @@ import pytest
 import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.models.transformer import TransformerConfig
+from fairseq.modules import SinusoidalPositionalEmbedding
 from omegaconf import OmegaConf
 from support import QUIET, ROOT, TORCHRUN
 from tiny import TRANSFORMER, stock_transformer
@@ -74,6 +75,13 @@ def test_two_transformers_in_one_process_keep_their_own_sizes(widths):
         assert config.encoder.embed_dim == config.decoder.embed_dim == config.quant_noise.pq_block_size == width
     models = [stock_transformer(f"--encoder-embed-dim {width}")[0] for width in widths]
     assert [(m.cfg.encoder.embed_dim, m.decoder.cfg.decoder.embed_dim) for m in models] == [(w, w) for w in widths]
+
+
+def test_sinusoidal_positions_load_as_either_build_stores_them():
+    positions = SinusoidalPositionalEmbedding(4, 1)
+    assert not positions.state_dict()
+    for stored in ({}, {"_float_tensor": torch.zeros(1)}):
+        assert positions.load_state_dict(stored) == ([], [])
 
 
 def test_torchrun_loads_and_trains_one_model_on_cpus(folder, run):
