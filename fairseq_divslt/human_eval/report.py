@@ -1,12 +1,12 @@
 """A report's tables as plain data, JSON and LaTeX."""
 
 import json
-import re
 from dataclasses import dataclass, fields
 
 from fairseq_divslt.human_eval.agreement import Agreement, RaterBias
 from fairseq_divslt.human_eval.progress import Unfinished
 from fairseq_divslt.human_eval.results import Comparison, PoolBias, Report, Result
+from fairseq_divslt.text.latex import latex_text
 
 TABLES = {
     "results": (Result, "Scores, with 95% intervals"),
@@ -17,18 +17,6 @@ TABLES = {
     "unfinished": (Unfinished, "Items that still need raters"),
 }
 
-_LATEX_ESCAPES = str.maketrans(
-    {
-        **{character: "\\" + character for character in "&%$#_{}"},
-        **{character: f"{{{character}}}" for character in "[]*"},  # these would be read as part of the \\ above
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
-)
 _LATEX_HEADINGS = {"at_least_3": r"$\geq 3$", "at_least_4": r"$\geq 4$", "p_value": "$p$", "ci_low": r"95\% CI"}
 
 
@@ -86,7 +74,7 @@ def to_latex(report: Report, name: str) -> str:
             *(" & ".join(_latex_cell(row, column) for column in columns) + r" \\" for row in rows),
             r"\bottomrule",
             r"\end{tabular}",
-            rf"\caption{{{_latex_text(table.title)}.}}",
+            rf"\caption{{{latex_text(table.title)}.}}",
             r"\end{table}",
         ]
     )
@@ -97,13 +85,9 @@ def _latex_cell(row: dict[str, object], column: str) -> str:
     if value is None:
         return "--"
     if not isinstance(value, float):
-        return _latex_text(str(value))
+        return latex_text(str(value))
     if column == "ci_low":
         return f"$[{value:.2f}, {row['ci_high']:.2f}]$"
     if column == "p_value":
         return "$<0.001$" if value < 0.001 else f"${value:.3f}$"
     return rf"${100 * value:.1f}\%$" if column.startswith("at_least") else f"${value:.2f}$"
-
-
-def _latex_text(text: str) -> str:
-    return re.sub(r"-(?=-)", "-{}", " ".join(text.split()).translate(_LATEX_ESCAPES))

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from fairseq_divslt.metrics.comparison import System
+from fairseq_divslt.text.latex import latex_text
 
 TOP_1 = {
     "bleu_bm": "BLEU-BM",
@@ -25,20 +26,6 @@ TOP_K = {
     "rfsim_bm": "rfSIM-BM",
     "mrfsim": "mrfSIM",
 }
-_LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "[": "{[}",  # at the start of a row, these two would be read as options of the line break before it
-        "*": "{*}",
-        "\n": " ",
-    }
-)
 
 
 def measured(labels: Mapping[str, str], system: System) -> dict[str, str]:
@@ -103,7 +90,7 @@ def as_latex(systems: Sequence[System]) -> str:
             rules,
             row(["System", *arrows]),
             r"\midrule",
-            *(row([system.name.translate(_LATEX), *(cell(system, key) for key in labels)]) for system in systems),
+            *(row([latex_text(system.name), *(cell(system, key) for key in labels)]) for system in systems),
             r"\bottomrule",
             r"\end{tabular}",
         ]

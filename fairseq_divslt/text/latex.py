@@ -1,0 +1,22 @@
+"""Makes a user's text stay text in a LaTeX table."""
+
+import re
+
+_ESCAPES = str.maketrans(
+    {
+        **{character: "\\" + character for character in "&%$#_{}"},
+        **{
+            character: f"{{{character}}}" for character in "[]*"
+        },  # these would be read as part of the \\ of the row before
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+
+
+def latex_text(text: str) -> str:
+    return re.sub(r"-(?=-)", "-{}", " ".join(text.split()).translate(_ESCAPES))
