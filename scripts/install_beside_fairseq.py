@@ -11,7 +11,9 @@ from pathlib import Path
 
 
 def install(*arguments: str) -> None:
-    if status := subprocess.call([sys.executable, "-m", "pip", "install", "--quiet", "--no-warn-conflicts", *arguments]):
+    if status := subprocess.call(
+        [sys.executable, "-m", "pip", "install", "--quiet", "--no-warn-conflicts", *arguments]
+    ):
         sys.exit(status)
 
 
