@@ -5,9 +5,7 @@ import re
 _ESCAPES = str.maketrans(
     {
         **{character: "\\" + character for character in "&%$#_{}"},
-        **{
-            character: f"{{{character}}}" for character in "[]*"
-        },  # these would be read as part of the \\ of the row before
+        **{character: f"{{{character}}}" for character in "[*"},  # first in a row, these would be options of \\
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",
