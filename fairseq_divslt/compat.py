@@ -152,6 +152,19 @@ def _run_under_torchrun_on_cpus(original: Callable[..., None], cfg: Any, *args: 
     cfg.ddp_backend = "legacy_ddp"
 
 
+@_wraps(distributed_utils, "call_main")
+def _train_in_bfloat16_without_a_tpu(original: Callable[..., None], cfg: Any, *args: Any, **kwargs: Any) -> None:
+    """--bf16 switches on --tpu, and then crashes, though the trainer does bfloat16 on CPUs and GPUs too."""
+    if cfg.common.bf16 and utils.xm is None:
+        for group in cfg.values():
+            if getattr(group, "tpu", False):
+                group.tpu = False
+        if cfg.common.cpu or not torch.cuda.is_available():
+            # Despite its name this holds for CPUs, where that kernel's backward pass would take half of each step.
+            torch.backends.cuda.enable_flash_sdp(False)
+    original(cfg, *args, **kwargs)
+
+
 @_wraps(distributed_utils, "_broadcast_object_slow")
 def _share_a_loaded_checkpoint(original: Any, obj: Any, src_rank: int, group: Any, dist_device: torch.device) -> Any:
     """One worker reads a checkpoint, weights-only, and sends it on in a form that the others' `torch.load` refuses."""

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from fairseq_divslt.errors import UserError
 
 MANIFEST = "divslt.json"
@@ -50,6 +52,18 @@ def atomic_file(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Keep a second process from writing to `folder` meanwhile. The lock ends with the process, however that ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"another run is writing to {folder}. Wait for it, or name a new folder.") from None
+    with lock:
+        yield
 
 
 def check_output_folder(path: Path) -> None:

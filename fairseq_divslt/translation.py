@@ -14,6 +14,7 @@ from fairseq_divslt.checkpoints import Checkpoint
 from fairseq_divslt.data.clips import open_clip
 from fairseq_divslt.data.corpus import Clip
 from fairseq_divslt.data.sign_dataset import InputLimits, SignDataset
+from fairseq_divslt.devices import find_device
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
 
@@ -39,11 +40,8 @@ class SignTranslator:
         if stored.task_config._name != "diverse_sign_translation":
             raise UserError(f"{checkpoint} was not trained with --task diverse_sign_translation.")
         self._model, task = stored.build()
-        self._spec, self._device = task.spec, device
-        try:
-            self._model.to(device)
-        except (RuntimeError, AssertionError) as error:
-            raise UserError(f"the device {device} cannot be used ({str(error).splitlines()[0]}).") from None
+        self._spec, self._device = task.spec, find_device(device)
+        self._model.to(self._device)
 
     def translate(
         self, clips: Iterable[str | PathLike[str]], top: int = 3, consensus: float | None = None

@@ -16,9 +16,9 @@ def corpora():
 
 
 @pytest.fixture(scope="session")
-def run():
+def run(tmp_path_factory):
     """Runs a command line as `support.Commands` does."""
-    return Commands()
+    return Commands(tmp_path_factory.mktemp("bin"))
 
 
 @pytest.fixture(scope="session")
@@ -26,3 +26,10 @@ def mbart(tmp_path_factory):
     from mbart_stand_in import save_mbart  # transformers takes seconds to import
 
     return save_mbart(tmp_path_factory.mktemp("mbart"))
+
+
+@pytest.fixture(scope="session")
+def bert(tmp_path_factory):
+    from bert_stand_in import save_bert
+
+    return save_bert(tmp_path_factory.mktemp("bert"))

@@ -8,7 +8,9 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import threading
 from importlib.metadata import entry_points
+from multiprocessing.connection import Listener
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -18,6 +20,22 @@ TORCHRUN = (
     "--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
 )
 SIGN = "--user-dir fairseq_divslt --task diverse_sign_translation"
+PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+_FAIRSEQ = ("fairseq-train", "fairseq-generate", "fairseq-preprocess", "simuleval")
+_PRELOADED = [
+    *("fairseq", "torch._dynamo", "simuleval.evaluator", "matplotlib.figure", "sacremoses", "nltk.tree"),
+    *("transformers.models.bert.modeling_bert", "transformers.models.auto.tokenization_auto"),
+]
+_STAND_IN = """#!{} -IS
+import os, sys
+from multiprocessing.connection import Client
+with Client({!r}) as connection:
+    connection.send(([{!r}, *sys.argv[1:]], os.getcwd(), dict(os.environ)))
+    status, out, err = connection.recv()
+print(out, end="")
+print(err, end="", file=sys.stderr)
+sys.exit(status)
+"""
 
 
 def _child(argv, cwd, environment, folder):
@@ -37,30 +55,31 @@ def _child(argv, cwd, environment, folder):
 
 
 class Commands:
-    """Each command gets a process of its own. To save seconds, it is forked from one that has imported fairseq."""
+    """Each command gets a process of its own. To save seconds, it is forked from one that has imported fairseq.
 
-    def __init__(self):
+    So are the commands of a recipe: stand-ins on its path hand them to us.
+    """
+
+    def __init__(self, folder):
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(["fairseq", "torch._dynamo"])
+        self._context.set_forkserver_preload(_PRELOADED)
+        self._stand_ins, self._listener = folder, None
 
-    def __call__(self, command, cwd=None, ok=True, fresh=False, env=None):
+    def __call__(self, command, cwd=None, ok=True, fresh=False, env=None, stdin=None):
         """Give the finished process, having checked that it succeeded, or failed if not `ok`.
 
-        `fresh` starts the program itself, as `divslt` and scripts always are.
+        `fresh` starts the program itself, as those that need no torch always are.
         """
         argv = shlex.split(command)
-        path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-        environment = {**os.environ, "PATH": path, **(env or {})}
+        environment = {**os.environ, "PATH": PATH, **(env or {})}
+        if argv[0].endswith("/run.sh") and not fresh:
+            environment["PATH"] = os.pathsep.join([self._serve(), PATH])
         with tempfile.TemporaryDirectory() as folder:
             cwd = cwd or folder
-            if fresh or argv[0] not in ("fairseq-train", "fairseq-generate", "fairseq-preprocess", "simuleval"):
-                result = subprocess.run(argv, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
+            if fresh or stdin is not None or not _is_slow_to_start(argv):
+                result = subprocess.run(argv, cwd=cwd, env=environment, capture_output=True, text=True, input=stdin)
             else:
-                process = self._context.Process(target=_child, args=(argv, cwd, environment, folder))
-                process.start()
-                process.join()
-                streams = [(Path(folder) / name).read_text(encoding="utf-8") for name in ("out", "err")]
-                result = subprocess.CompletedProcess(argv, process.exitcode, *streams)
+                result = subprocess.CompletedProcess(argv, *self._fork(argv, cwd, environment))
         assert (result.returncode == 0) == ok, f"{command}\n{result.stdout[-1500:]}\n{result.stderr[-3000:]}"
         return result
 
@@ -69,3 +88,30 @@ class Commands:
         message = self(command, ok=False, **options).stderr
         assert "Traceback" not in message, message
         return message
+
+    def _fork(self, argv, cwd, environment):
+        with tempfile.TemporaryDirectory() as folder:
+            process = self._context.Process(target=_child, args=(argv, cwd, environment, folder))
+            process.start()
+            process.join()
+            return process.exitcode, *((Path(folder) / name).read_text(encoding="utf-8") for name in ("out", "err"))
+
+    def _serve(self):
+        def answer():
+            while True:
+                with self._listener.accept() as connection:
+                    connection.send(self._fork(*connection.recv()))
+
+        if not self._listener:
+            self._listener = Listener(family="AF_UNIX")
+            for name in (*_FAIRSEQ, "divslt"):
+                (self._stand_ins / name).write_text(_STAND_IN.format(sys.executable, self._listener.address, name))
+                (self._stand_ins / name).chmod(0o755)
+            threading.Thread(target=answer, daemon=True).start()
+        return str(self._stand_ins)
+
+
+def _is_slow_to_start(argv):
+    if argv[:2] == ["divslt", "simul"]:
+        return argv[2] not in ("agent", "gather") and (argv[2] != "segment" or "--segmenter-checkpoint" in argv)
+    return argv[0] in _FAIRSEQ

@@ -90,6 +90,12 @@ def test_torchrun_loads_and_trains_one_model_on_cpus(folder, run):
     assert state["optimizer_history"][-1]["num_updates"] == 2  # the workers shared the 4 batches
 
 
+def test_bfloat16_trains_without_a_tpu(folder, run):
+    run(f"{TRAIN} --bf16 --max-epoch 1 --save-dir bf16", folder)
+    state = checkpoint_utils.load_checkpoint_to_cpu(str(folder / "bf16/checkpoint1.pt"))
+    assert state["model"]["decoder.output_projection.weight"].dtype == torch.bfloat16
+
+
 def test_user_dir_may_spell_the_path_to_an_imported_package_in_any_way(tmp_path, monkeypatch):
     package = sys.modules["fairseq_divslt"].__path__[0]
     (tmp_path / "link").symlink_to(f"{package}/..")

@@ -131,7 +131,10 @@ class TableDecoder:
         ]
         return torch.tensor(
             [
-                [[table_lprobs(seed, b[1 : len(b) - n], self._size) for n in reversed(range(new))] for b in beams]
+                [
+                    [table_lprobs(seed, b[1 + b.count(PAD) : len(b) - n], self._size) for n in reversed(range(new))]
+                    for b in beams
+                ]
                 for seed, beams in zip(self._seeds, self._beams, strict=True)
             ]
         )

@@ -1,12 +1,24 @@
 """Argument types and output helpers that the commands share."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 SPLITS = ("train", "valid", "test")
+
+
+def add_command(
+    commands: Commands, name: str, summary: str, run: Callable[[argparse.Namespace], None]
+) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="cpu", help="cpu (the default), cuda, cuda:1 and so on")
 
 
 def given_splits(args: argparse.Namespace) -> dict[str, Any]:
@@ -19,12 +31,16 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
-def format_table(header: Sequence[str], rows: Sequence[Sequence[object]], decimals: int = 2) -> str:
-    """Align columns for a terminal: the first to the left, the rest to the right."""
+def format_table(header: Sequence[str], rows: Sequence[Sequence[object]], decimals: int = 2, left: int = 1) -> str:
+    """Align columns for a terminal: the first `left` to the left, the rest to the right."""
 
     def show(value: object) -> str:
         return "-" if value is None else f"{value:.{decimals}f}" if isinstance(value, float) else str(value)
 
     lines = [list(header), *([show(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in lines)
+    aligns = [str.ljust if column < left else str.rjust for column in range(len(widths))]
+    return "\n".join(
+        "  ".join(align(cell, width) for align, cell, width in zip(aligns, line, widths, strict=True)).rstrip()
+        for line in lines
+    )

@@ -27,7 +27,7 @@ def _run(args: argparse.Namespace) -> None:
     if args.only != "sign":
         simul = simul_demo(shell)
         print("\nChunks by constituent label:", *simul.segmented, sep="\n  ")
-        rows = [[name, p.setting, p.bleu, p.al, p.laal] for name, points in simul.curves.items() for p in points]
+        rows = [[name, p.setting, *p.values.values()] for name, points in simul.curves.items() for p in points]
         print(
             f"\n{format_table(['segmenter', 'setting', 'BLEU', 'AL', 'LAAL'], rows)}\n\nPlot: {simul.plot}", flush=True
         )

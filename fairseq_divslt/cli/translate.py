@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from fairseq_divslt.cli.common import Commands, positive_int
+from fairseq_divslt.cli.common import Commands, add_device, positive_int
 
 
 def add_parser(commands: Commands) -> None:
@@ -22,7 +22,7 @@ def add_parser(commands: Commands) -> None:
         metavar="DIVERSITY",
         help="use diverse consensus search in place of diverse beam search (0 to about 0.5)",
     )
-    parser.add_argument("--device", default="cpu", help="cpu (the default), cuda, cuda:1 and so on")
+    add_device(parser)
     parser.add_argument("--json", action="store_true")
     parser.set_defaults(run=_run)
 

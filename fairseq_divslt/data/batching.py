@@ -32,3 +32,15 @@ class CompleteDataset(FairseqDataset):
     ) -> list[np.ndarray]:
         sizes = self.sizes[indices].clip(max=max_tokens or None).astype(np.int64)
         return data_utils.batch_by_size(indices, None, sizes, max_tokens, max_sentences, required_batch_size_multiple)
+
+
+class ShuffledBySize(CompleteDataset):
+    """Batches hold examples of one size, and are the same in every epoch."""
+
+    @property
+    def can_reuse_epoch_itr_across_epochs(self) -> bool:
+        return True
+
+    def ordered_indices(self) -> np.ndarray:
+        shuffled = np.random.default_rng(0).permutation(len(self))  # or a batch would come from one document
+        return shuffled[np.argsort(self.sizes[shuffled], kind="stable")]

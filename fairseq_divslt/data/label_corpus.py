@@ -2,6 +2,8 @@
 
 import json
 import logging
+import math
+import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -64,7 +66,10 @@ def as_typed(sentence: Sequence["LabelledWord"], lowercase: bool) -> LabelledTok
     ]
 
 
-def prepare_trees(paths: Mapping[str, Sequence[Path]], vocab_size: int, lowercase: bool, out: Path) -> None:
+def prepare_trees(
+    paths: Mapping[str, Sequence[Path]], vocab_size: int, lowercase: bool, out: Path, hold_out: float | None = None
+) -> None:
+    """`hold_out` is the share of the training trees to validate on instead, drawn with a fixed seed."""
     from fairseq_divslt.data.treebank import read_trees, tree_files  # nltk is slow to import, and only this needs it
 
     splits = {}
@@ -75,6 +80,13 @@ def prepare_trees(paths: Mapping[str, Sequence[Path]], vocab_size: int, lowercas
             raise UserError(f"{members[0]}: no tree of the {split} split has two words, so it has no label to predict.")
         short = len(trees) - len(splits[split])
         logger.info("%s: %d trees, of which %d have one word and so no label to predict", split, len(trees), short)
+    if hold_out:
+        trees = splits["train"]
+        held = set(random.Random(0).sample(range(len(trees)), math.ceil(hold_out * len(trees))))
+        if len(held) == len(trees):
+            raise UserError("--hold-out would leave no tree to train on.")
+        splits["valid"] = [tree for index, tree in enumerate(trees) if index in held]
+        splits["train"] = [tree for index, tree in enumerate(trees) if index not in held]
     vocabulary = Vocabulary.learn(
         [" ".join(t for t, _ in tree) for tree in splits["train"]], "sentencepiece", vocab_size
     )

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_divslt.data.batching import CompleteDataset
+from fairseq_divslt.data.batching import ShuffledBySize
 from fairseq_divslt.data.label_corpus import LabelledTokens, LabelSpec
 from fairseq_divslt.text.vocabulary import PAD
 
 
-class LabelDataset(CompleteDataset):
+class LabelDataset(ShuffledBySize):
     """A token's label is the target at its last piece or, without look-ahead, at the last piece before it.
 
     Every other target is padding, and so is not scored. That includes the first token's.
@@ -30,14 +30,6 @@ class LabelDataset(CompleteDataset):
             target[ends[1:] if look_ahead else ends[:-1]] = torch.tensor(labels)
             self._examples.append((torch.tensor([piece for token in pieces for piece in token]), target))
         self.sizes = np.array([len(source) for source, _ in self._examples])
-
-    @property
-    def can_reuse_epoch_itr_across_epochs(self) -> bool:
-        return True
-
-    def ordered_indices(self) -> np.ndarray:
-        shuffled = np.random.default_rng(0).permutation(len(self))  # or a batch would come from one document
-        return shuffled[np.argsort(self.sizes[shuffled], kind="stable")]
 
     def __getitem__(self, index: int) -> tuple[int, Tensor, Tensor]:
         return (int(index), *self._examples[index])

@@ -2,11 +2,13 @@
 
 import logging
 import random
+import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.files import MANIFEST, atomic_folder, iter_lines, read_manifest, write_manifest
@@ -20,6 +22,8 @@ logger = logging.getLogger(__name__)
 SUBWORD_MODEL = "sentencepiece.model"
 _FORMAT, _VERSION = "parallel-text", 1
 _BPE_SAMPLE = 2_000_000  # pairs; SentencePiece holds its training text in memory
+
+_Pair = Sequence[Sequence[int]]  # source and target tokens, each with its end of sentence
 
 
 @dataclass(frozen=True)
@@ -52,49 +56,102 @@ def read_settings(folder: Path) -> TextSettings | None:
 
 def source_pipeline(folder: Path) -> TextPipeline | None:
     """What turns raw source text into a data-bin's pieces, if it has a record of that."""
-    settings, model = read_settings(folder), folder / SUBWORD_MODEL
-    if settings is None:
-        return None
-    return settings.pipelines(SentencePieces.load(model) if model.exists() else WholeWords())[0]
+    settings = read_settings(folder)
+    return settings and settings.pipelines(_subwords(folder))[0]
 
 
 def prepare_parallel(
-    splits: Mapping[str, tuple[Path, Path]], settings: TextSettings, vocab_size: int, drop_empty: bool, out: Path
+    splits: Mapping[str, Sequence[Path]], settings: TextSettings, vocabulary: int | Path, drop_empty: bool, out: Path
 ) -> None:
-    """Tokenise each split's (source, target) files, learn a joint BPE, and binarise. Size 0 keeps whole words."""
+    """Tokenise and binarise each split's (source, target) files.
+
+    `vocabulary` is the size of a joint BPE to learn, 0 to keep whole words, or a data-bin whose vocabulary to take.
+    """
     langs = settings.source_lang, settings.target_lang
     if langs[0] == langs[1]:
         raise UserError("--source-lang and --target-lang are the same, and fairseq names its files by them.")
+    if isinstance(vocabulary, Path) and read_settings(vocabulary) not in (settings, settings.reversed()):
+        raise UserError(f"{vocabulary} was not made by `divslt simul prepare` with these languages and tokenisers.")
     pipelines = settings.pipelines(WholeWords())
     with atomic_folder(out) as folder:
-        sizes = {split: _check_pairs(*paths, drop_empty) for split, paths in splits.items()}
+        sizes = {split: _check_pairs(*paths, drop_empty=drop_empty) for split, paths in splits.items()}
         text = {split: [folder / f"{split}.{lang}" for lang in langs] for split in splits}
         for split, paths in splits.items():
             logger.info("tokenising %s: %d pairs", split, sizes[split])
             with text[split][0].open("w", encoding="utf-8") as src, text[split][1].open("w", encoding="utf-8") as tgt:
-                for source, target in zip(*map(iter_lines, paths), strict=False):  # one may end in blank lines
-                    if source.strip() and target.strip():
-                        print(pipelines[0].words(source), file=src)
-                        print(pipelines[1].words(target), file=tgt)
+                for source, target in _full_pairs(*paths):
+                    print(pipelines[0].words(source), file=src)
+                    print(pipelines[1].words(target), file=tgt)
+        if isinstance(vocabulary, Path):
+            for name in (SUBWORD_MODEL, *(f"dict.{lang}.txt" for lang in langs)):
+                if name != SUBWORD_MODEL or (vocabulary / name).exists():
+                    shutil.copyfile(vocabulary / name, folder / name)
+        else:
+            _learn_vocabulary(text["train"], sizes["train"], vocabulary, langs, folder)
 
-        subwords: Subwords = WholeWords()
-        if vocab_size:
-            subwords = pieces = SentencePieces.train(_sample(text["train"], sizes["train"]), vocab_size)
-            (folder / SUBWORD_MODEL).write_bytes(pieces.model)
-        counts = Counter(piece for path in text["train"] for line in iter_lines(path) for piece in subwords.split(line))
-        symbols = by_frequency(counts)
-        ids = {symbol: index for index, symbol in enumerate(symbols, len(SPECIALS))}
-        for side, lang in enumerate(langs):
-            entries = "".join(f"{symbol} {counts[symbol]}\n" for symbol in symbols)
-            (folder / f"dict.{lang}.txt").write_text(entries, encoding="utf-8")
-            for split in splits:
-                _binarise(text[split][side], subwords, ids, folder / f"{split}.{langs[0]}-{langs[1]}.{lang}")
-                text[split][side].unlink()
+        subwords = _subwords(folder)
+        ids = [_read_dictionary(folder / f"dict.{lang}.txt") for lang in langs]
+        for split, paths in text.items():
+            pairs = (
+                [[*(own.get(p, UNK) for p in subwords.split(line)), EOS] for own, line in zip(ids, lines, strict=True)]
+                for lines in zip(*map(iter_lines, paths), strict=True)
+            )
+            _binarise(pairs, len(SPECIALS) + max(map(len, ids)), langs, folder / split)
+            for path in paths:
+                path.unlink()
         write_manifest(folder, _FORMAT, _VERSION, {"settings": asdict(settings)})
-    logger.info("wrote %s, with a joint vocabulary of %d", out, len(symbols))
+    logger.info("wrote %s, with a joint vocabulary of %d", out, len(ids[0]))
 
 
-def _check_pairs(source: Path, target: Path, drop_empty: bool) -> int:
+def write_data_bin(
+    splits: Mapping[str, Iterable[_Pair]],
+    settings: TextSettings,
+    dictionaries: Sequence[Any],
+    pieces: SentencePieces | None,
+    out: Path,
+) -> None:
+    """From pairs that are tokens already, under fairseq's source and target `dictionaries`."""
+    langs = settings.source_lang, settings.target_lang
+    with atomic_folder(out) as folder:
+        if pieces:
+            (folder / SUBWORD_MODEL).write_bytes(pieces.model)
+        for lang, dictionary in zip(langs, dictionaries, strict=True):
+            dictionary.save(str(folder / f"dict.{lang}.txt"))
+        sizes = {s: _binarise(pairs, max(map(len, dictionaries)), langs, folder / s) for s, pairs in splits.items()}
+        write_manifest(folder, _FORMAT, _VERSION, {"settings": asdict(settings)})
+    logger.info("wrote %s, with %d training pairs", out, sizes["train"])
+
+
+def aligned_lines(source: Path, target: Path) -> Iterator[tuple[str, str]]:
+    _check_pairs(source, target, drop_empty=False)
+    return _full_pairs(source, target)
+
+
+def _full_pairs(source: Path, target: Path) -> Iterator[tuple[str, str]]:
+    pairs = zip(iter_lines(source), iter_lines(target), strict=False)  # one may end in blank lines
+    return (pair for pair in pairs if pair[0].strip() and pair[1].strip())
+
+
+def _subwords(folder: Path) -> Subwords:
+    return SentencePieces.load(folder / SUBWORD_MODEL) if (folder / SUBWORD_MODEL).exists() else WholeWords()
+
+
+def _learn_vocabulary(text: list[Path], pairs: int, size: int, langs: Sequence[str], folder: Path) -> None:
+    if size:
+        (folder / SUBWORD_MODEL).write_bytes(SentencePieces.train(_sample(text, pairs), size).model)
+    subwords = _subwords(folder)
+    counts = Counter(piece for path in text for line in iter_lines(path) for piece in subwords.split(line))
+    entries = "".join(f"{symbol} {counts[symbol]}\n" for symbol in by_frequency(counts))
+    for lang in langs:
+        (folder / f"dict.{lang}.txt").write_text(entries, encoding="utf-8")
+
+
+def _read_dictionary(path: Path) -> dict[str, int]:
+    lines = path.read_text(encoding="utf-8").split("\n")[:-1]
+    return {line.rpartition(" ")[0]: index for index, line in enumerate(lines, len(SPECIALS))}
+
+
+def _check_pairs(source: Path, target: Path, *, drop_empty: bool) -> int:
     """Count the pairs of two line-aligned files, checking that they are aligned."""
     pairs = dropped = 0
     for number, lines in enumerate(zip_longest(iter_lines(source), iter_lines(target)), 1):
@@ -124,11 +181,18 @@ def _sample(paths: list[Path], pairs: int) -> Iterator[str]:
     return (line for path in paths for line in iter_lines(path) if draw.random() * pairs < _BPE_SAMPLE)
 
 
-def _binarise(text: Path, subwords: Subwords, ids: Mapping[str, int], prefix: Path) -> None:
+def _binarise(pairs: Iterable[_Pair], vocabulary_size: int, langs: Sequence[str], split: Path) -> int:
+    """Returns the number of pairs."""
     import torch
     from fairseq.data import indexed_dataset
 
-    builder = indexed_dataset.make_builder(f"{prefix}.bin", impl="mmap", vocab_size=len(SPECIALS) + len(ids))
-    for line in iter_lines(text):
-        builder.add_item(torch.tensor([*(ids.get(piece, UNK) for piece in subwords.split(line)), EOS]))
-    builder.finalize(f"{prefix}.idx")
+    prefixes = [f"{split}.{langs[0]}-{langs[1]}.{lang}" for lang in langs]
+    builders = [indexed_dataset.make_builder(f"{p}.bin", impl="mmap", vocab_size=vocabulary_size) for p in prefixes]
+    count = 0
+    for pair in pairs:
+        count += 1
+        for builder, tokens in zip(builders, pair, strict=True):
+            builder.add_item(torch.tensor(tokens))
+    for builder, prefix in zip(builders, prefixes, strict=True):
+        builder.finalize(f"{prefix}.idx")
+    return count

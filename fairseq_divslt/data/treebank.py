@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 MAX_DEPTH = 200
 _SUFFIXES = (".ptb", ".mrg", ".tree", ".trees", ".parse", ".penn")
 _WRAPPERS = ("", "ROOT", "TOP")
+_NOT_SPOKEN = ("-NONE-", "-DFL-", "CODE")  # empty elements, and Switchboard's marks of disfluencies and speakers
 _COMMENTS = ("#", "*x*")  # the Penn Treebank's files open with a *x* banner
 
 
@@ -89,8 +90,10 @@ def _labelled(node: Tree, is_top: bool = False) -> list[LabelledWord]:
     label = name if name.startswith("-") else re.split(r"[-=|]", name)[0]  # NP-SBJ-1 is NP, but -LRB- is itself
     if label in _WRAPPERS and not is_top:
         raise ValueError("another tree starts before it ends. Add its closing bracket.")
+    if label in _NOT_SPOKEN:
+        return []
     if len(node) == 1 and isinstance(node[0], str):
-        return [] if label == "-NONE-" else [LabelledWord(node[0], label, label)]
+        return [LabelledWord(node[0], label, label)]
     if not node or any(isinstance(child, str) for child in node):
         raise ValueError(f"({name} ...) holds neither one word nor only nodes. Write each word as (TAG word).")
     words = [word for child in node for word in _labelled(child)]

@@ -50,63 +50,70 @@ def beam_search(
     decoder: Decoder,
     settings: BeamSettings,
     max_lengths: Sequence[int],
-    prefix: Sequence[int] = (),
+    prefixes: Sequence[Sequence[int]] | None = None,
     banned_after_prefix: Tensor | None = None,
 ) -> list[list[Hypothesis]]:
     """Each sentence's hypotheses, best first. Groups may repeat one another.
 
-    `banned_after_prefix` (V) marks the tokens that may not come first after `prefix`.
+    `banned_after_prefix` (V) marks the tokens that may not come first after a sentence's prefix, if it has one.
     """
     count, device = decoder.sentences, decoder.device
     beam, width = settings.beam, settings.beam // settings.groups
-    start = torch.tensor([EOS, *prefix], device=device).expand(count, 1, -1)
-    lprobs = decoder.advance(start)
-    tokens = start[:, :, 1:].expand(-1, beam, -1)
-    token_scores = lprobs[:, :, :-1].gather(3, start[:, :, 1:, None])[..., 0].expand(-1, beam, -1)
-    lprobs = lprobs[:, :, -1].repeat(1, beam, 1)
+    prefixes = prefixes or [()] * count
+    longest = max(map(len, prefixes))
+    gaps = [longest - len(prefix) for prefix in prefixes]  # prefixes are padded at the start, to end together
+    start = torch.tensor([[PAD] * gap + [EOS, *p] for gap, p in zip(gaps, prefixes, strict=True)], device=device)
+    lprobs = decoder.advance(start[:, None])
+    forced = lprobs[:, 0, :-1].gather(2, start[:, 1:, None])[..., 0].masked_fill(start[:, :-1] == PAD, 0)
+    tokens, token_scores = start[:, None, 1:].expand(-1, beam, -1), forced[:, None].expand(-1, beam, -1)
+    lengths = longest - torch.tensor(gaps, device=device)
+    lprobs = lprobs[:, :, -1]
     if banned_after_prefix is not None:
-        lprobs.masked_fill_(banned_after_prefix, -math.inf)
+        lprobs = lprobs.masked_fill(banned_after_prefix & (lengths > 0)[:, None, None], -math.inf)
+    lprobs = lprobs.repeat(1, beam, 1)
     scores = lprobs.new_full((count, beam), -math.inf)
-    scores[:, ::width] = token_scores[:, :1].sum(2)
+    scores[:, ::width] = forced.sum(1, keepdim=True)
 
     finished: list[list[Hypothesis]] = [[] for _ in range(count)]
     running = torch.arange(count, device=device)
     limits = torch.tensor(max_lengths, device=device)
     room = torch.full((count, settings.groups), width, device=device)
     while True:
-        length = tokens.size(2)
-        _constrain(lprobs, tokens, limits[running] <= length, settings)
+        is_first = tokens.size(2) == longest
+        _constrain(lprobs, tokens, lengths, limits[running], settings)
         step = _extend(scores[:, :, None] + lprobs, room, settings.strength)
-        for row, parent in step.ended:
-            path = [*token_scores[row, parent].tolist(), lprobs[row, parent, EOS].item()]
-            hypothesis = Hypothesis.scored([*tokens[row, parent].tolist(), EOS], path, settings.length_penalty)
-            finished[int(running[row])].append(hypothesis)
+        if step.ended:
+            ended = tuple(torch.tensor(step.ended, device=device).T)
+            paths = torch.cat([token_scores[ended], lprobs[(*ended, EOS)][:, None]], 1).tolist()
+            for sentence, own, path in zip(running[ended[0]].tolist(), tokens[ended].tolist(), paths, strict=True):
+                gap = gaps[sentence]
+                finished[sentence].append(Hypothesis.scored([*own[gap:], EOS], path[gap:], settings.length_penalty))
 
         rows = step.scores.isfinite().any(1).nonzero()[:, 0]
         if not len(rows):
             return [sorted(hypotheses, key=lambda hypothesis: -hypothesis.score) for hypotheses in finished]
-        running, room, scores = running[rows], room[rows], step.scores[rows]
+        running, room, scores, lengths = running[rows], room[rows], step.scores[rows], lengths[rows] + 1
         parents, chosen = step.parents[rows], step.tokens[rows, :, None]
         picked = rows[:, None], parents
         token_scores = torch.cat([token_scores[picked], lprobs[(*picked, chosen[..., 0])][..., None]], 2)
         tokens = torch.cat([tokens[picked], chosen], 2)
-        decoder.select(rows, parents if length > len(prefix) else torch.zeros_like(parents))
+        decoder.select(rows, torch.zeros_like(parents) if is_first else parents)
         lprobs = decoder.advance(chosen)[:, :, 0]
 
 
-def _constrain(lprobs: Tensor, tokens: Tensor, at_limit: Tensor, settings: BeamSettings) -> None:
-    """Rule out, in `lprobs` (sentences, beams, V), what may not follow `tokens` (sentences, beams, length)."""
-    length, order = tokens.size(2), settings.no_repeat_ngram
+def _constrain(lprobs: Tensor, tokens: Tensor, lengths: Tensor, limits: Tensor, settings: BeamSettings) -> None:
+    """Rule out, in `lprobs` (sentences, beams, V), what may not follow `tokens` (sentences, beams, padded length)."""
+    columns, order, at_limit = tokens.size(2), settings.no_repeat_ngram, lengths >= limits
     lprobs.nan_to_num_(nan=-math.inf, neginf=-math.inf)
-    end = lprobs[:, :, EOS].clone()
+    end = lprobs[:, :, EOS].masked_fill(((lengths < settings.min_length) & ~at_limit)[:, None], -math.inf)
     lprobs[:, :, PAD] = -math.inf
     lprobs[:, :, UNK] -= settings.unknown_penalty
-    if 0 < order <= length:
+    if 0 < order <= columns:
         ngrams = tokens.unfold(2, order, 1)
-        repeats = (ngrams[..., :-1] == tokens[:, :, None, length - order + 1 :]).all(3)
+        repeats = (ngrams[..., :-1] == tokens[:, :, None, columns - order + 1 :]).all(3)
         lprobs.scatter_(2, ngrams[..., -1].masked_fill(~repeats, PAD), -math.inf)
     lprobs[at_limit] = -math.inf
-    lprobs[:, :, EOS] = end if length >= settings.min_length else end.masked_fill(~at_limit[:, None], -math.inf)
+    lprobs[:, :, EOS] = end
 
 
 @dataclass(frozen=True)

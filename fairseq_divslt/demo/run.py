@@ -7,11 +7,12 @@ from pathlib import Path
 
 from fairseq_divslt.data.corpus import Corpus
 from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.data.tables import read_table
 from fairseq_divslt.demo.grammar import write_parallel_corpus
 from fairseq_divslt.demo.shell import Shell
 from fairseq_divslt.demo.signing import write_signing_corpus
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.plots import Point, plot_quality_latency
+from fairseq_divslt.simul.plots import CurvePoint, plot_curves
 
 NOTICE = "All data in this demo is synthetic. Its scores say nothing about real signing or real translation."
 _MARKER = "SYNTHETIC.txt"
@@ -28,7 +29,7 @@ class SignResult:
 @dataclass(frozen=True)
 class SimulResult:
     segmented: list[str]
-    curves: dict[str, list[Point]]
+    curves: dict[str, list[CurvePoint]]
     plot: Path
 
 
@@ -128,9 +129,14 @@ def simul_demo(shell: Shell) -> SimulResult:
     )
     segmented = shell.run("divslt simul segment --trees simul/test.ptb").splitlines()[:3]
     curves = {
-        name: [Point.from_simuleval(setting, shell.folder / "simul/runs" / setting) for setting in settings]
+        name: [_scored(setting, shell.folder / "simul/runs" / setting) for setting in settings]
         for name, settings in policies.items()
     }
     plot = shell.folder / "simul/quality-latency.png"
-    plot_quality_latency(curves, "Quality against latency (synthetic data)", plot)
+    plot_curves(curves, "BLEU", ["LAAL"], plot, "Quality against latency (synthetic data)")
     return SimulResult(segmented, curves, plot)
+
+
+def _scored(setting: str, output: Path) -> CurvePoint:
+    columns = read_table(output / "scores.tsv", ["BLEU", "AL", "LAAL"]).columns
+    return CurvePoint(setting, {metric: float(cells[0]) for metric, cells in columns.items()})

@@ -5,22 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fairseq_divslt.metrics.bootstrap import RESAMPLES, SEED, Interval, resample_weights
 from fairseq_divslt.metrics.diverse import Scores, Statistics
 
-RESAMPLES, SEED = 1000, 12345  # as in sacreBLEU, whose resamples these are
 MIN_RESAMPLES = 100
-
-
-@dataclass(frozen=True)
-class Interval:
-    """A value on the clips themselves, and the middle 95% of its resamples."""
-
-    value: float
-    low: float
-    high: float
-
-    def excludes_zero(self) -> bool:
-        return self.low > 0 or self.high < 0
 
 
 @dataclass(frozen=True)
@@ -38,10 +26,8 @@ def compare(systems: Mapping[str, Statistics], resamples: int = RESAMPLES, seed:
     if resamples < MIN_RESAMPLES:
         raise ValueError(f"a 95% interval needs at least {MIN_RESAMPLES} resamples")
     (clips,) = {len(statistics) for statistics in systems.values()}
-    random = np.random.default_rng(seed)
     rows: dict[str, list[dict[str, float]]] = {name: [] for name in systems}
-    for draw in range(1 + resamples):  # row 0 is the clips themselves
-        weights = np.bincount(random.choice(clips, clips) if draw else np.arange(clips), minlength=clips)
+    for weights in resample_weights(clips, resamples, seed):
         for name, statistics in systems.items():
             rows[name].append(statistics.metrics(weights))
     drawn = {name: {key: np.array([row[key] for row in table]) for key in table[0]} for name, table in rows.items()}
@@ -54,14 +40,12 @@ def compare(systems: Mapping[str, Statistics], resamples: int = RESAMPLES, seed:
             System(
                 name,
                 replace(scores, signature=f"{scores.signature}|bs:{resamples}|seed:{seed}"),
-                {key: _interval(values) for key, values in metrics.items()},
-                {key: _interval(values - baseline[key]) for key, values in metrics.items() if metrics is not baseline},
+                {key: Interval.of(values) for key, values in metrics.items()},
+                {
+                    key: Interval.of(values - baseline[key])
+                    for key, values in metrics.items()
+                    if metrics is not baseline
+                },
             )
         )
     return compared
-
-
-def _interval(values: np.ndarray) -> Interval:
-    resampled = np.sort(values[1:])
-    tail = len(resampled) // 40
-    return Interval(float(values[0]), float(resampled[tail]), float(resampled[-1 - tail]))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch.nn import functional
 
-from fairseq_divslt.errors import UserError, import_extra
+from fairseq_divslt.pretrained import load_tokenizer, loading_pretrained
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _BATCH = 64
@@ -17,16 +17,10 @@ def embed_sentences(texts: Sequence[str], model: str = DEFAULT_ENCODER) -> torch
 
     `model` is a Hugging Face name or a folder. A text is cut to as many tokens as the encoder reads.
     """
-    transformers = import_extra("transformers", "pretrained")
-    try:
+    with loading_pretrained("the sentence encoder", model, DEFAULT_ENCODER) as transformers:
         with torch.random.fork_rng(devices=[]):
             encoder = transformers.AutoModel.from_pretrained(model, trust_remote_code=False)
-        tokeniser = transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=False)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise UserError(
-            f"cannot load the sentence encoder {model} ({str(error).splitlines()[0]}). "
-            f"Name a Hugging Face model such as {DEFAULT_ENCODER}, or a folder that holds one."
-        ) from None
+        tokeniser = load_tokenizer(transformers, model)
     encoder = encoder.float().to("cuda" if torch.cuda.is_available() else "cpu").eval()
     limit = min(tokeniser.model_max_length, getattr(encoder.config, "max_position_embeddings", 512))
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from fairseq.dataclass import FairseqDataclass
-from fairseq.models import BaseFairseqModel, register_model
+from fairseq.models import register_model
 from torch import Tensor, nn
 
 from fairseq_divslt.data.label_corpus import LabelSpec
-from fairseq_divslt.models.vocabulary_check import check_vocabulary, mark_vocabulary
+from fairseq_divslt.models.classifier import Classifier
+from fairseq_divslt.models.vocabulary_check import mark_vocabulary
 from fairseq_divslt.options import option
 from fairseq_divslt.text.vocabulary import PAD
 
@@ -26,7 +27,7 @@ class IclpLstmConfig(FairseqDataclass):
 
 
 @register_model("iclp_lstm", dataclass=IclpLstmConfig)
-class IclpLstm(BaseFairseqModel):
+class IclpLstm(Classifier):
     def __init__(self, cfg: IclpLstmConfig, spec: LabelSpec) -> None:
         super().__init__()
         self.embedding = nn.Embedding(len(spec.vocabulary), cfg.embed_dim, PAD)
@@ -41,14 +42,7 @@ class IclpLstm(BaseFairseqModel):
     def build_model(cls, cfg: IclpLstmConfig, task: Any) -> "IclpLstm":
         return cls(cfg, task.spec)
 
-    def upgrade_state_dict_named(self, state_dict: dict[str, Any], name: str) -> None:
-        check_vocabulary(self, state_dict)
-
     def forward(self, src_tokens: Tensor, state: LstmState | None = None) -> tuple[Tensor, LstmState]:
         """Logits (sentences, pieces, labels) for `src_tokens`, padded at the end, and the state to go on from."""
         outputs, after = self.lstm(self.dropout(self.embedding(src_tokens)), state)
         return self.classifier(self.dropout(outputs)), after
-
-    def get_normalized_probs(self, net_output: tuple[Tensor, Any], log_probs: bool, sample: Any = None) -> Tensor:
-        logits = net_output[0].float()
-        return logits.log_softmax(-1) if log_probs else logits.softmax(-1)

@@ -9,7 +9,8 @@ from torch import nn
 
 from fairseq_divslt.data.corpus import CorpusSpec
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.text.mbart import load_tokenizer, loading_mbart
+from fairseq_divslt.pretrained import load_tokenizer, loading_pretrained
+from fairseq_divslt.text.mbart import DEFAULT_MBART
 from fairseq_divslt.text.vocabulary import BOS, EOS
 
 logger = logging.getLogger(__name__)
@@ -24,12 +25,12 @@ class Mbart:
         if spec.vocabulary.stored["kind"] != "mbart":
             raise UserError("--mbart-init needs mBART's pieces. Prepare the data with --vocab mbart.")
         self._name, self._spec, self._with_layers = cfg.pretrained_mbart, spec, cfg.mbart_init == "decoder"
-        with loading_mbart(self._name) as transformers, torch.random.fork_rng(devices=[]):
+        with loading_pretrained("mBART", self._name, DEFAULT_MBART) as transformers, torch.random.fork_rng(devices=[]):
             config = transformers.AutoConfig.from_pretrained(self._name, trust_remote_code=False)
             if config.model_type != "mbart":
                 raise ValueError(f"it is a model of type {config.model_type}")
             self._check_options(cfg, config)
-            self._tokenizer = load_tokenizer(self._name)
+            self._tokenizer = load_tokenizer(transformers, self._name)
             self._model, report = transformers.MBartForConditionalGeneration.from_pretrained(
                 self._name, output_loading_info=True
             )

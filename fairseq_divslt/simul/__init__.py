@@ -1,14 +1,14 @@
-"""Chunk-based simultaneous translation."""
+"""Simultaneous translation."""
 
+import importlib
 from typing import Any
 
-__all__ = ["ChunkAgent"]
+__all__ = ["ChunkAgent", "LiveTranslator"]
+_MODULES = {"ChunkAgent": "agent", "LiveTranslator": "live"}
 
 
 def __getattr__(name: str) -> Any:
-    """The agent brings in SimulEval and torch, which the segmenters do not need."""
-    if name == "ChunkAgent":
-        from fairseq_divslt.simul.agent import ChunkAgent
-
-        return ChunkAgent
+    """These bring in torch, which the segmenters do not need."""
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

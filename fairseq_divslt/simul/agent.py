@@ -1,74 +1,56 @@
 """The SimulEval agent."""
 
 import argparse
+import json
+import logging
+import weakref
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from simuleval.agents import TextToTextAgent
 from simuleval.agents.actions import Action, ReadAction, WriteAction
 
-import fairseq_divslt
-from fairseq_divslt.simul.arguments import add_segmenter_arguments, build_segmenter
+from fairseq_divslt.devices import find_device
+from fairseq_divslt.files import read_lines
 from fairseq_divslt.simul.evaluation_checks import check_evaluation
+from fairseq_divslt.simul.policies import add_policy_arguments, build_policy
+from fairseq_divslt.simul.predictors import load_predictor
 from fairseq_divslt.simul.stream import ChunkStream
-from fairseq_divslt.simul.translator import Translator, TranslatorOptions
-from fairseq_divslt.text.tokenisers import TOKENISERS
+from fairseq_divslt.simul.translator import Translator
+from fairseq_divslt.simul.translator_options import TranslatorOptions, add_translator_arguments
+
+logger = logging.getLogger(__name__)
 
 
 class ChunkAgent(TextToTextAgent):
     """Takes raw text, and writes each chunk's detokenised translation as soon as the chunk ends."""
 
     def __init__(self, args: argparse.Namespace) -> None:
-        fairseq_divslt.register()
-        self._translator = Translator(
-            TranslatorOptions(
-                checkpoint=args.mt_checkpoint,
-                data=args.mt_data,
-                source_tokeniser=args.mt_source_tokenizer,
-                target_tokeniser=args.mt_target_tokenizer,
-                sentencepiece=args.mt_sentencepiece,
-                bpe_codes=args.mt_bpe_codes,
-                lowercase=args.mt_lowercase,
-                beam=args.mt_beam,
-                length_penalty=args.mt_lenpen,
-                max_length_a=args.mt_max_len_a,
-                max_length_b=args.mt_max_len_b,
-            )
-        )
-        check_evaluation(args, self._translator.settings)
-        self._stream = ChunkStream(self._translator, build_segmenter(args, self._translator.source))
+        self._translator = translator = Translator(TranslatorOptions.from_args(args))
+        check_evaluation(args, translator.model.settings)
+        if source := getattr(args, "source", None):
+            translator.model.check_lengths([line.split() for line in read_lines(Path(source))], Path(source))
+        self._policy = build_policy(args, translator.model, load_predictor)
+        self._stream = ChunkStream(translator, self._policy)
+        output = getattr(args, "output", None)
+        weakref.finalize(
+            self, _report_time, self._stream.seconds, output and Path(output)
+        )  # SimulEval has no last call
         super().__init__(args)  # last, because it calls `reset`
 
     @staticmethod
     def add_args(parser: argparse.ArgumentParser) -> None:
-        """Every name differs from SimulEval's own, which it would replace in silence."""
-        defaults = TranslatorOptions
-        add = parser.add_argument_group("translation model").add_argument
-        add("--mt-checkpoint", type=Path, required=True, metavar="CKPT", help="any fairseq Transformer")
-        add("--mt-data", type=Path, metavar="DATA_BIN", help="its data-bin (default: the one it was trained on)")
-        add("--mt-source-tokenizer", choices=TOKENISERS, help="default: as the data-bin says, else none")
-        add("--mt-target-tokenizer", choices=TOKENISERS, help="default: as the data-bin says, else none")
-        add("--mt-sentencepiece", type=Path, metavar="MODEL", help="its SentencePiece model (default: the data-bin's)")
-        add("--mt-bpe-codes", type=Path, metavar="CODES", help="its subword-nmt codes")
-        add("--mt-lowercase", action="store_true", help="lower-case the source")
-        add("--mt-beam", type=int, default=defaults.beam, help="beam size (%(default)s)")
-        add("--mt-lenpen", type=float, default=defaults.length_penalty, help="length penalty (%(default)s)")
-        add("--mt-max-len-a", type=float, default=defaults.max_length_a, metavar="A", help="see B (%(default)s)")
-        add(
-            "--mt-max-len-b",
-            type=int,
-            default=defaults.max_length_b,
-            metavar="B",
-            help="chunks of n source tokens in all yield at most A * n + B tokens (%(default)s)",
-        )
-        add_segmenter_arguments(parser)
+        add_translator_arguments(parser)
+        add_policy_arguments(parser)
         parser.set_defaults(latency_metrics=["AL", "LAAL", "AP", "DAL"])  # without ATD: see check_evaluation
 
     def to(self, device: str, *args: Any, fp16: bool = False, **kwargs: Any) -> None:
-        self.device = device
-        self._translator.model.to(device)
-        if fp16:
-            self._translator.model.half()
+        self.device, found = device, find_device(device)
+        self._translator.to(found, "float16" if fp16 else None)
+        self._translator.prepare()
+        if self._policy.predictor:
+            self._policy.predictor.to(found)
 
     def reset(self) -> None:
         super().reset()
@@ -82,6 +64,17 @@ class ChunkAgent(TextToTextAgent):
         unread, finished = self.states.source[len(self._stream.words) :], self.states.source_finished
         written = [self._stream.read(word, finished and n == len(unread)) for n, word in enumerate(unread, 1)]
         if finished and not unread:
-            written.append(self._stream.finish())
-        text = " ".join(filter(None, written))
+            written.append(self._stream.read(None, last=True))
+        text = "".join(written).strip()
         return WriteAction(text, finished) if text or finished else ReadAction()
+
+
+def _report_time(seconds: list[float], output: Path | None) -> None:
+    """SimulEval's own computation-aware figures are wrong for text."""
+    if not seconds:
+        return
+    median, tail = (round(float(value), 2) for value in 1000 * np.percentile(seconds, [50, 95]))
+    logger.info("compute time of %d chunks: median %s ms, 95th percentile %s ms", len(seconds), median, tail)
+    if output and output.is_dir():
+        report = {"chunks": len(seconds), "median_ms": median, "p95_ms": tail}
+        (output / "compute-time.json").write_text(json.dumps(report) + "\n", encoding="utf-8")

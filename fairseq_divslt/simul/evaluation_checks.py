@@ -22,6 +22,12 @@ def check_evaluation(args: argparse.Namespace, text: TextSettings) -> None:
         raise UserError("for text, SimulEval's --computation-aware spoils even plain AL. Leave it out.")
     if options.get("output") and "ATD" in options.get("latency_metrics", []):
         raise UserError("for text, SimulEval's ATD is wrong whenever --output is set. Leave out one of the two.")
+    check_scoring(args, text)
+
+
+def check_scoring(args: argparse.Namespace, text: TextSettings) -> None:
+    """The checks that hold for a sweep too."""
+    options = vars(args)
     unit, tokeniser = options.get("eval_latency_unit"), options.get("sacrebleu_tokenizer")
     if text.target_tokeniser in _UNSPACED and unit not in (None, "char"):
         raise UserError(
@@ -35,6 +41,8 @@ def check_evaluation(args: argparse.Namespace, text: TextSettings) -> None:
             "--eval-latency-unit char leaves no spaces in the output, so BLEU would find no words. "
             "Add --sacrebleu-tokenizer ja-mecab (or zh, or char)."
         )
+    if tokeniser and tokeniser not in BLEU.TOKENIZERS:
+        raise UserError(f"--sacrebleu-tokenizer {tokeniser}: choose among {', '.join(BLEU.TOKENIZERS)}.")
     if tokeniser:
         try:
             BLEU(tokenize=tokeniser)

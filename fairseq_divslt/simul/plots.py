@@ -1,39 +1,73 @@
-"""The quality-latency plot."""
+"""Plots of quality against latency, and of the lengths of chunks."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
+from matplotlib import colormaps
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from fairseq_divslt.data.tables import read_table
 from fairseq_divslt.files import atomic_file
+
+_MOST_LABELLED = 5  # curves; with more, the settings would hide them
+_COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
 
 
 @dataclass(frozen=True)
-class Point:
+class CurvePoint:
     setting: str
-    bleu: float
-    al: float
-    laal: float
-
-    @classmethod
-    def from_simuleval(cls, setting: str, output: Path) -> "Point":
-        """`output` is the --output folder of a finished run."""
-        columns = read_table(output / "scores.tsv", ["BLEU", "AL", "LAAL"]).columns
-        return cls(setting, *(float(cells[0]) for cells in columns.values()))
+    values: Mapping[str, float]  # by metric
 
 
-def plot_quality_latency(curves: Mapping[str, Sequence[Point]], title: str, path: Path) -> None:
-    figure = Figure(figsize=(6, 4), layout="constrained")
-    axes = figure.subplots()
-    for name, points in curves.items():
-        axes.plot([point.laal for point in points], [point.bleu for point in points], marker="o", label=name)
-        for point in points:
-            axes.annotate(point.setting, (point.laal, point.bleu), (6, -10), textcoords="offset points", fontsize=8)
-    axes.set(title=title, xlabel="Latency: LAAL, in source words", ylabel="BLEU")
-    axes.margins(0.1)
-    axes.grid(alpha=0.3)
-    axes.legend()
+def plot_curves(
+    curves: Mapping[str, Sequence[CurvePoint]], metric: str, latencies: Sequence[str], path: Path, title: str = ""
+) -> None:
+    """A panel for each latency. A curve of one point without a setting, such as the full sentence, is also a level."""
+    figure = Figure(figsize=(2.8 + 4.5 * len(latencies), 4.5), layout="constrained")
+    for axes, latency in zip(figure.subplots(1, len(latencies), squeeze=False)[0], latencies, strict=True):
+        lines = []
+        for points, colour, marker in zip(curves.values(), cycle(_COLOURS), cycle("os^vDPX<>")):
+            places = [(point.values[latency], point.values[metric]) for point in points]
+            lines += axes.plot(*zip(*sorted(places), strict=True), color=colour, marker=marker, markersize=4)
+            if not points[0].setting:
+                axes.axhline(places[0][1], color=colour, linestyle=":", linewidth=1)
+            for place, point in dict(zip(places[::-1], points[::-1], strict=True)).items():
+                if len(curves) <= _MOST_LABELLED:
+                    axes.annotate(point.setting, place, (4, -9), textcoords="offset points", fontsize=7, color=colour)
+        axes.set(xlabel=f"{latency}, in source words", ylabel=metric)
+        axes.grid(alpha=0.3)
+    figure.legend(lines, list(map(_literal, curves)), loc="outside right center", fontsize=8)
+    if title:
+        figure.suptitle(title)
+    _save(figure, path)
+
+
+def plot_chunk_lengths(lengths: Mapping[str, Sequence[int]], path: Path) -> None:
+    columns = min(4, len(lengths))
+    rows = math.ceil(len(lengths) / columns)
+    figure = Figure(figsize=(max(4, 2.8 * columns), 0.5 + 2.2 * rows), layout="constrained")
+    panels = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).flatten()
+    for axes, (name, own) in zip(panels, lengths.items(), strict=False):
+        counts = Counter(own)
+        axes.bar(list(counts), [count / len(own) for count in counts.values()])
+        axes.set_title(_literal(name), fontsize=9)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    for axes in panels[len(lengths) :]:
+        axes.set_visible(False)
+    figure.supxlabel("Source tokens in a chunk", fontsize=10)
+    figure.supylabel("Share of chunks", fontsize=10)
+    _save(figure, path)
+
+
+def _literal(text: str) -> str:
+    """matplotlib reads what stands between dollar signs as a formula."""
+    return text.replace("$", r"\$")
+
+
+def _save(figure: Figure, path: Path) -> None:
     with atomic_file(path) as scratch:
-        figure.savefig(scratch, dpi=150)
+        figure.savefig(scratch, dpi=120)

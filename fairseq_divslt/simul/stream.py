@@ -1,46 +1,72 @@
 """One sentence's simultaneous translation: source words in, committed text out."""
 
-from fairseq_divslt.simul.segmenters import Segmenter
-from fairseq_divslt.simul.translator import Translator
+import time
+import unicodedata
+from dataclasses import dataclass
+
+from fairseq_divslt.simul.policies import Policy
+from fairseq_divslt.simul.translation_model import Tokens
+from fairseq_divslt.simul.translator import Request, Translator
+
+
+@dataclass(frozen=True)
+class Step:
+    """A chunk: after `read` source words, the first `translated` of them gave the new `text`."""
+
+    read: int
+    translated: int
+    text: str
 
 
 class ChunkStream:
-    def __init__(self, translator: Translator, segmenter: Segmenter) -> None:
-        self._translator, self._segmenter = translator, segmenter
+    """`read` translates at once. A sweep calls `ask` and `answer` itself, to translate for many streams together."""
+
+    def __init__(self, translator: Translator, policy: Policy) -> None:
+        self._translator, self._policy, self.segmenter = translator, policy, policy.segmenter()
+        self.seconds: list[float] = []  # what `read` spent on each chunk, over all sentences
         self.reset()
 
     def reset(self) -> None:
-        self._segmenter.reset()
+        self.segmenter.reset()
         self.words: list[str] = []
-        self._translated = 0  # source words
-        self._committed: list[int] = []
+        self.steps: list[Step] = []
+        self._committed: Tokens = ()
+        self._previous: Tokens = ()  # the last chunk's whole translation
         self._written = 0  # characters other than spaces
+        self._spent = 0.0
 
-    def read(self, word: str, last: bool = False) -> str:
-        """Take a source word. Return the text that it lets us commit, often none.
+    def read(self, word: str | None, last: bool = False) -> str:
+        """Take a source word, or None if it turns out that the one before was the `last`. Return the new text."""
+        start = time.perf_counter()
+        request = self.ask(word, last)
+        text = self.answer(request, self._translator.extend([request])[0]) if request else ""
+        self._spent += time.perf_counter() - start
+        if request:
+            self.seconds.append(self._spent)
+            self._spent = 0.0
+        return text
 
-        The `last` word ends the only chunk that is still open: cutting once more would cost quality and save no time.
+    def ask(self, word: str | None, last: bool) -> Request | None:
+        """The `last` word ends the only chunk still open: cutting once more would cost quality and save no time."""
+        if word is not None:
+            self.words.append(unicodedata.normalize("NFC", word.lstrip("\ufeff") or word))
+        end = len(self.words) if last else self.segmenter.read(self.words[-1])
+        if not self.words or not (last or end > (self.steps[-1].translated if self.steps else 0)):
+            return None
+        return Request(tuple(self.words[:end]), self._committed, last, last and not self.steps, self._policy.wait)
+
+    def answer(self, request: Request, tokens: Tokens) -> str:
+        """Commit, and return the new text, with the space that parts it from the old, if there is one.
+
+        Detokenising only moves spaces, so the new text is what follows the characters already written.
         """
-        self.words.append(word)
-        if last:
-            return self.finish()
-        end = self._segmenter.read(word)
-        return self._commit(end, final=False) if end > self._translated else ""
-
-    def finish(self) -> str:
-        """Return the rest of the translation."""
-        return self._commit(len(self.words), final=True) if self.words else ""
-
-    def _commit(self, end: int, final: bool) -> str:
-        """Detokenising only moves spaces, so the new text is what follows the characters already written.
-
-        A comma that belongs to a written word therefore comes as a word of its own.
-        """
-        only = final and not self._translated
-        self._committed = self._translator.extend(self.words[:end], self._committed, final, only)
-        self._translated = end
-        text = self._translator.text(self._committed)
-        places = [place for place, character in enumerate(text) if not character.isspace()]
-        new = places[self._written :]
-        self._written = len(places)
-        return text[new[0] :] if new else ""
+        model = self._translator.model
+        agreed = self._policy.agree and not request.final
+        self._committed = model.common_words(tokens, self._previous, len(self._committed)) if agreed else tokens
+        self._previous = tokens
+        text = model.text(self._committed)
+        ends = [0, *(place for place, character in enumerate(text, 1) if not character.isspace())]
+        new = text[ends[min(self._written, len(ends) - 1)] : ends[-1]]
+        self._written = max(self._written, len(ends) - 1)
+        self.steps.append(Step(len(self.words), len(request.words), new))
+        return new

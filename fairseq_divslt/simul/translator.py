@@ -1,134 +1,124 @@
-"""Translates growing source prefixes with a full-sentence fairseq Transformer, forcing what it has committed."""
+"""Translates growing source prefixes with a fairseq Transformer, forcing what it has committed."""
 
-import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from fairseq.data.data_utils import infer_language_pair
-from fairseq.models.transformer import TransformerDecoderBase
+from torch import Tensor
 
-from fairseq_divslt.checkpoints import Checkpoint
-from fairseq_divslt.data.parallel import SUBWORD_MODEL, TextSettings, read_settings
 from fairseq_divslt.decoding.beam_search import BeamSettings, beam_search
 from fairseq_divslt.decoding.decoders import TransformerDecoder
+from fairseq_divslt.decoding.encoder import encode
+from fairseq_divslt.decoding.frozen import freeze
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.text.subwords import WORD_START, SentencePieces, SubwordNmt, Subwords, WholeWords
-from fairseq_divslt.text.vocabulary import BOS, EOS
-
-logger = logging.getLogger(__name__)
+from fairseq_divslt.simul.translation_model import Tokens, TranslationModel
+from fairseq_divslt.simul.translator_options import TranslatorOptions
+from fairseq_divslt.text.subwords import WORD_START
+from fairseq_divslt.text.vocabulary import PAD
 
 _FAIRSEQ_MAX_LENGTH = 200  # the default --max-len-b of fairseq-generate
+_STOPS = f".!?。！？．{WORD_START}"
+_BATCH_SCORES = {"cpu": 1 << 22, "cuda": 1 << 27}  # log-probabilities held at once
 
 
 @dataclass(frozen=True)
-class TranslatorOptions:
-    """What is None comes from the checkpoint or its data folder."""
+class Request:
+    """Asks for `committed`, followed by the best continuation for the source `words`, which may be empty.
 
-    checkpoint: Path
-    data: Path | None = None
-    source_tokeniser: str | None = None
-    target_tokeniser: str | None = None
-    sentencepiece: Path | None = None
-    bpe_codes: Path | None = None
-    lowercase: bool = False
-    beam: int = 4
-    length_penalty: float = 1.0
-    max_length_a: float = 2.0  # the output for n source tokens has at most a * n + b
-    max_length_b: int = 10
+    The continuation starts a new word and, unless it is `final`, ends one.
+    """
+
+    words: tuple[str, ...]
+    committed: Tokens = ()
+    final: bool = False
+    only: bool = False  # the sentence's only chunk, which gets what `fairseq-generate` gives
+    wait: int = 0  # wait-k's k: decode greedily, and only as far as the source allows
 
 
 class Translator:
     def __init__(self, options: TranslatorOptions) -> None:
-        self._options = options
-        self.model, task, folder, stored = _load(options)
-        self._source_ids, self._target_ids = task.source_dictionary, task.target_dictionary
-        self.settings = replace(
-            stored,
-            source_tokeniser=options.source_tokeniser or stored.source_tokeniser,
-            target_tokeniser=options.target_tokeniser or stored.target_tokeniser,
-            lowercase=options.lowercase or stored.lowercase,
-        )
-        subwords = _subwords(options, folder, self._source_ids.symbols)
-        self.source, self.target = self.settings.pipelines(subwords)
-        marks_starts = isinstance(subwords, SentencePieces) and self.settings.target_tokeniser != "unspaced"
-        self._inside_word = torch.tensor([marks_starts and s[0] != WORD_START for s in self._target_ids.symbols])
-        self._inside_word[EOS] = False
+        self.options, self.model = options, TranslationModel(options)
+        self.to(torch.device("cpu"))
 
-    @torch.no_grad()
-    def extend(self, words: Sequence[str], committed: Sequence[int], final: bool, only: bool = False) -> list[int]:
-        """`committed` followed by the best continuation for the source `words`, which may be empty.
+    def to(self, device: torch.device, precision: str | None = None) -> None:
+        self.device, self._precision = device, precision or self.options.precision
+        self._inside_word = torch.tensor(self.model.inside_word, device=device)
+        self._frozen: Any = None
 
-        The continuation starts a new word and, unless it is `final`, ends one. If it is the sentence's `only`
-        chunk, it is what `fairseq-generate` gives.
-        """
-        options, device = self._options, next(self.model.parameters()).device
-        source = [*map(self._source_ids.index, self.source.encode(" ".join(words))), EOS]
-        if len(source) > (most := self.model.encoder.max_positions()):
-            raise UserError(
-                f"the source line that starts {' '.join(words[:8])!r} has over {most} tokens, which is all that "
-                f"{options.checkpoint} takes. Split it into sentences."
-            )
-        limit = max(int(options.max_length_a * len(source)) + options.max_length_b, _FAIRSEQ_MAX_LENGTH * only)
-        encoded = self.model.encoder(torch.tensor([source], device=device), torch.tensor([len(source)], device=device))
-        hypotheses = beam_search(
-            TransformerDecoder(self.model.decoder, encoded),
-            BeamSettings(options.beam, min_length=int(final), length_penalty=options.length_penalty),
-            [min(limit, self.model.max_decoder_positions() - 1)],
-            prefix=committed,
-            banned_after_prefix=self._inside_word.to(device) if committed else None,
-        )[0]
-        if not hypotheses:
-            raise UserError(f"{options.checkpoint} gives no translation a finite score: its training has diverged.")
-        tokens = hypotheses[0].tokens[:-1]
-        while not final and len(tokens) > len(committed) and not self.target.ends_word(self._pieces(tokens)):
-            tokens.pop()
-        return tokens
+    def prepare(self) -> None:
+        """Lay the weights out for the device. The first search does so otherwise."""
+        self._frozen = self._frozen or freeze(self.model.network, self.device, self._precision)
 
-    def text(self, tokens: Sequence[int]) -> str:
-        return self.target.decode(self._pieces(tokens))
+    def extend(self, requests: Sequence[Request]) -> list[Tokens]:
+        """Each different request is searched once, in a batch, which changes no score beyond rounding."""
+        found: dict[Request, Tokens] = {}
+        searches: dict[tuple[bool, bool], list[Request]] = {}
+        for request in dict.fromkeys(requests):
+            if self._limit(request) <= len(request.committed):
+                found[request] = request.committed
+            else:
+                searches.setdefault((request.wait > 0, request.final), []).append(request)
+        for (waits, final), alike in searches.items():
+            for request, ranked in self._search(alike, 1 if waits else self.options.beam, int(waits or final)):
+                found[request] = ranked[0] if final else self._settled(request, ranked[0])
+        return [found[request] for request in requests]
 
-    def _pieces(self, tokens: Sequence[int]) -> list[str]:
-        return [self._target_ids[token] for token in tokens if token != BOS]
+    def best(self, sentences: Sequence[Sequence[str]], count: int) -> list[list[Tokens]]:
+        """Each sentence's `count` best translations."""
+        requests = [Request(tuple(words), final=True) for words in sentences]
+        found = dict(self._search(requests, count, 1))
+        return [found[request] for request in requests]
 
+    def _limit(self, request: Request) -> int:
+        options, source = self.options, len(self.model.source_tokens(request.words))
+        limit = max(int(options.max_length_a * source) + options.max_length_b, _FAIRSEQ_MAX_LENGTH * request.only)
+        if request.wait and not request.final:  # no step may see the end of sentence that closes the prefix
+            limit = min(limit, source - request.wait)
+        return min(limit, self.model.most_target_tokens)
 
-def _load(options: TranslatorOptions) -> tuple[Any, Any, Path, TextSettings]:
-    checkpoint = Checkpoint(options.checkpoint)
-    config = checkpoint.task_config
-    not_ours = UserError(f"{options.checkpoint} is not a Transformer trained with fairseq's translation task.")
-    if config._name != "translation":
-        raise not_ours
-    folder = options.data or Path(config.data.split(":")[0])
-    stored = read_settings(folder)
-    if not (config.source_lang and config.target_lang) and folder.is_dir():
-        pair = (stored.source_lang, stored.target_lang) if stored else infer_language_pair(str(folder))
-        config.source_lang, config.target_lang = pair
-    if not all((folder / f"dict.{lang}.txt").is_file() for lang in (config.source_lang, config.target_lang)):
-        raise UserError(f"{folder} lacks the dictionaries of {options.checkpoint}. Give its data-bin as --mt-data.")
-    config.data = str(folder)
-    try:
-        model, task = checkpoint.build()
-    except RuntimeError as error:
-        if "size mismatch" not in str(error):
-            raise
-        raise UserError(f"the dictionaries in {folder} do not fit {options.checkpoint}. Check --mt-data.") from None
-    if not isinstance(model.decoder, TransformerDecoderBase):
-        raise not_ours
-    stored = stored or TextSettings(config.source_lang, config.target_lang)
-    return model, task, folder, stored if stored.source_lang == config.source_lang else stored.reversed()
+    def _settled(self, request: Request, tokens: Tokens) -> Tokens:
+        """What can be committed of a prefix's translation."""
+        end, least = len(tokens), len(request.committed)
+        if request.wait:  # only the next token tells whether the last word is complete
+            end -= end == self._limit(request) and self.model.marks_word_starts
+        elif self.options.hold_stop:
+            while end > least and not self.model.target_dictionary[tokens[end - 1]].strip(_STOPS):
+                end -= 1
+        return self.model.whole_words(tokens, end, least)
 
+    @torch.inference_mode()
+    def _search(self, requests: Sequence[Request], beam: int, least: int) -> list[tuple[Request, list[Tokens]]]:
+        """Each request with its translations, best first. Either all of them wait, or none does."""
+        self.prepare()
+        settings = BeamSettings(beam, min_length=least, length_penalty=self.options.length_penalty)
+        found = []
+        for batch in self._batches(requests, beam):
+            sources = self._padded([self.model.source_tokens(request.words) for request in batch])
+            encoded = encode(self._frozen.encoder, sources, one_way=self.model.trained_wait > 0)
+            waits = torch.tensor([request.wait for request in batch], device=self.device) if batch[0].wait else None
+            decoder = TransformerDecoder(self._frozen.decoder, encoded, waits=waits)
+            limits, prefixes = [self._limit(request) for request in batch], [request.committed for request in batch]
+            searched = beam_search(decoder, settings, limits, prefixes, self._inside_word)
+            if not all(searched):
+                raise UserError(f"{self.model.path} gives no translation a finite score: its training has diverged.")
+            found += [(r, [tuple(h.tokens[:-1]) for h in own]) for r, own in zip(batch, searched, strict=True)]
+        return found
 
-def _subwords(options: TranslatorOptions, folder: Path, symbols: Sequence[str]) -> Subwords:
-    if options.bpe_codes:
-        return SubwordNmt(options.bpe_codes)
-    if options.sentencepiece or (folder / SUBWORD_MODEL).exists():
-        return SentencePieces.load(options.sentencepiece or folder / SUBWORD_MODEL)
-    if any(symbol.startswith(WORD_START) or symbol.endswith("@@") for symbol in symbols):
-        logger.warning(
-            "%s holds subwords, so the source must too, and latency will count them. "
-            "For raw text give --mt-sentencepiece or --mt-bpe-codes.",
-            folder,
-        )
-    return WholeWords()
+    def _batches(self, requests: Sequence[Request], beam: int) -> Iterator[list[Request]]:
+        rows = _BATCH_SCORES.get(self.device.type, _BATCH_SCORES["cpu"]) // len(self.model.inside_word)
+        batch: list[Request] = []
+        widest = beam
+        for request in sorted(requests, key=lambda request: (len(request.committed), len(request.words))):
+            width = max(beam, 1 + len(request.committed), len(request.words) // 4)
+            if batch and (len(batch) + 1) * max(widest, width) > min(rows, 8192):
+                yield batch
+                batch, widest = [], beam
+            batch.append(request)
+            widest = max(widest, width)
+        if batch:
+            yield batch
+
+    def _padded(self, rows: Sequence[Tokens]) -> Tensor:
+        longest = max(map(len, rows))
+        return torch.tensor([row + (PAD,) * (longest - len(row)) for row in rows], device=self.device)

@@ -1,37 +1,16 @@
 """mBART's way of splitting text into pieces, whole or cut down to those that a corpus uses."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from fairseq_divslt.errors import UserError, import_extra
+from fairseq_divslt.pretrained import load_tokenizer, loading_pretrained
 from fairseq_divslt.text.subwords import join_marked
 
 DEFAULT_MBART = "facebook/mbart-large-cc25"
 _UNKNOWN = "<unknown piece>"  # spaces are replaced before splitting, so no text can spell it
-
-
-@contextmanager
-def loading_mbart(name: str) -> Iterator[Any]:
-    """Yield transformers, and turn a failure to load `name` with it into a message."""
-    transformers = import_extra("transformers", "pretrained")
-    try:
-        yield transformers
-    except (OSError, ValueError, RuntimeError, ImportError) as error:
-        raise UserError(
-            f"cannot load mBART from {name} ({str(error).strip().splitlines()[0]}). "
-            f"Name a Hugging Face model such as {DEFAULT_MBART}, or a folder that holds a downloaded one."
-        ) from None
-
-
-def load_tokenizer(name: str) -> Any:
-    with loading_mbart(name) as transformers:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        if len(tokenizer) - len(tokenizer.get_added_vocab()) < 2:  # transformers makes up an empty one
-            raise ValueError("it has no tokenizer.json or sentencepiece.bpe.model")
-        return tokenizer
 
 
 class MbartPieces:
@@ -43,7 +22,8 @@ class MbartPieces:
     @classmethod
     def load(cls, name: str) -> "MbartPieces":
         """Without special tokens and language codes, so that no text is read as one."""
-        tokenizer = load_tokenizer(name)
+        with loading_pretrained("mBART", name, DEFAULT_MBART) as transformers:
+            tokenizer = load_tokenizer(transformers, name)
         parts = json.loads(tokenizer.backend_tokenizer.to_str()) if tokenizer.is_fast else {"model": {}}
         if parts["model"].get("type") != "Unigram":
             raise UserError(f"{name} does not split text as mBART does. Name a model such as {DEFAULT_MBART}.")

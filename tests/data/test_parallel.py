@@ -57,3 +57,12 @@ def test_pairs_with_an_empty_side_are_dropped_on_request_and_counted(tmp_path, c
         tmp_path / "clean"
     )
     assert "left out 1 pairs" in caplog.text
+
+
+def test_a_second_data_bin_takes_the_firsts_vocabulary(tmp_path):
+    first = prepare(tmp_path / "first")
+    assert prepare(tmp_path / "same", size=tmp_path / "first/bin") == first
+    other = prepare(tmp_path / "other", "Zebras.\n", "縞馬。\n", size=tmp_path / "first/bin")
+    assert (other["dict.ja.txt"], other["sentencepiece.model"]) == (first["dict.ja.txt"], first["sentencepiece.model"])
+    with pytest.raises(UserError, match="was not made by"):
+        prepare(tmp_path / "wrong", size=tmp_path)

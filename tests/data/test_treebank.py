@@ -21,6 +21,14 @@ def test_wrappers_traces_and_function_tags_are_dropped(tmp_path):
     assert [word.label for word in read(tmp_path, text)[0]] == ["S", "VP", "PRN", "NN", "-LRB-"]
 
 
+def test_switchboards_marks_are_no_words(tmp_path):
+    speaker, turn = (
+        "( (CODE (SYM SpeakerA1) (. .)) )",
+        r"( (S (RM (-DFL- \[)) (NP (PRP I)) (VP (VBD ran)) (-DFL- E_S)) )",
+    )
+    assert read(tmp_path, f"{speaker}\n{turn}") == [[], *read(tmp_path, GOOD)]
+
+
 def random_tree(draw, depth):
     if not depth or draw.random() < 0.3:
         return Tree(draw.choice(["NN", "VB"]), ["word"])

@@ -28,12 +28,12 @@ def every_sentence(seed, prefix, shortest, longest, length_penalty=1.0):
     return sorted(((total(seed, s) / len(s) ** length_penalty, s) for s in sentences), reverse=True)
 
 
-@pytest.mark.parametrize("prefix", [[], [4, 3]])
+@pytest.mark.parametrize("prefixes", [[[]] * 3, [[4, 3]] * 3, [[3], [], [4, 0, 3]]])
 @pytest.mark.parametrize("length_penalty", [0.0, 1.0])
-def test_a_beam_that_holds_everything_ranks_as_brute_force(prefix, length_penalty):
-    seeds, limits = [0, 1, 2], [len(prefix) + extra for extra in (3, 1, 2)]
-    found = beam_search(TableDecoder(seeds, SIZE), BeamSettings(64, length_penalty=length_penalty), limits, prefix)
-    for seed, limit, hypotheses in zip(seeds, limits, found, strict=True):
+def test_a_beam_that_holds_everything_ranks_as_brute_force(prefixes, length_penalty):
+    seeds, limits = [0, 1, 2], [len(prefix) + extra for prefix, extra in zip(prefixes, (3, 1, 2), strict=True)]
+    found = beam_search(TableDecoder(seeds, SIZE), BeamSettings(64, length_penalty=length_penalty), limits, prefixes)
+    for seed, limit, prefix, hypotheses in zip(seeds, limits, prefixes, found, strict=True):
         expected = every_sentence(seed, prefix, 1, limit, length_penalty)
         assert [h.tokens for h in hypotheses] == [tokens for _, tokens in expected]
         assert [h.score for h in hypotheses] == pytest.approx([score for score, _ in expected], abs=1e-5)
@@ -41,7 +41,8 @@ def test_a_beam_that_holds_everything_ranks_as_brute_force(prefix, length_penalt
 
 def test_banned_tokens_cannot_follow_the_prefix_but_may_come_later():
     banned = torch.arange(SIZE) == 3
-    (found,) = beam_search(TableDecoder([7], SIZE), BeamSettings(64), [3], [4], banned)
+    found, unforced = beam_search(TableDecoder([7, 7], SIZE), BeamSettings(64), [3, 3], [[4], []], banned)
+    assert [h.tokens for h in unforced] == [s for _, s in every_sentence(7, [], 1, 3)]
     assert [h.tokens for h in found] == [s for _, s in every_sentence(7, [4], 1, 3) if s[1] != 3]
 
 
@@ -126,7 +127,7 @@ def test_a_forced_prefix_gives_what_fairseqs_prefix_tokens_gives(seed):
         decoder = TransformerDecoder(model.decoder, model.encoder(**source))
     passes = []
     model.decoder.layers[0].fc1.register_forward_hook(lambda module, inputs, output: passes.append(output.shape[:2]))
-    assert_same(beam_search(decoder, BeamSettings(4), [12], prefix)[0], theirs)
+    assert_same(beam_search(decoder, BeamSettings(4), [12], [prefix])[0], theirs)
     assert passes[0] == (1, 1 + len(prefix))  # the prefix goes through once, for all beams
 
 

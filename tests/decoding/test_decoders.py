@@ -3,12 +3,14 @@ import torch
 from tiny import source_batch, stock_transformer
 
 from fairseq_divslt.decoding.decoders import TransformerDecoder
-from fairseq_divslt.text.vocabulary import EOS
+from fairseq_divslt.decoding.encoder import encode
+from fairseq_divslt.decoding.frozen import freeze
+from fairseq_divslt.text.vocabulary import EOS, PAD
 
 pytestmark = pytest.mark.fairseq
 
 
-@pytest.mark.parametrize(
+ARCHITECTURES = pytest.mark.parametrize(
     "flags",
     [
         "",
@@ -19,6 +21,9 @@ pytestmark = pytest.mark.fairseq
         "--adaptive-softmax-cutoff 8",
     ],
 )
+
+
+@ARCHITECTURES
 @torch.no_grad()
 def test_the_cached_decoder_gives_fairseqs_probabilities(flags):
     model, _ = stock_transformer(flags)
@@ -38,3 +43,19 @@ def test_the_cached_decoder_gives_fairseqs_probabilities(flags):
     decoder.select(kept, torch.tensor([[1, 0], [1, 0]]))
     last = decoder.advance(targets[kept].flip(1)[:, :, 4:])
     torch.testing.assert_close(last, expected[kept].flip(1)[:, :, 4:], atol=1e-4, rtol=0)
+
+
+@ARCHITECTURES
+@pytest.mark.parametrize(("precision", "error"), [("float32", 1e-4), ("bfloat16", 0.15)])
+@torch.no_grad()
+def test_a_frozen_model_gives_each_sentence_of_a_padded_batch_what_fairseq_gives_it_alone(flags, precision, error):
+    model, _ = stock_transformer(flags + " --encoder-normalize-before" * bool(flags))
+    sources, targets = [[5, 6, EOS], [7, 4, 9, 8, EOS]], [[EOS, 4, 5, 6, 7], [EOS, 9, 8]]
+    frozen = freeze(model, torch.device("cpu"), precision)
+    encoded = encode(frozen.encoder, torch.tensor([[*sources[0], PAD, PAD], sources[1]]))
+    decoder, padded = TransformerDecoder(frozen.decoder, encoded), torch.tensor([targets[0], [PAD, PAD, *targets[1]]])
+    found = torch.cat([decoder.advance(padded[:, None, :4]), decoder.advance(padded[:, None, 4:])], 2)
+    for source, target, own in zip(sources, targets, found[:, 0], strict=True):
+        output = model(torch.tensor([source]), torch.tensor([len(source)]), torch.tensor([target]))
+        expected = model.get_normalized_probs(output, True)[0]
+        torch.testing.assert_close(own[-len(target) :], expected, atol=error, rtol=0)

@@ -2,7 +2,15 @@ import random
 
 import pytest
 
-from fairseq_divslt.simul.segmenters import ByConstituent, FixedSize, KnownLabels, WholeSentence, chunks
+from fairseq_divslt.simul.segmenters import (
+    ByConstituent,
+    ByProbability,
+    FixedSize,
+    Recorded,
+    Segmenter,
+    chunks,
+    known_labels,
+)
 
 TREE = """(ROOT (S (NP-SBJ-1 (PRP I)) (VP (VBP want) (S (NP-SBJ (-NONE- *-1)) (VP (TO to) (VP (VB read)
   (NP (NP (DT the) (NN book)) (SBAR (IN that) (S (NP (PRP you)) (VP (VBD wrote))))))))) (. .)))"""
@@ -36,15 +44,21 @@ def test_the_rules_on_random_labels():
             if labels[i] in ("S", "VP") and not blocked and len(expected[-1]) >= least:
                 expected.append([])
             expected[-1].append(i)
-        assert chunks(list(range(len(labels))), ByConstituent(KnownLabels(labels), {"S", "VP"}, least)) == expected
+        assert chunks(list(range(len(labels))), ByConstituent(known_labels(labels), {"S", "VP"}, least)) == expected
 
 
 def test_fixed_size_counts_words_or_subwords_and_never_cuts_a_word():
     words = ["a", "bb", "c", "ddddd", "e", "f", "g"]
     assert chunks(words, FixedSize(3)) == [words[:3], words[3:6], words[6:]]
     assert chunks(words, FixedSize(4, len)) == [words[:3], ["ddddd"], words[4:]]
-    assert chunks(words, WholeSentence()) == [words]
+    assert chunks(words, Segmenter()) == [words]
     assert chunks([], FixedSize(3)) == []
+
+
+@pytest.mark.parametrize(("ahead", "expected"), [(1, ["ab", "cd", "e"]), (2, ["a", "bc", "de"])])
+def test_a_unit_ends_behind_the_look_ahead_where_its_probability_passes_the_threshold(ahead, expected):
+    probabilities = Recorded([None, None, 0.9, 0.5, 0.51], ahead)
+    assert chunks("abcde", ByProbability(probabilities, 0.5)) == expected
 
 
 def test_text_keeps_its_empty_lines(run, tmp_path):

@@ -1,0 +1,58 @@
+"""`divslt simul prepare-prefixes`, `prepare-monotonic` and `prepare-units`: data made with a translation model."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from fairseq_divslt.cli.common import SPLITS, Commands, add_command, add_device, given_splits, positive_int
+from fairseq_divslt.cli.simul.prepare import add_pair_arguments
+from fairseq_divslt.simul.translator_options import TranslatorOptions, add_translator_arguments
+
+
+def add_parsers(actions: Commands) -> None:
+    summary = "add aligned prefixes to parallel text, to fine-tune a translator that stops where its source does"
+    prefixes = add_command(actions, "prepare-prefixes", summary, _prefixes)
+    add_pair_arguments(prefixes)
+    prefixes.add_argument("--per-sentence", type=positive_int, default=4, metavar="N", help="prefixes to keep (4)")
+
+    summary = "add monotonic translations to parallel text, to fine-tune a translator for refined Meaningful Units"
+    monotonic = add_command(actions, "prepare-monotonic", summary, _monotonic)
+    add_pair_arguments(monotonic)
+
+    units = add_command(actions, "prepare-units", "find Meaningful Units, to train a boundary model on", _units)
+    for split in SPLITS:
+        units.add_argument(f"--{split}", type=Path, required=split == "train", metavar="SOURCE")
+    units.add_argument("--nbest", type=positive_int, default=10, metavar="N", help="full translations to match (10)")
+
+    for parser in (prefixes, monotonic, units):
+        parser.add_argument("--sample", type=positive_int, metavar="N", help="translate only N sentences of a split")
+        parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+        add_translator_arguments(parser)
+        add_device(parser)
+
+
+def _translator(args: argparse.Namespace) -> Any:
+    from fairseq_divslt.devices import find_device
+    from fairseq_divslt.simul.translator import Translator
+
+    translator = Translator(TranslatorOptions.from_args(args))
+    translator.to(find_device(args.device))
+    return translator
+
+
+def _prefixes(args: argparse.Namespace) -> None:
+    from fairseq_divslt.simul.derived_data import prepare_prefixes
+
+    prepare_prefixes(_translator(args), given_splits(args), args.per_sentence, args.sample, args.out)
+
+
+def _monotonic(args: argparse.Namespace) -> None:
+    from fairseq_divslt.simul.derived_data import prepare_monotonic
+
+    prepare_monotonic(_translator(args), given_splits(args), args.sample, args.out)
+
+
+def _units(args: argparse.Namespace) -> None:
+    from fairseq_divslt.simul.derived_data import prepare_units
+
+    prepare_units(_translator(args), given_splits(args), args.nbest, args.sample, args.out)

@@ -1,0 +1,110 @@
+"""`divslt simul gather`, `prepare` and `prepare-trees`."""
+
+import argparse
+import re
+from pathlib import Path
+
+from fairseq_divslt.cli.common import SPLITS, Commands, add_command, given_splits, positive_int
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.text.normalise import language_code
+from fairseq_divslt.text.tokenisers import TOKENISERS, default_tokeniser
+
+
+def add_parsers(actions: Commands) -> None:
+    summary = "turn corpora as WMT and IWSLT release them into two line-aligned files"
+    add = add_command(actions, "gather", summary, _gather).add_argument
+    add(
+        "--pair",
+        type=Path,
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("SOURCE", "TARGET"),
+        help="plain text, train.tags.*, .xml or .sgm; may be repeated",
+    )
+    add(
+        "--columns",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("FILE", "S,T"),
+        help="a tab-separated file, with the numbers of its source and target columns; may be repeated",
+    )
+    add("--sample", type=positive_int, metavar="N", help="keep N pairs, drawn with a fixed seed")
+    add("--out", type=Path, nargs=2, required=True, metavar=("SOURCE", "TARGET"))
+
+    parser = add_command(actions, "prepare", "turn parallel text into a fairseq data-bin", _prepare)
+    add_pair_arguments(parser)
+    for side in ("source", "target"):
+        parser.add_argument(f"--{side}-lang", required=True, metavar="LANG")
+        parser.add_argument(
+            f"--{side}-tokenizer", choices=TOKENISERS, help="default: mecab for ja, unspaced for zh, else moses"
+        )
+    parser.add_argument("--tokenized", action="store_true", help="both sides are split into words already")
+    parser.add_argument("--lowercase", action="store_true", help="both sides; then score on lower-cased references")
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument("--vocab-size", type=positive_int, default=16000, metavar="N", help="joint BPE pieces (16000)")
+    size.add_argument("--whole-words", action="store_const", const=0, dest="vocab_size", help="use no BPE")
+    size.add_argument("--vocab-from", type=Path, metavar="DATA_BIN", help="take its vocabulary, as fine-tuning needs")
+    parser.add_argument("--drop-empty", action="store_true", help="leave out pairs that have one empty side")
+    parser.add_argument("--out", type=Path, required=True, metavar="DATA_BIN")
+
+    parser = add_command(actions, "prepare-trees", "turn a treebank into training data for a label model", _trees)
+    for split in SPLITS:
+        parser.add_argument(
+            f"--{split}", type=Path, nargs="+", required=split == "train", metavar="PATH", help="files or folders"
+        )
+    parser.add_argument("--hold-out", type=float, metavar="SHARE", help="validate on this share of --train, as 0.01")
+    parser.add_argument("--vocab-size", type=positive_int, default=16000, metavar="N", help="BPE pieces (16000)")
+    parser.add_argument("--keep-case", action="store_true", help="only if the text to segment will be cased too")
+    parser.add_argument("--out", type=Path, required=True, metavar="TREES")
+
+
+def add_pair_arguments(parser: argparse.ArgumentParser) -> None:
+    for split in SPLITS:
+        parser.add_argument(
+            f"--{split}",
+            type=Path,
+            nargs=2,
+            required=split == "train",
+            metavar=("SOURCE", "TARGET"),
+            help="line-aligned files, plain or .gz",
+        )
+
+
+def _gather(args: argparse.Namespace) -> None:
+    from fairseq_divslt.data.released_text import column_pairs, file_pairs, gather
+
+    corpora = [(source, file_pairs(source, target)) for source, target in args.pair]
+    for name, numbers in args.columns:
+        if not re.fullmatch(r"[1-9]\d{0,2},[1-9]\d{0,2}", numbers):
+            raise UserError(f"--columns {name} {numbers}: give two column numbers, counted from 1, as 3,4.")
+        corpora.append((Path(name), column_pairs(Path(name), [int(number) for number in numbers.split(",")])))
+    if not corpora:
+        raise UserError("give at least one --pair or --columns.")
+    inputs = {path.resolve() for path in (*(path for path, _ in corpora), *(target for _, target in args.pair))}
+    if overwritten := [path for path in args.out if path.resolve() in inputs]:
+        raise UserError(f"{overwritten[0]} is an input too. Name new files as --out.")
+    gather(corpora, args.sample, *args.out)
+
+
+def _prepare(args: argparse.Namespace) -> None:
+    from fairseq_divslt.data.parallel import TextSettings, prepare_parallel
+
+    source, target = language_code(args.source_lang), language_code(args.target_lang)
+    settings = TextSettings(
+        source,
+        target,
+        args.source_tokenizer or ("none" if args.tokenized else default_tokeniser(source)),
+        args.target_tokenizer or ("none" if args.tokenized else default_tokeniser(target)),
+        args.lowercase,
+    )
+    prepare_parallel(given_splits(args), settings, args.vocab_from or args.vocab_size, args.drop_empty, args.out)
+
+
+def _trees(args: argparse.Namespace) -> None:
+    from fairseq_divslt.data.label_corpus import prepare_trees
+
+    if args.hold_out is not None and (args.valid or not 0 < args.hold_out < 1):
+        raise UserError("--hold-out takes a share between 0 and 1, and stands in place of --valid.")
+    prepare_trees(given_splits(args), args.vocab_size, not args.keep_case, args.out, args.hold_out)

@@ -1,0 +1,109 @@
+"""Sentence pairs from parallel corpora as WMT and IWSLT release them, gathered into two line-aligned files."""
+
+import heapq
+import html
+import logging
+import random
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.files import atomic_file, iter_lines
+
+logger = logging.getLogger(__name__)
+
+Pair = tuple[str, str]
+_SEGMENT = re.compile(r"<seg\b([^>]*?)(?:/>|>(.*?)</seg\s*>)", re.DOTALL | re.IGNORECASE)
+_ENTITY = re.compile(r"&#?\w+;")
+_TEXT_TAG = re.compile(r"</?(?:title|description)>")
+_OTHER_TAG = re.compile(r"\s*</?(?:doc|url|keywords|speaker|talkid|reviewer|translator|transcript|date)\b[^>]*>")
+
+
+def file_pairs(source: Path, target: Path) -> Iterator[Pair]:
+    """From two files: `.xml` or `.sgm` with <seg> elements, IWSLT's `train.tags.*`, or plain text."""
+    name = source.name.lower().removesuffix(".gz")
+    if name.endswith((".xml", ".sgm", ".sgml")):
+        segments = _segments(source), _segments(target)
+        for number, (one, other) in enumerate(zip_longest(*segments, fillvalue=("none", "")), 1):
+            if one[0] != other[0]:
+                raise UserError(f"segment {number} has the id {one[0]} in {source} but {other[0]} in {target}.")
+            yield one[1], other[1]
+        return
+    tag_lines = 0
+    for number, lines in enumerate(zip_longest(iter_lines(source), iter_lines(target)), 1):
+        if None in lines and "".join(filter(None, lines)).strip():
+            short, long = (source, target) if lines[0] is None else (target, source)
+            raise UserError(f"{short} ends before line {number} of {long}. The two files must be aligned by line.")
+        first, second = (line or "" for line in lines)
+        if ".tags." not in name:
+            yield first, second
+        elif bool(_OTHER_TAG.match(first)) != bool(_OTHER_TAG.match(second)):
+            raise UserError(f"line {number} is a tag in only one of {source} and {target}: they are not aligned.")
+        elif _OTHER_TAG.match(first):
+            tag_lines += 1
+        else:
+            yield _unescape(_TEXT_TAG.sub("", first)), _unescape(_TEXT_TAG.sub("", second))
+    if tag_lines:
+        logger.info("%s: passed over %d tag lines", source, tag_lines)
+
+
+def column_pairs(path: Path, columns: Sequence[int]) -> Iterator[Pair]:
+    """From two columns, counted from 1, of a file with tabs between its columns and no quoting."""
+    for number, line in enumerate(iter_lines(path), 1):
+        cells = line.split("\t") if line.strip() else [""] * max(columns)
+        if len(cells) < max(columns):
+            raise UserError(f"{path}, line {number}: has {len(cells)} tab-separated columns, not {max(columns)}.")
+        yield cells[columns[0] - 1], cells[columns[1] - 1]
+
+
+def gather(corpora: Iterable[tuple[Path, Iterable[Pair]]], sample: int | None, source: Path, target: Path) -> None:
+    """Write the pairs that have two sides, or a seeded `sample` of them, in order and with plain spaces."""
+    if source.resolve() == target.resolve():
+        raise UserError("--out needs two different files.")
+    pairs: Iterable[Pair] = (pair for path, own in corpora for pair in _with_two_sides(path, own))
+    with (
+        atomic_file(source) as one,
+        atomic_file(target) as other,
+        one.open("w", encoding="utf-8") as sources,
+        other.open("w", encoding="utf-8") as targets,
+    ):
+        for pair in _sample(pairs, sample) if sample else pairs:
+            print(pair[0], file=sources)
+            print(pair[1], file=targets)
+
+
+def _with_two_sides(path: Path, pairs: Iterable[Pair]) -> Iterator[Pair]:
+    kept = dropped = 0
+    for pair in pairs:
+        source, target = (" ".join(side.split()) for side in pair)
+        if source and target:
+            kept += 1
+            yield source, target
+        else:
+            dropped += 1
+    if not kept:
+        raise UserError(f"{path} holds no sentence pairs.")
+    logger.info("%s: %d pairs, and %d left out for an empty side", path, kept, dropped)
+
+
+def _sample(pairs: Iterable[Pair], size: int) -> list[Pair]:
+    draw = random.Random(0)
+    chosen = heapq.nsmallest(size, enumerate(pairs), key=lambda _: draw.random())
+    return [pair for _, pair in sorted(chosen)]
+
+
+def _segments(path: Path) -> list[tuple[str, str]]:
+    """Each segment's id and text. These files are often no valid XML: they hold bare ampersands."""
+    text, segments = "\n".join(iter_lines(path)), []
+    for part in re.split(r"(?i)(?=<seg\b)", text)[1:]:
+        if not (match := _SEGMENT.match(part)):
+            raise UserError(f"{path}: segment {len(segments) + 1} is not closed. The file may be cut short.")
+        name = re.search(r"""id\s*=\s*["']?([^"'\s]*)""", match[1])
+        segments.append((name[1] if name else "", _unescape(match[2] or "")))
+    return segments
+
+
+def _unescape(text: str) -> str:
+    return _ENTITY.sub(lambda match: html.unescape(match[0]), text)

@@ -1,0 +1,26 @@
+"""Sentences with their Meaningful Unit boundaries: the folder that `divslt simul prepare-units` writes."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.files import atomic_folder, iter_lines, read_manifest, write_manifest
+
+_FORMAT, _VERSION = "meaningful-units", 1
+
+Units = Sequence[Sequence[str]]  # a sentence's words, unit by unit
+
+
+def write_units(splits: Mapping[str, Iterable[Units]], out: Path) -> None:
+    with atomic_folder(out) as folder:
+        for split, sentences in splits.items():
+            with (folder / f"{split}.jsonl").open("w", encoding="utf-8") as stream:
+                stream.writelines(json.dumps(units, ensure_ascii=False) + "\n" for units in sentences)
+        write_manifest(folder, _FORMAT, _VERSION, {})
+
+
+def read_units(folder: Path, split: str) -> list[Units]:
+    if f"{split}.jsonl" not in read_manifest(folder, _FORMAT, _VERSION, "divslt simul prepare-units")["files"]:
+        raise UserError(f"{folder} has no {split} split. Prepare it again with --{split}.")
+    return [json.loads(line) for line in iter_lines(folder / f"{split}.jsonl")]

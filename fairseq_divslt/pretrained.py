@@ -1,0 +1,27 @@
+"""Loads models through transformers, which is optional."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fairseq_divslt.errors import UserError, import_extra
+
+
+@contextmanager
+def loading_pretrained(what: str, name: str, example: str) -> Iterator[Any]:
+    """Yield transformers, and turn a failure to load `name` with it into a message."""
+    transformers = import_extra("transformers", "pretrained")
+    try:
+        yield transformers
+    except (OSError, ValueError, RuntimeError, ImportError) as error:
+        raise UserError(
+            f"cannot load {what} from {name} ({str(error).strip().splitlines()[0]}). "
+            f"Name a Hugging Face model such as {example}, or a folder that holds a downloaded one."
+        ) from None
+
+
+def load_tokenizer(transformers: Any, name: str) -> Any:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if len(tokenizer) - len(tokenizer.get_added_vocab()) < 2:  # transformers makes up an empty one
+        raise ValueError("it has no tokenizer.json, nor another file of its vocabulary")
+    return tokenizer

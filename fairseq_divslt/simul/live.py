@@ -1,0 +1,86 @@
+"""Simultaneous translation outside SimulEval: words in, text out as it is committed."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from io import BufferedIOBase
+from os import PathLike
+from typing import Any
+
+from fairseq_divslt.devices import find_device
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.simul.flags import FlagParser
+from fairseq_divslt.simul.policies import build_policy
+from fairseq_divslt.simul.predictors import load_predictor
+from fairseq_divslt.simul.stream import ChunkStream
+from fairseq_divslt.simul.translator import Translator
+from fairseq_divslt.simul.translator_options import TranslatorOptions
+
+MAX_WORD = 10_000  # characters
+
+
+def open_stream(args: Any, device: str) -> ChunkStream:
+    """From the agent's flags."""
+    translator, found = Translator(TranslatorOptions.from_args(args)), find_device(device)
+    policy = build_policy(args, translator.model, load_predictor)
+    translator.to(found)
+    translator.prepare()
+    if policy.predictor:
+        policy.predictor.to(found)
+    return ChunkStream(translator, policy)
+
+
+class LiveTranslator:
+    """The `options` are the agent's flags, with underscores: `segmenter="local-agreement", chunk_size=2`.
+
+    Joined together, the texts that `read` and `finish` return are the sentence's translation.
+    """
+
+    def __init__(self, mt_checkpoint: str | PathLike[str], *, device: str = "cpu", **options: Any) -> None:
+        flags = [
+            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+            for name, value in {"mt_checkpoint": mt_checkpoint, **options}.items()
+            if value is not None and value is not False
+        ]
+        self._stream = open_stream(FlagParser().parse_args(flags), device)
+
+    def read(self, words: str) -> str:
+        """Take one or more whole words. Return the text that they let us commit, often none.
+
+        A sentence that outgrows the model raises a UserError, and the next call starts a new one.
+        """
+        try:
+            return "".join(map(self._stream.read, words.split()))
+        except UserError:
+            self._stream.reset()
+            raise
+
+    def finish(self, words: str = "") -> str:
+        """Take the sentence's last words, if any are left, and return the rest of its translation."""
+        *earlier, last = words.split() or [None]
+        try:
+            return "".join([*map(self._stream.read, earlier), self._stream.read(last, last=True)])
+        finally:
+            self._stream.reset()
+
+
+def arriving_words(source: BufferedIOBase) -> Iterator[tuple[str | None, bool]]:
+    """Each word as soon as the space after it arrives, and whether a line ends there, where there may be no word."""
+    decoder, pending, in_line = codecs.getincrementaldecoder("utf-8-sig")(), "", False
+    while True:
+        data = source.read1(1 << 16)
+        try:
+            pending += decoder.decode(data, final=not data)
+        except UnicodeDecodeError:
+            raise UserError("the input is not UTF-8 text.") from None
+        end = 0
+        for match in re.finditer(r"(?<!\S)(\S+)(?:[^\S\n]*(\n)|\s)|(\n)", pending):
+            in_line, end = not (match[2] or match[3]), match.end()
+            yield match[1], not in_line
+        pending = pending[end:].lstrip()
+        if len(pending) > MAX_WORD:
+            raise UserError(f"the input has a word of over {MAX_WORD:,} characters. Put spaces between words.")
+        if not data:
+            if pending or in_line:
+                yield pending or None, True
+            return

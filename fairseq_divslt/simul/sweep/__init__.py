@@ -1,0 +1,1 @@
+"""Many policies and settings on one test set, scored and plotted."""

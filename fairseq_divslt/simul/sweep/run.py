@@ -1,0 +1,149 @@
+"""Translates a test set at every point of a sweep that is not finished."""
+
+import argparse
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from fairseq_divslt.devices import find_device
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.files import read_lines, sole_writer
+from fairseq_divslt.simul.evaluation_checks import check_scoring
+from fairseq_divslt.simul.policies import SETTINGS, Policy, build_policy
+from fairseq_divslt.simul.predictors import load_predictor
+from fairseq_divslt.simul.stream import Step
+from fairseq_divslt.simul.sweep.batched import run_together
+from fairseq_divslt.simul.sweep.settings import Setting, point_folder
+from fairseq_divslt.simul.sweep.store import Instance, PointStore
+from fairseq_divslt.simul.translator import Translator
+from fairseq_divslt.simul.translator_options import TranslatorOptions
+
+logger = logging.getLogger(__name__)
+
+_BLOCK_STREAMS = 8192  # sentences times points that are translated, and then saved, together
+_BLOCK_SENTENCES = 512
+_FLAGS = {  # that a policy's results depend on, besides its setting
+    "iclp": ("segmenter_checkpoint", "boundary_labels"),
+    "meaningful-unit": ("segmenter_checkpoint",),
+    "fixed": ("chunk_unit",),
+    "local-agreement": ("chunk_unit",),
+}
+
+
+@dataclass(frozen=True)
+class Point:
+    curve: str
+    setting: str  # such as --min-chunk 5
+    translator: Translator
+    policy: Policy
+    store: PointStore
+
+
+def run_sweep(settings: Sequence[Setting], args: argparse.Namespace) -> list[Point]:
+    """`args` holds the test set, the output folder, the device and SimulEval's scoring flags."""
+    sentences, references = [line.split() for line in read_lines(args.source)], read_lines(args.target)
+    if not any(sentences):
+        raise UserError(f"{args.source} holds no sentences.")
+    points = _points(settings, args, sentences)
+    with sole_writer(args.out):
+        todo = [(point, point.store.resume()) for point in points if not point.store.finished]
+        logger.info("%d of %d points are finished", len(points) - len(todo), len(points))
+        start = min((done for _, done in todo), default=len(sentences))
+        while start < len(sentences):
+            end = min(len(sentences), start + min(_BLOCK_SENTENCES, max(1, _BLOCK_STREAMS // len(todo))))
+            due = [(point, done) for point, done in todo if done < end]
+            found = run_together([(point.translator, point.policy) for point, _ in due], sentences[start:end])
+            for (point, done), steps in zip(due, found, strict=True):
+                point.store.add(
+                    (
+                        _instance(index, sentences[index], references[index], steps[index - start], args),
+                        _chunk_lengths(point.translator, sentences[index], steps[index - start]),
+                    )
+                    for index in range(max(start, done), end)
+                )
+            logger.info("translated %d of %d sentences", end, len(sentences))
+            start = end
+        for point, _ in todo:
+            point.store.finish()
+    return points
+
+
+def _points(settings: Sequence[Setting], args: argparse.Namespace, sentences: list[list[str]]) -> list[Point]:
+    """Everything is loaded and checked before anything is translated."""
+    device, checksum = find_device(args.device), cache(_checksum)
+
+    @cache
+    def translator(options: TranslatorOptions) -> Translator:
+        loaded = Translator(options)
+        loaded.to(device)
+        check_scoring(args, loaded.model.settings)
+        loaded.model.check_lengths(sentences, args.source)
+        return loaded
+
+    @cache
+    def predictor(path: Path) -> Any:
+        loaded = load_predictor(path)
+        loaded.to(device)
+        return loaded
+
+    points: dict[Path, Point] = {}
+    for setting in settings:
+        own = translator(TranslatorOptions.from_args(setting.args))
+        policy = build_policy(setting.args, own.model, predictor)
+        option = SETTINGS[policy.kind]
+        label = f"--{option.replace('_', '-')} {policy.wait or getattr(setting.args, option)}" if option else ""
+        inputs = {
+            **{name: getattr(args, name) for name in ("source", "target", "eval_latency_unit")},
+            **{f"mt_{name}": value for name, value in asdict(own.options).items() if name != "data"},
+            **{name: getattr(setting.args, name) for name in _FLAGS.get(policy.kind, ())},
+            "segmenter": policy.kind,
+        }
+        identity = {name.replace("_", " "): checksum(v) if isinstance(v, Path) else v for name, v in inputs.items()}
+        curve = setting.curve or policy.kind
+        folder = args.out / point_folder(curve, label)
+        if folder in points:
+            raise UserError(
+                f"two points would share {folder}. Give their policies different names, and ranges only to the "
+                "flag that sets each one's latency."
+            )
+        points[folder] = Point(curve, label, own, policy, PointStore(folder, identity))
+    return list(points.values())
+
+
+def _checksum(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _instance(
+    index: int, words: Sequence[str], reference: str, steps: Sequence[Step], args: argparse.Namespace
+) -> Instance:
+    """What SimulEval logs for these writes."""
+    by_words = args.eval_latency_unit == "word"
+    split = str.split if by_words else lambda text: list("".join(text.split()))
+    timed = [(unit, step.read) for step in steps for unit in split(step.text)]
+    return {
+        "index": index,
+        "prediction": (" " if by_words else "").join(unit for unit, _ in timed),
+        "delays": [read for _, read in timed],
+        "elapsed": [0] * len(timed),
+        "prediction_length": len(timed),
+        "reference": f"{reference}\n",
+        "source": " ".join(words),
+        "source_length": len(words),
+    }
+
+
+def _chunk_lengths(translator: Translator, words: Sequence[str], steps: Sequence[Step]) -> list[int]:
+    """In source tokens. As in the ICLP paper, a chunk that gave no text counts as part of the next."""
+    ends = [step.translated for step in steps if step.text or step is steps[-1]]
+    tokens = [len(translator.model.source_tokens(tuple(words[:end]))) for end in [0, *dict.fromkeys(ends)]]
+    return [after - before for before, after in pairwise(tokens)]

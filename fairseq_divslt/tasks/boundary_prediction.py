@@ -1,0 +1,67 @@
+"""The task behind `--task boundary_prediction`: whether a Meaningful Unit ends after a source prefix."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, Optional
+
+from fairseq.dataclass import FairseqDataclass
+from fairseq.tasks import register_task
+
+from fairseq_divslt.data.dictionary import VocabularyDictionary
+from fairseq_divslt.data.prefix_dataset import LabelledPrefixes, PrefixDataset
+from fairseq_divslt.data.unit_corpus import Units, read_units
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.files import check_version
+from fairseq_divslt.options import option
+from fairseq_divslt.tasks.classification import ClassificationTask
+from fairseq_divslt.text.bert import Pieces
+from fairseq_divslt.text.label_tokens import label_tokens
+from fairseq_divslt.text.vocabulary import Vocabulary
+
+_LABELS = Vocabulary({"kind": "words", "symbols": ["inside", "boundary"]})
+INSIDE, BOUNDARY = _LABELS.encode("inside boundary")
+_VERSION = 1
+
+
+@dataclass
+class BoundaryTaskConfig(FairseqDataclass):
+    data: Optional[str] = option(None, "folder made by `divslt simul prepare-units`")  # noqa: UP045 - as fairseq needs
+    look_ahead: int = option(2, "words after a boundary that are read before it is predicted: 1 or 2")
+
+
+@register_task("boundary_prediction", dataclass=BoundaryTaskConfig)
+class BoundaryTask(ClassificationTask):
+    cfg: BoundaryTaskConfig
+    architectures = ("boundary_bert",)
+    reported = ("boundary",)
+
+    def __init__(self, cfg: BoundaryTaskConfig, **kwargs: Any) -> None:
+        if cfg.look_ahead not in (1, 2):
+            raise UserError(f"--look-ahead is 1 or 2, not {cfg.look_ahead}.")
+        super().__init__(cfg)
+        self.state.merge_state_dict({"version": _VERSION})
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        check_version(state_dict.get("version", _VERSION), _VERSION, "the checkpoint")
+        super().load_state_dict(state_dict)
+
+    @cached_property
+    def target_dictionary(self) -> VocabularyDictionary:
+        return VocabularyDictionary(_LABELS)
+
+    def word_pieces(self, word: str) -> Pieces:
+        return self.model.inputs.pieces(label_tokens(word, lowercase=False))
+
+    def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
+        sentences = map(self._prefixes, read_units(Path(self.cfg.data or "."), split))
+        self.datasets[split] = PrefixDataset(sentences, self.model.inputs, self.cfg.look_ahead)
+        if not len(self.datasets[split]):
+            raise UserError(f"{self.cfg.data}: no {split} sentence is longer than the look-ahead.")
+
+    def _prefixes(self, units: Units) -> LabelledPrefixes:
+        words = [self.word_pieces(word) for unit in units for word in unit]
+        ends = set(accumulate(map(len, units)))
+        lengths = range(1, len(words) - self.cfg.look_ahead + 1)
+        return LabelledPrefixes(words, [(length, BOUNDARY if length in ends else INSIDE) for length in lengths])

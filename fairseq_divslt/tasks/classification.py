@@ -1,0 +1,71 @@
+"""The base of the tasks that classify source prefixes. They train with fairseq's own cross-entropy."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from fairseq.tasks import FairseqTask
+from fairseq.utils import apply_to_sample
+from torch import Tensor
+
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.metrics.labels import LabelCounts
+from fairseq_divslt.models.classifier import best_labels
+from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
+from fairseq_divslt.text.vocabulary import PAD
+
+
+class ClassificationTask(FairseqTask):
+    """Validation logs accuracy, and precision, recall and F1 of the `reported` labels."""
+
+    architectures: Sequence[str]
+    reported: Sequence[str]
+    model: Any = None  # which turns text into the dataset's pieces
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        if getattr(cfg, "_name", None) not in self.architectures:
+            raise UserError(f"--task {self.cfg._name} needs --arch {' or '.join(self.architectures)}.")
+        self.model = super().build_model(cfg, from_checkpoint)
+        return self.model
+
+    def _count(self, target: Tensor, logits: Tensor) -> Tensor:
+        """(labels, 3): how often each is predicted correctly, is predicted, and is the answer."""
+        scored = target != PAD
+        actual, predicted = target[scored], best_labels(logits[scored])
+        found = (actual[actual == predicted], predicted, actual)
+        return torch.stack([labels.bincount(minlength=len(self.target_dictionary)) for labels in found], 1)
+
+    @torch.no_grad()
+    def score_labels(self, split: str, model: Any) -> dict[str, LabelCounts]:
+        """Counts for every label, and for `all` of them. Labels that training never saw count as `<unk>`."""
+        self.load_dataset(split)
+        data, device = self.datasets[split], next(model.parameters()).device
+        batches = (data.collater([data[i] for i in b]) for b in data.batch_by_size(data.ordered_indices(), 4096))
+        moved = (apply_to_sample(lambda tensor: tensor.to(device), batch) for batch in batches)
+        counts = torch.stack([self._count(b["target"], model(**b["net_input"])[0]) for b in moved]).sum(0)
+        rows = {"all": counts.sum(0), **dict(zip(self.target_dictionary.symbols, counts, strict=True))}
+        return {label: LabelCounts(*row.tolist()) for label, row in rows.items() if row.any()}
+
+    def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Any:
+        """The criterion's pass through the model serves the counts too."""
+        outputs: list[Any] = []
+        with self.model.register_forward_hook(lambda module, args, output: outputs.append(output)):
+            loss, sample_size, log = super().valid_step(sample, model, criterion)
+        counts = self._count(sample["target"], outputs[0][0])
+        return loss, sample_size, {**log, **counts_to_log("labels", counts.flatten().tolist())}
+
+    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+        super().reduce_metrics(logging_outputs, criterion)
+        symbols = self.target_dictionary.symbols
+
+        def metric(index: int, name: str) -> Callable[[list[int]], float]:
+            return lambda counts: round(getattr(LabelCounts(*counts[3 * index : 3 * index + 3]), name), 4)
+
+        derived = {
+            f"{name}_{label}": metric(symbols.index(label), name)
+            for label in self.reported
+            if label in symbols
+            for name in ("precision", "recall", "f1")
+        }
+        derived["accuracy"] = lambda counts: round(sum(counts[::3]) / max(1, sum(counts[2::3])), 4)
+        log_from_counts(logging_outputs, "labels", derived)

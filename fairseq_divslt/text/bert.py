@@ -1,0 +1,32 @@
+"""Turns a source prefix into BERT's input, alike in training and at run time."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from fairseq_divslt.errors import import_extra
+
+Pieces = tuple[int, ...]
+
+
+class BertInputs:
+    """`stored` holds BERT's configuration and tokenizer, as a checkpoint carries them."""
+
+    def __init__(self, stored: Mapping[str, Any]) -> None:
+        self._tokenizer = import_extra("tokenizers", "pretrained").Tokenizer.from_str(stored["tokenizer"])
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._start, self.separator, self._unknown = map(self._tokenizer.token_to_id, ("[CLS]", "[SEP]", "[UNK]"))
+        self.positions: int = stored["config"]["max_position_embeddings"]
+        self._token_pieces = lru_cache(1 << 16)(self._split)
+
+    def _split(self, token: str) -> Pieces:
+        return tuple(self._tokenizer.encode(token, add_special_tokens=False).ids) or (self._unknown,)
+
+    def pieces(self, tokens: Sequence[str]) -> Pieces:
+        return tuple(piece for token in tokens for piece in self._token_pieces(token))
+
+    def build(self, prefix: Pieces, ahead: Pieces = ()) -> Pieces:
+        """`[CLS] prefix [SEP]`, then `ahead [SEP]` if there is any. What exceeds BERT's positions loses its start."""
+        second = (*ahead[: self.positions // 2], self.separator) if ahead else ()
+        return (self._start, *prefix[len(second) + 2 - self.positions :], self.separator, *second)

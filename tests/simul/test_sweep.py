@@ -1,0 +1,159 @@
+import argparse
+import json
+import random
+import shlex
+import shutil
+
+import pytest
+import sacrebleu
+from simul_runs import AGENT, MODEL, POLICIES, instances
+
+from fairseq_divslt.data.tables import read_table
+from fairseq_divslt.simul.sweep.settings import number_ranges
+
+pytestmark = pytest.mark.fairseq
+
+ODD = ["", "king", "☃ 猫", "the " * 11 + "the", "\t"]
+SHORT = "--mt-max-len-a 1 --mt-max-len-b 4"
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory, folder, sources):
+    """Six sentences; each with its unread words changed; the odd lines; and the first sentence again."""
+    work, draw = tmp_path_factory.mktemp("sweep"), random.Random(0)
+    counts = [draw.randrange(len(words) // 2, len(words)) for words in sources[:6]]
+    others = [
+        [*words[:read], *draw.choices(["'s", ".", '"', "that", "Ünknown", "sees"], k=draw.randint(1, 4))]
+        for words, read in zip(sources, counts, strict=False)
+    ]
+    lines = [*map(" ".join, [*sources[:6], *others]), *ODD, " ".join(sources[0])]
+    references = (folder / "test.xx").read_text().splitlines()[:6] * 3
+    (work / "source").write_text("\n".join(lines) + "\n")
+    (work / "target").write_text("\n".join(references) + "\n")
+    (work / "counts").write_text(json.dumps(counts))
+    return work
+
+
+def sweep(work, out, policies, flags=""):
+    curves = " ".join(f"--policy {name} {shlex.quote(own)}" for name, own in policies.items())
+    return (
+        f"divslt simul sweep {MODEL} {SHORT} --source {work}/source --target {work}/target --out {out} {curves} {flags}"
+    )
+
+
+@pytest.fixture(scope="module")
+def swept(folder, work, run):
+    policies = POLICIES | {"range": "--chunk-size 2-5"}
+    report = json.loads(run(sweep(work, work / "out", policies, "--max-al 3 --json"), folder).stdout)
+    return report, {result["policy"]: result for result in report["results"]}
+
+
+@pytest.mark.parametrize("name", POLICIES)
+def test_a_point_is_simulevals_own_run_in_which_unread_words_and_odd_lines_change_nothing(
+    folder, work, run, swept, name
+):
+    run(
+        f"{AGENT} {SHORT} {POLICIES[name]} --source {work}/source --target {work}/target --output {work / name}", folder
+    )
+    real, point = instances(work / name), swept[1][name]
+    assert instances(folder / point["folder"]) == real
+    scores = read_table(work / name / "scores.tsv", ["BLEU", "AL", "LAAL"]).columns
+    assert [float(cells[0]) for cells in scores.values()] == pytest.approx(
+        [point[metric.lower()] for metric in scores], abs=1e-3
+    )
+    timing = json.loads((work / name / "compute-time.json").read_text())
+    assert timing["chunks"] > 18 and 0 <= timing["median_ms"] <= timing["p95_ms"]
+
+    early = [
+        [pair for pair in zip(line["prediction"].split(), line["delays"], strict=True) if pair[1] <= read]
+        for line, read in zip(real, json.loads((work / "counts").read_text()) * 2, strict=False)
+    ]
+    assert early[:6] == early[6:]
+    assert sum(map(bool, early)) >= 4
+    assert [bool(line["prediction"]) for line in real[12:17]] == [bool(line.strip()) for line in ODD]
+    assert real[17] == real[0] | {"index": 17, "reference": real[17]["reference"]}
+
+
+def test_simuleval_scores_a_points_folder_and_sacrebleu_agrees(folder, run, swept):
+    point = swept[1]["agreement"]
+    command = f"simuleval --score-only --output {point['folder']} --latency-metrics AL LAAL"
+    printed = run(command, folder).stdout.split()[-3:]
+    assert list(map(float, printed)) == pytest.approx([point["bleu"], point["al"], point["laal"]], abs=1e-3)
+    lines = instances(folder / point["folder"])
+    texts = [line["prediction"] for line in lines], [[line["reference"] for line in lines]]
+    bleu = sacrebleu.BLEU().corpus_score(*texts, n_bootstrap=1000)
+    assert point["length_ratio"] == pytest.approx(bleu.ratio, abs=1e-4)
+    assert (point["bleu_high"] - point["bleu_low"]) / 2 == pytest.approx(bleu._ci, abs=1e-3)
+    assert point["chrf"] == pytest.approx(sacrebleu.corpus_chrf(*texts).score, abs=1e-4)
+
+
+def test_the_report_has_every_point_and_names_the_best_under_the_latency(work, swept):
+    report, by_policy = swept
+    table = read_table(work / "out/results.tsv", ["policy", "setting"]).columns
+    assert table["policy"] == ["Full sentence", *POLICIES, *["range"] * 4]
+    assert table["setting"][-4:] == [f"chunk-size {size}" for size in (2, 3, 4, 5)]
+    within = [result["bleu"] for result in report["results"] if result["al"] <= 3]
+    assert by_policy["Full sentence"]["al"] > 3 >= report["best"]["al"]
+    assert report["best"]["bleu"] == max(within)
+    for name in ("quality-latency", "length-ratios", "chunk-lengths"):
+        assert (work / f"out/{name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_chunk_lengths_add_up_to_each_sentences_tokens(folder, work, swept, translator):
+    lengths = json.loads((folder / swept[1]["lstm"]["folder"] / "chunks.json").read_text())
+    lines = (work / "source").read_text().splitlines()
+    assert list(map(sum, lengths)) == [len(translator.model.source.encode(line)) for line in lines]
+    assert max(map(len, lengths)) > 1
+
+
+def test_a_killed_sweep_goes_on_from_its_journal_and_other_inputs_are_refused(folder, work, run, swept, tmp_path):
+    shutil.copytree(work / "out", tmp_path / "out")
+    point = tmp_path / "out/range/chunk-size-2"
+    whole, chunks = instances(point), json.loads((point / "chunks.json").read_text())
+    whole[0]["prediction"] = "kept from before the kill"
+    journal = "".join(json.dumps(pair) + "\n" for pair in zip(whole[:5], chunks, strict=False))
+    (point / "unfinished.jsonl").write_text(journal[:-20])
+    (point / "instances.log").unlink()
+    shutil.rmtree(tmp_path / "out/range/chunk-size-4")
+
+    command = sweep(work, tmp_path / "out", {"range": "--chunk-size 2-4"})
+    assert "2 of 4 points are finished" in run(command, folder).stderr
+    assert instances(point) == whole
+    assert instances(tmp_path / "out/range/chunk-size-4") == instances(work / "out/range/chunk-size-4")
+    assert "was made with another mt beam" in run.error(f"{command} --mt-beam 2", cwd=folder)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--chunk-size 5-2", "must rise"),
+        ("--chunk-size 2 --min-chunk 1-2", "two points would share"),
+        ("--wait-k 2", "needs a model trained with --arch wait_k_transformer"),
+        ("--segmenter iclp --segmenter-checkpoint boundaries/checkpoint_last.pt", "for --segmenter meaningful-unit"),
+        ("--chunk-size 2 --colour red", "--colour"),
+    ],
+)
+def test_a_wrong_policy_is_refused_before_any_work(folder, work, run, tmp_path, flags, message):
+    assert message in run.error(sweep(work, tmp_path / "out", {"one": flags}), cwd=folder)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("program", [f"{AGENT} --output", f"divslt simul sweep {MODEL} --out"])
+def test_a_line_beyond_the_models_positions_is_refused_by_its_number(folder, run, tmp_path, program):
+    (tmp_path / "text").write_text("the dog\n" + "the dog " * 5000 + "\n")
+    command = f"{program} {tmp_path}/out --chunk-size 1 --source {tmp_path}/text --target {tmp_path}/text"
+    assert "line 2: the source line that starts 'the dog the" in run.error(command, cwd=folder)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "values"),
+    [(int, "3", [3]), (int, "2-7:2, 4,9", [2, 4, 6, 9]), (float, "0.1-0.3:0.1,.99", [0.1, 0.2, 0.3, 0.99])],
+)
+def test_ranges_include_their_ends(kind, text, values):
+    assert number_ranges(kind)(text) == values
+
+
+@pytest.mark.parametrize(("kind", "text"), [(int, "1.5"), (int, "1-9:0"), (int, "1-10000000000"), (float, "0-1")])
+def test_other_ranges_are_refused(kind, text):
+    with pytest.raises(argparse.ArgumentTypeError):
+        number_ranges(kind)(text)
