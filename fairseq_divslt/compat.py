@@ -160,9 +160,13 @@ def _train_in_bfloat16_without_a_tpu(original: Callable[..., None], cfg: Any, *a
             if getattr(group, "tpu", False):
                 group.tpu = False
         if cfg.common.cpu or not torch.cuda.is_available():
-            # Despite its name this holds for CPUs, where that kernel's backward pass would take half of each step.
-            torch.backends.cuda.enable_flash_sdp(False)
+            prefer_plain_attention(True)
     original(cfg, *args, **kwargs)
+
+
+def prefer_plain_attention(plain: bool) -> None:
+    """In bfloat16 on a CPU, the fused kernel's backward pass takes half of a step. The switch holds for CPUs too."""
+    torch.backends.cuda.enable_flash_sdp(not plain)
 
 
 @_wraps(distributed_utils, "_broadcast_object_slow")

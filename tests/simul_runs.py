@@ -10,7 +10,7 @@ POLICIES = {
     "lstm": "--segmenter iclp --segmenter-checkpoint iclp1/checkpoint_last.pt --min-chunk 2",
     "lstm-0": "--segmenter-checkpoint iclp0/checkpoint_last.pt",
     "bert": "--segmenter-checkpoint bert1/checkpoint_last.pt",
-    "units": "--segmenter meaningful-unit --segmenter-checkpoint boundaries/checkpoint_last.pt --threshold 0.1",
+    "units": "--segmenter meaningful-unit --segmenter-checkpoint boundaries/checkpoint_last.pt --threshold 0.15",
     "agreement": "--segmenter local-agreement --chunk-size 2",
     "wait": "--mt-checkpoint wait/checkpoint_last.pt --wait-k 2",
 }

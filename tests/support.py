@@ -1,5 +1,6 @@
 """Runs the real commands in tests."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -13,12 +14,16 @@ from importlib.metadata import entry_points
 from multiprocessing.connection import Listener
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 QUIET = "--num-workers 0 --cpu --log-format json"
 TORCHRUN = (
     f"env CUDA_VISIBLE_DEVICES= {sys.executable} -m torch.distributed.run --nproc-per-node 2 --no-python "
     "--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
 )
+NEEDS_GPU = pytest.mark.skipif("not __import__('torch').cuda.is_available()", reason="needs a CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=[NEEDS_GPU, pytest.mark.gpu])]
 SIGN = "--user-dir fairseq_divslt --task diverse_sign_translation"
 PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 _FAIRSEQ = ("fairseq-train", "fairseq-generate", "fairseq-preprocess", "simuleval")
@@ -44,6 +49,7 @@ def _child(argv, cwd, environment, folder):
     os.environ.update(environment)
     for number, name in ((1, "out"), (2, "err")):
         os.dup2(os.open(Path(folder) / name, os.O_WRONLY | os.O_CREAT), number)
+    gc.freeze()
     sys.argv = argv
     logging.root.handlers.clear()  # importing fairseq has set logging up, which the command means to do
     multiprocessing.set_start_method("fork", force=True)
@@ -52,6 +58,8 @@ def _child(argv, cwd, environment, folder):
     except Exception:
         sys.excepthook(*sys.exc_info())
         sys.exit(1)
+    finally:
+        gc.collect()  # a forked process ends without running the finalisers that are left
 
 
 class Commands:
@@ -98,9 +106,9 @@ class Commands:
 
     def _serve(self):
         def answer():
-            while True:
-                with self._listener.accept() as connection:
-                    connection.send(self._fork(*connection.recv()))
+            with self._listener.accept() as connection:
+                threading.Thread(target=answer, daemon=True).start()
+                connection.send(self._fork(*connection.recv()))
 
         if not self._listener:
             self._listener = Listener(family="AF_UNIX")
@@ -114,4 +122,4 @@ class Commands:
 def _is_slow_to_start(argv):
     if argv[:2] == ["divslt", "simul"]:
         return argv[2] not in ("agent", "gather") and (argv[2] != "segment" or "--segmenter-checkpoint" in argv)
-    return argv[0] in _FAIRSEQ
+    return argv[0] in _FAIRSEQ or argv[:2] == ["divslt", "cache"]

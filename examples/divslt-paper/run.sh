@@ -16,6 +16,7 @@ fail() { echo "$0: $*" >&2; exit 2; }
 : "${PRETRAIN:=none}" "${CTC:=0}" "${MBART:=facebook/mbart-large-cc25}" "${INPUT:=video}" "${SPLIT:=test}"
 : "${EPOCHS_0:=80}" "${EPOCHS_1:=200}" "${EPOCHS_2:=30}" "${BATCH:=8}" "${GPUS:=1}" "${CONSENSUS:=0.2}"
 read -ra extra <<<"${TRAIN_FLAGS:-}"
+read -ra launcher <<<"${LAUNCHER:-}"
 
 case $corpus in
 phoenix)
@@ -70,7 +71,7 @@ task=("$data/data" --user-dir fairseq_divslt --task diverse_sign_translation)
 train() {
     local folder=$1 strategy=$2 epochs=$3 items=$clips
     [ "$strategy" != pairs ] || items=$pairs
-    fairseq-train "${task[@]}" "${model[@]}" --reference-strategy "$strategy" --label-smoothing 0.2 \
+    "${launcher[@]}" fairseq-train "${task[@]}" "${model[@]}" --reference-strategy "$strategy" --label-smoothing 0.2 \
         --optimizer sgd --momentum 0.9 --lr 0.03 --lr-scheduler cosine --lr-period-updates $((epochs * ((items + 31) / 32))) \
         --max-epoch "$epochs" --batch-size "$BATCH" --update-freq $((32 / BATCH / GPUS)) --distributed-world-size "$GPUS" \
         --required-batch-size-multiple 1 --no-epoch-checkpoints --save-dir "$folder" "${@:4}" "${extra[@]}"

@@ -13,7 +13,9 @@ lang=$1 wmt=$2 iwslt=$3 ptb=$4 ted=$5 out=$6
 : "${LABEL_MODELS:=lstm bert lstm-no-look-ahead}" "${BERT:=google-bert/bert-base-uncased}"
 read -ra extra <<<"${TRAIN_FLAGS:-}"
 read -ra translator_extra <<<"${TRANSLATOR_FLAGS:-}"
-read -ra sweep_extra <<<"${SWEEP_FLAGS:-}"
+read -ra launcher <<<"${LAUNCHER:-}"
+: "${GPUS:=1}"
+((GPUS > 0 && 4 % GPUS == 0)) || { echo "$0: GPUS must divide the 4 batches of an update" >&2; exit 2; }
 
 # add FLAG FOLDER NAME [COLUMNS]: appends to `files` the file of that name under FOLDER, which may be gzipped.
 add() {
@@ -60,15 +62,15 @@ best() { echo "$out/$1/checkpoint_best.pt"; }
 # train NAME DATA FLAGS...: a model that stopped early is marked, or fairseq-train would go on with it.
 train() {
     [ -f "$out/$1/finished" ] && return
-    fairseq-train "$out/$2" --user-dir fairseq_divslt --optimizer adam --no-epoch-checkpoints --save-dir "$out/$1" \
-        "${@:3}" "${extra[@]}"
+    "${launcher[@]}" fairseq-train "$out/$2" --user-dir fairseq_divslt --optimizer adam --no-epoch-checkpoints \
+        --distributed-world-size "$GPUS" --save-dir "$out/$1" "${@:3}" "${extra[@]}"
     touch "$out/$1/finished"
 }
 # translator NAME DATA UPDATES_BETWEEN_CHECKPOINTS FLAGS...
 translator() {
     train "$1" "$2" --share-all-embeddings --criterion label_smoothed_cross_entropy --label-smoothing 0.1 \
         --adam-betas '(0.9, 0.98)' --lr 7e-4 --lr-scheduler inverse_sqrt --warmup-updates 4000 --max-tokens 4096 \
-        --update-freq 4 --patience 4 --save-interval-updates "$3" --keep-interval-updates 1 "${@:4}" \
+        --update-freq $((4 / GPUS)) --patience 4 --save-interval-updates "$3" --keep-interval-updates 1 "${@:4}" \
         "${translator_extra[@]}"
 }
 both_stages() {
@@ -76,7 +78,7 @@ both_stages() {
     translator "$1" train-bin 200 --finetune-from-model "$(best "$1-wmt")" "${@:2}"
 }
 classifier() { train "$@" --lr 5e-5 --patience 3; }
-bert=(--pretrained-bert "$BERT" --batch-size 64 --update-freq 8) # 512 prefixes an update
+bert=(--pretrained-bert "$BERT" --batch-size 64 --update-freq $((8 / GPUS))) # 512 prefixes an update
 policies=()
 # policy NAME MODEL CUTS FLAGS. The sweep splits a policy's flags as a shell would, so paths in them are quoted.
 policy() {
@@ -92,8 +94,8 @@ policy "Fixed subwords" translator "" "--chunk-size 4-60:4 --chunk-unit subwords
     --test "$ted" --vocab-size "$VOCAB_SIZE" --out "$out/trees"
 for name in $LABEL_MODELS; do
     case $name in
-    lstm) model=(--arch iclp_lstm --max-tokens 640) ;; # about 512 labels
-    lstm-no-look-ahead) model=(--arch iclp_lstm --max-tokens 640 --look-ahead 0) ;;
+    lstm) model=(--arch iclp_lstm --max-tokens $((640 / GPUS))) ;; # about 512 labels
+    lstm-no-look-ahead) model=(--arch iclp_lstm --max-tokens $((640 / GPUS)) --look-ahead 0) ;;
     bert) model=(--arch iclp_bert "${bert[@]}") ;;
     *) echo "$0: $name is none of lstm, lstm-no-look-ahead and bert" >&2; exit 2 ;;
     esac
@@ -124,5 +126,4 @@ done
 
 # As in the paper's formula, AL uses the output's length.
 divslt simul sweep --source "$out/text/$SPLIT.en" --target "$out/text/$SPLIT.$lang" --no-use-ref-len "${scoring[@]}" \
-    --mt-checkpoint "$(best translator)" --device "$DEVICE" --max-al 7.2 --out "$out/$SPLIT" "${policies[@]}" \
-    "${sweep_extra[@]}"
+    --mt-checkpoint "$(best translator)" --device "$DEVICE" --max-al 7.2 --out "$out/$SPLIT" "${policies[@]}"

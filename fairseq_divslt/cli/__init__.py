@@ -13,7 +13,7 @@ from importlib.metadata import version
 
 from fairseq_divslt.errors import UserError
 
-_COMMANDS = ("prepare", "stats", "paraphrase", "review", "translate", "score", "simul", "human", "demo")
+_COMMANDS = ("prepare", "cache", "stats", "paraphrase", "review", "translate", "score", "simul", "human", "demo")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from fairseq import utils
 from fairseq.criterions import register_criterion
@@ -15,7 +16,7 @@ from fairseq_divslt.criterions.multi_ref_cross_entropy import CrossEntropyConfig
 from fairseq_divslt.decoding import sampling
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.metrics.bleu import Sentence, max_reward
+from fairseq_divslt.metrics.bleu import Sentence, max_rewards
 from fairseq_divslt.metrics.diverse import sentences
 from fairseq_divslt.options import option
 from fairseq_divslt.text.vocabulary import PAD
@@ -82,11 +83,9 @@ class MaxRewardRl(MultiRefCrossEntropy):
     def _rewards(self, drawn: Tensor, answers: Sequence[Sequence[Sentence]]) -> Tensor:
         """(clips, samples), on words, or characters in Chinese, and never on subwords."""
         spec = self.task.spec
-        rewards = [
-            [max_reward(one, references) for one in sentences(map(spec.vocabulary.decode, samples), spec.lang)]
-            for samples, references in zip(drawn.tolist(), answers, strict=True)
-        ]
-        return torch.tensor(rewards, device=drawn.device)
+        samples = [sentences(map(spec.vocabulary.decode, rows), spec.lang) for rows in drawn.tolist()]
+        rewards = np.stack(max_rewards(zip(samples, answers, strict=True)))
+        return torch.tensor(rewards, dtype=torch.float32, device=drawn.device)
 
     def _log_probabilities(self, model: Any, encoded: Encoded, drawn: Tensor) -> Tensor:
         """(clips, samples), under exactly the distribution that drew them: no decoder dropout, and no padding."""

@@ -8,7 +8,6 @@ from tokenize import TokenError
 
 import av
 import numpy as np
-from PIL import Image
 
 from fairseq_divslt.data.corpus import Clip, CorpusSpec
 from fairseq_divslt.data.frame_folders import check_image, frame_files, read_image
@@ -97,9 +96,11 @@ def count_frames(clip: Clip) -> int:
         return count
 
 
-def read_frames(clip: Clip, indices: Sequence[int], size: int) -> list[Image.Image]:
-    """The frames at the ascending `indices`, upright, in RGB, and resized to a square of `size` pixels."""
+def read_frames(clip: Clip, indices: Sequence[int], size: int) -> np.ndarray:
+    """(frames, size, size, 3), 8-bit: those at the ascending `indices`, upright, in RGB, and resized."""
     with _reading(clip) as path:
+        if is_cached(clip):
+            return _cached_frames(clip, indices, size)
         if path.is_dir():
             files = frame_files(path)
             if clip.length and len(files) != clip.length:
@@ -110,7 +111,21 @@ def read_frames(clip: Clip, indices: Sequence[int], size: int) -> list[Image.Ima
                 frames = video.images(clip, indices, size)
         if len(frames) != len(indices):
             raise ValueError(f"it is cut short: it had {clip.length} frames when it was prepared, and has fewer now")
-        return frames
+        return np.stack(frames)
+
+
+def is_cached(clip: Clip) -> bool:
+    """Whether a clip of video is an array from `divslt cache frames`."""
+    return clip.path.endswith(".npy")
+
+
+def _cached_frames(clip: Clip, indices: Sequence[int], size: int) -> np.ndarray:
+    frames = _map_array(Path(clip.path))
+    if frames.dtype != np.uint8 or frames.shape[1:] != (size, size, 3):
+        raise ClipError.about(clip, f"{clip.path} was cached for another --frame-size", "Cache it for the model's.")
+    if len(frames) != clip.length:
+        raise _changed(clip, len(frames))
+    return np.asarray(frames if len(indices) == len(frames) else frames[list(indices)])
 
 
 def read_features(clip: Clip) -> np.ndarray:

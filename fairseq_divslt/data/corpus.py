@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 _FORMAT, _VERSION = "sign-corpus", 1
 _STORED = ("id", "references", "authors", "path", "gloss", "signer", "start", "end", "length")
-_OWN_FEATURES = "features"  # the subfolder for features that came inside the corpus's file
+_OWN_FEATURES = "features"  # the subfolder for arrays that came inside the corpus's file, or that are cached
 
 AUTHORS = ("corpus", "model", "reviewed")  # the corpus's makers; a language model; a model, then checked by a person
 
@@ -109,28 +109,34 @@ class Corpus:
 
 
 def write_corpus(
-    out: Path, spec: CorpusSpec, splits: Mapping[str, Sequence[Clip]], clip_root: Path | None = None
+    out: Path,
+    spec: CorpusSpec,
+    splits: Mapping[str, Sequence[Clip]],
+    clip_root: Path | None = None,
+    arrays: Callable[[Clip], np.ndarray] | None = None,
 ) -> None:
     """Clips stay where they are. Their absolute paths are stored relative to `clip_root` or, failing that, to
     the folder that holds them all.
 
-    Features that are in memory are saved within `out`, which can then be moved as a whole.
+    Features that are in memory are saved within `out`, which can then be moved as a whole. So is what `arrays` makes
+    of each clip, in its place.
     """
-    parents = {Path(clip.path).parent for clips in splits.values() for clip in clips if clip.path}
+    parents = {Path(clip.path).parent for clips in splits.values() for clip in clips if clip.path and not arrays}
     root = os.path.commonpath(list(parents)) if parents else ""
     if clip_root and Path(root).is_relative_to(clip_root.resolve()):
         root = str(clip_root.resolve())
-    own_features = any(clip.features is not None for clips in splits.values() for clip in clips)
+    own_features = arrays or any(clip.features is not None for clips in splits.values() for clip in clips)
     with atomic_folder(out) as folder:
         for split, clips in splits.items():
             with (folder / f"{split}.jsonl").open("w", encoding="utf-8") as stream:
                 for number, clip in enumerate(clips, 1):
                     row = {name: getattr(clip, name) for name in _STORED}
-                    row["path"] = clip.path and os.path.relpath(clip.path, root)
-                    if clip.features is not None:
-                        row["path"] = f"{split}-{number}.npy"
+                    if (array := arrays(clip) if arrays else clip.features) is None:
+                        row["path"] = clip.path and os.path.relpath(clip.path, root)
+                    else:
+                        row |= {"path": f"{split}-{number}.npy", "start": None, "end": None}
                         (folder / _OWN_FEATURES).mkdir(exist_ok=True)
-                        np.save(folder / _OWN_FEATURES / row["path"], clip.features)
+                        np.save(folder / _OWN_FEATURES / row["path"], array)
                     print(json.dumps(row), file=stream)
         content = {"splits": list(splits), "clip_root": _OWN_FEATURES if own_features else root, "spec": spec.stored()}
         write_manifest(folder, _FORMAT, _VERSION, content)

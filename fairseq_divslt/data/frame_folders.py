@@ -42,6 +42,7 @@ def check_image(file: Path) -> None:
 
 def read_image(file: Path, size: int) -> Image.Image:
     with _opened(file) as stored:
+        stored.draft("RGB", (size, size))  # a large JPEG is decoded at a half, a quarter or an eighth of its size
         image = ImageOps.exif_transpose(stored)
         if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

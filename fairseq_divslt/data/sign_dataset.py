@@ -62,15 +62,16 @@ class SignDataset(CompleteDataset):
     ) -> None:
         self.clips, self.spec, self.limits, self.training, self.split = clips, spec, limits, training, split
         self._strategy = training.strategy if training else "grouped"
-        self._targets = [[[*spec.encode(text), EOS] for text in clip.references] for clip in clips]
+        # Only the lengths are kept: the tokens of a large corpus would take more memory than its text.
+        self._lengths = [[len(spec.encode(text)) + 1 for text in clip.references] for clip in clips]
         self._check_lengths()
         self.set_epoch(1)
 
     def _check_lengths(self) -> None:
         limits = self.limits
         problems = []
-        for clip, targets in zip(self.clips, self._targets, strict=True):
-            if (longest := max(map(len, targets))) > limits.max_target_positions:
+        for clip, lengths in zip(self.clips, self._lengths, strict=True):
+            if (longest := max(lengths)) > limits.max_target_positions:
                 problems.append(f"{clip.origin}: a reference has {longest} tokens. Raise --max-target-positions.")
             if self.spec.glosses and clip.length >= limits.max_frames:
                 problems.append(f"{clip.origin}: {clip.length} glosses are too many. Raise --max-frames above that.")
@@ -82,7 +83,7 @@ class SignDataset(CompleteDataset):
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch
-        counts = [len(targets) for targets in self._targets]
+        counts = list(map(len, self._lengths))
         self._items: list[tuple[int, Sequence[int]]]  # a clip, and which of its references
         if self._strategy == "pairs":
             self._items = [(clip, [one]) for clip, count in enumerate(counts) for one in range(count)]
@@ -99,7 +100,7 @@ class SignDataset(CompleteDataset):
     def _cost(self, clip: int, references: Sequence[int]) -> int:
         """What --max-tokens counts: frames or, for glosses, which cost next to nothing, target tokens."""
         if self.spec.glosses:
-            return len(references) * max(len(self._targets[clip][one]) for one in references)
+            return len(references) * max(self._lengths[clip][one] for one in references)
         return min(self.clips[clip].length, self.limits.max_frames)
 
     def ordered_indices(self) -> np.ndarray:
@@ -110,7 +111,7 @@ class SignDataset(CompleteDataset):
         number, references = self._items[index]
         clip = self.clips[number]
         random = self._random(2, int(index)) if self.training and self.training.augment and clip.path else None
-        targets = [torch.tensor(self._targets[number][one]) for one in references]
+        targets = [torch.tensor([*self.spec.encode(clip.references[one]), EOS]) for one in references]
         texts = clip.references[:1] if self._strategy == "first" else clip.references
         return _Item(int(index), self._source(clip, random), targets, texts, clip.gloss)
 

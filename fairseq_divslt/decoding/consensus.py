@@ -13,7 +13,7 @@ from fairseq_divslt.decoding.beam_search import Hypothesis
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.decoding.generator import Generator, pick_clips
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.metrics.bleu import Sentence, sentence_bleu_matrix
+from fairseq_divslt.metrics.bleu import Sentence, statistics
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
 _LEAST_PROBABILITY = 0.02  # rarer tokens are never drawn
@@ -37,7 +37,7 @@ def choose(candidates: Sequence[Sentence], counts: Sequence[int], top: int, dive
     A candidate's worth is its mean sentence BLEU against all the draws. Each pick is the one with the highest worth,
     less `diversity` times its mean BLEU against the earlier picks.
     """
-    similarity = sentence_bleu_matrix(candidates)
+    similarity = next(statistics([(candidates, candidates)])).scores
     worth = np.average(similarity, axis=1, weights=counts)
     picks: list[int] = []
     while len(picks) < min(top, len(candidates)):
@@ -85,7 +85,7 @@ class ConsensusGenerator(Generator):
         pool = [*searched, *ended]
         texts = [self.to_text(tokens) for tokens in pool]
         distinct, counts = list(dict.fromkeys(texts)), Counter(texts[len(searched) :])
-        candidates = [Sentence(self.to_tokens(text)) for text in distinct]
+        candidates = [self.to_tokens(text) for text in distinct]
         picks = choose(candidates, [counts[text] for text in distinct], self.top, self.consensus.diversity)
         return [pool[texts.index(distinct[pick])] for pick in picks]
 

@@ -1,6 +1,10 @@
 """A copy of a Transformer whose weights are laid out for decoding, for `encoder.encode` and `TransformerDecoder`."""
 
 import copy
+import platform
+import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,19 +26,52 @@ class _PackedLinear(nn.Module):
         return product(x.to(self._dtype), self._weight, self._bias, "none", [], "").float()
 
 
+class _Int8Linear(nn.Module):
+    """FBGEMM's product in 8 bits. Each row of the weight has a scale; the input has one in all, found at each call."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        weight = linear.weight.detach()
+        scales = (weight.abs().amax(1).double() / 127).clamp(min=1e-12)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*deprecated")  # torch's replacement is three times as slow here
+            rounded = torch.quantize_per_channel(weight, scales, torch.zeros_like(scales).long(), 0, torch.qint8)
+        self._weight = torch.ops.quantized.linear_prepack(rounded, linear.bias)
+        self._seven_bits = not torch.cpu._is_vnni_supported()  # without VNNI, sums of 8-bit inputs would overflow
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.quantized.linear_dynamic.op(x, self._weight, self._seven_bits)
+
+
 def freeze(model: Any, device: torch.device, precision: str) -> Any:
+    """On a CPU, the `precision` is that of the linear layers alone, which are nearly all of the work."""
+    pack = _packer(precision) if device.type == "cpu" else None
+    if pack is None and precision == "int8":
+        raise UserError("int8 needs an x86 CPU. Choose bfloat16 or float16.")
     frozen = copy.deepcopy(model).requires_grad_(False)
     for attention in list(frozen.modules()):
         if isinstance(attention, MultiheadAttention):
             _join(attention, "qkv" if attention.self_attention else "kv")
-    dtype = getattr(torch, precision)
-    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
-        return frozen.to(device, dtype)
+    if pack is None:
+        return frozen.to(device, getattr(torch, precision))
     for parent in list(frozen.modules()):
         for name, child in list(parent.named_children()):
             if type(child) is nn.Linear:
-                setattr(parent, name, _PackedLinear(child, dtype))
+                setattr(parent, name, pack(child))
     return frozen
+
+
+def _packer(precision: str) -> Callable[[nn.Linear], nn.Module] | None:
+    """None where this CPU or this build of torch has no such kernels."""
+    if precision == "int8":
+        has_fbgemm = torch.backends.quantized.engine in ("x86", "fbgemm") and hasattr(torch, "quantize_per_channel")
+        return _Int8Linear if has_fbgemm else None
+    if not torch.backends.mkldnn.is_available() or platform.machine().lower() not in ("x86_64", "amd64"):
+        return None
+    checks = {"bfloat16": "_is_mkldnn_bf16_supported", "float16": "_is_mkldnn_fp16_supported"}
+    if precision in checks and not getattr(torch.ops.mkldnn, checks[precision])():
+        return None
+    return partial(_PackedLinear, dtype=getattr(torch, precision))
 
 
 def _join(attention: Any, parts: str) -> None:

@@ -107,22 +107,21 @@ class Statistics:
 
 
 def _corpus_bleus(counts: np.ndarray, weights: np.ndarray) -> list[float]:
-    return [bleu.corpus_bleu([row]) for row in np.einsum("c,crs->rs", weights, counts).tolist()]
+    return [bleu.corpus_bleu(row) for row in np.einsum("c,crs->rs", weights, counts).tolist()]
 
 
 def sentences(texts: Iterable[str], lang: str, normalise: bool = True) -> list[bleu.Sentence]:
-    return [bleu.Sentence(scoring_tokens(text, lang, normalise)) for text in texts]
+    return [scoring_tokens(text, lang, normalise) for text in texts]
 
 
 def pairwise_bleu(clips: Iterable[Sequence[str]], lang: str, normalise: bool = True) -> float | None:
     """Corpus BLEU of rank i against rank j, averaged over ordered pairs. A clip counts for the ranks that it has."""
-    sums: dict[tuple[int, int], list[int]] = {}
-    for texts in clips:
-        ranked = sentences(texts, lang, normalise)
-        for i, j in permutations(range(len(ranked)), 2):
-            row = bleu.statistics(ranked[i], [ranked[j]])
-            sums[i, j] = bleu.summed([sums[i, j], row]) if (i, j) in sums else row
-    return fmean(bleu.corpus_bleu([row]) for row in sums.values()) if sums else None
+    sums: dict[tuple[int, int], np.ndarray] = {}
+    ranked = (sentences(texts, lang, normalise) for texts in clips if len(texts) > 1)
+    for counts in bleu.statistics((own, own) for own in ranked):
+        for pair in permutations(range(len(counts.single)), 2):
+            sums[pair] = sums.get(pair, 0) + counts.single[pair]
+    return fmean(bleu.corpus_bleu(row.tolist()) for row in sums.values()) if sums else None
 
 
 def score(
@@ -159,17 +158,13 @@ def gather(
 
 
 def _surface_statistics(hypotheses: Texts, references: Texts, lang: str, normalise: bool, signature: str) -> Statistics:
-    best, multi, pairs, rouge = [], [], [], []
-    for texts, reference_texts in zip(hypotheses, references, strict=True):
-        ranked, answers = sentences(texts, lang, normalise), sentences(reference_texts, lang, normalise)
-        best.append([bleu.best_match(hypothesis, answers) for hypothesis in ranked])
-        multi.append([bleu.statistics(hypothesis, answers) for hypothesis in ranked])
-        pairs.append([bleu.statistics(first, [second]) for first, second in permutations(ranked, 2)])
-        rouge.append([rouge_l(hypothesis.tokens, [answer.tokens for answer in answers]) for hypothesis in ranked])
+    ranked, answers = ([sentences(texts, lang, normalise) for texts in clips] for clips in (hypotheses, references))
+    counts, others = list(bleu.statistics(zip(ranked, answers, strict=True))), ~np.eye(len(ranked[0]), dtype=bool)
+    rouge = [[rouge_l(one, own) for one in texts] for texts, own in zip(ranked, answers, strict=True)]
     rouge_bm, rouge_mr = np.moveaxis(np.array(rouge), 2, 0)
     return Statistics(
-        counts={"bleu_bm": np.array(best), "bleu_mr": np.array(multi)},
-        pair_counts=np.array(pairs, dtype=np.int64).reshape(len(pairs), len(pairs[0]), bleu.STATISTICS),
+        counts={"bleu_bm": np.array([own.best for own in counts]), "bleu_mr": np.array([own.multi for own in counts])},
+        pair_counts=np.array([own.single[others] for own in bleu.statistics(zip(ranked, ranked, strict=True))]),
         values={"rouge_bm": rouge_bm, "rouge_mr": rouge_mr},
         signature=signature,
     )

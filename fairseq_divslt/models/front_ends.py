@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fairseq_divslt.errors import UserError, import_extra
 from fairseq_divslt.models.batch_norm import WeightedBatchNorm
+from fairseq_divslt.models.slices import in_slices
 
 logger = logging.getLogger(__name__)
 
@@ -42,14 +43,29 @@ class Features(FrontEnd):
         return self.norm(features.to(self.norm.weight.dtype))
 
 
-class _Video(FrontEnd):
+class Cnn(FrontEnd):
+    """In training, more than `slice_frames` frames go through in slices. With 0, all go at once."""
+
+    slice_frames = 0
+
+    def forward(self, frames: Tensor) -> Tensor:
+        if not self.training:  # without batch statistics, slices give the same result
+            return torch.cat([self.read(part) for part in frames.split(_FRAMES_AT_ONCE)])
+        norms = [module for module in self.modules() if isinstance(module, WeightedBatchNorm)]
+        return in_slices(self.read, norms, frames, self.slice_frames or len(frames))
+
+    def read(self, frames: Tensor) -> Tensor:
+        raise NotImplementedError
+
     def pixels(self, frames: Tensor) -> Tensor:
         """From 8-bit (frames, height, width, 3) to normalised (frames, 3, height, width), channels last in memory."""
-        x = frames.to(next(self.parameters()).dtype) / 255
-        return ((x - x.new_tensor(_IMAGENET_MEAN)) / x.new_tensor(_IMAGENET_STD)).permute(0, 3, 1, 2)
+        deviation = torch.tensor(_IMAGENET_STD, device=frames.device).repeat(frames.size(2))
+        mean = torch.tensor(_IMAGENET_MEAN, device=frames.device).repeat(frames.size(2))
+        rows = frames.flatten(2).float().mul_(1 / 255 / deviation).sub_(mean / deviation)  # by rows, which is faster
+        return rows.to(next(self.parameters()).dtype).view(frames.shape).permute(0, 3, 1, 2)
 
 
-class SmallCnn(_Video):
+class SmallCnn(Cnn):
     """Three strided convolutions. It keeps a 4 by 4 grid, because it is too shallow to tell places otherwise."""
 
     def __init__(self, width: int) -> None:
@@ -60,11 +76,11 @@ class SmallCnn(_Video):
             layers += [nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False), WeightedBatchNorm(outputs), nn.ReLU()]
         self.layers = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(32 * 16, width))
 
-    def forward(self, frames: Tensor) -> Tensor:
+    def read(self, frames: Tensor) -> Tensor:
         return self.layers(self.pixels(frames))
 
 
-class ResNet18(_Video):
+class ResNet18(Cnn):
     width = 512
 
     def __init__(self) -> None:
@@ -76,6 +92,8 @@ class ResNet18(_Video):
             for name, child in list(parent.named_children()):
                 if isinstance(child, nn.BatchNorm2d):
                     setattr(parent, name, WeightedBatchNorm(child.num_features))
+                elif isinstance(child, nn.ReLU):
+                    child.inplace = True
 
     def load_pretrained(self, name: str) -> None:
         """`name` is a Hugging Face model, or a folder that holds one."""
@@ -89,7 +107,5 @@ class ResNet18(_Video):
             ) from None
         logger.info("loaded the CNN from %s", name)
 
-    def forward(self, frames: Tensor) -> Tensor:
-        # Without batch statistics, slices give the same result. fairseq-generate's 12,000 frames would take 40 GB.
-        slices = [frames] if self.training else frames.split(_FRAMES_AT_ONCE)
-        return torch.cat([self.resnet(self.pixels(part)).pooler_output.flatten(1) for part in slices])
+    def read(self, frames: Tensor) -> Tensor:
+        return self.resnet(self.pixels(frames)).pooler_output.flatten(1)

@@ -50,6 +50,9 @@ class SignModelConfig(FairseqDataclass):
     cnn: Cnn = option("resnet18", "the network that reads video frames")
     pretrained_cnn: str = option("microsoft/resnet-18", "Hugging Face name or folder of ResNet-18 weights, or none")
     frame_size: int = option(224, "side of the crop that the CNN sees; frames are first resized to 8/7 of it")
+    cnn_slice: int = option(
+        100, "in training, the CNN takes more frames than this in slices, each with its own batch statistics; 0: never"
+    )
     max_frames: int = option(300, "longer clips are subsampled to this many frames")
     max_target_positions: int = option(1024, "most tokens in a reference or a translation")
     ctc_weight: float = option(0.0, "weight of a CTC loss on the clips' glosses")
@@ -69,6 +72,7 @@ class SignEncoder(FairseqEncoder):
             self.front_end = front_ends.Features(spec.feature_size)
         else:
             self.front_end = front_ends.ResNet18() if cfg.cnn == "resnet18" else front_ends.SmallCnn(cfg.embed_dim)
+            self.front_end.slice_frames = cfg.cnn_slice
         self.temporal = self.build_temporal(cfg, spec)
 
     def build_temporal(self, cfg: SignModelConfig, spec: CorpusSpec) -> TemporalBlocks | None:
@@ -121,8 +125,9 @@ class SignModel(FairseqEncoderDecoderModel):
         for name in ("max_frames", "frame_size", "max_target_positions", "embed_dim"):
             if getattr(cfg, name) < 1:
                 raise UserError(f"--{name.replace('_', '-')} must be at least 1, not {getattr(cfg, name)}.")
-        if cfg.ctc_weight < 0:
-            raise UserError(f"--ctc-weight cannot be negative ({cfg.ctc_weight}).")
+        for name in ("ctc_weight", "cnn_slice"):
+            if getattr(cfg, name) < 0:
+                raise UserError(f"--{name.replace('_', '-')} cannot be negative ({getattr(cfg, name)}).")
         return cls(cfg, task.spec, task.target_dictionary, task.ctc_glosses if cfg.ctc_weight else None)
 
     @classmethod

@@ -112,4 +112,5 @@ register_architecture(
     positions="sinusoidal",
     cnn="small",
     frame_size=32,
+    cnn_slice=0,
 )

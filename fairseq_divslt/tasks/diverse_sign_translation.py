@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Optional
 
+import numpy as np
 import torch
 from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II
@@ -19,6 +20,7 @@ from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.metrics import bleu
 from fairseq_divslt.metrics.diverse import sentences
+from fairseq_divslt.models.batch_norm import average_running_statistics
 from fairseq_divslt.models.ctc import learn_glosses
 from fairseq_divslt.models.sign import ARCHITECTURES, SignModel
 from fairseq_divslt.options import option
@@ -156,6 +158,11 @@ class DiverseSignTranslationTask(FairseqTask):
         ours = build_search(self.cfg, args, self.spec)
         return ours or super().build_generator(models, args, **kwargs)
 
+    def begin_valid_epoch(self, epoch: int, model: SignModel) -> None:
+        """Each worker has seen other batches. They must validate one model: the one that will be saved."""
+        if torch.distributed.is_initialized():
+            average_running_statistics(model)
+
     @torch.no_grad()
     def valid_step(self, sample: dict[str, Any], model: SignModel, criterion: Any) -> Any:
         source, lengths = sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"]
@@ -170,12 +177,13 @@ class DiverseSignTranslationTask(FairseqTask):
         by_clip = (sample["references"] != PAD).sum(1).split(sample["reference_counts"].tolist())
         found = Generator(self._valid_search, decode).search([model], [encoded], [2 * int(n.max()) for n in by_clip])
         best = sentences((decode(hypotheses[0].tokens) for hypotheses in found), lang)
-        rows = map(bleu.statistics, best, (sentences(texts, lang) for texts in sample["reference_texts"]))
-        return loss, sample_size, {**log, **counts_to_log("bleu", bleu.summed(rows))}
+        groups = [([one], sentences(texts, lang)) for one, texts in zip(best, sample["reference_texts"], strict=True)]
+        totals = np.sum([counts.multi[0] for counts in bleu.statistics(groups)], axis=0)
+        return loss, sample_size, {**log, **counts_to_log("bleu", totals.tolist())}
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
         super().reduce_metrics(logging_outputs, criterion)
-        log_from_counts(logging_outputs, "bleu", {"bleu_mr": lambda counts: round(bleu.corpus_bleu([counts]), 3)})
+        log_from_counts(logging_outputs, "bleu", {"bleu_mr": lambda counts: round(bleu.corpus_bleu(counts), 3)})
         log_from_counts(logging_outputs, "gloss", {"gloss_wer": lambda n: round(100 * n[0] / max(n[1], 1), 2)})
 
 

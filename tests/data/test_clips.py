@@ -117,7 +117,7 @@ def test_a_stream_without_times_is_read_whole(tmp_path):
 
 def test_chosen_frames_only(videos):
     every = read_frames(clip_of(videos["h264.mp4"]), range(100), 16)
-    assert read_frames(clip_of(videos["h264.mp4"]), [3, 3, 50, 99], 16) == [every[i] for i in (3, 3, 50, 99)]
+    assert np.array_equal(read_frames(clip_of(videos["h264.mp4"]), [3, 3, 50, 99], 16), every[[3, 3, 50, 99]])
 
 
 def corners(frame):

@@ -11,7 +11,6 @@ from tiny import Sign, TableDecoder, sign_corpus, table_lprobs
 from fairseq_divslt.decoding.beam_search import BeamSettings, Hypothesis
 from fairseq_divslt.decoding.consensus import ConsensusGenerator, ConsensusSettings, choose
 from fairseq_divslt.decoding.sampling import sample
-from fairseq_divslt.metrics.bleu import Sentence
 from fairseq_divslt.text.vocabulary import EOS
 
 
@@ -28,7 +27,7 @@ def test_the_picks_are_those_of_the_definition_under_sacrebleu(seed, diversity):
     for _ in range(4):
         rest = [text for text in counts if text not in expected]
         expected.append(max(rest, key=lambda text: mean_bleu(text, drawn) - diversity * mean_bleu(text, expected)))
-    picks = choose([Sentence(text.split()) for text in counts], list(counts.values()), 4, diversity)
+    picks = choose([text.split() for text in counts], list(counts.values()), 4, diversity)
     assert [list(counts)[pick] for pick in picks] == expected
 
 

@@ -46,7 +46,7 @@ def test_the_cached_decoder_gives_fairseqs_probabilities(flags):
 
 
 @ARCHITECTURES
-@pytest.mark.parametrize(("precision", "error"), [("float32", 1e-4), ("bfloat16", 0.15)])
+@pytest.mark.parametrize(("precision", "error"), [("float32", 1e-4), ("bfloat16", 0.15), ("int8", 0.3)])
 @torch.no_grad()
 def test_a_frozen_model_gives_each_sentence_of_a_padded_batch_what_fairseq_gives_it_alone(flags, precision, error):
     model, _ = stock_transformer(flags + " --encoder-normalize-before" * bool(flags))

@@ -12,27 +12,34 @@ def texts(draw, count, shortest):
 
 
 def sentences(lines):
-    return [bleu.Sentence(line.split()) for line in lines]
+    return [line.split() for line in lines]
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_corpus_bleu_is_sacrebleus(seed):
     draw = random.Random(seed)
     hypotheses, references = texts(draw, 6, 0), [texts(draw, 3, 1) for _ in range(6)]
-    rows = map(bleu.statistics, sentences(hypotheses), map(sentences, references))
+    groups = [(sentences([one]), sentences(own)) for one, own in zip(hypotheses, references, strict=True)]
+    rows = sum(counts.multi[0] for counts in bleu.statistics(groups))
     expected = sacrebleu.corpus_bleu(hypotheses, list(zip(*references, strict=True)), tokenize="none")
     assert bleu.corpus_bleu(rows) == pytest.approx(expected.score)
 
 
-def test_the_reward_is_the_best_sentence_bleu_over_the_references():
+@pytest.mark.parametrize("at_once", [1, 300, 1 << 20])
+def test_the_reward_is_the_best_sentence_bleu_over_the_references_in_blocks_of_any_size(monkeypatch, at_once):
+    monkeypatch.setattr(bleu, "_AT_ONCE", at_once)
     draw = random.Random(0)
-    for hypothesis in texts(draw, 300, 0):
-        references = texts(draw, draw.randint(1, 4), 1)
-        best = max(sacrebleu.sentence_bleu(hypothesis, [one], tokenize="none").score for one in references)
-        assert bleu.max_reward(*sentences([hypothesis]), sentences(references)) == pytest.approx(best / 100)
+    groups = [
+        ([""], [""]),
+        *((texts(draw, draw.randint(1, 4), 0), texts(draw, draw.randint(1, 4), 1)) for _ in range(99)),
+    ]
+    found = bleu.max_rewards((sentences(hypotheses), sentences(references)) for hypotheses, references in groups)
+    for (hypotheses, references), rewards in zip(groups, found, strict=True):
+        best = [max(sacrebleu.sentence_bleu(h, [r], tokenize="none").score for r in references) for h in hypotheses]
+        assert 100 * rewards == pytest.approx(best)
 
 
 def test_the_matrix_holds_sacrebleus_sentence_scores():
     lines = ["", "x", "x y z", *texts(random.Random(0), 40, 1)]
     expected = [[sacrebleu.sentence_bleu(one, [other], tokenize="none").score for other in lines] for one in lines]
-    np.testing.assert_allclose(bleu.sentence_bleu_matrix(sentences(lines)), expected, atol=1e-6)
+    np.testing.assert_allclose(next(bleu.statistics([(sentences(lines),) * 2])).scores, expected, atol=1e-6)

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from tiny import Sign, sign_corpus
@@ -6,8 +8,8 @@ from torch import nn
 from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.batch_norm import WeightedBatchNorm
-from fairseq_divslt.models.front_ends import Features, ResNet18
+from fairseq_divslt.models.batch_norm import WeightedBatchNorm, weigh_rows
+from fairseq_divslt.models.front_ends import Features, ResNet18, SmallCnn
 from fairseq_divslt.models.temporal import TemporalBlocks
 
 
@@ -83,6 +85,34 @@ def test_resnet_reads_many_frames_in_slices_with_the_same_result():
         resnet.resnet.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
         torch.testing.assert_close(resnet(frames), whole, atol=1e-4, rtol=1e-4)
     assert max(sizes) < 300
+
+
+@pytest.mark.parametrize("weights", [None, torch.tensor([1, 1, 1, 3, 3, 3, 3, 3, 2, 2, 2])])
+def test_slices_give_the_gradient_of_plain_passes_over_them_and_move_the_running_statistics_once(weights):
+    torch.manual_seed(0)
+    cnn, frames = SmallCnn(4), torch.randint(256, (11, 16, 16, 3), dtype=torch.uint8)
+    plain, aim, passes = copy.deepcopy(cnn), torch.randn(11, 4), []
+    cnn.slice_frames, ones = 4, torch.ones(11, dtype=torch.long)
+    cnn.layers.register_forward_pre_hook(lambda _, inputs: passes.append(len(inputs[0])))
+    weigh_rows(cnn, weights, ones)
+    (cnn(frames) * aim).sum().backward()
+    assert passes == [4, 4, 3, 4, 4]  # all but the last are recomputed
+
+    moved = []
+    for index in range(3):
+        plain.layers[4].reset_running_stats()
+        weigh_rows(plain, None if weights is None else weights[index::3], ones[index::3])
+        (plain(frames[index::3]) * aim[index::3]).sum().backward()
+        moved.append(torch.stack([plain.layers[4].running_mean, plain.layers[4].running_var]))
+    torch.testing.assert_close(*([p.grad for p in model.parameters()] for model in (cnn, plain)), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(torch.stack([cnn.layers[4].running_mean, cnn.layers[4].running_var]), sum(moved) / 3)
+
+
+def test_running_statistics_keep_steps_that_16_bits_would_lose():
+    norm = WeightedBatchNorm(1).bfloat16()
+    norm.running_mean.fill_(100)
+    norm(torch.full((2, 1), 101, dtype=torch.bfloat16))
+    assert float(norm.running_mean) == pytest.approx(100.1)
 
 
 def test_features_follow_the_models_precision():

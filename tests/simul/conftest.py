@@ -31,7 +31,7 @@ def train_all(folder, run, bert):
     pairs = " ".join(f"--{split} {split}.en {split}.xx" for split in ("train", "valid", "test"))
     trees = " ".join(f"--{split} {split}.ptb" for split in ("train", "valid", "test"))
     translator = f"{TRAIN} {folder}/bin {TRANSFORMER} --max-source-positions 128"
-    classifier = f"--pretrained-bert {bert} --dropout 0 --batch-size 64 --max-update 40"
+    classifier = f"--pretrained-bert {bert} --dropout 0 --lr 2e-3 --batch-size 32 --max-update 240"
     for command in (
         f"divslt simul prepare {pairs} --source-lang en --target-lang xx --vocab-size 60 --out bin",
         f"divslt simul prepare-trees {trees} --vocab-size 60 --out trees",
@@ -46,7 +46,7 @@ def train_all(folder, run, bert):
         *(f"{TRAIN} {ICLP} --arch iclp_bert {classifier} --look-ahead {a} --save-dir bert{a}" for a in (0, 1)),
         "divslt simul prepare-units --train train.en --valid valid.en --sample 40 "
         "--mt-checkpoint mt/checkpoint_last.pt --mt-max-len-a 0.5 --mt-max-len-b 1 --mt-hold-stop --out units",
-        f"{TRAIN} units --task boundary_prediction --arch boundary_bert {classifier} --max-update 10 "
+        f"{TRAIN} units --task boundary_prediction --arch boundary_bert {classifier} --max-update 60 "
         "--save-dir boundaries",
     ):
         run(command, folder)

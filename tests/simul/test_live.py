@@ -64,11 +64,11 @@ def test_a_held_stop_is_not_committed_before_the_end(folder, sources, monkeypatc
 
 def test_the_class_and_the_command_write_alike_and_a_refused_line_shifts_no_other(folder, sources):
     live = LiveTranslator(folder / "mt/checkpoint_last.pt", chunk_size=3, mt_max_len_a=1, mt_lowercase=False)
-    line, long = " ".join(sources[0]), "☃" * 200
+    line, long = " ".join(sources[0]), "e" * 300
     first, rest = live.read(" ".join(sources[0][:3])), live.finish(" ".join(sources[0][3:]))
     assert first and live.finish() == ""
     with pytest.raises(UserError, match="Split it"):
-        live.read("x" * 200 + " a b")
+        live.read(f"{long} a b")
     assert live.finish(line) == first + rest
 
     command = ["divslt", "simul", "live", *MODEL.split(), "--chunk-size", "3", "--mt-max-len-a", "1"]
@@ -76,7 +76,7 @@ def test_the_class_and_the_command_write_alike_and_a_refused_line_shifts_no_othe
     with subprocess.Popen(command, cwd=folder, env=os.environ | {"PATH": PATH}, bufsize=0, **pipes) as process:
         process.stdin.write(" ".join([*sources[0][:3], ""]).encode())
         assert process.stdout.read(4096).decode() == first  # before the rest has been typed
-        out, err = process.communicate(f"{' '.join(sources[0][3:])}\r\n\n{' '.join(long)} b c\n{line}".encode())
+        out, err = process.communicate(f"{' '.join(sources[0][3:])}\r\n\n{long} b c d\n{line}".encode())
     lines = out.decode().split("\n")
     assert (lines[:2], lines[3:]) == ([rest, ""], [first + rest, ""])
     assert process.returncode == 1 and b"line 3: " in err and b"Traceback" not in err

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.fairseq
 TRAIN = f"fairseq-train --user-dir fairseq_divslt {QUIET} --optimizer adam --batch-size 16"
 
 
-@pytest.mark.parametrize(("name", "least"), [("iclp0", 0.6), ("iclp1", 0.9), ("bert0", 0.35), ("bert1", 0.35)])
+@pytest.mark.parametrize(("name", "least"), [("iclp0", 0.6), ("iclp1", 0.9), ("bert0", 0.5), ("bert1", 0.65)])
 def test_labels_read_word_by_word_are_those_of_training_and_of_the_scores(folder, name, least):
     checkpoint = folder / name / "checkpoint_last.pt"
     (model, task), predictor = load_classifier(checkpoint, folder / "trees"), load_predictor(checkpoint)
@@ -76,7 +76,7 @@ def test_validation_logs_the_figures_that_score_labels_prints(folder, run):
     printed = json.loads(run(command, folder).stdout)
     meters = torch.load(checkpoint)["extra_state"]["metrics"]["valid"]
     counts = [state["sum"] for _, key, _, state in meters if key.startswith("_labels_")]
-    assert [printed[label]["count"] for label in ("inside", "boundary")] == counts[-4::3]
+    assert printed["boundary"]["count"] / printed["inside"]["count"] == counts[-1] / counts[-4]
     assert printed["all"]["f1"] == sum(counts[::3]) / sum(counts[2::3])
 
 

@@ -62,7 +62,7 @@ def test_the_agent_writes_what_fairseq_generate_does_and_each_word_once_its_end_
         assert line["prediction"].split() == "".join(pieces).replace("▁", " ").split()
         # Step t, counted from 0, needs 3 + t source tokens. A word is out once the step after its last is taken.
         ends = [t for t in range(1, len(pieces) + 1) if t == len(pieces) or pieces[t][0] == "▁"]
-        ends = [t for t in ends if pieces[t - 1] != "▁"]
+        ends = [t if t < 40 else 999 for t in ends if pieces[t - 1] != "▁"]  # what the limit cuts off waits
         read = [len(encode_words(" ".join(words[:n]))) for n in range(len(words))]
         assert line["delays"] == [next((n for n, have in enumerate(read) if have >= 3 + t), len(words)) for t in ends]
 

@@ -6,7 +6,7 @@ import shlex
 import miniatures
 import pytest
 import torch
-from support import ROOT
+from support import ROOT, TORCHRUN
 
 from fairseq_divslt.data.generated import read_generated
 
@@ -66,7 +66,7 @@ def test_csl_daily_with_the_ablations(run, tmp_path):
 def test_how2sign_baseline_is_cut_from_whole_videos_and_has_no_second_stage(run, tmp_path):
     sheet = tmp_path / "added.csv"
     sheet.write_text("id,text,author\n-test.7E2sU6_6-5-rgb_front,Hold it and then cut.,model\n")
-    options = settings(TINY_TRANSFORMER, MBART="none", STRATEGY="first", SEARCHES="beam")
+    options = settings(TINY_TRANSFORMER, MBART="none", STRATEGY="first", SEARCHES="beam", GPUS=2, LAUNCHER=TORCHRUN)
     command = recipe(miniatures.how2sign(tmp_path), tmp_path / "out", sheet)
     run(command, env=options)
 
@@ -74,6 +74,8 @@ def test_how2sign_baseline_is_cut_from_whole_videos_and_has_no_second_stage(run,
     baseline = tmp_path / "out/video/divslt_base-ctc-0/pretrain-none/first-beta-0"
     assert_scored(baseline / "beam")
     assert not list(baseline.glob("stage-2*"))
+    cfg, _ = trained(baseline)
+    assert (cfg["distributed_training"]["distributed_world_size"], cfg["optimization"]["update_freq"]) == (2, [2])
 
     sheet.write_text(sheet.read_text().replace("model", "reviewed"))
     assert "other clips or references" in run.error(command, env=options)

@@ -2,12 +2,13 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 import torch
 from fairseq import checkpoint_utils
 from support import QUIET, SIGN, TORCHRUN
-from tiny import SMALL, parse, sign_corpus
+from tiny import SMALL, Sign, parse, sign_corpus
 
 from fairseq_divslt.data.generated import read_generated
 
@@ -93,11 +94,49 @@ def test_stage_2_starts_from_stage_1(folder, run):
     assert '"train_reward"' in output
 
 
-def test_two_workers_validate_to_the_bleu_of_one_process(folder, run):
-    output = run(f"{TORCHRUN} {STAGE_2} --max-epoch 1 --save-dir workers", folder).stdout
-    run(f"{GENERATE} {DIVERSE} --path workers/checkpoint1.pt --gen-subset valid --results-path workers", folder)
-    alone = json.loads(run("divslt score --generated workers/generate-valid.txt --data data --json", folder).stdout)
-    assert validation_scores(output) == [pytest.approx(alone["bleu_mr"], abs=1e-3)]
+KEEPING_EACH_WORKERS_WEIGHTS = """
+import os, torch
+from fairseq_cli import train
+
+def validate(cfg, trainer, *args, original=train.validate):
+    scores = original(cfg, trainer, *args)
+    torch.save(trainer.get_model().state_dict(), f"{cfg.checkpoint.save_dir}/worker{os.environ['RANK']}.pt")
+    return scores
+
+train.validate = validate
+train.cli_main()
+"""
+
+
+def test_two_workers_train_one_model_in_both_stages_and_validate_to_the_bleu_of_one_process(folder, run):
+    (folder / "train.py").write_text(KEEPING_EACH_WORKERS_WEIGHTS)
+    stages = {"workers1": f"{STAGE_1} --cnn-slice 9 --max-epoch 4", "workers2": STAGE_2.replace("one/", "workers1/")}
+    for name, command in stages.items():
+        command = command.replace("fairseq-train", f"{sys.executable} train.py --max-epoch 1")
+        output = run(f"{TORCHRUN} {command} --save-dir {name}", folder).stdout
+        for worker in (0, 1):
+            own = torch.load(folder / name / f"worker{worker}.pt")
+            torch.testing.assert_close(own, weights(folder / name / "checkpoint_last.pt"), atol=0, rtol=0)
+        run(f"{GENERATE} {DIVERSE} --path {name}/checkpoint_last.pt --gen-subset valid --results-path {name}", folder)
+        alone = json.loads(run(f"divslt score --generated {name}/generate-valid.txt --data data --json", folder).stdout)
+        assert 0 < validation_scores(output)[-1] == pytest.approx(alone["bleu_mr"], abs=1e-3)
+
+
+def test_cached_frames_train_the_same_model_and_cached_features_are_the_cnns(folder, run):
+    run("divslt cache frames data --frame-size 32 --out cached", folder)
+    cached = STAGE_1.replace("data", "cached", 1)
+    run(f"{cached} --max-epoch 4 --save-dir from-cache", folder)
+    torch.testing.assert_close(*(weights(folder / name / "checkpoint_last.pt") for name in ("one", "from-cache")))
+    assert "cached for another --frame-size" in run.error(f"{cached} --frame-size 16 --no-save", cwd=folder)
+
+    run("divslt cache features data --cnn one/checkpoint_last.pt --out features", folder)
+    video, features = (Sign(folder / name, "--no-augment") for name in ("data", "features"))
+    video.model.load_state_dict(weights(folder / "one/checkpoint_last.pt"))
+    assert video.task.spec.vocabulary.symbols == features.task.spec.vocabulary.symbols
+    for index in range(len(video.dataset)):
+        expected = video.model.eval().encoder.front_end(video.dataset[index].source)
+        torch.testing.assert_close(features.dataset[index].source, expected, atol=2e-3, rtol=2e-3)
+    assert "only video has frames" in run.error("divslt cache frames features --out more", cwd=folder)
 
 
 def test_clips_that_have_moved_are_named_before_training_and_can_be_pointed_to(run, tmp_path):

@@ -84,6 +84,10 @@ def _match(sources: list[_Reading], targets: list[_Reading]) -> list[tuple[_Read
 def read_sign_corpus(corpus: Corpus, split: str) -> Sentences:
     """Only video can be shown as a source; features and glosses leave the reference."""
     clips = corpus.clips(split)
+    if corpus.spec.input == "video" and any(clip.path.endswith(".npy") for clip in clips):
+        raise UserError(
+            f"{corpus.folder} holds cached frames, which cannot be played. Give the folder that it came from."
+        )
     videos = [Media(Path(clip.path), clip.origin, clip.start, clip.end) for clip in clips]
     return Sentences(
         corpus.folder / f"{split}.jsonl",

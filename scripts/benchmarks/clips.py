@@ -1,0 +1,46 @@
+"""Generated sign corpora of a given size."""
+
+import csv
+import random
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from fairseq_divslt.data.prepare import PrepareOptions, prepare_corpus
+
+REFERENCES = 6
+_WORDS = [f"word{number}" for number in range(2450)]  # as many as the paper's German model has pieces
+_WEIGHTS = np.cumsum([1 / rank for rank in range(1, len(_WORDS) + 1)]).tolist()
+
+
+def paraphrases(draw: random.Random, count: int) -> list[str]:
+    """Sentences of about PHOENIX's 14 words, which share some of them."""
+    first = draw.choices(_WORDS, cum_weights=_WEIGHTS, k=draw.randint(8, 22))
+    varied = [[w if draw.random() < 0.7 else draw.choice(_WORDS) for w in first] for _ in range(count)]
+    return [" ".join(words[: len(words) - draw.randint(0, 2)]) for words in varied]
+
+
+def write_table(path: Path, clips: list[str]) -> Path:
+    draw = random.Random(path.name)
+    with path.open("w", newline="") as stream:
+        rows = (
+            (f"{path.stem}{n}", clip, text) for n, clip in enumerate(clips) for text in paraphrases(draw, REFERENCES)
+        )
+        csv.writer(stream).writerows([("id", "clip", "text"), *rows])
+    return path
+
+
+def video_corpus(folder: Path, clips: int, frames: int) -> Path:
+    """Folders of PNG frames of PHOENIX's size. Smooth shapes under noise pack about as well as its frames do."""
+    noise = np.random.default_rng(0)
+    for clip in range(clips):
+        (folder / f"clip{clip}").mkdir()
+        shapes = np.asarray(Image.fromarray(noise.integers(0, 250, (9, 7, 3), np.uint8)).resize((210, 260)))
+        for frame in range(frames):
+            pixels = np.roll(shapes, frame, 1).clip(max=250) + noise.integers(0, 3, (260, 210, 1), np.uint8)
+            Image.fromarray(pixels).save(folder / f"clip{clip}/{frame:04}.png", compress_level=3)
+    names = [f"clip{clip}" for clip in range(clips)]
+    tables = {"train": write_table(folder / "train.csv", names), "valid": write_table(folder / "valid.csv", names[:1])}
+    prepare_corpus(tables, PrepareOptions("table", "en", "video"), folder / "data")
+    return folder / "data"

@@ -1,0 +1,18 @@
+"""The peak memory of fairseq-train, for updates of divslt_base on two clips, with the paper's optimiser."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from benchmarks.clips import video_corpus
+from benchmarks.harness import measure_command
+
+
+def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    frames, updates = (100, 1) if args.quick else (300, 2)  # the optimiser's state is there from the second on
+    command = (
+        f"fairseq-train {video_corpus(folder, 2, frames)} --user-dir fairseq_divslt --task diverse_sign_translation "
+        "--arch divslt_base --pretrained-cnn none --criterion multi_ref_cross_entropy --optimizer sgd --momentum 0.9 "
+        f"--lr 0.03 --batch-size 2 --max-update {updates} --num-workers 0 --disable-validation --no-save --cpu"
+    )
+    return {"frames a clip": frames, "peak GB": measure_command(command, folder)[1]}

@@ -1,0 +1,47 @@
+"""The commands on a generated corpus of PHOENIX14T-Div's size, and on one ten times as large."""
+
+import argparse
+import random
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.clips import REFERENCES, paraphrases, write_table
+from benchmarks.harness import measure_command
+
+_CLIPS = {"train": 7096, "valid": 519, "test": 642}
+
+
+def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    small, large = (_measure(folder / str(n), n / (10 if args.quick else 1)) for n in (1, 10))
+    return {"usual size": small, "ten times": large, "ratios": {key: large[key] / small[key] for key in small}}
+
+
+def _measure(folder: Path, factor: float) -> dict[str, float]:
+    """The clips are features of 116 frames. They are links to one file, which each is read from anew."""
+    folder.mkdir()
+    np.save(folder / "clip.npy", np.random.default_rng(0).normal(size=(116, 512)).astype(np.float32))
+    for split, count in _CLIPS.items():
+        names = [f"{split}{number}.npy" for number in range(int(count * factor))]
+        for name in names:
+            (folder / name).symlink_to("clip.npy")
+        write_table(folder / f"{split}.csv", names)
+    draw = random.Random(0)
+    texts = [paraphrases(draw, 3 + REFERENCES) for _ in range(int(_CLIPS["test"] * factor))]
+    for number, lines in enumerate(zip(*texts, strict=True)):
+        (folder / f"text{number}").write_text("\n".join(lines) + "\n")
+
+    tables, files = " ".join(f"--{s} {s}.csv" for s in _CLIPS), [f"text{number}" for number in range(3 + REFERENCES)]
+    prepare = f"divslt prepare table {tables} --lang de --input features --out data"
+    score = f"divslt score --hyp {' '.join(files[:3])} --ref {' '.join(files[3:])} --lang de"
+    train = (
+        "fairseq-train data --user-dir fairseq_divslt --task diverse_sign_translation --arch divslt_base --cpu "
+        "--criterion multi_ref_cross_entropy --optimizer sgd --momentum 0.9 --lr 0.03 --batch-size 2 --max-update 3 "
+        "--num-workers 0 --disable-validation --no-save"
+    )
+    return {
+        "seconds to prepare": measure_command(prepare, folder)[0],
+        "seconds to score": measure_command(score, folder)[0],
+        "peak GB in training": measure_command(train, folder)[1],
+    }

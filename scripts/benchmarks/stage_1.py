@@ -1,0 +1,111 @@
+"""One update of divslt_base on two clips of 224 pixels with six references each. Loading is left out."""
+
+import argparse
+import copy
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.clips import REFERENCES, video_corpus
+from benchmarks.harness import has_bfloat16, in_turn
+from benchmarks.stock import build, training_config
+from fairseq_divslt.compat import prefer_plain_attention
+
+_CLIPS = 2
+_BASELINE = "a pass a pair, float32"
+
+
+def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    frames = 12 if args.quick else 64
+    cfg = training_config(
+        f"{video_corpus(folder, _CLIPS, frames)} --task diverse_sign_translation --arch divslt_base --no-augment "
+        "--pretrained-cnn none --dropout 0 --criterion multi_ref_cross_entropy"
+    )
+    task, model = build(cfg)
+    criterion = task.build_criterion(cfg.criterion)
+
+    def batches(strategy: str, groups: Sequence[Sequence[int]]) -> list[Any]:
+        task.cfg.reference_strategy = strategy
+        task.load_dataset("train", data_selector=None)
+        data = task.dataset("train")
+        return [data.collater([data[index] for index in group]) for group in groups]
+
+    # Each of the baseline's batches holds both clips, so its batch statistics are those of an unsliced pass of ours.
+    grouped = batches("grouped", [range(_CLIPS)])
+    pairs = batches("pairs", [range(first, _CLIPS * REFERENCES, REFERENCES) for first in range(REFERENCES)])
+    plain, whole = copy.deepcopy(model), copy.deepcopy(model)
+    plain.encoder.front_end.slice_frames = whole.encoder.front_end.slice_frames = 0
+    plain.encoder.front_end.resnet.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+    with FlopCounterMode(display=False) as counter:
+        _Update(criterion, whole)(grouped)
+
+    runs = {
+        _BASELINE: partial(_Update(criterion, plain), pairs),
+        "ours float32": partial(_Update(criterion, model), grouped),
+        "ours float32, unsliced": partial(_Update(criterion, whole), grouped),
+    }
+    if has_bfloat16():
+        runs["ours bfloat16"] = partial(_Update(criterion, copy.deepcopy(model).bfloat16()), grouped)
+    for update in runs.values():  # the first makes the optimiser's state, and oneDNN's kernels
+        update.func(update.args[0][:1])
+    seconds, results = in_turn(runs, 1 if args.quick else 3)
+
+    loss, gradient = results.pop(_BASELINE)
+    errors = {name: abs(own / loss - 1) for name, (own, _) in results.items()}
+    exact = float((results["ours float32, unsliced"][1] - gradient).norm() / gradient.norm())
+    rates = {
+        f"ours {name}": _product_rate(getattr(torch, name)) for name in ["float32"] + ["bfloat16"] * has_bfloat16()
+    }
+    return {
+        "frames a clip": frames,
+        "pairs a second": {name: _CLIPS * REFERENCES / own for name, own in seconds.items()},
+        "relative error of the loss": errors,
+        "relative error of the unsliced gradient": exact,
+        "agree": max(errors.values()) < 0.01 and exact < 0.01,
+        "speedup": seconds[_BASELINE] / seconds["ours float32"],
+        "ratios": {name: seconds[_BASELINE] / seconds[name] for name in results},
+        "GFLOPS of a large matrix product": {name.removeprefix("ours "): rate / 1e9 for name, rate in rates.items()},
+        "share of that rate, without recomputed work": {
+            name: counter.get_total_flops() / seconds[name] / rate for name, rate in rates.items()
+        },
+    }
+
+
+class _Update:
+    """The paper's SGD with momentum, on float32 master weights as in fairseq. Its rate is 0, so rounds are alike."""
+
+    def __init__(self, criterion: Any, model: Any) -> None:
+        self._criterion, self._model, self._weights = criterion, model.train(), list(model.parameters())
+        self._reduced = self._weights[0].dtype != torch.float32
+        self._masters = [weight.detach().float() for weight in self._weights] if self._reduced else self._weights
+        self._optimiser = torch.optim.SGD(self._masters, lr=0, momentum=0.9)
+
+    def __call__(self, batches: Sequence[Any]) -> tuple[float, Tensor]:
+        """The loss, and the gradient of the first convolution, which all else has gone into."""
+        prefer_plain_attention(self._reduced)
+        self._model.zero_grad()
+        total = 0.0
+        for batch in batches:
+            loss = self._criterion(self._model, batch)[0]
+            loss.backward()
+            total += loss.item()
+        copies = list(zip(self._masters, self._weights, strict=True)) * self._reduced
+        for master, weight in copies:
+            master.grad = weight.grad.float() if master.grad is None else master.grad.copy_(weight.grad)
+        self._optimiser.step()
+        for master, weight in copies:
+            weight.data.copy_(master)
+        return total, self._weights[0].grad.float()
+
+
+def _product_rate(dtype: torch.dtype) -> float:
+    """Operations a second, by the faster of torch's two libraries."""
+    size = 2048
+    x = torch.randn(size, size, dtype=dtype)
+    runs = {"usual": lambda: x @ x.T, "oneDNN": lambda: torch.ops.mkldnn._linear_pointwise(x, x, None, "none", [], "")}
+    return 2 * size**3 / min(in_turn(runs, 5)[0].values())

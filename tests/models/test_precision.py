@@ -1,0 +1,65 @@
+"""Every sign model and criterion in fairseq's three kinds of mixed precision, against float32 on the CPU."""
+
+import copy
+
+import pytest
+import torch
+from architectures import TINY, build
+from fairseq import utils
+from support import DEVICES, SIGN
+from tiny import SMALL, sign_corpus
+
+from fairseq_divslt.decoding.beam_search import BeamSettings
+from fairseq_divslt.decoding.consensus import ConsensusGenerator, ConsensusSettings
+from fairseq_divslt.translation import SignTranslator
+
+CRITERIONS = ["multi_ref_cross_entropy --ctc-weight 1", "max_reward_rl --rl-beta 0.5", "vision_language_pretraining"]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return sign_corpus(tmp_path_factory.mktemp("precision"), "video")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("precision", ["bf16", "fp16", "amp"])
+@pytest.mark.parametrize("criterion", CRITERIONS)
+@pytest.mark.parametrize("name", TINY)
+def test_a_training_step_and_a_search(data, name, criterion, precision, device):
+    sign = build(data, name, f"--criterion {criterion} --cnn-slice 20 --temporal-blocks 1")
+    batch, dtype = sign.batch(), {"bf16": torch.bfloat16, "fp16": torch.float16, "amp": torch.float32}[precision]
+    torch.manual_seed(0)
+    expected = sign.criterion(sign.model, batch)[2]["nll_loss"]
+
+    model, loss_of = (part.to(device, dtype) for part in (sign.model, copy.copy(sign.criterion)))
+    batch = utils.apply_to_sample(lambda tensor: tensor.to(device), batch)
+    torch.manual_seed(0)
+    with torch.autocast(device, enabled=precision == "amp"):
+        loss, size, log = loss_of(model, batch)
+    (loss / size).backward()
+    assert float(log["nll_loss"]) == pytest.approx(float(expected), rel=0.05)
+    gradients = [weight.grad for weight in model.encoder.parameters() if weight.grad is not None]
+    assert all(own.isfinite().all() for own in gradients) and gradients[0].any()
+
+    if "multi_ref" in criterion:
+        decode, consensus = sign.task.spec.vocabulary.decode, ConsensusSettings(0.2, samples=4)
+        search = ConsensusGenerator(
+            BeamSettings(2), decode, 2, max_length_b=4, consensus=consensus, to_tokens=str.split
+        )
+        assert [len(found) for found in search.generate([model], batch)] == [2] * len(batch["id"])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_commands_train_both_stages_in_bfloat16_and_translate_alike_on_each_device(data, run, tmp_path, device):
+    train = f"fairseq-train {data} {SIGN} {SMALL} --optimizer adam --lr 1e-2 --batch-size 3 --num-workers 0 --bf16"
+    train += " --cpu" * (device == "cpu") + " --distributed-world-size 1"
+    run(f"{train} --criterion multi_ref_cross_entropy --max-epoch 3 --save-dir one", tmp_path)
+    run(f"{train} --criterion max_reward_rl --finetune-from-model one/checkpoint_last.pt --max-epoch 1", tmp_path)
+    state = torch.load(tmp_path / "checkpoints/checkpoint_last.pt", map_location="cpu")["model"]
+    assert {value.dtype for key, value in state.items() if "running_" in key} == {torch.float32}
+    assert state["decoder.embed_tokens.weight"].dtype == torch.bfloat16
+    found = [
+        SignTranslator(tmp_path / "checkpoints/checkpoint_last.pt", own).translate([data.parent / "test0"])[0]
+        for own in ("cpu", device)
+    ]
+    assert len(found[1]) == 3 and found[0][0].text == found[1][0].text

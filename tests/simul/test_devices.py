@@ -1,0 +1,57 @@
+"""The agent, the sweep and their models' training, in reduced precision and on a GPU."""
+
+import pytest
+from simul_runs import AGENT, MODEL, POLICIES, instances
+from support import DEVICES, NEEDS_GPU
+from tiny import TRANSFORMER
+
+pytestmark = pytest.mark.fairseq
+
+FILES = "--source test.en --target test.xx --mt-max-len-a 1"
+
+
+@NEEDS_GPU
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", POLICIES)
+def test_a_gpu_writes_what_the_cpu_does(folder, run, tmp_path, name):
+    for device in ("cpu", "cuda"):
+        run(f"{AGENT} {POLICIES[name]} {FILES} --device {device} --output {tmp_path / device}", folder)
+    run(
+        f"divslt simul sweep {MODEL} {FILES} --policy one '{POLICIES[name]}' --device cuda --out {tmp_path}/all", folder
+    )
+    (point,) = (tmp_path / "all/one").iterdir()
+    assert instances(tmp_path / "cuda") == instances(point) == instances(tmp_path / "cpu")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_reduced_precision_starts_most_sentences_alike(folder, run, tmp_path, device):
+    def first_words(flags):
+        run(f"{AGENT} {POLICIES['lstm']} {FILES} --device {device} {flags} --output {tmp_path}", folder)
+        return [line["prediction"].split()[0] for line in instances(tmp_path)]
+
+    exact = first_words("")
+    for flags in ["--fp16", "--mt-precision bfloat16", *["--mt-precision int8"] * (device == "cpu")]:
+        assert sum(a == b for a, b in zip(first_words(flags), exact, strict=True)) >= 7
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "model",
+    [
+        f"bin {TRANSFORMER} --arch wait_k_transformer --wait-k 2 --multi-path",
+        "trees --task constituent_label_prediction --arch iclp_lstm --embed-dim 16 --hidden-size 16",
+        "units --task boundary_prediction --arch boundary_bert --pretrained-bert {bert}",
+    ],
+)
+def test_bfloat16_lowers_the_loss(folder, run, bert, model, device):
+    flags = "--bf16 --optimizer adam --lr 5e-3 --batch-size 8 --max-update 12 --no-save --num-workers 0"
+    flags += " --cpu" * (device == "cpu") + " --distributed-world-size 1 --log-format simple --log-interval 3"
+    log = run(f"fairseq-train --user-dir fairseq_divslt {model.format(bert=bert)} {flags}", folder).stdout
+    losses = [float(line.split(" loss=")[1].split(",")[0]) for line in log.splitlines() if "train_inner" in line]
+    assert losses[-1] < losses[0]
+
+
+def test_a_device_that_is_not_there_is_named(folder, run):
+    assert "the device cuda:99 cannot be used" in run.error(
+        f"{AGENT} --chunk-size 2 {FILES} --device cuda:99", cwd=folder
+    )
