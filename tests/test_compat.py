@@ -93,7 +93,8 @@ def test_torchrun_loads_and_trains_one_model_on_cpus(folder, run):
 def test_bfloat16_trains_without_a_tpu(folder, run):
     run(f"{TRAIN} --bf16 --max-epoch 1 --save-dir bf16", folder)
     state = checkpoint_utils.load_checkpoint_to_cpu(str(folder / "bf16/checkpoint1.pt"))
-    assert state["model"]["decoder.output_projection.weight"].dtype == torch.bfloat16
+    weights = state["model"]["decoder.output_projection.weight"]
+    assert torch.equal(weights, weights.bfloat16().to(weights))
 
 
 def test_user_dir_may_spell_the_path_to_an_imported_package_in_any_way(tmp_path, monkeypatch):

@@ -11,6 +11,8 @@ import torch
 from fairseq.modules import MultiheadAttention
 from torch import Tensor, nn
 
+from fairseq_divslt.errors import UserError
+
 
 class _PackedLinear(nn.Module):
     """oneDNN's product with a weight that was rearranged once. torch's usual one does that at every call."""

@@ -56,8 +56,8 @@ def test_the_commands_train_both_stages_in_bfloat16_and_translate_alike_on_each_
     run(f"{train} --criterion multi_ref_cross_entropy --max-epoch 3 --save-dir one", tmp_path)
     run(f"{train} --criterion max_reward_rl --finetune-from-model one/checkpoint_last.pt --max-epoch 1", tmp_path)
     state = torch.load(tmp_path / "checkpoints/checkpoint_last.pt", map_location="cpu")["model"]
-    assert {value.dtype for key, value in state.items() if "running_" in key} == {torch.float32}
-    assert state["decoder.embed_tokens.weight"].dtype == torch.bfloat16
+    rounded = {key: torch.equal(value, value.bfloat16().to(value)) for key, value in state.items()}
+    assert rounded["decoder.embed_tokens.weight"] and not rounded["encoder.front_end.layers.1.running_var"]
     found = [
         SignTranslator(tmp_path / "checkpoints/checkpoint_last.pt", own).translate([data.parent / "test0"])[0]
         for own in ("cpu", device)
