@@ -6,12 +6,14 @@ in `simul.agent`.
 """
 
 import argparse
+import errno
 import functools
 import os
 import pickle
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -21,6 +23,7 @@ import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.data import data_utils
 from fairseq.distributed import utils as distributed_utils
+from fairseq.file_io import PathManager
 from fairseq.models.transformer import transformer_config
 from fairseq.modules import SinusoidalPositionalEmbedding
 
@@ -98,6 +101,41 @@ def _admit_arrays_of_numbers(original: Callable[..., Any], path: str, *args: Any
             f"{path} is no checkpoint, or holds more than weights and plain data"
             f"{f' (it asks for {asked[1]})' if asked else ''}, and so is not loaded."
         ) from None
+
+
+@_wraps(PathManager, "copy")
+def _copy_checkpoints_whole(original: Callable[..., Any], source: str, target: str, overwrite: bool = False) -> Any:
+    """A checkpoint is saved whole or not at all, but a kill while it is copied to checkpoint_last.pt ends the run."""
+    if not PathManager.supports_rename(target):
+        return original(source, target, overwrite)
+    with _naming_a_full_disk(target):
+        original(source, f"{target}.tmp", True)
+    return Path(f"{target}.tmp").replace(target)
+
+
+@_wraps(checkpoint_utils, "torch_persistent_save")
+def _save_or_name_a_full_disk(
+    original: Callable[..., None], state: Any, target: Any, *args: Any, **kwargs: Any
+) -> None:
+    with _naming_a_full_disk(target):
+        original(state, target, *args, **kwargs)
+
+
+@contextmanager
+def _naming_a_full_disk(target: str) -> Iterator[None]:
+    """torch reports it as an unexpected position in a zip file."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        Path(f"{target}.tmp").unlink(missing_ok=True)
+        cause: BaseException | None = error
+        while cause and getattr(cause, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+            cause = cause.__context__
+        if cause:
+            raise UserError(
+                f"{target} cannot be saved: the disk is full. Free some space, and run this again."
+            ) from None
+        raise
 
 
 @_wraps(data_utils, "batch_by_size")

@@ -8,12 +8,14 @@ import unicodedata
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.limits import MAX_LINE, unpacked_limit
 
 MANIFEST = "divslt.json"
 
@@ -25,8 +27,20 @@ def iter_lines(path: Path) -> Iterator[str]:
     """
     number = 0
     try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-            for number, line in enumerate(stream, 1):  # noqa: B007 - for the message below
+        packed = path.suffix == ".gz"
+        with gzip.open(path) if packed else path.open("rb") as stream:
+            if packed:  # a pass that keeps nothing, so that the refusal comes before any line has been worked on
+                limit = unpacked_limit(path.stat().st_size)
+                if stream.seek(limit + 1) > limit:
+                    raise UserError(
+                        f"{path}: unpacks to over {limit >> 20} MiB, the limit for its size. Unpack it first."
+                    )
+                stream.seek(0)
+            for number, line in enumerate(iter(partial(stream.readline, MAX_LINE + 1), b""), 1):
+                if len(line) > MAX_LINE:
+                    raise UserError(
+                        f"{path}, line {number}: over the limit of {MAX_LINE >> 20} MiB a line. Is it text?"
+                    )
                 yield unicodedata.normalize("NFC", line.decode("utf-8-sig").rstrip("\r\n"))
     except UnicodeDecodeError:
         raise UserError(f"{path}, line {number}: not UTF-8 text. Save the file as UTF-8.") from None

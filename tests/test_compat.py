@@ -3,12 +3,16 @@
 import argparse
 import collections
 import pickle
+import shutil
 import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from fairseq import checkpoint_utils, utils
+from fairseq.file_io import PathManager
 from fairseq.models.transformer import TransformerConfig
 from fairseq.modules import SinusoidalPositionalEmbedding
 from omegaconf import OmegaConf
@@ -88,6 +92,28 @@ def test_torchrun_loads_and_trains_one_model_on_cpus(folder, run):
     run(f"{TORCHRUN} {TRAIN} --finetune-from-model checkpoints/checkpoint1.pt --max-epoch 1 --save-dir two", folder)
     state = checkpoint_utils.load_checkpoint_to_cpu(str(folder / "two/checkpoint1.pt"))
     assert state["optimizer_history"][-1]["num_updates"] == 2  # the workers shared the 4 batches
+
+
+def test_a_copy_that_is_cut_off_leaves_the_checkpoint_before_it(tmp_path, monkeypatch):
+    def cut_off(source, target):
+        Path(target).write_text("ha")
+        raise KeyboardInterrupt
+
+    (tmp_path / "new.pt").write_text("new")
+    PathManager.copy(str(tmp_path / "new.pt"), str(tmp_path / "last.pt"), overwrite=True)
+    monkeypatch.setattr(shutil, "copyfile", cut_off)
+    with pytest.raises(KeyboardInterrupt):
+        PathManager.copy(str(tmp_path / "new.pt"), str(tmp_path / "last.pt"), overwrite=True)
+    assert (tmp_path / "last.pt").read_text() == "new"
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_is_named_and_leaves_no_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # fairseq tries three times
+    (tmp_path / "last.pt.tmp").symlink_to("/dev/full")
+    with pytest.raises(UserError, match="last.pt cannot be saved: the disk is full"):
+        checkpoint_utils.torch_persistent_save({"weights": torch.zeros(100_000)}, str(tmp_path / "last.pt"))
+    assert not list(tmp_path.iterdir())
 
 
 def test_bfloat16_trains_without_a_tpu(folder, run):

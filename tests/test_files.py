@@ -1,3 +1,5 @@
+import gzip
+
 import pytest
 
 from fairseq_divslt.errors import UserError
@@ -44,3 +46,15 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     write(tmp_path / "out", 2)
     with pytest.raises(UserError, match=r"format version 2.*Upgrade"):
         read_manifest(tmp_path / "out", "kind", 1, "command")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [("a.txt", b"one\n" + b"x" * 101, "line 2: over the limit"), ("a.gz", gzip.compress(b"x\n" * 2000), "unpacks to")],
+)
+def test_a_line_or_a_packed_text_past_its_limit_is_refused(tmp_path, monkeypatch, name, content, message):
+    monkeypatch.setattr("fairseq_divslt.files.MAX_LINE", 100)
+    monkeypatch.setattr("fairseq_divslt.limits.MAX_UNPACKED", 1000)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        read_lines(tmp_path / name)

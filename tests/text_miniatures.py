@@ -6,7 +6,8 @@ from xml.sax.saxutils import escape
 ENGLISH = ["The dog sees a cat.", "A king wants to see the dog.", "The cat sees that a king sees the dog."]
 TRANSLATED = {
     "de": ["Der Hund sieht eine Katze.", "Ein König will den Hund sehen.", "Die Katze sieht einen König."],
-    "ja": ["犬が猫を見る。", "王は犬を見たい。", "猫は王が犬を見るのを見る。"],
+    # TED's subtitles have spaces in place of commas.
+    "ja": ["犬が 猫を見る。", "王は 犬を見たい。", "猫は王が犬を見るのを見る。"],
 }
 TREE = """
 ( (S

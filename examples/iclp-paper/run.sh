@@ -124,6 +124,12 @@ for ahead in $LOOK_AHEADS; do
         "--threshold 0.05-0.95:0.05,0.99-0.999:0.001,0.9991-0.9999:0.0001"
 done
 
+# TED's Japanese has spaces in place of commas, which latency by characters would count in the references alone.
+references=$out/text/$SPLIT.$lang
+if [ "$lang" = ja ]; then
+    tr -d ' ' <"$references" >"$references.unspaced"
+    references+=.unspaced
+fi
 # As in the paper's formula, AL uses the output's length.
-divslt simul sweep --source "$out/text/$SPLIT.en" --target "$out/text/$SPLIT.$lang" --no-use-ref-len "${scoring[@]}" \
+divslt simul sweep --source "$out/text/$SPLIT.en" --target "$references" --no-use-ref-len "${scoring[@]}" \
     --mt-checkpoint "$(best translator)" --device "$DEVICE" --max-al 7.2 --out "$out/$SPLIT" "${policies[@]}"

@@ -11,10 +11,10 @@ import numpy as np
 
 from fairseq_divslt.data.corpus import Clip, CorpusSpec
 from fairseq_divslt.data.frame_folders import check_image, frame_files, read_image
-from fairseq_divslt.data.limits import check_length
 from fairseq_divslt.data.poses import pose_rate, read_pose
 from fairseq_divslt.data.video import Video
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.limits import check_length
 
 _INPUT_BY_SUFFIX = {".pose": "pose", ".npy": "features"}
 
@@ -111,7 +111,7 @@ def read_frames(clip: Clip, indices: Sequence[int], size: int) -> np.ndarray:
                 frames = video.images(clip, indices, size)
         if len(frames) != len(indices):
             raise ValueError(f"it is cut short: it had {clip.length} frames when it was prepared, and has fewer now")
-        return np.stack(frames)
+        return np.stack([np.asarray(frame) for frame in frames])
 
 
 def is_cached(clip: Clip) -> bool:

@@ -57,7 +57,7 @@ def read_settings(folder: Path) -> TextSettings | None:
 def source_pipeline(folder: Path) -> TextPipeline | None:
     """What turns raw source text into a data-bin's pieces, if it has a record of that."""
     settings = read_settings(folder)
-    return settings and settings.pipelines(_subwords(folder))[0]
+    return settings.pipelines(_subwords(folder))[0] if settings else None
 
 
 def prepare_parallel(

@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_divslt.data.limits import MAX_PACKING, MAX_UNPACKED
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.limits import unpacked_limit
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _STORAGE_TYPES = {
@@ -145,7 +145,7 @@ def read_pickle(path: Path) -> Any:
     """A pickle, gzipped or not: released files have no suffix to tell by."""
     try:
         with path.open("rb") as file:
-            limit = max(MAX_UNPACKED, MAX_PACKING * path.stat().st_size)
+            limit = unpacked_limit(path.stat().st_size)
             stream = io.BufferedReader(_Unpacking(file, limit)) if file.peek(2)[:2] == _GZIP_MAGIC else file
             content = _DataUnpickler(stream).load()
             stream.read(1)  # gzip compares its checksum at the end

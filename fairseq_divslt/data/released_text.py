@@ -96,7 +96,8 @@ def _sample(pairs: Iterable[Pair], size: int) -> list[Pair]:
 
 def _segments(path: Path) -> list[tuple[str, str]]:
     """Each segment's id and text. These files are often no valid XML: they hold bare ampersands."""
-    text, segments = "\n".join(iter_lines(path)), []
+    text = "\n".join(iter_lines(path))
+    segments: list[tuple[str, str]] = []
     for part in re.split(r"(?i)(?=<seg\b)", text)[1:]:
         if not (match := _SEGMENT.match(part)):
             raise UserError(f"{path}: segment {len(segments) + 1} is not closed. The file may be cut short.")

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from fairseq_divslt.data.limits import MAX_UNPACKED
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.files import read_lines
+from fairseq_divslt.limits import MAX_UNPACKED
 
 _DELIMITERS = "\t,;|"
 _SELDOM_QUOTED = "\t|"

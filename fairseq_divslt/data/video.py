@@ -11,8 +11,8 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from fairseq_divslt.data.corpus import Clip
-from fairseq_divslt.data.limits import check_frame_size, check_length
 from fairseq_divslt.data.timing import SLACK, check_cut, ticks_before
+from fairseq_divslt.limits import check_frame_size, check_length
 
 _USUAL_RATE = 25  # for a file that states none
 

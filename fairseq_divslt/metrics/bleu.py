@@ -87,8 +87,8 @@ def _count(groups: Sequence[Group]) -> Iterator[Counts]:
 
     scores, start = _sentence_bleu(table[:, :-1]), 0
     for height, own_width in sizes.tolist():
-        rows, start = slice(start, start + height), start + height
-        yield Counts(table[rows, :own_width], scores[rows, :own_width], table[rows, -1])
+        part, start = slice(start, start + height), start + height
+        yield Counts(table[part, :own_width], scores[part, :own_width], table[part, -1])
 
 
 def _ngram_counts(

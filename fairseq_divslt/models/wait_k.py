@@ -35,6 +35,7 @@ class OneWayEncoder(TransformerEncoderBase):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         for layer in self.layers:
+            layer.can_use_fastpath = False  # in fairseq 0.12.2, a fused path would go round the hook
             layer.self_attn.register_forward_pre_hook(self._mask, with_kwargs=True)
 
     def _mask(self, module: Any, args: Any, kwargs: dict[str, Any]) -> _Call:

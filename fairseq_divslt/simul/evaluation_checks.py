@@ -23,6 +23,9 @@ def check_evaluation(args: argparse.Namespace, text: TextSettings) -> None:
     if options.get("output") and "ATD" in options.get("latency_metrics", []):
         raise UserError("for text, SimulEval's ATD is wrong whenever --output is set. Leave out one of the two.")
     check_scoring(args, text)
+    for name in ("source", "target"):
+        if options.get(name):
+            _check_reading(Path(options[name]), is_reference=name == "target")
 
 
 def check_scoring(args: argparse.Namespace, text: TextSettings) -> None:
@@ -48,6 +51,22 @@ def check_scoring(args: argparse.Namespace, text: TextSettings) -> None:
             BLEU(tokenize=tokeniser)
         except (RuntimeError, ImportError) as error:
             raise UserError(f"SimulEval would report BLEU 0: {' '.join(str(error).split())}") from None
+
+
+def _check_reading(path: Path, is_reference: bool) -> None:
+    """SimulEval reads the files itself. The agent can mend a source word, but neither a reference nor a line's end."""
+    ours = read_lines(path)
+    if path.suffix == ".gz":
+        raise UserError(f"{path}: SimulEval reads no gzipped files. Unpack it.")
+    with path.open(encoding="utf-8") as stream:
+        for number, (theirs, line) in enumerate(zip(stream, ours, strict=False), 1):
+            if "\r" in line:
+                raise UserError(f"{path}, line {number}: SimulEval would split it at its carriage return. Remove that.")
+            if is_reference and theirs.rstrip("\n") != line:
+                raise UserError(
+                    f"{path}, line {number}: has a byte-order mark or decomposed accents, which SimulEval would score "
+                    "as wrong words. `divslt simul gather --pair SOURCE TARGET` writes clean copies."
+                )
 
 
 def _check_files(source: Path, target: Path, text: TextSettings, by_characters: bool) -> None:

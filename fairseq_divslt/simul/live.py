@@ -12,11 +12,9 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.flags import FlagParser
 from fairseq_divslt.simul.policies import build_policy
 from fairseq_divslt.simul.predictors import load_predictor
-from fairseq_divslt.simul.stream import ChunkStream
+from fairseq_divslt.simul.stream import MAX_WORD, ChunkStream
 from fairseq_divslt.simul.translator import Translator
 from fairseq_divslt.simul.translator_options import TranslatorOptions
-
-MAX_WORD = 10_000  # characters
 
 
 def open_stream(args: Any, device: str) -> ChunkStream:
@@ -57,29 +55,28 @@ class LiveTranslator:
 
     def finish(self, words: str = "") -> str:
         """Take the sentence's last words, if any are left, and return the rest of its translation."""
-        *earlier, last = words.split() or [None]
+        given = words.split()
         try:
-            return "".join([*map(self._stream.read, earlier), self._stream.read(last, last=True)])
+            earlier = "".join(map(self._stream.read, given[:-1]))
+            return earlier + self._stream.read(given[-1] if given else None, last=True)
         finally:
             self._stream.reset()
 
 
 def arriving_words(source: BufferedIOBase) -> Iterator[tuple[str | None, bool]]:
-    """Each word as soon as the space after it arrives, and whether a line ends there, where there may be no word."""
-    decoder, pending, in_line = codecs.getincrementaldecoder("utf-8-sig")(), "", False
+    """Each word as soon as the space after it arrives, and whether a line ends there, where there may be no word.
+
+    A word with bad bytes, or of no end, comes too, for the stream to refuse.
+    """
+    decoder, pending, in_line = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape"), "", False
     while True:
         data = source.read1(1 << 16)
-        try:
-            pending += decoder.decode(data, final=not data)
-        except UnicodeDecodeError:
-            raise UserError("the input is not UTF-8 text.") from None
+        pending += decoder.decode(data, final=not data)
         end = 0
         for match in re.finditer(r"(?<!\S)(\S+)(?:[^\S\n]*(\n)|\s)|(\n)", pending):
             in_line, end = not (match[2] or match[3]), match.end()
             yield match[1], not in_line
-        pending = pending[end:].lstrip()
-        if len(pending) > MAX_WORD:
-            raise UserError(f"the input has a word of over {MAX_WORD:,} characters. Put spaces between words.")
+        pending = pending[end:].lstrip()[: MAX_WORD + 1]
         if not data:
             if pending or in_line:
                 yield pending or None, True

@@ -1,12 +1,25 @@
 """One sentence's simultaneous translation: source words in, committed text out."""
 
+import re
 import time
 import unicodedata
 from dataclasses import dataclass
 
+from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.policies import Policy
 from fairseq_divslt.simul.translation_model import Tokens
 from fairseq_divslt.simul.translator import Request, Translator
+
+MAX_WORD = 10_000  # characters
+
+
+def clean_word(word: str) -> str:
+    """As our readers would give it. SimulEval leaves accents as they are, and a byte-order mark in the first word."""
+    if len(word) > MAX_WORD:
+        raise UserError(f"a word has over {MAX_WORD:,} characters. Put spaces between words.")
+    if re.search("[\ud800-\udfff]", word):
+        raise UserError("not UTF-8 text.")
+    return unicodedata.normalize("NFC", word.lstrip("\ufeff") or word)
 
 
 @dataclass(frozen=True)
@@ -49,7 +62,7 @@ class ChunkStream:
     def ask(self, word: str | None, last: bool) -> Request | None:
         """The `last` word ends the only chunk still open: cutting once more would cost quality and save no time."""
         if word is not None:
-            self.words.append(unicodedata.normalize("NFC", word.lstrip("\ufeff") or word))
+            self.words.append(clean_word(word))
         end = len(self.words) if last else self.segmenter.read(self.words[-1])
         if not self.words or not (last or end > (self.steps[-1].translated if self.steps else 0)):
             return None

@@ -1,8 +1,10 @@
 """A fairseq translation checkpoint with its text processing: words to tokens, and tokens to text."""
 
+import hashlib
+import json
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from fairseq_divslt.text.vocabulary import BOS, EOS
 logger = logging.getLogger(__name__)
 
 Tokens = tuple[int, ...]
+_MOST_CHARACTERS = 100  # that a token can stand for, on average
 _REMEMBERED = 1 << 15  # texts: the settings of a sweep ask for the same ones, and Moses is slow
 
 
@@ -33,10 +36,10 @@ class TranslationModel:
             stored,
             source_tokeniser=options.source_tokeniser or stored.source_tokeniser,
             target_tokeniser=options.target_tokeniser or stored.target_tokeniser,
-            lowercase=options.lowercase or stored.lowercase,
         )
         subwords = _subwords(options, self.folder, self.source_dictionary.symbols)
-        self.source, self.target = self.settings.pipelines(subwords)
+        source, self.target = self.settings.pipelines(subwords)
+        self.source = replace(source, lowercase=options.lowercase or source.lowercase)
         self.marks_word_starts = isinstance(subwords, SentencePieces) and self.settings.target_tokeniser != "unspaced"
         self.inside_word = [self.marks_word_starts and s[0] != WORD_START for s in self.target_dictionary.symbols]
         self.inside_word[EOS] = False
@@ -47,11 +50,18 @@ class TranslationModel:
         self.text = lru_cache(_REMEMBERED)(self._text)
         self._ends_word = lru_cache(_REMEMBERED)(lambda tokens: self.target.ends_word(self.pieces(tokens)))
 
+    def text_checksum(self) -> str:
+        """Of all that the data folder supplies, wherever that is."""
+        pieces = self.source.subwords.model if isinstance(self.source.subwords, SentencePieces) else b""
+        symbols = self.source_dictionary.symbols, self.target_dictionary.symbols
+        return hashlib.sha256(json.dumps([astuple(self.settings), *symbols]).encode() + pieces).hexdigest()
+
     def _source_tokens(self, words: tuple[str, ...]) -> Tokens:
         """With the end of sentence."""
         most = self.most_source_tokens
-        pieces = self.source.encode(" ".join(words[:most]))
-        if max(len(pieces), len(words)) >= most:
+        hopeless = len(words) >= most or sum(map(len, words)) > _MOST_CHARACTERS * most  # and slow to tokenise
+        pieces = [] if hopeless else self.source.encode(" ".join(words))
+        if hopeless or len(pieces) >= most:
             raise UserError(
                 f"the source line that starts {' '.join(words[:8])[:60]!r} has over {most - 1} tokens, which is all "
                 f"that {self.path} takes. Split it into sentences."

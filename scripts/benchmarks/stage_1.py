@@ -21,10 +21,10 @@ _BASELINE = "a pass a pair, float32"
 
 
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
-    frames = 12 if args.quick else 64
+    frames, slicing = (12, "--cnn-slice 12") if args.quick else (64, "")  # two slices either way
     cfg = training_config(
         f"{video_corpus(folder, _CLIPS, frames)} --task diverse_sign_translation --arch divslt_base --no-augment "
-        "--pretrained-cnn none --dropout 0 --criterion multi_ref_cross_entropy"
+        f"--pretrained-cnn none --dropout 0 --criterion multi_ref_cross_entropy {slicing}"
     )
     task, model = build(cfg)
     criterion = task.build_criterion(cfg.criterion)
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
 
     loss, gradient = results.pop(_BASELINE)
     errors = {name: abs(own / loss - 1) for name, (own, _) in results.items()}
-    exact = float((results["ours float32, unsliced"][1] - gradient).norm() / gradient.norm())
+    gaps = {name: float((own - gradient).norm() / gradient.norm()) for name, (_, own) in results.items()}
     rates = {
         f"ours {name}": _product_rate(getattr(torch, name)) for name in ["float32"] + ["bfloat16"] * has_bfloat16()
     }
@@ -65,8 +65,8 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         "frames a clip": frames,
         "pairs a second": {name: _CLIPS * REFERENCES / own for name, own in seconds.items()},
         "relative error of the loss": errors,
-        "relative error of the unsliced gradient": exact,
-        "agree": max(errors.values()) < 0.01 and exact < 0.01,
+        "relative error of the gradient": gaps,
+        "agree": max(errors.values()) < 0.01 and gaps["ours float32, unsliced"] < 0.01,
         "speedup": seconds[_BASELINE] / seconds["ours float32"],
         "ratios": {name: seconds[_BASELINE] / seconds[name] for name in results},
         "GFLOPS of a large matrix product": {name.removeprefix("ours "): rate / 1e9 for name, rate in rates.items()},

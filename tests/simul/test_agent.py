@@ -83,3 +83,9 @@ def test_a_stock_data_bin_takes_tokenised_text_or_a_named_tokeniser(folder, tran
 )
 def test_mistakes_are_explained(folder, run, flags, message):
     assert message in run.error(f"{AGENT} --source test.en --target test.xx {flags}", cwd=folder)
+
+
+def test_lower_casing_leaves_the_target_alone(translator):
+    model = Translator(TranslatorOptions(translator.options.checkpoint, lowercase=True)).model
+    assert model.source_tokens(("The", "DOG")) == translator.model.source_tokens(("the", "dog"))
+    assert model.target_tokens("Keke") == translator.model.target_tokens("Keke") != model.target_tokens("keke")

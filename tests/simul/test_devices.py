@@ -34,7 +34,13 @@ def test_reduced_precision_starts_most_sentences_alike(folder, run, tmp_path, de
         assert sum(a == b for a, b in zip(first_words(flags), exact, strict=True)) >= 7
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "precision",
+    [
+        "--cpu --bf16",
+        *(pytest.param(f"--{own}", marks=[NEEDS_GPU, pytest.mark.gpu]) for own in ("bf16", "fp16", "amp")),
+    ],
+)
 @pytest.mark.parametrize(
     "model",
     [
@@ -43,9 +49,9 @@ def test_reduced_precision_starts_most_sentences_alike(folder, run, tmp_path, de
         "units --task boundary_prediction --arch boundary_bert --pretrained-bert {bert}",
     ],
 )
-def test_bfloat16_lowers_the_loss(folder, run, bert, model, device):
-    flags = "--bf16 --optimizer adam --lr 5e-3 --batch-size 8 --max-update 12 --no-save --num-workers 0"
-    flags += " --cpu" * (device == "cpu") + " --distributed-world-size 1 --log-format simple --log-interval 3"
+def test_mixed_precision_lowers_the_loss(folder, run, bert, model, precision):
+    flags = f"{precision} --optimizer adam --lr 5e-3 --batch-size 8 --max-update 12 --no-save --num-workers 0"
+    flags += " --distributed-world-size 1 --log-format simple --log-interval 3"
     log = run(f"fairseq-train --user-dir fairseq_divslt {model.format(bert=bert)} {flags}", folder).stdout
     losses = [float(line.split(" loss=")[1].split(",")[0]) for line in log.splitlines() if "train_inner" in line]
     assert losses[-1] < losses[0]

@@ -31,3 +31,13 @@ def test_a_setting_that_gives_wrong_scores_is_refused_until_it_is_mended(tmp_pat
     with pytest.raises(UserError, match=message):
         check(tmp_path, *wrong)
     check(tmp_path, *(right.get(place, value) for place, value in enumerate(wrong)))
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "message"),
+    [("a\rb c", "d e", "carriage return"), ("a b", "\ufeffd e", "byte-order mark"), ("a b", "u\u0308 e", "decomposed")],
+)
+def test_files_that_simuleval_would_misread_are_refused(tmp_path, source, target, message):
+    with pytest.raises(UserError, match=message):
+        check(tmp_path, source, target, "moses moses", "word", "13a")
+    check(tmp_path, "\ufeffu\u0308 b\r", "d\u2028e f\r", "moses moses", "word", "13a")

@@ -76,10 +76,16 @@ def test_the_class_and_the_command_write_alike_and_a_refused_line_shifts_no_othe
     with subprocess.Popen(command, cwd=folder, env=os.environ | {"PATH": PATH}, bufsize=0, **pipes) as process:
         process.stdin.write(" ".join([*sources[0][:3], ""]).encode())
         assert process.stdout.read(4096).decode() == first  # before the rest has been typed
-        out, err = process.communicate(f"{' '.join(sources[0][3:])}\r\n\n{long} b c d\n{line}".encode())
+        out, err = process.communicate(
+            f"{' '.join(sources[0][3:])}\r\n\n{long} b c d\n".encode()
+            + b"caf\xe9 a\n"
+            + b"x" * 200_000
+            + f" a\n{line}".encode()
+        )
     lines = out.decode().split("\n")
-    assert (lines[:2], lines[3:]) == ([rest, ""], [first + rest, ""])
-    assert process.returncode == 1 and b"line 3: " in err and b"Traceback" not in err
+    assert (lines[:2], lines[3:]) == ([rest, ""], ["", "", first + rest, ""])
+    assert process.returncode == 1 and b"Traceback" not in err
+    assert all(part in err for part in (b"line 3: the source", b"line 4: not UTF-8", b"line 5: a word has over"))
 
 
 @pytest.mark.parametrize(("options", "message"), [({"chunk_sise": 2}, "chunk-sise"), ({"chunk_size": 0}, "at least 1")])

@@ -13,7 +13,7 @@ from fairseq_divslt.simul.sweep.settings import number_ranges
 
 pytestmark = pytest.mark.fairseq
 
-ODD = ["", "king", "☃ 猫", "the " * 11 + "the", "\t"]
+ODD = ["", "king", "☃ 猫", "the " * 6 + "\ufeffsees the the", "\t"]
 SHORT = "--mt-max-len-a 1 --mt-max-len-b 4"
 
 
@@ -121,6 +121,11 @@ def test_a_killed_sweep_goes_on_from_its_journal_and_other_inputs_are_refused(fo
     assert instances(point) == whole
     assert instances(tmp_path / "out/range/chunk-size-4") == instances(work / "out/range/chunk-size-4")
     assert "was made with another mt beam" in run.error(f"{command} --mt-beam 2", cwd=folder)
+    shutil.copytree(folder / "bin", tmp_path / "moved")
+    assert "4 of 4 points are finished" in run(f"{command} --mt-data {tmp_path}/moved", folder).stderr
+    symbols = (tmp_path / "moved/dict.xx.txt").read_text().splitlines(keepends=True)
+    (tmp_path / "moved/dict.xx.txt").write_text("".join(reversed(symbols)))
+    assert "was made with another mt data" in run.error(f"{command} --mt-data {tmp_path}/moved", cwd=folder)
 
 
 @pytest.mark.parametrize(

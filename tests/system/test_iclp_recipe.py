@@ -33,7 +33,8 @@ def test_the_recipe_goes_from_the_releases_to_the_papers_curves(run, tmp_path, b
         **{f"ICLP {labels}, VP": 29, f"ICLP {labels}, VP and S": 29, f"Meaningful Unit, look-ahead {ahead}": 38},
     }
     first = instances(out / "test/wait-k/wait-k-2")[0]
-    assert (first["source"], first["reference"]) == (ENGLISH[0], TRANSLATED[lang][0] + "\n")
+    reference = TRANSLATED[lang][0] if lang == "de" else "犬が猫を見る。"
+    assert (first["source"], first["reference"]) == (ENGLISH[0], f"{reference}\n")
     assert len(first["delays"]) == len(first["prediction"] if lang == "ja" else first["prediction"].split())
     cfg = torch.load(out / "wait-2/checkpoint_best.pt")["cfg"]
     assert cfg["checkpoint"]["finetune_from_model"] == str(out / "wait-2-wmt/checkpoint_best.pt")

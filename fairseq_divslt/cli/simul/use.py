@@ -91,7 +91,8 @@ def _live(args: argparse.Namespace) -> None:
     """A line that fails still gets its line of output, so the later ones stay in place."""
     from fairseq_divslt.simul.live import arriving_words, open_stream
 
-    stream, number, failed = open_stream(args, args.device), 1, []
+    stream, number = open_stream(args, args.device), 1
+    failed: list[int] = []
     for word, last in arriving_words(cast(BufferedIOBase, sys.stdin.buffer)):
         try:
             if number not in failed[-1:]:

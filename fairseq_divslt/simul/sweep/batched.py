@@ -6,7 +6,7 @@ from typing import Any
 
 from fairseq_divslt.simul.policies import Policy
 from fairseq_divslt.simul.segmenters import Recorded
-from fairseq_divslt.simul.stream import ChunkStream, Step
+from fairseq_divslt.simul.stream import ChunkStream, Step, clean_word
 from fairseq_divslt.simul.translation_model import Tokens
 from fairseq_divslt.simul.translator import Request, Translator
 
@@ -16,7 +16,8 @@ def run_together(
 ) -> list[list[list[Step]]]:
     """For each job and each sentence, the steps that a stream of its own would take."""
     predictors = dict.fromkeys(policy.predictor for _, policy in jobs if policy.predictor)
-    recorded = {predictor: predictor.record([words[:-1] for words in sentences]) for predictor in predictors}
+    seen = [[clean_word(word) for word in words[:-1]] for words in sentences]  # no cut is sought at the last word
+    recorded = {predictor: predictor.record(seen) for predictor in predictors}
 
     def stream(translator: Translator, policy: Policy, index: int) -> ChunkStream:
         if policy.predictor:

@@ -20,6 +20,7 @@ from fairseq_divslt.simul.stream import Step
 from fairseq_divslt.simul.sweep.batched import run_together
 from fairseq_divslt.simul.sweep.settings import Setting, point_folder
 from fairseq_divslt.simul.sweep.store import Instance, PointStore
+from fairseq_divslt.simul.translation_model import TranslationModel
 from fairseq_divslt.simul.translator import Translator
 from fairseq_divslt.simul.translator_options import TranslatorOptions
 
@@ -75,7 +76,7 @@ def run_sweep(settings: Sequence[Setting], args: argparse.Namespace) -> list[Poi
 
 def _points(settings: Sequence[Setting], args: argparse.Namespace, sentences: list[list[str]]) -> list[Point]:
     """Everything is loaded and checked before anything is translated."""
-    device, checksum = find_device(args.device), cache(_checksum)
+    device, checksum, text_checksum = find_device(args.device), cache(_checksum), cache(TranslationModel.text_checksum)
 
     @cache
     def translator(options: TranslatorOptions) -> Translator:
@@ -99,7 +100,8 @@ def _points(settings: Sequence[Setting], args: argparse.Namespace, sentences: li
         label = f"--{option.replace('_', '-')} {policy.wait or getattr(setting.args, option)}" if option else ""
         inputs = {
             **{name: getattr(args, name) for name in ("source", "target", "eval_latency_unit")},
-            **{f"mt_{name}": value for name, value in asdict(own.options).items() if name != "data"},
+            **{f"mt_{name}": value for name, value in asdict(own.options).items()},
+            "mt_data": text_checksum(own.model),
             **{name: getattr(setting.args, name) for name in _FLAGS.get(policy.kind, ())},
             "segmenter": policy.kind,
         }

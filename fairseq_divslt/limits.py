@@ -1,10 +1,11 @@
-"""The largest sign input that is read. Each limit is checked before the memory is spent."""
+"""The largest input that is read. Each limit is checked before the memory is spent."""
 
 MAX_FRAMES = 20_000  # in a clip: 11 minutes at 30 frames a second
 MAX_SIDE = 8192  # pixels: 8K video fits
 MAX_CLIP_VALUES = 2**27  # numbers in one clip's features or poses: 512 MiB in float32
-MAX_UNPACKED = 2**28  # bytes, of a table or a pickle
-MAX_PACKING = 20  # a larger pickle may still unpack to this many times its size: features pack poorly
+MAX_LINE = 2**24  # bytes
+MAX_UNPACKED = 2**28  # bytes, of a table or a gzipped file
+MAX_PACKING = 20  # a pickle or a text may still unpack to this many times its size; real ones reach about 4
 
 
 def check_length(frames: float, width: int = 0) -> None:
@@ -18,3 +19,7 @@ def check_length(frames: float, width: int = 0) -> None:
 def check_frame_size(width: int, height: int) -> None:
     if max(width, height) > MAX_SIDE:
         raise ValueError(f"a frame of {width} x {height} is over the limit of {MAX_SIDE} pixels a side: scale it down")
+
+
+def unpacked_limit(packed_size: int) -> int:
+    return max(MAX_UNPACKED, MAX_PACKING * packed_size)
