@@ -111,7 +111,7 @@ def test_a_copy_that_is_cut_off_leaves_the_checkpoint_before_it(tmp_path, monkey
 def test_a_full_disk_is_named_and_leaves_no_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(time, "sleep", lambda seconds: None)  # fairseq tries three times
     (tmp_path / "last.pt.tmp").symlink_to("/dev/full")
-    with pytest.raises(UserError, match="last.pt cannot be saved: the disk is full"):
+    with pytest.raises(UserError, match=r"last\.pt cannot be saved: the disk is full"):
         checkpoint_utils.torch_persistent_save({"weights": torch.zeros(100_000)}, str(tmp_path / "last.pt"))
     assert not list(tmp_path.iterdir())
 
