@@ -6,7 +6,6 @@ in `simul.agent`.
 """
 
 import argparse
-import errno
 import functools
 import os
 import pickle
@@ -28,6 +27,8 @@ from fairseq.models.transformer import transformer_config
 from fairseq.modules import SinusoidalPositionalEmbedding
 
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.outputs import naming_a_full_disk
+from fairseq_divslt.plain_data import PlainArray, PlainType, plain_eval, plain_values
 
 
 def _wraps(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
@@ -50,48 +51,23 @@ def _wraps(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
 torch.serialization.add_safe_globals([argparse.Namespace])
 
 
-class _NumberType:
-    """Stands in for numpy.dtype in a checkpoint. Arrays of objects could hold raw pointers, and are refused."""
-
-    def __init__(self, code: str, *flags: Any) -> None:
-        if not re.fullmatch(r"[biuf]\d+", code):
-            raise pickle.UnpicklingError(f"an array of type {code}")
-        self.dtype = np.dtype(code)
-
-    def __setstate__(self, state: Any) -> None:
-        self.dtype = self.dtype.newbyteorder(state[1])
+def _number(kind: Any, content: bytes) -> Any:
+    return plain_values(kind, content)[0]
 
 
-class _NumberArray(np.ndarray):
-    """Stands in for numpy.ndarray in a checkpoint, and is saved again as a plain one."""
-
-    def __new__(cls, *args: Any) -> "_NumberArray":
-        return np.empty(0).view(cls)
-
-    def __setstate__(self, state: Any) -> None:
-        version, shape, kind, fortran, data = state
-        super().__setstate__((version, shape, _number_type(kind), fortran, data))
-
-    def __reduce__(self) -> Any:
-        return np.asarray(self).__reduce__()
-
-
-def _number_type(kind: Any) -> np.dtype:
-    if not isinstance(kind, _NumberType):
-        raise pickle.UnpicklingError("an array without a type")
-    return kind.dtype
-
-
-def _number(kind: Any, data: bytes) -> Any:
-    return np.frombuffer(data, _number_type(kind))[0]
+# fairseq passes many options through `eval`, such as a Transformer's --adaptive-softmax-cutoff, and a checkpoint
+# holds its options. Importing fairseq has imported all of its tasks and models.
+for _name, _module in list(sys.modules.items()):
+    if _name.startswith("fairseq.") and hasattr(_module, "__file__"):
+        vars(_module).setdefault("eval", plain_eval)
 
 
 @_wraps(checkpoint_utils, "load_checkpoint_to_cpu")
 def _admit_arrays_of_numbers(original: Callable[..., Any], path: str, *args: Any, **kwargs: Any) -> Any:
     """Training with --eval-bleu leaves numpy arrays among a checkpoint's meters, which `torch.load` refuses."""
-    stand_ins: list[Any] = [(_NumberType, "numpy.dtype"), (_NumberArray, "numpy.ndarray")]
+    stand_ins: list[Any] = [(PlainType, "numpy.dtype"), (PlainArray, "numpy.ndarray")]
     for module in ("numpy.core.multiarray", "numpy._core.multiarray"):
-        stand_ins += [(_NumberArray, f"{module}._reconstruct"), (_number, f"{module}.scalar")]
+        stand_ins += [(PlainArray, f"{module}._reconstruct"), (_number, f"{module}.scalar")]
     try:
         with torch.serialization.safe_globals(stand_ins):
             return original(path, *args, **kwargs)
@@ -103,12 +79,21 @@ def _admit_arrays_of_numbers(original: Callable[..., Any], path: str, *args: Any
         ) from None
 
 
+@_wraps(checkpoint_utils, "load_checkpoint")
+def _leave_a_finished_model_alone(original: Callable[..., Any], cfg: Any, trainer: Any, **kwargs: Any) -> Any:
+    """Run again after it has reached --max-update, training takes one more step and saves that."""
+    loaded = original(cfg, trainer, **kwargs)
+    if 0 < trainer.cfg.optimization.max_update <= trainer.get_num_updates():
+        trainer.cfg.optimization.max_epoch = -1
+    return loaded
+
+
 @_wraps(PathManager, "copy")
 def _copy_checkpoints_whole(original: Callable[..., Any], source: str, target: str, overwrite: bool = False) -> Any:
     """A checkpoint is saved whole or not at all, but a kill while it is copied to checkpoint_last.pt ends the run."""
     if not PathManager.supports_rename(target):
         return original(source, target, overwrite)
-    with _naming_a_full_disk(target):
+    with _saving(target):
         original(source, f"{target}.tmp", True)
     return Path(f"{target}.tmp").replace(target)
 
@@ -117,24 +102,17 @@ def _copy_checkpoints_whole(original: Callable[..., Any], source: str, target: s
 def _save_or_name_a_full_disk(
     original: Callable[..., None], state: Any, target: Any, *args: Any, **kwargs: Any
 ) -> None:
-    with _naming_a_full_disk(target):
+    with _saving(target):
         original(state, target, *args, **kwargs)
 
 
 @contextmanager
-def _naming_a_full_disk(target: str) -> Iterator[None]:
-    """torch reports it as an unexpected position in a zip file."""
+def _saving(target: str) -> Iterator[None]:
     try:
-        yield
-    except (OSError, RuntimeError) as error:
+        with naming_a_full_disk(Path(target)):
+            yield
+    except UserError:
         Path(f"{target}.tmp").unlink(missing_ok=True)
-        cause: BaseException | None = error
-        while cause and getattr(cause, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
-            cause = cause.__context__
-        if cause:
-            raise UserError(
-                f"{target} cannot be saved: the disk is full. Free some space, and run this again."
-            ) from None
         raise
 
 

@@ -1,23 +1,18 @@
-"""Reading text files, and writing outputs so that a half-written one is never seen."""
+"""Reading text files."""
 
 import gzip
 import json
-import os
-import shutil
 import unicodedata
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-from filelock import FileLock, Timeout
+from typing import Any, TypeVar
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.limits import MAX_LINE, unpacked_limit
 
-MANIFEST = "divslt.json"
+_Record = TypeVar("_Record")
 
 
 def iter_lines(path: Path) -> Iterator[str]:
@@ -48,91 +43,14 @@ def iter_lines(path: Path) -> Iterator[str]:
         raise UserError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from None
 
 
+def iter_records(path: Path, build: Callable[[Any], _Record]) -> Iterator[_Record]:
+    """What `build` makes of each line of JSON in a prepared folder's file."""
+    for number, line in enumerate(iter_lines(path), 1):
+        try:
+            yield build(json.loads(line))
+        except (ValueError, TypeError):
+            raise UserError(f"{path}, row {number}: damaged. Prepare the data again.") from None
+
+
 def read_lines(path: Path) -> list[str]:
     return list(iter_lines(path))
-
-
-def _sibling(path: Path, role: str) -> Path:
-    return path.with_name(f".{path.name}.{role}-{os.getpid()}")
-
-
-@contextmanager
-def atomic_file(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, with the same suffix, that becomes `path` if the block ends well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(f"{_sibling(path, 'partial')}{path.suffix}")
-    try:
-        yield scratch
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
-@contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """Keep a second process from writing to `folder` meanwhile. The lock ends with the process, however that ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise UserError(f"another run is writing to {folder}. Wait for it, or name a new folder.") from None
-    with lock:
-        yield
-
-
-def check_output_folder(path: Path) -> None:
-    """An earlier output of ours may be replaced. A folder that holds anything else, such as checkpoints, may not."""
-    if not path.exists():
-        return
-    if not path.is_dir():
-        raise UserError(f"{path} is a file. Name a new folder for the output.")
-    ours = [MANIFEST, *_load_json(path / MANIFEST).get("files", [])] if (path / MANIFEST).exists() else []
-    if foreign := sorted({entry.name for entry in path.iterdir()} - set(ours)):
-        raise UserError(f"{path} holds {foreign[0]}, which would be lost. Name a new folder for the output.")
-
-
-@contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yield a scratch folder that becomes `path` if the block ends well."""
-    check_output_folder(path)
-    path = path.resolve()
-    scratch, previous = _sibling(path, "partial"), _sibling(path, "previous")
-    scratch.mkdir(parents=True)
-    try:
-        yield scratch
-        if path.exists():
-            path.rename(previous)
-        scratch.rename(path)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-    shutil.rmtree(previous, ignore_errors=True)
-
-
-def write_manifest(folder: Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
-    """Describe a prepared folder. Call it last: it lists the files that are there."""
-    files = sorted(entry.name for entry in folder.iterdir())
-    manifest = {"format": kind, "version": version, "files": files, **content}
-    (folder / MANIFEST).write_text(json.dumps(manifest, ensure_ascii=False), encoding="utf-8")
-
-
-def read_manifest(folder: Path, kind: str, version: int, command: str) -> dict[str, Any]:
-    """Read what `write_manifest` wrote. `command` is the one that makes this kind of folder."""
-    manifest = _load_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else {}
-    if manifest.get("format") != kind:
-        raise UserError(f"{folder} is not a folder made by `{command}`. Give the --out folder of that command.")
-    check_version(manifest["version"], version, str(folder))
-    return manifest
-
-
-def check_version(found: int, supported: int, what: str) -> None:
-    if found > supported:
-        raise UserError(
-            f"{what} has format version {found}, and this fairseq-divslt reads up to {supported}. Upgrade it."
-        )
-
-
-def _load_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_text(encoding="utf-8")))
-    except (ValueError, TypeError) as error:
-        raise UserError(f"{path} is damaged ({error}). Prepare the data again, in a new folder.") from None

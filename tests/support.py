@@ -14,6 +14,7 @@ from importlib.metadata import entry_points
 from multiprocessing.connection import Listener
 from pathlib import Path
 
+import killing
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -53,6 +54,8 @@ def _child(argv, cwd, environment, folder):
     sys.argv = argv
     logging.root.handlers.clear()  # importing fairseq has set logging up, which the command means to do
     multiprocessing.set_start_method("fork", force=True)
+    if "KILL_AT" in environment:
+        killing.arm(int(environment["KILL_AT"]))
     try:
         sys.exit(entry_points(group="console_scripts")[argv[0]].load()())
     except Exception:
@@ -96,6 +99,13 @@ class Commands:
         message = self(command, ok=False, **options).stderr
         assert "Traceback" not in message, message
         return message
+
+    def killed(self, command, cwd, moment):
+        """Kill the command as `killing.arm` does, or with 0 let it end. Give the number of its changes."""
+        environment = {**os.environ, "PATH": PATH, "KILL_AT": str(moment)}
+        status, _, message = self._fork(shlex.split(command), cwd, environment)
+        assert status == (-9 if moment else 0), message
+        return (cwd / "changes").stat().st_size
 
     def _fork(self, argv, cwd, environment):
         with tempfile.TemporaryDirectory() as folder:

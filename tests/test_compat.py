@@ -17,8 +17,9 @@ from fairseq.models.transformer import TransformerConfig
 from fairseq.modules import SinusoidalPositionalEmbedding
 from omegaconf import OmegaConf
 from support import QUIET, ROOT, TORCHRUN
-from tiny import TRANSFORMER, stock_transformer
+from tiny import TRANSFORMER, parse, stock_transformer
 
+from fairseq_divslt.checkpoints import Checkpoint
 from fairseq_divslt.errors import UserError
 
 pytestmark = pytest.mark.fairseq
@@ -68,6 +69,28 @@ def test_numbers_in_a_checkpoint_come_back_as_they_were(folder, tmp_path):
 def test_loading_stays_weights_only(folder, tmp_path, value):
     with pytest.raises(UserError, match="more than weights and plain data"):
         checkpoint_utils.load_checkpoint_to_cpu(saved_with(folder, tmp_path / "more.pt", {"more": value}))
+
+
+@pytest.mark.parametrize(
+    ("model", "option"), [("--arch transformer", "adaptive_softmax_cutoff"), ("--arch fconv", "encoder_layers")]
+)
+def test_no_option_in_a_checkpoint_is_run(folder, tmp_path, model, option):
+    args = parse(f"{folder}/bin {model}")
+    setattr(args, option, f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(UserError, match="is code and no value"):
+        Checkpoint(Path(saved_with(folder, tmp_path / "model.pt", {"args": args}))).build()
+    assert not (tmp_path / "ran").exists()
+
+
+def test_options_are_still_evaluated():
+    assert utils.eval_str_list("[1, -2] * 2 + [3]", int) == [1, -2, 1, -2, 3]
+
+
+def test_training_that_has_reached_its_last_update_takes_no_more(folder, run):
+    for _ in range(2):
+        run(f"{TRAIN} --max-update 2 --disable-validation --save-dir ended", folder)
+    state = checkpoint_utils.load_checkpoint_to_cpu(str(folder / "ended/checkpoint_last.pt"))
+    assert state["optimizer_history"][-1]["num_updates"] == 2
 
 
 @pytest.mark.parametrize("widths", [(16, 32), (32, 16)])

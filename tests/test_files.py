@@ -3,7 +3,9 @@ import gzip
 import pytest
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import atomic_file, atomic_folder, read_lines, read_manifest, write_manifest
+from fairseq_divslt.files import read_lines
+from fairseq_divslt.manifests import read_manifest, write_manifest
+from fairseq_divslt.outputs import atomic_file, atomic_folder
 
 
 def test_only_a_line_feed_ends_a_line_and_accents_are_composed(tmp_path):

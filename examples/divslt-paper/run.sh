@@ -88,7 +88,8 @@ evaluate() {
         fairseq-generate "${task[@]}" --gen-subset "$SPLIT" --path "$folder/checkpoint_best.pt" --batch-size "$BATCH" \
             --beam 5 --nbest 3 "${flags[@]}" --results-path "$folder/$search"
         echo "== $folder, $search, $SPLIT split"
-        divslt score --generated "$folder/$search/generate-$SPLIT.txt" --data "$data/data" ${BLEURT:+--bleurt "$BLEURT"} |
+        divslt score --generated "$folder/$search/generate-$SPLIT.txt" --data "$data/data" \
+            ${BLEURT:+--bleurt "$BLEURT" --device "${DEVICE:-cpu}"} |
             tee "$folder/$search/scores-$SPLIT.txt"
     done
 }

@@ -11,19 +11,17 @@ transformer=("${train[@]}" --encoder-layers 3 --decoder-layers 2 --encoder-embed
     --share-all-embeddings --dropout 0.1 --label-smoothing 0.1 --adam-betas '(0.9, 0.98)' --max-tokens 1500)
 best() { echo "$out/$1/checkpoint_best.pt"; }
 
-# once NAME COMMAND...: fairseq-train would take one more step with a finished model, and so change it.
-once() { [ -f "$out/$1/finished" ] || { "${@:2}" --save-dir "$out/$1"; touch "$out/$1/finished"; }; }
 # fine_tune NAME FROM DATA UPDATES RATE FLAGS...
 fine_tune() {
-    once "$1" "${transformer[@]}" "$out/$3" --finetune-from-model "$(best "$2")" --total-num-update "$4" \
-        --max-update "$4" --lr "$5" --warmup-updates 50 "${@:6}"
+    "${transformer[@]}" "$out/$3" --save-dir "$out/$1" --finetune-from-model "$(best "$2")" \
+        --total-num-update "$4" --max-update "$4" --lr "$5" --warmup-updates 50 "${@:6}"
 }
 # derive ACTION FOLDER FLAGS...
 derive() { [ -d "$out/$2" ] || divslt simul "$1" --out "$out/$2" "${@:3}"; }
 
 # The full-sentence translator, and the label model.
-once translator "${transformer[@]}" "$out/data-bin" --arch transformer --lr 3e-3 --warmup-updates 400 \
-    --total-num-update "$updates" --max-epoch 9
+"${transformer[@]}" "$out/data-bin" --save-dir "$out/translator" --arch transformer --lr 3e-3 \
+    --warmup-updates 400 --total-num-update "$updates" --max-epoch 9
 SPLIT=valid "$(dirname "${BASH_SOURCE[0]}")/../gum-labels/run.sh" "$gum" "$out/labels" lstm
 
 # Prefix alignment.
@@ -43,9 +41,9 @@ derive prepare-monotonic monotonic-bin "${pairs[@]}" --sample 6000
 fine_tune monotonic translator monotonic-bin 300 5e-4 --arch transformer
 derive prepare-units units --train "${train_text[0]}" --valid "${valid_text[0]}" --sample 4000 \
     --mt-checkpoint "$(best monotonic)" --mt-hold-stop
-once boundaries "${train[@]}" "$out/units" --task boundary_prediction --arch boundary_bert --look-ahead 1 \
-    --pretrained-bert sentence-transformers/all-MiniLM-L6-v2 --dropout 0 --max-tokens 800 --lr 2e-4 \
-    --warmup-updates 40 --total-num-update 400 --max-update 400
+"${train[@]}" "$out/units" --save-dir "$out/boundaries" --task boundary_prediction --arch boundary_bert \
+    --look-ahead 1 --pretrained-bert sentence-transformers/all-MiniLM-L6-v2 --dropout 0 --max-tokens 800 \
+    --lr 2e-4 --warmup-updates 40 --total-num-update 400 --max-update 400
 
 # A policy's flags are split as a shell would split them, so paths in them are quoted.
 model() { printf -- '--mt-checkpoint %q' "$(best "$1")"; }

@@ -19,4 +19,4 @@ done
 for cost in 0.1 0.2 0.3 0.4 0.6; do
     translate consensus $cost --consensus $cost
 done
-divslt score --generated "${generated[@]}" --name "${names[@]}" --data "$out/data" --bootstrap 0 --plot "$out/curve.png"
+divslt score --generated "${generated[@]}" --name "${names[@]}" --data "$out/data" --resamples 0 --plot "$out/curve.png"

@@ -15,7 +15,8 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument("--clips", type=Path, metavar="ROOT", help="where the clips are now, if they have moved")
     parser.add_argument("--frame-size", type=positive_int, default=224, metavar="N", help="the model's (%(default)s)")
     parser.add_argument(
-        "--cnn",
+        "--pretrained-cnn",
+        metavar="NAME",
         default="microsoft/resnet-18",
         help="features: a ResNet-18 by Hugging Face name or folder (%(default)s), or a checkpoint of a video model",
     )
@@ -33,5 +34,5 @@ def _run(args: argparse.Namespace) -> None:
         return
     from fairseq_divslt.cnn_features import FrozenCnn
 
-    cnn = FrozenCnn(args.cnn, args.frame_size, args.device, args.bf16)
+    cnn = FrozenCnn(args.pretrained_cnn, args.frame_size, args.device, args.bf16)
     write_cache(corpus, cnn.frame_size, args.out, (cnn, cnn.width))

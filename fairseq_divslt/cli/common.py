@@ -2,11 +2,13 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 SPLITS = ("train", "valid", "test")
+_PLOT_FORMATS = (".png", ".pdf", ".svg")
 
 
 def add_command(
@@ -29,6 +31,12 @@ def positive_int(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
+
+
+def plot_path(text: str) -> Path:
+    if Path(text).suffix.lower() not in _PLOT_FORMATS:
+        raise argparse.ArgumentTypeError(f"{text!r} must end in {', '.join(_PLOT_FORMATS)}")
+    return Path(text)
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[object]], decimals: int = 2, left: int = 1) -> str:

@@ -3,15 +3,14 @@
 import argparse
 from pathlib import Path
 
-from fairseq_divslt.cli.common import Commands, format_table
+from fairseq_divslt.cli.common import Commands, add_command, format_table
 
 
 def add_parser(commands: Commands) -> None:
     summary = "run both jobs on synthetic data, in a few minutes and with no download"
-    parser = commands.add_parser("demo", help=summary, description=summary)
+    parser = add_command(commands, "demo", summary, _run)
     parser.add_argument("--out", type=Path, default=Path("divslt-demo"), help="working folder (%(default)s)")
     parser.add_argument("--only", choices=["sign", "simul"], help="run one of the two jobs")
-    parser.set_defaults(run=_run)
 
 
 def _run(args: argparse.Namespace) -> None:

@@ -5,11 +5,12 @@ import json
 import logging
 import math
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
 from fairseq_divslt.cli import human_create, human_score
-from fairseq_divslt.cli.common import Commands, format_table
+from fairseq_divslt.cli.common import Commands, add_command, format_table
 from fairseq_divslt.errors import UserError, import_extra
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ def add_parser(commands: Commands) -> None:
     )
     human_create.add_parser(actions)
 
-    serve = _campaign_parser(actions, "serve", "serve the rating page, and print each rater's private link")
+    serve = _campaign_parser(actions, "serve", "serve the rating page, and print each rater's private link", _serve)
     serve.add_argument("--host", default="127.0.0.1", help="address to listen on (default: this machine only)")
     serve.add_argument("--port", type=int, default=8000, help="0 takes any free one (default: 8000)")
     serve.add_argument("--url", help="where raters reach the server, if through a proxy: the links start with it")
@@ -36,23 +37,22 @@ def add_parser(commands: Commands) -> None:
     serve.add_argument(
         "--add-raters", action="append", default=[], metavar="POOL", help="grow a pool, written as for --raters"
     )
-    serve.set_defaults(run=_serve)
 
-    status = _campaign_parser(actions, "status", "show the progress of each direction and each rater")
+    status = _campaign_parser(actions, "status", "show the progress of each direction and each rater", _status)
     status.add_argument("--json", action="store_true")
-    status.set_defaults(run=_status)
 
-    export = _campaign_parser(actions, "export", "write all raw ratings")
+    export = _campaign_parser(actions, "export", "write all raw ratings", _export)
     export.add_argument(
         "--out", type=Path, metavar="FILE", help=".csv, .tsv, .xlsx or .jsonl (default: CSV on standard output)"
     )
-    export.set_defaults(run=_export)
 
     human_score.add_parser(actions)
 
 
-def _campaign_parser(actions: Commands, name: str, summary: str) -> argparse.ArgumentParser:
-    parser = actions.add_parser(name, help=summary, description=summary)
+def _campaign_parser(
+    actions: Commands, name: str, summary: str, run: Callable[[argparse.Namespace], None]
+) -> argparse.ArgumentParser:
+    parser = add_command(actions, name, summary, run)
     parser.add_argument("campaign", type=Path, metavar="CAMPAIGN", help="the file that `divslt human create` wrote")
     return parser
 

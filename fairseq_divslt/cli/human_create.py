@@ -5,7 +5,7 @@ import logging
 from dataclasses import fields
 from pathlib import Path
 
-from fairseq_divslt.cli.common import Commands, positive_int
+from fairseq_divslt.cli.common import Commands, add_command, positive_int
 from fairseq_divslt.human_eval.protocols import PROTOCOLS
 
 logger = logging.getLogger(__name__)
@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 def add_parser(actions: Commands) -> None:
     summary = "make a campaign from systems' outputs"
-    parser = actions.add_parser("create", help=summary, description=summary)
+    parser = add_command(actions, "create", summary, _run)
     parser.add_argument("--protocol", required=True, type=str.lower, choices=list(PROTOCOLS))
     parser.add_argument(
         "--raters",
@@ -46,7 +46,7 @@ def add_parser(actions: Commands) -> None:
 
     test_set = parser.add_argument_group("test set")
     test_set.add_argument("--source", type=Path, metavar="FILE", help="line-aligned sources")
-    test_set.add_argument("--reference", type=Path, metavar="FILE", help="line-aligned references")
+    test_set.add_argument("--ref", dest="reference", type=Path, metavar="FILE", help="line-aligned references")
     corpus = test_set.add_mutually_exclusive_group()
     corpus.add_argument("--data", type=Path, help="a prepared sign corpus, for its clips and references")
     corpus.add_argument(
@@ -59,7 +59,9 @@ def add_parser(actions: Commands) -> None:
     test_set.add_argument("--no-source", action="store_true", help="show the reference in place of the source")
 
     known = parser.add_argument_group("items with known scores")
-    known.add_argument("--calibration", type=Path, metavar="TABLE", help="columns source, target, consensus")
+    known.add_argument(
+        "--calibration-items", dest="calibration", type=Path, metavar="TABLE", help="columns source, target, consensus"
+    )
     practice = known.add_mutually_exclusive_group()
     practice.add_argument(
         "--practice",
@@ -68,7 +70,6 @@ def add_parser(actions: Commands) -> None:
         help="columns source, target, score, reason (default: our own, which are model-labelled and in English)",
     )
     practice.add_argument("--no-practice", action="store_true")
-    parser.set_defaults(run=_run)
 
 
 def _system(text: str) -> tuple[str, Path]:

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairseq_divslt.cli.common import Commands, format_table, positive_int
+from fairseq_divslt.cli.common import Commands, add_command, format_table, plot_path, positive_int
 from fairseq_divslt.human_eval.protocols import PROTOCOLS
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _ROWS_SHOWN = 20  # of each table but the results, unless it is asked for
 
 def add_parser(actions: Commands) -> None:
     summary = "score a campaign, or a table of ratings from any tool"
-    parser = actions.add_parser("score", help=summary, description=summary)
+    parser = add_command(actions, "score", summary, _run)
     parser.add_argument(
         "ratings",
         type=Path,
@@ -53,8 +53,7 @@ def add_parser(actions: Commands) -> None:
     formats.add_argument("--csv", action="store_true", help="print one table as CSV")
     formats.add_argument("--latex", action="store_true", help="print one table for booktabs")
     parser.add_argument("--table", choices=_TABLES, help="the one table to print (for CSV and LaTeX, default: results)")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="also draw the scores, as .png, .pdf or .svg")
-    parser.set_defaults(run=_run)
+    parser.add_argument("--plot", type=plot_path, metavar="FILE", help="also draw the scores, as .png, .pdf or .svg")
 
 
 def _renaming(text: str) -> tuple[str, str]:

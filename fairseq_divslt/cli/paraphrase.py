@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairseq_divslt.cli.common import Commands, format_table, positive_int
+from fairseq_divslt.cli.common import Commands, add_command, format_table, positive_int
 from fairseq_divslt.errors import UserError, import_extra
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def temperature(text: str) -> float:
 
 def add_parser(commands: Commands) -> None:
     summary = "write extra references with a language model, or mend and rewrite a system's output"
-    parser = commands.add_parser("paraphrase", help=summary, description=summary)
+    parser = add_command(commands, "paraphrase", summary, _run)
     group = parser.add_argument_group("sentences")
     source = group.add_mutually_exclusive_group(required=True)
     source.add_argument("--data", type=Path, help="add references to this prepared corpus")
@@ -63,7 +63,6 @@ def add_parser(commands: Commands) -> None:
     group.add_argument("--concurrency", type=positive_int, default=4, metavar="N", help="requests at once (default: 4)")
     group.add_argument("--requests-per-minute", type=positive_int, metavar="N", help="(default: no limit)")
     group.add_argument("--timeout", type=positive_int, default=300, metavar="SECONDS", help="(default: 300)")
-    parser.set_defaults(run=_run)
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -105,7 +104,7 @@ def _add_references(args: argparse.Namespace) -> dict[str, int]:
 
 
 def _rewrite(args: argparse.Namespace) -> dict[str, int]:
-    from fairseq_divslt.files import check_output_folder
+    from fairseq_divslt.outputs import check_output_folder
     from fairseq_divslt.references import sources
     from fairseq_divslt.references.rewriting import rewrite
     from fairseq_divslt.text.normalise import language_code

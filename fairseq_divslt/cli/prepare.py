@@ -3,12 +3,12 @@
 import argparse
 from pathlib import Path
 
-from fairseq_divslt.cli.common import SPLITS, Commands, given_splits, positive_int
+from fairseq_divslt.cli.common import SPLITS, Commands, add_command, given_splits, positive_int
 
 
 def add_parser(commands: Commands) -> None:
     summary = "check a sign corpus and prepare it for fairseq-train"
-    parser = commands.add_parser("prepare", help=summary, description=summary)
+    parser = add_command(commands, "prepare", summary, _run)
     parser.add_argument(
         "format",
         choices=["table", "phoenix", "csl-daily", "how2sign", "gfslt", "signjoey"],
@@ -66,9 +66,10 @@ def add_parser(commands: Commands) -> None:
         metavar="N",
         help="keep at most N units (default: all; 2000 for sentencepiece)",
     )
-    parser.add_argument("--no-normalise", action="store_true", help="train on text with its case and punctuation")
+    parser.add_argument(
+        "--no-normalise", "--no-normalize", action="store_true", help="train on text with its case and punctuation"
+    )
     parser.add_argument("--out", type=Path, required=True, metavar="DATA")
-    parser.set_defaults(run=_run)
 
 
 def _frame_rate(text: str) -> float:

@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from fairseq_divslt.cli.common import Commands, format_table, positive_int
+from fairseq_divslt.cli.common import Commands, add_command, format_table, positive_int
 
 
 def share(text: str) -> float:
@@ -20,22 +20,20 @@ def add_parser(commands: Commands) -> None:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
 
     summary = "write a sheet in which reviewers edit each reference, or mark it ok or drop"
-    parser = actions.add_parser("export", help=summary, description=summary)
+    parser = add_command(actions, "export", summary, _export)
     parser.add_argument("table", type=Path, metavar="TABLE", help="from divslt paraphrase, or an earlier import")
     parser.add_argument("--parts", type=positive_int, default=1, metavar="N", help="share it among N reviewers")
     parser.add_argument(
         "--cross-check", type=share, metavar="SHARE", help="export a random share of those already reviewed instead"
     )
     parser.add_argument("--out", type=Path, required=True, metavar="SHEET", help=".xlsx, .csv or .tsv")
-    parser.set_defaults(run=_export)
 
     summary = "apply reviewers' sheets, and report the share that they changed"
-    parser = actions.add_parser("import", help=summary, description=summary)
+    parser = add_command(actions, "import", summary, _import)
     parser.add_argument("table", type=Path, metavar="TABLE", help="the one that the sheets were exported from")
     parser.add_argument("sheets", type=Path, nargs="+", metavar="SHEET")
     parser.add_argument("--out", type=Path, required=True, metavar="TABLE", help="for divslt prepare --references")
     parser.add_argument("--json", action="store_true")
-    parser.set_defaults(run=_import)
 
 
 def _export(args: argparse.Namespace) -> None:

@@ -7,15 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from fairseq_divslt.cli.common import Commands, format_table, positive_int
+from fairseq_divslt.cli.common import Commands, add_command, add_device, format_table, plot_path, positive_int
 from fairseq_divslt.errors import UserError
 
 if TYPE_CHECKING:
     from fairseq_divslt.data.score_inputs import References
     from fairseq_divslt.metrics.comparison import System
     from fairseq_divslt.metrics.diverse import SemanticMetric
-
-_PLOT_FORMATS = (".png", ".pdf", ".svg")
 
 
 class _Output(NamedTuple):
@@ -34,19 +32,13 @@ class _AddSystems(argparse.Action):
         args.systems = [*args.systems, *new]
 
 
-def _plot_path(text: str) -> Path:
-    if Path(text).suffix.lower() not in _PLOT_FORMATS:
-        raise argparse.ArgumentTypeError(f"{text!r} must end in {', '.join(_PLOT_FORMATS)}")
-    return Path(text)
-
-
 def _whole_number(text: str) -> int:
     return 0 if text == "0" else positive_int(text)
 
 
 def add_parser(commands: Commands) -> None:
     summary = "score ranked translations for accuracy and diversity, or compare several systems"
-    parser = commands.add_parser("score", help=summary, description=summary)
+    parser = add_command(commands, "score", summary, _run)
     group = parser.add_argument_group("systems (the first is the baseline)")
     for flag, text in (
         ("--generated", "output of fairseq-generate, one file a system; needs --data"),
@@ -76,7 +68,7 @@ def add_parser(commands: Commands) -> None:
     group.add_argument("--lang", help="language code, needed with --ref; Chinese and Japanese are scored by characters")
 
     group = parser.add_argument_group("metrics")
-    group.add_argument("--no-normalise", action="store_true", help="keep letter case and punctuation")
+    group.add_argument("--no-normalise", "--no-normalize", action="store_true", help="keep letter case and punctuation")
     group.add_argument("--bleurt", metavar="CKPT", help="add BLEURT, from a BLEURT-20 folder or Hugging Face name")
     group.add_argument(
         "--similarity",
@@ -86,32 +78,32 @@ def add_parser(commands: Commands) -> None:
         help="add sentence-embedding similarity (default: paraphrase-multilingual-MiniLM-L12-v2)",
     )
     group.add_argument(
-        "--bootstrap",
+        "--resamples",
         type=_whole_number,
         metavar="N",
         help="resamples for 95%% intervals (default: 1000 for several systems, 0 for one)",
     )
     group.add_argument("--seed", type=_whole_number, help="of the resamples (default: 12345)")
+    add_device(parser)
 
     group = parser.add_argument_group("output")
     form = group.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true")
     form.add_argument("--latex", action="store_true")
-    group.add_argument("--plot", type=_plot_path, metavar="FILE", help="draw accuracy against diversity")
-    group.add_argument("--plot-ranks", type=_plot_path, metavar="FILE", help="draw accuracy by rank")
-    parser.set_defaults(run=_run)
+    group.add_argument("--plot", type=plot_path, metavar="FILE", help="draw accuracy against diversity")
+    group.add_argument("--plot-ranks", type=plot_path, metavar="FILE", help="draw accuracy by rank")
 
 
 def _run(args: argparse.Namespace) -> None:
     from fairseq_divslt.data import score_inputs
-    from fairseq_divslt.metrics import comparison, reports
+    from fairseq_divslt.metrics import bootstrap, comparison, reports
     from fairseq_divslt.metrics.diverse import gather
 
     references, lang = _references(args)
     names = _names(args.systems, args.name)
-    resamples = comparison.RESAMPLES * (len(names) > 1) if args.bootstrap is None else args.bootstrap
-    if 0 < resamples < comparison.MIN_RESAMPLES:
-        raise UserError(f"--bootstrap needs at least {comparison.MIN_RESAMPLES} resamples, or 0 for no intervals.")
+    resamples = bootstrap.RESAMPLES * (len(names) > 1) if args.resamples is None else args.resamples
+    if 0 < resamples < bootstrap.MIN_RESAMPLES:
+        raise UserError(f"--resamples needs at least {bootstrap.MIN_RESAMPLES} resamples, or 0 for no intervals.")
     outputs = [
         score_inputs.generated_hypotheses(paths[0], references, args.top, args.fill)
         if generated
@@ -126,7 +118,7 @@ def _run(args: argparse.Namespace) -> None:
         raise UserError("--plot shows diversity, which needs two or more ranks. Generate with --nbest 3.")
 
     gathered = gather(outputs, references.texts, lang, not args.no_normalise, _semantic_metrics(args))
-    seed = comparison.SEED if args.seed is None else args.seed
+    seed = bootstrap.SEED if args.seed is None else args.seed
     systems = comparison.compare(dict(zip(names, gathered, strict=True)), resamples, seed)
     if args.json:
         print(json.dumps(reports.as_json(systems), indent=2))
@@ -137,10 +129,11 @@ def _run(args: argparse.Namespace) -> None:
         print(f"\n{systems[0].scores.clips} clips, {systems[0].scores.signature}")
     if args.plot or args.plot_ranks:
         from fairseq_divslt.metrics import plots
+        from fairseq_divslt.plotting import save_plot
 
         for path, draw in ((args.plot, plots.tradeoff_figure), (args.plot_ranks, plots.ranks_figure)):
             if path:
-                plots.save(draw(systems), path)
+                save_plot(draw(systems), path)
 
 
 def _references(args: argparse.Namespace) -> tuple["References", str]:
@@ -172,13 +165,15 @@ def _names(systems: Sequence[_Output], given: list[str] | None) -> list[str]:
 def _semantic_metrics(args: argparse.Namespace) -> list["SemanticMetric"]:
     metrics = []
     if args.similarity is not None:
+        from fairseq_divslt.metrics.embeddings import DEFAULT_ENCODER
         from fairseq_divslt.metrics.similarity import similarity_metric
 
-        metrics.append(similarity_metric(args.similarity) if args.similarity else similarity_metric())
+        metrics.append(similarity_metric(args.similarity or DEFAULT_ENCODER, args.device))
     if args.bleurt is not None:
         from fairseq_divslt.metrics.bleurt import bleurt_metric
 
-        metrics.append(bleurt_metric(args.bleurt))  # last, as it takes far longer than a mistake above takes to show
+        # Last, as it takes far longer than a mistake above takes to show.
+        metrics.append(bleurt_metric(args.bleurt, args.device))
     return metrics
 
 

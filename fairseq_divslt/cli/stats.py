@@ -5,15 +5,14 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from fairseq_divslt.cli.common import Commands, format_table
+from fairseq_divslt.cli.common import Commands, add_command, format_table
 
 
 def add_parser(commands: Commands) -> None:
     summary = "count a prepared sign corpus's clips, references and words, and measure their diversity"
-    parser = commands.add_parser("stats", help=summary, description=summary)
+    parser = add_command(commands, "stats", summary, _run)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--json", action="store_true")
-    parser.set_defaults(run=_run)
 
 
 def _run(args: argparse.Namespace) -> None:

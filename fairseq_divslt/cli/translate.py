@@ -5,12 +5,12 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from fairseq_divslt.cli.common import Commands, add_device, positive_int
+from fairseq_divslt.cli.common import Commands, add_command, add_device, positive_int
 
 
 def add_parser(commands: Commands) -> None:
     summary = "translate your own clips with a trained sign model"
-    parser = commands.add_parser("translate", help=summary, description=summary)
+    parser = add_command(commands, "translate", summary, _run)
     parser.add_argument("checkpoint", type=Path, metavar="CKPT")
     parser.add_argument(
         "clips", nargs="+", metavar="CLIP", help="a video, frame folder, .npy or .pose file, or glosses in quotes"
@@ -24,7 +24,6 @@ def add_parser(commands: Commands) -> None:
     )
     add_device(parser)
     parser.add_argument("--json", action="store_true")
-    parser.set_defaults(run=_run)
 
 
 def _run(args: argparse.Namespace) -> None:

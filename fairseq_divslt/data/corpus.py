@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import atomic_folder, check_version, iter_lines, read_manifest, write_manifest
+from fairseq_divslt.files import iter_records
+from fairseq_divslt.manifests import check_version, read_manifest, write_manifest
+from fairseq_divslt.outputs import atomic_folder
 from fairseq_divslt.text.normalise import normalise
 from fairseq_divslt.text.vocabulary import Vocabulary
 
@@ -79,7 +81,7 @@ class CorpusSpec:
         check_version(stored["version"], _VERSION, "the checkpoint")
         glosses = stored["glosses"] and Vocabulary(stored["glosses"])
         vocabulary = Vocabulary(stored["vocabulary"])
-        size, rate = stored["feature_size"], stored.get("frame_rate")
+        size, rate = stored["feature_size"], stored["frame_rate"]
         return cls(stored["lang"], stored["input"], stored["normalised"], vocabulary, glosses, size, rate)
 
 
@@ -97,14 +99,9 @@ class Corpus:
         if split not in self.splits:
             raise UserError(f"{self.folder} has no split named {split!r}. It has: {', '.join(self.splits)}.")
         path = self.folder / f"{split}.jsonl"
-        clips = []
-        for number, line in enumerate(iter_lines(path), 1):
-            try:
-                clip = Clip(**json.loads(line), origin=f"{path}, row {number}", rate=self.spec.frame_rate)
-            except (ValueError, TypeError):
-                raise UserError(f"{path}, row {number}: damaged. Prepare the data again.") from None
-            clip.path = clip.path and str(self.clip_root / clip.path)
-            clips.append(clip)
+        clips = list(iter_records(path, lambda row: Clip(**row, rate=self.spec.frame_rate)))
+        for number, clip in enumerate(clips, 1):
+            clip.path, clip.origin = clip.path and str(self.clip_root / clip.path), f"{path}, row {number}"
         return clips
 
 

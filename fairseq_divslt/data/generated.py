@@ -49,3 +49,12 @@ def read_generated(path: Path) -> dict[int, Generated]:
     if not any(sentence.hypotheses for sentence in sentences.values()):
         raise UserError(f"{path} holds no D- lines. Give the output of fairseq-generate, run without --quiet.")
     return dict(sorted(sentences.items()))
+
+
+def read_whole_run(path: Path) -> list[Generated]:
+    """For callers that have no corpus to count the sentences by."""
+    generated = read_generated(path)
+    for expected, (index, sentence) in enumerate(generated.items()):
+        if index != expected or not sentence.hypotheses:
+            raise UserError(f"{path} has no output for sentence {expected}. Run fairseq-generate again, to its end.")
+    return list(generated.values())

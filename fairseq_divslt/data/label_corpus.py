@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import atomic_folder, check_version, iter_lines, read_manifest, write_manifest
+from fairseq_divslt.files import iter_records
+from fairseq_divslt.manifests import check_version, read_manifest, write_manifest
+from fairseq_divslt.outputs import atomic_folder
 from fairseq_divslt.text.label_tokens import label_tokens, respell
 from fairseq_divslt.text.vocabulary import UNK, Vocabulary, by_frequency
 
@@ -105,4 +107,4 @@ def read_stored_spec(folder: Path) -> dict[str, Any]:
 
 def read_split(folder: Path, split: str) -> list[LabelledTokens]:
     read_stored_spec(folder)
-    return [[(token, label) for token, label in json.loads(line)] for line in iter_lines(folder / f"{split}.jsonl")]
+    return list(iter_records(folder / f"{split}.jsonl", lambda row: [(token, label) for token, label in row]))

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import MANIFEST, atomic_folder, iter_lines, read_manifest, write_manifest
+from fairseq_divslt.files import iter_lines
+from fairseq_divslt.manifests import MANIFEST, read_manifest, write_manifest
+from fairseq_divslt.outputs import atomic_folder
 from fairseq_divslt.text.pipeline import TextPipeline
 from fairseq_divslt.text.subwords import SentencePieces, Subwords, WholeWords
 from fairseq_divslt.text.tokenisers import build_tokeniser
@@ -123,7 +125,7 @@ def write_data_bin(
 
 
 def aligned_lines(source: Path, target: Path) -> Iterator[tuple[str, str]]:
-    _check_pairs(source, target, drop_empty=False)
+    _check_pairs(source, target, drop_empty=None)
     return _full_pairs(source, target)
 
 
@@ -151,8 +153,8 @@ def _read_dictionary(path: Path) -> dict[str, int]:
     return {line.rpartition(" ")[0]: index for index, line in enumerate(lines, len(SPECIALS))}
 
 
-def _check_pairs(source: Path, target: Path, *, drop_empty: bool) -> int:
-    """Count the pairs of two line-aligned files, checking that they are aligned."""
+def _check_pairs(source: Path, target: Path, *, drop_empty: bool | None) -> int:
+    """Count the pairs of two files, checking that they are aligned. None means that there is no --drop-empty."""
     pairs = dropped = 0
     for number, lines in enumerate(zip_longest(iter_lines(source), iter_lines(target)), 1):
         empty = [not (line or "").strip() for line in lines]
@@ -167,7 +169,7 @@ def _check_pairs(source: Path, target: Path, *, drop_empty: bool) -> int:
         else:
             raise UserError(
                 f"{blank}, line {number}: empty, but that line of {other} is not. "
-                "Check that the files are aligned, or pass --drop-empty."
+                f"Check that the files are aligned{'' if drop_empty is None else ', or pass --drop-empty'}."
             )
     if not pairs:
         raise UserError(f"{source} and {target} hold no sentence pairs.")

@@ -1,7 +1,7 @@
 """Reads the pickles that sign corpora come in, without letting them run code.
 
-A pickle can call whatever it can name. Here it can name only the functions of this module, which stand in for those of
-numpy and torch and build arrays of numbers. So tensors come back as numpy arrays, and torch is not imported.
+A pickle can call whatever it can name. Here it can name only our own functions, which stand in for those of numpy and
+torch and build arrays of numbers. So tensors come back as numpy arrays, and torch is not imported.
 """
 
 import gzip
@@ -19,6 +19,7 @@ import numpy as np
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.limits import unpacked_limit
+from fairseq_divslt.plain_data import PlainArray, PlainType, RefusedError, plain_values
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _STORAGE_TYPES = {
@@ -33,30 +34,6 @@ _STORAGE_TYPES = {
     "ByteStorage": "u1",
     "BoolStorage": "?",
 }
-
-
-class _RefusedError(Exception):
-    """The file may be sound, but holds what is not read."""
-
-
-class _Dtype:
-    """numpy's own would take flags from the file, with which bytes can pose as objects."""
-
-    def __init__(self, code: str, *_: object) -> None:
-        self.checked = np.dtype(str(code))
-        if self.checked.kind not in "fiubU":
-            raise _RefusedError(f"it holds an array of {self.checked}, and only arrays of numbers and text are read")
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.checked = self.checked.newbyteorder(state[1])
-
-
-class _Array(np.ndarray):
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        if self.size:  # filling it again would free memory that a tensor may be a view of
-            raise pickle.UnpicklingError("an array is filled twice")
-        _, shape, dtype, fortran, content = state
-        super().__setstate__((1, shape, dtype.checked, fortran, content))
 
 
 @dataclass(frozen=True)
@@ -88,13 +65,13 @@ def _storage(content: bytes) -> _Storage:
 def _tensor(storage: _Storage, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: object) -> np.ndarray:
     values = storage.values
     if math.prod(shape) > values.size:
-        raise _RefusedError("it holds a tensor with more numbers than it stores")
+        raise RefusedError("it holds a tensor with more numbers than it stores")
     # numpy checks that the view stays within the buffer.
     return np.ndarray(shape, values.dtype, values, offset * values.itemsize, [s * values.itemsize for s in strides])
 
 
-def _from_buffer(content: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any) -> np.ndarray:
-    return np.frombuffer(memoryview(content).tobytes(), dtype.checked).reshape(shape, order=order)
+def _from_buffer(content: bytes, dtype: PlainType, shape: tuple[int, ...], order: Any) -> np.ndarray:
+    return plain_values(dtype, content).reshape(shape, order=order)
 
 
 _STAND_INS: dict[str, Callable[..., Any]] = {
@@ -103,10 +80,10 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "builtins.frozenset": frozenset,
     "builtins.bytes": lambda: b"",
     "_codecs.encode": lambda text, _: text.encode("latin-1"),  # bytes, under protocol 2
-    "numpy.dtype": _Dtype,
+    "numpy.dtype": PlainType,
     "numpy.ndarray": lambda: None,  # only ever passed to _reconstruct
-    "numpy._core.multiarray._reconstruct": lambda *_: _Array(0),
-    "numpy._core.multiarray.scalar": lambda dtype, content: np.frombuffer(content, dtype.checked).item(),
+    "numpy._core.multiarray._reconstruct": PlainArray,
+    "numpy._core.multiarray.scalar": lambda dtype, content: plain_values(dtype, content).item(),
     "numpy._core.numeric._frombuffer": _from_buffer,
     "torch.storage._load_from_bytes": _storage,
     "torch._utils._rebuild_tensor_v2": _tensor,
@@ -114,8 +91,8 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _refuse(module: str, name: str) -> _RefusedError:
-    return _RefusedError(f"it asks to run {module}.{name}, and only plain data, arrays and tensors are read")
+def _refuse(module: str, name: str) -> RefusedError:
+    return RefusedError(f"it asks to run {module}.{name}, and only plain data, arrays and tensors are read")
 
 
 class _DataUnpickler(pickle.Unpickler):
@@ -137,7 +114,7 @@ class _Unpacking(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         if self._stream.tell() + len(buffer) > self._limit:
-            raise _RefusedError(f"it unpacks to more than the limit of {self._limit >> 20} MiB for a file of its size")
+            raise RefusedError(f"it unpacks to more than the limit of {self._limit >> 20} MiB for a file of its size")
         return self._stream.readinto(memoryview(buffer)[: 1 << 20])
 
 
@@ -150,7 +127,7 @@ def read_pickle(path: Path) -> Any:
             content = _DataUnpickler(stream).load()
             stream.read(1)  # gzip compares its checksum at the end
             return content
-    except _RefusedError as error:
+    except RefusedError as error:
         raise UserError(f"{path}: {error}. Save the corpus as a table instead.") from None
     except MemoryError:
         raise UserError(f"{path}: it is damaged, or does not fit in memory.") from None

@@ -1,7 +1,6 @@
 """Sentence pairs from parallel corpora as WMT and IWSLT release them, gathered into two line-aligned files."""
 
 import heapq
-import html
 import logging
 import random
 import re
@@ -10,13 +9,14 @@ from itertools import zip_longest
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import atomic_file, iter_lines
+from fairseq_divslt.files import iter_lines
+from fairseq_divslt.outputs import atomic_file
+from fairseq_divslt.text.normalise import unescape
 
 logger = logging.getLogger(__name__)
 
 Pair = tuple[str, str]
 _SEGMENT = re.compile(r"<seg\b([^>]*?)(?:/>|>(.*?)</seg\s*>)", re.DOTALL | re.IGNORECASE)
-_ENTITY = re.compile(r"&#?\w+;")
 _TEXT_TAG = re.compile(r"</?(?:title|description)>")
 _OTHER_TAG = re.compile(r"\s*</?(?:doc|url|keywords|speaker|talkid|reviewer|translator|transcript|date)\b[^>]*>")
 
@@ -44,7 +44,7 @@ def file_pairs(source: Path, target: Path) -> Iterator[Pair]:
         elif _OTHER_TAG.match(first):
             tag_lines += 1
         else:
-            yield _unescape(_TEXT_TAG.sub("", first)), _unescape(_TEXT_TAG.sub("", second))
+            yield unescape(_TEXT_TAG.sub("", first)), unescape(_TEXT_TAG.sub("", second))
     if tag_lines:
         logger.info("%s: passed over %d tag lines", source, tag_lines)
 
@@ -72,6 +72,9 @@ def gather(corpora: Iterable[tuple[Path, Iterable[Pair]]], sample: int | None, s
         for pair in _sample(pairs, sample) if sample else pairs:
             print(pair[0], file=sources)
             print(pair[1], file=targets)
+        sources.flush()
+        targets.flush()
+        source.unlink(missing_ok=True)  # it is replaced last, and a kill must not leave an old side beside a new one
 
 
 def _with_two_sides(path: Path, pairs: Iterable[Pair]) -> Iterator[Pair]:
@@ -102,9 +105,5 @@ def _segments(path: Path) -> list[tuple[str, str]]:
         if not (match := _SEGMENT.match(part)):
             raise UserError(f"{path}: segment {len(segments) + 1} is not closed. The file may be cut short.")
         name = re.search(r"""id\s*=\s*["']?([^"'\s]*)""", match[1])
-        segments.append((name[1] if name else "", _unescape(match[2] or "")))
+        segments.append((name[1] if name else "", unescape(match[2] or "")))
     return segments
-
-
-def _unescape(text: str) -> str:
-    return _ENTITY.sub(lambda match: html.unescape(match[0]), text)

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import atomic_folder, iter_lines, read_manifest, write_manifest
+from fairseq_divslt.files import iter_records
+from fairseq_divslt.manifests import read_manifest, write_manifest
+from fairseq_divslt.outputs import atomic_folder
 
 _FORMAT, _VERSION = "meaningful-units", 1
 
@@ -23,4 +25,4 @@ def write_units(splits: Mapping[str, Iterable[Units]], out: Path) -> None:
 def read_units(folder: Path, split: str) -> list[Units]:
     if f"{split}.jsonl" not in read_manifest(folder, _FORMAT, _VERSION, "divslt simul prepare-units")["files"]:
         raise UserError(f"{folder} has no {split} split. Prepare it again with --{split}.")
-    return [json.loads(line) for line in iter_lines(folder / f"{split}.jsonl")]
+    return list(iter_records(folder / f"{split}.jsonl", list))

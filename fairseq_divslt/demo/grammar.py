@@ -69,9 +69,9 @@ def _sentence(draw: random.Random) -> _Phrase:
     return _node("S", "{0} {1} {2}", _clause(draw), _word("CC", draw.choice(_JOINS)), _clause(draw))
 
 
-def write_parallel_corpus(folder: Path, train: int = 6000, held_out: int = 60, seed: int = 1) -> None:
+def write_parallel_corpus(folder: Path, train: int = 6000, held_out: int = 60) -> None:
     """Write SPLIT.en, SPLIT.xx and SPLIT.ptb. No sentence occurs twice."""
-    draw = random.Random(seed)
+    draw = random.Random(1)
     phrases: dict[str, _Phrase] = {}
     while len(phrases) < train + 2 * held_out:
         sentence = _sentence(draw)

@@ -45,9 +45,9 @@ _SIGNERS = (
 )
 
 
-def write_signing_corpus(folder: Path, repeats: int = 3, seed: int = 1) -> dict[str, Path]:
+def write_signing_corpus(folder: Path, repeats: int = 3) -> dict[str, Path]:
     """Write the videos and a table for each split. No sentence of one split is in another."""
-    draw = random.Random(seed)
+    draw = random.Random(1)
     meanings = list(itertools.product(_TIMES, _PLACES, _WEATHER, _AMOUNTS))
     draw.shuffle(meanings)
     splits = {"train": meanings[45:] * repeats, "valid": meanings[25:45], "test": meanings[:25] * 2}

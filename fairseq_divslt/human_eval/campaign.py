@@ -8,8 +8,9 @@ from importlib.resources import files
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import atomic_file, check_version
 from fairseq_divslt.human_eval.protocols import PROTOCOLS, Protocol
+from fairseq_divslt.manifests import check_version
+from fairseq_divslt.outputs import atomic_file
 
 _VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"DSLT", "big")

@@ -167,13 +167,13 @@ def _describe(items: Sequence[tuple[_Panels, list[Pair]]], protocol: Protocol) -
         if merged := tests.total() + calibration.total() - len(ours):
             logger.info("%s%d of them equal another item, and share its ratings", prefix, merged)
         if protocol.calibrates and not calibration:
-            logger.warning("%sWithout --calibration items, scores will be uncalibrated.", prefix)
+            logger.warning("%sWithout --calibration-items, scores will be uncalibrated.", prefix)
         for form in sorted(set(calibration) - set(tests)):
             logger.warning("%sNo test item is %s, so raters can tell these calibration items apart.", prefix, form)
     for panels, entries in items:
         if any(panel["role"] != "target" and _MODEL_TOKENS.search(panel.get("text", "")) for panel in panels):
             logger.warning(
-                "%s: raters will see <unk> or subword marks. Give the raw text as --source or --reference.",
+                "%s: raters will see <unk> or subword marks. Give the raw text as --source or --ref.",
                 entries[0].origin,
             )
             break

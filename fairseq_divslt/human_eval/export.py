@@ -9,10 +9,10 @@ from typing import Any, TextIO
 from fairseq_divslt.data.table_writer import write_csv, write_table
 from fairseq_divslt.data.tables import Table
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import atomic_file
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.human_eval.inputs.tables import target_columns
 from fairseq_divslt.human_eval.progress import timestamp
+from fairseq_divslt.outputs import atomic_file
 
 _SCORED = ["protocol", "direction", "system", "item", "rater", "question", "score", "consensus", "campaign_item"]
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")

@@ -22,6 +22,7 @@ class Media:
     origin: str = field(compare=False)  # the file and row, for messages
     start: float | None = None  # seconds
     end: float | None = None
+    rate: float | None = None  # frames a second, of a folder
 
 
 Side = str | Media

@@ -26,7 +26,7 @@ MAX_SECONDS = 300
 
 _MAX_SIDE = 1280  # pixels; larger video is scaled down
 _MAX_RATE = 60  # frames a second; faster video is thinned
-_FOLDER_RATE = 25  # as in PHOENIX-2014T
+_FOLDER_RATE = 25  # where no corpus states one; as in PHOENIX-2014T
 _TICK = Fraction(1, 1000)
 
 _Timed = tuple[float, Any]  # seconds since the start, and a frame of sound or video
@@ -38,7 +38,7 @@ def convert(media: Media) -> tuple[str, bytes]:
         raise UserError(f"{media.origin}: {media.path} does not exist. Put it there, or list the sources in --source.")
     try:
         if media.path.is_dir():
-            return "video", _encode_video(_folder_frames(media.path), sound=False)
+            return "video", _encode_video(_folder_frames(media.path, media.rate or _FOLDER_RATE), sound=False)
         # Only local files may be opened, whatever a playlist posing as a recording asks for.
         options = {"protocol_whitelist": "file"}
         with av.open(str(media.path.absolute()), container_options=options, metadata_errors="ignore") as container:
@@ -62,13 +62,13 @@ def _check_length(seconds: float) -> None:
         raise ValueError(f"it is over {MAX_SECONDS} seconds long")
 
 
-def _folder_frames(folder: Path) -> Iterator[_Timed]:
+def _folder_frames(folder: Path, rate: float) -> Iterator[_Timed]:
     files = frame_files(folder)
-    _check_length(len(files) / _FOLDER_RATE)
+    _check_length(len(files) / rate)
     for number, file in enumerate(files):
         check_image(file)
         with Image.open(file) as image:
-            yield number / _FOLDER_RATE, av.VideoFrame.from_image(ImageOps.exif_transpose(image).convert("RGB"))
+            yield number / rate, av.VideoFrame.from_image(ImageOps.exif_transpose(image).convert("RGB"))
 
 
 def _video_frames(media: Media) -> Iterator[_Timed]:

@@ -4,22 +4,19 @@ import math
 from itertools import groupby
 from pathlib import Path
 
-from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import atomic_file
 from fairseq_divslt.human_eval.results import Report, Result
+from fairseq_divslt.plotting import plot_style, save_plot
 
-_SUFFIXES = (".png", ".pdf", ".svg")
 _MAX_INCHES = 100
 _COLOUR = "#1f5fa8"
 
 
+@plot_style()
 def plot_report(report: Report, path: Path) -> None:
-    if path.suffix.lower() not in _SUFFIXES:
-        raise UserError(f"{path}: end the plot's name in {', '.join(_SUFFIXES)}.")
     panels = {key: list(rows) for key, rows in groupby(report.results, lambda r: (r.direction, r.question))}
     columns = min(3, len(panels))
     rows = math.ceil(len(panels) / columns)
@@ -28,14 +25,12 @@ def plot_report(report: Report, path: Path) -> None:
         raise UserError(f"{path}: too many systems and directions for one plot. Pick some with --where.")
     ends = [end for r in report.results for end in (r.ci_low, r.score, r.ci_high) if end is not None]
     limits = min(report.protocol.scale[0], *ends) - 0.1, max(report.protocol.scale[-1], *ends) + 0.1
-    with rc_context({"text.parse_math": False, "pdf.fonttype": 42}):  # a $ in a name is text
-        figure = Figure(figsize=(1 + 4 * columns, height), layout="constrained")
-        for number, (key, results) in enumerate(panels.items(), 1):
-            axes = figure.add_subplot(rows, columns, number, xlim=limits, xticks=report.protocol.scale)
-            axes.set_title(", ".join(filter(None, key)), fontsize="medium")
-            _draw_panel(axes, results, report)
-        with atomic_file(path) as scratch:
-            figure.savefig(scratch, dpi=150)
+    figure = Figure(figsize=(1 + 4 * columns, height), layout="constrained")
+    for number, (key, results) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(rows, columns, number, xlim=limits, xticks=report.protocol.scale)
+        axes.set_title(", ".join(filter(None, key)), fontsize="medium")
+        _draw_panel(axes, results, report)
+    save_plot(figure, path)
 
 
 def _draw_panel(axes: Axes, results: list[Result], report: Report) -> None:

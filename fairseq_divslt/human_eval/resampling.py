@@ -37,6 +37,6 @@ class Resampler:
 
 
 def interval(draws: np.ndarray) -> tuple[float, float]:
-    """The central 95%."""
+    """The central 95%, interpolated. `metrics.bootstrap` takes whole draws, to give sacreBLEU's own intervals."""
     low, high = np.percentile(draws, [2.5, 97.5])
     return float(low), float(high)

@@ -15,13 +15,14 @@ from fairseq_divslt.human_eval.protocols import DISAGREEMENT, Protocol
 from fairseq_divslt.human_eval.ratings import Ratings
 from fairseq_divslt.human_eval.resampling import MAX_RESAMPLES, Resampler, interval
 from fairseq_divslt.human_eval.results import ALL_PAIRS_UP_TO, Comparison, PoolBias, Report, Result
+from fairseq_divslt.metrics.bootstrap import MIN_RESAMPLES
 
 _Group = tuple[str, str]  # a direction and a question
 
 
 def score_ratings(ratings: Ratings, calibration: str = "shift", resamples: int = 2000, seed: int = 1) -> Report:
-    if not 100 <= resamples <= MAX_RESAMPLES:
-        raise UserError(f"--resamples must be from 100 to {MAX_RESAMPLES}.")
+    if not MIN_RESAMPLES <= resamples <= MAX_RESAMPLES:
+        raise UserError(f"--resamples must be from {MIN_RESAMPLES} to {MAX_RESAMPLES}.")
     protocol, frame = ratings.protocol, ratings.frame
     if frame["consensus"].notna().all():
         raise UserError("Only calibration items have ratings: a row with a consensus counts toward no system.")

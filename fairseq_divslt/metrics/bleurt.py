@@ -17,6 +17,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
+from fairseq_divslt.devices import find_device
 from fairseq_divslt.errors import UserError, import_extra
 from fairseq_divslt.metrics.diverse import SemanticMetric
 
@@ -37,15 +38,15 @@ _SIZES = {
 }
 
 
-def bleurt_metric(checkpoint: str) -> SemanticMetric:
+def bleurt_metric(checkpoint: str, device: str = "cpu") -> SemanticMetric:
     """`checkpoint` is a Hugging Face name or a folder."""
-    model = Bleurt(checkpoint)
+    model = Bleurt(checkpoint, device)
     name = Path(checkpoint).resolve().name if Path(checkpoint).is_dir() else checkpoint
     return SemanticMetric("bleurt", f"{name}@{model.fingerprint()}", model.rate)
 
 
 class Bleurt:
-    def __init__(self, checkpoint: str) -> None:
+    def __init__(self, checkpoint: str, device: str = "cpu") -> None:
         transformers = import_extra("transformers", "pretrained")
         if (Path(checkpoint) / "saved_model.pb").exists():
             raise UserError(f"{checkpoint} is a TensorFlow checkpoint. {_CURE}")
@@ -54,7 +55,7 @@ class Bleurt:
         config = transformers.RemBertConfig(**_read_config(checkpoint), num_labels=1, use_cache=False)
         self._pieces = _read_pieces(checkpoint, config.vocab_size)
         self._limit = config.max_position_embeddings
-        self._model = _read_model(transformers, checkpoint, config)
+        self._model = _read_model(transformers, checkpoint, config).to(find_device(device))
 
     def fingerprint(self) -> str:
         """Tells checkpoints apart whatever their folders are called: each was trained to its own output layer."""
@@ -156,4 +157,4 @@ def _read_model(transformers: Any, checkpoint: str, config: Any) -> Any:
         reason = str(error).splitlines()[1].strip()[:150]
         raise UserError(f"{path} does not fit its config.json ({reason}). {_CURE}") from None
     model.rembert.embeddings.position_ids = torch.arange(config.max_position_embeddings)[None]
-    return model.float().to("cuda" if torch.cuda.is_available() else "cpu").eval()
+    return model.float().eval()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 RESAMPLES, SEED = 1000, 12345  # as in sacreBLEU, whose resamples these are
+MIN_RESAMPLES = 100
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairseq_divslt.metrics.bootstrap import RESAMPLES, SEED, Interval, resample_weights
+from fairseq_divslt.metrics.bootstrap import MIN_RESAMPLES, RESAMPLES, SEED, Interval, resample_weights
 from fairseq_divslt.metrics.diverse import Scores, Statistics
-
-MIN_RESAMPLES = 100
 
 
 @dataclass(frozen=True)

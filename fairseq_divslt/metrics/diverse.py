@@ -114,10 +114,10 @@ def sentences(texts: Iterable[str], lang: str, normalise: bool = True) -> list[b
     return [scoring_tokens(text, lang, normalise) for text in texts]
 
 
-def pairwise_bleu(clips: Iterable[Sequence[str]], lang: str, normalise: bool = True) -> float | None:
+def pairwise_bleu(clips: Iterable[Sequence[str]], lang: str) -> float | None:
     """Corpus BLEU of rank i against rank j, averaged over ordered pairs. A clip counts for the ranks that it has."""
     sums: dict[tuple[int, int], np.ndarray] = {}
-    ranked = (sentences(texts, lang, normalise) for texts in clips if len(texts) > 1)
+    ranked = (sentences(texts, lang) for texts in clips if len(texts) > 1)
     for counts in bleu.statistics((own, own) for own in ranked):
         for pair in permutations(range(len(counts.single)), 2):
             sums[pair] = sums.get(pair, 0) + counts.single[pair]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch.nn import functional
 
+from fairseq_divslt.devices import find_device
 from fairseq_divslt.pretrained import load_tokenizer, loading_pretrained
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -12,7 +13,7 @@ _BATCH = 64
 
 
 @torch.no_grad()
-def embed_sentences(texts: Sequence[str], model: str = DEFAULT_ENCODER) -> torch.Tensor:
+def embed_sentences(texts: Sequence[str], model: str = DEFAULT_ENCODER, device: str = "cpu") -> torch.Tensor:
     """(texts, width) on the CPU, each row of length one: the mean of the encoder's last states over the text's tokens.
 
     `model` is a Hugging Face name or a folder. A text is cut to as many tokens as the encoder reads.
@@ -21,7 +22,7 @@ def embed_sentences(texts: Sequence[str], model: str = DEFAULT_ENCODER) -> torch
         with torch.random.fork_rng(devices=[]):
             encoder = transformers.AutoModel.from_pretrained(model, trust_remote_code=False)
         tokeniser = load_tokenizer(transformers, model)
-    encoder = encoder.float().to("cuda" if torch.cuda.is_available() else "cpu").eval()
+    encoder = encoder.float().to(find_device(device)).eval()
     limit = min(tokeniser.model_max_length, getattr(encoder.config, "max_position_embeddings", 512))
 
     distinct = sorted(set(texts), key=lambda text: (len(text), text))

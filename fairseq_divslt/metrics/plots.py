@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from itertools import cycle
-from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from fairseq_divslt.files import atomic_file
 from fairseq_divslt.metrics.comparison import System
 from fairseq_divslt.metrics.reports import TOP_1, TOP_K, measured
+from fairseq_divslt.plotting import add_legend, plot_style
 
 _MARKERS = "osD^vPX"  # so that a plot can be read in grey
 
 
+@plot_style()
 def tradeoff_figure(systems: Sequence[System]) -> Figure:
     """A point a system, with its intervals. Systems named `curve:setting` are joined, curve by curve."""
     curves: dict[str, list[tuple[str, System]]] = {}
@@ -28,16 +28,17 @@ def tradeoff_figure(systems: Sequence[System]) -> Figure:
             places = [(system.scores.pwb, getattr(system.scores, key)) for _, system in points]
             lines += axes.plot(*zip(*places, strict=True), marker=marker)
             for (setting, system), (x, y) in zip(points, places, strict=True):
-                axes.annotate(setting, (x, y), (5, 5), textcoords="offset points", fontsize=8, parse_math=False)
+                axes.annotate(setting, (x, y), (5, 5), textcoords="offset points", fontsize=8)
                 if system.intervals:
                     across, up = system.intervals["pwb"], system.intervals[key]
                     axes.hlines(y, across.low, across.high, lines[-1].get_color(), alpha=0.3)
                     axes.vlines(x, up.low, up.high, lines[-1].get_color(), alpha=0.3)
         axes.set(xlabel="pwb (lower is more diverse)", ylabel=f"{label}, top {len(systems[0].scores.ranks)}")
-    _legend(panels[0], lines, list(curves))
+    add_legend(panels[0], lines, list(curves))
     return figure
 
 
+@plot_style()
 def ranks_figure(systems: Sequence[System]) -> Figure:
     """The accuracy of the k-th hypothesis alone, as in Figures 4 and 5 of the DivSLT paper."""
     labels = measured({key: TOP_1[key] for key in ("bleu_bm", "bleurt_bm", "sim_bm")}, systems[0])
@@ -47,13 +48,8 @@ def ranks_figure(systems: Sequence[System]) -> Figure:
         for system, marker in zip(systems, cycle(_MARKERS)):
             axes.plot(ranks, [getattr(row, key) for row in system.scores.ranks], marker=marker)
         axes.set(xlabel="Rank", ylabel=label, xticks=ranks)
-    _legend(panels[0], list(panels[0].lines), [system.name for system in systems])
+    add_legend(panels[0], list(panels[0].lines), [system.name for system in systems])
     return figure
-
-
-def save(figure: Figure, path: Path) -> None:
-    with atomic_file(path) as scratch:
-        figure.savefig(scratch, dpi=150)
 
 
 def _panels(count: int) -> tuple[Figure, list[Any]]:
@@ -63,9 +59,3 @@ def _panels(count: int) -> tuple[Figure, list[Any]]:
         axes.margins(0.1)
         axes.grid(alpha=0.3)
     return figure, panels
-
-
-def _legend(axes: Any, lines: Sequence[Any], names: Sequence[str]) -> None:
-    """Names are set afterwards: matplotlib would hide one that starts with `_`, and read `$` as mathematics."""
-    for text, name in zip(axes.legend(lines, ["-"] * len(names)).get_texts(), names, strict=True):
-        text.set(text=name, parse_math=False)

@@ -26,6 +26,7 @@ TOP_K = {
     "rfsim_bm": "rfSIM-BM",
     "mrfsim": "mrfSIM",
 }
+_JSON_KEYS = {"low": "ci_low", "high": "ci_high"}
 
 
 def measured(labels: Mapping[str, str], system: System) -> dict[str, str]:
@@ -37,7 +38,7 @@ def as_json(systems: Sequence[System]) -> dict[str, Any]:
     """One system's scores, or a list of them. `pwb` is always there; a semantic metric, where it was asked for."""
 
     def present(items: list[tuple[str, Any]]) -> dict[str, Any]:
-        return {key: value for key, value in items if value is not None or key == "pwb"}
+        return {_JSON_KEYS.get(key, key): value for key, value in items if value is not None or key == "pwb"}
 
     def entry(system: System) -> dict[str, Any]:
         fields = asdict(system, dict_factory=present)
@@ -47,7 +48,7 @@ def as_json(systems: Sequence[System]) -> dict[str, Any]:
         return entry(systems[0])
     return {
         "baseline": systems[0].name,
-        "systems": [{"name": system.name, **entry(system)} for system in systems],
+        "systems": [{"system": system.name, **entry(system)} for system in systems],
         "signature": systems[0].scores.signature,
     }
 

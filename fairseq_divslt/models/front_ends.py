@@ -103,7 +103,7 @@ class ResNet18(Cnn):
         except (OSError, ValueError, RuntimeError) as error:
             raise UserError(
                 f"cannot load ResNet-18 weights from {name} ({str(error).splitlines()[0]}). "
-                "Give --pretrained-cnn a downloaded copy of microsoft/resnet-18, or `none` to start from scratch."
+                "Give --pretrained-cnn a downloaded copy of microsoft/resnet-18 or, in training, `none`."
             ) from None
         logger.info("loaded the CNN from %s", name)
 

@@ -82,7 +82,8 @@ class GasltModel(DivsltModel):
         if self.cfg.similarity_weight:
             texts = [clip.references[0] for clip in clips]
             logger.info("embedding %d sentences with %s", len(texts), self.cfg.sentence_encoder)
-            self._sentence_vectors = dict(zip(texts, embed_sentences(texts, self.cfg.sentence_encoder), strict=True))
+            vectors = embed_sentences(texts, self.cfg.sentence_encoder, "cuda" if torch.cuda.is_available() else "cpu")
+            self._sentence_vectors = dict(zip(texts, vectors, strict=True))
 
     def extra_losses(self, encoded: Encoded, sample: dict[str, Any]) -> ExtraLosses:
         losses = super().extra_losses(encoded, sample)

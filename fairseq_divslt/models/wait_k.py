@@ -19,7 +19,9 @@ from fairseq.models.transformer import (
 from torch import Tensor
 
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.manifests import check_version
 
+_VERSION = 1  # of the checkpoints, among whose options it is stored
 _Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
@@ -85,6 +87,7 @@ class WaitKTransformer(TransformerModel):
 
     @classmethod
     def build_decoder(cls, args: Any, dictionary: Any, embed_tokens: Any) -> WaitKDecoder:
+        check_version(args.divslt_version, _VERSION, "the checkpoint")
         if args.wait_k < 1:
             raise UserError("--arch wait_k_transformer needs a --wait-k of at least 1.")
         if args.cross_self_attention or args.no_cross_attention:
@@ -96,4 +99,5 @@ class WaitKTransformer(TransformerModel):
 @register_model_architecture("wait_k_transformer", "wait_k_transformer")
 def _base(args: argparse.Namespace) -> None:
     base_architecture(args)
+    args.divslt_version = getattr(args, "divslt_version", _VERSION)
     args.wait_k, args.multi_path = getattr(args, "wait_k", 0), getattr(args, "multi_path", False)

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from fairseq_divslt.files import atomic_folder, write_manifest
+from fairseq_divslt.manifests import write_manifest
+from fairseq_divslt.outputs import atomic_folder
 from fairseq_divslt.references.checks import changed_numbers, wording
 from fairseq_divslt.references.paraphrase import Paraphraser
 

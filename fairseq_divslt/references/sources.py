@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fairseq_divslt.data.corpus import Clip
-from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.data.generated import read_whole_run
 from fairseq_divslt.data.tables import read_table
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.files import read_lines
@@ -42,13 +42,9 @@ def checked_clips(clips: Sequence[Clip]) -> list[Clip]:
 
 def generated_outputs(path: Path) -> list[str]:
     """Each clip's top hypothesis, in the corpus's order."""
-    generated = read_generated(path)
-    for expected, (index, sentence) in enumerate(generated.items()):
-        if index != expected or not sentence.hypotheses:
-            raise UserError(f"{path} has no output for clip {expected}. Check that fairseq-generate ran to its end.")
-        if len(sentence.hypotheses[0]) > MAX_SENTENCE:
-            raise UserError(f"{path}, line D-{index}: {_TOO_LONG}")
-    return [sentence.hypotheses[0] for sentence in generated.values()]
+    outputs = [sentence.hypotheses[0] for sentence in read_whole_run(path)]
+    raise_problems([f"{path}, line D-{n}: {_TOO_LONG}" for n, text in enumerate(outputs) if len(text) > MAX_SENTENCE])
+    return outputs
 
 
 def line_outputs(path: Path) -> list[str]:

@@ -11,7 +11,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fairseq_divslt.files import atomic_file
+from fairseq_divslt.plotting import add_legend, plot_style, save_plot
 
 _MOST_LABELLED = 5  # curves; with more, the settings would hide them
 _COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
@@ -23,6 +23,7 @@ class CurvePoint:
     values: Mapping[str, float]  # by metric
 
 
+@plot_style()
 def plot_curves(
     curves: Mapping[str, Sequence[CurvePoint]], metric: str, latencies: Sequence[str], path: Path, title: str = ""
 ) -> None:
@@ -40,12 +41,13 @@ def plot_curves(
                     axes.annotate(point.setting, place, (4, -9), textcoords="offset points", fontsize=7, color=colour)
         axes.set(xlabel=f"{latency}, in source words", ylabel=metric)
         axes.grid(alpha=0.3)
-    figure.legend(lines, list(map(_literal, curves)), loc="outside right center", fontsize=8)
+    add_legend(figure, lines, list(curves), loc="outside right center", fontsize=8)
     if title:
         figure.suptitle(title)
-    _save(figure, path)
+    save_plot(figure, path)
 
 
+@plot_style()
 def plot_chunk_lengths(lengths: Mapping[str, Sequence[int]], path: Path) -> None:
     columns = min(4, len(lengths))
     rows = math.ceil(len(lengths) / columns)
@@ -54,20 +56,10 @@ def plot_chunk_lengths(lengths: Mapping[str, Sequence[int]], path: Path) -> None
     for axes, (name, own) in zip(panels, lengths.items(), strict=False):
         counts = Counter(own)
         axes.bar(list(counts), [count / len(own) for count in counts.values()])
-        axes.set_title(_literal(name), fontsize=9)
+        axes.set_title(name, fontsize=9)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     for axes in panels[len(lengths) :]:
         axes.set_visible(False)
     figure.supxlabel("Source tokens in a chunk", fontsize=10)
     figure.supylabel("Share of chunks", fontsize=10)
-    _save(figure, path)
-
-
-def _literal(text: str) -> str:
-    """matplotlib reads what stands between dollar signs as a formula."""
-    return text.replace("$", r"\$")
-
-
-def _save(figure: Figure, path: Path) -> None:
-    with atomic_file(path) as scratch:
-        figure.savefig(scratch, dpi=120)
+    save_plot(figure, path)

@@ -3,11 +3,27 @@
 import argparse
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.tokenisers import TOKENISERS
 
 PRECISIONS = ("float32", "bfloat16", "float16", "int8")
+_ARGUMENTS = {
+    "checkpoint": "mt_checkpoint",
+    "data": "mt_data",
+    "source_tokeniser": "mt_source_tokenizer",
+    "target_tokeniser": "mt_target_tokenizer",
+    "sentencepiece": "mt_sentencepiece",
+    "bpe_codes": "mt_bpe_codes",
+    "lowercase": "mt_lowercase",
+    "beam": "mt_beam",
+    "length_penalty": "mt_lenpen",
+    "max_length_a": "mt_max_len_a",
+    "max_length_b": "mt_max_len_b",
+    "hold_stop": "mt_hold_stop",
+    "precision": "mt_precision",
+}
 
 
 @dataclass(frozen=True)
@@ -38,21 +54,19 @@ class TranslatorOptions:
     def from_args(cls, args: argparse.Namespace) -> "TranslatorOptions":
         if args.mt_checkpoint is None:
             raise UserError("give the translation model as --mt-checkpoint.")
-        return cls(
-            checkpoint=args.mt_checkpoint,
-            data=args.mt_data,
-            source_tokeniser=args.mt_source_tokenizer,
-            target_tokeniser=args.mt_target_tokenizer,
-            sentencepiece=args.mt_sentencepiece,
-            bpe_codes=args.mt_bpe_codes,
-            lowercase=args.mt_lowercase,
-            beam=args.mt_beam,
-            length_penalty=args.mt_lenpen,
-            max_length_a=args.mt_max_len_a,
-            max_length_b=args.mt_max_len_b,
-            hold_stop=args.mt_hold_stop,
-            precision=args.mt_precision,
-        )
+        return cls(**{field: getattr(args, name) for field, name in _ARGUMENTS.items()})
+
+    def search_flags(self) -> list[str]:
+        """Those that set the search otherwise than by default."""
+        fields = ("beam", "length_penalty", "max_length_a", "max_length_b", "hold_stop", "precision")
+        return [flag_of(_ARGUMENTS[field]) for field in fields if getattr(self, field) != getattr(type(self), field)]
+
+    def as_args(self) -> dict[str, Any]:
+        return {name: getattr(self, field) for field, name in _ARGUMENTS.items()}
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def add_translator_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:

@@ -13,7 +13,7 @@ from fairseq_divslt.data.dictionary import VocabularyDictionary
 from fairseq_divslt.data.prefix_dataset import LabelledPrefixes, PrefixDataset
 from fairseq_divslt.data.unit_corpus import Units, read_units
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import check_version
+from fairseq_divslt.manifests import check_version
 from fairseq_divslt.options import option
 from fairseq_divslt.tasks.classification import ClassificationTask
 from fairseq_divslt.text.bert import Pieces
@@ -44,7 +44,7 @@ class BoundaryTask(ClassificationTask):
         self.state.merge_state_dict({"version": _VERSION})
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        check_version(state_dict.get("version", _VERSION), _VERSION, "the checkpoint")
+        check_version(state_dict["version"], _VERSION, "the checkpoint")
         super().load_state_dict(state_dict)
 
     @cached_property

@@ -38,7 +38,6 @@ class SignTaskConfig(SearchConfig):
     valid_beam: int = option(5, "beam of the search behind validation BLEU-MR")
     valid_beam_groups: int = option(5, "its number of groups; with a beam of 1 and 1 group it is greedy")
     valid_beam_strength: float = option(0.5, "its diversity strength")
-    seed: int = II("common.seed")
     train_subset: str = II("dataset.train_subset")
 
 

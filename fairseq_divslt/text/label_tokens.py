@@ -4,22 +4,22 @@ A word is split on its own, so no token depends on a word that has not been read
 leaves all come out alike, so a label model meets at run time the spelling that it was trained on.
 """
 
-import html
 import re
 import unicodedata
+
+from fairseq_divslt.text.normalise import unescape
 
 _RESPELLINGS = {
     **{"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}", "\\/": "/", "\\*": "*"},
     **{"``": '"', "''": '"', "“": '"', "”": '"', "`": "'", "‘": "'", "’": "'", "…": "...", "@-@": "-"},
 }
 _RESPELLED = re.compile("|".join(map(re.escape, _RESPELLINGS)))
-_ENTITY = re.compile(r"&#?\w+;")
 _TOKEN = re.compile(r"'(?:s|t|m|d|re|ve|ll)\b|\w+(?:[.,:]\w+)*|\.{2,}|-{2,}|\S", re.IGNORECASE)
 
 
 def respell(word: str) -> str:
     """Undo the escapes of treebanks and Moses, and straighten quotes."""
-    word = _ENTITY.sub(lambda match: html.unescape(match[0]), unicodedata.normalize("NFC", word))
+    word = unescape(unicodedata.normalize("NFC", word))
     return _RESPELLED.sub(lambda match: _RESPELLINGS[match[0]], word)
 
 

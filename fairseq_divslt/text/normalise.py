@@ -1,5 +1,6 @@
 """The text normalisation that sign translation is trained and scored under."""
 
+import html
 import re
 import unicodedata
 
@@ -42,3 +43,8 @@ def scoring_tokens(text: str, lang: str, normalised: bool = True) -> list[str]:
     """The units that BLEU and ROUGE count: words, or characters in Chinese and Japanese."""
     words = (normalise(text) if normalised else text).split()
     return list("".join(words)) if is_unspaced(lang) else words
+
+
+def unescape(text: str) -> str:
+    """Only whole entities: `html.unescape` alone would also read the start of `&notes` as one."""
+    return re.sub(r"&#?\w+;", lambda match: html.unescape(match[0]), text)

@@ -57,17 +57,17 @@ def test_one_system_from_each_kind_of_input(score):
 
 
 def test_a_comparison_in_each_form(score):
-    arguments = "--hyp poor1 poor2 --generated good/generate-valid.txt --data data --bootstrap 100 --name poor good"
+    arguments = "--hyp poor1 poor2 --generated good/generate-valid.txt --data data --resamples 100 --name poor good"
     result = json.loads(score(f"{arguments} --json --plot plots/a.pdf --plot-ranks plots/b.svg"))
     poor, good = result["systems"]
-    assert (result["baseline"], good["name"]) == ("poor", "good")
+    assert (result["baseline"], good["system"]) == ("poor", "good")
     assert good["mrfb"] == json.loads(score(f"--hyp good1 good2 {ALIGNED} --json"))["mrfb"]
     assert "differences" not in poor
     assert Path("plots/a.pdf").read_bytes().startswith(b"%PDF")
     assert "<svg" in Path("plots/b.svg").read_text()
 
     interval, gain = good["intervals"]["mrfb"], good["differences"]["mrfb"]
-    assert gain["low"] > 0
+    assert gain["ci_low"] > 0
     rows = [line for line in score(arguments).splitlines() if line.startswith("mrfb")]
     assert rows[0].endswith("{value:.2f} [{low:.2f}, {high:.2f}]".format(**interval))
     assert rows[1].endswith("*+{value:.2f} [+{low:.2f}, +{high:.2f}]".format(**gain))
@@ -75,7 +75,7 @@ def test_a_comparison_in_each_form(score):
     lines = score(f"{arguments} --latex").splitlines()
     table = {cells[0]: cells[1:] for cells in (line.removesuffix(r" \\").split(" & ") for line in lines)}
     assert table["System"][1:3] == [r"mrfb $\uparrow$", r"pwb $\downarrow$"]
-    half = (interval["high"] - interval["low"]) / 2
+    half = (interval["ci_high"] - interval["ci_low"]) / 2
     assert table["good"][1] == rf"$\mathbf{{{good['mrfb']:.2f}}}_{{\pm {half:.2f}}}^{{*}}$"
     assert good["pwb"] < poor["pwb"]
     assert ["mathbf" in table[name][2] for name in ("poor", "good")] == [False, True]
@@ -83,7 +83,7 @@ def test_a_comparison_in_each_form(score):
 
 def test_names_come_from_the_paths(score):
     def names(arguments):
-        return [system["name"] for system in json.loads(score(f"{arguments} --bootstrap 0 --json"))["systems"]]
+        return [system["system"] for system in json.loads(score(f"{arguments} --resamples 0 --json"))["systems"]]
 
     assert names("--generated good/generate-valid.txt poor/generate-valid.txt --data data") == ["good", "poor"]
     assert names(f"--hyp good1 --hyp poor1 {ALIGNED}") == ["good1", "poor1"]
@@ -106,7 +106,7 @@ def test_a_name_stays_text_in_latex(score):
         (f"--hyp good1 {ALIGNED} --top 2", "--top 2 needs as many files"),
         (f"--hyp good1 good2 --hyp poor1 {ALIGNED}", "Compare with --top 1"),
         (f"--hyp good1 --hyp poor1 {ALIGNED} --name a", "there are 2 systems"),
-        (f"--hyp good1 {ALIGNED} --bootstrap 5", "at least 100"),
+        (f"--hyp good1 {ALIGNED} --resamples 5", "at least 100"),
         (f"--hyp good1 {ALIGNED} --plot a.png", "two or more ranks"),
         ("--generated good/generate-valid.txt --data data --split test", "T-0 is not the reference of test0"),
         ("--generated good/generate-valid.txt generate-test.txt --data data", "splits test and valid"),
@@ -117,6 +117,6 @@ def test_mistakes(score, arguments, message):
 
 
 def test_it_starts_without_torch(score):
-    arguments = shlex.split("score --generated good/generate-valid.txt --hyp poor1 poor2 --data data --bootstrap 100")
+    arguments = shlex.split("score --generated good/generate-valid.txt --hyp poor1 poor2 --data data --resamples 100")
     code = f"import sys; from fairseq_divslt.cli import main; sys.exit(main({arguments}) or 'torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=False).returncode == 0

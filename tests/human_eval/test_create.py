@@ -86,7 +86,7 @@ def test_top_three_of_a_sign_corpus(human):
 def test_the_reference_can_stand_in_for_the_source(human):
     write_table(Path("pairs.csv"), "system source reference target", [("a", "Hund", "dog", "hound")])
     write_table(Path("known.csv"), "source target consensus", [("cat", "feline", 4)])
-    seen = human.site("--pairs pairs.csv --calibration known.csv --no-source").raters[0].rate_all(lambda _: [3])
+    seen = human.site("--pairs pairs.csv --calibration-items known.csv --no-source").raters[0].rate_all(lambda _: [3])
     assert sorted((item["panels"][0]["role"], item["panels"][0]["text"]) for item in seen) == [
         ("reference", "cat"),
         ("reference", "dog"),
@@ -141,7 +141,7 @@ def test_pools_by_direction(human):
     rows = [("de-en", "a", "Hund", "dog"), ("fr-en", "a", "chien", "dog")]
     write_table(Path("pairs.csv"), "direction system source target", rows)
     write_table(Path("known.csv"), "source target consensus", [("cat", "feline", 4)])
-    inputs = "--pairs pairs.csv --calibration known.csv"
+    inputs = "--pairs pairs.csv --calibration-items known.csv"
     assert "would get it twice" in human.error(f"create --protocol xsts --raters p,q,r --out study.db {inputs}")
     assert "pool of fr-en has 0 raters" in human.error(
         f"create --protocol xsts --raters de-en=5 --out study.db {inputs}"
@@ -158,7 +158,7 @@ def test_what_would_spoil_a_study_is_reported(human):
     assert "has 2 raters, and xsts needs 3" in human.error(
         "create --protocol xsts --raters 2 --pairs pairs.csv --out x"
     )
-    human.site("--pairs pairs.csv --calibration known.csv", raters="4")
+    human.site("--pairs pairs.csv --calibration-items known.csv", raters="4")
     for warning in ("has 4 raters, too few for xsts", "can tell these calibration items apart", "are empty"):
         assert warning in human.log
 
@@ -179,11 +179,14 @@ def test_what_would_spoil_a_study_is_reported(human):
         ("--source two --hyp a=long", "over 5000 characters"),
         ("--source two --hyp a=two --protocol mos", "MOS rates recordings"),
         ("--source two --hyp a=two --protocol diversity", "1 of the 3 translations"),
-        ("--source two --hyp a=two --calibration known.csv", "known.csv, row 3: the consensus '6'"),
-        ("--source two --hyp a=two --calibration known.csv --protocol mos", "never calibrated"),
+        ("--source two --hyp a=two --calibration-items known.csv", "known.csv, row 3: the consensus '6'"),
+        ("--source two --hyp a=two --calibration-items known.csv --protocol mos", "never calibrated"),
         ("--pairs twice.csv", "twice.csv, row 3: the id 1 is taken by twice.csv, row 2"),
         ("--fleurs . . --rate-reference", "test.tsv, row 1: not 7 tab-separated cells"),
-        ("--source two --hyp a=two --calibration blank.csv", "blank.csv, row 2: a calibration item with no target"),
+        (
+            "--source two --hyp a=two --calibration-items blank.csv",
+            "blank.csv, row 2: a calibration item with no target",
+        ),
         ("--source two", "belongs to no system"),
         ("", "Nothing to rate"),
     ],

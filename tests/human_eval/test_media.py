@@ -58,6 +58,7 @@ def test_a_folder_of_frames_plays_in_their_order(tmp_path):
     frames = pictures(convert(Media(tmp_path, ""))[1])
     assert [picture.mean() for _, picture in frames] == approx([20, 40, 200], abs=4)
     assert (frames[1][0], frames[1][1].shape) == (approx(0.04), (40, 20, 3))
+    assert pictures(convert(Media(tmp_path, "", rate=10))[1])[1][0] == approx(0.1)
 
 
 def test_a_video_that_is_cut_short_is_refused(tmp_path):

@@ -178,7 +178,7 @@ def test_nothing_tells_of_a_system_a_calibration_item_or_another_score(human):
     ]
     write_table(Path("pairs.csv"), "system id source target", rows)
     write_table(Path("known.csv"), "source target consensus", [("source c", write_tone(Path("secret-c.wav")), 4.25)])
-    raters = human.site("--pairs pairs.csv --calibration known.csv").raters
+    raters = human.site("--pairs pairs.csv --calibration-items known.csv").raters
     orders, tickets, shapes = [], [], set()
     for rater in raters[:2]:
         responses = [rater.client.get(rater.link + path) for path in ("", "page/rate.js", "protocol")]

@@ -3,6 +3,7 @@ import pytest
 from fairseq_divslt.metrics import plots
 from fairseq_divslt.metrics.comparison import compare
 from fairseq_divslt.metrics.diverse import SemanticMetric, gather
+from fairseq_divslt.plotting import save_plot
 
 REFERENCES = [["a b c d e"], ["f g h i j"]]
 SYSTEMS = {
@@ -25,7 +26,7 @@ def test_settings_of_one_search_make_a_curve(systems, tmp_path):
         places = [[system.scores.pwb, getattr(system.scores, key)] for system in systems]
         assert [line.get_xydata().tolist() for line in axes.lines] == [places[::2], places[1:2]]
     assert [text.get_text() for text in figure.axes[0].get_legend().get_texts()] == ["search", r"_$\bad$"]
-    plots.save(figure, tmp_path / "plot.png")  # it would fail if the name were read as mathematics
+    save_plot(figure, tmp_path / "plot.png")  # it would fail if the name were read as mathematics
 
 
 def test_a_line_a_system_by_rank(systems):

@@ -83,7 +83,7 @@ def test_simuleval_scores_a_points_folder_and_sacrebleu_agrees(folder, run, swep
     texts = [line["prediction"] for line in lines], [[line["reference"] for line in lines]]
     bleu = sacrebleu.BLEU().corpus_score(*texts, n_bootstrap=1000)
     assert point["length_ratio"] == pytest.approx(bleu.ratio, abs=1e-4)
-    assert (point["bleu_high"] - point["bleu_low"]) / 2 == pytest.approx(bleu._ci, abs=1e-3)
+    assert (point["bleu_ci_high"] - point["bleu_ci_low"]) / 2 == pytest.approx(bleu._ci, abs=1e-3)
     assert point["chrf"] == pytest.approx(sacrebleu.corpus_chrf(*texts).score, abs=1e-4)
 
 
@@ -106,7 +106,24 @@ def test_chunk_lengths_add_up_to_each_sentences_tokens(folder, work, swept, tran
     assert max(map(len, lengths)) > 1
 
 
-def test_a_killed_sweep_goes_on_from_its_journal_and_other_inputs_are_refused(folder, work, run, swept, tmp_path):
+def test_a_sweep_that_is_killed_as_it_writes_ends_as_an_unbroken_one(folder, work, run, tmp_path):
+    command = sweep(work, "out", {}, f"--chunk-size 3 --mt-checkpoint {folder}/mt/checkpoint_last.pt")
+
+    def results():
+        return {path: path.read_bytes() for path in tmp_path.glob("out/**/[ir]*.*") if ".partial" not in str(path)}
+
+    changes = run.killed(command, tmp_path, 0)
+    whole = results()
+    assert {path.name for path in whole} == {"instances.log", "results.tsv"}
+    for moment in random.Random(0).sample(range(1, changes + 1), 2):
+        shutil.rmtree(tmp_path / "out")
+        run.killed(command, tmp_path, moment)
+        assert results().items() <= whole.items()
+        run(command, tmp_path)
+        assert results() == whole
+
+
+def test_a_sweep_goes_on_from_its_journal_and_other_inputs_are_refused(folder, work, run, swept, tmp_path):
     shutil.copytree(work / "out", tmp_path / "out")
     point = tmp_path / "out/range/chunk-size-2"
     whole, chunks = instances(point), json.loads((point / "chunks.json").read_text())
@@ -120,12 +137,12 @@ def test_a_killed_sweep_goes_on_from_its_journal_and_other_inputs_are_refused(fo
     assert "2 of 4 points are finished" in run(command, folder).stderr
     assert instances(point) == whole
     assert instances(tmp_path / "out/range/chunk-size-4") == instances(work / "out/range/chunk-size-4")
-    assert "was made with another mt beam" in run.error(f"{command} --mt-beam 2", cwd=folder)
+    assert "was made with another --mt-beam" in run.error(f"{command} --mt-beam 2", cwd=folder)
     shutil.copytree(folder / "bin", tmp_path / "moved")
     assert "4 of 4 points are finished" in run(f"{command} --mt-data {tmp_path}/moved", folder).stderr
     symbols = (tmp_path / "moved/dict.xx.txt").read_text().splitlines(keepends=True)
     (tmp_path / "moved/dict.xx.txt").write_text("".join(reversed(symbols)))
-    assert "was made with another mt data" in run.error(f"{command} --mt-data {tmp_path}/moved", cwd=folder)
+    assert "was made with another --mt-data" in run.error(f"{command} --mt-data {tmp_path}/moved", cwd=folder)
 
 
 @pytest.mark.parametrize(

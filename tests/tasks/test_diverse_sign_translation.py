@@ -129,7 +129,7 @@ def test_cached_frames_train_the_same_model_and_cached_features_are_the_cnns(fol
     torch.testing.assert_close(*(weights(folder / name / "checkpoint_last.pt") for name in ("one", "from-cache")))
     assert "cached for another --frame-size" in run.error(f"{cached} --frame-size 16 --no-save", cwd=folder)
 
-    run("divslt cache features data --cnn one/checkpoint_last.pt --out features", folder)
+    run("divslt cache features data --pretrained-cnn one/checkpoint_last.pt --out features", folder)
     video, features = (Sign(folder / name, "--no-augment") for name in ("data", "features"))
     video.model.load_state_dict(weights(folder / "one/checkpoint_last.pt"))
     assert video.task.spec.vocabulary.symbols == features.task.spec.vocabulary.symbols

@@ -6,6 +6,7 @@ from typing import Any
 
 from fairseq_divslt.cli.common import SPLITS, Commands, add_command, add_device, given_splits, positive_int
 from fairseq_divslt.cli.simul.prepare import add_pair_arguments
+from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.translator_options import TranslatorOptions, add_translator_arguments
 
 
@@ -49,6 +50,8 @@ def _prefixes(args: argparse.Namespace) -> None:
 def _monotonic(args: argparse.Namespace) -> None:
     from fairseq_divslt.simul.derived_data import prepare_monotonic
 
+    if searching := TranslatorOptions.from_args(args).search_flags():
+        raise UserError(f"monotonic translations are greedy, under rules of their own. Leave out {searching[0]}.")
     prepare_monotonic(_translator(args), given_splits(args), args.sample, args.out)
 
 

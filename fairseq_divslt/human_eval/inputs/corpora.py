@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fairseq_divslt.data.clips import is_cached
 from fairseq_divslt.data.corpus import Corpus
 from fairseq_divslt.data.score_inputs import corpus_references, generated_hypotheses
 from fairseq_divslt.errors import UserError
@@ -84,11 +85,11 @@ def _match(sources: list[_Reading], targets: list[_Reading]) -> list[tuple[_Read
 def read_sign_corpus(corpus: Corpus, split: str) -> Sentences:
     """Only video can be shown as a source; features and glosses leave the reference."""
     clips = corpus.clips(split)
-    if corpus.spec.input == "video" and any(clip.path.endswith(".npy") for clip in clips):
+    if corpus.spec.input == "video" and any(map(is_cached, clips)):
         raise UserError(
             f"{corpus.folder} holds cached frames, which cannot be played. Give the folder that it came from."
         )
-    videos = [Media(Path(clip.path), clip.origin, clip.start, clip.end) for clip in clips]
+    videos = [Media(Path(clip.path), clip.origin, clip.start, clip.end, clip.rate) for clip in clips]
     return Sentences(
         corpus.folder / f"{split}.jsonl",
         len(clips),

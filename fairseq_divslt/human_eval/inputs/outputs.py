@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.data.generated import read_whole_run
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.files import iter_lines, read_lines
 from fairseq_divslt.human_eval.items import Media, Pair, Side, text_or_media
@@ -50,15 +50,13 @@ def read_aligned(paths: Sequence[Path]) -> Sentences:
 
 
 def read_fairseq(path: Path) -> Sentences:
-    generated = read_generated(path)
-    if (missing := next((index for index in range(len(generated)) if index not in generated), None)) is not None:
-        raise UserError(f"{path} has no output for sentence {missing}. Run fairseq-generate again, to its end.")
+    generated = read_whole_run(path)
     return Sentences(
         path,
         len(generated),
-        [sentence.source or "" for sentence in generated.values()],
-        [sentence.target or "" for sentence in generated.values()],
-        [sentence.hypotheses for sentence in generated.values()],
+        [sentence.source or "" for sentence in generated],
+        [sentence.target or "" for sentence in generated],
+        [sentence.hypotheses for sentence in generated],
     )
 
 

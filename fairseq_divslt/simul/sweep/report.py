@@ -26,9 +26,10 @@ class Result:
         figures = {
             f"{metric}{suffix}": round(getattr(interval, part), 4)
             for metric, interval in self.scores.items()
-            for part, suffix in (("value", ""), ("low", "_low"), ("high", "_high"))
+            for part, suffix in (("value", ""), ("low", "_ci_low"), ("high", "_ci_high"))
         }
-        return {"policy": self.curve, "setting": self.setting, **figures, "folder": str(self.store.folder)}
+        setting = self.setting.removeprefix("--")  # a spreadsheet would take the dashes for a formula
+        return {"policy": self.curve, "setting": setting, **figures, "folder": str(self.store.folder)}
 
 
 def best_under(results: Sequence[Result], limits: Mapping[str, float]) -> Result | None:
@@ -40,8 +41,7 @@ def best_under(results: Sequence[Result], limits: Mapping[str, float]) -> Result
 def write_report(results: Sequence[Result], limits: Mapping[str, float], out: Path) -> None:
     """Chunk lengths are shown for each curve's setting nearest to the first limit, or to half the highest AL."""
     records = [result.record() for result in results]
-    rows = [[cell.removeprefix("--") if isinstance(cell, str) else cell for cell in r.values()] for r in records]
-    write_table(out / "results.tsv", list(records[0]), rows)
+    write_table(out / "results.tsv", list(records[0]), [list(record.values()) for record in records])
 
     curves: dict[str, list[Result]] = {}
     for result in results:

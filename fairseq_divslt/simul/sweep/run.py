@@ -4,7 +4,7 @@ import argparse
 import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -12,7 +12,8 @@ from typing import Any
 
 from fairseq_divslt.devices import find_device
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import read_lines, sole_writer
+from fairseq_divslt.files import read_lines
+from fairseq_divslt.outputs import sole_writer
 from fairseq_divslt.simul.evaluation_checks import check_scoring
 from fairseq_divslt.simul.policies import SETTINGS, Policy, build_policy
 from fairseq_divslt.simul.predictors import load_predictor
@@ -22,7 +23,7 @@ from fairseq_divslt.simul.sweep.settings import Setting, point_folder
 from fairseq_divslt.simul.sweep.store import Instance, PointStore
 from fairseq_divslt.simul.translation_model import TranslationModel
 from fairseq_divslt.simul.translator import Translator
-from fairseq_divslt.simul.translator_options import TranslatorOptions
+from fairseq_divslt.simul.translator_options import TranslatorOptions, flag_of
 
 logger = logging.getLogger(__name__)
 
@@ -97,15 +98,15 @@ def _points(settings: Sequence[Setting], args: argparse.Namespace, sentences: li
         own = translator(TranslatorOptions.from_args(setting.args))
         policy = build_policy(setting.args, own.model, predictor)
         option = SETTINGS[policy.kind]
-        label = f"--{option.replace('_', '-')} {policy.wait or getattr(setting.args, option)}" if option else ""
+        label = f"{flag_of(option)} {policy.wait or getattr(setting.args, option)}" if option else ""
         inputs = {
+            "segmenter": policy.kind,
             **{name: getattr(args, name) for name in ("source", "target", "eval_latency_unit")},
-            **{f"mt_{name}": value for name, value in asdict(own.options).items()},
+            **own.options.as_args(),
             "mt_data": text_checksum(own.model),
             **{name: getattr(setting.args, name) for name in _FLAGS.get(policy.kind, ())},
-            "segmenter": policy.kind,
         }
-        identity = {name.replace("_", " "): checksum(v) if isinstance(v, Path) else v for name, v in inputs.items()}
+        identity = {flag_of(name): checksum(v) if isinstance(v, Path) else v for name, v in inputs.items()}
         curve = setting.curve or policy.kind
         folder = args.out / point_folder(curve, label)
         if folder in points:

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import atomic_file, check_version, read_lines
+from fairseq_divslt.files import read_lines
+from fairseq_divslt.manifests import check_version
+from fairseq_divslt.outputs import atomic_file
 
 _VERSION = 1
 _IDENTITY, _JOURNAL, _INSTANCES, _CHUNKS = "point.json", "unfinished.jsonl", "instances.log", "chunks.json"
@@ -21,7 +23,7 @@ class PointStore:
         if (folder / _IDENTITY).exists():
             stored = self._load(_IDENTITY)[0]
             check_version(stored["version"], _VERSION, str(folder))
-            if changed := [key for key, value in identity.items() if stored.get(key, value) != value]:
+            if changed := [key for key, value in identity.items() if stored.get(key) != value]:
                 raise UserError(f"{folder} was made with another {changed[0]}. Remove it, or name a new --out.")
         elif folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
             raise UserError(f"{folder} holds files that no sweep made. Name a new --out.")

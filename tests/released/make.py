@@ -1,0 +1,95 @@
+"""Stores one of everything that users keep, tiny and from generated data: `python tests/released/make.py NUMBER`.
+
+Run it when a format's version rises. The earlier folders stay as they are, and every release must open them all.
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+sys.path[0] = str(Path(__file__).parents[1])
+
+from bert_stand_in import save_bert
+from human_eval.helpers import Site, write_table, write_tone
+from released.observe import RESUMED, SIGN_MODELS, SWEEP, observe
+from support import QUIET, SIGN, Commands
+from tiny import TRANSFORMER, sign_corpus
+
+from fairseq_divslt.demo.grammar import write_parallel_corpus
+from fairseq_divslt.human_eval.campaign import Campaign
+from fairseq_divslt.references.reply_store import Reply, ReplyStore
+
+TRAIN = f"fairseq-train --user-dir fairseq_divslt {QUIET} --optimizer adam --lr 1e-2 --batch-size 8 --max-update 40"
+SIZES = "--embed-dim 8 --encoder-layers 1 --decoder-layers 1 --cnn small --frame-size 16 --max-target-positions 16"
+LABELS = "trees --task constituent_label_prediction"
+
+
+def main(out, work):
+    run = Commands(work)
+
+    def train(name, flags):
+        run(f"{TRAIN} {flags} --no-save-optimizer-state --no-epoch-checkpoints --disable-validation", work)
+        shutil.move(work / "checkpoints/checkpoint_last.pt", work / f"{name}.pt")
+
+    sign_corpus(work / "video", "video", (3, 1, 1))
+    run("divslt cache frames video/data --frame-size 16 --out frames", work)
+    tables = "--train video/train.csv --valid video/valid.csv --test video/test.csv"
+    run(
+        f"divslt prepare table {tables} --lang en --input gloss --vocab sentencepiece --vocab-size 16 --out glosses",
+        work,
+    )
+    for name, (data, flags) in SIGN_MODELS.items():
+        train(name, f"{data} {SIGN} --criterion multi_ref_cross_entropy {SIZES} {flags}")
+    run(f"{RESUMED} --max-update 2 --no-epoch-checkpoints", work)
+    (work / "resumed/checkpoint_best.pt").unlink()
+
+    write_parallel_corpus(work, train=40, held_out=2)
+    pairs = "--train train.en train.xx --valid valid.en valid.xx --source-lang en --target-lang xx"
+    run(f"divslt simul prepare {pairs} --vocab-size 60 --out data-bin", work)
+    run("divslt simul prepare-trees --train train.ptb --valid valid.ptb --vocab-size 60 --out trees", work)
+    train("wait-k", f"data-bin {TRANSFORMER} --arch wait_k_transformer --wait-k 2 --share-all-embeddings")
+    run(
+        "divslt simul prepare-units --train train.en --valid valid.en --sample 6 --mt-checkpoint wait-k.pt --out units",
+        work,
+    )
+    (work / "bert").mkdir()
+    save_bert(work / "bert")
+    train("iclp-lstm", f"{LABELS} --arch iclp_lstm --embed-dim 8 --hidden-size 8")
+    train("iclp-bert", f"{LABELS} --arch iclp_bert --pretrained-bert bert")
+    train("boundary-bert", "units --task boundary_prediction --arch boundary_bert --pretrained-bert bert")
+    run(SWEEP, work)
+    for report in (work / "sweep").glob("*.*"):
+        report.unlink()
+
+    write_tone(work / "tone.wav", seconds=0.02)
+    write_table(work / "pairs.csv", "system source target", [("a", "tone.wav", "one"), ("b", "zwei", "two")])
+    write_table(work / "known.csv", "source target consensus", [("drei", "three", 4)])
+    run(
+        "divslt human create --protocol xsts --pairs pairs.csv --calibration-items known.csv --raters 5 --out study.db",
+        work,
+    )
+    with Campaign(work / "study.db") as campaign:
+        for number, rater in enumerate(Site(campaign).raters[:3]):
+            while rater.next().get("practice"):
+                rater.rate(3)
+            rater.rate_all(lambda _, number=number: [3 + number % 2])
+    replies = ReplyStore(work / "replies.sqlite")
+    replies.put("a request", Reply("1. a reply", "complete", 100))
+    replies.close()
+
+    out.mkdir()
+    folders = ["frames", "glosses", "resumed", "data-bin", "trees", "units", "sweep"]
+    for path in [*work.glob("*.pt"), *(work / name for name in (*folders, "study.db", "replies.sqlite"))]:
+        shutil.move(path, out)
+    for name in ("test.en", "test.xx"):
+        shutil.move(work / name, out)
+    with chdir(shutil.copytree(out, work / "copy")):
+        (out / "expected.json").write_text(json.dumps(observe(run), indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(__file__).resolve().parent / sys.argv[1], Path(folder))
