@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import torch
 from fairseq import checkpoint_utils, utils
-from fairseq.data import data_utils
+from fairseq.data import data_utils, iterators
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.models.transformer import transformer_config
@@ -125,6 +125,14 @@ def _keep_the_last_batch(original: Callable[..., Any], indices: Any, *args: Any,
     batches = list(original(indices, *args, **kwargs))
     rest = indices[sum(map(len, batches)) :]
     return [*batches, rest] if len(rest) else batches
+
+
+@_wraps(iterators.EpochBatchIterator, "__init__")
+def _end_workers_with_their_epoch(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
+    """A dataset that is batched anew each epoch gets new loader workers, and the old ones stay, with their memory."""
+    original(self, *args, **kwargs)
+    if not getattr(self.dataset, "can_reuse_epoch_itr_across_epochs", True):
+        self.persistent_workers = False
 
 
 @_wraps(transformer_config.TransformerConfig, "__init__")

@@ -1,5 +1,7 @@
 """Loads models through transformers, which is optional."""
 
+import os
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,9 +13,11 @@ from fairseq_divslt.errors import UserError, import_extra
 def loading_pretrained(what: str, name: str, example: str) -> Iterator[Any]:
     """Yield transformers, and turn a failure to load `name` with it into a message."""
     transformers = import_extra("transformers", "pretrained")
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # or it asks the hub to convert the model for it
+    damaged = import_extra("safetensors", "pretrained").SafetensorError, pickle.UnpicklingError
     try:
         yield transformers
-    except (OSError, ValueError, RuntimeError, ImportError) as error:
+    except (OSError, ValueError, RuntimeError, ImportError, *damaged) as error:
         raise UserError(
             f"cannot load {what} from {name} ({str(error).strip().splitlines()[0]}). "
             f"Name a Hugging Face model such as {example}, or a folder that holds a downloaded one."

@@ -28,7 +28,7 @@ def main(extras: set[str]) -> None:
         requirement, _, marker = line.partition(";")
         extra = re.search(r'extra == "(.+)"', marker)
         if not requirement.startswith("fairseq") and (not extra or extra[1] in extras or "test" in extras):
-            wanted.append(requirement)
+            wanted.append(requirement if extra else line)
     install(*wanted)
 
 

@@ -90,7 +90,10 @@ def count_frames(clip: Clip) -> int:
             count = len(files)
         else:
             with Video(clip.path) as video:
-                count = sum(1 for _ in video.frames(clip))
+                count = 0
+                for count, frame in enumerate(video.frames(clip), 1):
+                    if count == 1:
+                        frame.reformat(16, 16, "rgb24")  # FFmpeg decodes some colour spaces that it cannot convert
         if not count:
             raise ValueError("it has no frames" + (" between start and end" if clip.start or clip.end else ""))
         return count

@@ -15,6 +15,7 @@ from fairseq_divslt.data.timing import SLACK, check_cut, ticks_before
 from fairseq_divslt.limits import check_frame_size, check_length
 
 _USUAL_RATE = 25  # for a file that states none
+_CLOCK_RATE = 1000
 
 
 class Video:
@@ -39,7 +40,9 @@ class Video:
 
     @property
     def rate(self) -> float:
-        return float(self._stream.average_rate or self._stream.guessed_rate or _USUAL_RATE)
+        """A browser's recording states none, and FFmpeg then gives the 1,000 ticks a second of its clock."""
+        stated = (self._stream.average_rate, self._stream.guessed_rate)
+        return next((float(rate) for rate in stated if rate and rate < _CLOCK_RATE), _USUAL_RATE)
 
     @property
     def _stamps_are_out_of_order(self) -> bool:

@@ -122,6 +122,7 @@ def _encode_video(frames: Iterable[_Timed], sound: bool, pixel_shape: Fraction =
         with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
             video = container.add_stream("libx264", _FOLDER_RATE, {"crf": "20", "preset": "veryfast"})
             video.codec_context.time_base = _TICK
+            video.codec_context.colorspace = video.codec_context.color_range = 1  # untagged, browsers guess by size
             audio = container.add_stream("aac", 48000) if sound else None
             sounds, last = [], -1
             for time, frame in frames:
@@ -130,7 +131,9 @@ def _encode_video(frames: Iterable[_Timed], sound: bool, pixel_shape: Fraction =
                 else:
                     if last < 0:
                         video.width, video.height = _display_size(frame, pixel_shape)
-                    picture = frame.reformat(video.width, video.height, "yuv420p")
+                    picture = frame.reformat(
+                        video.width, video.height, "yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG"
+                    )
                     picture.pts = last = max(round(time / _TICK), last + 1)
                     picture.time_base, picture.pict_type = _TICK, av.video.frame.PictureType.NONE
                     container.mux(video.encode(picture))

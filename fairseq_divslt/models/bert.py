@@ -14,7 +14,7 @@ from fairseq_divslt.models.classifier import Classifier
 from fairseq_divslt.models.vocabulary_check import mark_vocabulary
 from fairseq_divslt.options import option
 from fairseq_divslt.pretrained import load_tokenizer, loading_pretrained
-from fairseq_divslt.text.bert import BertInputs
+from fairseq_divslt.text.bert import MARKS, BertInputs
 
 logger = logging.getLogger(__name__)
 
@@ -78,11 +78,13 @@ def _load(name: str, dropouts: dict[str, float]) -> tuple[Any, dict[str, Any]]:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False, **dropouts)
         if config.model_type != "bert":
             raise ValueError(f"it is a model of type {config.model_type}")
-        tokenizer = load_tokenizer(transformers, name).backend_tokenizer.to_str()
+        backend = getattr(load_tokenizer(transformers, name), "backend_tokenizer", None)
+        if backend is None or None in map(backend.token_to_id, MARKS):
+            raise ValueError(f"it needs a fast tokenizer with {', '.join(MARKS)}")
         bert, report = transformers.BertModel.from_pretrained(
             name, config=config, add_pooling_layer=False, output_loading_info=True
         )
         if missing := sorted(report["missing_keys"]):
             raise ValueError(f"it lacks {missing[0]}")
     logger.info("loaded BERT from %s", name)
-    return bert.float(), {"config": {key: getattr(config, key) for key in _SHAPE}, "tokenizer": tokenizer}
+    return bert.float(), {"config": {key: getattr(config, key) for key in _SHAPE}, "tokenizer": backend.to_str()}

@@ -6,9 +6,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from fairseq_divslt.errors import UserError, import_extra
+from fairseq_divslt.errors import import_extra
 from fairseq_divslt.models.batch_norm import WeightedBatchNorm
 from fairseq_divslt.models.slices import in_slices
+from fairseq_divslt.pretrained import loading_pretrained
 
 logger = logging.getLogger(__name__)
 
@@ -97,14 +98,8 @@ class ResNet18(Cnn):
 
     def load_pretrained(self, name: str) -> None:
         """`name` is a Hugging Face model, or a folder that holds one."""
-        try:
-            with torch.random.fork_rng(devices=[]):
-                self.resnet.load_state_dict(type(self.resnet).from_pretrained(name).state_dict())
-        except (OSError, ValueError, RuntimeError) as error:
-            raise UserError(
-                f"cannot load ResNet-18 weights from {name} ({str(error).splitlines()[0]}). "
-                "Give --pretrained-cnn a downloaded copy of microsoft/resnet-18 or, in training, `none`."
-            ) from None
+        with loading_pretrained("ResNet-18 weights", name, "microsoft/resnet-18"), torch.random.fork_rng(devices=[]):
+            self.resnet.load_state_dict(type(self.resnet).from_pretrained(name).state_dict())
         logger.info("loaded the CNN from %s", name)
 
     def read(self, frames: Tensor) -> Tensor:

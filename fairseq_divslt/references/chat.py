@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from fairseq_divslt.errors import UserError, import_extra
 from fairseq_divslt.references.pacing import Pacer, StoppedError, retry_after
-from fairseq_divslt.references.reply_store import Reply, ReplyStore
+from fairseq_divslt.references.reply_store import Ending, Reply, ReplyStore
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +26,11 @@ Result = TypeVar("Result")
 # Seconds before each further try, where the server names none. Limits are mostly by the minute.
 _WAITS = {"limit": (1, 2, 4, 8, 16, 32, 60, 60), "fault": (1, 2, 4, 8)}
 _LONGEST_WAIT = 600
+# Some servers answer one prompt with an error where others give a finish reason. It must not end the run.
+_ENDINGS_AS_ERRORS: dict[Ending, str] = {
+    "refused": "content_filter|content_policy_violation|data_inspection_failed|Content Exists Risk",
+    "cut off": "max_tokens or model output limit was reached",
+}
 _RESUME = "The same command goes on from the replies so far."
 
 
@@ -125,12 +130,14 @@ class Chat:
         return reply
 
     def _send_until_answered(self, prompt: str) -> Reply:
-        waits = {kind: iter(seconds) for kind, seconds in _WAITS.items()}
+        waits, answered = {kind: iter(seconds) for kind, seconds in _WAITS.items()}, self._tally["new"]
         while True:
             self._pacer.wait()
             try:
                 return self._send(prompt)
             except _RetryError as error:
+                if self._tally["new"] > answered:  # other threads get through, so the limit is no dead end
+                    waits["limit"], answered = iter(_WAITS["limit"]), self._tally["new"]
                 usual = next(waits[error.kind], None)
                 if usual is None:
                     raise UserError(f"{self._server.url} {error}, try after try. {_RESUME}") from None
@@ -154,8 +161,9 @@ class Chat:
         except self._openai.APIConnectionError:
             raise _RetryError("cannot be reached, or broke off") from None
         except self._openai.APIStatusError as error:
-            if error.code in ("content_filter", "content_policy_violation"):
-                return Reply("", "refused", server.max_tokens)
+            for ending, pattern in _ENDINGS_AS_ERRORS.items():
+                if error.status_code < 500 and re.search(pattern, str(error.body)):
+                    return Reply("", ending, server.max_tokens)
             if error.param == "max_tokens" and error.code == "unsupported_parameter" and "max_tokens" in options:
                 self._limit_name = "max_completion_tokens"  # OpenAI's newer models know only this; Ollama, the other
                 raise _RetryError("takes max_completion_tokens", wait=0) from None
@@ -182,17 +190,20 @@ class Chat:
             completion = json.loads(body)
             choice = completion["choices"][0]
             message, finish = choice["message"], choice.get("finish_reason")
-            text = (message.get("content") or "").encode(errors="replace").decode()
+            content = message.get("content") or ""
+            if isinstance(content, list):  # of parts, among them a model's reasoning
+                content = "".join(part["text"] for part in content if part["type"] == "text")
+            text = content.encode(errors="replace").decode()
         except (ValueError, LookupError, TypeError, AttributeError):
             raise _RetryError("answers with something other than a chat completion") from None
         if isinstance(usage := completion.get("usage"), dict):
             names = ("prompt_tokens", "completion_tokens")
             self._count(**{name: usage[name] for name in names if isinstance(usage.get(name), int)})
-        if finish in ("error", "abort"):  # the text may stop anywhere
+        if finish in ("error", "abort", "aborted", "insufficient_system_resource"):  # the text may stop anywhere
             raise _RetryError("gives up in the middle of its reply")
         if message.get("refusal") or finish == "content_filter":
             return Reply("", "refused", self._server.max_tokens)
-        return Reply(text, "cut off" if finish == "length" else "complete", self._server.max_tokens)
+        return Reply(text, "cut off" if finish in ("length", "model_length") else "complete", self._server.max_tokens)
 
     def _count(self, **amounts: int) -> None:
         with self._tally_lock:

@@ -104,6 +104,8 @@ def read_list(reply: str, cut_off: bool = False) -> list[str]:
     """The items numbered 1, 2, 3 and so on. Other lines are chatter, or a refusal in prose."""
     answer = reply.rpartition("</think>")[2].partition("<think>")[0]  # some servers leave a model's reasoning in
     lines = unicodedata.normalize("NFC", answer).split("\n")
+    if cut_off and "</think>" not in reply and not _ITEM.match(answer.lstrip()):
+        return []  # it may be reasoning whose opening tag was in the server's prompt, and any list in it a draft
     items: list[str] = []
     for line in lines[:-1] if cut_off else lines:
         if (match := _ITEM.match(line)) and int(match[1]) == len(items) + 1:

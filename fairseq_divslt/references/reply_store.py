@@ -4,18 +4,20 @@ import sqlite3
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.manifests import check_version
 
 _VERSION = 1
 
+Ending = Literal["complete", "cut off", "refused"]
+
 
 @dataclass(frozen=True)
 class Reply:
     text: str
-    ending: str  # "complete", "cut off" or "refused"
+    ending: Ending
     max_tokens: int  # the limit that it was written under
 
 

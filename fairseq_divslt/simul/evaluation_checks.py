@@ -22,6 +22,8 @@ def check_evaluation(args: argparse.Namespace, text: TextSettings) -> None:
         raise UserError("for text, SimulEval's --computation-aware spoils even plain AL. Leave it out.")
     if options.get("output") and "ATD" in options.get("latency_metrics", []):
         raise UserError("for text, SimulEval's ATD is wrong whenever --output is set. Leave out one of the two.")
+    if options.get("system_dir"):
+        raise UserError("with --system-dir, SimulEval drops the agent's flags. Give --agent, and the flags after it.")
     check_scoring(args, text)
     for name in ("source", "target"):
         if options.get(name):
@@ -32,6 +34,8 @@ def check_scoring(args: argparse.Namespace, text: TextSettings) -> None:
     """The checks that hold for a sweep too."""
     options = vars(args)
     unit, tokeniser = options.get("eval_latency_unit"), options.get("sacrebleu_tokenizer")
+    if unit == "spm":
+        raise UserError("--eval-latency-unit spm is for agents that write subwords, and this one writes text.")
     if text.target_tokeniser in _UNSPACED and unit not in (None, "char"):
         raise UserError(
             "this model writes without spaces, so a whole chunk would count as one word. "

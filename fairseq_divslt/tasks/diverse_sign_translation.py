@@ -157,6 +157,9 @@ class DiverseSignTranslationTask(FairseqTask):
         ours = build_search(self.cfg, args, self.spec)
         return ours or super().build_generator(models, args, **kwargs)
 
+    def get_interactive_tokens_and_lengths(self, lines: list[str], encode_fn: Any) -> Any:
+        raise UserError("fairseq-interactive reads text. For clips and glosses, use `divslt translate`.")
+
     def begin_valid_epoch(self, epoch: int, model: SignModel) -> None:
         """Each worker has seen other batches. They must validate one model: the one that will be saved."""
         if torch.distributed.is_initialized():

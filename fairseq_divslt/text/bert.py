@@ -8,6 +8,8 @@ from fairseq_divslt.errors import import_extra
 
 Pieces = tuple[int, ...]
 
+MARKS = ("[CLS]", "[SEP]", "[UNK]")
+
 
 class BertInputs:
     """`stored` holds BERT's configuration and tokenizer, as a checkpoint carries them."""
@@ -16,7 +18,7 @@ class BertInputs:
         self._tokenizer = import_extra("tokenizers", "pretrained").Tokenizer.from_str(stored["tokenizer"])
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
-        self._start, self.separator, self._unknown = map(self._tokenizer.token_to_id, ("[CLS]", "[SEP]", "[UNK]"))
+        self._start, self.separator, self._unknown = map(self._tokenizer.token_to_id, MARKS)
         self.positions: int = stored["config"]["max_position_embeddings"]
         self._token_pieces = lru_cache(1 << 16)(self._split)
 

@@ -118,6 +118,43 @@ def test_errors_that_end_the_run(paraphrase, server, status, fields, requests, m
     assert len(server.requests) == requests
 
 
+def test_a_limit_that_others_get_through_is_waited_out(paraphrase, server):
+    refused, other_answered = threading.Semaphore(0), threading.Semaphore(0)
+
+    def answer(request):
+        if request.sentence != "a":
+            other_answered.release()
+            refused.acquire(timeout=30)
+        elif sum(earlier.sentence == "a" for earlier in server.requests) <= 12:
+            refused.release()
+            other_answered.acquire(timeout=30)
+            return server.error(429)
+        return None
+
+    server.answer = answer
+    assert paraphrase("abcdefghijklm", "--keywords none --concurrency 2")["short"] == 0
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"code": "data_inspection_failed"},
+        {"message": "Content Exists Risk"},
+        {"message": "Could not finish the message because max_tokens or model output limit was reached."},
+    ],
+)
+def test_an_error_about_one_sentence_spares_the_rest(paraphrase, server, fields):
+    server.answer = lambda request: server.error(400, **fields) if request.sentence == "a" else None
+    assert paraphrase("ab", ONE)["short"] == 1
+
+
+def test_a_reply_in_parts(paraphrase, server):
+    parts = [{"type": "thinking", "thinking": "1. A draft"}, {"type": "text", "text": "1. One\n2. Two"}]
+    server.answer = lambda request: server.completion(parts)
+    assert paraphrase("a", ONE)["references"] == 2
+    assert "draft" not in Path("out.tsv").read_text()
+
+
 def test_a_server_that_does_not_answer_in_time(server, tmp_path):
     release = threading.Event()
     server.answer = lambda request: release.wait(30) and None

@@ -32,3 +32,9 @@ def test_a_reply_cut_anywhere_gives_only_whole_items():
         assert read_list(reply) == items
         cut = reply[: rng.randrange(len(reply))]
         assert read_list(cut, cut_off=True) == items[: cut.count("\n")]
+
+
+def test_a_list_in_reasoning_that_was_cut_off_is_a_draft():
+    reasoning = "The user wants two.\n1. A draft\n2. Another\nHmm"
+    assert read_list(reasoning, cut_off=True) == []
+    assert read_list(f"{reasoning}</think>Here:\n1. Final\n2. Hal", cut_off=True) == ["Final"]

@@ -1,4 +1,4 @@
-"""Stores one of everything that users keep, tiny and from generated data: `python tests/released/make.py NUMBER`.
+"""Stores one of everything that users keep, tiny and from generated data. In tests/: `python -m released.make N`.
 
 Run it when a format's version rises. The earlier folders stay as they are, and every release must open them all.
 """
@@ -9,8 +9,6 @@ import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
-
-sys.path[0] = str(Path(__file__).parents[1])
 
 from bert_stand_in import save_bert
 from human_eval.helpers import Site, write_table, write_tone
@@ -68,13 +66,12 @@ def main(out, work):
     write_table(work / "pairs.csv", "system source target", [("a", "tone.wav", "one"), ("b", "zwei", "two")])
     write_table(work / "known.csv", "source target consensus", [("drei", "three", 4)])
     run(
-        "divslt human create --protocol xsts --pairs pairs.csv --calibration-items known.csv --raters 5 --out study.db",
+        "divslt human create --protocol xsts --pairs pairs.csv --calibration-items known.csv --raters 5 --no-practice "
+        "--out study.db",
         work,
     )
     with Campaign(work / "study.db") as campaign:
         for number, rater in enumerate(Site(campaign).raters[:3]):
-            while rater.next().get("practice"):
-                rater.rate(3)
             rater.rate_all(lambda _, number=number: [3 + number % 2])
     replies = ReplyStore(work / "replies.sqlite")
     replies.put("a request", Reply("1. a reply", "complete", 100))

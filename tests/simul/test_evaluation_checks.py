@@ -41,3 +41,9 @@ def test_files_that_simuleval_would_misread_are_refused(tmp_path, source, target
     with pytest.raises(UserError, match=message):
         check(tmp_path, source, target, "moses moses", "word", "13a")
     check(tmp_path, "\ufeffu\u0308 b\r", "d\u2028e f\r", "moses moses", "word", "13a")
+
+
+@pytest.mark.parametrize("options", [{"eval_latency_unit": "spm"}, {"system_dir": "folder"}])
+def test_options_that_do_not_suit_the_agent(options):
+    with pytest.raises(UserError, match=next(iter(options)).replace("_", "-")):
+        check_evaluation(Namespace(**options), TextSettings("a", "b", "moses", "moses"))
