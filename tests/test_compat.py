@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import multiprocessing
 import pickle
 import shutil
 import sys
@@ -17,7 +18,7 @@ from fairseq.models.transformer import TransformerConfig
 from fairseq.modules import SinusoidalPositionalEmbedding
 from omegaconf import OmegaConf
 from support import QUIET, ROOT, TORCHRUN
-from tiny import TRANSFORMER, parse, stock_transformer
+from tiny import TRANSFORMER, Sign, parse, sign_corpus, stock_transformer
 
 from fairseq_divslt.checkpoints import Checkpoint
 from fairseq_divslt.errors import UserError
@@ -159,3 +160,10 @@ def test_user_dir_may_spell_the_path_to_an_imported_package_in_any_way(tmp_path,
 def test_a_users_mistake_gets_no_traceback_from_fairseq(run):
     command = "fairseq-train absent --user-dir fairseq_divslt --task diverse_sign_translation --arch divslt_tiny"
     assert "absent is not a folder made by `divslt prepare`" in run.error(f"{command} --batch-size 1")
+
+
+def test_loader_workers_end_with_their_epoch(tmp_path):
+    sign, before = Sign(sign_corpus(tmp_path, "gloss")), set(multiprocessing.active_children())
+    epochs = sign.task.get_batch_iterator(sign.dataset, max_sentences=2, num_workers=1)
+    assert len(list(epochs.next_epoch_itr())) == 3
+    assert set(multiprocessing.active_children()) <= before

@@ -278,3 +278,9 @@ def test_a_real_video_matches_a_plain_decode(corpora):
     cut = read_frames(clip_of(path, start=2, end=3, rate=25), [0, 10], 64)
     distances = np.abs(np.stack(cut)[:, None].astype(int) - np.stack(plain)).mean(axis=(2, 3, 4))
     assert distances.argmin(axis=1).tolist() == [50, 60]
+
+
+def test_the_ticks_of_a_browsers_recording_are_no_frame_rate(tmp_path):
+    times = [0, 31, 70, 98, 133, 171, 200, 232]
+    path = write_video(tmp_path / "a.webm", numbered(8), 1000, times=times, **FILES["vp9.webm"])
+    assert recorded_rate(clip_of(path)) == 25

@@ -1,6 +1,10 @@
+from dataclasses import replace
+
 import pytest
 from tiny import Sign, sign_corpus
 
+from fairseq_divslt.data.corpus import Corpus
+from fairseq_divslt.data.sign_dataset import InputLimits, SignDataset
 from fairseq_divslt.errors import UserError
 
 pytestmark = pytest.mark.fairseq
@@ -49,3 +53,9 @@ def test_long_clips_are_subsampled(data):
 def test_a_reference_that_is_too_long_is_named(data):
     with pytest.raises(UserError, match=r"train.jsonl, row \d+: a reference has 6 tokens"):
         Sign(data, "--max-target-positions 5")
+
+
+def test_fairseq_generates_default_makes_small_batches_of_video(tmp_path):
+    corpus = Corpus(sign_corpus(tmp_path, "video", (1, 1, 1)))
+    data = SignDataset([replace(corpus.clips("test")[0], length=100)] * 24, corpus.spec, InputLimits(8, 300, 9), None)
+    assert [len(data.batch_by_size(data.ordered_indices(), tokens)) for tokens in (12000, 2400)] == [2, 1]

@@ -101,3 +101,12 @@ def test_text_is_not_taken_for_a_path(tmp_path):
         assert text_or_media(text, tmp_path, "") == text.strip()
     for path in ("clips/one", "my clips/A.WAV", r"my clips\A.WAV"):
         assert text_or_media(path, tmp_path, "").path.exists()
+
+
+def test_colours_are_tagged_and_kept(tmp_path):
+    Image.new("RGB", (32, 32), (200, 40, 90)).save(tmp_path / "1.png")
+    content = convert(Media(tmp_path, ""))[1]
+    with av.open(io.BytesIO(content)) as container:
+        frame = next(container.decode(video=0))
+    assert frame.colorspace == 1  # BT.709, in which this colour's luma is 16 + 219 / 255 * 77.6
+    assert frame.to_ndarray()[0, 0] == approx(83, abs=2)

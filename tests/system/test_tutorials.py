@@ -70,7 +70,7 @@ def test_human_evaluation(run, tmp_path):
             server.terminate()
     with Campaign(tmp_path / "study.db") as campaign:
         rater = Site(campaign).raters[0]
-        for _ in range(40):
+        for _ in range(40):  # the first few are practice
             rater.rate(4)
     assert re.search(r"ours .* 4\.0", run(score, tmp_path).stdout)
     assert (tmp_path / "scores.pdf").exists()
