@@ -78,7 +78,8 @@ def main(out, work):
     replies.close()
 
     out.mkdir()
-    folders = ["frames", "glosses", "resumed", "data-bin", "trees", "units", "sweep"]
+    (work / "video/test0").rename(work / "clip")
+    folders = ["clip", "frames", "glosses", "resumed", "data-bin", "trees", "units", "sweep"]
     for path in [*work.glob("*.pt"), *(work / name for name in (*folders, "study.db", "replies.sqlite"))]:
         shutil.move(path, out)
     for name in ("test.en", "test.xx"):

@@ -42,7 +42,7 @@ def observe(run):
     seen["pixels"] = [int(read_frames(c, range(c.length), 18).sum()) for c in Corpus(here / "frames").clips("train")]
     for name, (data, _) in SIGN_MODELS.items():
         clip = Corpus(here / data).clips("test")[0]
-        (found,) = SignTranslator(f"{name}.pt").translate([clip.path or clip.gloss], top=1)
+        (found,) = SignTranslator(f"{name}.pt").translate(["clip" if clip.path else clip.gloss], top=1)
         seen[name] = [found[0].text, found[0].score]
     run(f"{RESUMED} --max-update 3", Path.cwd())
     optimiser = checkpoint_utils.load_checkpoint_to_cpu("resumed/checkpoint_last.pt")["last_optimizer_state"]
