@@ -81,7 +81,7 @@ class CorpusSpec:
         check_version(stored["version"], _VERSION, "the checkpoint")
         glosses = stored["glosses"] and Vocabulary(stored["glosses"])
         vocabulary = Vocabulary(stored["vocabulary"])
-        size, rate = stored["feature_size"], stored["frame_rate"]
+        size, rate = stored["feature_size"], stored.get("frame_rate")
         return cls(stored["lang"], stored["input"], stored["normalised"], vocabulary, glosses, size, rate)
 
 

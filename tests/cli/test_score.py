@@ -69,8 +69,8 @@ def test_a_comparison_in_each_form(score):
     interval, gain = good["intervals"]["mrfb"], good["differences"]["mrfb"]
     assert gain["ci_low"] > 0
     rows = [line for line in score(arguments).splitlines() if line.startswith("mrfb")]
-    assert rows[0].endswith("{value:.2f} [{low:.2f}, {high:.2f}]".format(**interval))
-    assert rows[1].endswith("*+{value:.2f} [+{low:.2f}, +{high:.2f}]".format(**gain))
+    assert rows[0].endswith("{value:.2f} [{ci_low:.2f}, {ci_high:.2f}]".format(**interval))
+    assert rows[1].endswith("*+{value:.2f} [+{ci_low:.2f}, +{ci_high:.2f}]".format(**gain))
 
     lines = score(f"{arguments} --latex").splitlines()
     table = {cells[0]: cells[1:] for cells in (line.removesuffix(r" \\").split(" & ") for line in lines)}

@@ -37,4 +37,4 @@ def test_outputs_are_mended_then_paraphrased_and_can_be_scored(divslt, server, c
 def test_output_with_a_gap_is_refused(divslt, server):
     Path("out.txt").write_text("D-0\t-1\ta\nD-2\t-1\tc\n")
     message = divslt(f"paraphrase --generated out.txt --lang en --server {server.url} --model m --out llm", 1)
-    assert "out.txt has no output for clip 1" in message
+    assert "out.txt has no output for sentence 1" in message
