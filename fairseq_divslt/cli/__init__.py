@@ -5,6 +5,7 @@ Command modules import the library inside their handlers, so that `divslt --help
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -29,6 +30,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as all our files are, whatever the locale
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fairseq_divslt").setLevel(logging.INFO)
     try:
@@ -38,6 +41,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except (UserError, OSError) as error:
         print(f"divslt: error: {error}", file=sys.stderr)
+        return 1
+    except ModuleNotFoundError as error:
+        if error.name != "fairseq":
+            raise
+        print("divslt: error: this needs fairseq. On Python 3.10, install conda-forge's.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

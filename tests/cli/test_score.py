@@ -120,3 +120,9 @@ def test_it_starts_without_torch(score):
     arguments = shlex.split("score --generated good/generate-valid.txt --hyp poor1 poor2 --data data --resamples 100")
     code = f"import sys; from fairseq_divslt.cli import main; sys.exit(main({arguments}) or 'torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=False).returncode == 0
+
+
+def test_output_is_utf_8_in_any_locale(run, tmp_path):
+    (tmp_path / "a.txt").write_text("ein satz\n")
+    command = "divslt score --hyp a.txt --hyp a.txt --ref a.txt --lang de --name größer kleiner"
+    assert "größer" in run(command, tmp_path, env={"PYTHONIOENCODING": "ascii"}).stdout
