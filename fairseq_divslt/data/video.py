@@ -4,6 +4,7 @@ import struct
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -18,13 +19,18 @@ _USUAL_RATE = 25  # for a file that states none
 _CLOCK_RATE = 1000
 
 
+def open_recording(path: str) -> InputContainer:
+    """Only local files may be opened, whatever a playlist posing as a recording asks for."""
+    old = int(av.__version__.split(".")[0]) < 19  # these fail on a tag that is not UTF-8, unless told otherwise
+    lenient: dict[str, Any] = {"metadata_errors": "ignore"} if old else {}
+    return av.open(f"file:{path}", "r", container_options={"protocol_whitelist": "file"}, **lenient)
+
+
 class Video:
     """Times are in seconds from the first frame."""
 
     def __init__(self, path: str) -> None:
-        # Only local files may be opened, whatever a playlist posing as a video asks for.
-        options = {"protocol_whitelist": "file"}
-        self._container: InputContainer = av.open(f"file:{path}", container_options=options, metadata_errors="ignore")
+        self._container = open_recording(path)
 
     def __enter__(self) -> "Video":
         return self

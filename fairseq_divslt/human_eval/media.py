@@ -18,7 +18,7 @@ from PIL import Image, ImageOps
 
 from fairseq_divslt.data.corpus import Clip
 from fairseq_divslt.data.frame_folders import check_image, frame_files
-from fairseq_divslt.data.video import Video, upright_turns
+from fairseq_divslt.data.video import Video, open_recording, upright_turns
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.items import Media
 
@@ -39,9 +39,7 @@ def convert(media: Media) -> tuple[str, bytes]:
     try:
         if media.path.is_dir():
             return "video", _encode_video(_folder_frames(media.path, media.rate or _FOLDER_RATE), sound=False)
-        # Only local files may be opened, whatever a playlist posing as a recording asks for.
-        options = {"protocol_whitelist": "file"}
-        with av.open(str(media.path.absolute()), container_options=options, metadata_errors="ignore") as container:
+        with open_recording(str(media.path)) as container:
             length = (container.duration or 0) / av.time_base
             _check_length(min(media.end or length, length) - (media.start or 0))
             video = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]

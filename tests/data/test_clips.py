@@ -284,3 +284,9 @@ def test_the_ticks_of_a_browsers_recording_are_no_frame_rate(tmp_path):
     times = [0, 31, 70, 98, 133, 171, 200, 232]
     path = write_video(tmp_path / "a.webm", numbered(8), 1000, times=times, **FILES["vp9.webm"])
     assert recorded_rate(clip_of(path)) == 25
+
+
+def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
+    path = write_video(tmp_path / "a.mkv", numbered(3), setup=lambda stream: stream.metadata.update(title="GRXXE"))
+    path.write_bytes(path.read_bytes().replace(b"GRXXE", "Grüße".encode("latin-1"), 1))
+    assert b"\xfc\xdf" in path.read_bytes() and shown(path) == [0, 1, 2]
