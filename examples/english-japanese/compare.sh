@@ -54,7 +54,7 @@ divslt simul sweep --source "${text[0]}" --target "${text[1]}" --mt-checkpoint "
     --policy "ICLP, VP" "$(cuts labels/lstm) --boundary-labels VP --min-chunk 1-8" \
     --policy "ICLP, VP and S" "$(cuts labels/lstm) --min-chunk 1-8" \
     --policy "Fixed size" "--chunk-size 2-10" \
-    --policy "Meaningful Unit" "$(model monotonic) $(cuts boundaries) --mt-hold-stop --threshold 0.05,0.1-0.9:0.1" \
+    --policy "Meaningful Unit" "$(model monotonic) $(cuts boundaries) --mt-hold-stop --threshold 0.03-0.07:0.02,0.1-0.9:0.1" \
     --policy "wait-k" "$(model wait-2) --wait-k 2" \
     --policy "wait-k" "$(model wait-4) --wait-k 4" \
     --policy "wait-k" "$(model wait-6) --wait-k 6" \
