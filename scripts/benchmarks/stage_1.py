@@ -107,8 +107,8 @@ class _Update:
 
 
 def _product_rate(dtype: torch.dtype) -> float:
-    """Operations a second, by the faster of torch's two libraries."""
+    """Operations a second, by the faster of torch's two libraries at its best."""
     size = 2048
     x = torch.randn(size, size, dtype=dtype)
     runs = {"usual": lambda: x @ x.T, "oneDNN": lambda: torch.ops.mkldnn._linear_pointwise(x, x, None, "none", [], "")}
-    return 2 * size**3 / min(in_turn(runs, 5)[0].values())
+    return 2 * size**3 / min(min(in_turn(runs, 1)[0].values()) for _ in range(10))

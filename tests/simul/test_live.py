@@ -14,8 +14,6 @@ from fairseq_divslt.simul import LiveTranslator
 from fairseq_divslt.simul.flags import FlagParser
 from fairseq_divslt.simul.live import arriving_words, open_stream
 
-pytestmark = pytest.mark.fairseq
-
 
 def stream(folder, monkeypatch, flags):
     monkeypatch.chdir(folder)
