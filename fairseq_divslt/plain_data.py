@@ -58,6 +58,8 @@ def _checked(kind: Any) -> np.dtype:
 
 def plain_eval(text: str) -> Any:
     """Literals, with the sums and products in which fairseq writes its layers: `[(512, 3)] * 20`."""
+    if not isinstance(text, str):
+        raise TypeError("eval takes text")  # fairseq's `eval_bool` counts on this
     tree = ast.parse(text.strip(), mode="eval")
     if not all(isinstance(node, _LITERAL) for node in ast.walk(tree)):
         raise UserError(f"the option {text[:80]!r}, of a checkpoint or a flag, is code and no value. It is not run.")

@@ -86,6 +86,7 @@ def test_no_option_in_a_checkpoint_is_run(folder, tmp_path, model, option):
 
 def test_options_are_still_evaluated():
     assert utils.eval_str_list("[1, -2] * 2 + [3]", int) == [1, -2, 1, -2, 3]
+    assert utils.eval_bool(False, default=True) is True  # as in stock fairseq
 
 
 def test_training_that_has_reached_its_last_update_takes_no_more(folder, run):

@@ -31,7 +31,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # as all our files are, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fairseq_divslt").setLevel(logging.INFO)
     try:

@@ -97,6 +97,7 @@ def prompts_for(lang: str, language_name: str | None = None) -> Prompts:
 
 _ITEM = re.compile(r"[\s*]*[(（]?(\d{1,3})[.)）．、](.*)")
 _LABEL = re.compile(r"^(Sentence|Paraphrase|Satz|Umformulierung|句子|改写) ?\d*[:：] ?")  # small models echo the prompt
+_INTRODUCTION = re.compile(r"\A\s*(.*[:：]\s*\n)?")
 _QUOTED = re.compile(r'["“„«「]([^"“”„«»「」]*)["”“»」]')
 
 
@@ -104,7 +105,7 @@ def read_list(reply: str, cut_off: bool = False) -> list[str]:
     """The items numbered 1, 2, 3 and so on. Other lines are chatter, or a refusal in prose."""
     answer = reply.rpartition("</think>")[2].partition("<think>")[0]  # some servers leave a model's reasoning in
     lines = unicodedata.normalize("NFC", answer).split("\n")
-    if cut_off and "</think>" not in reply and not _ITEM.match(answer.lstrip()):
+    if cut_off and "</think>" not in reply and not _ITEM.match(_INTRODUCTION.sub("", answer)):
         return []  # it may be reasoning whose opening tag was in the server's prompt, and any list in it a draft
     items: list[str] = []
     for line in lines[:-1] if cut_off else lines:

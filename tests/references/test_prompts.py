@@ -38,3 +38,4 @@ def test_a_list_in_reasoning_that_was_cut_off_is_a_draft():
     reasoning = "The user wants two.\n1. A draft\n2. Another\nHmm"
     assert read_list(reasoning, cut_off=True) == []
     assert read_list(f"{reasoning}</think>Here:\n1. Final\n2. Hal", cut_off=True) == ["Final"]
+    assert read_list("Here are two:\n\n1. One\n2. Tw", cut_off=True) == ["One"]
