@@ -9,7 +9,7 @@ from fairseq_divslt.data.generated import read_generated
 from fairseq_divslt.demo.shell import Shell
 from fairseq_divslt.demo.signing import write_signing_corpus
 
-SMALL = "--cnn small --frame-size 32 --embed-dim 64 --encoder-layers 2 --decoder-layers 2 --dropout 0.1"
+SMALL = "--cnn small --cnn-slice 0 --frame-size 32 --embed-dim 64 --encoder-layers 2 --decoder-layers 2 --dropout 0.1"
 TRANSFORMER = f"{SMALL} --ffn-embed-dim 256 --attention-heads 4"
 COMMON = "--no-augment --optimizer adam --num-workers 0 --no-epoch-checkpoints --log-format json"
 STAGE_1 = "--criterion multi_ref_cross_entropy --label-smoothing 0.1 --valid-beam 1 --valid-beam-groups 1"

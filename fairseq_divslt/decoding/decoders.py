@@ -55,8 +55,8 @@ class TransformerDecoder:
 
     def advance(self, tokens: Tensor) -> Tensor:
         module, new = self._module, tokens.size(2)
-        if not self._length and (tokens == PAD).any():
-            self._gaps = (tokens[:, 0] == PAD).sum(1)
+        if not self._length and (tokens[:, 0, 0] == PAD).any():
+            self._gaps = (tokens[:, 0] == PAD).cumprod(1).sum(1)
         steps = torch.arange(self._length, self._length + new, device=self.device)[None]  # (1 or rows, new)
         if self._gaps is not None:
             steps = (steps - self._gaps.repeat_interleave(self._beams)[:, None]).clamp(min=0)

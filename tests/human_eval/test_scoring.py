@@ -226,12 +226,14 @@ def test_rows_that_may_be_split_or_merged_by_mistake_are_noted(human):
     assert "Items with over 5 ratings: 1." in notes
 
 
-def test_bad_options(human):
+def test_bad_options(human, capsys):
     write_ratings({"a": [(3,)]})
     assert "Give --protocol" in human.error("score ratings.csv")
     assert "no row has 'b'" in human.error(f"{XSTS} --where system=b")
     assert "no header row" in human.error(f"{XSTS} --column rater=listener")
-    assert ".png" in human.error(f"{XSTS} --plot scores.doc")
+    with pytest.raises(SystemExit):
+        human.error(f"{XSTS} --plot scores.doc")
+    assert "must end in .png" in capsys.readouterr().err
     assert "cannot be read" in human.error("score absent.csv --protocol xsts")
 
 

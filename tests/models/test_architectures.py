@@ -135,7 +135,7 @@ def demo(tmp_path_factory):
 @every_architecture
 def test_it_learns_the_demo_corpus(demo, name):
     layers = "--encoder-layers 1 --decoder-layers 1"
-    flags = f"--no-augment --embed-dim 48 {layers} --label-smoothing 0 --reference-strategy first"
+    flags = f"--no-augment --embed-dim 48 {layers} --label-smoothing 0 --reference-strategy first --cnn-slice 0"
     sign = Sign(demo, flags, TINY[name].replace("2,4,6", "8,12,16"))
     train(sign, 500 if name == "nslt" else 300, 5e-3)
     batch, decode = held_out(sign), sign.task.spec.vocabulary.decode

@@ -133,7 +133,7 @@ def test_gaslts_encoder_sees_only_where_its_offsets_point_and_they_learn_from_ze
     assert offsets.bias.grad.all()
 
 
-def made_up_vectors(texts, model):
+def made_up_vectors(texts, model=None, device=None):
     return nn.functional.normalize(torch.tensor([[text.count(c) - 0.3 for c in "abcdef"] for text in texts]))
 
 
