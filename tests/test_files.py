@@ -52,7 +52,10 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
-    [("a.txt", b"one\n" + b"x" * 101, "line 2: over the limit"), ("a.gz", gzip.compress(b"x\n" * 2000), "unpacks to")],
+    [
+        ("a.txt", b"one\n" + b"x" * 101, "line 2: over the limit"),
+        ("a.gz", gzip.compress(b"x\n" * 2000, mtime=0), "unpacks to"),
+    ],
 )
 def test_a_line_or_a_packed_text_past_its_limit_is_refused(tmp_path, monkeypatch, name, content, message):
     monkeypatch.setattr("fairseq_divslt.files.MAX_LINE", 100)
