@@ -27,7 +27,7 @@ from fairseq.models.transformer import transformer_config
 from fairseq.modules import SinusoidalPositionalEmbedding
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.outputs import naming_a_full_disk
+from fairseq_divslt.full_disk import naming_a_full_disk
 from fairseq_divslt.plain_data import PlainArray, PlainType, plain_eval, plain_values
 
 

@@ -1,6 +1,5 @@
 """Writing outputs so that a half-written one is never seen."""
 
-import errno
 import glob
 import os
 import shutil
@@ -11,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.full_disk import naming_a_full_disk
 from fairseq_divslt.manifests import own_files
 
 
@@ -54,20 +54,6 @@ def _scratch(path: Path) -> Iterator[Path]:
             yield scratch
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-
-
-@contextmanager
-def naming_a_full_disk(path: Path) -> Iterator[None]:
-    """torch reports it as an unexpected position in a zip file, and numpy as a count of the numbers written."""
-    try:
-        yield
-    except (OSError, RuntimeError) as error:
-        cause: BaseException | None = error
-        while cause and getattr(cause, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
-            cause = cause.__context__
-        if cause or (path.parent.is_dir() and not shutil.disk_usage(path.parent).free):
-            raise UserError(f"{path} cannot be saved: the disk is full. Free some space, and run this again.") from None
-        raise
 
 
 @contextmanager

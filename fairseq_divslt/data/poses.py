@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_divslt.data.corpus import Clip
-from fairseq_divslt.data.timing import SLACK, check_cut, ticks_before
+from fairseq_divslt.data.timing import SLACK, Excerpt, check_cut, ticks_before
 from fairseq_divslt.errors import import_extra
 from fairseq_divslt.limits import check_length
 
@@ -59,7 +58,7 @@ def pose_rate(path: Path) -> float:
         return float(file.rate)
 
 
-def read_pose(clip: Clip) -> np.ndarray:
+def read_pose(clip: Excerpt) -> np.ndarray:
     """(frames, 3 * points): each point's x and y, and 1 if it was seen in that frame or else 0."""
     with _opened(Path(clip.path)) as file:
         check_cut(clip, file.frames / file.rate)

@@ -1,12 +1,20 @@
 """Cutting by time and changing the frame rate, alike for videos and poses."""
 
 import math
-
-from fairseq_divslt.data.corpus import Clip
+from typing import Protocol
 
 SLACK = 1e-3  # seconds: a frame at exactly `start` belongs to the clip, however its time was rounded
 _OVERRUN = 1.0  # seconds by which `end` may pass the end of a recording, as subtitles' times do
 _JITTER = 0.1  # of a frame: a frame stamped this much too late still serves its tick
+
+
+class Excerpt(Protocol):
+    """A stretch of a recording, and the frame rate at which to read it. A corpus's clip is one."""
+
+    path: str
+    start: float | None  # in seconds; None is the recording's own start
+    end: float | None
+    rate: float | None  # frames a second; None is the recording's own rate
 
 
 def ticks_before(time: float, rate: float) -> int:
@@ -17,7 +25,7 @@ def ticks_before(time: float, rate: float) -> int:
     return math.ceil(time * rate - _JITTER)
 
 
-def check_cut(clip: Clip, duration: float) -> None:
+def check_cut(clip: Excerpt, duration: float) -> None:
     """Refuse times that lie outside a recording of `duration` seconds."""
     for name, time, latest in (("start", clip.start, duration - SLACK), ("end", clip.end, duration + _OVERRUN)):
         if time and time > latest:

@@ -11,8 +11,7 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from fairseq_divslt.data.corpus import Clip
-from fairseq_divslt.data.timing import SLACK, check_cut, ticks_before
+from fairseq_divslt.data.timing import SLACK, Excerpt, check_cut, ticks_before
 from fairseq_divslt.limits import check_frame_size, check_length
 
 _USUAL_RATE = 25  # for a file that states none
@@ -55,7 +54,7 @@ class Video:
         """AVI stamps its frames in the order of storage. With B-frames, that is not the order of showing."""
         return self._container.format.name == "avi" and self._stream.codec_context.has_b_frames
 
-    def images(self, clip: Clip, indices: Sequence[int], size: int) -> list[Image.Image]:
+    def images(self, clip: Excerpt, indices: Sequence[int], size: int) -> list[Image.Image]:
         """As many of the frames at the ascending `indices` as the clip has."""
         scaler = VideoReformatter()  # setting one up costs more than scaling a small frame
         images: list[Image.Image] = []
@@ -71,7 +70,7 @@ class Video:
                 break
         return images
 
-    def frames(self, clip: Clip) -> Iterator[av.VideoFrame]:
+    def frames(self, clip: Excerpt) -> Iterator[av.VideoFrame]:
         """The clip's frames, dropped or repeated to give `clip.rate` a second."""
         check_frame_size(self._stream.codec_context.width, self._stream.codec_context.height)
         if duration := self._stated_duration():
@@ -86,7 +85,7 @@ class Video:
             yield from [frame] * (total - count)
             count = total
 
-    def _cut(self, clip: Clip) -> Iterator[tuple[av.VideoFrame, float, float]]:
+    def _cut(self, clip: Excerpt) -> Iterator[tuple[av.VideoFrame, float, float]]:
         """Each frame from start to end, with the times when it appears and when it goes."""
         held = None
         frame, time = None, 0.0
