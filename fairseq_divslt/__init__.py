@@ -8,7 +8,7 @@ __all__ = ["register"]
 
 def register() -> None:
     """Make our tasks, models and criterions known to fairseq. Calling it again does nothing."""
-    for name in ("compat", "tasks", "models", "criterions"):
+    for name in ("compat.fairseq_patches", "tasks", "models", "criterions"):
         importlib.import_module(f"{__name__}.{name}")
 
 

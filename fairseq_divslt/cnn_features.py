@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fairseq_divslt.checkpoints import Checkpoint
+from fairseq_divslt.compat.checkpoints import Checkpoint
+from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.data.augmentation import crop_frames
-from fairseq_divslt.devices import find_device
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.front_ends import Cnn, ResNet18
 

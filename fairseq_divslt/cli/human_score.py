@@ -64,10 +64,10 @@ def _renaming(text: str) -> tuple[str, str]:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from fairseq_divslt.data.table_writer import write_csv
     from fairseq_divslt.human_eval.ratings import read_ratings
     from fairseq_divslt.human_eval.report import report_table, to_json, to_latex
     from fairseq_divslt.human_eval.scoring import score_ratings
+    from fairseq_divslt.storage.table_writer import write_csv
 
     ratings = read_ratings(args.ratings, args.protocol, dict(args.column), args.where)
     report = score_ratings(ratings, args.calibration, args.resamples, args.seed)

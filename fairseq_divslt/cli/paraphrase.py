@@ -76,9 +76,9 @@ def _run(args: argparse.Namespace) -> None:
 
 def _add_references(args: argparse.Namespace) -> dict[str, int]:
     from fairseq_divslt.data.corpus import Corpus
-    from fairseq_divslt.data.table_writer import check_table_name
     from fairseq_divslt.references import sources
     from fairseq_divslt.references.added import paraphrase_clips, write_references
+    from fairseq_divslt.storage.table_writer import check_table_name
     from fairseq_divslt.text.normalise import language_code
 
     check_table_name(args.out)
@@ -104,9 +104,9 @@ def _add_references(args: argparse.Namespace) -> dict[str, int]:
 
 
 def _rewrite(args: argparse.Namespace) -> dict[str, int]:
-    from fairseq_divslt.outputs import check_output_folder
     from fairseq_divslt.references import sources
     from fairseq_divslt.references.rewriting import rewrite
+    from fairseq_divslt.storage.outputs import check_output_folder
     from fairseq_divslt.text.normalise import language_code
 
     check_output_folder(args.out)

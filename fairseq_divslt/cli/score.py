@@ -129,7 +129,7 @@ def _run(args: argparse.Namespace) -> None:
         print(f"\n{systems[0].scores.clips} clips, {systems[0].scores.signature}")
     if args.plot or args.plot_ranks:
         from fairseq_divslt.metrics import plots
-        from fairseq_divslt.plotting import save_plot
+        from fairseq_divslt.storage.figures import save_plot
 
         for path, draw in ((args.plot, plots.tradeoff_figure), (args.plot_ranks, plots.ranks_figure)):
             if path:

@@ -12,13 +12,13 @@ from fairseq.criterions import register_criterion
 from fairseq.dataclass.constants import StrEnum
 from torch import Tensor
 
+from fairseq_divslt.compat.options import option
 from fairseq_divslt.criterions.multi_ref_cross_entropy import CrossEntropyConfig, Loss, MultiRefCrossEntropy, log_mean
 from fairseq_divslt.decoding import sampling
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.bleu import Sentence, max_rewards
 from fairseq_divslt.metrics.diverse import sentences
-from fairseq_divslt.options import option
 from fairseq_divslt.text.vocabulary import PAD
 
 

@@ -11,9 +11,9 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
 from torch import Tensor
 
+from fairseq_divslt.compat.options import option
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.options import option
 from fairseq_divslt.text.vocabulary import PAD
 
 Loss = tuple[Tensor, int, dict[str, Any]]  # the summed loss, what to divide it by, and what to log

@@ -14,7 +14,7 @@ from fairseq_divslt.data.frame_folders import check_image, frame_files, read_ima
 from fairseq_divslt.data.poses import pose_rate, read_pose
 from fairseq_divslt.data.video import Video
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.limits import check_length
+from fairseq_divslt.storage.limits import check_length
 
 _INPUT_BY_SUFFIX = {".pose": "pose", ".npy": "features"}
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fairseq_divslt.data import releases
 from fairseq_divslt.data.corpus import Clip, read_author
 from fairseq_divslt.data.split_files import SplitFile, read_seconds, typed_path
-from fairseq_divslt.data.tables import read_table
 from fairseq_divslt.errors import raise_problems
+from fairseq_divslt.storage.tables import read_table
 from fairseq_divslt.text.normalise import normalise
 
 _CLIP_COLUMNS = ("clip", "gloss", "signer", "start", "end")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import iter_lines
+from fairseq_divslt.storage.files import iter_lines
 
 _LINE = re.compile(r"([STD])-(\d+)\t(.*)", re.DOTALL)
 _SCORE = re.compile(r"-?(\d+(\.\d+)?(e[-+]?\d+)?|inf|nan)")

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import iter_records
-from fairseq_divslt.manifests import check_version, read_manifest, write_manifest
-from fairseq_divslt.outputs import atomic_folder
+from fairseq_divslt.storage.files import iter_records
+from fairseq_divslt.storage.manifests import check_version, read_manifest, write_manifest
+from fairseq_divslt.storage.outputs import atomic_folder
 from fairseq_divslt.text.label_tokens import label_tokens, respell
 from fairseq_divslt.text.vocabulary import UNK, Vocabulary, by_frequency
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import iter_lines
-from fairseq_divslt.manifests import MANIFEST, read_manifest, write_manifest
-from fairseq_divslt.outputs import atomic_folder
+from fairseq_divslt.storage.files import iter_lines
+from fairseq_divslt.storage.manifests import MANIFEST, read_manifest, write_manifest
+from fairseq_divslt.storage.outputs import atomic_folder
 from fairseq_divslt.text.pipeline import TextPipeline
 from fairseq_divslt.text.subwords import SentencePieces, Subwords, WholeWords
 from fairseq_divslt.text.tokenisers import build_tokeniser

@@ -13,7 +13,7 @@ import numpy as np
 
 from fairseq_divslt.data.timing import SLACK, Excerpt, check_cut, ticks_before
 from fairseq_divslt.errors import import_extra
-from fairseq_divslt.limits import check_length
+from fairseq_divslt.storage.limits import check_length
 
 _COUNTS = {0.1: "<HHH", 0.2: "<fIH"}  # by format version: frames a second, frames, people
 _IN_METRES = "POSE_WORLD_LANDMARKS"  # MediaPipe's second copy of the body, which is not in the picture's coordinates

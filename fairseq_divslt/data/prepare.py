@@ -18,7 +18,7 @@ from fairseq_divslt.data.formats import FORMATS
 from fairseq_divslt.data.reference_sheets import add_references
 from fairseq_divslt.data.split_files import SplitFile
 from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.outputs import check_output_folder
+from fairseq_divslt.storage.outputs import check_output_folder
 from fairseq_divslt.text.mbart import DEFAULT_MBART, MbartPieces
 from fairseq_divslt.text.normalise import is_unspaced, normalise
 from fairseq_divslt.text.vocabulary import Vocabulary

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from fairseq_divslt.data.corpus import Clip, read_author
-from fairseq_divslt.data.tables import MissingColumnsError, Table, read_table
 from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.storage.tables import MissingColumnsError, Table, read_table
 from fairseq_divslt.text.normalise import normalise
 
 logger = logging.getLogger(__name__)

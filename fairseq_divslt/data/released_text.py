@@ -9,8 +9,8 @@ from itertools import zip_longest
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import iter_lines
-from fairseq_divslt.outputs import atomic_file
+from fairseq_divslt.storage.files import iter_lines
+from fairseq_divslt.storage.outputs import atomic_file
 from fairseq_divslt.text.normalise import unescape
 
 logger = logging.getLogger(__name__)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from fairseq_divslt.data.corpus import Clip
-from fairseq_divslt.data.pickles import read_pickle
 from fairseq_divslt.data.split_files import SplitFile, read_seconds
-from fairseq_divslt.data.tables import read_table
 from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.storage.pickles import read_pickle
+from fairseq_divslt.storage.tables import read_table
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from fairseq_divslt.data.corpus import Clip, Corpus
 from fairseq_divslt.data.generated import read_generated
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import read_lines
+from fairseq_divslt.storage.files import read_lines
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from nltk.tree import Tree
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import iter_lines
+from fairseq_divslt.storage.files import iter_lines
 
 logger = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import iter_records
-from fairseq_divslt.manifests import read_manifest, write_manifest
-from fairseq_divslt.outputs import atomic_folder
+from fairseq_divslt.storage.files import iter_records
+from fairseq_divslt.storage.manifests import read_manifest, write_manifest
+from fairseq_divslt.storage.outputs import atomic_folder
 
 _FORMAT, _VERSION = "meaningful-units", 1
 

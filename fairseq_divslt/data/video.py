@@ -12,7 +12,7 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from fairseq_divslt.data.timing import SLACK, Excerpt, check_cut, ticks_before
-from fairseq_divslt.limits import check_frame_size, check_length
+from fairseq_divslt.storage.limits import check_frame_size, check_length
 
 _USUAL_RATE = 25  # for a file that states none
 _CLOCK_RATE = 1000

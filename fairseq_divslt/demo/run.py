@@ -7,12 +7,12 @@ from pathlib import Path
 
 from fairseq_divslt.data.corpus import Corpus
 from fairseq_divslt.data.generated import read_generated
-from fairseq_divslt.data.tables import read_table
 from fairseq_divslt.demo.grammar import write_parallel_corpus
 from fairseq_divslt.demo.shell import Shell
 from fairseq_divslt.demo.signing import write_signing_corpus
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.plots import CurvePoint, plot_curves
+from fairseq_divslt.storage.tables import read_table
 
 NOTICE = "All data in this demo is synthetic. Its scores say nothing about real signing or real translation."
 _MARKER = "SYNTHETIC.txt"

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.protocols import PROTOCOLS, Protocol
-from fairseq_divslt.manifests import check_version
-from fairseq_divslt.outputs import atomic_file
+from fairseq_divslt.storage.manifests import check_version
+from fairseq_divslt.storage.outputs import atomic_file
 
 _VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"DSLT", "big")

@@ -6,13 +6,13 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TextIO
 
-from fairseq_divslt.data.table_writer import write_csv, write_table
-from fairseq_divslt.data.tables import Table
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.human_eval.inputs.tables import target_columns
 from fairseq_divslt.human_eval.progress import timestamp
-from fairseq_divslt.outputs import atomic_file
+from fairseq_divslt.storage.outputs import atomic_file
+from fairseq_divslt.storage.table_writer import write_csv, write_table
+from fairseq_divslt.storage.tables import Table
 
 _SCORED = ["protocol", "direction", "system", "item", "rater", "question", "score", "consensus", "campaign_item"]
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")

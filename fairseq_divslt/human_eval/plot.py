@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.results import Report, Result
-from fairseq_divslt.plotting import plot_style, save_plot
+from fairseq_divslt.storage.figures import plot_style, save_plot
 
 _MAX_INCHES = 100
 _COLOUR = "#1f5fa8"

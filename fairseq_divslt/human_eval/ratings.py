@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fairseq_divslt.data.tables import Table, read_table
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.human_eval.campaign import Campaign, is_campaign
 from fairseq_divslt.human_eval.export import rating_table
 from fairseq_divslt.human_eval.progress import Unfinished, unfinished_items
 from fairseq_divslt.human_eval.protocols import PROTOCOLS, Protocol, parse_score
+from fairseq_divslt.storage.tables import Table, read_table
 
 logger = logging.getLogger(__name__)
 

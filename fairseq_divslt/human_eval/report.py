@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from fairseq_divslt.human_eval.agreement import Agreement, RaterBias
 from fairseq_divslt.human_eval.progress import Unfinished
 from fairseq_divslt.human_eval.results import Comparison, PoolBias, Report, Result
-from fairseq_divslt.text.latex import latex_text
+from fairseq_divslt.storage.latex import latex_text
 
 TABLES = {
     "results": (Result, "Scores, with 95% intervals"),

@@ -17,7 +17,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
-from fairseq_divslt.devices import find_device
+from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.errors import UserError, import_extra
 from fairseq_divslt.metrics.diverse import SemanticMetric
 

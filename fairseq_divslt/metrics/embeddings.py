@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch.nn import functional
 
-from fairseq_divslt.devices import find_device
-from fairseq_divslt.pretrained import load_tokenizer, loading_pretrained
+from fairseq_divslt.compat.devices import find_device
+from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _BATCH = 64

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from fairseq_divslt.metrics.comparison import System
 from fairseq_divslt.metrics.reports import TOP_1, TOP_K, measured
-from fairseq_divslt.plotting import add_legend, plot_style
+from fairseq_divslt.storage.figures import add_legend, plot_style
 
 _MARKERS = "osD^vPX"  # so that a plot can be read in grey
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from fairseq_divslt.metrics.comparison import System
-from fairseq_divslt.text.latex import latex_text
+from fairseq_divslt.storage.latex import latex_text
 
 TOP_1 = {
     "bleu_bm": "BLEU-BM",

@@ -9,11 +9,11 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.models import register_model
 from torch import Tensor, nn
 
+from fairseq_divslt.compat.options import option
+from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
 from fairseq_divslt.errors import import_extra
 from fairseq_divslt.models.classifier import Classifier
 from fairseq_divslt.models.vocabulary_check import mark_vocabulary
-from fairseq_divslt.options import option
-from fairseq_divslt.pretrained import load_tokenizer, loading_pretrained
 from fairseq_divslt.text.bert import MARKS, BertInputs
 
 logger = logging.getLogger(__name__)

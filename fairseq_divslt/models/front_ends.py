@@ -6,10 +6,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from fairseq_divslt.compat.pretrained import loading_pretrained
 from fairseq_divslt.errors import import_extra
 from fairseq_divslt.models.batch_norm import WeightedBatchNorm
 from fairseq_divslt.models.slices import in_slices
-from fairseq_divslt.pretrained import loading_pretrained
 
 logger = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fairseq_divslt.compat.options import option
 from fairseq_divslt.data.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
@@ -16,7 +17,6 @@ from fairseq_divslt.metrics.embeddings import DEFAULT_ENCODER, embed_sentences
 from fairseq_divslt.models.sign import ExtraLosses, SignEncoder, mean_state, register_architecture
 from fairseq_divslt.models.sign_transformer import SIZES, SoftsignEncoder
 from fairseq_divslt.models.transformer import DivsltConfig, DivsltModel
-from fairseq_divslt.options import option
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.models import register_model
 from torch import Tensor, nn
 
+from fairseq_divslt.compat.options import option
 from fairseq_divslt.data.label_corpus import LabelSpec
 from fairseq_divslt.models.classifier import Classifier
 from fairseq_divslt.models.vocabulary_check import mark_vocabulary
-from fairseq_divslt.options import option
 from fairseq_divslt.text.vocabulary import PAD
 
 LstmState = tuple[Tensor, Tensor]

@@ -10,6 +10,7 @@ from fairseq.dataclass.constants import StrEnum
 from fairseq.models import FairseqEncoder, FairseqEncoderDecoderModel, register_model
 from torch import Tensor
 
+from fairseq_divslt.compat.options import option
 from fairseq_divslt.data.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.errors import UserError
@@ -19,7 +20,6 @@ from fairseq_divslt.models.ctc import GlossCtc
 from fairseq_divslt.models.mbart import Mbart
 from fairseq_divslt.models.temporal import TemporalBlocks, real_steps
 from fairseq_divslt.models.vocabulary_check import check_vocabulary, mark_vocabulary
-from fairseq_divslt.options import option
 from fairseq_divslt.text.mbart import DEFAULT_MBART
 from fairseq_divslt.text.vocabulary import EOS, PAD, Vocabulary
 

@@ -10,11 +10,11 @@ from fairseq.modules import PositionalEmbedding
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from torch import Tensor, nn
 
+from fairseq_divslt.compat.options import option
 from fairseq_divslt.data.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Decoder, Encoded, TransformerDecoder
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign import SignEncoder, SignModel, SignModelConfig, register_architecture
-from fairseq_divslt.options import option
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
 

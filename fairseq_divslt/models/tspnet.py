@@ -7,13 +7,13 @@ from typing import Any, Optional
 import torch
 from torch import Tensor, nn
 
+from fairseq_divslt.compat.options import option
 from fairseq_divslt.data.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign import SignEncoder, register_architecture
 from fairseq_divslt.models.temporal import real_steps
 from fairseq_divslt.models.transformer import DivsltConfig, DivsltEncoder, DivsltModel
-from fairseq_divslt.options import option
 
 
 @dataclass

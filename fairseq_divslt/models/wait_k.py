@@ -19,7 +19,7 @@ from fairseq.models.transformer import (
 from torch import Tensor
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.manifests import check_version
+from fairseq_divslt.storage.manifests import check_version
 
 _VERSION = 1  # of the checkpoints, among whose options it is stored
 _Call = tuple[tuple[Any, ...], dict[str, Any]]

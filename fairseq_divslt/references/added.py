@@ -6,11 +6,11 @@ from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
 from fairseq_divslt.data.corpus import Clip, read_author
-from fairseq_divslt.data.table_writer import write_table
-from fairseq_divslt.data.tables import read_table
 from fairseq_divslt.errors import raise_problems
 from fairseq_divslt.references.checks import changed_numbers
 from fairseq_divslt.references.paraphrase import Paraphraser
+from fairseq_divslt.storage.table_writer import write_table
+from fairseq_divslt.storage.tables import read_table
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.manifests import check_version
+from fairseq_divslt.storage.manifests import check_version
 
 _VERSION = 1
 

@@ -11,11 +11,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fairseq_divslt.data.table_writer import check_table_name, write_table
-from fairseq_divslt.data.tables import read_table
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.references.added import Reference, read_references, write_references
 from fairseq_divslt.references.checks import wording
+from fairseq_divslt.storage.table_writer import check_table_name, write_table
+from fairseq_divslt.storage.tables import read_table
 
 _COLUMNS = ("key", "original", "reference", "flag", "verdict")
 

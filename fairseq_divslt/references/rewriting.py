@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from fairseq_divslt.manifests import write_manifest
-from fairseq_divslt.outputs import atomic_folder
 from fairseq_divslt.references.checks import changed_numbers, wording
 from fairseq_divslt.references.paraphrase import Paraphraser
+from fairseq_divslt.storage.manifests import write_manifest
+from fairseq_divslt.storage.outputs import atomic_folder
 
 logger = logging.getLogger(__name__)
 

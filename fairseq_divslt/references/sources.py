@@ -5,11 +5,11 @@ from pathlib import Path
 
 from fairseq_divslt.data.corpus import Clip
 from fairseq_divslt.data.generated import read_whole_run
-from fairseq_divslt.data.tables import read_table
 from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.files import read_lines
 from fairseq_divslt.references.checks import wording
 from fairseq_divslt.references.prompts import MAX_SENTENCE
+from fairseq_divslt.storage.files import read_lines
+from fairseq_divslt.storage.tables import read_table
 
 _TOO_LONG = f"more than {MAX_SENTENCE} characters. Give one sentence at a time."
 

@@ -11,14 +11,14 @@ import numpy as np
 from simuleval.agents import TextToTextAgent
 from simuleval.agents.actions import Action, ReadAction, WriteAction
 
-from fairseq_divslt.devices import find_device
-from fairseq_divslt.files import read_lines
+from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.simul.evaluation_checks import check_evaluation
 from fairseq_divslt.simul.policies import add_policy_arguments, build_policy
 from fairseq_divslt.simul.predictors import load_predictor
 from fairseq_divslt.simul.stream import ChunkStream
 from fairseq_divslt.simul.translator import Translator
 from fairseq_divslt.simul.translator_options import TranslatorOptions, add_translator_arguments
+from fairseq_divslt.storage.files import read_lines
 
 logger = logging.getLogger(__name__)
 

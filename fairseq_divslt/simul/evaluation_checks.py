@@ -8,7 +8,7 @@ from sacrebleu.metrics import BLEU
 
 from fairseq_divslt.data.parallel import TextSettings
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import read_lines
+from fairseq_divslt.storage.files import read_lines
 
 _UNSPACED = ("mecab", "unspaced")
 _BY_SPACES = ("13a", "intl", "none")  # BLEU tokenisers that find no words in unspaced text

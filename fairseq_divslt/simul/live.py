@@ -7,7 +7,7 @@ from io import BufferedIOBase
 from os import PathLike
 from typing import Any
 
-from fairseq_divslt.devices import find_device
+from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.flags import FlagParser
 from fairseq_divslt.simul.policies import build_policy

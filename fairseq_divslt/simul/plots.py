@@ -11,7 +11,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fairseq_divslt.plotting import add_legend, plot_style, save_plot
+from fairseq_divslt.storage.figures import add_legend, plot_style, save_plot
 
 _MOST_LABELLED = 5  # curves; with more, the settings would hide them
 _COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]

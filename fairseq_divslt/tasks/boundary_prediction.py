@@ -9,12 +9,12 @@ from typing import Any, Optional
 from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks import register_task
 
+from fairseq_divslt.compat.options import option
 from fairseq_divslt.data.dictionary import VocabularyDictionary
 from fairseq_divslt.data.prefix_dataset import LabelledPrefixes, PrefixDataset
 from fairseq_divslt.data.unit_corpus import Units, read_units
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.manifests import check_version
-from fairseq_divslt.options import option
+from fairseq_divslt.storage.manifests import check_version
 from fairseq_divslt.tasks.classification import ClassificationTask
 from fairseq_divslt.text.bert import Pieces
 from fairseq_divslt.text.label_tokens import label_tokens

@@ -12,6 +12,7 @@ import torch
 from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II
 
+from fairseq_divslt.compat.options import option
 from fairseq_divslt.data.corpus import Clip, Corpus, CorpusSpec
 from fairseq_divslt.data.dictionary import VocabularyDictionary
 from fairseq_divslt.data.sign_dataset import InputLimits, SignDataset, Strategy, Training
@@ -23,7 +24,6 @@ from fairseq_divslt.metrics.diverse import sentences
 from fairseq_divslt.models.batch_norm import average_running_statistics
 from fairseq_divslt.models.ctc import learn_glosses
 from fairseq_divslt.models.sign import ARCHITECTURES, SignModel
-from fairseq_divslt.options import option
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
 from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
 from fairseq_divslt.text.vocabulary import PAD, Vocabulary

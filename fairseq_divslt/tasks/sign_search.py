@@ -7,12 +7,12 @@ from typing import Any, Optional
 from fairseq.dataclass import FairseqDataclass
 from omegaconf import II
 
+from fairseq_divslt.compat.options import option
 from fairseq_divslt.data.corpus import CorpusSpec
 from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.consensus import ConsensusGenerator, ConsensusSettings
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.options import option
 from fairseq_divslt.text.normalise import scoring_tokens
 
 # Options of fairseq-generate that only fairseq's own generator has, with the value that leaves each off.

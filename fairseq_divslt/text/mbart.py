@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
 from fairseq_divslt.errors import UserError, import_extra
-from fairseq_divslt.pretrained import load_tokenizer, loading_pretrained
 from fairseq_divslt.text.subwords import join_marked
 
 DEFAULT_MBART = "facebook/mbart-large-cc25"

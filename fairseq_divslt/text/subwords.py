@@ -8,7 +8,7 @@ from typing import Protocol
 import sentencepiece
 
 from fairseq_divslt.errors import UserError, import_extra
-from fairseq_divslt.files import read_lines
+from fairseq_divslt.storage.files import read_lines
 
 WORD_START = "\u2581"
 

@@ -12,7 +12,6 @@ from benchmarks.stock import FairseqTranslator, training_config
 from fairseq_divslt.data.label_corpus import prepare_trees
 from fairseq_divslt.data.parallel import TextSettings, prepare_parallel
 from fairseq_divslt.demo.grammar import write_parallel_corpus
-from fairseq_divslt.files import read_lines
 from fairseq_divslt.simul.policies import Policy
 from fairseq_divslt.simul.predictors import load_predictor
 from fairseq_divslt.simul.segmenters import ByConstituent
@@ -20,6 +19,7 @@ from fairseq_divslt.simul.stream import ChunkStream, Step
 from fairseq_divslt.simul.sweep.batched import run_together
 from fairseq_divslt.simul.translator import Translator
 from fairseq_divslt.simul.translator_options import TranslatorOptions
+from fairseq_divslt.storage.files import read_lines
 
 
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:

@@ -17,8 +17,8 @@ from fairseq_divslt.data.released_text import file_pairs
 from fairseq_divslt.data.split_files import SplitFile, read_seconds
 from fairseq_divslt.data.treebank import read_trees
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import read_lines
 from fairseq_divslt.simul.sweep.settings import number_ranges
+from fairseq_divslt.storage.files import read_lines
 
 PIECES = ["a", "ü", "好", "2.", "3)", '"', "&", "&amp;", "<seg>", "<url>", ";", ",", "|", "NA", "x\u2028y"]
 

@@ -3,7 +3,7 @@ import pytest
 from fairseq_divslt.metrics import plots
 from fairseq_divslt.metrics.comparison import compare
 from fairseq_divslt.metrics.diverse import SemanticMetric, gather
-from fairseq_divslt.plotting import save_plot
+from fairseq_divslt.storage.figures import save_plot
 
 REFERENCES = [["a b c d e"], ["f g h i j"]]
 SYSTEMS = {

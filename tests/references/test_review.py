@@ -4,8 +4,8 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from fairseq_divslt.data.tables import read_table
 from fairseq_divslt.references.added import Reference, read_references, write_references
+from fairseq_divslt.storage.tables import read_table
 
 RAIN, COLD = "Es regnet.", "minus fünf grad"
 

@@ -13,7 +13,7 @@ from fairseq import checkpoint_utils
 from omegaconf import OmegaConf
 from released.observe import SWEEP, observe
 
-from fairseq_divslt.checkpoints import Checkpoint
+from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.data.corpus import Corpus
 from fairseq_divslt.data.label_corpus import read_stored_spec
 from fairseq_divslt.data.parallel import read_settings

@@ -8,8 +8,8 @@ import pytest
 import sacrebleu
 from simul_runs import AGENT, MODEL, POLICIES, instances
 
-from fairseq_divslt.data.tables import read_table
 from fairseq_divslt.simul.sweep.settings import number_ranges
+from fairseq_divslt.storage.tables import read_table
 
 ODD = ["", "king", "☃ 猫", "the " * 6 + "\ufeffsees the the", "\t"]
 SHORT = "--mt-max-len-a 1 --mt-max-len-b 4"

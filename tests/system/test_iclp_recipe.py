@@ -10,7 +10,7 @@ from support import ROOT
 from text_miniatures import ENGLISH, TRANSLATED, write_releases
 from tiny import TRANSFORMER
 
-from fairseq_divslt.data.tables import read_table
+from fairseq_divslt.storage.tables import read_table
 
 
 @pytest.mark.parametrize(("lang", "labels", "ahead", "copies"), [("de", "bert", 2, 3), ("ja", "lstm", 1, 6)])

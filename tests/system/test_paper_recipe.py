@@ -26,7 +26,7 @@ def settings(flags, **options):
 
 def trained(folder):
     """The last checkpoint's options, and its number of updates."""
-    import fairseq_divslt.compat  # noqa: F401 - admits what fairseq's checkpoints hold
+    import fairseq_divslt.compat.fairseq_patches  # noqa: F401 - admits what fairseq's checkpoints hold
 
     state = torch.load(folder / "checkpoint_last.pt")
     return state["cfg"], state["optimizer_history"][-1]["num_updates"]

@@ -33,7 +33,7 @@ def add_parsers(actions: Commands) -> None:
 
 
 def _translator(args: argparse.Namespace) -> Any:
-    from fairseq_divslt.devices import find_device
+    from fairseq_divslt.compat.devices import find_device
     from fairseq_divslt.simul.translator import Translator
 
     translator = Translator(TranslatorOptions.from_args(args))

@@ -10,10 +10,10 @@ from typing import cast
 from fairseq_divslt import simul
 from fairseq_divslt.cli.common import SPLITS, Commands, add_command, add_device, format_table
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import iter_lines
 from fairseq_divslt.simul.policies import add_policy_arguments, build_chunk_policy, constituent_rules
 from fairseq_divslt.simul.segmenters import ByConstituent, Segmenter, chunks, known_labels
 from fairseq_divslt.simul.translator_options import add_translator_arguments
+from fairseq_divslt.storage.files import iter_lines
 
 
 def add_parsers(actions: Commands) -> None:
@@ -45,7 +45,7 @@ def add_parsers(actions: Commands) -> None:
 
 
 def _score_labels(args: argparse.Namespace) -> None:
-    from fairseq_divslt.devices import find_device
+    from fairseq_divslt.compat.devices import find_device
     from fairseq_divslt.simul.predictors import load_classifier
 
     model, task = load_classifier(args.segmenter_checkpoint, args.trees)

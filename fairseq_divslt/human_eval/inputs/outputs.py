@@ -8,8 +8,8 @@ from pathlib import Path
 
 from fairseq_divslt.data.generated import read_whole_run
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import iter_lines, read_lines
 from fairseq_divslt.human_eval.items import Media, Pair, Side, text_or_media
+from fairseq_divslt.storage.files import iter_lines, read_lines
 
 
 @dataclass

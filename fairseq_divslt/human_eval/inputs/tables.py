@@ -6,10 +6,10 @@ from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
-from fairseq_divslt.data.tables import read_table
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.items import Pair, text_or_media
 from fairseq_divslt.human_eval.protocols import Protocol, parse_score
+from fairseq_divslt.storage.tables import read_table
 
 
 def target_columns(protocol: Protocol) -> list[str]:

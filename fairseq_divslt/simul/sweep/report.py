@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fairseq_divslt.data.table_writer import write_table
 from fairseq_divslt.metrics.bootstrap import Interval
 from fairseq_divslt.simul.plots import CurvePoint, plot_chunk_lengths, plot_curves
 from fairseq_divslt.simul.sweep.scores import METRICS
 from fairseq_divslt.simul.sweep.store import PointStore
+from fairseq_divslt.storage.table_writer import write_table
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from fairseq_divslt.devices import find_device
+from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import read_lines
-from fairseq_divslt.outputs import sole_writer
 from fairseq_divslt.simul.evaluation_checks import check_scoring
 from fairseq_divslt.simul.policies import SETTINGS, Policy, build_policy
 from fairseq_divslt.simul.predictors import load_predictor
@@ -24,6 +22,8 @@ from fairseq_divslt.simul.sweep.store import Instance, PointStore
 from fairseq_divslt.simul.translation_model import TranslationModel
 from fairseq_divslt.simul.translator import Translator
 from fairseq_divslt.simul.translator_options import TranslatorOptions, flag_of
+from fairseq_divslt.storage.files import read_lines
+from fairseq_divslt.storage.outputs import sole_writer
 
 logger = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import read_lines
-from fairseq_divslt.manifests import check_version
-from fairseq_divslt.outputs import atomic_file
+from fairseq_divslt.storage.files import read_lines
+from fairseq_divslt.storage.manifests import check_version
+from fairseq_divslt.storage.outputs import atomic_file
 
 _VERSION = 1
 _IDENTITY, _JOURNAL, _INSTANCES, _CHUNKS = "point.json", "unfinished.jsonl", "instances.log", "chunks.json"

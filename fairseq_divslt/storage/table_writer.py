@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.outputs import atomic_file
+from fairseq_divslt.storage.outputs import atomic_file
 
 _DELIMITERS = {".tsv": "\t", ".csv": ","}
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from fairseq_divslt.data.pickles import read_pickle
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.storage.pickles import read_pickle
 
 
 class Call:
@@ -103,7 +103,7 @@ def test_damage_anywhere_gives_a_message_or_the_same_data(load):
 
 
 def test_the_limit_on_unpacked_size(load, monkeypatch):
-    monkeypatch.setattr("fairseq_divslt.limits.MAX_UNPACKED", 1 << 20)
+    monkeypatch.setattr("fairseq_divslt.storage.limits.MAX_UNPACKED", 1 << 20)
     for content in (bytes(3 << 20), [bytes(1024) for _ in range(3000)]):
         with pytest.raises(UserError, match="unpacks to more than the limit of 1 MiB"):
             load(gzip.compress(pickle.dumps(content)))

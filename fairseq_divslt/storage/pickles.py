@@ -17,9 +17,9 @@ from typing import Any
 
 import numpy as np
 
+from fairseq_divslt.compat.plain_data import PlainArray, PlainType, RefusedError, plain_values
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.limits import unpacked_limit
-from fairseq_divslt.plain_data import PlainArray, PlainType, RefusedError, plain_values
+from fairseq_divslt.storage.limits import unpacked_limit
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _STORAGE_TYPES = {

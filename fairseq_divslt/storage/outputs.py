@@ -9,9 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from fairseq_divslt.compat.full_disk import naming_a_full_disk
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.full_disk import naming_a_full_disk
-from fairseq_divslt.manifests import own_files
+from fairseq_divslt.storage.manifests import own_files
 
 
 @contextmanager

@@ -3,9 +3,9 @@ import gzip
 import pytest
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import read_lines
-from fairseq_divslt.manifests import read_manifest, write_manifest
-from fairseq_divslt.outputs import atomic_file, atomic_folder
+from fairseq_divslt.storage.files import read_lines
+from fairseq_divslt.storage.manifests import read_manifest, write_manifest
+from fairseq_divslt.storage.outputs import atomic_file, atomic_folder
 
 
 def test_only_a_line_feed_ends_a_line_and_accents_are_composed(tmp_path):
@@ -58,8 +58,8 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     ],
 )
 def test_a_line_or_a_packed_text_past_its_limit_is_refused(tmp_path, monkeypatch, name, content, message):
-    monkeypatch.setattr("fairseq_divslt.files.MAX_LINE", 100)
-    monkeypatch.setattr("fairseq_divslt.limits.MAX_UNPACKED", 1000)
+    monkeypatch.setattr("fairseq_divslt.storage.files.MAX_LINE", 100)
+    monkeypatch.setattr("fairseq_divslt.storage.limits.MAX_UNPACKED", 1000)
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=message):
         read_lines(tmp_path / name)

@@ -8,9 +8,9 @@ import zipfile
 import openpyxl
 import pytest
 
-from fairseq_divslt.data import tables
-from fairseq_divslt.data.tables import read_table
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.storage import tables
+from fairseq_divslt.storage.tables import read_table
 
 CLEAN = "id,text\n007,schön\nNA,gut\n"
 COLUMNS = {"id": ["007", "NA"], "text": ["schön", "gut"]}

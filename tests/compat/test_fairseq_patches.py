@@ -19,7 +19,7 @@ from omegaconf import OmegaConf
 from support import QUIET, ROOT, TORCHRUN
 from tiny import TRANSFORMER, Sign, parse, sign_corpus, stock_transformer
 
-from fairseq_divslt.checkpoints import Checkpoint
+from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.errors import UserError
 
 pytestmark = pytest.mark.fairseq

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.limits import MAX_LINE, unpacked_limit
+from fairseq_divslt.storage.limits import MAX_LINE, unpacked_limit
 
 _Record = TypeVar("_Record")
 

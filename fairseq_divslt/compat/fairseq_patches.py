@@ -26,9 +26,9 @@ from fairseq.file_io import PathManager
 from fairseq.models.transformer import transformer_config
 from fairseq.modules import SinusoidalPositionalEmbedding
 
+from fairseq_divslt.compat.full_disk import naming_a_full_disk
+from fairseq_divslt.compat.plain_data import PlainArray, PlainType, plain_eval, plain_values
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.full_disk import naming_a_full_disk
-from fairseq_divslt.plain_data import PlainArray, PlainType, plain_eval, plain_values
 
 
 def _wraps(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
@@ -205,7 +205,7 @@ def _share_a_loaded_checkpoint(original: Any, obj: Any, src_rank: int, group: An
 def _accept_any_path_to_us(original: Callable[..., None], args: Any) -> None:
     """--user-dir refuses a package that is already imported under another spelling of its path."""
     user_dir = getattr(args, "user_dir", None)
-    here = Path(__file__).resolve().parent
+    here = Path(__file__).resolve().parents[1]
     if user_dir is None or (os.path.normpath(user_dir) != here.name and Path(user_dir).resolve() != here):
         original(args)
 

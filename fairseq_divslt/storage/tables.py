@@ -13,8 +13,8 @@ from itertools import islice
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.files import read_lines
-from fairseq_divslt.limits import MAX_UNPACKED
+from fairseq_divslt.storage.files import read_lines
+from fairseq_divslt.storage.limits import MAX_UNPACKED
 
 _DELIMITERS = "\t,;|"
 _SELDOM_QUOTED = "\t|"

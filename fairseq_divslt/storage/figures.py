@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib import rc_context
 
-from fairseq_divslt.outputs import atomic_file
+from fairseq_divslt.storage.outputs import atomic_file
 
 
 @contextmanager
