@@ -7,7 +7,7 @@ import torch
 
 from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.compat.devices import find_device
-from fairseq_divslt.data.augmentation import crop_frames
+from fairseq_divslt.corpora.sign.augmentation import crop_frames
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.front_ends import Cnn, ResNet18
 

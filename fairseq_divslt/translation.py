@@ -12,9 +12,9 @@ from fairseq.dataclass.configs import GenerationConfig
 
 from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.compat.devices import find_device
-from fairseq_divslt.data.clips import open_clip
-from fairseq_divslt.data.corpus import Clip
-from fairseq_divslt.data.sign_dataset import InputLimits, SignDataset
+from fairseq_divslt.corpora.sign.clips import open_clip
+from fairseq_divslt.corpora.sign.corpus import Clip
+from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
 

@@ -4,8 +4,8 @@ import argparse
 import json
 from pathlib import Path
 
-from fairseq_divslt.data.corpus import Corpus
-from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.corpora.sign.corpus import Corpus
+from fairseq_divslt.corpora.text.generated import read_generated
 from fairseq_divslt.demo.shell import Shell
 from fairseq_divslt.demo.signing import write_signing_corpus
 

@@ -5,7 +5,7 @@ import random
 import torch
 from tiny import Sign
 
-from fairseq_divslt.data.prepare import PrepareOptions, prepare_corpus
+from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
 from fairseq_divslt.demo.signing import write_signing_corpus
 
 _COMMON = "--embed-dim 16 --encoder-layers 2 --decoder-layers 2 --cnn small --frame-size 16 --dropout 0"

@@ -5,8 +5,8 @@ import pytest
 from support import QUIET, SIGN
 from tiny import SMALL, sign_corpus
 
-from fairseq_divslt.data.corpus import Corpus
-from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.corpora.sign.corpus import Corpus
+from fairseq_divslt.corpora.text.generated import read_generated
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.translation import SignTranslator
 

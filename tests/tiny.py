@@ -14,7 +14,7 @@ from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from PIL import Image
 
 import fairseq_divslt
-from fairseq_divslt.data.prepare import PrepareOptions, prepare_corpus
+from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
 fairseq_divslt.register()

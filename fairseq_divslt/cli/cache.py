@@ -25,8 +25,8 @@ def add_parser(commands: Commands) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from fairseq_divslt.data.caches import write_cache
-    from fairseq_divslt.data.corpus import Corpus
+    from fairseq_divslt.corpora.sign.caches import write_cache
+    from fairseq_divslt.corpora.sign.corpus import Corpus
 
     corpus = Corpus(args.data, args.clips)
     if args.kind == "frames":

@@ -75,7 +75,7 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _add_references(args: argparse.Namespace) -> dict[str, int]:
-    from fairseq_divslt.data.corpus import Corpus
+    from fairseq_divslt.corpora.sign.corpus import Corpus
     from fairseq_divslt.references import sources
     from fairseq_divslt.references.added import paraphrase_clips, write_references
     from fairseq_divslt.storage.table_writer import check_table_name

@@ -79,7 +79,7 @@ def _frame_rate(text: str) -> float:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from fairseq_divslt.data.prepare import PrepareOptions, prepare_corpus
+    from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
     from fairseq_divslt.text.normalise import language_code
 
     options = PrepareOptions(

@@ -11,9 +11,9 @@ from fairseq_divslt.cli.common import Commands, add_command, add_device, format_
 from fairseq_divslt.errors import UserError
 
 if TYPE_CHECKING:
-    from fairseq_divslt.data.score_inputs import References
     from fairseq_divslt.metrics.comparison import System
     from fairseq_divslt.metrics.diverse import SemanticMetric
+    from fairseq_divslt.metrics.score_inputs import References
 
 
 class _Output(NamedTuple):
@@ -95,8 +95,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from fairseq_divslt.data import score_inputs
-    from fairseq_divslt.metrics import bootstrap, comparison, reports
+    from fairseq_divslt.metrics import bootstrap, comparison, reports, score_inputs
     from fairseq_divslt.metrics.diverse import gather
 
     references, lang = _references(args)
@@ -137,8 +136,8 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _references(args: argparse.Namespace) -> tuple["References", str]:
-    from fairseq_divslt.data import score_inputs
-    from fairseq_divslt.data.corpus import Corpus
+    from fairseq_divslt.corpora.sign.corpus import Corpus
+    from fairseq_divslt.metrics import score_inputs
     from fairseq_divslt.text.normalise import language_code
 
     generated = [system.paths[0] for system in args.systems if system.generated]

@@ -16,7 +16,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from fairseq_divslt.data.corpus import Corpus
+    from fairseq_divslt.corpora.sign.corpus import Corpus
     from fairseq_divslt.metrics.corpus_statistics import corpus_statistics
 
     corpus = Corpus(args.data)

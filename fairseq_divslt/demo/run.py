@@ -5,8 +5,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairseq_divslt.data.corpus import Corpus
-from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.corpora.sign.corpus import Corpus
+from fairseq_divslt.corpora.text.generated import read_generated
 from fairseq_divslt.demo.grammar import write_parallel_corpus
 from fairseq_divslt.demo.shell import Shell
 from fairseq_divslt.demo.signing import write_signing_corpus

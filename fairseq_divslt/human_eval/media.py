@@ -16,11 +16,11 @@ import av
 from av.container import InputContainer
 from PIL import Image, ImageOps
 
-from fairseq_divslt.data.corpus import Clip
-from fairseq_divslt.data.frame_folders import check_image, frame_files
-from fairseq_divslt.data.video import Video, open_recording, upright_turns
+from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.items import Media
+from fairseq_divslt.media.frame_folders import check_image, frame_files
+from fairseq_divslt.media.video import Video, open_recording, upright_turns
 
 MAX_SECONDS = 300
 

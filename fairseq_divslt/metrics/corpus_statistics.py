@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from fairseq_divslt.data.corpus import Clip
+from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.metrics.diverse import pairwise_bleu
 from fairseq_divslt.text.normalise import scoring_tokens
 

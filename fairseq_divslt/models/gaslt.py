@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fairseq_divslt.compat.options import option
-from fairseq_divslt.data.corpus import Clip, CorpusSpec
+from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.embeddings import DEFAULT_ENCODER, embed_sentences

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
-from fairseq_divslt.data.corpus import CorpusSpec
+from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.mbart import DEFAULT_MBART
 from fairseq_divslt.text.vocabulary import BOS, EOS

@@ -9,7 +9,7 @@ from fairseq.models import FairseqIncrementalDecoder
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fairseq_divslt.data.corpus import CorpusSpec
+from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.decoding.recurrent import RecurrentDecoder
 from fairseq_divslt.errors import UserError

@@ -11,7 +11,7 @@ from fairseq.models import FairseqEncoder, FairseqEncoderDecoderModel, register_
 from torch import Tensor
 
 from fairseq_divslt.compat.options import option
-from fairseq_divslt.data.corpus import Clip, CorpusSpec
+from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models import front_ends

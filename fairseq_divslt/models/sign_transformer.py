@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from fairseq_divslt.data.corpus import CorpusSpec
+from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.models.sign import SignEncoder, SignModelConfig, register_architecture
 from fairseq_divslt.models.temporal import TemporalBlocks
 from fairseq_divslt.models.transformer import DivsltConfig, DivsltEncoder, DivsltModel

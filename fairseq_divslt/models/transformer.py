@@ -11,7 +11,7 @@ from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from torch import Tensor, nn
 
 from fairseq_divslt.compat.options import option
-from fairseq_divslt.data.corpus import CorpusSpec
+from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Decoder, Encoded, TransformerDecoder
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign import SignEncoder, SignModel, SignModelConfig, register_architecture

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_divslt.compat.options import option
-from fairseq_divslt.data.corpus import CorpusSpec
+from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign import SignEncoder, register_architecture

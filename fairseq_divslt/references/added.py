@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
-from fairseq_divslt.data.corpus import Clip, read_author
+from fairseq_divslt.corpora.sign.corpus import Clip, read_author
 from fairseq_divslt.errors import raise_problems
 from fairseq_divslt.references.checks import changed_numbers
 from fairseq_divslt.references.paraphrase import Paraphraser

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fairseq_divslt.data.corpus import Clip
-from fairseq_divslt.data.generated import read_whole_run
+from fairseq_divslt.corpora.sign.corpus import Clip
+from fairseq_divslt.corpora.text.generated import read_whole_run
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.references.checks import wording
 from fairseq_divslt.references.prompts import MAX_SENTENCE

@@ -5,8 +5,8 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from fairseq_divslt.data.parallel import aligned_lines, write_data_bin
-from fairseq_divslt.data.unit_corpus import Units, write_units
+from fairseq_divslt.corpora.text.parallel import aligned_lines, write_data_bin
+from fairseq_divslt.corpora.text.unit_corpus import Units, write_units
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.extraction import Words, aligned_prefixes, meaningful_units
 from fairseq_divslt.simul.monotonic import monotonic_translations

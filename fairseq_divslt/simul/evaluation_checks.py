@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sacrebleu.metrics import BLEU
 
-from fairseq_divslt.data.parallel import TextSettings
+from fairseq_divslt.corpora.text.parallel import TextSettings
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.files import read_lines
 

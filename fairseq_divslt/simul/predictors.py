@@ -9,7 +9,7 @@ from fairseq.utils import apply_to_sample
 from torch import Tensor
 
 from fairseq_divslt.compat.checkpoints import Checkpoint
-from fairseq_divslt.data.prefix_dataset import bert_batch
+from fairseq_divslt.corpora.text.prefix_dataset import bert_batch
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.bert import BertClassifier
 from fairseq_divslt.models.classifier import best_labels

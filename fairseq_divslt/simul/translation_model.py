@@ -13,7 +13,7 @@ from fairseq.data.data_utils import infer_language_pair
 from fairseq.models.transformer import TransformerDecoderBase, TransformerEncoderBase
 
 from fairseq_divslt.compat.checkpoints import Checkpoint
-from fairseq_divslt.data.parallel import SUBWORD_MODEL, TextSettings, read_settings
+from fairseq_divslt.corpora.text.parallel import SUBWORD_MODEL, TextSettings, read_settings
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.wait_k import WaitKTransformer
 from fairseq_divslt.simul.translator_options import TranslatorOptions

@@ -10,9 +10,9 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks import register_task
 
 from fairseq_divslt.compat.options import option
-from fairseq_divslt.data.dictionary import VocabularyDictionary
-from fairseq_divslt.data.prefix_dataset import LabelledPrefixes, PrefixDataset
-from fairseq_divslt.data.unit_corpus import Units, read_units
+from fairseq_divslt.corpora.dictionary import VocabularyDictionary
+from fairseq_divslt.corpora.text.prefix_dataset import LabelledPrefixes, PrefixDataset
+from fairseq_divslt.corpora.text.unit_corpus import Units, read_units
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.manifests import check_version
 from fairseq_divslt.tasks.classification import ClassificationTask

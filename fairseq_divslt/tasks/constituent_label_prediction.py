@@ -9,10 +9,10 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks import register_task
 
 from fairseq_divslt.compat.options import option
-from fairseq_divslt.data.dictionary import VocabularyDictionary
-from fairseq_divslt.data.label_corpus import LabelledTokens, LabelSpec, read_split, read_stored_spec
-from fairseq_divslt.data.label_dataset import LabelDataset
-from fairseq_divslt.data.prefix_dataset import LabelledPrefixes, PrefixDataset
+from fairseq_divslt.corpora.dictionary import VocabularyDictionary
+from fairseq_divslt.corpora.text.label_corpus import LabelledTokens, LabelSpec, read_split, read_stored_spec
+from fairseq_divslt.corpora.text.label_dataset import LabelDataset
+from fairseq_divslt.corpora.text.prefix_dataset import LabelledPrefixes, PrefixDataset
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.bert import BertClassifier
 from fairseq_divslt.tasks.classification import ClassificationTask

@@ -13,9 +13,9 @@ from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II
 
 from fairseq_divslt.compat.options import option
-from fairseq_divslt.data.corpus import Clip, Corpus, CorpusSpec
-from fairseq_divslt.data.dictionary import VocabularyDictionary
-from fairseq_divslt.data.sign_dataset import InputLimits, SignDataset, Strategy, Training
+from fairseq_divslt.corpora.dictionary import VocabularyDictionary
+from fairseq_divslt.corpora.sign.corpus import Clip, Corpus, CorpusSpec
+from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Strategy, Training
 from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError, raise_problems

@@ -8,7 +8,7 @@ from fairseq.dataclass import FairseqDataclass
 from omegaconf import II
 
 from fairseq_divslt.compat.options import option
-from fairseq_divslt.data.corpus import CorpusSpec
+from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.consensus import ConsensusGenerator, ConsensusSettings
 from fairseq_divslt.decoding.generator import Generator

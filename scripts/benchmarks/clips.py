@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fairseq_divslt.data.prepare import PrepareOptions, prepare_corpus
+from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
 
 REFERENCES = 6
 _WORDS = [f"word{number}" for number in range(2450)]  # as many as the paper's German model has pieces

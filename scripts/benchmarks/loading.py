@@ -11,9 +11,9 @@ from PIL import Image
 
 from benchmarks.clips import video_corpus
 from benchmarks.harness import in_turn
-from fairseq_divslt.data.caches import write_cache
-from fairseq_divslt.data.corpus import Corpus
-from fairseq_divslt.data.sign_dataset import InputLimits, SignDataset, Training
+from fairseq_divslt.corpora.sign.caches import write_cache
+from fairseq_divslt.corpora.sign.corpus import Corpus
+from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Training
 
 _BASELINE = "Pillow, opening each PNG and no more"
 

@@ -9,8 +9,8 @@ from fairseq_cli import train
 
 from benchmarks.harness import in_turn
 from benchmarks.stock import FairseqTranslator, training_config
-from fairseq_divslt.data.label_corpus import prepare_trees
-from fairseq_divslt.data.parallel import TextSettings, prepare_parallel
+from fairseq_divslt.corpora.text.label_corpus import prepare_trees
+from fairseq_divslt.corpora.text.parallel import TextSettings, prepare_parallel
 from fairseq_divslt.demo.grammar import write_parallel_corpus
 from fairseq_divslt.simul.policies import Policy
 from fairseq_divslt.simul.predictors import load_predictor

@@ -9,7 +9,7 @@ from fairseq.sequence_generator import SequenceGenerator
 from support import QUIET, SIGN
 from tiny import Sign, sign_corpus
 
-from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.corpora.text.generated import read_generated
 from fairseq_divslt.decoding import sampling
 from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.generator import Generator

@@ -6,7 +6,7 @@ import torch
 from architectures import build, encode
 from tiny import sign_corpus
 
-from fairseq_divslt.data.corpus import Clip, Corpus
+from fairseq_divslt.corpora.sign.corpus import Clip, Corpus
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.ctc import GlossCtc, learn_glosses
 from fairseq_divslt.text.vocabulary import BOS, Vocabulary

@@ -12,8 +12,8 @@ from mbart_stand_in import WORDS, splitter
 from support import QUIET, SIGN
 from tiny import Sign, sign_corpus
 
-from fairseq_divslt.data.generated import read_generated
-from fairseq_divslt.data.prepare import PrepareOptions, prepare_corpus
+from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
+from fairseq_divslt.corpora.text.generated import read_generated
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.mbart import MbartPieces
 from fairseq_divslt.text.vocabulary import BOS, EOS, PAD, SPECIALS, UNK, Vocabulary

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from fairseq_divslt.data.corpus import Corpus
+from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.references.added import read_references
 
 

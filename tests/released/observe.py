@@ -6,11 +6,11 @@ from pathlib import Path
 from fairseq import checkpoint_utils
 from support import QUIET, SIGN
 
-from fairseq_divslt.data.clips import read_frames
-from fairseq_divslt.data.corpus import Corpus
-from fairseq_divslt.data.label_corpus import read_split
-from fairseq_divslt.data.parallel import source_pipeline
-from fairseq_divslt.data.unit_corpus import read_units
+from fairseq_divslt.corpora.sign.clips import read_frames
+from fairseq_divslt.corpora.sign.corpus import Corpus
+from fairseq_divslt.corpora.text.label_corpus import read_split
+from fairseq_divslt.corpora.text.parallel import source_pipeline
+from fairseq_divslt.corpora.text.unit_corpus import read_units
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.references.reply_store import ReplyStore
 from fairseq_divslt.simul import LiveTranslator

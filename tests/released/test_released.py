@@ -14,10 +14,10 @@ from omegaconf import OmegaConf
 from released.observe import SWEEP, observe
 
 from fairseq_divslt.compat.checkpoints import Checkpoint
-from fairseq_divslt.data.corpus import Corpus
-from fairseq_divslt.data.label_corpus import read_stored_spec
-from fairseq_divslt.data.parallel import read_settings
-from fairseq_divslt.data.unit_corpus import read_units
+from fairseq_divslt.corpora.sign.corpus import Corpus
+from fairseq_divslt.corpora.text.label_corpus import read_stored_spec
+from fairseq_divslt.corpora.text.parallel import read_settings
+from fairseq_divslt.corpora.text.unit_corpus import read_units
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.campaign import Campaign
 

@@ -9,7 +9,7 @@ from simul_runs import AGENT, MODEL, POLICIES, instances
 from support import QUIET
 from tiny import TRANSFORMER
 
-from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.corpora.text.generated import read_generated
 from fairseq_divslt.simul.translator import Request, Translator
 from fairseq_divslt.simul.translator_options import TranslatorOptions
 

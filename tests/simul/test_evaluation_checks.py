@@ -2,7 +2,7 @@ from argparse import Namespace
 
 import pytest
 
-from fairseq_divslt.data.parallel import TextSettings
+from fairseq_divslt.corpora.text.parallel import TextSettings
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.evaluation_checks import check_evaluation
 

@@ -4,7 +4,7 @@ from simul_runs import AGENT, instances
 from support import QUIET
 from tiny import source_batch, stock_transformer
 
-from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.corpora.text.generated import read_generated
 from fairseq_divslt.decoding.decoders import TransformerDecoder
 from fairseq_divslt.decoding.encoder import encode
 from fairseq_divslt.errors import UserError

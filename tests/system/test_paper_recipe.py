@@ -8,7 +8,7 @@ import pytest
 import torch
 from support import ROOT, TORCHRUN
 
-from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.corpora.text.generated import read_generated
 
 TINY = "--embed-dim 16 --encoder-layers 1 --decoder-layers 1 --cnn small --frame-size 16 --num-workers 0"
 TINY_TRANSFORMER = f"{TINY} --ffn-embed-dim 32 --attention-heads 4"

@@ -4,7 +4,7 @@ import json
 
 from support import ROOT
 
-from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.corpora.text.generated import read_generated
 
 
 def test_hand_tracks_beat_the_same_model_on_shuffled_clips(run, corpora, tmp_path):

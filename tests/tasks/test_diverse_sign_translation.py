@@ -10,7 +10,7 @@ from fairseq import checkpoint_utils
 from support import QUIET, SIGN, TORCHRUN
 from tiny import SMALL, Sign, parse, sign_corpus
 
-from fairseq_divslt.data.generated import read_generated
+from fairseq_divslt.corpora.text.generated import read_generated
 
 pytestmark = pytest.mark.fairseq
 

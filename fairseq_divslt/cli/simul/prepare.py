@@ -73,7 +73,7 @@ def add_pair_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _gather(args: argparse.Namespace) -> None:
-    from fairseq_divslt.data.released_text import column_pairs, file_pairs, gather
+    from fairseq_divslt.corpora.text.released_text import column_pairs, file_pairs, gather
 
     corpora = [(source, file_pairs(source, target)) for source, target in args.pair]
     for name, numbers in args.columns:
@@ -89,7 +89,7 @@ def _gather(args: argparse.Namespace) -> None:
 
 
 def _prepare(args: argparse.Namespace) -> None:
-    from fairseq_divslt.data.parallel import TextSettings, prepare_parallel
+    from fairseq_divslt.corpora.text.parallel import TextSettings, prepare_parallel
 
     source, target = language_code(args.source_lang), language_code(args.target_lang)
     settings = TextSettings(
@@ -103,7 +103,7 @@ def _prepare(args: argparse.Namespace) -> None:
 
 
 def _trees(args: argparse.Namespace) -> None:
-    from fairseq_divslt.data.label_corpus import prepare_trees
+    from fairseq_divslt.corpora.text.label_corpus import prepare_trees
 
     if args.hold_out is not None and (args.valid or not 0 < args.hold_out < 1):
         raise UserError("--hold-out takes a share between 0 and 1, and stands in place of --valid.")

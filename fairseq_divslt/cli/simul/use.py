@@ -63,7 +63,7 @@ def _score_labels(args: argparse.Namespace) -> None:
 def _segment(args: argparse.Namespace) -> None:
     jobs: list[tuple[list[str], Segmenter]]
     if args.trees:
-        from fairseq_divslt.data.treebank import read_trees
+        from fairseq_divslt.corpora.text.treebank import read_trees
 
         if args.segmenter or args.segmenter_checkpoint or args.chunk_size or args.wait_k:
             raise UserError("--trees cuts by the trees' own labels. For another segmenter, give --text.")
@@ -73,7 +73,7 @@ def _segment(args: argparse.Namespace) -> None:
             ([w.word for w in tree], ByConstituent(known_labels([w.label for w in tree]), *rules)) for tree in trees
         ]
     else:
-        from fairseq_divslt.data.parallel import source_pipeline
+        from fairseq_divslt.corpora.text.parallel import source_pipeline
 
         segmenter = build_chunk_policy(args, args.mt_data and source_pipeline(args.mt_data), _predictor).segmenter()
         jobs = [(line.split(), segmenter) for line in iter_lines(args.text)]

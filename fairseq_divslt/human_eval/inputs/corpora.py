@@ -5,12 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fairseq_divslt.data.clips import is_cached
-from fairseq_divslt.data.corpus import Corpus
-from fairseq_divslt.data.score_inputs import corpus_references, generated_hypotheses
+from fairseq_divslt.corpora.sign.clips import is_cached
+from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.inputs.outputs import Sentences, read_fairseq
 from fairseq_divslt.human_eval.items import Media, Side
+from fairseq_divslt.metrics.score_inputs import corpus_references, generated_hypotheses
 from fairseq_divslt.storage.files import iter_lines
 
 logger = logging.getLogger(__name__)

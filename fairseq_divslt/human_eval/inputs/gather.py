@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fairseq_divslt.data.corpus import Corpus
+from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.inputs import corpora, outputs, tables
 from fairseq_divslt.human_eval.items import Media, Pair

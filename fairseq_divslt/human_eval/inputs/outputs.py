@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fairseq_divslt.data.generated import read_whole_run
+from fairseq_divslt.corpora.text.generated import read_whole_run
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.items import Media, Pair, Side, text_or_media
 from fairseq_divslt.storage.files import iter_lines, read_lines

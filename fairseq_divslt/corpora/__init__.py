@@ -1,0 +1,1 @@
+"""Readers of published corpora, prepared folders, and the datasets that fairseq batches."""

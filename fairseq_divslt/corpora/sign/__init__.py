@@ -1,0 +1,1 @@
+"""Corpora of sign language clips with their translations."""

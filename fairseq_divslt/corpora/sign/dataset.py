@@ -1,0 +1,154 @@
+"""Clips and their references as fairseq batches them, under each reference strategy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.dataclass.constants import StrEnum
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from fairseq_divslt.corpora.batching import CompleteDataset
+from fairseq_divslt.corpora.sign import augmentation
+from fairseq_divslt.corpora.sign.clips import read_features, read_frames
+from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
+from fairseq_divslt.errors import raise_problems
+from fairseq_divslt.text.vocabulary import EOS, PAD
+
+_LENGTH_JITTER = 0.05  # keeps the pairs of one clip, which are equally long, out of one batch
+
+
+class Strategy(StrEnum):
+    grouped = "grouped"  # an item is a clip with all its references
+    pairs = "pairs"  # an item is a clip with one of its references, and every pair is an item
+    sample_one = "sample_one"  # each epoch draws one reference a clip
+    first = "first"  # the original reference only
+
+
+@dataclass(frozen=True)
+class InputLimits:
+    frame_size: int
+    max_frames: int
+    max_target_positions: int
+
+
+@dataclass(frozen=True)
+class Training:
+    strategy: str
+    augment: bool
+    seed: int
+
+
+@dataclass(frozen=True)
+class _Item:
+    index: int
+    source: Tensor  # (frames, ...)
+    targets: list[Tensor]
+    texts: list[str]  # every reference that a reward or a metric may use
+    gloss: str
+
+
+class SignDataset(CompleteDataset):
+    """Without `training`, an item is a clip with all its references, and nothing is random.
+
+    In training, whatever is random follows from the seed, the epoch and the item, and so is the same with any number
+    of workers and after a restart.
+    """
+
+    def __init__(
+        self, clips: Sequence[Clip], spec: CorpusSpec, limits: InputLimits, training: Training | None, split: str = ""
+    ) -> None:
+        self.clips, self.spec, self.limits, self.training, self.split = clips, spec, limits, training, split
+        self._strategy = training.strategy if training else "grouped"
+        # Only the lengths are kept: the tokens of a large corpus would take more memory than its text.
+        self._lengths = [[len(spec.encode(text)) + 1 for text in clip.references] for clip in clips]
+        self._check_lengths()
+        self.set_epoch(1)
+
+    def _check_lengths(self) -> None:
+        limits = self.limits
+        problems = []
+        for clip, lengths in zip(self.clips, self._lengths, strict=True):
+            if (longest := max(lengths)) > limits.max_target_positions:
+                problems.append(f"{clip.origin}: a reference has {longest} tokens. Raise --max-target-positions.")
+            if self.spec.glosses and clip.length >= limits.max_frames:
+                problems.append(f"{clip.origin}: {clip.length} glosses are too many. Raise --max-frames above that.")
+        raise_problems(problems)
+
+    @property
+    def can_reuse_epoch_itr_across_epochs(self) -> bool:
+        return self.training is None
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch = epoch
+        counts = list(map(len, self._lengths))
+        self._items: list[tuple[int, Sequence[int]]]  # a clip, and which of its references
+        if self._strategy == "pairs":
+            self._items = [(clip, [one]) for clip, count in enumerate(counts) for one in range(count)]
+        elif self._strategy == "sample_one":
+            self._items = [(clip, [one]) for clip, one in enumerate(self._random(0).integers(counts).tolist())]
+        else:
+            self._items = [(clip, range(1 if self._strategy == "first" else n)) for clip, n in enumerate(counts)]
+        self.sizes = np.array([self._cost(*item) for item in self._items])
+
+    def _random(self, *stream: int) -> np.random.Generator:
+        assert self.training
+        return np.random.default_rng([self.training.seed, self._epoch, *stream])
+
+    def _cost(self, clip: int, references: Sequence[int]) -> int:
+        """What --max-tokens counts: frames or, for glosses, which cost next to nothing, target tokens."""
+        if self.spec.glosses:
+            return len(references) * max(self._lengths[clip][one] for one in references)
+        return min(self.clips[clip].length, self.limits.max_frames)
+
+    def ordered_indices(self) -> np.ndarray:
+        jitter = self._random(1).uniform(-_LENGTH_JITTER, _LENGTH_JITTER, len(self)) if self.training else 0
+        return np.argsort(self.sizes * (1 + jitter), kind="stable")
+
+    def batch_by_size(self, indices: np.ndarray, max_tokens: int | None = None, *args: Any, **kwargs: Any) -> Any:
+        """fairseq-generate's default of 12,000 tokens would make batches of video of 2 GB, and queue a dozen."""
+        if max_tokens == 12000 and not self.training and self.spec.input == "video":
+            max_tokens = 1200
+        return super().batch_by_size(indices, max_tokens, *args, **kwargs)
+
+    def __getitem__(self, index: int) -> _Item:
+        number, references = self._items[index]
+        clip = self.clips[number]
+        random = self._random(2, int(index)) if self.training and self.training.augment and clip.path else None
+        targets = [torch.tensor([*self.spec.encode(clip.references[one]), EOS]) for one in references]
+        texts = clip.references[:1] if self._strategy == "first" else clip.references
+        return _Item(int(index), self._source(clip, random), targets, texts, clip.gloss)
+
+    def _source(self, clip: Clip, random: np.random.Generator | None) -> Tensor:
+        if self.spec.glosses:
+            return torch.tensor([*self.spec.glosses.encode(clip.gloss), EOS])
+        chosen = augmentation.choose_frames(clip.length, self.limits.max_frames, random)
+        if self.spec.feature_size:
+            return torch.from_numpy(read_features(clip)[chosen])
+        frames = read_frames(clip, chosen, augmentation.resized_side(self.limits.frame_size))
+        return torch.from_numpy(augmentation.crop_frames(frames, self.limits.frame_size, random))
+
+    def collater(self, items: Sequence[_Item]) -> dict[str, Any]:
+        """`references` has every target of the batch. `target` has each clip's first, for fairseq's own tools."""
+        if not items:
+            return {}
+        target = pad_sequence([item.targets[0] for item in items], True, PAD)
+        references = pad_sequence([one for item in items for one in item.targets], True, PAD)
+        return {
+            "id": torch.tensor([item.index for item in items]),
+            "nsentences": len(items),
+            "ntokens": int((references != PAD).sum()),
+            "net_input": {
+                "src_tokens": pad_sequence([item.source for item in items], True),
+                "src_lengths": torch.tensor([len(item.source) for item in items]),
+                "prev_output_tokens": pad_sequence([item.targets[0].roll(1) for item in items], True, PAD),
+            },
+            "target": target,
+            "references": references,
+            "reference_counts": torch.tensor([len(item.targets) for item in items]),
+            "reference_texts": [item.texts for item in items],
+            "glosses": [item.gloss for item in items],
+            "split": self.split,
+        }

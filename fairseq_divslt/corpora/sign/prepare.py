@@ -1,0 +1,206 @@
+"""`divslt prepare`: check a sign corpus from end to end, learn its vocabulary and store it."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median_low
+
+from tqdm import tqdm
+
+from fairseq_divslt.corpora.sign.clips import ClipError, measure_clip, recorded_rate
+from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec, write_corpus
+from fairseq_divslt.corpora.sign.formats import FORMATS
+from fairseq_divslt.corpora.sign.reference_sheets import add_references
+from fairseq_divslt.corpora.sign.split_files import SplitFile
+from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.storage.outputs import check_output_folder
+from fairseq_divslt.text.mbart import DEFAULT_MBART, MbartPieces
+from fairseq_divslt.text.normalise import is_unspaced, normalise
+from fairseq_divslt.text.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+_DEFAULT_PIECES = 2000
+_MAX_THREADS = 16
+_RATE_SAMPLE = 200  # files that are asked for their frame rate
+
+_Splits = dict[str, list[Clip]]
+
+
+@dataclass(frozen=True)
+class PrepareOptions:
+    format: str
+    lang: str
+    input: str
+    clip_root: Path | None = None
+    reference_sheet: Path | None = None
+    vocabulary: str | None = None  # by default words, or characters where words are not spaced
+    vocab_size: int | None = None
+    normalise: bool = True
+    frame_rate: float | None = None  # by default that of the training clips
+    skip_bad_clips: bool = False
+    mbart: str | None = None  # the Hugging Face name or folder, for the vocabulary "mbart"
+
+
+def prepare_corpus(files: Mapping[str, Path], options: PrepareOptions, out: Path) -> None:
+    """`files` has a path for each split, `train` among them."""
+    check_output_folder(out)
+    if options.frame_rate and options.input not in ("video", "pose"):
+        raise UserError(f"--frame-rate applies to video and poses. Leave it out with --input {options.input}.")
+    if options.clip_root and options.input != "gloss" and not options.clip_root.is_dir():
+        raise UserError(f"--clips {options.clip_root} is not a folder.")
+    if options.mbart and options.vocabulary != "mbart":
+        raise UserError("--pretrained-mbart names the source of --vocab mbart. Give both, or neither.")
+    # Fetched first, since checking the clips can take an hour.
+    mbart = MbartPieces.load(options.mbart or DEFAULT_MBART) if options.vocabulary == "mbart" else None
+    read = FORMATS[options.format].read
+    splits = {split: read(SplitFile(path, split, options.input, options.clip_root)) for split, path in files.items()}
+    _refuse_repeated_ids(splits)
+    _settle(splits, [(clip, fault) for clip in _all(splits) if (fault := _row_fault(clip))], options)
+    if options.reference_sheet:
+        add_references(_all(splits), options.reference_sheet)
+    _warn_of_overlap(splits)
+
+    glosses = feature_size = rate = None
+    if options.input == "gloss":
+        _measure_glosses(_all(splits))
+        glosses = Vocabulary.learn([clip.gloss for clip in splits["train"]], "words")
+    else:
+        rate = _frame_rate(splits["train"], options)
+        feature_size = _measure_clips(splits, rate, options)
+    vocabulary = _learn_vocabulary(splits["train"], options, mbart)
+    spec = CorpusSpec(options.lang, options.input, options.normalise, vocabulary, glosses, feature_size, rate)
+    write_corpus(out, spec, splits, options.clip_root)
+    for split, members in splits.items():
+        logger.info("%s: %d clips, %d references", split, len(members), sum(len(c.references) for c in members))
+
+
+def _all(splits: _Splits) -> list[Clip]:
+    return [clip for clips in splits.values() for clip in clips]
+
+
+def _refuse_repeated_ids(splits: _Splits) -> None:
+    firsts: dict[tuple[str, str], Clip] = {}
+    raise_problems(
+        [
+            f"{clip.origin}: {clip.id} came before ({first.origin}). Remove one of the two."
+            for split, clips in splits.items()
+            for clip in clips
+            if (first := firsts.setdefault((split, clip.id), clip)) is not clip
+        ]
+    )
+
+
+def _row_fault(clip: Clip) -> ClipError | None:
+    if not all(map(normalise, clip.references)):
+        return ClipError.about(
+            clip, f"a reference of {clip.id} is empty, or only punctuation", "Fill it in, or remove it."
+        )
+    if clip.path and clip.end is not None and clip.end <= (clip.start or 0):
+        fault = f"the end ({clip.end:g}) is not after the start ({clip.start or 0:g})"
+        return ClipError.about(clip, fault, "Give both as times from the beginning of the file.")
+    return None
+
+
+def _settle(splits: _Splits, faults: Sequence[tuple[Clip, ClipError]], options: PrepareOptions) -> None:
+    """Refuse the corpus for its bad clips or, if the user has asked for that, name each and leave it out."""
+    bad = {id(clip) for clip, _ in faults}
+    kept = {split: [clip for clip in clips if id(clip) not in bad] for split, clips in splits.items()}
+    # A split without one good clip points to a wrong path or option, and is refused in any case.
+    excused = {id(clip) for split in splits if options.skip_bad_clips and kept[split] for clip in splits[split]}
+    try:
+        raise_problems([str(fault) for clip, fault in faults if id(clip) not in excused])
+    except UserError as error:
+        hint = "\nTo leave such clips out, add --skip-bad-clips." if all(kept.values()) else ""
+        raise UserError(f"{error}{hint}") from None
+    for _, fault in faults:
+        logger.warning("left out: %s", fault.summary)
+    for split, clips in splits.items():
+        if lost := len(clips) - len(kept[split]):
+            logger.warning("%s: %d of %d clips are left out", split, lost, len(clips))
+    splits.update(kept)
+
+
+def _warn_of_overlap(splits: _Splits) -> None:
+    def source(clip: Clip) -> tuple[object, ...]:
+        return (clip.path, clip.start, clip.end) if clip.path else (clip.id, clip.gloss)
+
+    trained_on = set(map(source, splits["train"]))
+    for split, clips in splits.items():
+        if split != "train" and (shared := [clip.id for clip in clips if source(clip) in trained_on]):
+            logger.warning(
+                "%s shares %d clips with train, such as %s: it is not held out", split, len(shared), shared[0]
+            )
+
+
+def _measure_glosses(clips: Sequence[Clip]) -> None:
+    for clip in clips:
+        clip.length = len(clip.gloss.split())
+    if empty := [clip for clip in clips if not clip.length]:
+        if len(empty) == len(clips):
+            raise UserError(f"{clips[0].origin}: no glosses, here or in any other clip. Choose another --input.")
+        logger.warning(
+            "%d clips have no glosses, and are kept with an empty input: %s, ...", len(empty), empty[0].origin
+        )
+
+
+def _frame_rate(clips: Sequence[Clip], options: PrepareOptions) -> float | None:
+    """The one rate at which every clip is read, so that a sign takes as many frames from any camera."""
+    released = FORMATS[options.format].frame_rate
+    if released and options.frame_rate not in (None, released) and any(Path(clip.path).is_dir() for clip in clips):
+        raise UserError(
+            f"the frame folders of {options.format} are read whole, at {released:g} frames a second. Leave out "
+            "--frame-rate. For fewer frames, train with --max-frames."
+        )
+    if options.frame_rate or options.input == "features":
+        return options.frame_rate
+    rates = []
+    for clip in clips[:: 1 + len(clips) // _RATE_SAMPLE]:
+        with suppress(ClipError):  # reported with the rest, when the clips are measured
+            if rate := recorded_rate(clip):
+                rates.append(rate)
+    return median_low(rates) if rates else released
+
+
+def _measure_clips(splits: _Splits, rate: float | None, options: PrepareOptions) -> int | None:
+    """Read every clip and set its length. Return the number of features a frame, if the input has any."""
+
+    def measure(clip: Clip) -> int | ClipError | None:
+        clip.rate = rate
+        try:
+            return measure_clip(clip, options.input)
+        except ClipError as error:
+            error.__context__ = None  # with the traceback, it would keep the clip's frames in memory
+            return error.with_traceback(None)
+
+    clips = _all(splits)
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
+    try:
+        results = list(tqdm(pool.map(measure, clips), "checking clips", len(clips), leave=False, disable=None))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    sizes = Counter(result for result in results if isinstance(result, int))
+    usual = sizes.most_common(1)[0][0] if sizes else None
+    cure = "Use one pose estimator for all." if options.input == "pose" else "Save each as (frames, features)."
+    faults = []
+    for clip, result in zip(clips, results, strict=True):
+        if isinstance(result, ClipError):
+            faults.append((clip, result))
+        elif result != usual:
+            fault = f"{clip.path or clip.id} has {result} features a frame, and other clips have {usual}"
+            faults.append((clip, ClipError.about(clip, fault, cure)))
+    _settle(splits, faults, options)
+    return usual
+
+
+def _learn_vocabulary(clips: Sequence[Clip], options: PrepareOptions, mbart: MbartPieces | None) -> Vocabulary:
+    spaced = not is_unspaced(options.lang)
+    kind = options.vocabulary or ("words" if spaced else "characters")
+    size = options.vocab_size or (_DEFAULT_PIECES if kind == "sentencepiece" else None)
+    lines = [normalise(text) if options.normalise else text for clip in clips for text in clip.references]
+    return Vocabulary.cut_from_mbart(lines, mbart, size) if mbart else Vocabulary.learn(lines, kind, size, spaced)

@@ -1,0 +1,1 @@
+"""Corpora of text: parallel sentences, treebanks and Meaningful Units."""

@@ -1,0 +1,48 @@
+"""Sentences with constituent labels, as fairseq batches them."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from fairseq_divslt.corpora.batching import ShuffledBySize
+from fairseq_divslt.corpora.text.label_corpus import LabelledTokens, LabelSpec
+from fairseq_divslt.text.vocabulary import PAD
+
+
+class LabelDataset(ShuffledBySize):
+    """A token's label is the target at its last piece or, without look-ahead, at the last piece before it.
+
+    Every other target is padding, and so is not scored. That includes the first token's.
+    """
+
+    def __init__(self, sentences: Sequence[LabelledTokens], spec: LabelSpec, look_ahead: int) -> None:
+        self._examples: list[tuple[Tensor, Tensor]] = []
+        for sentence in sentences:
+            pieces = [spec.pieces(token) for token, _ in sentence]
+            ends = [end - 1 for end in accumulate(map(len, pieces))]
+            target = torch.full((ends[-1] + 1,), PAD)
+            labels = spec.labels.encode(" ".join(label for _, label in sentence[1:]))
+            target[ends[1:] if look_ahead else ends[:-1]] = torch.tensor(labels)
+            self._examples.append((torch.tensor([piece for token in pieces for piece in token]), target))
+        self.sizes = np.array([len(source) for source, _ in self._examples])
+
+    def __getitem__(self, index: int) -> tuple[int, Tensor, Tensor]:
+        return (int(index), *self._examples[index])
+
+    def collater(self, items: Sequence[tuple[int, Tensor, Tensor]]) -> dict[str, Any]:
+        if not items:
+            return {}
+        ids, sources, targets = zip(*items, strict=True)
+        target = pad_sequence(list(targets), True, PAD)
+        return {
+            "id": torch.tensor(ids),
+            "nsentences": len(ids),
+            "ntokens": int((target != PAD).sum()),
+            "net_input": {"src_tokens": pad_sequence(list(sources), True, PAD)},
+            "target": target,
+        }

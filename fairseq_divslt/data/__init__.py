@@ -1,1 +1,0 @@
-"""Corpus, clip and treebank readers, and the datasets that fairseq batches."""

@@ -1,0 +1,172 @@
+"""Frames from a video file: cut by time, brought to the corpus's frame rate, and turned upright."""
+
+import struct
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import av
+from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
+from PIL import Image
+
+from fairseq_divslt.media.timing import SLACK, Excerpt, check_cut, ticks_before
+from fairseq_divslt.storage.limits import check_frame_size, check_length
+
+_USUAL_RATE = 25  # for a file that states none
+_CLOCK_RATE = 1000
+
+
+def open_recording(path: str) -> InputContainer:
+    """Only local files may be opened, whatever a playlist posing as a recording asks for."""
+    old = int(av.__version__.split(".")[0]) < 19  # these fail on a tag that is not UTF-8, unless told otherwise
+    lenient: dict[str, Any] = {"metadata_errors": "ignore"} if old else {}
+    return av.open(f"file:{path}", "r", container_options={"protocol_whitelist": "file"}, **lenient)
+
+
+class Video:
+    """Times are in seconds from the first frame."""
+
+    def __init__(self, path: str) -> None:
+        self._container = open_recording(path)
+
+    def __enter__(self) -> "Video":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._container.close()
+
+    @property
+    def _stream(self) -> av.VideoStream:
+        if not self._container.streams.video:
+            raise ValueError("it holds no video")
+        return self._container.streams.video[0]
+
+    @property
+    def rate(self) -> float:
+        """A browser's recording states none, and FFmpeg then gives the 1,000 ticks a second of its clock."""
+        stated = (self._stream.average_rate, self._stream.guessed_rate)
+        return next((float(rate) for rate in stated if rate and rate < _CLOCK_RATE), _USUAL_RATE)
+
+    @property
+    def _stamps_are_out_of_order(self) -> bool:
+        """AVI stamps its frames in the order of storage. With B-frames, that is not the order of showing."""
+        return self._container.format.name == "avi" and self._stream.codec_context.has_b_frames
+
+    def images(self, clip: Excerpt, indices: Sequence[int], size: int) -> list[Image.Image]:
+        """As many of the frames at the ascending `indices` as the clip has."""
+        scaler = VideoReformatter()  # setting one up costs more than scaling a small frame
+        images: list[Image.Image] = []
+        turns = None
+        for index, frame in enumerate(self.frames(clip)):
+            while len(images) < len(indices) and indices[len(images)] == index:
+                turns = upright_turns(frame) if turns is None else turns
+                image = Image.fromarray(scaler.reformat(frame, size, size, "rgb24").to_ndarray())
+                for turn in turns:
+                    image = image.transpose(turn)
+                images.append(image)
+            if len(images) == len(indices):
+                break
+        return images
+
+    def frames(self, clip: Excerpt) -> Iterator[av.VideoFrame]:
+        """The clip's frames, dropped or repeated to give `clip.rate` a second."""
+        check_frame_size(self._stream.codec_context.width, self._stream.codec_context.height)
+        if duration := self._stated_duration():
+            check_cut(clip, duration)
+            check_length((min(clip.end or duration, duration) - (clip.start or 0)) * (clip.rate or self.rate))
+        count, first = 0, None
+        for frame, time, until in self._cut(clip):
+            check_frame_size(frame.width, frame.height)
+            first = time if first is None else first
+            total = max(ticks_before(until - first, clip.rate), count, 1) if clip.rate else count + 1
+            check_length(total)
+            yield from [frame] * (total - count)
+            count = total
+
+    def _cut(self, clip: Excerpt) -> Iterator[tuple[av.VideoFrame, float, float]]:
+        """Each frame from start to end, with the times when it appears and when it goes."""
+        held = None
+        frame, time = None, 0.0
+        for frame, time in self._decode_from(clip.start or 0):
+            if held:
+                yield *held, time
+            if clip.end is not None and time + SLACK >= clip.end:
+                return
+            if time + SLACK >= (clip.start or 0):
+                held = frame, time
+        reached = time + self._duration_of(frame) if frame else 0
+        if (stated := self._stated_duration()) and reached < stated - 0.1 - 2 / self.rate:
+            raise ValueError(f"it is cut short: it stops after {reached:.2f} of its {stated:.2f} seconds")
+        check_cut(clip, reached)
+        if held:
+            yield *held, reached
+
+    def _decode_from(self, start: float) -> Iterator[tuple[av.VideoFrame, float]]:
+        """Begin at or before `start`. A seek can land late in a file without an index, and is then tried earlier."""
+        stream = self._stream
+        if not start or not stream.time_base or self._stamps_are_out_of_order:
+            return self._decode()
+        if stream.start_time is None:
+            raise ValueError("its frames carry no times to cut by")
+        margin = 0.0
+        while True:
+            self._container.seek(stream.start_time + int((start - margin) / stream.time_base), stream=stream)
+            frames = self._decode()
+            first = next(frames, None)
+            if (first and first[1] <= start + SLACK) or margin > start:
+                return chain([first] if first else [], frames)
+            margin = 2 * margin + 1
+
+    def _decode(self) -> Iterator[tuple[av.VideoFrame, float]]:
+        stream = self._stream
+        reordered = self._stamps_are_out_of_order
+        stored_at: deque[int | None] = deque()
+        time = -1 / self.rate
+        for packet in self._container.demux(stream):
+            if packet.is_corrupt:
+                raise ValueError("it is cut short, or damaged")
+            if reordered:
+                stored_at.append(packet.dts)
+            for frame in packet.decode():
+                assert isinstance(frame, av.VideoFrame)
+                stamp = stored_at.popleft() if stored_at else frame.pts
+                if stamp is not None and stream.time_base:
+                    time = float((stamp - (stream.start_time or 0)) * stream.time_base)
+                else:
+                    time += 1 / self.rate
+                yield frame, time
+
+    def _duration_of(self, frame: av.VideoFrame) -> float:
+        stated = getattr(frame, "duration", None)  # absent from early releases of PyAV
+        return float(stated * self._stream.time_base) if stated and self._stream.time_base else 1 / self.rate
+
+    def _stated_duration(self) -> float | None:
+        """What the header says of the picture. In other formats FFmpeg guesses, or gives the sound track's duration."""
+        stream, formats = self._stream, self._container.format.name.split(",")
+        if not stream.time_base:
+            return None
+        if "avi" in formats and stream.frames:
+            return float(stream.frames * stream.time_base)
+        if "mp4" in formats and stream.duration:
+            return float(stream.duration * stream.time_base)
+        if "matroska" in formats and (tag := stream.metadata.get("DURATION")):  # the time of the end
+            hours, minutes, seconds = map(float, tag.split(":"))
+            return 3600 * hours + 60 * minutes + seconds - float((stream.start_time or 0) * stream.time_base)
+        return None
+
+
+def upright_turns(frame: av.VideoFrame) -> list[Image.Transpose]:
+    """What a player does to a phone's picture. `frame.rotation` would take a mirrored one for upside down."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return []
+    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # (x, y) is shown at (ax + cy, bx + dy)
+    sideways = abs(b) > abs(a)
+    steps = {
+        Image.Transpose.TRANSPOSE: sideways,
+        Image.Transpose.FLIP_LEFT_RIGHT: (c if sideways else a) < 0,
+        Image.Transpose.FLIP_TOP_BOTTOM: (b if sideways else d) < 0,
+    }
+    return [step for step, needed in steps.items() if needed]
