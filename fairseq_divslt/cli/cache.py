@@ -32,7 +32,7 @@ def _run(args: argparse.Namespace) -> None:
     if args.kind == "frames":
         write_cache(corpus, args.frame_size, args.out)
         return
-    from fairseq_divslt.cnn_features import FrozenCnn
+    from fairseq_divslt.models.sign.frozen_cnn import FrozenCnn
 
     cnn = FrozenCnn(args.pretrained_cnn, args.frame_size, args.device, args.bf16)
     write_cache(corpus, cnn.frame_size, args.out, (cnn, cnn.width))

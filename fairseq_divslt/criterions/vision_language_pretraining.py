@@ -16,7 +16,7 @@ from fairseq_divslt.compat.options import option
 from fairseq_divslt.criterions.multi_ref_cross_entropy import CrossEntropyConfig, Loss, MultiRefCrossEntropy, log_mean
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.sign import mean_state
+from fairseq_divslt.models.sign.base import mean_state
 from fairseq_divslt.text.vocabulary import BOS, EOS, PAD
 
 _MASK = BOS  # no text holds it

@@ -1,3 +1,4 @@
 """The architectures that fairseq-train can name."""
 
-from fairseq_divslt.models import bert, gaslt, iclp_lstm, nslt, sign_transformer, transformer, tspnet, wait_k  # noqa: F401
+from fairseq_divslt.models.sign import gaslt, nslt, sign_transformer, transformer, tspnet  # noqa: F401
+from fairseq_divslt.models.text import bert, iclp_lstm, wait_k  # noqa: F401

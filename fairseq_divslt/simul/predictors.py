@@ -11,9 +11,9 @@ from torch import Tensor
 from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.corpora.text.prefix_dataset import bert_batch
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.bert import BertClassifier
-from fairseq_divslt.models.classifier import best_labels
-from fairseq_divslt.models.iclp_lstm import LstmState
+from fairseq_divslt.models.text.bert import BertClassifier
+from fairseq_divslt.models.text.classifier import best_labels
+from fairseq_divslt.models.text.iclp_lstm import LstmState
 from fairseq_divslt.simul.segmenters import Labels
 from fairseq_divslt.tasks.boundary_prediction import BOUNDARY, BoundaryTask
 from fairseq_divslt.text.bert import Pieces

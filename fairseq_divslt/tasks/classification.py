@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.labels import LabelCounts
-from fairseq_divslt.models.classifier import best_labels
+from fairseq_divslt.models.text.classifier import best_labels
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
 from fairseq_divslt.text.vocabulary import PAD
 

@@ -14,7 +14,7 @@ from fairseq_divslt.corpora.text.label_corpus import LabelledTokens, LabelSpec, 
 from fairseq_divslt.corpora.text.label_dataset import LabelDataset
 from fairseq_divslt.corpora.text.prefix_dataset import LabelledPrefixes, PrefixDataset
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.bert import BertClassifier
+from fairseq_divslt.models.text.bert import BertClassifier
 from fairseq_divslt.tasks.classification import ClassificationTask
 
 

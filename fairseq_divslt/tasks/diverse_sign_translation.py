@@ -21,9 +21,9 @@ from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.metrics import bleu
 from fairseq_divslt.metrics.diverse import sentences
-from fairseq_divslt.models.batch_norm import average_running_statistics
-from fairseq_divslt.models.ctc import learn_glosses
-from fairseq_divslt.models.sign import ARCHITECTURES, SignModel
+from fairseq_divslt.models.sign.base import ARCHITECTURES, SignModel
+from fairseq_divslt.models.sign.batch_norm import average_running_statistics
+from fairseq_divslt.models.sign.ctc import learn_glosses
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
 from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
 from fairseq_divslt.text.vocabulary import PAD, Vocabulary

@@ -8,7 +8,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from fairseq_divslt.corpora.text.label_corpus import read_split
 from fairseq_divslt.corpora.text.unit_corpus import write_units
-from fairseq_divslt.models.classifier import best_labels
+from fairseq_divslt.models.text.classifier import best_labels
 from fairseq_divslt.simul.predictors import load_classifier, load_predictor
 from fairseq_divslt.tasks.boundary_prediction import BOUNDARY
 from fairseq_divslt.text.vocabulary import PAD

@@ -14,9 +14,9 @@ from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.embeddings import DEFAULT_ENCODER, embed_sentences
-from fairseq_divslt.models.sign import ExtraLosses, SignEncoder, mean_state, register_architecture
-from fairseq_divslt.models.sign_transformer import SIZES, SoftsignEncoder
-from fairseq_divslt.models.transformer import DivsltConfig, DivsltModel
+from fairseq_divslt.models.sign.base import ExtraLosses, SignEncoder, mean_state, register_architecture
+from fairseq_divslt.models.sign.sign_transformer import SIZES, SoftsignEncoder
+from fairseq_divslt.models.sign.transformer import DivsltConfig, DivsltModel
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from tiny import sign_corpus
 from torch import nn
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models import gaslt
+from fairseq_divslt.models.sign import gaslt
 from fairseq_divslt.text.vocabulary import EOS
 
 

@@ -5,9 +5,9 @@ from typing import Any
 from torch import nn
 
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
-from fairseq_divslt.models.sign import SignEncoder, SignModelConfig, register_architecture
-from fairseq_divslt.models.temporal import TemporalBlocks
-from fairseq_divslt.models.transformer import DivsltConfig, DivsltEncoder, DivsltModel
+from fairseq_divslt.models.sign.base import SignEncoder, SignModelConfig, register_architecture
+from fairseq_divslt.models.sign.temporal import TemporalBlocks
+from fairseq_divslt.models.sign.transformer import DivsltConfig, DivsltEncoder, DivsltModel
 
 SIZES = {"embed_dim": 512, "ffn_embed_dim": 2048, "temporal_blocks": 0, "positions": "sinusoidal"}
 

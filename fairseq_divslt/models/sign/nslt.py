@@ -13,7 +13,7 @@ from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.decoding.recurrent import RecurrentDecoder
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.sign import SignEncoder, SignModel, SignModelConfig, register_architecture
+from fairseq_divslt.models.sign.base import SignEncoder, SignModel, SignModelConfig, register_architecture
 from fairseq_divslt.text.vocabulary import PAD
 
 

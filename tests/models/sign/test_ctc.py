@@ -8,7 +8,7 @@ from tiny import sign_corpus
 
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.ctc import GlossCtc, learn_glosses
+from fairseq_divslt.models.sign.ctc import GlossCtc, learn_glosses
 from fairseq_divslt.text.vocabulary import BOS, Vocabulary
 
 GLOSSES = Vocabulary.learn(["A B"], "words")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from fairseq_divslt.models.batch_norm import WeightedBatchNorm
+from fairseq_divslt.models.sign.batch_norm import WeightedBatchNorm
 
 
 def in_slices(

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fairseq_divslt.compat.options import option
 from fairseq_divslt.corpora.text.label_corpus import LabelSpec
-from fairseq_divslt.models.classifier import Classifier
+from fairseq_divslt.models.text.classifier import Classifier
 from fairseq_divslt.models.vocabulary_check import mark_vocabulary
 from fairseq_divslt.text.vocabulary import PAD
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fairseq_divslt.models.batch_norm import WeightedBatchNorm, weigh_rows
+from fairseq_divslt.models.sign.batch_norm import WeightedBatchNorm, weigh_rows
 
 _KERNEL = 5
 

@@ -14,11 +14,11 @@ from fairseq_divslt.compat.options import option
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models import front_ends
-from fairseq_divslt.models.batch_norm import weigh_rows
-from fairseq_divslt.models.ctc import GlossCtc
-from fairseq_divslt.models.mbart import Mbart
-from fairseq_divslt.models.temporal import TemporalBlocks, real_steps
+from fairseq_divslt.models.sign import front_ends
+from fairseq_divslt.models.sign.batch_norm import weigh_rows
+from fairseq_divslt.models.sign.ctc import GlossCtc
+from fairseq_divslt.models.sign.mbart import Mbart
+from fairseq_divslt.models.sign.temporal import TemporalBlocks, real_steps
 from fairseq_divslt.models.vocabulary_check import check_vocabulary, mark_vocabulary
 from fairseq_divslt.text.mbart import DEFAULT_MBART
 from fairseq_divslt.text.vocabulary import EOS, PAD, Vocabulary

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from fairseq_divslt.compat.pretrained import loading_pretrained
 from fairseq_divslt.errors import import_extra
-from fairseq_divslt.models.batch_norm import WeightedBatchNorm
-from fairseq_divslt.models.slices import in_slices
+from fairseq_divslt.models.sign.batch_norm import WeightedBatchNorm
+from fairseq_divslt.models.sign.slices import in_slices
 
 logger = logging.getLogger(__name__)
 

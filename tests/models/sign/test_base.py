@@ -8,9 +8,9 @@ from torch import nn
 from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.batch_norm import WeightedBatchNorm, weigh_rows
-from fairseq_divslt.models.front_ends import Features, ResNet18, SmallCnn
-from fairseq_divslt.models.temporal import TemporalBlocks
+from fairseq_divslt.models.sign.batch_norm import WeightedBatchNorm, weigh_rows
+from fairseq_divslt.models.sign.front_ends import Features, ResNet18, SmallCnn
+from fairseq_divslt.models.sign.temporal import TemporalBlocks
 
 
 @pytest.mark.fairseq

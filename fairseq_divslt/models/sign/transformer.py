@@ -14,7 +14,7 @@ from fairseq_divslt.compat.options import option
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Decoder, Encoded, TransformerDecoder
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.sign import SignEncoder, SignModel, SignModelConfig, register_architecture
+from fairseq_divslt.models.sign.base import SignEncoder, SignModel, SignModelConfig, register_architecture
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
 

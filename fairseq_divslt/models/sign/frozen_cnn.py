@@ -9,7 +9,7 @@ from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.corpora.sign.augmentation import crop_frames
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.front_ends import Cnn, ResNet18
+from fairseq_divslt.models.sign.front_ends import Cnn, ResNet18
 
 
 class FrozenCnn:

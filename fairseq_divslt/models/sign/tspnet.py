@@ -11,9 +11,9 @@ from fairseq_divslt.compat.options import option
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.sign import SignEncoder, register_architecture
-from fairseq_divslt.models.temporal import real_steps
-from fairseq_divslt.models.transformer import DivsltConfig, DivsltEncoder, DivsltModel
+from fairseq_divslt.models.sign.base import SignEncoder, register_architecture
+from fairseq_divslt.models.sign.temporal import real_steps
+from fairseq_divslt.models.sign.transformer import DivsltConfig, DivsltEncoder, DivsltModel
 
 
 @dataclass

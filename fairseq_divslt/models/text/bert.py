@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fairseq_divslt.compat.options import option
 from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
 from fairseq_divslt.errors import import_extra
-from fairseq_divslt.models.classifier import Classifier
+from fairseq_divslt.models.text.classifier import Classifier
 from fairseq_divslt.models.vocabulary_check import mark_vocabulary
 from fairseq_divslt.text.bert import MARKS, BertInputs
 

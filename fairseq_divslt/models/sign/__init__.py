@@ -1,0 +1,1 @@
+"""Models that translate sign language clips."""

@@ -1,0 +1,1 @@
+"""Models for simultaneous translation of text: wait-k, and the predictors of labels and boundaries."""
