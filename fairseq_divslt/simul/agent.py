@@ -11,13 +11,13 @@ import numpy as np
 from simuleval.agents import TextToTextAgent
 from simuleval.agents.actions import Action, ReadAction, WriteAction
 
+from fairseq_divslt.backends.fairseq_backend import Translator
+from fairseq_divslt.backends.options import TranslatorOptions, add_translator_arguments
 from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.simul.evaluation_checks import check_evaluation
 from fairseq_divslt.simul.policies import add_policy_arguments, build_policy
 from fairseq_divslt.simul.predictors import load_predictor
 from fairseq_divslt.simul.stream import ChunkStream
-from fairseq_divslt.simul.translator import Translator
-from fairseq_divslt.simul.translator_options import TranslatorOptions, add_translator_arguments
 from fairseq_divslt.storage.files import read_lines
 
 logger = logging.getLogger(__name__)

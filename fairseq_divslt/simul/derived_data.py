@@ -5,13 +5,13 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from fairseq_divslt.backends.fairseq_backend import Translator
+from fairseq_divslt.backends.fairseq_model import Tokens
 from fairseq_divslt.corpora.text.parallel import aligned_lines, write_data_bin
 from fairseq_divslt.corpora.text.unit_corpus import Units, write_units
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.extraction import Words, aligned_prefixes, meaningful_units
 from fairseq_divslt.simul.monotonic import monotonic_translations
-from fairseq_divslt.simul.translation_model import Tokens
-from fairseq_divslt.simul.translator import Translator
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.text.subwords import SentencePieces
 from fairseq_divslt.text.vocabulary import EOS

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
-from fairseq_divslt.simul.translation_model import Tokens, TranslationModel
-from fairseq_divslt.simul.translator import Request, Translator
+from fairseq_divslt.backends.fairseq_backend import Request, Translator
+from fairseq_divslt.backends.fairseq_model import Tokens, TranslationModel
 
 Words = Sequence[str]
 

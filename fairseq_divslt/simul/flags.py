@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from fairseq_divslt.backends.options import add_translator_arguments
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.policies import add_policy_arguments
-from fairseq_divslt.simul.translator_options import add_translator_arguments
 
 
 class FlagParser(argparse.ArgumentParser):

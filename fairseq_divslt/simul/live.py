@@ -7,14 +7,14 @@ from io import BufferedIOBase
 from os import PathLike
 from typing import Any
 
+from fairseq_divslt.backends.fairseq_backend import Translator
+from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.flags import FlagParser
 from fairseq_divslt.simul.policies import build_policy
 from fairseq_divslt.simul.predictors import load_predictor
 from fairseq_divslt.simul.stream import MAX_WORD, ChunkStream
-from fairseq_divslt.simul.translator import Translator
-from fairseq_divslt.simul.translator_options import TranslatorOptions
 
 
 def open_stream(args: Any, device: str) -> ChunkStream:

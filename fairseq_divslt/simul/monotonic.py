@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_divslt.simul.translation_model import Tokens, TranslationModel
-from fairseq_divslt.simul.translator import Translator
+from fairseq_divslt.backends.fairseq_backend import Translator
+from fairseq_divslt.backends.fairseq_model import Tokens, TranslationModel
 from fairseq_divslt.text.vocabulary import BOS, EOS, PAD
 
 _MOST_REPEATS = _MOST_RATIO = 4

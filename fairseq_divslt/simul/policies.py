@@ -10,7 +10,7 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.segmenters import ByConstituent, ByProbability, FixedSize, Segmenter
 
 if TYPE_CHECKING:
-    from fairseq_divslt.simul.translation_model import TranslationModel
+    from fairseq_divslt.backends.fairseq_model import TranslationModel
     from fairseq_divslt.text.pipeline import TextPipeline
 
 # For each --segmenter, the option that sets its latency.

@@ -5,10 +5,10 @@ import time
 import unicodedata
 from dataclasses import dataclass
 
+from fairseq_divslt.backends.fairseq_backend import Request, Translator
+from fairseq_divslt.backends.fairseq_model import Tokens
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.policies import Policy
-from fairseq_divslt.simul.translation_model import Tokens
-from fairseq_divslt.simul.translator import Request, Translator
 
 MAX_WORD = 10_000  # characters
 

@@ -12,12 +12,12 @@ import torch
 
 from benchmarks.harness import has_bfloat16, in_turn
 from benchmarks.stock import FairseqTranslator, build, training_config
+from fairseq_divslt.backends.fairseq_backend import Translator
+from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.errors import import_extra
 from fairseq_divslt.simul.policies import Policy
 from fairseq_divslt.simul.segmenters import FixedSize
 from fairseq_divslt.simul.stream import ChunkStream
-from fairseq_divslt.simul.translator import Translator
-from fairseq_divslt.simul.translator_options import TranslatorOptions
 
 _VOCABULARY, _TOKENS, _CHUNK, _BEAM = 16000, 28, 4, 4
 

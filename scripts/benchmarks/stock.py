@@ -12,8 +12,8 @@ from fairseq.sequence_generator import SequenceGenerator
 from torch import Tensor
 
 import fairseq_divslt
-from fairseq_divslt.simul.translator import Request, Translator
-from fairseq_divslt.simul.translator_options import TranslatorOptions
+from fairseq_divslt.backends.fairseq_backend import Request, Translator
+from fairseq_divslt.backends.options import TranslatorOptions
 
 fairseq_divslt.register()
 

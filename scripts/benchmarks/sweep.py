@@ -9,6 +9,8 @@ from fairseq_cli import train
 
 from benchmarks.harness import in_turn
 from benchmarks.stock import FairseqTranslator, training_config
+from fairseq_divslt.backends.fairseq_backend import Translator
+from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.corpora.text.label_corpus import prepare_trees
 from fairseq_divslt.corpora.text.parallel import TextSettings, prepare_parallel
 from fairseq_divslt.demo.grammar import write_parallel_corpus
@@ -17,8 +19,6 @@ from fairseq_divslt.simul.predictors import load_predictor
 from fairseq_divslt.simul.segmenters import ByConstituent
 from fairseq_divslt.simul.stream import ChunkStream, Step
 from fairseq_divslt.simul.sweep.batched import run_together
-from fairseq_divslt.simul.translator import Translator
-from fairseq_divslt.simul.translator_options import TranslatorOptions
 from fairseq_divslt.storage.files import read_lines
 
 

@@ -5,9 +5,9 @@ from filelock import FileLock
 from support import QUIET
 from tiny import TRANSFORMER
 
+from fairseq_divslt.backends.fairseq_backend import Translator
+from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.demo.grammar import write_parallel_corpus
-from fairseq_divslt.simul.translator import Translator
-from fairseq_divslt.simul.translator_options import TranslatorOptions
 
 TRAIN = f"fairseq-train --user-dir fairseq_divslt {QUIET} --optimizer adam --lr 1e-2 --batch-size 16"
 ICLP = "trees --task constituent_label_prediction"

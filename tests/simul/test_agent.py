@@ -9,9 +9,9 @@ from simul_runs import AGENT, MODEL, POLICIES, instances
 from support import QUIET
 from tiny import TRANSFORMER
 
+from fairseq_divslt.backends.fairseq_backend import Request, Translator
+from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.corpora.text.generated import read_generated
-from fairseq_divslt.simul.translator import Request, Translator
-from fairseq_divslt.simul.translator_options import TranslatorOptions
 
 pytestmark = pytest.mark.fairseq
 

@@ -6,14 +6,14 @@ import pytest
 from fairseq.data import Dictionary, data_utils
 from simul_runs import MODEL
 
+from fairseq_divslt.backends.fairseq_backend import Translator
+from fairseq_divslt.backends.fairseq_model import TranslationModel
+from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.simul import monotonic
 from fairseq_divslt.simul.extraction import aligned_prefixes, meaningful_units
 from fairseq_divslt.simul.policies import Policy
 from fairseq_divslt.simul.segmenters import FixedSize
 from fairseq_divslt.simul.stream import ChunkStream
-from fairseq_divslt.simul.translation_model import TranslationModel
-from fairseq_divslt.simul.translator import Translator
-from fairseq_divslt.simul.translator_options import TranslatorOptions
 from fairseq_divslt.text.vocabulary import EOS
 
 pytestmark = pytest.mark.fairseq

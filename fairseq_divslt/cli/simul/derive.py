@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from fairseq_divslt.backends.options import TranslatorOptions, add_translator_arguments
 from fairseq_divslt.cli.common import SPLITS, Commands, add_command, add_device, given_splits, positive_int
 from fairseq_divslt.cli.simul.prepare import add_pair_arguments
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.translator_options import TranslatorOptions, add_translator_arguments
 
 
 def add_parsers(actions: Commands) -> None:
@@ -33,8 +33,8 @@ def add_parsers(actions: Commands) -> None:
 
 
 def _translator(args: argparse.Namespace) -> Any:
+    from fairseq_divslt.backends.fairseq_backend import Translator
     from fairseq_divslt.compat.devices import find_device
-    from fairseq_divslt.simul.translator import Translator
 
     translator = Translator(TranslatorOptions.from_args(args))
     translator.to(find_device(args.device))

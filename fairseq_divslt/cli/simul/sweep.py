@@ -4,10 +4,10 @@ import argparse
 import json
 from pathlib import Path
 
+from fairseq_divslt.backends.options import add_translator_arguments
 from fairseq_divslt.cli.common import Commands, add_command, add_device, format_table
 from fairseq_divslt.simul.policies import add_policy_arguments
 from fairseq_divslt.simul.sweep.settings import expand, number_ranges
-from fairseq_divslt.simul.translator_options import add_translator_arguments
 
 
 def add_parsers(actions: Commands) -> None:

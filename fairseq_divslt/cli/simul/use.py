@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import cast
 
 from fairseq_divslt import simul
+from fairseq_divslt.backends.options import add_translator_arguments
 from fairseq_divslt.cli.common import SPLITS, Commands, add_command, add_device, format_table
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.policies import add_policy_arguments, build_chunk_policy, constituent_rules
 from fairseq_divslt.simul.segmenters import ByConstituent, Segmenter, chunks, known_labels
-from fairseq_divslt.simul.translator_options import add_translator_arguments
 from fairseq_divslt.storage.files import iter_lines
 
 

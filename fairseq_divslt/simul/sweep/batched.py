@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from fairseq_divslt.backends.fairseq_backend import Request, Translator
+from fairseq_divslt.backends.fairseq_model import Tokens
 from fairseq_divslt.simul.policies import Policy
 from fairseq_divslt.simul.segmenters import Recorded
 from fairseq_divslt.simul.stream import ChunkStream, Step, clean_word
-from fairseq_divslt.simul.translation_model import Tokens
-from fairseq_divslt.simul.translator import Request, Translator
 
 
 def run_together(

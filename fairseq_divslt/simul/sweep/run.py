@@ -10,6 +10,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from fairseq_divslt.backends.fairseq_backend import Translator
+from fairseq_divslt.backends.fairseq_model import TranslationModel
+from fairseq_divslt.backends.options import TranslatorOptions, flag_of
 from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.evaluation_checks import check_scoring
@@ -19,9 +22,6 @@ from fairseq_divslt.simul.stream import Step
 from fairseq_divslt.simul.sweep.batched import run_together
 from fairseq_divslt.simul.sweep.settings import Setting, point_folder
 from fairseq_divslt.simul.sweep.store import Instance, PointStore
-from fairseq_divslt.simul.translation_model import TranslationModel
-from fairseq_divslt.simul.translator import Translator
-from fairseq_divslt.simul.translator_options import TranslatorOptions, flag_of
 from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.outputs import sole_writer
 

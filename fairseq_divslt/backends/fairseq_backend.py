@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fairseq_divslt.backends.fairseq_model import Tokens, TranslationModel
+from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.decoding.beam_search import BeamSettings, beam_search
 from fairseq_divslt.decoding.decoders import TransformerDecoder
 from fairseq_divslt.decoding.encoder import encode
 from fairseq_divslt.decoding.frozen import freeze
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.translation_model import Tokens, TranslationModel
-from fairseq_divslt.simul.translator_options import TranslatorOptions
 from fairseq_divslt.text.subwords import WORD_START
 from fairseq_divslt.text.vocabulary import PAD
 

@@ -12,11 +12,11 @@ from typing import Any
 from fairseq.data.data_utils import infer_language_pair
 from fairseq.models.transformer import TransformerDecoderBase, TransformerEncoderBase
 
+from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.corpora.text.parallel import SUBWORD_MODEL, TextSettings, read_settings
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.text.wait_k import WaitKTransformer
-from fairseq_divslt.simul.translator_options import TranslatorOptions
 from fairseq_divslt.text.subwords import WORD_START, SentencePieces, SubwordNmt, Subwords, WholeWords
 from fairseq_divslt.text.vocabulary import BOS, EOS
 
