@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs the tests. Arguments go to pytest.
+# Runs the tests, but for those marked slow: `-m slow` runs those. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/setup.sh
-exec .venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
+exec .venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow" "$@"
