@@ -14,11 +14,11 @@ from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.corpora.text.label_corpus import prepare_trees
 from fairseq_divslt.corpora.text.parallel import TextSettings, prepare_parallel
 from fairseq_divslt.demo.grammar import write_parallel_corpus
+from fairseq_divslt.simul.batched import run_together
 from fairseq_divslt.simul.policies import Policy
 from fairseq_divslt.simul.predictors import load_predictor
 from fairseq_divslt.simul.segmenters import ByConstituent
 from fairseq_divslt.simul.stream import ChunkStream, Step
-from fairseq_divslt.simul.sweep.batched import run_together
 from fairseq_divslt.storage.files import read_lines
 
 

@@ -42,13 +42,13 @@ def _translator(args: argparse.Namespace) -> Any:
 
 
 def _prefixes(args: argparse.Namespace) -> None:
-    from fairseq_divslt.simul.derived_data import prepare_prefixes
+    from fairseq_divslt.simul.derive.folders import prepare_prefixes
 
     prepare_prefixes(_translator(args), given_splits(args), args.per_sentence, args.sample, args.out)
 
 
 def _monotonic(args: argparse.Namespace) -> None:
-    from fairseq_divslt.simul.derived_data import prepare_monotonic
+    from fairseq_divslt.simul.derive.folders import prepare_monotonic
 
     if searching := TranslatorOptions.from_args(args).search_flags():
         raise UserError(f"monotonic translations are greedy, under rules of their own. Leave out {searching[0]}.")
@@ -56,6 +56,6 @@ def _monotonic(args: argparse.Namespace) -> None:
 
 
 def _units(args: argparse.Namespace) -> None:
-    from fairseq_divslt.simul.derived_data import prepare_units
+    from fairseq_divslt.simul.derive.folders import prepare_units
 
     prepare_units(_translator(args), given_splits(args), args.nbest, args.sample, args.out)

@@ -15,11 +15,11 @@ from fairseq_divslt.backends.fairseq_model import TranslationModel
 from fairseq_divslt.backends.options import TranslatorOptions, flag_of
 from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.simul.batched import run_together
 from fairseq_divslt.simul.evaluation_checks import check_scoring
 from fairseq_divslt.simul.policies import SETTINGS, Policy, build_policy
 from fairseq_divslt.simul.predictors import load_predictor
 from fairseq_divslt.simul.stream import Step
-from fairseq_divslt.simul.sweep.batched import run_together
 from fairseq_divslt.simul.sweep.settings import Setting, point_folder
 from fairseq_divslt.simul.sweep.store import Instance, PointStore
 from fairseq_divslt.storage.files import read_lines

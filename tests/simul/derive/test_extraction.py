@@ -9,8 +9,8 @@ from simul_runs import MODEL
 from fairseq_divslt.backends.fairseq_backend import Translator
 from fairseq_divslt.backends.fairseq_model import TranslationModel
 from fairseq_divslt.backends.options import TranslatorOptions
-from fairseq_divslt.simul import monotonic
-from fairseq_divslt.simul.extraction import aligned_prefixes, meaningful_units
+from fairseq_divslt.simul.derive import monotonic
+from fairseq_divslt.simul.derive.extraction import aligned_prefixes, meaningful_units
 from fairseq_divslt.simul.policies import Policy
 from fairseq_divslt.simul.segmenters import FixedSize
 from fairseq_divslt.simul.stream import ChunkStream

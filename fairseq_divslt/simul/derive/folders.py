@@ -10,8 +10,8 @@ from fairseq_divslt.backends.fairseq_model import Tokens
 from fairseq_divslt.corpora.text.parallel import aligned_lines, write_data_bin
 from fairseq_divslt.corpora.text.unit_corpus import Units, write_units
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.extraction import Words, aligned_prefixes, meaningful_units
-from fairseq_divslt.simul.monotonic import monotonic_translations
+from fairseq_divslt.simul.derive.extraction import Words, aligned_prefixes, meaningful_units
+from fairseq_divslt.simul.derive.monotonic import monotonic_translations
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.text.subwords import SentencePieces
 from fairseq_divslt.text.vocabulary import EOS
