@@ -30,7 +30,7 @@ class CompleteDataset(FairseqDataset):
         max_sentences: int | None = None,
         required_batch_size_multiple: int = 1,
     ) -> list[np.ndarray]:
-        sizes = self.sizes[indices].clip(max=max_tokens or None).astype(np.int64)
+        sizes = self.sizes[indices].clip(0, max_tokens or None).astype(np.int64)
         return data_utils.batch_by_size(indices, None, sizes, max_tokens, max_sentences, required_batch_size_multiple)
 
 
