@@ -1,11 +1,12 @@
 import gzip
+import hashlib
+import os
+from pathlib import Path
 
 import pytest
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.storage.files import read_lines
-from fairseq_divslt.storage.manifests import read_manifest, write_manifest
-from fairseq_divslt.storage.outputs import atomic_file, atomic_folder
+from fairseq_divslt.storage.files import file_checksum, read_lines
 
 
 def test_only_a_line_feed_ends_a_line_and_accents_are_composed(tmp_path):
@@ -19,35 +20,34 @@ def test_another_encoding_is_named_with_its_line(tmp_path):
         read_lines(tmp_path / "text")
 
 
-def write(out, version, fail=False):
-    with atomic_folder(out) as folder:
-        write_manifest(folder, "kind", version, {})
-        if fail:
-            raise KeyboardInterrupt
+@pytest.mark.parametrize("end", ["", "\r", "\n", "\r\n"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_carriage_returns_end_the_lines_of_a_file_without_line_feeds(tmp_path, end, pack):
+    path = tmp_path / ("text" if pack is bytes else "text.gz")
+    path.write_bytes(pack(f"one cat\r\rzwölf\u2028Å{end}".encode()))
+    assert read_lines(path) == ["one cat", "", "zwölf\u2028Å"]
 
 
-def test_an_interrupted_write_leaves_the_earlier_output_and_nothing_else(tmp_path):
-    write(tmp_path / "out", 1)
-    with pytest.raises(KeyboardInterrupt):
-        write(tmp_path / "out", 2, fail=True)
-    with pytest.raises(KeyboardInterrupt), atomic_file(tmp_path / "plot.png") as scratch:
-        scratch.write_text("half")
-        raise KeyboardInterrupt
-    assert read_manifest(tmp_path / "out", "kind", 1, "command")["version"] == 1
-    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+def test_a_stray_carriage_return_shifts_no_line(tmp_path):
+    (tmp_path / "text").write_bytes(b"one\rcat\ntwo\n")
+    assert read_lines(tmp_path / "text") == ["one\rcat", "two"]
 
 
-def test_a_folder_with_the_users_own_files_is_never_replaced(tmp_path):
-    write(tmp_path / "out", 1)
-    (tmp_path / "out/checkpoint.pt").touch()
-    with pytest.raises(UserError, match=r"checkpoint\.pt, which would be lost"):
-        write(tmp_path / "out", 1)
+def test_a_file_of_carriage_returns_may_be_longer_than_a_line(tmp_path, monkeypatch):
+    monkeypatch.setattr("fairseq_divslt.storage.files.MAX_LINE", 100)
+    (tmp_path / "text").write_bytes(b"a cat\r" * 50)
+    assert read_lines(tmp_path / "text") == ["a cat"] * 50
 
 
-def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    write(tmp_path / "out", 2)
-    with pytest.raises(UserError, match=r"format version 2.*Upgrade"):
-        read_manifest(tmp_path / "out", "kind", 1, "command")
+def test_a_pipe_gives_the_same_lines_and_checksum_each_time():
+    for text in ("one\ntwo\n", "other\n"):
+        reading, writing = os.pipe()
+        os.write(writing, text.encode())
+        os.close(writing)
+        pipe = Path(f"/dev/fd/{reading}")
+        assert read_lines(pipe) == read_lines(pipe) == text.split()
+        assert file_checksum(pipe) == hashlib.sha256(text.encode()).hexdigest()
+        os.close(reading)
 
 
 @pytest.mark.parametrize(
