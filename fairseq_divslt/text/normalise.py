@@ -3,8 +3,10 @@
 import html
 import re
 import unicodedata
+from collections.abc import Iterable
 
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.text.writing import looks_unspaced
 
 _UNSPACED = {"zh", "ja"}
 _ALIASES = {"zho": "zh", "chi": "zh", "cmn": "zh", "cn": "zh", "jpn": "ja", "jp": "ja", "deu": "de", "eng": "en"}
@@ -18,9 +20,9 @@ def language_code(text: str) -> str:
     return _ALIASES.get(code, code)
 
 
-def is_unspaced(lang: str) -> bool:
-    """Whether the language is written without spaces between words."""
-    return lang in _UNSPACED
+def is_unspaced(lang: str, texts: Iterable[str] = ()) -> bool:
+    """Whether there are no spaces between words: `lang` is Chinese or Japanese, or the `texts` look unspaced."""
+    return lang in _UNSPACED or looks_unspaced(texts)
 
 
 class _PunctuationToSpace(dict[int, int]):
@@ -39,10 +41,13 @@ def normalise(text: str) -> str:
     return " ".join(text.lower().translate(_TABLE).split())
 
 
-def scoring_tokens(text: str, lang: str, normalised: bool = True) -> list[str]:
-    """The units that BLEU and ROUGE count: words, or characters in Chinese and Japanese."""
+def scoring_tokens(text: str, lang: str, normalised: bool = True, unspaced: bool = False) -> list[str]:
+    """Split `text` into the units that BLEU and ROUGE count: words, or characters in Chinese and Japanese.
+
+    `unspaced` asks for characters in any language. Judge it once for a whole test set, with `is_unspaced`.
+    """
     words = (normalise(text) if normalised else text).split()
-    return list("".join(words)) if is_unspaced(lang) else words
+    return list("".join(words)) if unspaced or lang in _UNSPACED else words
 
 
 def unescape(text: str) -> str:
