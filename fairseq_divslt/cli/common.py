@@ -1,9 +1,11 @@
 """Argument types and output helpers that the commands share."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
+
+from fairseq_divslt.storage.current_command import running_command
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -12,11 +14,29 @@ _PLOT_FORMATS = (".png", ".pdf", ".svg")
 
 
 def add_command(
-    commands: Commands, name: str, summary: str, run: Callable[[argparse.Namespace], None]
+    commands: Commands, name: str, summary: str, run: Callable[[argparse.Namespace], None], variant: str | None = None
 ) -> argparse.ArgumentParser:
+    """Add the subcommand `name`, which calls `run`. No output of it can replace a path among its other arguments.
+
+    `variant` names an argument that chooses what kind of output is made, and so counts as part of the command's name.
+    """
     parser = commands.add_parser(name, help=summary, description=summary)
-    parser.set_defaults(run=run)
+
+    def run_as_command(args: argparse.Namespace) -> None:
+        full_name = f"{parser.prog} {getattr(args, variant)}" if variant else parser.prog
+        with running_command(full_name, _paths_in(list(vars(args).values()))):
+            run(args)
+
+    parser.set_defaults(run=run_as_command)
     return parser
+
+
+def _paths_in(value: object) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _paths_in(item)
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

@@ -27,7 +27,7 @@ def rewrite(outputs: Sequence[str], paraphraser: Paraphraser, lang: str, out: Pa
     for rank in range(paraphraser.count):  # padded, so that rank*.txt lists them in order
         name = f"rank{rank + 1:0{len(str(paraphraser.count))}}.txt"
         files[name] = [texts[rank] if rank < len(texts) else text for text, texts in zip(mended, ranked, strict=True)]
-    with atomic_folder(out) as folder:
+    with atomic_folder(out, _FORMAT) as folder:
         for name, lines in files.items():
             (folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
         write_manifest(folder, _FORMAT, _VERSION, {"lang": lang})

@@ -1,41 +1,99 @@
-"""What a stored folder says of itself: its format, its version and its files."""
+"""The manifest of a prepared folder: a file that states its format, its version, its files and what made them."""
 
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.storage.current_command import current_command
 
 MANIFEST = "divslt.json"
+_UNFINISHED = "unfinished"  # the format of a folder whose files are being exchanged
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """What we wrote into a folder."""
+
+    kind: str | None  # the manifest's format; None without a manifest
+    command: str | None  # None if a program called the library, or the first release wrote the folder
+    files: frozenset[str]  # relative paths, those of subfolders and their files too
+
+    @property
+    def has_subfolders(self) -> bool:
+        """Whether any of the files lies in a subfolder."""
+        return any("/" in name for name in self.files)
 
 
 def write_manifest(folder: Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
     """Describe a prepared folder. Call it last: it lists the files that are there."""
-    files = sorted(entry.name for entry in folder.iterdir())
-    manifest = {"format": kind, "version": version, "files": files, **content}
+    names = sorted(entry.name for entry in folder.iterdir())
+    manifest = {"format": kind, "version": version, "files": names, **content}
+    if nested := sorted(files_within(folder, names)):
+        manifest["nested_files"] = nested
+    if command := current_command():
+        manifest["made_by"] = command.name
     (folder / MANIFEST).write_text(json.dumps(manifest, ensure_ascii=False), encoding="utf-8")
 
 
+def write_unfinished(folder: Path, old: Inventory, new: Inventory) -> None:
+    """Write a manifest that no reader accepts, and that claims the files of both an `old` and a `new` output."""
+    files = sorted(old.files | new.files)
+    manifest = {"format": _UNFINISHED, "becomes": new.kind, "made_by": new.command, "files": files}
+    (folder / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
+
+
 def read_manifest(folder: Path, kind: str, version: int, command: str) -> dict[str, Any]:
-    """Read what `write_manifest` wrote. `command` is the one that makes this kind of folder."""
+    """Read what `write_manifest` wrote. `command` is the one that makes this kind of folder.
+
+    The folder now counts as an input of the running command, which therefore cannot replace it.
+    """
     manifest = _load_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else {}
+    if manifest.get("format") == _UNFINISHED:
+        raise UserError(f"{folder} is unfinished: the command that wrote it was stopped. Run that command again.")
     if manifest.get("format") != kind:
         raise UserError(f"{folder} is not a folder made by `{command}`. Give the --out folder of that command.")
     check_version(manifest["version"], version, str(folder))
+    if running := current_command():
+        running.folders_read.append(folder.resolve())
     return manifest
 
 
-def own_files(folder: Path) -> set[str]:
-    """The names in `folder` that we wrote."""
-    return {MANIFEST, *_load_json(folder / MANIFEST).get("files", [])} if (folder / MANIFEST).exists() else set()
+def read_inventory(folder: Path) -> Inventory:
+    """Read from its manifest what we wrote into `folder`."""
+    if not (folder / MANIFEST).exists():
+        return Inventory(None, None, frozenset())
+    manifest = _load_json(folder / MANIFEST)
+    nested = manifest["nested_files"] if "nested_files" in manifest else _first_release_arrays(folder, manifest)
+    files = frozenset([MANIFEST, *manifest.get("files", []), *nested])
+    return Inventory(manifest.get("becomes") or manifest.get("format"), manifest.get("made_by"), files)
+
+
+def files_within(folder: Path, names: Iterable[str]) -> Iterator[str]:
+    """Yield the path, from `folder`, of all that lies in those of its entries `names` that are subfolders."""
+    for name in names:
+        if not (folder / name).is_symlink():
+            for parent, subfolders, files in os.walk(folder / name):
+                prefix = Path(parent).relative_to(folder).as_posix()
+                yield from (f"{prefix}/{entry}" for entry in (*subfolders, *files))
 
 
 def check_version(found: int, supported: int, what: str) -> None:
+    """Refuse a stored thing, named `what`, whose format is newer than this release reads."""
     if found > supported:
         raise UserError(
             f"{what} has format version {found}, and this fairseq-divslt reads up to {supported}. Upgrade it."
         )
+
+
+def _first_release_arrays(folder: Path, manifest: Mapping[str, Any]) -> Iterator[str]:
+    """The first release listed no subfolder's files. Its only such files are an array for each row of each split."""
+    for split in manifest.get("splits", []) if "features" in manifest.get("files", []) else []:
+        if (rows := folder / f"{split}.jsonl").is_file():
+            yield from (f"features/{split}-{row + 1}.npy" for row in range(rows.read_bytes().count(b"\n")))
 
 
 def _load_json(path: Path) -> dict[str, Any]:

@@ -1,78 +1,163 @@
-"""Writing outputs so that a half-written one is never seen."""
+"""Writes outputs so that a half-written one is never seen, and so that nothing else is lost.
 
-import glob
-import os
+One rule holds for every command: it never destroys an input, a file that we did not write, or an output of another
+kind. A folder that holds such a file is refused. A single file that cannot be told from ours is kept as a backup.
+"""
+
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from fairseq_divslt.compat.full_disk import naming_a_full_disk
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.storage.manifests import own_files
+from fairseq_divslt.storage.backups import set_aside
+from fairseq_divslt.storage.current_command import current_command
+from fairseq_divslt.storage.manifests import MANIFEST, Inventory, files_within, read_inventory, write_unfinished
+from fairseq_divslt.storage.scratch import INNER_PREFIX, locked, scratch_folder, stays_in_place
+
+_NEW_FOLDER = "Name a new folder for the output."
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[Path]:
+def atomic_file(path: Path, inputs: Iterable[Path] = ()) -> Iterator[Path]:
     """Yield a scratch path, of the same name, that becomes `path` if the block ends well."""
-    with _scratch(path) as scratch:
-        yield scratch / path.name
-        (scratch / path.name).replace(path)
+    with atomic_files([path], inputs) as (scratch,):
+        yield scratch
 
 
 @contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yield a scratch folder that becomes `path` if the block ends well."""
-    check_output_folder(path)
-    path = path.resolve()
-    with _scratch(path) as scratch:
-        (scratch / "new").mkdir()
-        yield scratch / "new"
-        if path.exists():
-            check_output_folder(path)  # checkpoints may have been saved there meanwhile
-            path.rename(scratch / "previous")
-        (scratch / "new").rename(path)
+def atomic_files(paths: Sequence[Path], inputs: Iterable[Path] = ()) -> Iterator[list[Path]]:
+    """Do as `atomic_file` does for files that belong together. A kill never leaves an old one beside a new one."""
+    inputs = list(inputs)
+    with ExitStack() as stack:
+        written = []
+        for path in paths:
+            check_output_file(path, inputs)
+            scratch = tempfile.TemporaryDirectory() if _is_stream(path) else scratch_folder(path.resolve())
+            written.append(Path(stack.enter_context(scratch)) / path.name)
+        yield written
+        files = [(path.resolve(), new) for path, new in zip(paths, written, strict=True) if not _is_stream(path)]
+        for path, new in files:
+            set_aside(path, new)
+        for path, _ in files[1:]:
+            path.unlink(missing_ok=True)
+        for path, new in zip(paths, written, strict=True):
+            if _is_stream(path):
+                with new.open("rb") as content, path.open("wb") as stream:
+                    shutil.copyfileobj(content, stream)
+            else:
+                new.replace(path.resolve())
+
+
+def check_output_file(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuse to write the file `path` if it is a folder, one of `inputs`, or another argument of the command."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name a file for the output.")
+    if path.is_file() and _input_within(path, inputs):
+        raise UserError(f"{path} is an input too. Name a new file for the output.")
 
 
 @contextmanager
-def _scratch(path: Path) -> Iterator[Path]:
-    """A hidden folder beside `path`. Those of killed runs, which may be as large as the output, are removed.
+def atomic_folder(path: Path, kind: str | None = None, inputs: Iterable[Path] = ()) -> Iterator[Path]:
+    """Yield a scratch folder that becomes `path` if the block ends well. The block ends by writing a manifest.
 
-    Each is moved away first, so that a run which is still alive fails, and cannot finish with a part of its files.
+    See `check_output_folder` for `kind` and `inputs`. Without `kind`, the new manifest's is compared at the end.
     """
-    prefix = f".{path.name}.partial-"
-    others = list(path.parent.glob(f"{glob.escape(prefix)}*"))
-    scratch = path.with_name(f"{prefix}{os.urandom(4).hex()}")
-    try:
-        with naming_a_full_disk(path):
-            scratch.mkdir(parents=True)
-            for other in others:
-                with suppress(FileNotFoundError, PermissionError):
-                    shutil.rmtree(other.rename(scratch / other.name), ignore_errors=True)
-            yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    inputs, target = list(inputs), path.resolve()
+    _check_replaceable(path, kind, inputs)
+    with scratch_folder(target) as scratch:
+        new, previous = scratch / "new", scratch / "previous"
+        new.mkdir()
+        yield new
+        inventory = read_inventory(new)
+        _check_replaceable(path, inventory.kind, inputs)  # again: checkpoints may have been saved there meanwhile
+        _check_no_cache_is_lost(path, inventory)
+        if scratch.is_relative_to(target):
+            _refill(target, new, previous)
+            return
+        if target.exists():
+            target.rename(previous)
+        new.rename(target)
+
+
+def check_output_folder(path: Path, kind: str | None = None, inputs: Iterable[Path] = ()) -> None:
+    """Refuse now, before any long work, a folder that `atomic_folder` would refuse, and keep other runs out of it.
+
+    Only an earlier output of the same command may be replaced. `kind` is the format that the new manifest will state.
+    `inputs` are files that the command reads, beyond its own arguments and the prepared folders that it has opened.
+    """
+    _check_replaceable(path, kind, inputs)
+    if command := current_command():
+        command.claims.enter_context(scratch_folder(path.resolve()))
 
 
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
-    """Keep a second process from writing to `folder` meanwhile. The lock ends with the process, however that ends."""
+    """Keep a second process from writing to `folder` meanwhile, for an output that grows in place."""
+    if folder.is_file():
+        raise UserError(f"{folder} is a file. {_NEW_FOLDER}")
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise UserError(f"another run is writing to {folder}. Wait for it, or name a new folder.") from None
-    with lock:
+    with locked(folder / ".lock", folder):
         yield
 
 
-def check_output_folder(path: Path) -> None:
-    """An earlier output of ours may be replaced. A folder that holds anything else, such as checkpoints, may not."""
+def _is_stream(path: Path) -> bool:
+    """Whether `path` is a pipe or a device, such as /dev/null, which is written to and never replaced."""
+    return path.exists() and not path.is_file()
+
+
+def _input_within(output: Path, inputs: Iterable[Path]) -> Path | None:
+    """Find an input that is `output`, or lies inside it."""
+    target = output.resolve()
+    candidates = [path.resolve() for path in inputs]
+    if command := current_command():
+        arguments = [path.resolve() for path in command.arguments]
+        if target in arguments:
+            arguments.remove(target)  # one mention of it is the output itself
+        candidates += arguments + command.folders_read
+    return next((path for path in candidates if path.is_relative_to(target) and path.exists()), None)
+
+
+def _check_replaceable(path: Path, kind: str | None, inputs: Iterable[Path]) -> None:
     if not path.exists():
         return
     if not path.is_dir():
-        raise UserError(f"{path} is a file. Name a new folder for the output.")
-    if foreign := sorted({entry.name for entry in path.iterdir()} - own_files(path)):
-        raise UserError(f"{path} holds {foreign[0]}, which would be lost. Name a new folder for the output.")
+        raise UserError(f"{path} is a file. {_NEW_FOLDER}")
+    names = _replaced_names(path)
+    if not names:
+        return
+    earlier, command = read_inventory(path), current_command()
+    if foreign := sorted(names - earlier.files) or sorted(set(files_within(path, names)) - earlier.files):
+        raise UserError(f"{path} holds {foreign[0]}, which would be lost. {_NEW_FOLDER}")
+    if found := _input_within(path, inputs):
+        fault = "is an input too" if found == path.resolve() else f"holds the input {found}"
+        raise UserError(f"{path} {fault}, and would be lost. {_NEW_FOLDER}")
+    if command and earlier.command not in (None, command.name):
+        raise UserError(f"{path} holds the output of `{earlier.command}`, which would be lost. {_NEW_FOLDER}")
+    if kind and earlier.kind != kind:
+        raise UserError(f"{path} holds an output of another kind ({earlier.kind}), which would be lost. {_NEW_FOLDER}")
+
+
+def _check_no_cache_is_lost(path: Path, new: Inventory) -> None:
+    """The first release recorded no command. Its caches differ from its corpora by their subfolder of arrays."""
+    earlier = read_inventory(path)
+    if not earlier.command and new.command and earlier.has_subfolders != new.has_subfolders and earlier.kind:
+        raise UserError(f"{path} holds the output of another command, which would be lost. {_NEW_FOLDER}")
+
+
+def _replaced_names(folder: Path) -> set[str]:
+    """List what a new output would take the place of: all but scratch folders and a volume's `lost+found`."""
+    names = {entry.name for entry in folder.iterdir() if not entry.name.startswith(INNER_PREFIX)}
+    return names - {"lost+found"} if "lost+found" in names and stays_in_place(folder.resolve()) else names
+
+
+def _refill(folder: Path, new: Path, previous: Path) -> None:
+    """Move the entries of `folder` to `previous`, and those of `new` in. Meanwhile its manifest says "unfinished"."""
+    previous.mkdir()
+    write_unfinished(previous, read_inventory(folder), read_inventory(new))
+    (previous / MANIFEST).replace(folder / MANIFEST)
+    for name in _replaced_names(folder) - {MANIFEST}:
+        (folder / name).rename(previous / name)
+    for entry in sorted(new.iterdir(), key=lambda entry: entry.name == MANIFEST):
+        entry.replace(folder / entry.name)

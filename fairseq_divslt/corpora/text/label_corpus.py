@@ -97,7 +97,7 @@ def prepare_trees(
     )
     labels = by_frequency(Counter(label for tree in splits["train"] for _, label in tree[1:]))
     spec = LabelSpec(vocabulary, Vocabulary({"kind": "words", "symbols": labels}), lowercase)
-    with atomic_folder(out) as folder:
+    with atomic_folder(out, _FORMAT) as folder:
         for split, trees in splits.items():
             (folder / f"{split}.jsonl").write_text("".join(json.dumps(t) + "\n" for t in trees), encoding="utf-8")
         write_manifest(folder, _FORMAT, _VERSION, {"spec": spec.stored()})

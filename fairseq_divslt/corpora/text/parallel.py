@@ -75,7 +75,7 @@ def prepare_parallel(
     if isinstance(vocabulary, Path) and read_settings(vocabulary) not in (settings, settings.reversed()):
         raise UserError(f"{vocabulary} was not made by `divslt simul prepare` with these languages and tokenisers.")
     pipelines = settings.pipelines(WholeWords())
-    with atomic_folder(out) as folder:
+    with atomic_folder(out, _FORMAT) as folder:
         sizes = {split: _check_pairs(*paths, drop_empty=drop_empty) for split, paths in splits.items()}
         text = {split: [folder / f"{split}.{lang}" for lang in langs] for split in splits}
         for split, paths in splits.items():
@@ -114,7 +114,7 @@ def write_data_bin(
 ) -> None:
     """From pairs that are tokens already, under fairseq's source and target `dictionaries`."""
     langs = settings.source_lang, settings.target_lang
-    with atomic_folder(out) as folder:
+    with atomic_folder(out, _FORMAT) as folder:
         if pieces:
             (folder / SUBWORD_MODEL).write_bytes(pieces.model)
         for lang, dictionary in zip(langs, dictionaries, strict=True):

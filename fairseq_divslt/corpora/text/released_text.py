@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.files import iter_lines
-from fairseq_divslt.storage.outputs import atomic_file
+from fairseq_divslt.storage.outputs import atomic_files
 from fairseq_divslt.text.normalise import unescape
 
 logger = logging.getLogger(__name__)
@@ -64,17 +64,13 @@ def gather(corpora: Iterable[tuple[Path, Iterable[Pair]]], sample: int | None, s
         raise UserError("--out needs two different files.")
     pairs: Iterable[Pair] = (pair for path, own in corpora for pair in _with_two_sides(path, own))
     with (
-        atomic_file(source) as one,
-        atomic_file(target) as other,
+        atomic_files([source, target]) as (one, other),
         one.open("w", encoding="utf-8") as sources,
         other.open("w", encoding="utf-8") as targets,
     ):
         for pair in _sample(pairs, sample) if sample else pairs:
             print(pair[0], file=sources)
             print(pair[1], file=targets)
-        sources.flush()
-        targets.flush()
-        source.unlink(missing_ok=True)  # it is replaced last, and a kill must not leave an old side beside a new one
 
 
 def _with_two_sides(path: Path, pairs: Iterable[Pair]) -> Iterator[Pair]:

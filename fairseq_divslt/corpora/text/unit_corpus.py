@@ -15,7 +15,7 @@ Units = Sequence[Sequence[str]]  # a sentence's words, unit by unit
 
 
 def write_units(splits: Mapping[str, Iterable[Units]], out: Path) -> None:
-    with atomic_folder(out) as folder:
+    with atomic_folder(out, _FORMAT) as folder:
         for split, sentences in splits.items():
             with (folder / f"{split}.jsonl").open("w", encoding="utf-8") as stream:
                 stream.writelines(json.dumps(units, ensure_ascii=False) + "\n" for units in sentences)
