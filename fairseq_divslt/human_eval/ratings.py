@@ -12,59 +12,90 @@ import pandas as pd
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.human_eval.campaign import Campaign, is_campaign
 from fairseq_divslt.human_eval.export import rating_table
+from fairseq_divslt.human_eval.json_lines import is_json_lines, read_json_lines
 from fairseq_divslt.human_eval.progress import Unfinished, unfinished_items
 from fairseq_divslt.human_eval.protocols import PROTOCOLS, Protocol, parse_score
+from fairseq_divslt.human_eval.unfinished_column import read_cells
 from fairseq_divslt.storage.tables import Table, read_table
 
 logger = logging.getLogger(__name__)
 
 _REQUIRED = ("system", "item", "rater", "score")
-_OPTIONAL = ("direction", "question", "consensus")
-_EXPORTED = ("protocol", "campaign_item")  # in our own exports
+_OPTIONAL = ("direction", "question", "consensus", "seconds")
+_EXPORTED = ("protocol", "campaign_item", "discarded")  # in our own exports
+_UNFINISHED = "unfinished"  # the column of `unfinished_column`
+_NOT_DISCARDED = ("", "0", "0.0", "false", "no", "na")  # as we, pandas, spreadsheets and R write it
 _ITEM = ["direction", "question", "system", "item"]
 
 
 @dataclass(frozen=True)
 class Ratings:
-    """One row of `frame` per rating.
+    """Checked ratings of one protocol, with one row of `frame` for each.
 
-    `direction`, `question`, `system`, `item` and `rater` are categories in sorted order, "" where the table has none.
-    `score` is an integer, and `consensus` is NaN but for calibration items. `unit` numbers the items. `shown` numbers
-    what raters saw: it differs from `unit` where a campaign showed two systems' identical outputs once.
+    The columns `direction`, `question`, `system`, `item` and `rater` are categories in sorted order, and "" where the
+    table has none. `score` is an integer. `consensus` is NaN but for calibration items, and `seconds` is NaN where the
+    time taken is unknown. `unit` numbers what gets a score: one system's item, for one question. `shown` numbers what
+    raters saw, and differs from `unit` where a campaign showed two systems' identical outputs once.
     """
 
     protocol: Protocol
     frame: pd.DataFrame
-    unfinished: list[Unfinished] | None = None  # known to a campaign, which has unrated items too
+    unfinished: list[Unfinished] | None = None  # known to a campaign and its export; None for other tables
+    discarded: int = 0  # rows that are not in `frame`, because the organiser set their rater aside
 
 
 def read_ratings(
     path: Path, protocol: str | None = None, columns: Mapping[str, str] | None = None, where: Sequence[str] = ()
 ) -> Ratings:
-    """`columns` maps our column names to the table's. Only the rows that meet all of `where` are kept."""
+    """Read the campaign, table or JSON lines at `path`.
+
+    `protocol` is needed unless the file states its own. `columns` maps our column names to the table's. Only the rows
+    that meet all of `where`, each written COLUMN=VALUE or COLUMN!=VALUE, are kept.
+    """
     columns = columns or {}
     if unknown := set(columns) - {*_REQUIRED, *_OPTIONAL}:
         raise UserError(f"--column {min(unknown)}=...: name one of {', '.join(_REQUIRED + _OPTIONAL)} before the =.")
     conditions = [_parse_condition(text) for text in where]
     names = {role: columns.get(role, role) for role in (*_REQUIRED, *_OPTIONAL, *_EXPORTED)}
-    unfinished = None
     if is_campaign(path):
         with Campaign(path) as campaign:
             table, unfinished = rating_table(campaign), unfinished_items(campaign)
-    else:
-        required = [names[role] for role in (*_REQUIRED, *columns)]
-        optional = [*names.values(), *(names.get(column, column) for column, _, _ in conditions)]
-        table = read_table(path, list(dict.fromkeys(required)), optional)
-    cells = pd.DataFrame(
-        {role: _categories(table.columns.get(name) or [""] * len(table.numbers)) for role, name in names.items()}
-    )
+        return _parse_table(table, names, protocol, conditions, unfinished)
+    required = list(dict.fromkeys(names[role] for role in (*_REQUIRED, *columns)))
+    optional = [*names.values(), _UNFINISHED, *(names.get(column, column) for column, _, _ in conditions)]
+    table = read_json_lines(path, required, optional) if is_json_lines(path) else read_table(path, required, optional)
+    return _parse_table(table, names, protocol, conditions, read_cells(table.columns.get(_UNFINISHED, ())))
+
+
+def campaign_ratings(campaign: Campaign) -> Ratings:
+    """Read all the ratings of an open campaign."""
+    names = {role: role for role in (*_REQUIRED, *_OPTIONAL, *_EXPORTED)}
+    return _parse_table(rating_table(campaign), names, None, (), unfinished_items(campaign))
+
+
+def _parse_table(
+    table: Table,
+    names: Mapping[str, str],
+    protocol: str | None,
+    conditions: Sequence[tuple[str, bool, str]],
+    unfinished: list[Unfinished] | None,
+) -> Ratings:
+    """`names` gives the table's name for each of our columns."""
+    rows = len(table.numbers)
+    cells = pd.DataFrame({role: _categories(table.columns.get(name), rows) for role, name in names.items()})
     if conditions:
         cells = cells[_kept(table, names, conditions)]
-    chosen = _choose_protocol(path, protocol, cells)
-    return Ratings(chosen, _checked(table, cells, chosen), None if conditions else unfinished)
+    chosen = _choose_protocol(table.path, protocol, cells)
+    marks = [mark for mark in cells["discarded"].cat.categories if mark.lower() not in _NOT_DISCARDED]
+    discarded = cells["discarded"].isin(marks) & (cells["campaign_item"] != "")  # another tool's column is not ours
+    frame = _checked(table, cells[~discarded] if discarded.any() else cells, chosen)
+    return Ratings(chosen, frame, None if conditions else unfinished, int(discarded.sum()))
 
 
-def _categories(cells: list[str]) -> pd.Categorical:
+def _categories(cells: Sequence[str] | None, rows: int) -> pd.Categorical:
+    """Store each distinct text of a column once. A column that the table lacks is all empty."""
+    if cells is None:
+        return pd.Categorical.from_codes(np.zeros(rows, dtype=np.int8), pd.Index([""]))
     return pd.Categorical(np.array(cells, dtype=object))
 
 
@@ -144,7 +175,11 @@ def _checked(table: Table, cells: pd.DataFrame, protocol: Protocol) -> pd.DataFr
 
     unit = cells.groupby(_ITEM, observed=True).ngroup()
     shown = unit if (cells["campaign_item"] == "").any() else cells["campaign_item"].cat.codes
-    frame = cells[[*_ITEM, "rater"]].assign(score=score.astype(int), consensus=consensus, unit=unit, shown=shown)
+    times = pd.to_numeric(cells["seconds"].cat.categories.str.replace(",", "."), errors="coerce").to_numpy(float)
+    seconds = np.where(np.isfinite(times) & (times >= 0), times, np.nan)[cells["seconds"].cat.codes]
+    frame = cells[[*_ITEM, "rater"]].assign(
+        score=score.astype(int), consensus=consensus, seconds=seconds, unit=unit, shown=shown
+    )
     versions = frame.drop_duplicates(["unit", "consensus"])
     raise_problems(
         [
