@@ -38,15 +38,15 @@ def measure_agreement(group: tuple[str, str], ratings: pd.DataFrame) -> tuple[Ag
     scores = ratings["score"].to_numpy()
     width = scores.max() + 1
     counts = np.bincount(unit * width + scores, minlength=len(units) * width).reshape(-1, width)
-    sizes, sums = counts.sum(axis=1), counts @ np.arange(width)
-    others = (sums[unit] - scores) / np.where(sizes > 1, sizes - 1, np.nan)[unit]
+    sizes = counts.sum(axis=1)
     raters = (
-        ratings.assign(bias=scores - others, miss=scores - ratings["consensus"])
+        ratings[["rater", "score"]]
+        .assign(bias=scores - mean_of_others(unit, scores), miss=scores - ratings["consensus"])
         .groupby("rater", observed=True)
         .agg(ratings=("score", "size"), mean=("score", "mean"), bias=("bias", "mean"), miss=("miss", "mean"))
     )
     biases = [
-        RaterBias(direction, question, rater, count, mean, _or_none(bias), _or_none(miss))
+        RaterBias(direction, question, rater, count, mean, none_if_nan(bias), none_if_nan(miss))
         for rater, count, mean, bias, miss in raters.itertuples()
     ]
     return Agreement(direction, question, int((sizes > 1).sum()), len(raters), *krippendorff_alpha(counts)), biases
@@ -71,5 +71,12 @@ def krippendorff_alpha(counts: np.ndarray) -> tuple[float | None, float | None]:
     return alpha(totals.cumsum() - totals / 2), alpha(np.arange(len(totals)))
 
 
-def _or_none(value: float) -> float | None:
-    return None if np.isnan(value) else value
+def mean_of_others(items: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Give for each of `scores` the mean of the others with the same number in `items`, or NaN if it is alone."""
+    sizes, sums = np.bincount(items), np.bincount(items, scores)
+    return (sums[items] - scores) / np.where(sizes > 1, sizes - 1, np.nan)[items]
+
+
+def none_if_nan(value: float) -> float | None:
+    """Turn pandas' mark of a missing figure into the one that reports use."""
+    return None if np.isnan(value) else float(value)
