@@ -2,6 +2,11 @@
 
 import json
 
+import torch
+
+from fairseq_divslt.backends.loading import load_backend
+from fairseq_divslt.backends.options import TranslatorOptions
+
 MODEL = "--mt-checkpoint mt/checkpoint_last.pt"
 AGENT = f"simuleval --agent-class fairseq_divslt.simul.ChunkAgent --no-progress-bar {MODEL}"
 POLICIES = {
@@ -18,3 +23,9 @@ POLICIES = {
 
 def instances(folder):
     return [json.loads(line) for line in (folder / "instances.log").read_text().splitlines()]
+
+
+def ready_backend(checkpoint, **options):
+    backend = load_backend(TranslatorOptions(str(checkpoint), **options))
+    backend.to(torch.device("cpu"))
+    return backend

@@ -1,13 +1,13 @@
 """Translates growing source prefixes with a fairseq Transformer, forcing what it has committed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fairseq_divslt.backends.fairseq_model import Tokens, TranslationModel
+from fairseq_divslt.backends.base import Backend, Continuation, Request, TextPrefix, Tokens
+from fairseq_divslt.backends.fairseq_model import TranslationModel
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.decoding.beam_search import BeamSettings, beam_search
 from fairseq_divslt.decoding.decoders import TransformerDecoder
@@ -18,83 +18,83 @@ from fairseq_divslt.text.subwords import WORD_START
 from fairseq_divslt.text.vocabulary import PAD
 
 _FAIRSEQ_MAX_LENGTH = 200  # the default --max-len-b of fairseq-generate
+_UNSPACED = ("mecab", "unspaced")  # the tokenisers of text without spaces
 _STOPS = f".!?。！？．{WORD_START}"
 _BATCH_SCORES = {"cpu": 1 << 22, "cuda": 1 << 27}  # log-probabilities held at once
 
 
-@dataclass(frozen=True)
-class Request:
-    """Asks for `committed`, followed by the best continuation for the source `words`, which may be empty.
+class FairseqBackend(Backend):
+    """Searches with the weights of a Transformer that was trained with fairseq's translation task."""
 
-    The continuation starts a new word and, unless it is `final`, ends one.
-    """
-
-    words: tuple[str, ...]
-    committed: Tokens = ()
-    final: bool = False
-    only: bool = False  # the sentence's only chunk, which gets what `fairseq-generate` gives
-    wait: int = 0  # wait-k's k: decode greedily, and only as far as the source allows
-
-
-class Translator:
     def __init__(self, options: TranslatorOptions) -> None:
         self.options, self.model = options, TranslationModel(options)
-        self.to(torch.device("cpu"))
+        settings = self.model.settings
+        self.source_lang, self.lowercases = settings.source_lang, settings.lowercase
+        self.takes_raw_text = settings.source_tokeniser in _UNSPACED
+        self.writes_spaces = settings.target_tokeniser not in _UNSPACED
+        self.trained_wait, self.most_source_tokens = self.model.trained_wait, self.model.most_source_tokens
 
     def to(self, device: torch.device, precision: str | None = None) -> None:
-        self.device, self._precision = device, precision or self.options.precision
+        self.device = device
         self._inside_word = torch.tensor(self.model.inside_word, device=device)
-        self._frozen: Any = None
+        self._frozen = freeze(self.model.network, device, precision or self.options.precision)
 
-    def prepare(self) -> None:
-        """Lay the weights out for the device. The first search does so otherwise."""
-        self._frozen = self._frozen or freeze(self.model.network, self.device, self._precision)
-
-    def extend(self, requests: Sequence[Request]) -> list[Tokens]:
-        """Each different request is searched once, in a batch, which changes no score beyond rounding."""
-        found: dict[Request, Tokens] = {}
+    def extend(self, requests: Sequence[Request]) -> list[Continuation]:
+        found: dict[Request, Continuation] = {}
         searches: dict[tuple[bool, bool], list[Request]] = {}
         for request in dict.fromkeys(requests):
             if self._limit(request) <= len(request.committed):
-                found[request] = request.committed
+                found[request] = Continuation(request.committed)
             else:
                 searches.setdefault((request.wait > 0, request.final), []).append(request)
         for (waits, final), alike in searches.items():
             for request, ranked in self._search(alike, 1 if waits else self.options.beam, int(waits or final)):
-                found[request] = ranked[0] if final else self._settled(request, ranked[0])
+                at_limit = len(ranked[0]) == self._limit(request)
+                found[request] = Continuation(ranked[0], open_ended=at_limit and self.model.marks_word_starts)
         return [found[request] for request in requests]
 
-    def best(self, sentences: Sequence[Sequence[str]], count: int) -> list[list[Tokens]]:
-        """Each sentence's `count` best translations."""
-        requests = [Request(tuple(words), final=True) for words in sentences]
+    def best(self, sources: Sequence[TextPrefix], count: int) -> list[list[Tokens]]:
+        requests = [Request(source, final=True) for source in sources]
         found = dict(self._search(requests, count, 1))
         return [found[request] for request in requests]
 
+    def count_tokens(self, text: str) -> int:
+        return len(self.model.source_tokens(text)) - 1
+
+    def check_length(self, text: str) -> None:
+        if len(text) >= self.most_source_tokens // 8:  # even with escapes, a shorter text fits
+            self.model.source_tokens(text)
+
+    def text(self, tokens: Tokens) -> str:
+        return self.model.text(tokens)
+
+    def continues_word(self, token: int) -> bool:
+        return self.model.inside_word[token]
+
+    def is_word_end(self, tokens: Tokens, end: int) -> bool:
+        return self.model.is_word_end(tokens, end)
+
+    def is_stop(self, token: int) -> bool:
+        return not self.model.target_dictionary[token].strip(_STOPS)
+
+    def identity(self) -> dict[str, Any]:
+        return self.options.as_values() | {"mt_checkpoint": self.model.path, "mt_data": self.model.text_checksum()}
+
     def _limit(self, request: Request) -> int:
-        options, source = self.options, len(self.model.source_tokens(request.words))
-        limit = max(int(options.max_length_a * source) + options.max_length_b, _FAIRSEQ_MAX_LENGTH * request.only)
+        """Return the most tokens that the request's translation may have, the committed ones included."""
+        options, source = self.options, len(self.model.source_tokens(request.source.text))
+        limit = max(int(options.max_len_a * source) + options.max_len_b, _FAIRSEQ_MAX_LENGTH * request.uncut)
         if request.wait and not request.final:  # no step may see the end of sentence that closes the prefix
             limit = min(limit, source - request.wait)
         return min(limit, self.model.most_target_tokens)
 
-    def _settled(self, request: Request, tokens: Tokens) -> Tokens:
-        """What can be committed of a prefix's translation."""
-        end, least = len(tokens), len(request.committed)
-        if request.wait:  # only the next token tells whether the last word is complete
-            end -= end == self._limit(request) and self.model.marks_word_starts
-        elif self.options.hold_stop:
-            while end > least and not self.model.target_dictionary[tokens[end - 1]].strip(_STOPS):
-                end -= 1
-        return self.model.whole_words(tokens, end, least)
-
     @torch.inference_mode()
     def _search(self, requests: Sequence[Request], beam: int, least: int) -> list[tuple[Request, list[Tokens]]]:
         """Each request with its translations, best first. Either all of them wait, or none does."""
-        self.prepare()
-        settings = BeamSettings(beam, min_length=least, length_penalty=self.options.length_penalty)
+        settings = BeamSettings(beam, min_length=least, length_penalty=self.options.lenpen)
         found = []
         for batch in self._batches(requests, beam):
-            sources = self._padded([self.model.source_tokens(request.words) for request in batch])
+            sources = self._padded([self.model.source_tokens(request.source.text) for request in batch])
             encoded = encode(self._frozen.encoder, sources, one_way=self.model.trained_wait > 0)
             waits = torch.tensor([request.wait for request in batch], device=self.device) if batch[0].wait else None
             decoder = TransformerDecoder(self._frozen.decoder, encoded, waits=waits)
@@ -109,8 +109,8 @@ class Translator:
         rows = _BATCH_SCORES.get(self.device.type, _BATCH_SCORES["cpu"]) // len(self.model.inside_word)
         batch: list[Request] = []
         widest = beam
-        for request in sorted(requests, key=lambda request: (len(request.committed), len(request.words))):
-            width = max(beam, 1 + len(request.committed), len(request.words) // 4)
+        for request in sorted(requests, key=lambda request: (len(request.committed), len(request.source))):
+            width = max(beam, 1 + len(request.committed), len(request.source) // 4)
             if batch and (len(batch) + 1) * max(widest, width) > min(rows, 8192):
                 yield batch
                 batch, widest = [], beam

@@ -12,6 +12,7 @@ from typing import Any
 from fairseq.data.data_utils import infer_language_pair
 from fairseq.models.transformer import TransformerDecoderBase, TransformerEncoderBase
 
+from fairseq_divslt.backends.base import Tokens
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.corpora.text.parallel import SUBWORD_MODEL, TextSettings, read_settings
@@ -22,20 +23,19 @@ from fairseq_divslt.text.vocabulary import BOS, EOS
 
 logger = logging.getLogger(__name__)
 
-Tokens = tuple[int, ...]
 _MOST_CHARACTERS = 100  # that a token can stand for, on average
 _REMEMBERED = 1 << 15  # texts: the settings of a sweep ask for the same ones, and Moses is slow
 
 
 class TranslationModel:
     def __init__(self, options: TranslatorOptions) -> None:
-        self.path = options.checkpoint
+        self.path = Path(options.checkpoint)
         self.network, task, self.folder, stored = _load(options)
         self.source_dictionary, self.target_dictionary = task.source_dictionary, task.target_dictionary
         self.settings = replace(
             stored,
-            source_tokeniser=options.source_tokeniser or stored.source_tokeniser,
-            target_tokeniser=options.target_tokeniser or stored.target_tokeniser,
+            source_tokeniser=options.source_tokenizer or stored.source_tokeniser,
+            target_tokeniser=options.target_tokenizer or stored.target_tokeniser,
         )
         subwords = _subwords(options, self.folder, self.source_dictionary.symbols)
         source, self.target = self.settings.pipelines(subwords)
@@ -56,26 +56,17 @@ class TranslationModel:
         symbols = self.source_dictionary.symbols, self.target_dictionary.symbols
         return hashlib.sha256(json.dumps([astuple(self.settings), *symbols]).encode() + pieces).hexdigest()
 
-    def _source_tokens(self, words: tuple[str, ...]) -> Tokens:
-        """With the end of sentence."""
+    def _source_tokens(self, text: str) -> Tokens:
+        """Encode the source `text`, with the end of sentence."""
         most = self.most_source_tokens
-        hopeless = len(words) >= most or sum(map(len, words)) > _MOST_CHARACTERS * most  # and slow to tokenise
-        pieces = [] if hopeless else self.source.encode(" ".join(words))
+        hopeless = len(text) > _MOST_CHARACTERS * most or text.count(" ") + 1 >= most  # and slow to tokenise
+        pieces = [] if hopeless else self.source.encode(text)
         if hopeless or len(pieces) >= most:
             raise UserError(
-                f"the source line that starts {' '.join(words[:8])[:60]!r} has over {most - 1} tokens, which is all "
+                f"the source line that starts {text[:60]!r} has over {most - 1} tokens, which is all "
                 f"that {self.path} takes. Split it into sentences."
             )
         return (*map(self.source_dictionary.index, pieces), EOS)
-
-    def check_lengths(self, sentences: Sequence[Sequence[str]], path: Path) -> None:
-        """Refuse a file's overlong line before any time goes into the lines, or the prefixes, before it."""
-        for number, words in enumerate(sentences, 1):
-            try:
-                if sum(map(len, words)) + len(words) >= self.most_source_tokens // 8:  # escapes lengthen a text
-                    self.source_tokens(tuple(words))
-            except UserError as error:
-                raise UserError(f"{path}, line {number}: {error}") from None
 
     def target_tokens(self, text: str) -> Tokens:
         return tuple(map(self.target_dictionary.index, self.target.encode(text)))
@@ -89,19 +80,9 @@ class TranslationModel:
     def is_word_end(self, tokens: Tokens, end: int) -> bool:
         return not (end < len(tokens) and self.inside_word[tokens[end]]) and self._ends_word(tokens[:end])
 
-    def whole_words(self, tokens: Tokens, end: int, least: int) -> Tokens:
-        """The longest prefix of at most `end` tokens that ends a word, or else the first `least`."""
-        return tokens[: next((n for n in range(end, least, -1) if self.is_word_end(tokens, n)), least)]
-
-    def common_words(self, one: Tokens, other: Tokens, least: int) -> Tokens:
-        """The whole words that two translations start with alike. They share their first `least` tokens."""
-        end = next((n for n, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1]), None)
-        end = min(len(one), len(other)) if end is None else end
-        return self.whole_words(one, end - (end < len(other) and self.inside_word[other[end]]), least)
-
 
 def _load(options: TranslatorOptions) -> tuple[Any, Any, Path, TextSettings]:
-    checkpoint = Checkpoint(options.checkpoint)
+    checkpoint = Checkpoint(Path(options.checkpoint))
     config = checkpoint.task_config
     not_ours = UserError(f"{options.checkpoint} is not a Transformer trained with fairseq's translation task.")
     if config._name != "translation":

@@ -1,94 +1,65 @@
-"""The options of the translation model, and their flags."""
+"""The options of the translation model, whose flags start with `--mt-`."""
 
 import argparse
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fairseq_divslt.backends.declarations import Option, declared_options, flag_of, given_values, option
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.tokenisers import TOKENISERS
 
 PRECISIONS = ("float32", "bfloat16", "float16", "int8")
-_ARGUMENTS = {
-    "checkpoint": "mt_checkpoint",
-    "data": "mt_data",
-    "source_tokeniser": "mt_source_tokenizer",
-    "target_tokeniser": "mt_target_tokenizer",
-    "sentencepiece": "mt_sentencepiece",
-    "bpe_codes": "mt_bpe_codes",
-    "lowercase": "mt_lowercase",
-    "beam": "mt_beam",
-    "length_penalty": "mt_lenpen",
-    "max_length_a": "mt_max_len_a",
-    "max_length_b": "mt_max_len_b",
-    "hold_stop": "mt_hold_stop",
-    "precision": "mt_precision",
-}
+_PREFIX = "mt_"  # without it, a flag could replace one of SimulEval's in silence
+_SEARCH = ("beam", "lenpen", "max_len_a", "max_len_b", "hold_stop", "precision")
 
 
 @dataclass(frozen=True)
 class TranslatorOptions:
-    """What is None comes from the checkpoint or its data folder."""
+    """Which model translates, and how it searches. What is None comes from the checkpoint or its data folder."""
 
-    checkpoint: Path
-    data: Path | None = None
-    source_tokeniser: str | None = None
-    target_tokeniser: str | None = None
-    sentencepiece: Path | None = None
-    bpe_codes: Path | None = None
-    lowercase: bool = False
-    beam: int = 4
-    length_penalty: float = 1.0
-    max_length_a: float = 2.0  # the output for n source tokens has at most a * n + b
-    max_length_b: int = 10
-    hold_stop: bool = False
-    precision: str = "float32"
+    checkpoint: str = option(None, "any fairseq Transformer", metavar="CKPT")
+    data: Path | None = option(None, "its data-bin (default: the one it was trained on)", metavar="DATA_BIN")
+    source_tokenizer: str | None = option(None, "default: as the data-bin says, else none", choices=TOKENISERS)
+    target_tokenizer: str | None = option(None, "default: as the data-bin says, else none", choices=TOKENISERS)
+    sentencepiece: Path | None = option(None, "its SentencePiece model (default: the data-bin's)", metavar="MODEL")
+    bpe_codes: Path | None = option(None, "its subword-nmt codes", metavar="CODES")
+    lowercase: bool = option(False, "lower-case the source")
+    beam: int = option(4, "beam size", metavar="N", least=1)
+    lenpen: float = option(1.0, "length penalty", metavar="P")
+    max_len_a: float = option(2.0, "see --mt-max-len-b", metavar="A", least=0, most=1_000_000)
+    max_len_b: int = option(10, "n source tokens yield at most A * n + B tokens", metavar="B", least=0)
+    hold_stop: bool = option(False, "do not commit the full stop that ends a prefix's translation")
+    precision: str = option("float32", "the precision of its weights", choices=PRECISIONS)
 
     def __post_init__(self) -> None:
-        if self.beam < 1:
-            raise UserError(f"--mt-beam must be at least 1, not {self.beam}.")
-        if not (0 <= self.max_length_a < 1e6 and self.max_length_b >= 0 and self.max_length_a + self.max_length_b >= 1):
-            raise UserError("--mt-max-len-a and --mt-max-len-b cannot be negative, and must allow at least one token.")
+        if self.checkpoint is None:
+            raise UserError("give the translation model as --mt-checkpoint.")
+        if self.max_len_a + self.max_len_b < 1:
+            raise UserError("--mt-max-len-a and --mt-max-len-b must allow at least one token.")
 
     @classmethod
-    def from_args(cls, args: argparse.Namespace) -> "TranslatorOptions":
-        if args.mt_checkpoint is None:
-            raise UserError("give the translation model as --mt-checkpoint.")
-        return cls(**{field: getattr(args, name) for field, name in _ARGUMENTS.items()})
+    def declared(cls) -> tuple[Option, ...]:
+        """Return the options, under the names of their Python keywords, such as `mt_beam`."""
+        return declared_options(cls, _PREFIX)
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> "TranslatorOptions":
+        """Take the options from parsed flags or Python keywords, among which others are passed over."""
+        return cls(**given_values(cls, values, _PREFIX))
+
+    def as_values(self) -> dict[str, Any]:
+        """Return every option's value, by its Python keyword."""
+        return {declared.name: getattr(self, declared.attribute) for declared in self.declared()}
 
     def search_flags(self) -> list[str]:
-        """Those that set the search otherwise than by default."""
-        fields = ("beam", "length_penalty", "max_length_a", "max_length_b", "hold_stop", "precision")
-        return [flag_of(_ARGUMENTS[field]) for field in fields if getattr(self, field) != getattr(type(self), field)]
-
-    def as_args(self) -> dict[str, Any]:
-        return {name: getattr(self, field) for field, name in _ARGUMENTS.items()}
+        """Return the flags that set the search otherwise than by default."""
+        return [flag_of(_PREFIX + name) for name in _SEARCH if getattr(self, name) != getattr(type(self), name)]
 
 
-def flag_of(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
-def add_translator_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
-    """Every name differs from SimulEval's own, which it would replace in silence."""
-    defaults = TranslatorOptions
-    add = parser.add_argument_group("translation model").add_argument
-    add("--mt-checkpoint", type=Path, required=required, metavar="CKPT", help="any fairseq Transformer")
-    add("--mt-data", type=Path, metavar="DATA_BIN", help="its data-bin (default: the one it was trained on)")
-    add("--mt-source-tokenizer", choices=TOKENISERS, help="default: as the data-bin says, else none")
-    add("--mt-target-tokenizer", choices=TOKENISERS, help="default: as the data-bin says, else none")
-    add("--mt-sentencepiece", type=Path, metavar="MODEL", help="its SentencePiece model (default: the data-bin's)")
-    add("--mt-bpe-codes", type=Path, metavar="CODES", help="its subword-nmt codes")
-    add("--mt-lowercase", action="store_true", help="lower-case the source")
-    add("--mt-beam", type=int, default=defaults.beam, help="beam size (%(default)s)")
-    add("--mt-lenpen", type=float, default=defaults.length_penalty, help="length penalty (%(default)s)")
-    add("--mt-max-len-a", type=float, default=defaults.max_length_a, metavar="A", help="see B (%(default)s)")
-    add(
-        "--mt-max-len-b",
-        type=int,
-        default=defaults.max_length_b,
-        metavar="B",
-        help="chunks of n source tokens in all yield at most A * n + B tokens (%(default)s)",
-    )
-    add("--mt-hold-stop", action="store_true", help="do not commit the full stop that ends a prefix's translation")
-    add("--mt-precision", choices=PRECISIONS, default=defaults.precision, help="of its weights (%(default)s)")
+def add_translator_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add a flag for each of the translation model's options."""
+    group = parser.add_argument_group("translation model")
+    for declared in TranslatorOptions.declared():
+        declared.add_flag(group)

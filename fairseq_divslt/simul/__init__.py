@@ -1,14 +1,18 @@
-"""Simultaneous translation."""
+"""Simultaneous translation. docs/simultaneous.md describes the agent and live use, and docs/extending.md the rest."""
 
 import importlib
 from typing import Any
 
-__all__ = ["ChunkAgent", "LiveTranslator"]
-_MODULES = {"ChunkAgent": "agent", "LiveTranslator": "live"}
+from fairseq_divslt.backends.declarations import option
+from fairseq_divslt.simul.parts import CommitRule, Draft, Segmenter
+from fairseq_divslt.simul.sources.units import Unit
+
+__all__ = ["ChunkAgent", "CommitRule", "Draft", "LiveTranslator", "Segmenter", "Unit", "option"]
+_NEED_TORCH = {"ChunkAgent": "agent", "LiveTranslator": "live"}
 
 
 def __getattr__(name: str) -> Any:
-    """These bring in torch, which the segmenters do not need."""
-    if name in _MODULES:
-        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    """Import a name that needs torch only when it is asked for, so that `divslt --help` starts at once."""
+    if name in _NEED_TORCH:
+        return getattr(importlib.import_module(f"{__name__}.{_NEED_TORCH[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,13 +11,13 @@ import numpy as np
 from simuleval.agents import TextToTextAgent
 from simuleval.agents.actions import Action, ReadAction, WriteAction
 
-from fairseq_divslt.backends.fairseq_backend import Translator
-from fairseq_divslt.backends.options import TranslatorOptions, add_translator_arguments
-from fairseq_divslt.compat.devices import find_device
+from fairseq_divslt.backends.base import check_lengths
+from fairseq_divslt.backends.options import add_translator_arguments
 from fairseq_divslt.simul.evaluation_checks import check_evaluation
-from fairseq_divslt.simul.policies import add_policy_arguments, build_policy
-from fairseq_divslt.simul.predictors import load_predictor
-from fairseq_divslt.simul.stream import ChunkStream
+from fairseq_divslt.simul.flags import add_policy_arguments
+from fairseq_divslt.simul.loader import ModelLoader
+from fairseq_divslt.simul.sources.units import word_units
+from fairseq_divslt.simul.stream import Stream, written
 from fairseq_divslt.storage.files import read_lines
 
 logger = logging.getLogger(__name__)
@@ -27,16 +27,15 @@ class ChunkAgent(TextToTextAgent):
     """Takes raw text, and writes each chunk's detokenised translation as soon as the chunk ends."""
 
     def __init__(self, args: argparse.Namespace) -> None:
-        self._translator = translator = Translator(TranslatorOptions.from_args(args))
-        check_evaluation(args, translator.model.settings)
+        self._loader = ModelLoader(device=None)
+        backend, policy = self._loader.open(vars(args))
+        check_evaluation(args, backend)
         if source := getattr(args, "source", None):
-            translator.model.check_lengths([line.split() for line in read_lines(Path(source))], Path(source))
-        self._policy = build_policy(args, translator.model, load_predictor)
-        self._stream = ChunkStream(translator, self._policy)
+            check_lengths(backend, read_lines(Path(source)), Path(source))
+        self._stream, self._ready = Stream(backend, policy), False
+        self._seconds: list[float] = []  # the compute time of each chunk
         output = getattr(args, "output", None)
-        weakref.finalize(
-            self, _report_time, self._stream.seconds, output and Path(output)
-        )  # SimulEval has no last call
+        weakref.finalize(self, _report_time, self._seconds, output and Path(output))  # SimulEval has no last call
         super().__init__(args)  # last, because it calls `reset`
 
     @staticmethod
@@ -46,26 +45,29 @@ class ChunkAgent(TextToTextAgent):
         parser.set_defaults(latency_metrics=["AL", "LAAL", "AP", "DAL"])  # without ATD: see check_evaluation
 
     def to(self, device: str, *args: Any, fp16: bool = False, **kwargs: Any) -> None:
-        self.device, found = device, find_device(device)
-        self._translator.to(found, "float16" if fp16 else None)
-        self._translator.prepare()
-        if self._policy.predictor:
-            self._policy.predictor.to(found)
+        self._loader.to(device, "float16" if fp16 else None)
+        self.device, self._ready = device, True
 
     def reset(self) -> None:
         super().reset()
         self._stream.reset()
+        self._read = 0
 
     def policy(self) -> Action:
         """Each call costs a source word, even after a write, so all of a chunk is written at once.
 
         We finish exactly when the source does: sooner would drop its rest, and later would hang.
         """
-        unread, finished = self.states.source[len(self._stream.words) :], self.states.source_finished
-        written = [self._stream.read(word, finished and n == len(unread)) for n, word in enumerate(unread, 1)]
-        if finished and not unread:
-            written.append(self._stream.read(None, last=True))
-        text = "".join(written).strip()
+        if not self._ready:  # a program that drives the agent itself need not name a device
+            self.to("cpu")
+        finished = self.states.source_finished
+        *earlier, last = word_units(self.states.source[self._read :]) or [None]
+        self._read = len(self.states.source)
+        steps = [step for unit in earlier for step in self._stream.read(unit)]
+        if last or finished:
+            steps += self._stream.read(last, finished)
+        self._seconds += [step.seconds for step in steps]
+        text = written(steps).strip()
         return WriteAction(text, finished) if text or finished else ReadAction()
 
 

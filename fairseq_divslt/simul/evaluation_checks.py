@@ -6,16 +6,15 @@ from pathlib import Path
 
 from sacrebleu.metrics import BLEU
 
-from fairseq_divslt.corpora.text.parallel import TextSettings
+from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.files import read_lines
 
-_UNSPACED = ("mecab", "unspaced")
 _BY_SPACES = ("13a", "intl", "none")  # BLEU tokenisers that find no words in unspaced text
 _LEAST_SPACES = 0.05  # as a share of the characters: German has over 0.1, and raw Japanese next to none
 
 
-def check_evaluation(args: argparse.Namespace, text: TextSettings) -> None:
+def check_evaluation(args: argparse.Namespace, backend: Backend) -> None:
     """`args` lacks SimulEval's own options where the agent is built from Python."""
     options = vars(args)
     if options.get("computation_aware"):
@@ -24,25 +23,25 @@ def check_evaluation(args: argparse.Namespace, text: TextSettings) -> None:
         raise UserError("for text, SimulEval's ATD is wrong whenever --output is set. Leave out one of the two.")
     if options.get("system_dir"):
         raise UserError("with --system-dir, SimulEval drops the agent's flags. Give --agent, and the flags after it.")
-    check_scoring(args, text)
+    check_scoring(args, backend)
     for name in ("source", "target"):
         if options.get(name):
             _check_reading(Path(options[name]), is_reference=name == "target")
 
 
-def check_scoring(args: argparse.Namespace, text: TextSettings) -> None:
+def check_scoring(args: argparse.Namespace, backend: Backend) -> None:
     """The checks that hold for a sweep too."""
     options = vars(args)
     unit, tokeniser = options.get("eval_latency_unit"), options.get("sacrebleu_tokenizer")
     if unit == "spm":
         raise UserError("--eval-latency-unit spm is for agents that write subwords, and this one writes text.")
-    if text.target_tokeniser in _UNSPACED and unit not in (None, "char"):
+    if not backend.writes_spaces and unit not in (None, "char"):
         raise UserError(
             "this model writes without spaces, so a whole chunk would count as one word. "
             "Add --eval-latency-unit char, and --sacrebleu-tokenizer ja-mecab (or zh)."
         )
     if options.get("source") and options.get("target"):
-        _check_files(Path(args.source), Path(args.target), text, by_characters=unit == "char")
+        _check_files(Path(args.source), Path(args.target), backend, by_characters=unit == "char")
     if unit == "char" and tokeniser in _BY_SPACES:
         raise UserError(
             "--eval-latency-unit char leaves no spaces in the output, so BLEU would find no words. "
@@ -73,7 +72,7 @@ def _check_reading(path: Path, is_reference: bool) -> None:
                 )
 
 
-def _check_files(source: Path, target: Path, text: TextSettings, by_characters: bool) -> None:
+def _check_files(source: Path, target: Path, backend: Backend, by_characters: bool) -> None:
     sources, targets = read_lines(source), read_lines(target)
     if len(sources) != len(targets):
         raise UserError(
@@ -83,7 +82,7 @@ def _check_files(source: Path, target: Path, text: TextSettings, by_characters: 
     for number, (sentence, reference) in enumerate(zip(sources, targets, strict=True), 1):
         if sentence.strip() and not reference.strip():
             raise UserError(f"{target}, line {number}: the reference is empty. Fill it in, or remove the pair.")
-    if text.source_tokeniser in _UNSPACED and not _is_spaced(sources):
+    if backend.takes_raw_text and not _is_spaced(sources):
         raise UserError(
             f"{source} has hardly any spaces, so SimulEval would count each line as one word, and report next to no "
             "delay. Put spaces between its words."

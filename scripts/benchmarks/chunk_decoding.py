@@ -12,12 +12,15 @@ import torch
 
 from benchmarks.harness import has_bfloat16, in_turn
 from benchmarks.stock import FairseqTranslator, build, training_config
-from fairseq_divslt.backends.fairseq_backend import Translator
+from fairseq_divslt.backends.base import Backend
+from fairseq_divslt.backends.loading import load_backend
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.errors import import_extra
-from fairseq_divslt.simul.policies import Policy
-from fairseq_divslt.simul.segmenters import FixedSize
-from fairseq_divslt.simul.stream import ChunkStream
+from fairseq_divslt.simul.parts import Resources
+from fairseq_divslt.simul.policy import build_policy
+from fairseq_divslt.simul.predictors import load_predictor
+from fairseq_divslt.simul.sources.units import word_units
+from fairseq_divslt.simul.stream import Stream, written
 
 _VOCABULARY, _TOKENS, _CHUNK, _BEAM = 16000, 28, 4, 4
 
@@ -25,7 +28,7 @@ _VOCABULARY, _TOKENS, _CHUNK, _BEAM = 16000, 28, 4, 4
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     ctranslate2 = import_extra("ctranslate2", "benchmark")
     words = [f"w{number}" for number in range(_VOCABULARY - 4)]
-    options = TranslatorOptions(_save_model(words, folder), beam=_BEAM, max_length_a=1, max_length_b=0)
+    options = TranslatorOptions(str(_save_model(words, folder)), beam=_BEAM, max_len_a=1, max_len_b=0)
     converter = import_extra("ctranslate2.converters", "benchmark").FairseqConverter(
         str(options.checkpoint), str(folder)
     )
@@ -34,7 +37,7 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     reduced = ["bfloat16"] * has_bfloat16() + ["int8"]
     systems: dict[str, Callable[[Sequence[str]], list[str]]] = {
         "fairseq": partial(_stream, FairseqTranslator(options)),
-        **{f"ours {p}": partial(_stream, Translator(replace(options, precision=p))) for p in ["float32", *reduced]},
+        **{f"ours {p}": partial(_stream, _ready(replace(options, precision=p))) for p in ["float32", *reduced]},
     }
     for precision in ("float32", "int8"):
         model = ctranslate2.Translator(converted, compute_type=precision, intra_threads=torch.get_num_threads())
@@ -71,9 +74,15 @@ def _save_model(words: Sequence[str], folder: Path) -> Path:
     return folder / "model.pt"
 
 
-def _stream(translator: Translator, words: Sequence[str]) -> list[str]:
-    stream = ChunkStream(translator, Policy("fixed", lambda _: FixedSize(_CHUNK)))
-    return "".join(stream.read(word, number == len(words)) for number, word in enumerate(words, 1)).split()
+def _ready(options: TranslatorOptions) -> Backend:
+    backend = load_backend(options)
+    backend.to(torch.device("cpu"))
+    return backend
+
+
+def _stream(backend: Backend, words: Sequence[str]) -> list[str]:
+    policy = build_policy({"chunk_size": _CHUNK}, Resources(backend, backend.count_tokens, load_predictor))
+    return written(Stream(backend, policy).read_all(word_units(words))).split()
 
 
 def _ctranslate2(model: Any, words: Sequence[str]) -> list[str]:

@@ -12,7 +12,8 @@ from fairseq.sequence_generator import SequenceGenerator
 from torch import Tensor
 
 import fairseq_divslt
-from fairseq_divslt.backends.fairseq_backend import Request, Translator
+from fairseq_divslt.backends.base import Request
+from fairseq_divslt.backends.fairseq_backend import FairseqBackend
 from fairseq_divslt.backends.options import TranslatorOptions
 
 fairseq_divslt.register()
@@ -43,7 +44,7 @@ class _StartingAWord(search.BeamSearch):
         return super().step(step, lprobs, *args, **kwargs)
 
 
-class FairseqTranslator(Translator):
+class FairseqTranslator(FairseqBackend):
     """Searches each chunk with fairseq's generator and `prefix_tokens`, set up as fairseq-generate sets it up."""
 
     def __init__(self, settings: TranslatorOptions) -> None:
@@ -57,7 +58,7 @@ class FairseqTranslator(Translator):
     @torch.inference_mode()
     def _search(self, requests: Sequence[Request], beam: int, least: int) -> list[tuple[Request, list[Any]]]:
         (request,) = requests
-        source = torch.tensor([self.model.source_tokens(request.words)])
+        source = torch.tensor([self.model.source_tokens(request.source.text)])
         self._generator.max_len_b, self._generator.min_len = self._limit(request), least
         self._strategy.forced = len(request.committed)
         (found,) = self._generator.generate(

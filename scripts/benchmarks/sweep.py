@@ -1,7 +1,6 @@
 """ICLP at 15 minimum lengths. Loading the models and scoring are left out on both sides."""
 
 import argparse
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,37 +8,32 @@ from fairseq_cli import train
 
 from benchmarks.harness import in_turn
 from benchmarks.stock import FairseqTranslator, training_config
-from fairseq_divslt.backends.fairseq_backend import Translator
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.corpora.text.label_corpus import prepare_trees
 from fairseq_divslt.corpora.text.parallel import TextSettings, prepare_parallel
 from fairseq_divslt.demo.grammar import write_parallel_corpus
 from fairseq_divslt.simul.batched import run_together
-from fairseq_divslt.simul.policies import Policy
-from fairseq_divslt.simul.predictors import load_predictor
-from fairseq_divslt.simul.segmenters import ByConstituent
-from fairseq_divslt.simul.stream import ChunkStream, Step
+from fairseq_divslt.simul.loader import ModelLoader
+from fairseq_divslt.simul.sources.units import word_units
+from fairseq_divslt.simul.stream import Stream
 from fairseq_divslt.storage.files import read_lines
 
 
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     models, source = args.recipe or (folder, _train_on_synthetic_text(folder))
-    sentences = [line.split() for line in read_lines(source)][: 16 if args.quick else None]
-    options = TranslatorOptions(models / "translator/checkpoint_best.pt", models / "data-bin")
-    ours, theirs = Translator(options), FairseqTranslator(options)
-    labels = load_predictor(models / "labels/lstm/checkpoint_best.pt")
-    policies = [Policy("iclp", lambda own, m=m: ByConstituent(own, {"S", "VP"}, m), labels) for m in range(1, 16)]
-
-    def alone(policy: Policy, words: Sequence[str]) -> list[Step]:
-        stream = ChunkStream(theirs, policy)
-        for number, word in enumerate(words, 1):
-            stream.read(word, number == len(words))
-        return stream.steps
+    sentences = [word_units(line.split()) for line in read_lines(source)][: 16 if args.quick else None]
+    values = {
+        "mt_checkpoint": models / "translator/checkpoint_best.pt",
+        "mt_data": models / "data-bin",
+        "segmenter_checkpoint": models / "labels/lstm/checkpoint_best.pt",
+    }
+    loader, theirs = ModelLoader("cpu"), FairseqTranslator(TranslatorOptions.from_values(values))
+    jobs = [loader.open(values | {"min_chunk": size}) for size in range(1, 16)]
 
     seconds, steps = in_turn(
         {
-            "ours": lambda: run_together([(ours, policy) for policy in policies], sentences),
-            "fairseq, a stream a setting": lambda: [[alone(p, words) for words in sentences] for p in policies],
+            "ours": lambda: run_together(jobs, sentences),
+            "fairseq, a stream a setting": lambda: [list(map(Stream(theirs, p).read_all, sentences)) for _, p in jobs],
         },
         1,
     )

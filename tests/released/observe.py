@@ -52,7 +52,7 @@ def observe(run):
     seen["data-bin"] = source_pipeline(here / "data-bin").encode(" ".join(words))
     seen["trees"], seen["units"] = read_split(here / "trees", "valid"), read_units(here / "units", "valid")
     for name in ("iclp-lstm", "iclp-bert", "boundary-bert"):
-        seen[name] = list(map(load_predictor(Path(f"{name}.pt")).read, words))
+        seen[name] = load_predictor(Path(f"{name}.pt")).read_sentence(words)
     live = LiveTranslator("wait-k.pt", segmenter="wait-k")
     seen["wait-k"] = [*map(live.read, words[:-1]), live.finish(words[-1])]
     swept = run(SWEEP, Path.cwd())

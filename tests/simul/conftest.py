@@ -2,11 +2,10 @@
 
 import pytest
 from filelock import FileLock
+from simul_runs import ready_backend
 from support import QUIET
 from tiny import TRANSFORMER
 
-from fairseq_divslt.backends.fairseq_backend import Translator
-from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.demo.grammar import write_parallel_corpus
 
 TRAIN = f"fairseq-train --user-dir fairseq_divslt {QUIET} --optimizer adam --lr 1e-2 --batch-size 16"
@@ -54,7 +53,7 @@ def train_all(folder, run, bert):
 
 @pytest.fixture(scope="session")
 def translator(folder):
-    return Translator(TranslatorOptions(folder / "mt/checkpoint_last.pt", max_length_a=1))
+    return ready_backend(folder / "mt/checkpoint_last.pt", max_len_a=1)
 
 
 @pytest.fixture(scope="session")

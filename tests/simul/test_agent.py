@@ -5,12 +5,11 @@ from itertools import accumulate
 
 import pytest
 import sacremoses
-from simul_runs import AGENT, MODEL, POLICIES, instances
+from simul_runs import AGENT, MODEL, POLICIES, instances, ready_backend
 from support import QUIET
 from tiny import TRANSFORMER
 
-from fairseq_divslt.backends.fairseq_backend import Request, Translator
-from fairseq_divslt.backends.options import TranslatorOptions
+from fairseq_divslt.backends.base import Request, TextPrefix
 from fairseq_divslt.corpora.text.generated import read_generated
 
 pytestmark = pytest.mark.fairseq
@@ -59,14 +58,15 @@ def test_a_stock_data_bin_takes_tokenised_text_or_a_named_tokeniser(folder, tran
     for name in ("dict.en.txt", "dict.xx.txt", "test.en-xx.en.idx"):
         shutil.copy(folder / "bin" / name, tmp_path)
     checkpoint, words = folder / "mt/checkpoint_last.pt", sources[0]
-    named = TranslatorOptions(
-        checkpoint, tmp_path, "moses", "moses", folder / "bin/sentencepiece.model", max_length_a=1
+    tokenizers = {"source_tokenizer": "moses", "target_tokenizer": "moses"}
+    named = ready_backend(
+        checkpoint, data=tmp_path, sentencepiece=folder / "bin/sentencepiece.model", max_len_a=1, **tokenizers
     )
-    request = Request(tuple(words), final=True)
+    request = Request(TextPrefix.of_words(words), final=True)
     expected = translator.extend([request])
-    assert Translator(named).extend([request]) == expected
-    request = Request(tuple(translator.model.source.encode(" ".join(words))), final=True)
-    assert Translator(TranslatorOptions(checkpoint, tmp_path, max_length_a=1)).extend([request]) == expected
+    assert named.extend([request]) == expected
+    request = Request(TextPrefix.of_words(translator.model.source.encode(" ".join(words))), final=True)
+    assert ready_backend(checkpoint, data=tmp_path, max_len_a=1).extend([request]) == expected
 
 
 @pytest.mark.parametrize(
@@ -86,6 +86,6 @@ def test_mistakes_are_explained(folder, run, flags, message):
 
 
 def test_lower_casing_leaves_the_target_alone(translator):
-    model = Translator(TranslatorOptions(translator.options.checkpoint, lowercase=True)).model
-    assert model.source_tokens(("The", "DOG")) == translator.model.source_tokens(("the", "dog"))
+    model = ready_backend(translator.options.checkpoint, lowercase=True).model
+    assert model.source_tokens("The DOG") == translator.model.source_tokens("the dog")
     assert model.target_tokens("Keke") == translator.model.target_tokens("Keke") != model.target_tokens("keke")

@@ -1,8 +1,8 @@
 from argparse import Namespace
 
 import pytest
+from phrasebook import Echo
 
-from fairseq_divslt.corpora.text.parallel import TextSettings
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.evaluation_checks import check_evaluation
 
@@ -13,8 +13,9 @@ def check(folder, source, target, tokenisers, unit, bleu):
     (folder / "source").write_text(f"{source}\n\n")
     (folder / "target").write_text(f"{target}\n\n")
     files = {name: str(folder / name) for name in ("source", "target")}
-    text = TextSettings("a", "b", *tokenisers.split())
-    check_evaluation(Namespace(**files, eval_latency_unit=unit, sacrebleu_tokenizer=bleu), text)
+    backend = Echo()
+    backend.takes_raw_text, backend.writes_spaces = tokenisers.startswith("mecab"), not tokenisers.endswith("mecab")
+    check_evaluation(Namespace(**files, eval_latency_unit=unit, sacrebleu_tokenizer=bleu), backend)
 
 
 @pytest.mark.parametrize(
@@ -46,4 +47,4 @@ def test_files_that_simuleval_would_misread_are_refused(tmp_path, source, target
 @pytest.mark.parametrize("options", [{"eval_latency_unit": "spm"}, {"system_dir": "folder"}])
 def test_options_that_do_not_suit_the_agent(options):
     with pytest.raises(UserError, match=next(iter(options)).replace("_", "-")):
-        check_evaluation(Namespace(**options), TextSettings("a", "b", "moses", "moses"))
+        check_evaluation(Namespace(**options), Echo())

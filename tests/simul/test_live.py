@@ -1,63 +1,99 @@
 import io
 import os
 import random
+import re
+import shutil
 import subprocess
-from itertools import pairwise
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise, starmap, zip_longest
 
 import pytest
 import torch
+from fairseq.models.transformer import TransformerDecoderBase
 from simul_runs import MODEL, POLICIES
 from support import PATH
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul import LiveTranslator
 from fairseq_divslt.simul.flags import FlagParser
-from fairseq_divslt.simul.live import arriving_words, open_stream
+from fairseq_divslt.simul.loader import ModelLoader
+from fairseq_divslt.simul.sources.typed import arriving_words
+from fairseq_divslt.simul.sources.units import word_units
+from fairseq_divslt.simul.stream import Stream, written
 
 
-def stream(folder, monkeypatch, flags):
+def open_stream(folder, monkeypatch, flags):
     monkeypatch.chdir(folder)
-    return open_stream(FlagParser().parse_args(f"{MODEL} --mt-max-len-a 1 {flags}".split()), "cpu")
+    return Stream(*ModelLoader("cpu").open(vars(FlagParser().parse_args(f"{MODEL} --mt-max-len-a 1 {flags}".split()))))
 
 
 @pytest.mark.parametrize("name", POLICIES)
 def test_committed_text_never_changes(folder, sources, monkeypatch, name):
-    own, early = stream(folder, monkeypatch, POLICIES[name]), 0
-    model = own._translator.model
+    stream, early = open_stream(folder, monkeypatch, POLICIES[name]), 0
     for words in sources[:5]:
-        own.reset()
-        written, outputs = zip(
-            *((own.read(w, n == len(words)), own._committed) for n, w in enumerate(words, 1)), strict=True
-        )
-        early += any(written[:-1])
+        stream.reset()
+        texts, outputs = [], []
+        for number, unit in enumerate(word_units(words), 1):
+            texts.append(written(stream.read(unit, number == len(words))))
+            outputs.append(stream.sentence.committed)
+        early += any(texts[:-1])
         for before, after in pairwise(outputs):
             assert after[: len(before)] == before
-            tokens = [model.target.subwords.join(model.pieces(t)).split() for t in (before, after)]
-            assert tokens[1][: len(tokens[0])] == tokens[0]  # no word has grown
-        assert "".join(written) == model.text(outputs[-1])
+            old, new = (re.findall(r"\w+", stream.backend.text(tokens)) for tokens in (before, after))
+            assert new[: len(old)] == old  # no word has grown
+        assert "".join(texts) == stream.backend.text(outputs[-1])
     assert early > 2
 
 
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", ["fixed", "subwords", "lstm", "lstm-0", "bert", "units", "agreement", "wait"])
 @pytest.mark.parametrize("piece", ["▁the", "e"])
 def test_a_model_that_repeats_one_piece_for_ever_is_cut_off(folder, sources, monkeypatch, name, piece):
-    own = stream(folder, monkeypatch, POLICIES[name])
-    model, output = own._translator.model, own._translator._frozen.decoder
-    logits = torch.zeros(len(model.target_dictionary))
-    logits[model.target_dictionary.indices[piece]], logits[model.target_dictionary.eos()] = 30, -30
-    monkeypatch.setattr(output, "output_layer", lambda states: logits.repeat(*states.shape[:2], 1))
-    text = "".join(own.read(word, n == 8) for n, word in enumerate(max(sources, key=len)[:8], 1))
-    limit = len(model.source_tokens(tuple(own.words))) + 10 if len(own.steps) > 1 else 200
-    assert len(own._committed) == limit and piece.lstrip("▁") in text
+    stream = open_stream(folder, monkeypatch, POLICIES[name])
+    dictionary, words = stream.backend.model.target_dictionary, max(sources, key=len)[:8]
+    logits = torch.zeros(len(dictionary))
+    logits[dictionary.indices[piece]], logits[dictionary.eos()] = 30, -30
+    monkeypatch.setattr(TransformerDecoderBase, "output_layer", lambda _, states: logits.repeat(*states.shape[:-1], 1))
+    steps = stream.read_all(word_units(words))
+    limit = stream.backend.count_tokens(" ".join(words)) + 11 if len(steps) > 1 else 200
+    assert len(stream.sentence.committed) == limit and piece.lstrip("▁") in written(steps)
 
 
 def test_a_held_stop_is_not_committed_before_the_end(folder, sources, monkeypatch):
     def first_chunks(flags):
-        own = stream(folder, monkeypatch, f"--chunk-size 4 --mt-max-len-a 3 {flags}")
-        return [(own.reset(), "".join(map(own.read, words[:4])))[1] for words in sources]
+        stream = open_stream(folder, monkeypatch, f"--chunk-size 4 --mt-max-len-a 3 {flags}")
+        return [stream.read_all(word_units(words[:5]))[0].text for words in sources if len(words) > 4]
 
     plain = first_chunks("")
     assert first_chunks("--mt-hold-stop") == [text.rstrip(". ") for text in plain] != plain
+
+
+@pytest.mark.parametrize("name", ["lstm", "bert", "units", "agreement", "wait"])
+def test_streams_that_share_a_model_give_what_each_gives_alone(folder, sources, monkeypatch, name):
+    monkeypatch.chdir(folder)
+    options = vars(FlagParser().parse_args(f"{MODEL} --mt-max-len-a 1 {POLICIES[name]}".split()))
+    one, other = LiveTranslator(**options), LiveTranslator(**options)
+    assert one._stream.backend is other._stream.backend
+    assert len({id(getattr(live._stream.policy.segmenter, "predictor", None)) for live in (one, other)}) == 1
+
+    def texts(live, sentences):
+        for words in sentences:
+            yield from map(live.read, words[:-1])
+            yield live.finish(words[-1])
+
+    work = [(one, sources[:2]), (other, sources[2:4])]
+    alone = [list(texts(*job)) for job in work]
+    in_turns = zip(*zip_longest(*starmap(texts, work)), strict=True)
+    assert [[text for text in found if text is not None] for found in in_turns] == alone
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(list, starmap(texts, work))) == alone
+
+
+def test_a_checkpoint_that_was_written_anew_is_loaded_anew(folder, tmp_path):
+    options = {"mt_checkpoint": tmp_path / "model.pt", "mt_data": folder / "bin", "chunk_size": 2}
+    shutil.copy(folder / "mt/checkpoint_last.pt", tmp_path / "model.pt")
+    before = LiveTranslator(**options)
+    shutil.copy(folder / "wait/checkpoint_last.pt", tmp_path / "model.pt")
+    assert (before._stream.backend.trained_wait, LiveTranslator(**options)._stream.backend.trained_wait) == (0, 3)
 
 
 def test_the_class_and_the_command_write_alike_and_a_refused_line_shifts_no_other(folder, sources):
@@ -86,7 +122,16 @@ def test_the_class_and_the_command_write_alike_and_a_refused_line_shifts_no_othe
     assert all(part in err for part in (b"line 3: the source", b"line 4: not UTF-8", b"line 5: a word has over"))
 
 
-@pytest.mark.parametrize(("options", "message"), [({"chunk_sise": 2}, "chunk-sise"), ({"chunk_size": 0}, "at least 1")])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"chunk_sise": 2}, "chunk-sise"),
+        ({"chunk_size": 0}, "at least 1"),
+        ({"chunk_size": 1.5}, "type int"),
+        ({"chunk_size": True}, "type int"),
+        ({"chunk_size": 2, "chunk_unit": "lines"}, "choose among"),
+    ],
+)
 def test_a_wrong_option_of_the_class_raises(folder, options, message):
     with pytest.raises(UserError, match=message):
         LiveTranslator(folder / "mt/checkpoint_last.pt", **options)
@@ -114,9 +159,9 @@ def test_show_gives_each_words_label_and_what_was_written_then(folder, run, monk
     *rows, _, whole = run(
         f"divslt simul show {MODEL} --mt-max-len-a 1 {flags} {' '.join(words)}", folder
     ).stdout.splitlines()
-    own = stream(folder, monkeypatch, flags)
-    written = [own.read(word, word == "king.") for word in words]
+    stream = open_stream(folder, monkeypatch, flags)
+    texts = [written(stream.read(unit, unit.text == "king.")) for unit in word_units(words)]
     assert rows[0].split() == ["read", "predicted", "translated", "written"]
-    assert rows[3].split() == ["3", "sees", "VP", "1-2", *written[2].split()]
-    assert [row[rows[0].index("written") :] for row in rows[1:]] == [text.strip() for text in written]
-    assert whole == "".join(written)
+    assert rows[3].split() == ["3", "sees", "VP", "1-2", *texts[2].split()]
+    assert [row[rows[0].index("written") :] for row in rows[1:]] == [text.strip() for text in texts]
+    assert whole == "".join(texts)

@@ -9,7 +9,8 @@ from transformers import AutoModel, AutoTokenizer
 from fairseq_divslt.corpora.text.label_corpus import read_split
 from fairseq_divslt.corpora.text.unit_corpus import write_units
 from fairseq_divslt.models.text.classifier import best_labels
-from fairseq_divslt.simul.predictors import load_classifier, load_predictor
+from fairseq_divslt.simul.predictors import load_predictor
+from fairseq_divslt.simul.trained_predictors import load_classifier
 from fairseq_divslt.tasks.boundary_prediction import BOUNDARY
 from fairseq_divslt.text.vocabulary import PAD
 
@@ -26,9 +27,9 @@ def test_labels_read_word_by_word_are_those_of_training_and_of_the_scores(folder
     batch = data.collater([data[index] for index in range(len(data))])
     at_once = best_labels(model(**batch["net_input"])[0])[batch["target"] != PAD]
     for sentence in read_split(folder / "trees", "test"):
-        predictor.reset()
-        read = [predictor.read(word) for word, _ in sentence]
-        assert predictor.record([[word for word, _ in sentence]]) == [read]
+        words = [word for word, _ in sentence]
+        read = predictor.read_sentence(words)
+        assert predictor.for_batch([words]).read_sentence(words) == read
         streamed = [label for _, label in (read[1:] if predictor.look_ahead else read[:-1])]
         pairs += zip(streamed, (label for _, label in sentence[1:]), strict=True)
     assert [guess for guess, _ in pairs] == [task.spec.labels.symbols[label] for label in at_once]
@@ -50,7 +51,7 @@ def test_the_boundary_model_is_transformers_bert_on_a_pair_and_its_checkpoint_ne
     model, task = load_classifier(tmp_path / "checkpoints/checkpoint_last.pt", tmp_path / "units")
     task.load_dataset("train")
     predictor, words = load_predictor(tmp_path / "checkpoints/checkpoint_last.pt"), ["The", "dogs", "see", "a", "cat."]
-    probabilities = [predictor.read(word) for word in words]
+    probabilities = predictor.read_sentence(words)
     assert probabilities[:ahead] == [None] * ahead
     assert len(task.dataset("train")) == 5 - ahead
     for end, probability in enumerate(probabilities[ahead:], 1):
@@ -66,7 +67,8 @@ def test_the_boundary_model_is_transformers_bert_on_a_pair_and_its_checkpoint_ne
 @pytest.mark.parametrize("name", ["bert1", "boundaries"])
 def test_a_prefix_beyond_berts_positions_keeps_its_end(folder, name):
     predictor, tail = load_predictor(folder / name / "checkpoint_last.pt"), ["the", "dog", "sees", "a", "king"] * 8
-    one, other = predictor.record([["cat"] * 9 + tail, ["to", *tail]])
+    sentences = ["cat"] * 9 + tail, ["to", *tail]
+    one, other = map(predictor.for_batch(sentences).read_sentence, sentences)
     assert one[-1] == other[-1]
 
 

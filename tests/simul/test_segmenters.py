@@ -1,16 +1,13 @@
 import random
+from types import SimpleNamespace
 
 import pytest
+from phrasebook import Echo, stream_on
 
-from fairseq_divslt.simul.segmenters import (
-    ByConstituent,
-    ByProbability,
-    FixedSize,
-    Recorded,
-    Segmenter,
-    chunks,
-    known_labels,
-)
+from fairseq_divslt.simul.chunking import chunks
+from fairseq_divslt.simul.policies.iclp import ByConstituent, TreeLabels
+from fairseq_divslt.simul.policies.meaningful_unit import ByProbability
+from fairseq_divslt.simul.sources.units import word_units
 
 TREE = """(ROOT (S (NP-SBJ-1 (PRP I)) (VP (VBP want) (S (NP-SBJ (-NONE- *-1)) (VP (TO to) (VP (VB read)
   (NP (NP (DT the) (NN book)) (SBAR (IN that) (S (NP (PRP you)) (VP (VBD wrote))))))))) (. .)))"""
@@ -44,21 +41,28 @@ def test_the_rules_on_random_labels():
             if labels[i] in ("S", "VP") and not blocked and len(expected[-1]) >= least:
                 expected.append([])
             expected[-1].append(i)
-        assert chunks(list(range(len(labels))), ByConstituent(known_labels(labels), {"S", "VP"}, least)) == expected
+        segmenter = ByConstituent(min_chunk=least)
+        segmenter.predictor = TreeLabels(labels)
+        found = chunks(word_units(map(str, range(len(labels)))), segmenter)
+        assert [list(map(int, chunk.split())) for chunk in found] == expected
 
 
 def test_fixed_size_counts_words_or_subwords_and_never_cuts_a_word():
-    words = ["a", "bb", "c", "ddddd", "e", "f", "g"]
-    assert chunks(words, FixedSize(3)) == [words[:3], words[3:6], words[6:]]
-    assert chunks(words, FixedSize(4, len)) == [words[:3], ["ddddd"], words[4:]]
-    assert chunks(words, Segmenter()) == [words]
-    assert chunks([], FixedSize(3)) == []
+    def cut(text, **options):
+        return chunks(word_units(text.split()), stream_on(Echo(), **options).policy.segmenter)
+
+    text = "a bb c ddddd e f g"
+    assert cut(text, chunk_size=3) == ["a bb c", "ddddd e f", "g"]
+    assert cut(text, chunk_size=4, chunk_unit="subwords") == ["a bb c", "ddddd", "e f g"]
+    assert cut(text, segmenter="none") == [text]
+    assert cut("", chunk_size=3) == []
 
 
-@pytest.mark.parametrize(("ahead", "expected"), [(1, ["ab", "cd", "e"]), (2, ["a", "bc", "de"])])
+@pytest.mark.parametrize(("ahead", "expected"), [(1, ["a b", "c d", "e"]), (2, ["a", "b c", "d e"])])
 def test_a_unit_ends_behind_the_look_ahead_where_its_probability_passes_the_threshold(ahead, expected):
-    probabilities = Recorded([None, None, 0.9, 0.5, 0.51], ahead)
-    assert chunks("abcde", ByProbability(probabilities, 0.5)) == expected
+    probabilities, segmenter = [None, None, 0.9, 0.5, 0.51], ByProbability(threshold=0.5)
+    segmenter.predictor = SimpleNamespace(look_ahead=ahead, start=int, read=lambda n, word: (probabilities[n], n + 1))
+    assert chunks(word_units("abcde"), segmenter) == expected
 
 
 def test_text_keeps_its_empty_lines(run, tmp_path):

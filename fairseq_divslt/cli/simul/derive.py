@@ -33,10 +33,10 @@ def add_parsers(actions: Commands) -> None:
 
 
 def _translator(args: argparse.Namespace) -> Any:
-    from fairseq_divslt.backends.fairseq_backend import Translator
+    from fairseq_divslt.backends.fairseq_backend import FairseqBackend
     from fairseq_divslt.compat.devices import find_device
 
-    translator = Translator(TranslatorOptions.from_args(args))
+    translator = FairseqBackend(TranslatorOptions.from_values(vars(args)))
     translator.to(find_device(args.device))
     return translator
 
@@ -50,7 +50,7 @@ def _prefixes(args: argparse.Namespace) -> None:
 def _monotonic(args: argparse.Namespace) -> None:
     from fairseq_divslt.simul.derive.folders import prepare_monotonic
 
-    if searching := TranslatorOptions.from_args(args).search_flags():
+    if searching := TranslatorOptions.from_values(vars(args)).search_flags():
         raise UserError(f"monotonic translations are greedy, under rules of their own. Leave out {searching[0]}.")
     prepare_monotonic(_translator(args), given_splits(args), args.sample, args.out)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fairseq_divslt.backends.options import add_translator_arguments
 from fairseq_divslt.cli.common import Commands, add_command, add_device, format_table
-from fairseq_divslt.simul.policies import add_policy_arguments
+from fairseq_divslt.simul.flags import add_policy_arguments
 from fairseq_divslt.simul.sweep.settings import expand, number_ranges
 
 
@@ -32,7 +32,7 @@ def add_parsers(actions: Commands) -> None:
     add("--no-use-ref-len", action="store_true", help="as in SimulEval: AL uses the output's length")
     add_device(parser)
     add("--json", action="store_true")
-    add_translator_arguments(parser, required=False)
+    add_translator_arguments(parser)
     add_policy_arguments(parser, number_ranges)
 
 

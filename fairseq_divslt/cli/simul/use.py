@@ -11,9 +11,11 @@ from fairseq_divslt import simul
 from fairseq_divslt.backends.options import add_translator_arguments
 from fairseq_divslt.cli.common import SPLITS, Commands, add_command, add_device, format_table
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.policies import add_policy_arguments, build_chunk_policy, constituent_rules
-from fairseq_divslt.simul.segmenters import ByConstituent, Segmenter, chunks, known_labels
-from fairseq_divslt.storage.files import iter_lines
+from fairseq_divslt.simul.chunking import text_chunks, tree_chunks
+from fairseq_divslt.simul.flags import add_policy_arguments
+from fairseq_divslt.simul.sources.typed import arriving_words
+from fairseq_divslt.simul.sources.units import word_units
+from fairseq_divslt.simul.stream import Stream, written
 
 
 def add_parsers(actions: Commands) -> None:
@@ -46,7 +48,7 @@ def add_parsers(actions: Commands) -> None:
 
 def _score_labels(args: argparse.Namespace) -> None:
     from fairseq_divslt.compat.devices import find_device
-    from fairseq_divslt.simul.predictors import load_classifier
+    from fairseq_divslt.simul.trained_predictors import load_classifier
 
     model, task = load_classifier(args.segmenter_checkpoint, args.trees)
     model.to(find_device(args.device))
@@ -61,42 +63,24 @@ def _score_labels(args: argparse.Namespace) -> None:
 
 
 def _segment(args: argparse.Namespace) -> None:
-    jobs: list[tuple[list[str], Segmenter]]
-    if args.trees:
-        from fairseq_divslt.corpora.text.treebank import read_trees
-
-        if args.segmenter or args.segmenter_checkpoint or args.chunk_size or args.wait_k:
-            raise UserError("--trees cuts by the trees' own labels. For another segmenter, give --text.")
-        trees = read_trees(args.trees)
-        rules = constituent_rules(args, {word.label for tree in trees for word in tree})
-        jobs = [
-            ([w.word for w in tree], ByConstituent(known_labels([w.label for w in tree]), *rules)) for tree in trees
-        ]
-    else:
-        from fairseq_divslt.corpora.text.parallel import source_pipeline
-
-        segmenter = build_chunk_policy(args, args.mt_data and source_pipeline(args.mt_data), _predictor).segmenter()
-        jobs = [(line.split(), segmenter) for line in iter_lines(args.text)]
-    for words, segmenter in jobs:
-        print(" ||| ".join(" ".join(chunk) for chunk in chunks(words, segmenter)))
+    for chunks in tree_chunks(args.trees, vars(args)) if args.trees else text_chunks(args.text, vars(args)):
+        print(" ||| ".join(chunks))
 
 
-def _predictor(path: Path) -> object:
-    from fairseq_divslt.simul.predictors import load_predictor  # fixed chunks need no torch
+def _open_stream(args: argparse.Namespace) -> Stream:
+    from fairseq_divslt.simul.loader import ModelLoader
 
-    return load_predictor(path)
+    return Stream(*ModelLoader(args.device).open(vars(args)))
 
 
 def _live(args: argparse.Namespace) -> None:
     """A line that fails still gets its line of output, so the later ones stay in place."""
-    from fairseq_divslt.simul.live import arriving_words, open_stream
-
-    stream, number = open_stream(args, args.device), 1
+    stream, number = _open_stream(args), 1
     failed: list[int] = []
     for word, last in arriving_words(cast(BufferedIOBase, sys.stdin.buffer)):
         try:
             if number not in failed[-1:]:
-                print(stream.read(word, last), end="", flush=True)
+                print(written(stream.read(word_units([word])[0] if word else None, last)), end="", flush=True)
         except UserError as error:
             failed.append(number)
             print(f"line {number}: {error}", file=sys.stderr)
@@ -109,19 +93,18 @@ def _live(args: argparse.Namespace) -> None:
 
 
 def _show(args: argparse.Namespace) -> None:
-    from fairseq_divslt.simul.live import open_stream
-
-    words, rows = " ".join(args.sentence).split(), []
-    if not words:
+    units, rows, text = word_units(" ".join(args.sentence).split()), [], ""
+    if not units:
         raise UserError("the sentence is empty.")
-    stream = open_stream(args, args.device)
-    for number, word in enumerate(words, 1):
-        steps, last = len(stream.steps), number == len(words)
-        text = stream.read(word, last)
-        translated = f"1-{stream.steps[-1].translated}" if len(stream.steps) > steps else ""
-        rows.append([str(number), word, "" if last else stream.segmenter.note, translated, text.strip()])
+    stream = _open_stream(args)
+    for number, unit in enumerate(units, 1):
+        last = number == len(units)
+        steps = stream.read(unit, last)
+        note, translated = "" if last else stream.sentence.segmenter.note, f"1-{steps[-1].translated}" if steps else ""
+        rows.append([str(number), unit.text, note, translated, written(steps).strip()])
+        text += written(steps)
     print(format_table(["", "read", "predicted", "translated", "written"], rows, left=5))
-    print(f"\n{''.join(step.text for step in stream.steps)}")
+    print(f"\n{text}")
 
 
 def _agent(args: argparse.Namespace) -> None:

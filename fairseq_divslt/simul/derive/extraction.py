@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
-from fairseq_divslt.backends.fairseq_backend import Request, Translator
-from fairseq_divslt.backends.fairseq_model import Tokens, TranslationModel
+from fairseq_divslt.backends.base import Backend, Request, TextPrefix, Tokens
 
 Words = Sequence[str]
 
 
 def _commit_along(
-    translator: Translator, sentences: Sequence[Words], accept: Callable[[int, Tokens, Tokens], Tokens]
+    backend: Backend, sentences: Sequence[Words], accept: Callable[[int, Tokens, Tokens], Tokens]
 ) -> list[list[Tokens]]:
     """What is committed after 0, 1, ... words of each sentence, short of its last.
 
@@ -21,47 +20,45 @@ def _commit_along(
     committed: list[list[Tokens]] = [[()] for _ in sentences]
     for end in range(1, max(map(len, sentences), default=0)):
         indices = [index for index, words in enumerate(sentences) if end < len(words)]
-        requests = [Request(tuple(sentences[index][:end]), committed[index][-1]) for index in indices]
-        for index, tokens in zip(indices, translator.extend(requests), strict=True):
+        requests = [Request(TextPrefix.of_words(sentences[index][:end]), committed[index][-1]) for index in indices]
+        for index, continuation in zip(indices, backend.extend(requests), strict=True):
+            tokens = backend.committable(continuation.tokens, len(committed[index][-1]), backend.options.hold_stop)
             committed[index].append(accept(index, committed[index][-1], tokens))
     return committed
 
 
-def meaningful_units(translator: Translator, sentences: Sequence[Words], nbest: int) -> list[list[Words]]:
+def meaningful_units(backend: Backend, sentences: Sequence[Words], nbest: int) -> list[list[Words]]:
     """Zhang et al. 2020: a unit ends where a prefix's translation starts one of the sentence's `nbest` best."""
-    model, best = translator.model, translator.best(sentences, nbest)
+    best = backend.best(list(map(TextPrefix.of_words, sentences)), nbest)
 
     def accept(index: int, committed: Tokens, tokens: Tokens) -> Tokens:
         end = len(tokens)
-        starts_one = any(whole[:end] == tokens and model.is_word_end(whole, end) for whole in best[index])
+        starts_one = any(whole[:end] == tokens and backend.is_word_end(whole, end) for whole in best[index])
         return tokens if starts_one else committed
 
     units = []
-    for words, committed in zip(sentences, _commit_along(translator, sentences, accept), strict=True):
+    for words, committed in zip(sentences, _commit_along(backend, sentences, accept), strict=True):
         ends = [end for end, (before, after) in enumerate(pairwise(committed), 1) if after != before]
         units.append([words[start:end] for start, end in pairwise([0, *ends, len(words)])])
     return units
 
 
-def aligned_prefixes(
-    translator: Translator, sentences: Sequence[Words], references: Sequence[Tokens]
-) -> list[list[Tokens]]:
+def aligned_prefixes(backend: Backend, sentences: Sequence[Words], references: Sequence[Tokens]) -> list[list[Tokens]]:
     """Kano et al. 2022: for the first 1, 2, ... words of each sentence, short of its last, a prefix of its reference.
 
     A source prefix supports as much as its translation shares with the whole sentence's, which may be nothing.
     """
-    model = translator.model
-    whole = [ranked[0] for ranked in translator.best(sentences, translator.options.beam)]
-    shared = _commit_along(translator, sentences, lambda n, old, new: model.common_words(new, whole[n], len(old)))
-    return [list(_match(model, own[1:], reference)) for own, reference in zip(shared, references, strict=True)]
+    whole = [ranked[0] for ranked in backend.best(list(map(TextPrefix.of_words, sentences)), backend.options.beam)]
+    shared = _commit_along(backend, sentences, lambda n, old, new: backend.common_words(new, whole[n], len(old)))
+    return [list(_match(backend, own[1:], reference)) for own, reference in zip(shared, references, strict=True)]
 
 
-def _match(model: TranslationModel, growing: Sequence[Tokens], reference: Tokens) -> Iterator[Tokens]:
+def _match(backend: Backend, growing: Sequence[Tokens], reference: Tokens) -> Iterator[Tokens]:
     """For each translation, the reference's prefix whose tokens overlap it best by F1. None is shorter than the last.
 
     The paper compares by BERTScore, which would need a model of each target language.
     """
-    ends = [0, *(end for end in range(1, len(reference) + 1) if model.is_word_end(reference, end))]
+    ends = [0, *(end for end in range(1, len(reference) + 1) if backend.is_word_end(reference, end))]
     chosen = 0
     for tokens in growing:
         unmatched, overlaps = Counter(tokens), [0]

@@ -5,8 +5,8 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from fairseq_divslt.backends.fairseq_backend import Translator
-from fairseq_divslt.backends.fairseq_model import Tokens
+from fairseq_divslt.backends.base import Tokens, check_lengths
+from fairseq_divslt.backends.fairseq_backend import FairseqBackend
 from fairseq_divslt.corpora.text.parallel import aligned_lines, write_data_bin
 from fairseq_divslt.corpora.text.unit_corpus import Units, write_units
 from fairseq_divslt.errors import UserError
@@ -23,7 +23,9 @@ Pairs = Mapping[str, Sequence[Path]]  # by split: a source file and a target fil
 _Derive = Callable[[Sequence[Words], Sequence[Tokens]], Iterator[tuple[Words, Tokens]]]
 
 
-def prepare_units(translator: Translator, splits: Mapping[str, Path], nbest: int, most: int | None, out: Path) -> None:
+def prepare_units(
+    translator: FairseqBackend, splits: Mapping[str, Path], nbest: int, most: int | None, out: Path
+) -> None:
     def units(split: str, sentences: list[list[str]]) -> Iterator[Units]:
         cuts = places = 0
         for block in _blocks(split, len(sentences), most):
@@ -34,13 +36,13 @@ def prepare_units(translator: Translator, splits: Mapping[str, Path], nbest: int
 
     read = {split: [line.split() for line in iter_lines(path)] for split, path in splits.items()}
     for split, path in splits.items():
-        translator.model.check_lengths(read[split], path)
+        check_lengths(translator, map(" ".join, read[split]), path)
         if not any(read[split]):
             raise UserError(f"{path} holds no sentences.")
     write_units({split: units(split, list(filter(None, lines))) for split, lines in read.items()}, out)
 
 
-def prepare_prefixes(translator: Translator, splits: Pairs, per_sentence: int, most: int | None, out: Path) -> None:
+def prepare_prefixes(translator: FairseqBackend, splits: Pairs, per_sentence: int, most: int | None, out: Path) -> None:
     draw = random.Random(0)
 
     def derive(sentences: Sequence[Words], references: Sequence[Tokens]) -> Iterator[tuple[Words, Tokens]]:
@@ -51,14 +53,14 @@ def prepare_prefixes(translator: Translator, splits: Pairs, per_sentence: int, m
     _add_pairs(translator, splits, derive, most, out)
 
 
-def prepare_monotonic(translator: Translator, splits: Pairs, most: int | None, out: Path) -> None:
+def prepare_monotonic(translator: FairseqBackend, splits: Pairs, most: int | None, out: Path) -> None:
     def derive(sentences: Sequence[Words], references: Sequence[Tokens]) -> Iterator[tuple[Words, Tokens]]:
         return zip(sentences, monotonic_translations(translator, sentences), strict=True)
 
     _add_pairs(translator, splits, derive, most, out)
 
 
-def _add_pairs(translator: Translator, splits: Pairs, derive: _Derive, most: int | None, out: Path) -> None:
+def _add_pairs(translator: FairseqBackend, splits: Pairs, derive: _Derive, most: int | None, out: Path) -> None:
     """A data-bin of all the given pairs, and of those derived from at `most` so many of them."""
     model = translator.model
     if out.resolve() == model.folder.resolve():
@@ -68,14 +70,14 @@ def _add_pairs(translator: Translator, splits: Pairs, derive: _Derive, most: int
         sentences = [tuple(source.split()) for source, _ in lines]
         references = [model.target_tokens(target) for _, target in lines]
         for words, reference in zip(sentences, references, strict=True):
-            yield model.source_tokens(words), (*reference, EOS)
+            yield model.source_tokens(" ".join(words)), (*reference, EOS)
         for block in _blocks(split, len(lines), most):
             for prefix, target in derive([sentences[n] for n in block], [references[n] for n in block]):
-                yield model.source_tokens(tuple(prefix)), (*target, EOS)
+                yield model.source_tokens(" ".join(prefix)), (*target, EOS)
 
     read = {split: list(aligned_lines(*paths)) for split, paths in splits.items()}
     for paths in splits.values():
-        model.check_lengths([line.split() for line in iter_lines(paths[0])], paths[0])
+        check_lengths(translator, iter_lines(paths[0]), paths[0])
     subwords = model.source.subwords
     write_data_bin(
         {split: pairs(split, lines) for split, lines in read.items()},

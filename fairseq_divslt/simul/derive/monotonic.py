@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_divslt.backends.fairseq_backend import Translator
-from fairseq_divslt.backends.fairseq_model import Tokens, TranslationModel
+from fairseq_divslt.backends.base import Tokens
+from fairseq_divslt.backends.fairseq_backend import FairseqBackend
+from fairseq_divslt.backends.fairseq_model import TranslationModel
 from fairseq_divslt.text.vocabulary import BOS, EOS, PAD
 
 _MOST_REPEATS = _MOST_RATIO = 4
@@ -23,7 +24,7 @@ class _Progress:
     done: bool = False
 
 
-def monotonic_translations(translator: Translator, sentences: Sequence[Sequence[str]]) -> list[Tokens]:
+def monotonic_translations(translator: FairseqBackend, sentences: Sequence[Sequence[str]]) -> list[Tokens]:
     """Zhang et al. 2020: decode greedily from a source prefix, which grows by a word when attention peaks on its last.
 
     It also grows when the model would end the sentence. Against over-translation, Kano et al. add: when a word has
@@ -48,7 +49,7 @@ def _step(model: TranslationModel, batch: Sequence[_Progress], device: torch.dev
     def padded(rows: Sequence[Sequence[int]]) -> Tensor:
         return pad_sequence([torch.tensor(row) for row in rows], True, PAD).to(device)
 
-    sources = padded([model.source_tokens(state.words[: state.read]) for state in batch])
+    sources = padded([model.source_tokens(" ".join(state.words[: state.read])) for state in batch])
     targets = padded([[EOS, *state.tokens] for state in batch])
     states, extra = model.network(sources, (sources != PAD).sum(1), targets, features_only=True)
     last = torch.arange(len(batch), device=device), (targets != PAD).sum(1) - 1
@@ -61,12 +62,12 @@ def _step(model: TranslationModel, batch: Sequence[_Progress], device: torch.dev
 def _advance(model: TranslationModel, state: _Progress, token: int, peak: int) -> None:
     if token != EOS:
         state.tokens.append(token)
-    source = len(model.source_tokens(state.words[: state.read])) - 1
+    source = len(model.source_tokens(" ".join(state.words[: state.read]))) - 1
     too_long = len(state.tokens) >= _MOST_RATIO * source
     if len(state.tokens) >= model.most_target_tokens or state.read == len(state.words):
         state.done = token == EOS or too_long or len(state.tokens) >= model.most_target_tokens
         return
     recent = model.target.subwords.join(model.pieces(state.tokens)).split()[-_MOST_REPEATS:]
     repeats = recent == recent[-1:] * _MOST_REPEATS and bool(recent)
-    on_last_word = peak >= len(model.source_tokens(state.words[: state.read - 1])) - 1
+    on_last_word = peak >= len(model.source_tokens(" ".join(state.words[: state.read - 1]))) - 1
     state.read += token == EOS or on_last_word or repeats or too_long

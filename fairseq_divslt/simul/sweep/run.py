@@ -10,15 +10,14 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from fairseq_divslt.backends.fairseq_backend import Translator
-from fairseq_divslt.backends.fairseq_model import TranslationModel
-from fairseq_divslt.backends.options import TranslatorOptions, flag_of
-from fairseq_divslt.compat.devices import find_device
+from fairseq_divslt.backends.base import Backend, check_lengths
+from fairseq_divslt.backends.declarations import flag_of
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.batched import run_together
 from fairseq_divslt.simul.evaluation_checks import check_scoring
-from fairseq_divslt.simul.policies import SETTINGS, Policy, build_policy
-from fairseq_divslt.simul.predictors import load_predictor
+from fairseq_divslt.simul.loader import ModelLoader
+from fairseq_divslt.simul.policy import Policy
+from fairseq_divslt.simul.sources.units import word_units
 from fairseq_divslt.simul.stream import Step
 from fairseq_divslt.simul.sweep.settings import Setting, point_folder
 from fairseq_divslt.simul.sweep.store import Instance, PointStore
@@ -29,19 +28,13 @@ logger = logging.getLogger(__name__)
 
 _BLOCK_STREAMS = 8192  # sentences times points that are translated, and then saved, together
 _BLOCK_SENTENCES = 512
-_FLAGS = {  # that a policy's results depend on, besides its setting
-    "iclp": ("segmenter_checkpoint", "boundary_labels"),
-    "meaningful-unit": ("segmenter_checkpoint",),
-    "fixed": ("chunk_unit",),
-    "local-agreement": ("chunk_unit",),
-}
 
 
 @dataclass(frozen=True)
 class Point:
     curve: str
     setting: str  # such as --min-chunk 5
-    translator: Translator
+    backend: Backend
     policy: Policy
     store: PointStore
 
@@ -59,12 +52,14 @@ def run_sweep(settings: Sequence[Setting], args: argparse.Namespace) -> list[Poi
         while start < len(sentences):
             end = min(len(sentences), start + min(_BLOCK_SENTENCES, max(1, _BLOCK_STREAMS // len(todo))))
             due = [(point, done) for point, done in todo if done < end]
-            found = run_together([(point.translator, point.policy) for point, _ in due], sentences[start:end])
+            found = run_together(
+                [(point.backend, point.policy) for point, _ in due], list(map(word_units, sentences[start:end]))
+            )
             for (point, done), steps in zip(due, found, strict=True):
                 point.store.add(
                     (
                         _instance(index, sentences[index], references[index], steps[index - start], args),
-                        _chunk_lengths(point.translator, sentences[index], steps[index - start]),
+                        _chunk_lengths(point.backend, sentences[index], steps[index - start]),
                     )
                     for index in range(max(start, done), end)
                 )
@@ -77,44 +72,28 @@ def run_sweep(settings: Sequence[Setting], args: argparse.Namespace) -> list[Poi
 
 def _points(settings: Sequence[Setting], args: argparse.Namespace, sentences: list[list[str]]) -> list[Point]:
     """Everything is loaded and checked before anything is translated."""
-    device, checksum, text_checksum = find_device(args.device), cache(_checksum), cache(TranslationModel.text_checksum)
+    loader, checksum = ModelLoader(args.device), cache(_checksum)
 
     @cache
-    def translator(options: TranslatorOptions) -> Translator:
-        loaded = Translator(options)
-        loaded.to(device)
-        check_scoring(args, loaded.model.settings)
-        loaded.model.check_lengths(sentences, args.source)
-        return loaded
-
-    @cache
-    def predictor(path: Path) -> Any:
-        loaded = load_predictor(path)
-        loaded.to(device)
-        return loaded
+    def checked_identity(backend: Backend) -> dict[str, Any]:
+        check_scoring(args, backend)
+        check_lengths(backend, map(" ".join, sentences), args.source)
+        return backend.identity()
 
     points: dict[Path, Point] = {}
     for setting in settings:
-        own = translator(TranslatorOptions.from_args(setting.args))
-        policy = build_policy(setting.args, own.model, predictor)
-        option = SETTINGS[policy.kind]
-        label = f"{flag_of(option)} {policy.wait or getattr(setting.args, option)}" if option else ""
-        inputs = {
-            "segmenter": policy.kind,
-            **{name: getattr(args, name) for name in ("source", "target", "eval_latency_unit")},
-            **own.options.as_args(),
-            "mt_data": text_checksum(own.model),
-            **{name: getattr(setting.args, name) for name in _FLAGS.get(policy.kind, ())},
-        }
+        backend, policy = loader.open(vars(setting.args))
+        test_set = {name: getattr(args, name) for name in ("source", "target", "eval_latency_unit")}
+        inputs = {**test_set, **checked_identity(backend), **policy.identity}
         identity = {flag_of(name): checksum(v) if isinstance(v, Path) else v for name, v in inputs.items()}
-        curve = setting.curve or policy.kind
-        folder = args.out / point_folder(curve, label)
+        curve = setting.curve or policy.name
+        folder = args.out / point_folder(curve, policy.setting)
         if folder in points:
             raise UserError(
                 f"two points would share {folder}. Give their policies different names, and ranges only to the "
                 "flag that sets each one's latency."
             )
-        points[folder] = Point(curve, label, own, policy, PointStore(folder, identity))
+        points[folder] = Point(curve, policy.setting, backend, policy, PointStore(folder, identity))
     return list(points.values())
 
 
@@ -145,8 +124,8 @@ def _instance(
     }
 
 
-def _chunk_lengths(translator: Translator, words: Sequence[str], steps: Sequence[Step]) -> list[int]:
+def _chunk_lengths(backend: Backend, words: Sequence[str], steps: Sequence[Step]) -> list[int]:
     """In source tokens. As in the ICLP paper, a chunk that gave no text counts as part of the next."""
     ends = [step.translated for step in steps if step.text or step is steps[-1]]
-    tokens = [len(translator.model.source_tokens(tuple(words[:end]))) for end in [0, *dict.fromkeys(ends)]]
+    tokens = [backend.count_tokens(" ".join(words[:end])) for end in [0, *dict.fromkeys(ends)]]
     return [after - before for before, after in pairwise(tokens)]

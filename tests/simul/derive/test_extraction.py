@@ -4,54 +4,15 @@ from types import SimpleNamespace
 
 import pytest
 from fairseq.data import Dictionary, data_utils
-from simul_runs import MODEL
+from phrasebook import Phrasebook, tokens
+from simul_runs import MODEL, ready_backend
 
-from fairseq_divslt.backends.fairseq_backend import Translator
-from fairseq_divslt.backends.fairseq_model import TranslationModel
-from fairseq_divslt.backends.options import TranslatorOptions
+from fairseq_divslt.backends.base import TextPrefix
 from fairseq_divslt.simul.derive import monotonic
 from fairseq_divslt.simul.derive.extraction import aligned_prefixes, meaningful_units
-from fairseq_divslt.simul.policies import Policy
-from fairseq_divslt.simul.segmenters import FixedSize
-from fairseq_divslt.simul.stream import ChunkStream
 from fairseq_divslt.text.vocabulary import EOS
 
 pytestmark = pytest.mark.fairseq
-
-
-def tokens(text):
-    return tuple(map(ord, text))
-
-
-class Letters(TranslationModel):
-    """A token is a letter, and a capital starts a word."""
-
-    def __init__(self):
-        self.inside_word = [chr(code).islower() for code in range(128)]
-        self._ends_word, self.text = lambda own: True, lambda own: "".join(map(chr, own))
-
-
-class Phrasebook:
-    """`answers` maps a source prefix and the forced text to the translation."""
-
-    model, options = Letters(), SimpleNamespace(beam=4)
-
-    def __init__(self, answers, whole=()):
-        self._answers, self._whole = answers, whole
-
-    def extend(self, requests):
-        return [tokens(self._answers["".join(r.words), self.model.text(r.committed)]) for r in requests]
-
-    def best(self, sentences, count):
-        return [list(map(tokens, self._whole[:count]))] * len(sentences)
-
-
-def test_local_agreement_commits_the_whole_words_that_two_translations_in_a_row_share():
-    answers = {("1", ""): "AbCd", ("12", ""): "AbCe", ("123", "Ab"): "AbCeF", ("1234", "AbCe"): "AbCeFg"}
-    stream = ChunkStream(
-        Phrasebook(answers | {("12345", "AbCe"): "AbCeH"}), Policy("", lambda _: FixedSize(1), agree=True)
-    )
-    assert [stream.read(word, word == "5") for word in "12345"] == ["", "Ab", "Ce", "", "H"]
 
 
 @pytest.mark.parametrize(("nbest", "expected"), [(1, ["12", "3456"]), (2, ["12", "345", "6"])])
@@ -84,7 +45,7 @@ def test_a_monotonic_translation_reads_on_at_the_last_word_and_when_it_runs_away
 
     model = SimpleNamespace(
         network=SimpleNamespace(to=id, cpu=list),
-        source_tokens=lambda words: (*words, EOS),
+        source_tokens=lambda text: (*text.split(), EOS),
         pieces=lambda own: map(chr, own),
         target=SimpleNamespace(subwords=SimpleNamespace(join=" ".join)),
         most_target_tokens=99,
@@ -97,8 +58,11 @@ def test_a_monotonic_translation_reads_on_at_the_last_word_and_when_it_runs_away
 def test_monotonic_translations_do_not_depend_on_their_batch(translator, sources):
     together = monotonic.monotonic_translations(translator, sources[:4])
     assert together == [monotonic.monotonic_translations(translator, [words])[0] for words in sources[:4]]
-    greedy = Translator(TranslatorOptions(translator.options.checkpoint, max_length_a=4, max_length_b=0))
-    (alone,), ((whole,),) = monotonic.monotonic_translations(translator, [["king"]]), greedy.best([["king"]], 1)
+    greedy = ready_backend(translator.options.checkpoint, max_len_a=4, max_len_b=0)
+    (alone,), ((whole,),) = (
+        monotonic.monotonic_translations(translator, [["king"]]),
+        greedy.best([TextPrefix.of_words(["king"])], 1),
+    )
     assert alone == whole[: len(alone)] != ()
 
 

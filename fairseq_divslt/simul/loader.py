@@ -1,0 +1,64 @@
+"""Loads each model once, however many streams use it."""
+
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+from fairseq_divslt.backends.base import Backend
+from fairseq_divslt.backends.loading import load_backend
+from fairseq_divslt.backends.options import TranslatorOptions
+from fairseq_divslt.compat.devices import find_device
+from fairseq_divslt.simul.parts import Resources
+from fairseq_divslt.simul.policy import Policy, build_policy
+from fairseq_divslt.simul.predictors import Predictor, load_predictor
+
+
+class ModelLoader:
+    """Hands out back ends and policies whose models are shared for as long as something uses them.
+
+    Without a `device`, the models wait for `to`: SimulEval names the device only after it has built the agent.
+    """
+
+    def __init__(self, device: str | None) -> None:
+        self._device = None if device is None else find_device(device)
+        self._loaded: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def open(self, values: Mapping[str, Any]) -> tuple[Backend, Policy]:
+        """Return the back end and the policy that the options' `values` describe."""
+        options = replace(TranslatorOptions.from_values(values), hold_stop=False)  # the stream holds the stop
+        backend: Backend = self._shared(options, options.checkpoint, lambda: load_backend(options))
+        in_use = []  # keeps a predictor that is loaded to choose the policy until that policy holds it
+
+        def predictor(path: Path) -> Predictor[Any]:
+            in_use.append(self._shared(path, str(path), lambda: load_predictor(path)))
+            return in_use[-1]
+
+        return backend, build_policy(values, Resources(backend, backend.count_tokens, predictor))
+
+    def to(self, device: str, precision: str | None = None) -> None:
+        """Make the models that are loaded ready on `device`. `precision` overrides that of the translators."""
+        self._device = find_device(device)
+        for model in self._loaded.values():
+            model.to(self._device, *([precision] if isinstance(model, Backend) else []))
+
+    def _shared(self, description: Hashable, checkpoints: str, load: Callable[[], Any]) -> Any:
+        key = description, Path.cwd(), _versions(checkpoints)
+        with self._lock:
+            model = self._loaded.get(key)
+            if model is None:
+                model = load()
+                if self._device is not None:
+                    model.to(self._device)
+                self._loaded[key] = model
+            return model
+
+
+def _versions(checkpoints: str) -> tuple[tuple[int, int], ...]:
+    """Return what changes when one of the files or folders is written anew, as by further training."""
+    paths = [Path(name) for name in checkpoints.split(":")]
+    files = [file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.is_file()]
+    return tuple((file.stat().st_mtime_ns, file.stat().st_size) for file in files)

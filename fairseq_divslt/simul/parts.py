@@ -1,0 +1,94 @@
+"""The two parts of a policy: the segmenter says when to translate, and the commit rule how much of that to keep.
+
+A part is a dataclass whose fields, declared with `option`, become flags. One instance is built from those options.
+Each sentence gets a shallow copy of it, on which `reset` is called, so state belongs in `reset` and what is costly to
+load in `__post_init__`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fairseq_divslt.backends.base import Backend, Request, Tokens
+from fairseq_divslt.simul.sources.units import Unit
+
+if TYPE_CHECKING:
+    from fairseq_divslt.simul.predictors import Predictor
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What our own policies are built on. `divslt simul segment` has no back end, and may not count tokens."""
+
+    backend: Backend | None
+    count_tokens: Callable[[str], int] | None
+    load_predictor: Callable[[Path], "Predictor[Any]"]
+
+
+class Part:
+    """What segmenters and commit rules have in common."""
+
+    needs_times = False  # the part works only on a timed source
+
+    def reset(self) -> None:
+        """Set up the state for a new sentence."""
+
+    def _prepare(self, resources: Resources) -> None:
+        """Load models, and refuse options that do not suit them. This is called once, before any sentence."""
+
+
+class Segmenter(Part):
+    """Says where the chunks of a sentence end. This base class never cuts, and so waits for the whole sentence."""
+
+    note = ""  # what `divslt simul show` prints of the last unit, such as its predicted label
+
+    def read(self, unit: Unit) -> int:
+        """Take the sentence's next unit, and return how many of its units so far lie in finished chunks.
+
+        They are translated whenever that number grows. The last unit is not shown, as it ends a chunk anyway.
+        """
+        return 0
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A translation of the source so far, in whole words, of which a commit rule may keep a part.
+
+    The first `committed` of its `tokens` have been written already. If the rule `needs_attention`, then `peaks` holds,
+    for each token after those, the index in `source` of the unit that it attends to most.
+    """
+
+    tokens: Tokens
+    committed: int
+    source: Sequence[Unit]
+    peaks: Sequence[int]
+    _backend: Backend = field(repr=False)
+    _open_ended: bool = field(default=False, repr=False)
+
+    @property
+    def text(self) -> str:
+        """The whole draft as text."""
+        return self._backend.text(self.tokens)
+
+    def shared_with(self, earlier: "Draft") -> int:
+        """Count the tokens of the whole words with which this draft and the one before it both start."""
+        return len(self._backend.common_words(self.tokens, earlier.tokens, self.committed))
+
+
+class CommitRule(Part):
+    """Says how much of a draft is committed, and so written for good. This base class commits all of it."""
+
+    needs_attention = False  # set this to get `Draft.peaks`
+
+    def keep(self, draft: Draft) -> int:
+        """Return how many of the draft's tokens to commit, counting from its first.
+
+        The stream takes back nothing that is committed, and rounds down to a whole word. The translation of the
+        complete sentence is committed without asking.
+        """
+        return len(draft.tokens)
+
+    def _amend(self, request: Request) -> Request:
+        """Change how the back end searches."""
+        return request
