@@ -1,27 +1,32 @@
-"""The one BLEU statistics routine. Scores, validation, the reward and consensus search all use what it returns.
+"""Counts the n-grams that BLEU is computed from, for scores, validation, the reward and consensus search alike.
 
 The counts equal sacreBLEU's with `tokenize="none"`. Counting here lets a sentence's n-grams serve every comparison
 that it takes part in, and lets numpy count for many sentences at once.
+
+A *group* is some hypotheses together with the references that they share, such as those of one clip. A hypothesis's
+*statistics* are ten numbers: its length, the reference's length, its matching n-grams of each order from 1 to 4, and
+all its n-grams of each order. Corpus BLEU is a function of their sums over the test set.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from sacrebleu.metrics import BLEU
 
 ORDER = 4
-STATISTICS = 2 + 2 * ORDER  # hypothesis length, reference length, matches per order, totals per order
-_AT_ONCE = 1 << 20  # tokens times references, which bounds the memory
+STATISTICS = 2 + 2 * ORDER
+_AT_ONCE = 1 << 20  # tokens times references in one block of groups, which bounds the memory
 
-Sentence = Sequence[str]
-Group = tuple[Sequence[Sentence], Sequence[Sentence]]  # hypotheses, and the one or more references of them all
+Sentence = Sequence[str]  # tokens
+Group = tuple[Sequence[Sentence], Sequence[Sentence]]  # hypotheses, and their one or more references
 
 
 @dataclass(frozen=True)
 class Counts:
-    """A group's."""
+    """The statistics and sentence BLEU of each hypothesis of one group."""
 
     single: np.ndarray  # (hypotheses, references, STATISTICS): against each reference alone
     scores: np.ndarray  # (hypotheses, references): the sentence BLEU of those, as `sacrebleu.sentence_bleu`
@@ -29,89 +34,115 @@ class Counts:
 
     @property
     def best(self) -> np.ndarray:
-        """(hypotheses, STATISTICS): against the reference with the highest sentence BLEU, the first on a tie."""
+        """Each hypothesis's statistics against the reference with the highest sentence BLEU, the first on a tie."""
         return self.single[np.arange(len(self.single)), self.scores.round(9).argmax(1)]
 
 
 def statistics(groups: Iterable[Group]) -> Iterator[Counts]:
+    """Yield the counts of each of `groups`, in order. They are computed in blocks, to bound the memory."""
     block: list[Group] = []
-    tokens = widest = 0
-    for group in groups:
-        size = sum(map(len, chain(*group))) + len(group[0])
-        if block and (tokens + size) * max(widest, len(group[1])) > _AT_ONCE:
-            yield from _count(block)
-            block, tokens, widest = [], 0, 0
-        block.append(group)
-        tokens, widest = tokens + size, max(widest, len(group[1]))
+    tokens = most_references = 0
+    for hypotheses, references in groups:
+        size = sum(map(len, chain(hypotheses, references))) + len(hypotheses)
+        if block and (tokens + size) * max(most_references, len(references)) > _AT_ONCE:
+            yield from _count_block(block)
+            block, tokens, most_references = [], 0, 0
+        block.append((hypotheses, references))
+        tokens, most_references = tokens + size, max(most_references, len(references))
     if block:
-        yield from _count(block)
+        yield from _count_block(block)
 
 
 def max_rewards(groups: Iterable[Group]) -> list[np.ndarray]:
-    """The Stage 2 reward of each hypothesis, from 0 to 1: its highest sentence BLEU over the references."""
+    """Return each hypothesis's reward for Stage 2 training, from 0 to 1: its best sentence BLEU over the references."""
     return [counts.scores.max(1) / 100 for counts in statistics(groups)]
 
 
-def corpus_bleu(totals: Sequence[int]) -> float:
-    """From 0 to 100, of statistics that have been summed over the sentences."""
+def corpus_bleu(totals: Sequence[int], order: int = ORDER) -> float:
+    """Return BLEU, from 0 to 100, over n-grams of up to `order` tokens. `totals` are statistics summed over a set."""
     length, reference_length, *ngrams = map(int, totals)
-    return float(BLEU.compute_bleu(ngrams[:ORDER], ngrams[ORDER:], length, reference_length, "exp").score)
+    matches, counts = ngrams[:order], ngrams[ORDER : ORDER + order]
+    return float(BLEU.compute_bleu(matches, counts, length, reference_length, "exp", max_ngram_order=order).score)
 
 
-def _count(groups: Sequence[Group]) -> Iterator[Counts]:
+def usable_order(references: Iterable[Sentence]) -> int:
+    """Return the longest n-gram, up to 4, that at least a tenth of the `references` are long enough to hold.
+
+    Below 4, the usual BLEU is 0, or rests on a few sentences, however right the output is. That happens where the
+    references are single words, as in isolated sign recognition. BLEU of this order is then a useful score.
+    """
+    lengths = sorted(map(len, references))
+    return max(1, min(ORDER, lengths[len(lengths) * 9 // 10])) if lengths else ORDER
+
+
+def _count_block(groups: Sequence[Group]) -> Iterator[Counts]:
+    """Count for all the sentences of `groups` in one table, and then hand each group its rows."""
     hypotheses, references = ([sentence for group in groups for sentence in group[side]] for side in (0, 1))
-    sizes = np.array([[len(side) for side in group] for group in groups])
-    owners = [np.repeat(np.arange(len(groups)), sizes[:, side]) for side in (0, 1)]
-    slots = np.arange(len(references)) - (sizes[:, 1].cumsum() - sizes[:, 1])[owners[1]]  # within their groups
+    sizes = np.array([[len(side) for side in group] for group in groups])  # (groups, 2): hypotheses and references
+    hypothesis_groups, reference_groups = (np.repeat(np.arange(len(groups)), sizes[:, side]) for side in (0, 1))
+    first_references = sizes[:, 1].cumsum() - sizes[:, 1]
+    columns = np.arange(len(references)) - first_references[reference_groups]  # each reference's place in its group
     count, width = len(hypotheses), int(sizes[:, 1].max())
     lengths = np.array([len(sentence) for sentence in chain(hypotheses, references)], dtype=np.int64)
 
-    table = np.zeros((count, width + 1, STATISTICS), dtype=np.int64)  # the last column is for all references at once
-    offered = np.full((len(groups), width), np.iinfo(np.int32).max)
-    offered[owners[1], slots] = lengths[count:]
-    offered, own = offered[owners[0]], lengths[:count, None]
-    table[:, :, 0] = own
-    table[:, :-1, 1] = offered
-    table[:, -1, 1] = offered[np.arange(count), (2 * abs(offered - own) + (offered > own)).argmin(1)]
-    table[:, :, 2 + ORDER :] = (own - np.arange(ORDER)).clip(min=0)[:, None]
+    lengths_by_group = np.full((len(groups), width), np.iinfo(np.int32).max)  # an absent reference is never closest
+    lengths_by_group[reference_groups, columns] = lengths[count:]
+    reference_lengths, hypothesis_lengths = lengths_by_group[hypothesis_groups], lengths[:count, None]
+    distances = 2 * abs(reference_lengths - hypothesis_lengths) + (reference_lengths > hypothesis_lengths)
 
-    found = _ngram_counts([*hypotheses, *references], lengths, np.concatenate(owners))
-    for order, (sentences, ngrams, times, kinds) in enumerate(found):
-        split = np.searchsorted(sentences, count)
-        allowed = np.zeros((kinds, width + 1), dtype=np.int32)
-        allowed[ngrams[split:], slots[sentences[split:] - count]] = times[split:]
-        np.maximum.at(allowed[:, -1], ngrams[split:], times[split:])
-        clipped = np.minimum(allowed[ngrams[:split]], times[:split, None])
+    table = np.zeros((count, width + 1, STATISTICS), dtype=np.int64)  # the last column is for all references at once
+    table[:, :, 0] = hypothesis_lengths
+    table[:, :-1, 1] = reference_lengths
+    table[:, -1, 1] = reference_lengths[np.arange(count), distances.argmin(1)]
+    table[:, :, 2 + ORDER :] = (hypothesis_lengths - np.arange(ORDER)).clip(min=0)[:, None]
+
+    sentence_groups = np.concatenate([hypothesis_groups, reference_groups])
+    by_order = _ngram_counts([*hypotheses, *references], lengths, sentence_groups)
+    for order, (sentences, ngrams, times, distinct) in enumerate(by_order):
+        split = np.searchsorted(sentences, count)  # the hypotheses' entries come before the references'
+        in_references = np.zeros((distinct, width + 1), dtype=np.int32)
+        in_references[ngrams[split:], columns[sentences[split:] - count]] = times[split:]
+        np.maximum.at(in_references[:, -1], ngrams[split:], times[split:])
+        matches = np.minimum(in_references[ngrams[:split]], times[:split, None])  # BLEU's clipping
         rows, starts = np.unique(sentences[:split], return_index=True)
-        table[rows, :, 2 + order] = np.add.reduceat(clipped, starts)
+        table[rows, :, 2 + order] = np.add.reduceat(matches, starts)
 
     scores, start = _sentence_bleu(table[:, :-1]), 0
-    for height, own_width in sizes.tolist():
-        part, start = slice(start, start + height), start + height
-        yield Counts(table[part, :own_width], scores[part, :own_width], table[part, -1])
+    for hypothesis_count, reference_count in sizes.tolist():
+        part, start = slice(start, start + hypothesis_count), start + hypothesis_count
+        yield Counts(table[part, :reference_count], scores[part, :reference_count], table[part, -1])
 
 
-def _ngram_counts(
-    sentences: Sequence[Sentence], lengths: np.ndarray, groups: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int]]:
-    """For each order: which sentence, ascending, has which n-gram how many times; and how many n-grams there are.
+class _Occurrences(NamedTuple):
+    """Says, for each i, that sentence `sentences[i]` holds the n-gram with the id `ngrams[i]`, `times[i]` times."""
 
-    An n-gram's number is its own in each group.
+    sentences: np.ndarray  # ascending
+    ngrams: np.ndarray
+    times: np.ndarray
+    distinct: int  # how many n-gram ids there are
+
+
+def _ngram_counts(sentences: Sequence[Sentence], lengths: np.ndarray, groups: np.ndarray) -> Iterator[_Occurrences]:
+    """Yield the n-grams of `sentences` for each order from 1 to 4. `groups` gives each sentence's group.
+
+    The same words get different ids in different groups, so that a hypothesis matches only its own references. To
+    that end, an n-gram's id is made from that of the n-gram one token shorter, and the empty n-gram's is its group.
     """
-    numbers: dict[str, int] = {}
-    tokens = np.array([numbers.setdefault(token, len(numbers)) for token in chain(*sentences)], dtype=np.int64)
-    owners = np.repeat(np.arange(len(sentences)), lengths)
-    ends, starts, ngrams = lengths.cumsum()[owners], np.arange(len(tokens)), groups[owners]
+    token_ids: dict[str, int] = {}
+    tokens = np.array([token_ids.setdefault(token, len(token_ids)) for token in chain(*sentences)], dtype=np.int64)
+    sentence_of = np.repeat(np.arange(len(sentences)), lengths)  # for each token
+    ends, starts, ngrams = lengths.cumsum()[sentence_of], np.arange(len(tokens)), groups[sentence_of]
     for order in range(ORDER):
         fits = starts + order < ends[starts]
         starts = starts[fits]
-        kinds, ngrams = np.unique(ngrams[fits] * len(numbers) + tokens[starts + order], return_inverse=True)
-        pairs, times = np.unique(owners[starts] * len(kinds) + ngrams, return_counts=True)
-        yield *np.divmod(pairs, max(1, len(kinds))), times.astype(np.int32), len(kinds)
+        distinct, ngrams = np.unique(ngrams[fits] * len(token_ids) + tokens[starts + order], return_inverse=True)
+        pairs, times = np.unique(sentence_of[starts] * len(distinct) + ngrams, return_counts=True)
+        pair_sentences, pair_ngrams = np.divmod(pairs, max(1, len(distinct)))
+        yield _Occurrences(pair_sentences, pair_ngrams, times.astype(np.int32), len(distinct))
 
 
 def _sentence_bleu(rows: np.ndarray) -> np.ndarray:
-    """Smoothed, and over the orders that the hypothesis has."""
+    """Return smoothed BLEU for each row of statistics, over the orders that the hypothesis is long enough for."""
     length, reference_length, *ngrams = np.moveaxis(rows, -1, 0)
     product, smoothed = np.ones(length.shape), np.ones(length.shape)
     for matches, total in zip(ngrams[:ORDER], ngrams[ORDER:], strict=True):

@@ -110,8 +110,9 @@ def _corpus_bleus(counts: np.ndarray, weights: np.ndarray) -> list[float]:
     return [bleu.corpus_bleu(row) for row in np.einsum("c,crs->rs", weights, counts).tolist()]
 
 
-def sentences(texts: Iterable[str], lang: str, normalise: bool = True) -> list[bleu.Sentence]:
-    return [scoring_tokens(text, lang, normalise) for text in texts]
+def sentences(texts: Iterable[str], lang: str, normalise: bool = True, unspaced: bool = False) -> list[bleu.Sentence]:
+    """Split each of `texts` into the tokens that BLEU counts. See `scoring_tokens` for the arguments."""
+    return [scoring_tokens(text, lang, normalise, unspaced) for text in texts]
 
 
 def pairwise_bleu(clips: Iterable[Sequence[str]], lang: str) -> float | None:

@@ -43,3 +43,21 @@ def test_the_matrix_holds_sacrebleus_sentence_scores():
     lines = ["", "x", "x y z", *texts(random.Random(0), 40, 1)]
     expected = [[sacrebleu.sentence_bleu(one, [other], tokenize="none").score for other in lines] for one in lines]
     np.testing.assert_allclose(next(bleu.statistics([(sentences(lines),) * 2])).scores, expected, atol=1e-6)
+
+
+def test_each_order_gives_sacrebleus_score():
+    hypotheses, references = ["a b c d e", "b a c", "d"], ["a b c d d", "b a c c", "e"]
+    groups = [([one.split()], [other.split()]) for one, other in zip(hypotheses, references, strict=True)]
+    totals = sum(counts.multi[0] for counts in bleu.statistics(groups))
+    for order in range(1, 5):
+        expected = sacrebleu.BLEU(tokenize="none", max_ngram_order=order).corpus_score(hypotheses, [references])
+        assert bleu.corpus_bleu(totals, order) == pytest.approx(expected.score)
+
+
+def test_one_word_references_are_scored_by_their_accuracy():
+    references = [["house"]] * 19 + [["a", "long", "sign", "name"]]
+    assert bleu.usable_order(references) == 1
+    assert bleu.usable_order([["a"] * length for length in (1, 2, 3, 9)]) == 4
+    groups = [([["house" if number < 7 else "tree"]], [["house"]]) for number in range(10)]
+    totals = sum(counts.multi[0] for counts in bleu.statistics(groups))
+    assert (bleu.corpus_bleu(totals), bleu.corpus_bleu(totals, 1)) == (0, pytest.approx(70))
