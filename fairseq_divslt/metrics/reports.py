@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from fairseq_divslt.metrics.comparison import System
-from fairseq_divslt.storage.latex import latex_text
+from fairseq_divslt.storage.latex import latex_table, latex_text
 
 TOP_1 = {
     "bleu_bm": "BLEU-BM",
@@ -59,11 +59,6 @@ def as_latex(systems: Sequence[System]) -> str:
     top_k = measured(TOP_K, first) if len(first.scores.ranks) > 1 else {}
     groups = {f"Top {len(first.scores.ranks)}": top_k, "Top 1": measured(TOP_1, first)}
     labels = {key: label for group in groups.values() for key, label in group.items()}
-    spans, rules, column = [""], "", 2
-    for title, group in groups.items():
-        spans.append(rf"\multicolumn{{{len(group)}}}{{c}}{{{title}}}")
-        rules += rf"\cmidrule(lr){{{column}-{column + len(group) - 1}}}"
-        column += len(group)
 
     def cell(system: System, key: str) -> str:
         text = f"{getattr(system.scores, key):.2f}"
@@ -76,23 +71,15 @@ def as_latex(systems: Sequence[System]) -> str:
             text += "^{*}"
         return f"${text}$"
 
-    def row(cells: Sequence[str]) -> str:
-        return " & ".join(cells) + r" \\"
-
     arrows = (label + (r" $\downarrow$" if key == "pwb" else r" $\uparrow$") for key, label in labels.items())
-    return "\n".join(
-        [
-            rf"% Needs \usepackage{{booktabs}}. {first.scores.clips} clips, {first.scores.signature}",
-            *(["% Subscript: half the width of the 95% bootstrap interval."] if first.intervals else []),
-            *(["% *: differs from the first row (paired bootstrap, 95%)."] if systems[-1].differences else []),
-            rf"\begin{{tabular}}{{l{'r' * len(labels)}}}",
-            r"\toprule",
-            row(spans),
-            rules,
-            row(["System", *arrows]),
-            r"\midrule",
-            *(row([latex_text(system.name), *(cell(system, key) for key in labels)]) for system in systems),
-            r"\bottomrule",
-            r"\end{tabular}",
-        ]
+    return latex_table(
+        ["System", *arrows],
+        ([latex_text(system.name), *(cell(system, key) for key in labels)] for system in systems),
+        alignment="l" + "r" * len(labels),
+        groups=[(title, len(group)) for title, group in groups.items()],
+        comments=[
+            rf"Needs \usepackage{{booktabs}}. {first.scores.clips} clips, {first.scores.signature}",
+            *(["Subscript: half the width of the 95% bootstrap interval."] if first.intervals else []),
+            *(["*: differs from the first row (paired bootstrap, 95%)."] if systems[-1].differences else []),
+        ],
     )
