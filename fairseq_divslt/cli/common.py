@@ -60,15 +60,15 @@ def plot_path(text: str) -> Path:
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[object]], decimals: int = 2, left: int = 1) -> str:
-    """Align columns for a terminal: the first `left` to the left, the rest to the right."""
+    """Lay out a table for a terminal, with the first `left` columns aligned left and the others right.
+
+    A float gets `decimals` places, None is a dash, and text stays as it is, even if it looks like a number.
+    """
+    from tabulate import tabulate
 
     def show(value: object) -> str:
         return "-" if value is None else f"{value:.{decimals}f}" if isinstance(value, float) else str(value)
 
-    lines = [list(header), *([show(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    aligns = [str.ljust if column < left else str.rjust for column in range(len(widths))]
-    return "\n".join(
-        "  ".join(align(cell, width) for align, cell, width in zip(aligns, line, widths, strict=True)).rstrip()
-        for line in lines
-    )
+    lines = [list(header), *([show(value) for value in row] for row in rows)]  # as a row, the header gets no padding
+    aligns = ["left" if column < left else "right" for column in range(len(header))]
+    return tabulate(lines, tablefmt="plain", colalign=aligns, disable_numparse=True)
