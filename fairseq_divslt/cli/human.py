@@ -4,10 +4,12 @@ import argparse
 import json
 import logging
 import math
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from fairseq_divslt.cli import human_create, human_score
 from fairseq_divslt.cli.common import Commands, add_command, format_table
@@ -17,11 +19,20 @@ logger = logging.getLogger(__name__)
 
 
 def add_parser(commands: Commands) -> None:
+    """Add `human` and its actions to the commands of `divslt`."""
     summary = "collect and score human ratings: XSTS, MOS, or accuracy and diversity"
     actions = commands.add_parser("human", help=summary, description=summary).add_subparsers(
         required=True, metavar="ACTION"
     )
     human_create.add_parser(actions)
+
+    words = _campaign_parser(actions, "words", "give the rating page's words in the raters' language", _words)
+    table = words.add_mutually_exclusive_group()
+    table.add_argument(
+        "--out", type=Path, metavar="TABLE", help="write the words for a translator (default: CSV on standard output)"
+    )
+    table.add_argument("--set", type=Path, metavar="TABLE", help="store that table, once its `text` is filled in")
+    words.add_argument("--direction", default="", help="only for the raters of this direction (default: for all)")
 
     serve = _campaign_parser(actions, "serve", "serve the rating page, and print each rater's private link", _serve)
     serve.add_argument("--host", default="127.0.0.1", help="address to listen on (default: this machine only)")
@@ -35,10 +46,29 @@ def add_parser(commands: Commands) -> None:
         help="an item left unrated for this long may go to another rater (default: 30)",
     )
     serve.add_argument(
-        "--add-raters", action="append", default=[], metavar="POOL", help="grow a pool, written as for --raters"
+        "--add-raters",
+        action="append",
+        default=[],
+        metavar="POOL",
+        help="names joined by commas, the size that a pool grows to, or +N for N more; DIRECTION=POOL is for one",
     )
 
-    status = _campaign_parser(actions, "status", "show the progress of each direction and each rater", _status)
+    raters = _campaign_parser(actions, "raters", "list, add or retire raters, also while the server runs", _raters)
+    for flag, what in (
+        ("--add", "add raters, by name or as a number, and print their links"),
+        ("--retire", "close these raters' links; their ratings still count"),
+    ):
+        help_text = f"{what}. Join names by commas; DIRECTION=NAME is for one direction"
+        raters.add_argument(flag, action="append", default=[], metavar="NAME", help=help_text)
+    raters.add_argument(
+        "--discard",
+        action="store_true",
+        help="with --retire: their ratings stop counting but stay in the export, and their items are handed out again",
+    )
+    raters.add_argument("--url", help="what the links start with (default: as when the campaign was last served)")
+    raters.add_argument("--json", action="store_true")
+
+    status = _campaign_parser(actions, "status", "show the progress, the raters' care, and what is awaited", _status)
     status.add_argument("--json", action="store_true")
 
     export = _campaign_parser(actions, "export", "write all raw ratings", _export)
@@ -57,42 +87,104 @@ def _campaign_parser(
     return parser
 
 
-def _serve(args: argparse.Namespace) -> None:
+def _words(args: argparse.Namespace) -> None:
+    from fairseq_divslt.human_eval import words
     from fairseq_divslt.human_eval.campaign import Campaign
-    from fairseq_divslt.human_eval.raters import add_raters
+    from fairseq_divslt.storage.table_writer import write_csv, write_table
+
+    with Campaign(args.campaign) as campaign:
+        if args.set:
+            translation = words.read_words(args.set, campaign.protocol)
+            with campaign.transaction(write=True) as db:
+                words.store_words(db, args.direction, translation)
+            logger.info(
+                "stored the words for %s. A page that is open shows them after a reload.", translation["language"]
+            )
+            return
+        with campaign.transaction() as db:
+            rows = words.word_rows(db, campaign.protocol, args.direction)
+    if args.out:
+        write_table(args.out, words.COLUMNS, rows)
+    else:
+        write_csv(sys.stdout, [words.COLUMNS, *rows])
+
+
+def _serve(args: argparse.Namespace) -> None:
+    from fairseq_divslt.human_eval import raters
+    from fairseq_divslt.human_eval.campaign import Campaign
 
     server = import_extra("fairseq_divslt.human_eval.server", "human")
     if not 0 < args.abandon_after < math.inf:
         raise UserError("--abandon-after must be a number of minutes above 0.")
-    if args.url and not args.url.startswith(("http://", "https://")):
-        raise UserError(f"--url {args.url}: start it with https:// or http://.")
+    _check_url(args.url)
     with Campaign(args.campaign) as campaign, server.listen(args.host, args.port) as listener:
         with campaign.transaction(write=True) as db:
-            add_raters(db, campaign.protocol, args.add_raters)
-        for link in server.rater_links(campaign, listener, args.url):
-            print("\t".join(filter(None, link)), flush=True)
+            raters.add_raters(db, campaign.protocol, args.add_raters)
+            raters.remember_address(db, args.url or server.own_address(listener))
+            links = raters.list_links(db)
+        _print_links([link for link in links if link.link])
         logger.info(
             "Serving on %s, port %d. Send each rater their own link. Ctrl-C stops.", *listener.getsockname()[:2]
         )
         server.serve(campaign, listener, 60 * args.abandon_after)
 
 
+def _raters(args: argparse.Namespace) -> None:
+    from fairseq_divslt.human_eval import raters
+    from fairseq_divslt.human_eval.campaign import Campaign
+
+    if args.discard and not args.retire:
+        raise UserError("--discard needs --retire NAME, to say whose ratings to set aside.")
+    _check_url(args.url)
+    # Unlike `serve --add-raters`, this command is not run again at each restart, so a number means that many more.
+    specs = [re.sub(r"(^|=)\s*(\d+)\s*$", r"\1+\2", spec) for spec in args.add]
+    changing = bool(args.add or args.retire)
+    with Campaign(args.campaign) as campaign, campaign.transaction(write=changing) as db:
+        added = raters.change_raters(db, campaign.protocol, specs, args.retire, args.discard) if changing else []
+        links = [
+            link for link in raters.list_links(db, args.url) if not changing or (link.direction, link.rater) in added
+        ]
+    if any(link.link and link.link.startswith("/") for link in links):
+        logger.warning("The links lack their start, as the server's address is not known yet. Give it as --url.")
+    if args.json:
+        print(json.dumps({"raters": _rows(links)}, indent=2))
+    else:
+        _print_links(links)
+
+
+def _check_url(url: str | None) -> None:
+    if url and not url.startswith(("http://", "https://")):
+        raise UserError(f"--url {url}: start it with https:// or http://.")
+
+
+def _print_links(links: Sequence[Any]) -> None:
+    """Print each rater's name, their direction if they have one, and their link, or why they have none."""
+    for link in links:
+        print("\t".join(filter(None, (link.rater, link.direction, link.link or link.status))), flush=True)
+
+
 def _status(args: argparse.Namespace) -> None:
     from fairseq_divslt.human_eval.campaign import Campaign
-    from fairseq_divslt.human_eval.progress import direction_progress, rater_progress
+    from fairseq_divslt.human_eval.holdups import find_holdups
+    from fairseq_divslt.human_eval.progress import direction_progress, rater_progress, reported_items
 
     with Campaign(args.campaign) as campaign:
-        directions, raters = direction_progress(campaign), rater_progress(campaign)
-    tables = {
-        name: [{**asdict(row), "direction": row.direction or None} for row in rows]
-        for name, rows in (("directions", directions), ("raters", raters))
-    }
+        tables = {
+            "directions": _rows(direction_progress(campaign)),
+            "raters": _rows(rater_progress(campaign)),
+            "reports": _rows(reported_items(campaign)),
+        }
+        holdups = find_holdups(campaign)
     if args.json:
-        print(json.dumps({"protocol": campaign.protocol.name, **tables}, indent=2))
+        print(json.dumps({"protocol": campaign.protocol.name, **tables, "holdups": holdups}, indent=2))
         return
-    print("\n\n".join(format_table(list(rows[0]), [[*row.values()] for row in rows], 1) for rows in tables.values()))
-    if any(direction.beyond_pool for direction in directions):
-        logger.warning("Some items need more raters than their pool has. Run `divslt human serve --add-raters`.")
+    texts = [format_table(list(rows[0]), [[*row.values()] for row in rows], 1) for rows in tables.values() if rows]
+    print(*texts, "\n".join(holdups) or "Every item is finished.", sep="\n\n")
+
+
+def _rows(records: Sequence[Any]) -> list[dict[str, Any]]:
+    """Turn dataclasses into a table's rows, in which a campaign without directions has None as its direction."""
+    return [{**asdict(record), "direction": record.direction or None} for record in records]
 
 
 def _export(args: argparse.Namespace) -> None:

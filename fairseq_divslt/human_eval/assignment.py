@@ -1,4 +1,8 @@
-"""Hands items to raters and takes their ratings. Each function runs inside one transaction."""
+"""Hands items to raters, and takes their ratings and reports. Each function runs inside one transaction.
+
+`rater` is always a row of the table `raters`. A *ticket* is the random name under which one rater knows one item.
+`tally.py` says what it means to hold an item, and for an item to lapse.
+"""
 
 import json
 import random
@@ -6,112 +10,145 @@ import secrets
 import sqlite3
 from collections.abc import Sequence
 
-from fairseq_divslt.human_eval.protocols import DISAGREEMENT, Protocol
+from fairseq_divslt.human_eval.protocols import Protocol
+from fairseq_divslt.human_eval.tally import HELD, SPENT, recount
 
 _WINDOW = 32  # the earliest open items, among which a rater's next is drawn
 
-_NOT_MINE = "NOT EXISTS (SELECT 1 FROM assignments mine WHERE mine.item = items.id AND mine.rater = :id)"
+_NEW_TO_RATER = f"NOT EXISTS (SELECT 1 FROM assignments WHERE item = items.id AND rater = :id AND {SPENT})"
 _SHOWN = "SELECT ticket, scores, panels FROM assignments JOIN items ON items.id = item WHERE rater = ?"
 
 
 class Refused(Exception):
-    """A rating that came too late. The message is for the rater."""
+    """A rating or report that cannot be taken. Its argument is the key, in `words.json`, of the rater's message."""
 
 
-def current_item(db: sqlite3.Connection, rater: sqlite3.Row, now: float, patience: float) -> sqlite3.Row | None:
-    """The rater's unrated item, a new one if they have none, or None if nothing needs them at present.
+def current_item(
+    db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row, now: float, absent_since: float
+) -> sqlite3.Row | None:
+    """Give the item that the rater holds, a new one if they hold none, or None if nothing needs them at present.
 
-    An item that has been on someone's screen for over `patience` seconds counts as abandoned.
+    The new one may be taken from a rater whose page has not asked for it since the time `absent_since`.
     """
-    if not db.execute(
-        "UPDATE assignments SET shown_at = ? WHERE rater = ? AND scores IS NULL", [now, rater["id"]]
-    ).rowcount:
-        item = _take_abandoned(db, rater, now - patience) or _take_open(db, rater)
+    if not db.execute(f"UPDATE assignments SET seen_at = ? WHERE rater = ? AND {HELD}", [now, rater["id"]]).rowcount:
+        item = _take_abandoned(db, rater, absent_since) or _draw_open(db, rater)
         if item is None:
             return None
+        # If the rater had this item before and it lapsed, the old ticket stays: a tab may still show it.
         db.execute(
-            "INSERT INTO assignments (ticket, rater, item, shown_at) VALUES (?, ?, ?, ?)",
-            [secrets.token_hex(8), rater["id"], item, now],
+            """INSERT OR REPLACE INTO assignments (ticket, rater, item, shown_at)
+               VALUES (coalesce((SELECT ticket FROM assignments WHERE item = :item AND rater = :id), :new),
+                       :id, :item, :now)""",
+            {"id": rater["id"], "item": item, "new": secrets.token_hex(8), "now": now},
         )
-    return db.execute(f"{_SHOWN} AND scores IS NULL", [rater["id"]]).fetchone()
+        recount(db, protocol, [item])
+    return db.execute(f"{_SHOWN} AND {HELD}", [rater["id"]]).fetchone()
 
 
-def _take_abandoned(db: sqlite3.Connection, rater: sqlite3.Row, before: float) -> int | None:
+def _take_abandoned(db: sqlite3.Connection, rater: sqlite3.Row, absent_since: float) -> int | None:
     """A slow rater loses an item only at the moment when another has a use for their place."""
     abandoned = db.execute(
-        f"""SELECT assignments.id, item FROM assignments INDEXED BY one_unrated_each JOIN items ON items.id = item
-            WHERE scores IS NULL AND shown_at < :before AND direction = :direction AND given >= wanted AND {_NOT_MINE}
-            ORDER BY shown_at LIMIT 1""",
-        {**rater, "before": before},
+        f"""SELECT assignments.id, item FROM assignments INDEXED BY one_held_each JOIN items ON items.id = item
+            WHERE {HELD} AND coalesce(seen_at, shown_at) < :absent_since AND direction = :direction
+                  AND given >= wanted AND rated < wanted AND {_NEW_TO_RATER}
+            ORDER BY coalesce(seen_at, shown_at) LIMIT 1""",
+        {**rater, "absent_since": absent_since},
     ).fetchone()
     if abandoned is None:
         return None
-    db.execute("DELETE FROM assignments WHERE id = ?", [abandoned["id"]])
+    db.execute("UPDATE assignments SET lapsed = 1 WHERE id = ?", [abandoned["id"]])
     return abandoned["item"]
 
 
-def _take_open(db: sqlite3.Connection, rater: sqlite3.Row) -> int | None:
+def _draw_open(db: sqlite3.Connection, rater: sqlite3.Row) -> int | None:
     """Items fill up roughly in their shuffled order, so a campaign that stops early has finished a random sample."""
     candidates = db.execute(
-        f"""SELECT id FROM items WHERE direction = :direction AND given < wanted AND {_NOT_MINE}
+        f"""SELECT id FROM items WHERE direction = :direction AND given < wanted AND {_NEW_TO_RATER}
             ORDER BY id LIMIT {_WINDOW}""",
         dict(rater),
     ).fetchall()
-    if not candidates:
-        return None
-    item = random.choice(candidates)["id"]
-    db.execute("UPDATE items SET given = given + 1 WHERE id = ?", [item])
-    return item
+    return random.choice(candidates)["id"] if candidates else None
 
 
 def last_rated(db: sqlite3.Connection, rater: sqlite3.Row) -> sqlite3.Row | None:
-    return db.execute(f"{_SHOWN} AND scores IS NOT NULL ORDER BY assignments.id DESC LIMIT 1", [rater["id"]]).fetchone()
+    """Give the item that the rater rated last, which is the one that they may correct."""
+    query = f"{_SHOWN} AND scores IS NOT NULL ORDER BY rated_at DESC, assignments.id DESC LIMIT 1"
+    return db.execute(query, [rater["id"]]).fetchone()
 
 
 def shown_item(db: sqlite3.Connection, rater: sqlite3.Row, ticket: str) -> sqlite3.Row | None:
+    """Give the item that `ticket` names, if it was ever handed to this rater."""
     return db.execute(f"{_SHOWN} AND ticket = ?", [rater["id"], ticket]).fetchone()
 
 
 def count_rated(db: sqlite3.Connection, rater: sqlite3.Row) -> int:
+    """Count the rater's saved ratings."""
     return db.execute("SELECT count(scores) FROM assignments WHERE rater = ?", [rater["id"]]).fetchone()[0]
 
 
+def count_open(db: sqlite3.Connection, rater: sqlite3.Row) -> int:
+    """Count the items that have a free place which this rater could take."""
+    return db.execute(
+        f"""SELECT (SELECT count(*) FROM items WHERE direction = :direction AND given < wanted) - count(*)
+            FROM assignments JOIN items ON items.id = item WHERE rater = :id AND {SPENT} AND given < wanted""",
+        dict(rater),
+    ).fetchone()[0]
+
+
 def may_be_needed(db: sqlite3.Connection, rater: sqlite3.Row) -> bool:
-    """Whether an item that others are rating could yet come to this rater, by disagreement or abandonment."""
-    query = f"SELECT 1 FROM items WHERE direction = :direction AND rated < wanted AND {_NOT_MINE} LIMIT 1"
+    """Tell whether an item that others are rating could yet come to this rater, by disagreement or by lapsing."""
+    query = f"SELECT 1 FROM items WHERE direction = :direction AND rated < wanted AND {_NEW_TO_RATER} LIMIT 1"
     return db.execute(query, dict(rater)).fetchone() is not None
 
 
 def record_rating(
-    db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row, ticket: str, scores: Sequence[int], now: float
+    db: sqlite3.Connection,
+    protocol: Protocol,
+    rater: sqlite3.Row,
+    ticket: str,
+    scores: Sequence[int],
+    now: float,
+    replaces: Sequence[int] | None = None,
 ) -> None:
-    """Rate the rater's current item, or correct their last. To send a rating again changes nothing."""
+    """Store the rating of an item, even one that has lapsed, or correct the rater's last. A repeat changes nothing.
+
+    `replaces` is what the page took the stored scores to be, and is empty for a first rating. If it is given and
+    wrong, the request is an old one, from another tab or from before a reload, and must not undo a newer rating.
+    """
+    assignment = _find(db, rater, ticket)
+    stored = json.loads(assignment["scores"] or "[]")
+    if stored == list(scores):
+        return
+    if not stored:
+        db.execute(
+            "UPDATE assignments SET scores = ?, rated_at = ?, report = NULL WHERE ticket = ?",
+            [json.dumps(scores), now, ticket],
+        )
+    elif replaces is not None and list(replaces) != stored:
+        raise Refused("rated_elsewhere")
+    elif (last := last_rated(db, rater)) and last["ticket"] == ticket:
+        db.execute(
+            "UPDATE assignments SET scores = ?, corrections = corrections + 1 WHERE ticket = ?",
+            [json.dumps(scores), ticket],
+        )
+    else:
+        raise Refused("not_last")
+    recount(db, protocol, [assignment["item"]])
+
+
+def record_report(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row, ticket: str, problem: str) -> None:
+    """Note that the rater cannot rate an item because of `problem`, and free their place for another rater."""
+    assignment = _find(db, rater, ticket)
+    if assignment["scores"]:
+        raise Refused("rated_elsewhere")
+    db.execute("UPDATE assignments SET report = ? WHERE ticket = ?", [problem, ticket])
+    recount(db, protocol, [assignment["item"]])
+
+
+def _find(db: sqlite3.Connection, rater: sqlite3.Row, ticket: str) -> sqlite3.Row:
     assignment = db.execute(
         "SELECT * FROM assignments WHERE rater = ? AND ticket = ?", [rater["id"], ticket]
     ).fetchone()
     if assignment is None:
-        raise Refused("That item waited so long that it went to someone else. Your rating of it was not saved.")
-    stored = json.dumps(scores)
-    if assignment["scores"] == stored:
-        return
-    if assignment["scores"] is None:
-        db.execute("UPDATE assignments SET scores = ?, rated_at = ? WHERE ticket = ?", [stored, now, ticket])
-        db.execute("UPDATE items SET rated = rated + 1 WHERE id = ?", [assignment["item"]])
-    elif (last := last_rated(db, rater)) and last["ticket"] == ticket:
-        db.execute(
-            "UPDATE assignments SET scores = ?, corrections = corrections + 1 WHERE ticket = ?", [stored, ticket]
-        )
-    else:
-        raise Refused("You have rated that item already, and only your last rating can be changed.")
-    _settle_extra_raters(db, protocol, assignment["item"])
-
-
-def _settle_extra_raters(db: sqlite3.Connection, protocol: Protocol, item: int) -> None:
-    """A correction can start or end a disagreement. Once an extra rater has the item, both are due all the same."""
-    if not protocol.raters or not protocol.extra_raters:
-        return
-    given = [row[0] for row in db.execute("SELECT scores FROM assignments WHERE item = ?", [item])]
-    by_question = zip(*(json.loads(scores) for scores in given if scores), strict=True)
-    disagree = any(len(each) >= protocol.raters and max(each) - min(each) >= DISAGREEMENT for each in by_question)
-    wanted = protocol.raters + protocol.extra_raters * (disagree or len(given) > protocol.raters)
-    db.execute("UPDATE items SET wanted = ? WHERE id = ?", [wanted, item])
+        raise Refused("unknown_item")
+    return assignment

@@ -8,17 +8,17 @@ from importlib.resources import files
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.human_eval import migration
 from fairseq_divslt.human_eval.protocols import PROTOCOLS, Protocol
 from fairseq_divslt.storage.manifests import check_version
 from fairseq_divslt.storage.outputs import atomic_file
 
-_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"DSLT", "big")
 _WAIT_SECONDS = 60  # for another process, such as an export, to let go of the file
 
 
 def is_campaign(path: Path) -> bool:
-    """Whether the file is a database at all. Opening it tells if it is ours."""
+    """Tell whether the file is an SQLite database. Only opening it shows whether it is a campaign."""
     if not path.is_file():
         return False
     with path.open("rb") as stream:
@@ -35,10 +35,10 @@ def new_campaign(path: Path, protocol: Protocol) -> Iterator[sqlite3.Connection]
         with closing(sqlite3.connect(scratch)) as db, db:
             db.row_factory = sqlite3.Row
             db.executescript(
-                f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {_VERSION}; BEGIN;"
+                f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {migration.VERSION}; BEGIN;"
                 + files(__package__).joinpath("schema.sql").read_text(encoding="utf-8")
             )
-            db.execute("INSERT INTO campaign VALUES (?)", [protocol.name])
+            db.execute("INSERT INTO campaign (protocol) VALUES (?)", [protocol.name])
             yield db
 
 
@@ -58,10 +58,9 @@ class Campaign:
             self._db = sqlite3.connect(path, _WAIT_SECONDS, isolation_level=None, check_same_thread=False)
             self._db.row_factory = sqlite3.Row
             self._db.execute("PRAGMA synchronous = EXTRA")  # a commit outlasts a power cut
-        with self.transaction() as db:
-            if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            if self._db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise not_ours
-            check_version(db.execute("PRAGMA user_version").fetchone()[0], _VERSION, str(path))
+        with self.transaction() as db:
             self.protocol = PROTOCOLS[db.execute("SELECT protocol FROM campaign").fetchone()[0]]
 
     def __enter__(self) -> "Campaign":
@@ -73,15 +72,24 @@ class Campaign:
 
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
-        """All of the block's changes are on disk when it ends, or none if it fails."""
+        """Yield the database, in the present format. With `write`, the block's changes are on disk when it ends.
+
+        If the block fails, none of them is kept.
+        """
         with self._lock, _named_errors(self.path), self._db:
             self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            version = migration.stored_version(self._db)
+            check_version(version, migration.VERSION, str(self.path))
+            if version < migration.VERSION:
+                (migration.upgrade if write else migration.view_as_upgraded)(self._db)
             yield self._db
+            if not write:
+                self._db.rollback()
 
 
 @contextmanager
 def _named_errors(path: Path) -> Iterator[None]:
-    """A full disk, or a damaged or read-only file, is the user's to mend. A broken constraint is a fault of ours."""
+    """Turn a full disk, or a damaged or read-only file, into a `UserError`. A broken constraint is our own fault."""
     try:
         yield
     except (sqlite3.IntegrityError, sqlite3.ProgrammingError):

@@ -9,20 +9,22 @@ from typing import Any, TextIO
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.human_eval.inputs.tables import target_columns
-from fairseq_divslt.human_eval.progress import timestamp
 from fairseq_divslt.storage.outputs import atomic_file
 from fairseq_divslt.storage.table_writer import write_csv, write_table
 from fairseq_divslt.storage.tables import Table
 
-_SCORED = ["protocol", "direction", "system", "item", "rater", "question", "score", "consensus", "campaign_item"]
+_COLUMNS = [
+    *("protocol", "direction", "system", "item", "rater", "question", "score", "consensus", "campaign_item"),
+    *("rated_at", "seconds", "corrections", "late", "discarded"),
+]
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
 
 
 def rating_table(campaign: Campaign) -> Table:
-    """What scoring needs, as if it had been read from an export."""
-    columns = zip(*(row for row, _ in _ratings(campaign)), strict=True)
+    """Give the ratings as if they had been read from an export, without the texts that raters saw."""
+    columns = zip(*_ratings(campaign), strict=True)
     text = lru_cache(None, typed=True)(lambda cell: "" if cell is None else str(cell))
-    cells = {name: list(map(text, column)) for name, column in zip(_SCORED, columns, strict=True)}
+    cells = {name: list(map(text, column)) for name, column in zip(_COLUMNS, columns, strict=True)}
     return Table(campaign.path, list(range(2, len(cells["score"]) + 2)), cells)
 
 
@@ -41,36 +43,36 @@ def export_ratings(campaign: Campaign, out: Path | TextIO) -> int:
     return len(rows)
 
 
-def _ratings(campaign: Campaign) -> Iterator[tuple[tuple[Any, ...], list[Any]]]:
-    """Each rating's `_SCORED` cells, and its item, times and number of corrections."""
+def _ratings(campaign: Campaign) -> Iterator[tuple[Any, ...]]:
+    """Yield the cells of `_COLUMNS` for each rating of each question."""
     with campaign.transaction() as db:
         rows = db.execute(
-            """SELECT direction, system, entries.name, raters.name, scores, consensus,
-                      item, shown_at, rated_at, corrections
+            """SELECT direction, system, entries.name, raters.name, scores, consensus, item,
+                      strftime('%Y-%m-%dT%H:%M:%SZ', rated_at, 'unixepoch'), round(max(rated_at - shown_at, 0), 1),
+                      corrections, lapsed, discarded
                FROM assignments JOIN entries USING (item) JOIN raters ON raters.id = rater
                WHERE scores IS NOT NULL ORDER BY entries.rowid, assignments.id"""
         ).fetchall()
     if not rows:
         raise UserError(f"{campaign.path} holds no ratings yet. Practice answers are not kept.")
     protocol, parse = campaign.protocol, cache(json.loads)
-    for direction, system, name, rater, scores, consensus, *rest in rows:
+    for direction, system, name, rater, scores, *rest in rows:
         for question, score in zip(protocol.questions, parse(scores), strict=True):
-            yield (protocol.name, direction, system, name, rater, question.name, score, consensus, rest[0]), rest
+            yield (protocol.name, direction, system, name, rater, question.name, score, *rest)
 
 
 def _full_rows(campaign: Campaign) -> tuple[list[str], list[tuple[Any, ...]]]:
+    """Give the export's header and rows."""
     with campaign.transaction() as db:
         panels = dict(map(tuple, db.execute("SELECT id, panels FROM items")))
 
     @cache
     def shown(item: int) -> tuple[str, ...]:
-        """Texts, and the files that recordings were made from."""
+        """Give the item's texts, and the names of the files that its recordings were made from."""
         sides = [(panel["role"], panel.get("text", panel.get("file"))) for panel in json.loads(panels[item])]
         beside = (dict(sides).get(role, "") for role in ("source", "reference"))
         return (*beside, *(side for role, side in sides if role == "target"))
 
-    header = [*_SCORED, "rated_at", "seconds", "corrections", "source", "reference", *target_columns(campaign.protocol)]
-    return header, [
-        (*row, timestamp(rated_at), round(rated_at - shown_at, 1), corrections, *shown(item))
-        for row, (item, shown_at, rated_at, corrections) in _ratings(campaign)
-    ]
+    header = [*_COLUMNS, "source", "reference", *target_columns(campaign.protocol)]
+    item_column = _COLUMNS.index("campaign_item")
+    return header, [(*row, *shown(row[item_column])) for row in _ratings(campaign)]

@@ -1,46 +1,75 @@
-"""The pools of raters: one for each direction."""
+"""Adds raters to a campaign and retires them. The raters of one direction are its *pool*.
+
+A *spec* names raters on the command line: `NAME,NAME`, a number that the pool grows to, or `+N` for N more.
+It is for every direction, unless it starts with `DIRECTION=`.
+"""
 
 import logging
 import secrets
 import sqlite3
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import count, islice
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.protocols import Protocol
+from fairseq_divslt.human_eval.tally import HELD, recount, recount_pool
 
 logger = logging.getLogger(__name__)
 
 MAX_RATERS = 1000  # in one pool
 
 
+@dataclass(frozen=True)
+class Link:
+    """A rater and their private link."""
+
+    rater: str
+    direction: str
+    status: str  # see `rater_status`
+    link: str | None  # None once the rater is retired
+
+
+@dataclass
+class _Pool:
+    """The names of a direction's raters."""
+
+    direction: str
+    active: list[str] = field(default_factory=list)
+    retired: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return f"The pool{self.direction and f' of {self.direction}'} has {len(self.active)} raters"
+
+
 def check_raters(protocol: Protocol, directions: Sequence[str], specs: Sequence[str]) -> None:
-    """Refuse what `add_raters` would, before any time has gone into media."""
-    _grow(protocol, {direction: [] for direction in directions}, specs)
-
-
-def add_raters(db: sqlite3.Connection, protocol: Protocol, specs: Sequence[str]) -> None:
-    """A spec is `[DIRECTION=]COUNT` or `[DIRECTION=]NAME,NAME`. Without a direction, it is for every one.
-
-    A name that is in the pool already is passed over, and a count is the size that the pool grows to.
-    """
-    pools: dict[str, list[str]] = {row[0]: [] for row in db.execute("SELECT DISTINCT direction FROM items ORDER BY 1")}
-    for direction, name in db.execute("SELECT direction, name FROM raters"):
-        pools[direction].append(name)
-    _grow(protocol, pools, specs)
-    for direction, names in pools.items():
-        if protocol.raters and len(names) < protocol.raters + protocol.extra_raters:
-            logger.warning(
-                "%s, too few for %s: an item on which %d disagree needs %d more, and will stay unfinished. "
-                "You can add raters with `divslt human serve --add-raters`.",
-                *(_size(direction, names), protocol.name, protocol.raters, protocol.extra_raters),
+    """Refuse specs that would not fill a new campaign's pools, before any time has gone into converting media."""
+    pools = {direction: _Pool(direction) for direction in directions}
+    for spec in specs:
+        _grow(pools, spec)
+    least = protocol.raters or 1
+    for pool in pools.values():
+        if len(pool.active) < least:
+            raise UserError(
+                f"{pool}, and {protocol.name} needs {least} for each item. "
+                f"Give --raters {least + protocol.extra_raters} or more."
             )
-        db.executemany(
-            "INSERT INTO raters (direction, name, token) VALUES (?, ?, ?) ON CONFLICT (direction, name) DO NOTHING",
-            [(direction, name, secrets.token_hex(16)) for name in names],
-        )
-        if protocol.raters is None:
-            db.execute("UPDATE items SET wanted = ? WHERE direction = ?", [len(names), direction])
+
+
+def add_raters(db: sqlite3.Connection, protocol: Protocol, specs: Sequence[str]) -> list[tuple[str, str]]:
+    """Add the raters that `specs` name, and give the direction and name of each. A known name is passed over."""
+    pools = _read_pools(db)
+    added = []
+    for spec in specs:
+        if not (new := _grow(pools, spec)):
+            logger.warning("%s adds nobody: %s", spec, _why_nobody(pools, spec))
+        added += new
+    db.executemany(
+        "INSERT INTO raters (direction, name, token) VALUES (?, ?, ?)",
+        [(direction, name, secrets.token_hex(16)) for direction, name in added],
+    )
+    for direction in {direction for direction, _ in added}:
+        recount_pool(db, protocol, direction)
     repeated = db.execute(
         """SELECT name FROM raters JOIN items USING (direction)
            WHERE name IN (SELECT name FROM raters GROUP BY name HAVING count(*) > 1)
@@ -51,32 +80,127 @@ def add_raters(db: sqlite3.Connection, protocol: Protocol, specs: Sequence[str])
             f"{repeated[0]} is in two directions that share an item, and would get it twice. "
             "Give each direction its own raters, or its own calibration items."
         )
+    _warn_of_small_pools(protocol, pools)
+    return added
 
 
-def _grow(protocol: Protocol, pools: dict[str, list[str]], specs: Sequence[str]) -> None:
-    directions = list(pools)
+def change_raters(
+    db: sqlite3.Connection, protocol: Protocol, add: Sequence[str], retire: Sequence[str], discard: bool
+) -> list[tuple[str, str]]:
+    """Retire the raters that the specs `retire` name, then add those of `add` as `add_raters` does.
+
+    A retired rater's link is closed, and the item that they hold is handed out again. With `discard`, their ratings
+    stop counting, and those items are handed out again too.
+    """
+    leaving = _find_raters(db, retire)
+    outcomes = [_retire(db, protocol, rater, discard) for rater in leaving]
+    added = add_raters(db, protocol, add)
+    for outcome in outcomes:  # only now, as a refusal of `add` undoes them
+        logger.info("%s", outcome)
+    return added
+
+
+def _retire(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row, discard: bool) -> str:
+    """Retire one rater, and say what becomes of their ratings."""
+    db.execute("UPDATE raters SET retired = 1, discarded = max(discarded, ?) WHERE id = ?", [discard, rater["id"]])
+    db.execute(f"UPDATE assignments SET lapsed = 1 WHERE rater = ? AND {HELD}", [rater["id"]])
+    assigned = db.execute("SELECT item, scores FROM assignments WHERE rater = ?", [rater["id"]]).fetchall()
+    recount(db, protocol, [row["item"] for row in assigned])
+    recount_pool(db, protocol, rater["direction"])
+    pool = rater["direction"] and f" from {rater['direction']}"
+    fate = "are discarded, and stay in the export" if discard or rater["discarded"] else "still count"
+    return f"{rater['name']} is retired{pool}. Their {sum(bool(row['scores']) for row in assigned)} ratings {fate}."
+
+
+def list_links(db: sqlite3.Connection, address: str | None = None) -> list[Link]:
+    """Give every rater's link. It starts with `address`, or else with the one that the campaign was last served at."""
+    address = address or db.execute("SELECT address FROM campaign").fetchone()[0] or ""
+    return [
+        Link(
+            name, direction, rater_status(retired, discarded), None if retired else f"{address.rstrip('/')}/r/{token}/"
+        )
+        for name, direction, token, retired, discarded in db.execute(
+            "SELECT name, direction, token, retired, discarded FROM raters ORDER BY direction, id"
+        )
+    ]
+
+
+def remember_address(db: sqlite3.Connection, address: str) -> None:
+    """Store where raters reach the server, for the links of those who are added while it runs."""
+    db.execute("UPDATE campaign SET address = ?", [address])
+
+
+def rater_status(retired: bool, discarded: bool) -> str:
+    """Give `active`, `retired` or `discarded`."""
+    return "discarded" if discarded else "retired" if retired else "active"
+
+
+def _find_raters(db: sqlite3.Connection, specs: Sequence[str]) -> list[sqlite3.Row]:
+    """Give the rows of the raters that `specs` name. A name without a direction is looked for in every pool."""
+    pools, everyone = _read_pools(db), db.execute("SELECT * FROM raters ORDER BY direction, id").fetchall()
+    found: dict[int, sqlite3.Row] = {}
     for spec in specs:
-        chosen, _, people = (part.strip() for part in spec.rpartition("="))
-        if chosen and chosen not in pools:
-            raise UserError(f"raters {spec}: no such direction. The campaign has: {', '.join(directions) or 'none'}.")
-        for direction in [chosen] if chosen else directions:
-            pool = pools[direction]
-            if people.isdecimal():
-                numbered = (f"{direction if len(directions) > 1 else 'rater'}-{number}" for number in count(1))
-                missing = max(min(int(people), MAX_RATERS + 1) - len(pool), 0)
-                pool += list(islice((name for name in numbered if name not in pool), missing))
-            else:
-                pool += [name for name in dict.fromkeys(map(str.strip, people.split(","))) if name and name not in pool]
-    least = protocol.raters or 1
-    for direction, names in pools.items():
-        if len(names) > MAX_RATERS:
+        chosen, people = _parse(pools, spec)
+        candidates = [rater for rater in everyone if pools[rater["direction"]] in chosen]
+        for name in _names(people) or [""]:
+            if not (matches := {rater["id"]: rater for rater in candidates if rater["name"] == name}):
+                raise UserError(f"raters {spec}: nobody is called {name!r}. `divslt human raters` lists the names.")
+            found |= matches
+    return list(found.values())
+
+
+def _read_pools(db: sqlite3.Connection) -> dict[str, _Pool]:
+    pools = {row[0]: _Pool(row[0]) for row in db.execute("SELECT DISTINCT direction FROM items ORDER BY 1")}
+    for direction, name, retired in db.execute("SELECT direction, name, retired FROM raters ORDER BY id"):
+        (pools[direction].retired if retired else pools[direction].active).append(name)
+    return pools
+
+
+def _parse(pools: dict[str, _Pool], spec: str) -> tuple[list[_Pool], str]:
+    """Split a spec into the pools that it is for, and its names or number."""
+    direction, _, people = (part.strip() for part in spec.rpartition("="))
+    if direction and direction not in pools:
+        raise UserError(f"raters {spec}: no such direction. The campaign has: {', '.join(pools) or 'none'}.")
+    return [pools[direction]] if direction else list(pools.values()), people
+
+
+def _names(people: str) -> list[str]:
+    return [name for name in dict.fromkeys(" ".join(part.split()) for part in people.split(",")) if name]
+
+
+def _grow(pools: dict[str, _Pool], spec: str) -> list[tuple[str, str]]:
+    """Add one spec's raters to `pools`, and give the direction and name of each."""
+    chosen, people = _parse(pools, spec)
+    added = []
+    for pool in chosen:
+        taken = {*pool.active, *pool.retired}
+        if people.removeprefix("+").isdecimal():
+            missing = int(people) if people.startswith("+") else max(int(people) - len(pool.active), 0)
+            numbered = (f"{pool.direction if len(pools) > 1 else 'rater'}-{number}" for number in count(1))
+            names = list(islice((name for name in numbered if name not in taken), min(missing, MAX_RATERS + 1)))
+        else:
+            names = [name for name in _names(people) if name not in taken]
+        pool.active += names
+        if len(pool.active) > MAX_RATERS:
             raise UserError(f"A pool may have up to {MAX_RATERS} raters.")
-        if len(names) < least:
-            raise UserError(
-                f"{_size(direction, names)}, and {protocol.name} needs {least} for each item. "
-                f"Give --raters {least + protocol.extra_raters} or more."
+        added += [(pool.direction, name) for name in names]
+    return added
+
+
+def _why_nobody(pools: dict[str, _Pool], spec: str) -> str:
+    chosen, people = _parse(pools, spec)
+    if people.isdecimal():
+        return f"a number is the size that a pool grows to. {chosen[0]} already. For {people} more, write +{people}."
+    if retired := [name for pool in chosen for name in _names(people) if name in pool.retired]:
+        return f"{retired[0]} is retired, and a closed link stays closed."
+    return "it has no name that is new to the pool."
+
+
+def _warn_of_small_pools(protocol: Protocol, pools: dict[str, _Pool]) -> None:
+    for pool in pools.values():
+        if protocol.raters and protocol.extra_raters and len(pool.active) < protocol.raters + protocol.extra_raters:
+            logger.warning(
+                "%s, too few for %s: an item on which %d disagree needs %d more, and will stay unfinished. "
+                "You can add raters with `divslt human raters --add`.",
+                *(pool, protocol.name, protocol.raters, protocol.extra_raters),
             )
-
-
-def _size(direction: str, names: list[str]) -> str:
-    return f"The pool{direction and f' of {direction}'} has {len(names)} raters"

@@ -6,9 +6,10 @@ import logging
 import socket
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import waitress
 from flask import Flask, Response, abort, g, request, send_file, send_from_directory
@@ -17,15 +18,18 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval import assignment, views
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.human_eval.protocols import Protocol
+from fairseq_divslt.human_eval.words import page_words
 
 logger = logging.getLogger(__name__)
 
 _PAGE = Path(__file__).with_name("page")
-_PAGE_TYPES = {"index.html": "text/html", "rate.css": "text/css", "rate.js": "text/javascript"}
+_PAGE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _MEDIA_TYPES = {"audio": "audio/wav", "video": "video/mp4"}
 _MAX_REQUEST_BYTES = 4096
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src data:; media-src 'self' blob:; base-uri 'none'; frame-ancestors 'none'"
+    ),
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
     "X-Robots-Tag": "noindex",
@@ -34,60 +38,84 @@ _HEADERS = {
 
 
 def create_app(campaign: Campaign, patience: float, clock: Callable[[], float] = time.time) -> Flask:
-    """`patience` is the number of seconds after which an unrated item may go to another rater."""
+    """Make the web application for `campaign`.
+
+    An unrated item may go to another rater after `patience` seconds without a word from its holder's page. They are
+    counted from this call at the earliest, as nobody is absent from a server that is down.
+    """
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = _MAX_REQUEST_BYTES
-    protocol = campaign.protocol
+    protocol, started = campaign.protocol, clock()
+
+    @contextmanager
+    def transaction(write: bool = False) -> Iterator[tuple[sqlite3.Connection, sqlite3.Row]]:
+        """Yield the database and the rater whose link this is, read anew as they can be retired at any moment."""
+        with campaign.transaction(write) as db:
+            rater = db.execute("SELECT * FROM raters WHERE token = ?", [g.token]).fetchone() or abort(404)
+            if rater["retired"]:
+                _refuse(db, protocol, rater, "closed", 410)
+            try:
+                yield db, rater
+            except assignment.Refused as refusal:
+                _refuse(db, protocol, rater, refusal.args[0], 409)
+
+    def next_view(db: sqlite3.Connection, rater: sqlite3.Row) -> dict[str, Any]:
+        now = clock()
+        return views.next_view(db, protocol, rater, now, now - patience if now - patience > started else 0)
 
     @app.url_value_preprocessor
-    def identify(_: str | None, values: dict[str, Any] | None) -> None:
-        with campaign.transaction() as db:
-            g.rater = db.execute("SELECT * FROM raters WHERE token = ?", [(values or {}).pop("token", "")]).fetchone()
-        if g.rater is None:
-            abort(404)
+    def check_link(_: str | None, values: dict[str, Any] | None) -> None:
+        g.token = (values or {}).pop("token", "")
+        with transaction():
+            pass
 
     @app.get("/r/<token>", defaults={"name": None})
     @app.get("/r/<token>/", defaults={"name": "index.html"})
     @app.get("/r/<token>/page/<name>")
     def page(name: str | None) -> Response:
         if name is None:  # relative, so that it holds behind a proxy
-            return Response(status=308, headers={"Location": f"{g.rater['token']}/"})
-        return send_from_directory(_PAGE, name, mimetype=_PAGE_TYPES.get(name) or abort(404))
+            return Response(status=308, headers={"Location": f"{g.token}/"})
+        return send_from_directory(_PAGE, name, mimetype=_PAGE_TYPES.get(Path(name).suffix) or abort(404))
 
     @app.get("/r/<token>/protocol")
     def protocol_view() -> dict[str, Any]:
-        return views.protocol_view(protocol)
+        with transaction() as (db, rater):
+            return views.protocol_view(db, protocol, rater)
 
     @app.post("/r/<token>/next")
     def next_item() -> dict[str, Any]:
-        with campaign.transaction(write=True) as db:
-            return views.next_view(db, g.rater, clock(), patience)
+        with transaction(write=True) as (db, rater):
+            return next_view(db, rater)
 
     @app.post("/r/<token>/rate")
     def rate() -> dict[str, Any]:
         """The answer, which holds the next item, goes out only when the rating is on disk."""
-        ticket, scores = _read_rating(protocol)
-        with campaign.transaction(write=True) as db:
-            if ticket.startswith(views.PRACTICE):
-                db.execute(
-                    """UPDATE raters SET practised = practised + 1
-                       WHERE id = ? AND ? || (practised + 1) = ? AND practised < (SELECT count(*) FROM practice)""",
-                    [g.rater["id"], views.PRACTICE, ticket],
-                )
+        body = _read_body()
+        scores, replaces = _read_scores(body, protocol)
+        with transaction(write=True) as (db, rater):
+            if body["ticket"].startswith(views.PRACTICE):
+                _pass_practice(db, rater, body["ticket"])
             else:
-                assignment.record_rating(db, protocol, g.rater, ticket, scores, clock())
-            return views.next_view(db, g.rater, clock(), patience)
+                assignment.record_rating(db, protocol, rater, body["ticket"], scores, clock(), replaces)
+            return next_view(db, rater)
+
+    @app.post("/r/<token>/report")
+    def report() -> dict[str, Any]:
+        body = _read_body()
+        problem = _read_problem(body)
+        with transaction(write=True) as (db, rater):
+            if not body["ticket"].startswith(views.PRACTICE):
+                assignment.record_report(db, protocol, rater, body["ticket"], problem)
+            elif _pass_practice(db, rater, body["ticket"]):
+                logger.warning("%s reports %s as broken, and skips it: %s", rater["name"], body["ticket"], problem)
+            return next_view(db, rater)
 
     @app.get("/r/<token>/media/<ticket>/<int:position>")
     def media(ticket: str, position: int) -> Response:
-        with campaign.transaction() as db:
-            panel = _find_panel(db, ticket, position)
+        with transaction() as (db, rater):
+            panel = _find_panel(db, rater, ticket, position)
             content = db.execute("SELECT content FROM media WHERE id = ?", [panel["media"]]).fetchone()[0]
         return send_file(io.BytesIO(content), _MEDIA_TYPES[panel["kind"]])
-
-    @app.errorhandler(assignment.Refused)
-    def refused(error: assignment.Refused) -> Response:
-        return Response(str(error), 409, mimetype="text/plain")
 
     @app.errorhandler(UserError)
     def not_stored(error: UserError) -> Response:
@@ -106,26 +134,57 @@ def create_app(campaign: Campaign, patience: float, clock: Callable[[], float] =
     return app
 
 
-def _read_rating(protocol: Protocol) -> tuple[str, list[int]]:
+def _refuse(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row, key: str, status: int) -> NoReturn:
+    """Answer with the message `key`. The header tells the page that this is final, unlike a proxy's error."""
+    message = page_words(db, protocol, rater["direction"])[key]
+    abort(Response(message, status, {"X-Refusal": key}, mimetype="text/plain"))
+
+
+def _read_body() -> dict[str, Any]:
     body = request.get_json(silent=True)
-    ticket, scores = (body.get("ticket"), body.get("scores")) if isinstance(body, dict) else (None, None)
-    if not isinstance(ticket, str) or not ticket.isascii():
+    if not isinstance(body, dict) or not isinstance(body.get("ticket"), str) or not body["ticket"].isascii():
         abort(400)
+    return body
+
+
+def _read_scores(body: dict[str, Any], protocol: Protocol) -> tuple[list[int], list[int] | None]:
+    """Give the scores, and those that they replace if the page says so."""
+    scores, replaces = body.get("scores"), body.get("replaces")
     on_scale = isinstance(scores, list) and all(type(score) is int and score in protocol.scale for score in scores)
-    if not scores or not on_scale or len(scores) != len(protocol.questions):
-        abort(Response(f"Each question needs a score {protocol.span}.", 400, mimetype="text/plain"))
-    return ticket, scores
+    if not scores or not on_scale or len(scores) != len(protocol.questions) or not isinstance(replaces, list | None):
+        message = f"Each question needs a score {protocol.span}."
+        abort(Response(message, 400, {"X-Refusal": "off_scale"}, mimetype="text/plain"))
+    return scores, replaces
 
 
-def _find_panel(db: sqlite3.Connection, ticket: str, position: int) -> dict[str, Any]:
+def _read_problem(body: dict[str, Any]) -> str:
+    """Give a report's text on one line and without control characters, as the organiser reads it in a terminal."""
+    if not isinstance(problem := body.get("problem", ""), str):
+        abort(400)
+    return " ".join("".join(letter if letter.isprintable() else " " for letter in problem).split())
+
+
+def _pass_practice(db: sqlite3.Connection, rater: sqlite3.Row, ticket: str) -> bool:
+    """Move the rater past the practice item `ticket`, and tell whether that was the one they were at."""
+    return bool(
+        db.execute(
+            """UPDATE raters SET practised = practised + 1
+               WHERE id = ? AND ? || (practised + 1) = ? AND practised < (SELECT count(*) FROM practice)""",
+            [rater["id"], views.PRACTICE, ticket],
+        ).rowcount
+    )
+
+
+def _find_panel(db: sqlite3.Connection, rater: sqlite3.Row, ticket: str, position: int) -> dict[str, Any]:
     """A recording is found only by way of an item that this rater was given."""
     practice = db.execute("SELECT panels FROM practice WHERE ? || id = ?", [views.PRACTICE, ticket]).fetchone()
-    item = practice or assignment.shown_item(db, g.rater, ticket)
+    item = practice or assignment.shown_item(db, rater, ticket)
     panels = json.loads(item["panels"]) if item else []
     return panels[position] if position < len(panels) and "media" in panels[position] else abort(404)
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open the socket that `serve` answers on."""
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
@@ -133,18 +192,15 @@ def listen(host: str, port: int) -> socket.socket:
         raise UserError(f"Cannot listen on {host}, port {port} ({reason}). Give another --host or --port.") from None
 
 
-def rater_links(campaign: Campaign, listener: socket.socket, url: str | None) -> list[tuple[str, str, str]]:
-    """Each rater's name, direction and link. `url` is where raters reach the server, if not at its own address."""
+def own_address(listener: socket.socket) -> str:
+    """Give the address at which raters reach `listener` if no proxy stands between."""
     host, port = listener.getsockname()[:2]
     host = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-    base = (url or f"http://{host}:{port}").rstrip("/")
-    with campaign.transaction() as db:
-        raters = db.execute("SELECT name, direction, token FROM raters ORDER BY direction, id")
-        return [(name, direction, f"{base}/r/{token}/") for name, direction, token in raters]
+    return f"http://{host}:{port}"
 
 
 def serve(campaign: Campaign, listener: socket.socket, patience: float) -> None:
-    """Runs until interrupted."""
+    """Answer raters on `listener` until interrupted. `patience` is as for `create_app`."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever two requests wait
     waitress.serve(
         create_app(campaign, patience),

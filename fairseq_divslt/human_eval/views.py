@@ -1,31 +1,49 @@
-"""All that a rater's browser is told. No system, item id, file name, consensus or other rater's score is in it."""
+"""Builds the *views*: all that a rater's browser is told, as JSON.
+
+No system, item id, file name, consensus or other rater's score is in them.
+"""
 
 import json
 import sqlite3
-import unicodedata
-from collections import Counter
-from dataclasses import asdict
 from typing import Any
 
-from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval import assignment
 from fairseq_divslt.human_eval.protocols import Protocol
-from fairseq_divslt.text.normalise import language_code
+from fairseq_divslt.human_eval.words import page_words
+from fairseq_divslt.human_eval.writing_direction import languages_of, text_direction
 
 PRACTICE = "practice-"  # with its number, a practice item's ticket
 
 
-def protocol_view(protocol: Protocol) -> dict[str, Any]:
+def protocol_view(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row) -> dict[str, Any]:
+    """Give what stays the same from item to item: the instructions, questions and words, in the rater's language."""
+    words = page_words(db, protocol, rater["direction"])
     return {
-        "title": protocol.title,
-        "instructions": protocol.instructions,
-        "questions": [asdict(question) for question in protocol.questions],
+        "title": words["title"],
+        "instructions": [words[f"instruction_{number}"] for number in range(1, len(protocol.instructions) + 1)],
+        "questions": [
+            {
+                "name": question.name,
+                "prompt": words[f"{question.name}_prompt"],
+                "labels": [words[f"{question.name}_{score}"] for score in protocol.scale],
+            }
+            for question in protocol.questions
+        ],
         "scale": list(protocol.scale),
+        "words": words,
+        "dir": text_direction(" ".join(words.values()), words["language"]),
     }
 
 
-def next_view(db: sqlite3.Connection, rater: sqlite3.Row, now: float, patience: float) -> dict[str, Any]:
-    """`stage` is practice, rating, waiting (for items that may yet come) or done."""
+def next_view(
+    db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row, now: float, absent_since: float
+) -> dict[str, Any]:
+    """Give what the rater should do now, handing them an item if need be (see `assignment.current_item`).
+
+    `stage` is practice, rating, waiting (for items that may yet come) or done. `left` counts the items that the
+    rater could still rate, of which other raters will take some.
+    """
+    direction = rater["direction"]
     practice = db.execute(
         """SELECT practice.*, (SELECT count(*) FROM practice) AS total
            FROM practice JOIN raters ON practice.id = practised + 1 WHERE raters.id = ?""",
@@ -34,17 +52,18 @@ def next_view(db: sqlite3.Connection, rater: sqlite3.Row, now: float, patience: 
     if practice:
         item = {
             "ticket": f"{PRACTICE}{practice['id']}",
-            "panels": _panels(practice["panels"], direction=""),
+            "panels": _panels(practice["panels"], direction),
             "answers": json.loads(practice["answers"]),
             "reason": practice["reason"],
         }
         return {"stage": "practice", "number": practice["id"], "total": practice["total"], "item": item}
-    current = assignment.current_item(db, rater, now, patience)
+    current = assignment.current_item(db, protocol, rater, now, absent_since)
     return {
         "stage": "rating" if current else "waiting" if assignment.may_be_needed(db, rater) else "done",
         "rated": assignment.count_rated(db, rater),
-        "item": _item(current, rater["direction"]),
-        "last": _item(assignment.last_rated(db, rater), rater["direction"]),
+        "left": assignment.count_open(db, rater) + bool(current),
+        "item": _item(current, direction),
+        "last": _item(assignment.last_rated(db, rater), direction),
     }
 
 
@@ -56,27 +75,13 @@ def _item(row: sqlite3.Row | None, direction: str) -> dict[str, Any] | None:
 
 
 def _panels(stored: str, direction: str) -> list[dict[str, str]]:
-    source_lang, target_lang = _languages(direction)
+    """A browser needs `lang` to choose between Chinese and Japanese glyphs."""
+    source_lang, target_lang = languages_of(direction)
     panels = []
     for panel in json.loads(stored):
         view = {"role": panel["role"], "kind": panel["kind"]}
         if panel["kind"] == "text":
-            lang = source_lang if panel["role"] == "source" else target_lang
-            view |= {"text": panel["text"], "lang": lang, "dir": _writing_direction(panel["text"])}
+            lang = panel.get("lang") or (source_lang if panel["role"] == "source" else target_lang)
+            view |= {"text": panel["text"], "lang": lang, "dir": text_direction(panel["text"], lang)}
         panels.append(view)
     return panels
-
-
-def _languages(direction: str) -> list[str]:
-    """Those of a direction such as `ja-en`. A browser needs them to choose between Chinese and Japanese glyphs."""
-    try:
-        codes = [language_code(part) for part in direction.split("-")]
-    except UserError:
-        codes = []
-    return codes if len(codes) == 2 else ["", ""]
-
-
-def _writing_direction(text: str) -> str:
-    """By most letters. A browser goes by the first, and so misplaces Arabic that starts with a Latin name."""
-    classes = Counter(map(unicodedata.bidirectional, text))
-    return "rtl" if classes["R"] + classes["AL"] > classes["L"] else "ltr"

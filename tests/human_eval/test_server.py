@@ -47,9 +47,11 @@ def test_an_abandoned_item_returns_to_the_pool(human):
     assert late.next()["stage"] == "waiting"
     site.now += 10
     late.rate(3)
-    assert gone.send(lost["ticket"], [1]).status_code == 409
     assert slow.send(kept["ticket"], [3]).status_code == 200
     assert sorted(row["rater"] for row in exported(human)) == ["rater-2", "rater-3", "rater-4"]
+    assert gone.next()["stage"] == "done"
+    assert gone.send(lost["ticket"], [4]).status_code == 200
+    assert [row["rater"] for row in exported(human) if row["late"] == "1"] == ["rater-1"]
 
 
 def test_a_reload_or_a_second_tab_shows_the_same_item(human):
@@ -104,7 +106,8 @@ def test_any_order_of_events_ends_with_three_or_five(human, seed):
     assert sorted(((row["rater"], row["target"]), row["score"]) for row in rows) == sorted(saved.items())
     for item in range(8):
         scores = [int(row["score"]) for row in rows if row["target"] == f"target {item}"]
-        assert len(scores) == 5 or (len(scores) == 3 and max(scores) - min(scores) < 2)
+        late = sum(row["late"] == "1" for row in rows if row["target"] == f"target {item}")
+        assert 5 <= len(scores) <= 5 + late or (3 <= len(scores) <= 3 + late and max(scores) - min(scores) < 2)
 
 
 def test_a_small_pool_can_grow(human):

@@ -1,0 +1,65 @@
+"""The released campaign of format 1, which three of its five raters have finished."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from human_eval.helpers import Site
+from support import ROOT
+
+from fairseq_divslt.human_eval import migration
+from fairseq_divslt.human_eval.campaign import Campaign
+
+RELEASED = ROOT / "tests/released/1"
+
+
+@pytest.fixture
+def old(human):
+    return shutil.copyfile(RELEASED / "study.db", Path("old.db"))
+
+
+def structure(path):
+    with closing(sqlite3.connect(path)) as db:
+        names = db.execute("SELECT type, name FROM sqlite_master ORDER BY 1, 2").fetchall()
+        described = {name: db.execute(f"PRAGMA {kind}_info({name})").fetchall() for kind, name in names}
+        return described, migration.stored_version(db)
+
+
+def test_reading_changes_nothing_even_in_a_read_only_file(human, old, monkeypatch):
+    connect = sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", lambda path, *a, **k: connect(f"file:{path}?mode=ro", *a, uri=True, **k))
+    assert human.json("status old.db")["directions"][0]["finished"] == 3
+    assert [row["raw"] for row in human.json("score old.db")["results"]] == [3, 3]
+    assert len(human("raters old.db").splitlines()) == 5
+    assert "readonly" in human.error("raters old.db --add zoe")
+    assert old.read_bytes() == (RELEASED / "study.db").read_bytes()
+
+
+def test_the_first_write_upgrades_it_and_keeps_its_ratings_and_links(human, old):
+    links = human("raters old.db")
+    human("raters old.db --add zoe")
+    human.text_site(1)
+    assert structure(old) == structure("study.db")
+    assert human("raters old.db").startswith(links)
+    human("export old.db --out ratings.jsonl")
+    rows = [json.loads(line) for line in Path("ratings.jsonl").read_text().splitlines()]
+    expected = json.loads((RELEASED / "expected.json").read_text())["ratings"]
+    assert [{key: row[key] for key in expected[0]} for row in rows] == expected
+
+
+def test_an_item_that_was_open_before_the_upgrade_can_be_rated(human, old):
+    with closing(sqlite3.connect(old)) as db, db:
+        ticket, item = db.execute("SELECT ticket, item FROM assignments WHERE rater = 1").fetchone()
+        db.execute("UPDATE assignments SET scores = NULL, rated_at = NULL WHERE ticket = ?", [ticket])
+        db.execute("UPDATE items SET rated = 2 WHERE id = ?", [item])
+    with Campaign(old) as campaign:
+        assert Site(campaign).raters[0].rate(4)["ticket"] == ticket
+    assert human.json("status old.db")["directions"][0]["finished"] == 3
+
+
+def test_a_failed_write_leaves_format_1(human, old):
+    assert "nobody is called 'zoe'" in human.error("raters old.db --retire zoe")
+    assert old.read_bytes() == (RELEASED / "study.db").read_bytes()
