@@ -1,5 +1,6 @@
-"""Runs the weights of fairseq's attention modules through torch's fused attention, never with dropout."""
+"""Runs the weights of attention modules that are laid out as fairseq's are, never with dropout."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,27 +10,36 @@ from torch.nn import functional
 
 @dataclass
 class Memory:
-    """Keys and values: (rows, heads, length, head width)."""
+    """The keys and values that attention looks into, each (rows, heads, length, head width)."""
 
     keys: Tensor
     values: Tensor
 
     def rows(self, index: Tensor) -> "Memory":
+        """Return a copy of the rows that `index` lists."""
         return Memory(self.keys.index_select(0, index), self.values.index_select(0, index))
 
 
 def project(attention: Any, x: Tensor, parts: str) -> list[Tensor]:
-    """The queries, keys or values that `parts` names, as in "qkv", of x (rows, length, width), split into heads."""
+    """Return the queries, keys or values of `x` (rows, length, width) that `parts` names, as in "qkv", by head."""
     heads = attention.num_heads
-    if fused := getattr(attention, f"{parts}_proj", None):  # one part, or those that `frozen.freeze` has joined
+    if fused := getattr(attention, f"{parts}_proj", None):  # one part, or several whose weights have been joined
         return list(fused(x).view(*x.shape[:2], len(parts), heads, -1).permute(2, 0, 3, 1, 4).unbind())
     return [*project(attention, x, parts[0]), *project(attention, x, parts[1:])]
 
 
 def attend(attention: Any, queries: Tensor, memory: Memory, mask: Tensor | None) -> Tensor:
-    mixed = functional.scaled_dot_product_attention(queries, memory.keys, memory.values, mask)
+    """Return the module's output. `mask` marks the keys that each query may see, or is added to their scores."""
+    mixed = functional.scaled_dot_product_attention(queries, memory.keys, memory.values, mask, scale=attention.scaling)
     return attention.out_proj(mixed.transpose(1, 2).flatten(2))
 
 
+def mean_weights(attention: Any, queries: Tensor, memory: Memory, visible: Tensor) -> Tensor:
+    """Return the weights with which `attend` mixes the `visible` values, averaged over heads: (rows, queries, keys)."""
+    scores = (queries @ memory.keys.transpose(2, 3)).float() * attention.scaling
+    return scores.masked_fill(~visible, -math.inf).softmax(3).mean(1)
+
+
 def optional(module: Any, x: Tensor) -> Tensor:
+    """Apply `module` to `x`, unless the model has None in its place."""
     return x if module is None else module(x)

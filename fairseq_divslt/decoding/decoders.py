@@ -7,14 +7,14 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from fairseq_divslt.decoding.attention import Memory, attend, optional, project
+from fairseq_divslt.decoding.attention import Memory, attend, mean_weights, optional, project
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
 Encoded = dict[str, list[Tensor]]  # fairseq's encoder output: (source, sentences, width) and its padding mask
 
 
 class Decoder(Protocol):
-    """Starts with one empty beam for each sentence."""
+    """A model's state during one search. It starts with one empty beam for each sentence."""
 
     sentences: int
     device: torch.device
@@ -26,6 +26,21 @@ class Decoder(Protocol):
         """Keep these `sentences` (S), in ascending order, and of each these `beams` (S, K), which may repeat."""
 
 
+class PrefixDecoder(Decoder, Protocol):
+    """A decoder that can skip its output layer on forced tokens, and can show where it attends."""
+
+    attention: Tensor | None  # if asked for, the last column's cross-attention: (sentences, beams, source)
+
+    def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
+        """Append `tokens`, and return the log-probabilities after only the last `scored` of them, if that is given."""
+
+
+def attention_peaks(decoder: PrefixDecoder, watched: Tensor) -> Tensor:
+    """Return the position that each beam attends to most, among those that `watched` (sentences, source) marks."""
+    assert decoder.attention is not None
+    return decoder.attention.masked_fill(~watched[:, None], -1).argmax(2)
+
+
 class TransformerDecoder:
     """Runs the weights of a fairseq Transformer decoder with a key-value cache, and never with dropout.
 
@@ -34,10 +49,22 @@ class TransformerDecoder:
     their start.
 
     With `waits` (sentences), a sentence's step t, counted from 0, sees only its first `wait` + t source tokens.
+    With `attention_layer`, counted from 0, `attention` holds that layer's cross-attention, averaged over its heads.
     """
 
-    def __init__(self, module: Any, encoded: Encoded, temperature: float = 1.0, waits: Tensor | None = None) -> None:
+    gap = PAD
+
+    def __init__(
+        self,
+        module: Any,
+        encoded: Encoded,
+        temperature: float = 1.0,
+        waits: Tensor | None = None,
+        attention_layer: int | None = None,
+    ) -> None:
         self._module, self._temperature, self._waits = module, temperature, waits
+        self._attention_layer = attention_layer
+        self.attention: Tensor | None = None
         self._gaps: Tensor | None = None  # (sentences): the padding in front of each, if any has some
         source = encoded["encoder_out"][0].transpose(0, 1)
         self.sentences, self.device = len(source), source.device
@@ -53,38 +80,50 @@ class TransformerDecoder:
         ]
         self._beams = 1
 
-    def advance(self, tokens: Tensor) -> Tensor:
-        module, new = self._module, tokens.size(2)
-        if not self._length and (tokens[:, 0, 0] == PAD).any():
-            self._gaps = (tokens[:, 0] == PAD).cumprod(1).sum(1)
+    def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
+        """Append `tokens` and return log-probabilities, as `PrefixDecoder` describes."""
+        new = tokens.size(2)
+        if not self._length and (tokens[:, 0, 0] == self.gap).any():
+            self._gaps = (tokens[:, 0] == self.gap).cumprod(1).sum(1)
         steps = torch.arange(self._length, self._length + new, device=self.device)[None]  # (1 or rows, new)
         if self._gaps is not None:
             steps = (steps - self._gaps.repeat_interleave(self._beams)[:, None]).clamp(min=0)
-        x = module.embed_scale * module.embed_tokens(tokens.flatten(0, 1))
-        x = optional(module.project_in_dim, optional(module.quant_noise, x))
-        if module.embed_positions is not None:
-            x = x + module.embed_positions(tokens.new_full((1, int(steps.max()) + 1), EOS))[0][steps]
-        x = optional(module.layernorm_embedding, x)
+        x = self._embed(tokens.flatten(0, 1), steps)
         masks = self._self_attention_mask(new), self._source_mask(steps.expand(len(x), -1))
-        for index, layer in enumerate(module.layers):
+        for index, layer in enumerate(self._module.layers):
             x = self._run_layer(index, layer, x, *masks)
         self._length += new
-        output = module.output_layer(optional(module.project_out_dim, optional(module.layer_norm, x)))
-        output = output if self._temperature == 1 else output / self._temperature
-        lprobs = module.get_normalized_probs((output, None), log_probs=True, sample=None)
-        return lprobs.unflatten(0, tokens.shape[:2])
+        return self._lprobs(x if scored is None else x[:, -scored:]).unflatten(0, tokens.shape[:2])
 
     def select(self, sentences: Tensor, beams: Tensor) -> None:
+        """Keep some sentences and beams, as `Decoder` describes."""
         rows = (sentences[:, None] * self._beams + beams).flatten()
         self._past = [memory and memory.rows(rows) for memory in self._past]
         if len(sentences) < self.sentences:
             self._source = [memory and memory.rows(sentences) for memory in self._source]
             self._visible = self._visible[sentences]
-            self._gaps, self._waits = (None if own is None else own[sentences] for own in (self._gaps, self._waits))
+            self._gaps = None if self._gaps is None else self._gaps[sentences]
+            self._waits = None if self._waits is None else self._waits[sentences]
         self.sentences, self._beams = beams.shape
 
+    def _embed(self, tokens: Tensor, steps: Tensor) -> Tensor:
+        """Return the first layer's input for `tokens` (rows, new), which stand at the positions `steps`."""
+        module = self._module
+        x = module.embed_scale * module.embed_tokens(tokens)
+        x = optional(module.project_in_dim, optional(module.quant_noise, x))
+        if module.embed_positions is not None:
+            x = x + module.embed_positions(tokens.new_full((1, int(steps.max()) + 1), EOS))[0][steps]
+        return optional(module.layernorm_embedding, x)
+
+    def _lprobs(self, x: Tensor) -> Tensor:
+        """Turn the last layer's output into log-probabilities."""
+        module = self._module
+        output = module.output_layer(optional(module.project_out_dim, optional(module.layer_norm, x)))
+        output = output if self._temperature == 1 else output / self._temperature
+        return module.get_normalized_probs((output, None), log_probs=True, sample=None).float()
+
     def _self_attention_mask(self, new: int) -> Tensor | None:
-        """(1 or rows, 1, new, keys). Padding sees itself alone, and nothing else sees it."""
+        """Return what each token may see: (1 or rows, 1, new, keys). A gap sees only itself, and no other sees it."""
         if new == 1 and not self._lead and self._gaps is None:
             return None
         keys = torch.arange(self._length + new, device=self.device)
@@ -98,14 +137,14 @@ class TransformerDecoder:
         return torch.cat([source, mask.expand(len(source), 1, -1, -1)], dim=-1)
 
     def _source_mask(self, steps: Tensor) -> Tensor:
-        """(sentences, 1, 1 or beams * new, source), for `steps` (rows, new)."""
+        """Return the source that `steps` (rows, new) may see: (sentences, 1, 1 or beams * new, source)."""
         if self._waits is None:
             return self._visible
         seen = self._waits[:, None] + steps.reshape(self.sentences, -1)
         return self._visible & (torch.arange(self._visible.size(3), device=self.device) < seen[:, None, :, None])
 
     def _run_layer(self, index: int, layer: Any, x: Tensor, mask: Tensor | None, visible: Tensor) -> Tensor:
-        """x: (sentences * beams, n, width). The optional modules are those of fairseq's NormFormer options."""
+        """Run a layer on `x` (sentences * beams, n, width). The optional modules are fairseq's NormFormer options."""
         before = layer.normalize_before
 
         y = layer.self_attn_layer_norm(x) if before else x
@@ -122,6 +161,10 @@ class TransformerDecoder:
         if source := self._source[index]:
             y = layer.encoder_attn_layer_norm(x) if before else x
             (queries,) = project(layer.encoder_attn, y.reshape(self.sentences, -1, y.size(-1)), "q")
+            if index == self._attention_layer:
+                last = slice(x.size(1) - 1, None, x.size(1))  # each beam's last column
+                seen = visible if visible.size(2) == 1 else visible[:, :, last]
+                self.attention = mean_weights(layer.encoder_attn, queries[:, :, last], source, seen)
             x = x + attend(layer.encoder_attn, queries, source, visible).view_as(x)
             x = x if before else layer.encoder_attn_layer_norm(x)
 
@@ -132,17 +175,23 @@ class TransformerDecoder:
 
 
 class Ensemble:
-    """The mean of several decoders' probabilities."""
+    """A decoder that gives the mean of several decoders' probabilities, and of their attention."""
 
-    def __init__(self, members: Sequence[Decoder]) -> None:
+    def __init__(self, members: Sequence[Any]) -> None:
         self._members = members
         self.sentences, self.device = members[0].sentences, members[0].device
+        self.attention: Tensor | None = None
 
-    def advance(self, tokens: Tensor) -> Tensor:
-        lprobs = torch.stack([member.advance(tokens) for member in self._members])
+    def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
+        """Append `tokens` and return log-probabilities. Only members that are a `PrefixDecoder` take `scored`."""
+        arguments = (tokens,) if scored is None else (tokens, scored)
+        lprobs = torch.stack([member.advance(*arguments) for member in self._members])
+        if getattr(self._members[0], "attention", None) is not None:
+            self.attention = torch.stack([member.attention for member in self._members]).mean(0)
         return lprobs.logsumexp(0) - math.log(len(lprobs))
 
     def select(self, sentences: Tensor, beams: Tensor) -> None:
+        """Keep some sentences and beams in every member."""
         for member in self._members:
             member.select(sentences, beams)
         self.sentences = len(sentences)

@@ -1,4 +1,4 @@
-"""Runs the weights of a fairseq Transformer encoder, frozen or not, never with dropout."""
+"""Runs the weights of a Transformer encoder that is laid out as fairseq's is, frozen or not, never with dropout."""
 
 from typing import Any
 
@@ -11,12 +11,17 @@ from fairseq_divslt.text.vocabulary import PAD
 
 
 def encode(module: Any, tokens: Tensor, one_way: bool = False) -> Encoded:
-    """`tokens` (sentences, length) are padded at the end. With `one_way`, no token sees a later one."""
+    """Encode `tokens` (sentences, length), which are padded at the end. With `one_way`, none sees a later one."""
     padding, length = tokens == PAD, tokens.size(1)
     mask = ~padding[:, None, None, :] if padding.any() else None
     if one_way:
         mask = torch.ones(length, length, dtype=torch.bool, device=tokens.device).tril()
-    x = module.forward_embedding(tokens)[0]
+    x = run_encoder_layers(module, module.forward_embedding(tokens)[0], mask)
+    return {"encoder_out": [x.transpose(0, 1)], "encoder_padding_mask": [padding]}
+
+
+def run_encoder_layers(module: Any, x: Tensor, mask: Tensor | None) -> Tensor:
+    """Run the layers and the last normalisation on the embeddings `x` (sentences, length, width)."""
     for layer in module.layers:
         before, attention = layer.normalize_before, layer.self_attn
         queries, keys, values = project(attention, layer.self_attn_layer_norm(x) if before else x, "qkv")
@@ -24,4 +29,4 @@ def encode(module: Any, tokens: Tensor, one_way: bool = False) -> Encoded:
         x = x if before else layer.self_attn_layer_norm(x)
         x = x + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(x) if before else x)))
         x = x if before else layer.final_layer_norm(x)
-    return {"encoder_out": [optional(module.layer_norm, x).transpose(0, 1)], "encoder_padding_mask": [padding]}
+    return optional(module.layer_norm, x)
