@@ -1,0 +1,137 @@
+"""Lays out the weights of transformers' encoder-decoders under fairseq's names, so that one decoder runs them all.
+
+Marian, BART, mBART and M2M-100 (which NLLB is too) have fairseq's layers. T5's differ in their normalisation, in an
+optional gate, and in taking positions as a bias on attention.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fairseq_divslt.decoding.linear import joined, linear_of
+
+T5_TYPES = ("t5", "mt5")
+# By model type: whether a layer normalises before each of its parts, and the row of the first position's embedding.
+_BART_TYPES = {"marian": (False, 0), "bart": (False, 2), "mbart": (True, 2), "m2m_100": (True, 2)}
+MODEL_TYPES = (*T5_TYPES, *_BART_TYPES)
+
+
+class Stack(nn.Module):
+    """An encoder or a decoder. `layers` and `layer_norm` mean what they mean in fairseq."""
+
+    cross_self_attention = False
+
+    def __init__(self, original: Any, model_type: str) -> None:
+        super().__init__()
+        self.embed_tokens = original.embed_tokens
+        self.embed_scale: float = original.embed_scale if model_type == "marian" else 1.0  # the others scale their own
+        self.layernorm_embedding = getattr(original, "layernorm_embedding", None)
+        self.positions: Tensor | None
+        if model_type in T5_TYPES:
+            self.layers = nn.ModuleList(map(_t5_layer, original.block))
+            self.layer_norm = original.final_layer_norm
+            self.relative_bias = _RelativeBias(original.block[0].layer[0].SelfAttention)
+            self.register_buffer("positions", None)
+        else:
+            before, first = _BART_TYPES[model_type]
+            self.layers = nn.ModuleList(_bart_layer(layer, before) for layer in original.layers)
+            self.layer_norm = getattr(original, "layer_norm", None)
+            table = original.embed_positions.weights if model_type == "m2m_100" else original.embed_positions.weight
+            self.register_buffer("positions", table.detach()[first:])
+
+    def embed(self, tokens: Tensor, steps: Tensor) -> Tensor:
+        """Return the first layer's input for `tokens` at the positions `steps`. A negative token is padding."""
+        x = self.embed_tokens(tokens.clamp(min=0)) * self.embed_scale
+        x = x if self.positions is None else x + self.positions[steps]
+        return x if self.layernorm_embedding is None else self.layernorm_embedding(x)
+
+    def with_bias(self, mask: Tensor | None, queries: int, keys: int) -> Tensor | None:
+        """Return the mask for self-attention with T5's bias in it. The `queries` are the last of the `keys`."""
+        if self.positions is not None:
+            return mask
+        bias = self.relative_bias(queries, keys)
+        return bias if mask is None else bias.masked_fill(~mask, -torch.inf)
+
+
+class EncoderDecoder(nn.Module):
+    """The encoder, the decoder and the output layer of a transformers `model`, whose weights it takes over."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        config = model.config
+        self.encoder = Stack(model.get_encoder(), config.model_type)
+        self.decoder = Stack(model.get_decoder(), config.model_type)
+        bias = model.final_logits_bias[0] if hasattr(model, "final_logits_bias") else None
+        self.decoder.output_layer = linear_of(model.lm_head.weight, bias)
+        scales = config.model_type == "t5" and getattr(config, "scale_decoder_outputs", config.tie_word_embeddings)
+        self.decoder.output_scale = config.d_model**-0.5 if scales else 1.0
+
+
+class _RelativeBias(nn.Module):
+    """T5's learned bias on attention, which depends on the distance from a query to a key."""
+
+    def __init__(self, attention: Any) -> None:
+        super().__init__()
+        self._reach = reach = attention.relative_attention_max_distance  # all longer distances share one value
+        buckets = attention._relative_position_bucket(
+            torch.arange(-reach, reach + 1), not attention.is_decoder, attention.relative_attention_num_buckets, reach
+        )
+        self.table: Tensor
+        self.register_buffer("table", attention.relative_attention_bias.weight.detach()[buckets].T.contiguous())
+
+    def forward(self, queries: int, keys: int) -> Tensor:
+        places = torch.arange(keys, device=self.table.device)
+        distances = (places - places[keys - queries :, None]).clamp(-self._reach, self._reach)
+        return self.table[None, :, distances + self._reach]
+
+
+def _module(**parts: Any) -> nn.Module:
+    """Return a module whose attributes are the `parts`."""
+    module = nn.Module()
+    for name, part in parts.items():
+        setattr(module, name, part)
+    return module
+
+
+def _attention(linears: list[nn.Linear], heads: int, scaling: float, cross: bool) -> nn.Module:
+    """Lay out attention from its `linears`: those for queries, keys, values and output."""
+    inputs = {"q_proj": linears[0], "kv_proj": joined(linears[1:3])} if cross else {"qkv_proj": joined(linears[:3])}
+    return _module(num_heads=heads, scaling=scaling, out_proj=linears[3], **inputs)
+
+
+def _layer(**parts: Any) -> nn.Module:
+    """Return a layer that has none of fairseq's NormFormer modules."""
+    return _module(c_attn=None, attn_ln=None, ffn_layernorm=None, w_resid=None, **parts)
+
+
+def _bart_layer(original: Any, normalize_before: bool) -> nn.Module:
+    parts = {name: getattr(original, name) for name in ("fc1", "activation_fn", "fc2", "final_layer_norm")}
+    for name in ("self_attn", "encoder_attn"):
+        if old := getattr(original, name, None):
+            linears = [old.q_proj, old.k_proj, old.v_proj, old.out_proj]
+            parts[name] = _attention(linears, old.num_heads, old.scaling, cross=name == "encoder_attn")
+            parts[f"{name}_layer_norm"] = getattr(original, f"{name}_layer_norm")
+    return _layer(normalize_before=normalize_before, **parts)
+
+
+def _t5_layer(block: Any) -> nn.Module:
+    *attentions, last = block.layer
+    dense = last.DenseReluDense
+    parts = {"final_layer_norm": last.layer_norm, "fc2": dense.wo}
+    if hasattr(dense, "wi"):
+        parts |= {"fc1": dense.wi, "activation_fn": dense.act}
+    else:
+        parts |= {"fc1": joined([dense.wi_0, dense.wi_1]), "activation_fn": partial(_gated, dense.act)}
+    for name, part in zip(("self_attn", "encoder_attn"), attentions, strict=False):
+        old = part.SelfAttention if name == "self_attn" else part.EncDecAttention
+        parts[name] = _attention([old.q, old.k, old.v, old.o], old.n_heads, 1.0, cross=name == "encoder_attn")
+        parts[f"{name}_layer_norm"] = part.layer_norm
+    return _layer(normalize_before=True, **parts)
+
+
+def _gated(activation: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    gate, value = x.chunk(2, -1)
+    return activation(gate) * value
