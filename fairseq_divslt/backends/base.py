@@ -135,6 +135,14 @@ class Backend(ABC):
         return self.whole_words(tokens, end, least)
 
 
+def too_long(text: str, most_tokens: int, model: str) -> UserError:
+    """Return the error for a source `text` that is more than the `model` takes."""
+    return UserError(
+        f"the source line that starts {text[:60]!r} has over {most_tokens} tokens, which is all "
+        f"that {model} takes. Split it into sentences."
+    )
+
+
 def check_lengths(backend: Backend, lines: Iterable[str], path: Path) -> None:
     """Refuse a file's overlong line before any time goes into the lines, or the prefixes, before it."""
     for number, line in enumerate(lines, 1):

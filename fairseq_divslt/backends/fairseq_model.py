@@ -12,7 +12,8 @@ from typing import Any
 from fairseq.data.data_utils import infer_language_pair
 from fairseq.models.transformer import TransformerDecoderBase, TransformerEncoderBase
 
-from fairseq_divslt.backends.base import Tokens
+from fairseq_divslt.backends.alignment import units_of_pieces
+from fairseq_divslt.backends.base import TextPrefix, Tokens
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.corpora.text.parallel import SUBWORD_MODEL, TextSettings, read_settings
@@ -67,6 +68,11 @@ class TranslationModel:
                 f"that {self.path} takes. Split it into sentences."
             )
         return (*map(self.source_dictionary.index, pieces), EOS)
+
+    def source_units(self, source: TextPrefix) -> list[int | None]:
+        """Return the unit of `source` that each of its tokens is part of, and None for the end of sentence."""
+        pieces = [piece.removesuffix("@@").replace(WORD_START, "") for piece in self.source.encode(source.text)]
+        return [*units_of_pieces(pieces, source), None]
 
     def target_tokens(self, text: str) -> Tokens:
         return tuple(map(self.target_dictionary.index, self.target.encode(text)))

@@ -1,11 +1,36 @@
 """Opens the back end that `--mt-checkpoint` names."""
 
+import re
+from pathlib import Path
+
 from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.backends.options import TranslatorOptions
+from fairseq_divslt.errors import UserError
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 
 
 def load_backend(options: TranslatorOptions) -> Backend:
-    """Load the model. Its `to` then makes it ready on a device."""
-    from fairseq_divslt.backends.fairseq_backend import FairseqBackend  # importing fairseq takes seconds
+    """Load the model. Its `to` then makes it ready on a device. Only the library that the model needs is imported."""
+    if is_pretrained(options.checkpoint):
+        from fairseq_divslt.backends.transformers_backend import TransformersBackend
+
+        return TransformersBackend(options)
+    from fairseq_divslt.backends.fairseq_backend import FairseqBackend
 
     return FairseqBackend(options)
+
+
+def is_pretrained(name: str) -> bool:
+    """Tell whether `name` is a Hugging Face model's folder or hub name, and not the path of a fairseq checkpoint."""
+    path = Path(name)
+    if path.is_dir():
+        if not (path / "config.json").is_file():
+            example = min(path.glob("*.pt"), default=path / "checkpoint_best.pt")
+            raise UserError(
+                f"{name} is a folder, but has no config.json as a Hugging Face model does. "
+                f"For a fairseq model, name a checkpoint such as {example}."
+            )
+        return True
+    return not path.exists() and path.suffix not in _CHECKPOINT_SUFFIXES and bool(_HUB_NAME.fullmatch(name))

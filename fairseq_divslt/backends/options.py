@@ -1,7 +1,7 @@
 """The options of the translation model, whose flags start with `--mt-`."""
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.tokenisers import TOKENISERS
 
 PRECISIONS = ("float32", "bfloat16", "float16", "int8")
+SOURCE_FIELD = "{source}"
+FAIRSEQ_ONLY = ("data", "source_tokenizer", "target_tokenizer", "sentencepiece", "bpe_codes")
 _PREFIX = "mt_"  # without it, a flag could replace one of SimulEval's in silence
 _SEARCH = ("beam", "lenpen", "max_len_a", "max_len_b", "hold_stop", "precision")
 
@@ -19,7 +21,10 @@ _SEARCH = ("beam", "lenpen", "max_len_a", "max_len_b", "hold_stop", "precision")
 class TranslatorOptions:
     """Which model translates, and how it searches. What is None comes from the checkpoint or its data folder."""
 
-    checkpoint: str = option(None, "any fairseq Transformer", metavar="CKPT")
+    checkpoint: str = option(None, "a fairseq Transformer, or a Hugging Face name or folder", metavar="CKPT")
+    prompt: str | None = option(None, "a Hugging Face model's instruction, with {source} in it", metavar="TEXT")
+    source_lang: str | None = option(None, "the source's language, or its tag in a multilingual model", metavar="CODE")
+    target_lang: str | None = option(None, "the target's language, or its tag in a multilingual model", metavar="CODE")
     data: Path | None = option(None, "its data-bin (default: the one it was trained on)", metavar="DATA_BIN")
     source_tokenizer: str | None = option(None, "default: as the data-bin says, else none", choices=TOKENISERS)
     target_tokenizer: str | None = option(None, "default: as the data-bin says, else none", choices=TOKENISERS)
@@ -32,12 +37,17 @@ class TranslatorOptions:
     max_len_b: int = option(10, "n source tokens yield at most A * n + B tokens", metavar="B", least=0)
     hold_stop: bool = option(False, "do not commit the full stop that ends a prefix's translation")
     precision: str = option("float32", "the precision of its weights", choices=PRECISIONS)
+    attention_layer: int | None = option(
+        None, "the decoder layer that AlignAtt reads, from 1 (default: two thirds of the way up)", metavar="N", least=1
+    )
 
     def __post_init__(self) -> None:
         if self.checkpoint is None:
             raise UserError("give the translation model as --mt-checkpoint.")
         if self.max_len_a + self.max_len_b < 1:
             raise UserError("--mt-max-len-a and --mt-max-len-b must allow at least one token.")
+        if self.prompt is not None and self.prompt.count(SOURCE_FIELD) != 1:
+            raise UserError(f"--mt-prompt {self.prompt!r} must hold {SOURCE_FIELD} once, where the source is to stand.")
 
     @classmethod
     def declared(cls) -> tuple[Option, ...]:
@@ -52,6 +62,12 @@ class TranslatorOptions:
     def as_values(self) -> dict[str, Any]:
         """Return every option's value, by its Python keyword."""
         return {declared.name: getattr(self, declared.attribute) for declared in self.declared()}
+
+    def refuse(self, names: Iterable[str], kind: str) -> None:
+        """Raise a UserError if one of the options that `names` lists is given, as a model of this `kind` has no use."""
+        for name in names:
+            if getattr(self, name) is not None:
+                raise UserError(f"leave out {flag_of(_PREFIX + name)}: {self.checkpoint} is {kind}.")
 
     def search_flags(self) -> list[str]:
         """Return the flags that set the search otherwise than by default."""

@@ -1,11 +1,13 @@
 """Word tokenisers for machine translation. Detokenising changes white space and nothing else."""
 
+import re
 from typing import Protocol
 
 from fairseq_divslt.text.normalise import is_unspaced
 
 # `none` is for text that is split into words already; `unspaced` for text that has no word boundaries to find.
 TOKENISERS = ("moses", "moses-escaped", "mecab", "none", "unspaced")
+_UNSPACED_SCRIPTS = re.compile("[\u0e00-\u0eff\u3001-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U0003ffff]")
 
 
 class Tokeniser(Protocol):
@@ -51,6 +53,11 @@ class MeCab:
 
     def detokenise(self, tokens: str) -> str:
         return "".join(tokens.split())
+
+
+def is_unspaced_character(character: str) -> bool:
+    """Tell whether `character` is of a script without spaces between words: Chinese, Japanese, Thai or Lao."""
+    return bool(_UNSPACED_SCRIPTS.match(character))
 
 
 def default_tokeniser(lang: str) -> str:

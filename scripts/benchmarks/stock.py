@@ -66,4 +66,4 @@ class FairseqTranslator(FairseqBackend):
             {"net_input": {"src_tokens": source, "src_lengths": torch.tensor([source.size(1)])}},
             prefix_tokens=torch.tensor([request.committed]) if request.committed else None,
         )
-        return [(request, [tuple(found[0]["tokens"][:-1].tolist())])]
+        return [(request, [(tuple(found[0]["tokens"][:-1].tolist()), ())])]
