@@ -205,7 +205,7 @@ def _share_a_loaded_checkpoint(original: Any, obj: Any, src_rank: int, group: An
 def _accept_any_path_to_us(original: Callable[..., None], args: Any) -> None:
     """--user-dir refuses a package that is already imported under another spelling of its path."""
     user_dir = getattr(args, "user_dir", None)
-    here = Path(__file__).resolve().parents[1]
+    here = Path(__file__).resolve().parents[2]
     if user_dir is None or (os.path.normpath(user_dir) != here.name and Path(user_dir).resolve() != here):
         original(args)
 
