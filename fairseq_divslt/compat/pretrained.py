@@ -10,8 +10,11 @@ from fairseq_divslt.errors import UserError, import_extra
 
 
 @contextmanager
-def loading_pretrained(what: str, name: str, example: str) -> Iterator[Any]:
-    """Yield transformers, and turn a failure to load `name` with it into a message."""
+def loading_pretrained(what: str, name: str, example: str, hint: str = "") -> Iterator[Any]:
+    """Yield the transformers module, and turn a failure within the block into a message.
+
+    The message says that `what` cannot be loaded from `name`, offers the model `example`, and ends with `hint`.
+    """
     transformers = import_extra("transformers", "pretrained")
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # or it asks the hub to convert the model for it
     damaged = import_extra("safetensors", "pretrained").SafetensorError, pickle.UnpicklingError
@@ -20,11 +23,12 @@ def loading_pretrained(what: str, name: str, example: str) -> Iterator[Any]:
     except (OSError, ValueError, RuntimeError, ImportError, *damaged) as error:
         raise UserError(
             f"cannot load {what} from {name} ({str(error).strip().splitlines()[0]}). "
-            f"Name a Hugging Face model such as {example}, or a folder that holds a downloaded one."
+            f"Name a Hugging Face model such as {example}, or a folder that holds a downloaded one. {hint}".rstrip()
         ) from None
 
 
 def load_tokenizer(transformers: Any, name: str) -> Any:
+    """Load the tokenizer of the model `name`, running none of its code. Call it within `loading_pretrained`."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if len(tokenizer) - len(tokenizer.get_added_vocab()) < 2:  # transformers makes up an empty one
         raise ValueError("it has no tokenizer.json, nor another file of its vocabulary")
