@@ -3,6 +3,8 @@
 import importlib
 import sys
 
+from fairseq_divslt.compat.command_errors import shorten_errors_of_a_command as _shorten_errors_of_a_command
+
 __all__ = ["register"]
 
 
@@ -11,6 +13,8 @@ def register() -> None:
     for name in ("compat.fairseq_patches", "tasks", "models", "criterions"):
         importlib.import_module(f"{__name__}.{name}")
 
+
+_shorten_errors_of_a_command()
 
 # `--user-dir` imports us after fairseq. Most `divslt` commands need neither fairseq nor torch, which take
 # seconds to import.

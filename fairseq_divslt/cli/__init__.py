@@ -7,11 +7,11 @@ import argparse
 import importlib
 import io
 import logging
-import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from fairseq_divslt.compat.command_errors import flush_output
 from fairseq_divslt.errors import UserError
 
 _COMMANDS = ("prepare", "cache", "stats", "paraphrase", "review", "translate", "score", "simul", "human", "demo")
@@ -29,6 +29,18 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line `argv`, by default the program's, and return its exit status."""
+    try:
+        return _run(argv)
+    except BrokenPipeError:  # as under `| head`
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        flush_output()
+
+
+def _run(argv: Sequence[str] | None) -> int:
     args = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale
@@ -36,9 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("fairseq_divslt").setLevel(logging.INFO)
     try:
         args.run(args)
-    except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+        sys.stdout.flush()  # or a closed pipe or a full disk would be noticed only as Python exits
+    except BrokenPipeError:
+        raise
     except (UserError, OSError) as error:
         print(f"divslt: error: {error}", file=sys.stderr)
         return 1
@@ -47,6 +59,4 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print("divslt: error: this needs fairseq. On Python 3.10, install conda-forge's.", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        return 130
     return 0
