@@ -1,0 +1,128 @@
+"""Reads the file of a fairseq checkpoint, of any year, without letting it run code.
+
+A checkpoint is a pickle, and `torch.load(weights_only=True)` refuses every class that it does not know. Besides tensors
+and plain data, fairseq has pickled its options (a Namespace, and in 2020-21 a DictConfig), its meters (2018-20),
+dictionaries, and numpy arrays. Each name of such a class gets a stand-in, which only holds the stored attributes.
+The stand-ins are then turned into plain data.
+"""
+
+import argparse
+import pickle
+import re
+import threading
+from typing import IO, Any
+
+import torch
+from fairseq.data import Dictionary
+
+from fairseq_divslt.compat.plain_data import PlainArray, PlainType, plain_values
+from fairseq_divslt.errors import UserError
+
+# A Namespace is inert, so it needs no stand-in. Programs that call `torch.load` themselves may count on this line.
+torch.serialization.add_safe_globals([argparse.Namespace])
+
+
+class _Stored:
+    """Holds the attributes of a pickled object, and does nothing with them."""
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        self.attributes = dict(attributes)
+
+
+class _StoredConfig(_Stored):
+    """Stands in for omegaconf's DictConfig and ListConfig."""
+
+
+class _StoredValue(_Stored):
+    """Stands in for the nodes that hold single values in a config."""
+
+
+class _StoredDictionary(_Stored):
+    """Stands in for fairseq's Dictionary."""
+
+
+def _type_name(*arguments: Any) -> None:
+    """Stands in for a type that a config names in its metadata. A sound file never calls it."""
+    raise pickle.UnpicklingError("a type is called")
+
+
+def _ignored(*arguments: Any) -> None:
+    """Stands in for the calls that rebuild an annotation, such as Optional[int], in a config's metadata."""
+
+
+def _empty_dict(*arguments: Any) -> dict[Any, Any]:
+    return {}
+
+
+def _number(kind: Any, content: bytes) -> Any:
+    return plain_values(kind, content)[0]
+
+
+_METERS = ("AverageMeter", "TimeMeter", "StopwatchMeter")
+_NUMPY_MODULES = ("numpy.core.multiarray", "numpy._core.multiarray")
+_NAMES_BY_STAND_IN: dict[Any, list[str]] = {
+    PlainType: ["numpy.dtype"],
+    PlainArray: ["numpy.ndarray", *(f"{module}._reconstruct" for module in _NUMPY_MODULES)],
+    _number: [f"{module}.scalar" for module in _NUMPY_MODULES],
+    _Stored: [
+        *(f"{module}.{meter}" for module in ("fairseq.meters", "fairseq.logging.meters") for meter in _METERS),
+        *("omegaconf.base.Metadata", "omegaconf.base.ContainerMetadata"),
+    ],
+    _StoredConfig: ["omegaconf.dictconfig.DictConfig", "omegaconf.listconfig.ListConfig"],
+    _StoredValue: [f"omegaconf.nodes.{kind}Node" for kind in ("Any", "String", "Integer", "Float", "Boolean")],
+    _StoredDictionary: ["fairseq.data.dictionary.Dictionary"],
+    _type_name: [
+        *(f"builtins.{name}" for name in ("dict", "list", "tuple", "str", "int", "float", "bool")),
+        *(f"typing.{name}" for name in ("Any", "Dict", "List", "Union")),
+    ],
+    _ignored: ["builtins.type", "_operator.getitem"],
+    _empty_dict: ["collections.defaultdict"],
+}
+_STAND_INS: list[Any] = [(stand_in, name) for stand_in, names in _NAMES_BY_STAND_IN.items() for name in names]
+_LOADING = threading.Lock()  # torch keeps one list of admitted names for the whole process
+_DICTIONARY_ATTRIBUTES = frozenset(vars(Dictionary()))
+
+
+def read_checkpoint(file: IO[bytes], map_location: Any = "cpu") -> dict[str, Any]:
+    """Return what the open `file` holds. Its configs come back as dicts and lists, and its meters as None."""
+    name = getattr(file, "name", "the file")
+    try:
+        with _LOADING, torch.serialization.safe_globals(_STAND_INS):
+            state = torch.load(file, map_location=map_location, weights_only=True)
+        if not isinstance(state, dict) or not isinstance(state.get("model"), dict):
+            raise UserError(f"{name}: cannot be read as a fairseq checkpoint (it holds no `model`).")
+        return {key: value if key == "model" else _without_stand_ins(value) for key, value in state.items()}
+    except pickle.UnpicklingError as error:  # torch's own message advises switching the check off
+        asked = re.search(r"GLOBAL (\S+)", str(error))
+        raise UserError(
+            f"{name} is no checkpoint, or holds more than weights and plain data"
+            f"{f' (it asks for {asked[1]})' if asked else ''}, and so is not loaded."
+        ) from None
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # a damaged pickle can raise anything
+        reason = str(error).partition(". ")[0].strip() or type(error).__name__
+        raise UserError(
+            f"{name}: cannot be read as a fairseq checkpoint ({reason}). It may be cut short or damaged: "
+            "copy it again, or take an earlier one."
+        ) from None
+
+
+def _without_stand_ins(value: Any) -> Any:
+    if isinstance(value, _StoredConfig):
+        return _without_stand_ins(value.attributes["_content"])
+    if isinstance(value, _StoredValue):
+        return _without_stand_ins(value.attributes["_val"])
+    if isinstance(value, _StoredDictionary):
+        dictionary = Dictionary()
+        vars(dictionary).update((key, value.attributes[key]) for key in _DICTIONARY_ATTRIBUTES & set(value.attributes))
+        return dictionary
+    if isinstance(value, _Stored):
+        return None
+    if isinstance(value, dict | argparse.Namespace):
+        entries = value if isinstance(value, dict) else vars(value)
+        for key, entry in entries.items():
+            entries[key] = _without_stand_ins(entry)
+    elif type(value) in (list, tuple):
+        return type(value)(map(_without_stand_ins, value))
+    return value

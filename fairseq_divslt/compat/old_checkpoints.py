@@ -1,0 +1,69 @@
+"""Mends what fairseq's own upgrade of an old checkpoint trips over. The published models date from 2018 to 2021."""
+
+import argparse
+import dataclasses
+import enum
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from fairseq.dataclass.configs import FairseqConfig
+from fairseq.dataclass.utils import interpret_dc_type
+from fairseq.registry import REGISTRIES
+from fairseq.tasks import TASK_DATACLASS_REGISTRY
+
+_STOCK_TRAINING = {"criterion": "cross_entropy", "optimizer": "adam", "lr_scheduler": "fixed"}
+
+
+def modernise(state: dict[str, Any]) -> None:
+    """Change `state`, a checkpoint as `read_checkpoint` returns it, in place. One of today is left as it is."""
+    _restore_training_records(state)
+    task = state["cfg"].get("task") if isinstance(state.get("cfg"), dict) else None
+    if isinstance(task, argparse.Namespace) and getattr(task, "task", None) in TASK_DATACLASS_REGISTRY:
+        state["args"], state["cfg"] = task, None  # before a task had a dataclass, it got all of the run's options
+    elif isinstance(task, dict) and task.get("_name") in TASK_DATACLASS_REGISTRY:
+        for dropped in task.keys() - TASK_DATACLASS_REGISTRY[task["_name"]].__dataclass_fields__.keys():
+            del task[dropped]  # fairseq-fixed does the same, and 0.12.3 refuses the checkpoint
+    if isinstance(state.get("args"), argparse.Namespace):
+        _modernise_options(vars(state["args"]))
+    weights = state["model"]
+    if "decoder.layer_norm.weight" in weights and weights.get("decoder.version", torch.zeros(1)).tolist() == [2]:
+        weights["decoder.version"] = torch.tensor([3.0])  # or fairseq takes it for a decoder with no final norm
+
+
+def _restore_training_records(state: dict[str, Any]) -> None:
+    """People strip these from a model before they publish it, and fairseq demands them."""
+    if not state.get("optimizer_history") and "best_loss" not in state:
+        state["optimizer_history"] = [{"criterion_name": "", "optimizer_name": "", "lr_scheduler_state": {}}]
+    if not state.get("extra_state") and "epoch" not in state:
+        state["extra_state"] = {}
+    state.get("extra_state", {}).pop("train_meters", None)
+
+
+def _modernise_options(options: dict[str, Any]) -> None:
+    """Drop the values that today's declarations refuse, so that the defaults apply."""
+    for name, stock in _STOCK_TRAINING.items():
+        if options.get(name) and options[name] not in REGISTRIES[name]["registry"]:
+            options[name] = stock  # it came from its author's fork, and no model is built from it
+    for field in _declared_options(options):
+        if field.name in options and not _admits(field, options[field.name]):
+            del options[field.name]
+
+
+def _declared_options(options: dict[str, Any]) -> Iterator[dataclasses.Field[Any]]:
+    """Yield the fields of fairseq's general dataclasses, and of those for the task, optimiser and so on."""
+    declarations = [group.type for group in dataclasses.fields(FairseqConfig)]
+    declarations.append(TASK_DATACLASS_REGISTRY.get(options.get("task", "translation")))
+    declarations += [registry["dataclass_registry"].get(options.get(name)) for name, registry in REGISTRIES.items()]
+    for declaration in declarations:
+        if dataclasses.is_dataclass(declaration):
+            yield from dataclasses.fields(declaration)
+
+
+def _admits(field: dataclasses.Field[Any], value: Any) -> bool:
+    if value is None:
+        return field.type is Any or field.default is None or type(None) in typing.get_args(field.type)
+    kind = interpret_dc_type(field.type)
+    is_choice = isinstance(kind, type) and issubclass(kind, enum.Enum)
+    return not is_choice or str(value) in kind.__members__
