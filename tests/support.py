@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import tempfile
 import threading
+from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import entry_points
 from multiprocessing.connection import Listener
 from pathlib import Path
@@ -99,6 +100,11 @@ class Commands:
         message = self(command, ok=False, **options).stderr
         assert "Traceback" not in message, message
         return message
+
+    def call(self, function, *args):
+        """Return `function(*args)`, computed in a process of its own, which may start further ones."""
+        with ProcessPoolExecutor(1, self._context) as pool:
+            return pool.submit(function, *args).result()
 
     def killed(self, command, cwd, moment):
         """Kill the command as `killing.arm` does, or with 0 let it end. Give the number of its changes."""

@@ -1,17 +1,9 @@
-"""What stands in for numpy's classes and for `eval` while a user's file is loaded, so that it can only hold data."""
+"""Stand-ins for numpy's classes, which a user's pickle gets instead of the real ones, so that it can only hold data."""
 
-import ast
 import pickle
 from typing import Any
 
 import numpy as np
-
-from fairseq_divslt.errors import UserError
-
-_LITERAL = (
-    *(ast.Expression, ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.Load),
-    *(ast.BinOp, ast.Add, ast.Mult, ast.UnaryOp, ast.USub),
-)
 
 
 class RefusedError(pickle.UnpicklingError):
@@ -19,7 +11,7 @@ class RefusedError(pickle.UnpicklingError):
 
 
 class PlainType:
-    """For numpy.dtype, which would take flags from the file with which bytes can pose as objects."""
+    """Stands in for numpy.dtype, which would let a file set the flags with which bytes pose as objects."""
 
     def __init__(self, code: str, *flags: Any) -> None:
         self.dtype = np.dtype(str(code))
@@ -31,7 +23,7 @@ class PlainType:
 
 
 class PlainArray(np.ndarray):
-    """For numpy.ndarray. It is saved again as one."""
+    """Stands in for numpy.ndarray, and takes only numbers and text. It is pickled again as an ordinary array."""
 
     def __new__(cls, *args: Any) -> "PlainArray":
         return np.empty(0).view(cls)
@@ -47,6 +39,7 @@ class PlainArray(np.ndarray):
 
 
 def plain_values(kind: Any, content: bytes) -> np.ndarray:
+    """Read `content` as a flat array whose type is `kind`, which must be a PlainType."""
     return np.frombuffer(memoryview(content).tobytes(), _checked(kind))
 
 
@@ -54,13 +47,3 @@ def _checked(kind: Any) -> np.dtype:
     if not isinstance(kind, PlainType):
         raise pickle.UnpicklingError("an array without a type")
     return kind.dtype
-
-
-def plain_eval(text: str) -> Any:
-    """Literals, with the sums and products in which fairseq writes its layers: `[(512, 3)] * 20`."""
-    if not isinstance(text, str):
-        raise TypeError("eval takes text")  # fairseq's `eval_bool` counts on this
-    tree = ast.parse(text.strip(), mode="eval")
-    if not all(isinstance(node, _LITERAL) for node in ast.walk(tree)):
-        raise UserError(f"the option {text[:80]!r}, of a checkpoint or a flag, is code and no value. It is not run.")
-    return eval(compile(tree, "<option>", "eval"), {"__builtins__": {}})

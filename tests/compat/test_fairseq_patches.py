@@ -1,42 +1,33 @@
-"""A test for each fault of fairseq that compat.py mends. Without its fix, each fails on a build with the fault."""
+"""A test for each fault of fairseq that `fairseq_patches` mends. Without its fix, each fails on a build with it."""
 
 import argparse
 import collections
+import importlib
 import pickle
 import shutil
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from compat.loader_workers import count_loader_workers
+from compat.plain_translator import EVAL_BLEU, TRAIN
 from fairseq import checkpoint_utils, utils
 from fairseq.file_io import PathManager
 from fairseq.models.transformer import TransformerConfig
 from fairseq.modules import SinusoidalPositionalEmbedding
 from omegaconf import OmegaConf
 from support import QUIET, ROOT, TORCHRUN
-from tiny import TRANSFORMER, Sign, parse, sign_corpus, stock_transformer
+from tiny import parse, stock_transformer
 
 from fairseq_divslt.compat.checkpoints import Checkpoint
+from fairseq_divslt.compat.fairseq_patches import notices
 from fairseq_divslt.errors import UserError
 
 pytestmark = pytest.mark.fairseq
-
-TRAIN = f"fairseq-train bin --user-dir fairseq_divslt {TRANSFORMER} --optimizer adam --batch-size 16 {QUIET}"
-EVAL_BLEU = """--eval-bleu --eval-bleu-args '{"beam": 1, "max_len_b": 4}'"""
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory, run):
-    """A plain translation model, trained in a folder that does not hold our package."""
-    folder = tmp_path_factory.mktemp("compat")
-    for lang in "ab":
-        (folder / f"text.{lang}").write_text("".join(f"{lang}{n % 7} {lang}{n % 5}\n" for n in range(50)))
-    run("fairseq-preprocess -s a -t b --trainpref text --validpref text --testpref text --destdir bin", folder)
-    run(f"{TRAIN} {EVAL_BLEU} --max-epoch 1", folder, fresh=True)
-    return folder
 
 
 def test_the_plain_translation_task_loads_its_checkpoint_and_keeps_its_last_batch(folder, run):
@@ -129,6 +120,14 @@ def test_a_copy_that_is_cut_off_leaves_the_checkpoint_before_it(tmp_path, monkey
     with pytest.raises(KeyboardInterrupt):
         PathManager.copy(str(tmp_path / "new.pt"), str(tmp_path / "last.pt"), overwrite=True)
     assert (tmp_path / "last.pt").read_text() == "new"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["last.pt", "new.pt"]
+
+
+def test_a_save_that_fails_leaves_no_unfinished_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # fairseq tries three times
+    with pytest.raises((AttributeError, pickle.PicklingError)):
+        checkpoint_utils.torch_persistent_save({"unsavable": lambda: 0}, str(tmp_path / "last.pt"))
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
@@ -162,7 +161,20 @@ def test_a_users_mistake_gets_no_traceback_from_fairseq(run):
     assert "absent is not a folder made by `divslt prepare`" in run.error(f"{command} --batch-size 1")
 
 
-def test_loader_workers_end_with_their_epoch(tmp_path):
-    """No worker is started: one that is forked from pytest's threads can hang."""
-    sign = Sign(sign_corpus(tmp_path, "gloss"))
-    assert not sign.task.get_batch_iterator(sign.dataset, max_sentences=2, num_workers=1).persistent_workers
+def test_loader_workers_end_with_their_epoch(tmp_path, run):
+    """It runs in a process of its own, since a worker that is forked from pytest's threads can hang."""
+    assert run.call(count_loader_workers, tmp_path) == (3, 1, 1)
+
+
+def test_notices_that_no_user_can_act_on_are_hidden(folder):
+    assert "Warning" not in (folder / "stderr").read_text()
+
+
+def test_other_warnings_still_show():
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("always")
+        importlib.reload(notices)  # pytest has reset the filters
+        warnings.warn("\nThe version_base parameter is not specified.", stacklevel=1)
+        warnings.warn("something else", stacklevel=1)
+        torch.cuda.amp.autocast(enabled=False)
+    assert [warning.category for warning in shown] == [UserWarning, FutureWarning]

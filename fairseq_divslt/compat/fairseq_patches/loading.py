@@ -1,0 +1,74 @@
+"""Makes fairseq load checkpoints without running code from them, and say plainly why one cannot be used."""
+
+import sys
+from collections.abc import Callable
+from typing import IO, Any
+
+import torch
+from fairseq import checkpoint_utils
+from fairseq.trainer import Trainer
+
+from fairseq_divslt.compat.arithmetic import evaluate_option
+from fairseq_divslt.compat.checkpoint_file import read_checkpoint
+from fairseq_divslt.compat.old_checkpoints import modernise
+from fairseq_divslt.compat.patching import replaces
+from fairseq_divslt.compat.saved_task import check_loaded, loading_for
+from fairseq_divslt.errors import UserError
+
+# fairseq passes many options through `eval`, such as a Transformer's --adaptive-softmax-cutoff, and a checkpoint
+# holds its options. Importing fairseq has imported all of its tasks and models.
+for _name, _module in list(sys.modules.items()):
+    if _name.startswith("fairseq.") and hasattr(_module, "__file__"):
+        vars(_module).setdefault("eval", evaluate_option)
+
+
+class _TorchWithOurLoader:
+    """torch as fairseq's `checkpoint_utils` sees it. For everyone else, `torch.load` stays what it is."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, name)
+
+    def load(self, file: IO[bytes], map_location: Any = None) -> dict[str, Any]:
+        state = read_checkpoint(file, map_location)
+        modernise(state)
+        return state
+
+
+checkpoint_utils.torch = _TorchWithOurLoader()
+
+
+@replaces(checkpoint_utils, "load_checkpoint_to_cpu")
+def _check_each_checkpoint(original: Callable[..., Any], path: str, *args: Any, **kwargs: Any) -> Any:
+    state = original(path, *args, **kwargs)
+    check_loaded(path, state)
+    return state
+
+
+@replaces(checkpoint_utils, "load_model_ensemble_and_task")
+def _check_checkpoints_for_inference(
+    original: Callable[..., Any], filenames: Any, arg_overrides: Any = None, task: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    """fairseq-generate and fairseq-interactive bring their task, which the checkpoints must fit."""
+    with loading_for(task):
+        return original(filenames, arg_overrides, task, *args, **kwargs)
+
+
+@replaces(Trainer, "load_checkpoint")
+def _check_checkpoints_for_training(
+    original: Callable[..., Any], trainer: Any, filename: str, *args: Any, **kwargs: Any
+) -> Any:
+    """The trainer hides every failure to load the weights behind one advice: to match the architectures."""
+    try:
+        with loading_for(trainer.task):
+            return original(trainer, filename, *args, **kwargs)
+    except Exception as error:
+        cause = error.__context__ if type(error) is Exception else None
+        if isinstance(cause, UserError):
+            raise UserError(f"{filename}: {cause}") from None
+        if isinstance(cause, RuntimeError) and "Error(s) in loading state_dict" in str(cause):
+            first_problem = str(cause).splitlines()[1].strip()[:300]
+            raise UserError(
+                f"{filename} does not fit this model ({first_problem}). "
+                "Give the --arch, sizes and data that it was trained with, or start afresh in a new --save-dir."
+            ) from None
+        raise
