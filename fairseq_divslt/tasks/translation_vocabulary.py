@@ -1,0 +1,136 @@
+"""Ties the checkpoints of fairseq's own `translation` task to their vocabulary.
+
+A model knows its words by number. A data-bin that is prepared again numbers them anew, often at the same size, and
+fairseq would then translate nonsense without a word. So a checkpoint carries its data-bin's *vocabulary files*: the
+two dictionaries and, from `divslt simul prepare`, the subword model and the text settings. They lie in its task state,
+which stock fairseq ignores.
+"""
+
+import json
+import logging
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fairseq import utils
+from fairseq.tasks.translation import TranslationTask
+
+from fairseq_divslt.compat import carried_files
+from fairseq_divslt.compat.patching import replaces
+from fairseq_divslt.compat.saved_task import SavedTask
+from fairseq_divslt.corpora.text.parallel import SUBWORD_MODEL
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.storage.manifests import MANIFEST, check_version, read_inventory
+
+logger = logging.getLogger(__name__)
+
+_VERSION = 1
+_PLACEHOLDER = re.compile(r"madeupword\d+")  # fairseq pads a dictionary with these, and people rename them to add tags
+_COPYING_SECONDS = 2  # files that are copied together get times this close
+
+
+def record_vocabulary(folder: Path, source_lang: str, target_lang: str) -> dict[str, Any]:
+    """Return the vocabulary files of the data-bin `folder`, as the plain data that a checkpoint carries."""
+    inventory = read_inventory(folder)
+    listed = inventory.files - {MANIFEST} if inventory.kind == "parallel-text" else set()
+    names = {f"dict.{source_lang}.txt", f"dict.{target_lang}.txt", SUBWORD_MODEL}
+    names.update(name for name in listed if not name.endswith((".bin", ".idx")))
+    files = {name: (folder / name).read_bytes() for name in sorted(names) if (folder / name).is_file()}
+    if listed:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        kept = {key: manifest[key] for key in ("format", "version", "settings")}
+        files[MANIFEST] = json.dumps({**kept, "files": sorted(files)}).encode()
+    return {"version": _VERSION, "languages": [source_lang, target_lang], "files": carried_files.pack(files)}
+
+
+def dictionary_symbols(record: Mapping[str, Any]) -> list[list[str]]:
+    """Return the source and the target dictionary of `record`, each in its order, without fairseq's four specials."""
+    check_version(record["version"], _VERSION, "the checkpoint")
+    files = carried_files.unpack(record)
+    dictionaries = (files[f"dict.{lang}.txt"].splitlines() for lang in record["languages"])
+    return [
+        [line.decode().rstrip().removesuffix(" #fairseq:overwrite").rpartition(" ")[0] for line in lines]
+        for lines in dictionaries
+    ]
+
+
+def text_settings(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Return how `divslt simul prepare` tokenised the text of `record`. It is empty for another tool's data-bin."""
+    return dict(json.loads(carried_files.unpack(record).get(MANIFEST, b"{}")).get("settings", {}))
+
+
+def check_translation_checkpoint(task: TranslationTask, saved: SavedTask) -> None:
+    """Refuse a checkpoint whose dictionaries differ from the task's, and warn where other things do."""
+    current = task.state.state_dict.get(carried_files.KEY)
+    if current is None:
+        return
+    folder = Path(utils.split_paths(task.cfg.data)[0])
+    trained = saved.state.get(carried_files.KEY)
+    if trained is None:
+        warn_of_newer_dictionaries(saved, folder, task.cfg.target_lang)
+        return
+    sides = zip(current["languages"], dictionary_symbols(trained), dictionary_symbols(current), strict=True)
+    for lang, then, now in sides:
+        if difference := _first_difference(then, now):
+            raise UserError(
+                f"{saved.path} was trained with another vocabulary than {folder / f'dict.{lang}.txt'} ({difference}), "
+                "so its words would be scrambled. Use the data-bin that it was trained on, or train afresh in a new "
+                f"--save-dir. If that is lost, `divslt export {saved.path} --out model.pt --vocabulary FOLDER` "
+                "recovers its dictionaries."
+            )
+    if changed := _changed_preparation(trained, current):
+        logger.warning("%s was prepared otherwise than the training data of %s: %s", folder, saved.path, changed)
+
+
+def warn_of_newer_dictionaries(saved: SavedTask, folder: Path, lang: str) -> None:
+    """Warn if `folder` seems to have been prepared again since a checkpoint that carries no vocabulary was saved."""
+    dictionary = folder / f"dict.{lang}.txt"
+    if not saved.data or Path(utils.split_paths(saved.data)[0]).resolve() != folder.resolve():
+        return  # another folder, such as a test set's, may well be newer
+    if saved.path.is_file() and dictionary.stat().st_mtime > saved.path.stat().st_mtime + _COPYING_SECONDS:
+        logger.warning(
+            "%s is newer than %s, which does not record its vocabulary. If the data was prepared again after "
+            "training, and not just copied, the model's words are scrambled.",
+            dictionary,
+            saved.path,
+        )
+
+
+def _first_difference(then: list[str], now: list[str]) -> str | None:
+    if len(then) != len(now):
+        return f"it had {len(then)} entries, and this has {len(now)}"
+    for number, (old, new) in enumerate(zip(then, now, strict=True), 1):
+        if old != new and not _PLACEHOLDER.fullmatch(old):
+            return f"line {number} was {old!r}, and is {new!r}"
+    return None
+
+
+def _changed_preparation(trained: Mapping[str, Any], current: Mapping[str, Any]) -> str:
+    """Name the subword models and text settings that both records have, and in which they differ."""
+    shared = sorted(trained["files"].keys() & current["files"].keys() - {MANIFEST})
+    differing = [name for name in shared if trained["files"][name] != current["files"][name]]
+    changes = [f"{name} differs" for name in differing if not name.startswith("dict.")]  # counts do not matter
+    then, now = text_settings(trained), text_settings(current)
+    if all(then.get(side) == now.get(side) for side in ("source_lang", "target_lang")):
+        changes += [f"{key} was {old}, and is {now[key]}" for key, old in then.items() if now.get(key, old) != old]
+    return "; ".join(changes)
+
+
+TranslationTask.check_checkpoint = check_translation_checkpoint
+
+
+@replaces(TranslationTask, "__init__")
+def _record_the_vocabulary(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
+    """The files are read as training starts, since the data-bin may be prepared again while it runs."""
+    original(self, *args, **kwargs)
+    if type(self) is TranslationTask and self.cfg.data:  # a subclass may change the dictionaries that it loads
+        folder, languages = Path(utils.split_paths(self.cfg.data)[0]), (self.cfg.source_lang, self.cfg.target_lang)
+        if all((folder / f"dict.{lang}.txt").is_file() for lang in languages):
+            self.state.merge_state_dict({carried_files.KEY: record_vocabulary(folder, *languages)})
+
+
+@replaces(TranslationTask, "load_state_dict")
+def _keep_the_record_of_the_data(original: Callable[..., None], self: Any, state: Mapping[str, Any]) -> None:
+    """The next checkpoint of an ensemble is to be compared with the data too, and not with the one before it."""
+    original(self, {key: value for key, value in state.items() if key != carried_files.KEY})
