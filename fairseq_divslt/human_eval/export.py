@@ -9,6 +9,8 @@ from typing import Any, TextIO
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.human_eval.inputs.tables import target_columns
+from fairseq_divslt.human_eval.progress import unfinished_items
+from fairseq_divslt.human_eval.unfinished_column import write_cells
 from fairseq_divslt.storage.outputs import atomic_file
 from fairseq_divslt.storage.table_writer import write_csv, write_table
 from fairseq_divslt.storage.tables import Table
@@ -73,6 +75,8 @@ def _full_rows(campaign: Campaign) -> tuple[list[str], list[tuple[Any, ...]]]:
         beside = (dict(sides).get(role, "") for role in ("source", "reference"))
         return (*beside, *(side for role, side in sides if role == "target"))
 
-    header = [*_COLUMNS, "source", "reference", *target_columns(campaign.protocol)]
+    header = [*_COLUMNS, "unfinished", "source", "reference", *target_columns(campaign.protocol)]
     item_column = _COLUMNS.index("campaign_item")
-    return header, [(*row, *shown(row[item_column])) for row in _ratings(campaign)]
+    ratings = list(_ratings(campaign))
+    unfinished = write_cells(unfinished_items(campaign), len(ratings))
+    return header, [(*row, cell, *shown(row[item_column])) for row, cell in zip(ratings, unfinished, strict=True)]
