@@ -17,6 +17,14 @@ from fairseq_divslt.errors import UserError, import_extra
 
 logger = logging.getLogger(__name__)
 
+# The heading of each table that `status` prints, and its number of decimals.
+_STATUS_TABLES = {
+    "directions": ("Items", 1),
+    "raters": ("Raters", 1),
+    "checks": ("Checks of the raters, worst first", 2),
+    "reports": ("Items reported as broken", 1),
+}
+
 
 def add_parser(commands: Commands) -> None:
     """Add `human` and its actions to the commands of `divslt`."""
@@ -167,18 +175,24 @@ def _status(args: argparse.Namespace) -> None:
     from fairseq_divslt.human_eval.campaign import Campaign
     from fairseq_divslt.human_eval.holdups import find_holdups
     from fairseq_divslt.human_eval.progress import direction_progress, rater_progress, reported_items
+    from fairseq_divslt.human_eval.rater_checks import check_campaign_raters
 
     with Campaign(args.campaign) as campaign:
         tables = {
             "directions": _rows(direction_progress(campaign)),
             "raters": _rows(rater_progress(campaign)),
+            "checks": _rows(check_campaign_raters(campaign)),
             "reports": _rows(reported_items(campaign)),
         }
         holdups = find_holdups(campaign)
     if args.json:
         print(json.dumps({"protocol": campaign.protocol.name, **tables, "holdups": holdups}, indent=2))
         return
-    texts = [format_table(list(rows[0]), [[*row.values()] for row in rows], 1) for rows in tables.values() if rows]
+    texts = [
+        f"{heading}\n{format_table(list(rows[0]), [[*row.values()] for row in rows], decimals)}"
+        for name, (heading, decimals) in _STATUS_TABLES.items()
+        if (rows := tables[name])
+    ]
     print(*texts, "\n".join(holdups) or "Every item is finished.", sep="\n\n")
 
 
