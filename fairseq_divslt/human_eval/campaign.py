@@ -1,4 +1,4 @@
-"""A campaign's file: one SQLite database that holds its items, media, raters and ratings."""
+"""Creates and opens campaigns. A *campaign* is one study's SQLite file, with its items, media, raters and ratings."""
 
 import sqlite3
 import threading

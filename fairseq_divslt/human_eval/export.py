@@ -1,4 +1,4 @@
-"""A campaign's raw ratings, one row for each system, item, rater and question."""
+"""Exports a campaign's raw ratings, with one row for each system, item, rater and question."""
 
 import json
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def rating_table(campaign: Campaign) -> Table:
 
 
 def export_ratings(campaign: Campaign, out: Path | TextIO) -> int:
-    """Write CSV to a stream, or the format that a path ends in. Gives the number of rows."""
+    """Write the ratings to `out`, as CSV to a stream or in the format that a path ends in, and count the rows."""
     if isinstance(out, Path) and (out.suffix.lower() not in _SUFFIXES or out.resolve() == campaign.path.resolve()):
         raise UserError(f"{out}: name a file other than the campaign that ends in {', '.join(_SUFFIXES)}.")
     header, rows = _full_rows(campaign)

@@ -1,35 +1,40 @@
-"""What each protocol asks, of how many raters, and how the answers become a score."""
+"""Defines the rating protocols: what each asks, of how many raters, and how the answers become a score."""
 
 import unicodedata
 from dataclasses import dataclass
 from typing import Literal
 
-DISAGREEMENT = 2  # points between an item's highest and lowest score
+DISAGREEMENT = 2  # raters disagree if an item's highest and lowest scores are this many points apart
 
 
 @dataclass(frozen=True)
 class Question:
-    name: str
+    """One thing that raters score about an item."""
+
+    name: str  # as in exports and reports
     prompt: str
     labels: tuple[str, ...]  # one per score, lowest first
 
 
 @dataclass(frozen=True)
 class Protocol:
-    name: str
-    title: str
+    """A way of rating: what the page shows and asks, and how an item gets its raters and its score."""
+
+    name: str  # as given to --protocol
+    title: str  # of the page
     instructions: tuple[str, ...]
     questions: tuple[Question, ...]
     scale: range
-    raters: int | None  # per item; None is the whole pool
+    raters: int | None  # for each item; None means all the raters of the item's direction
     extra_raters: int = 0  # called in on disagreement
     average: Literal["median", "mean"] = "median"  # of one item's scores
-    calibrates: bool = False
+    calibrates: bool = False  # whether items of known score are used to correct the raters' bias
     shows: tuple[str, ...] = ()  # which of "source" and "reference" stand beside the translations
     translations: int = 1  # on one page
 
     @property
     def span(self) -> str:
+        """Give the scale in words for a message, as in "from 1 to 5"."""
         return f"from {self.scale[0]} to {self.scale[-1]}"
 
 
@@ -121,7 +126,10 @@ PROTOCOLS = {protocol.name: protocol for protocol in (XSTS, MOS, DIVERSITY)}
 
 
 def parse_score(text: str, protocol: Protocol, whole: bool) -> float | None:
-    """None unless `text` is a number on the scale. No scale reaches 1,000, so a comma can only be a decimal one."""
+    """Read `text` as a score, or give None if it is not on the scale, or if `whole` is set and it is a fraction.
+
+    No scale reaches 1,000, so a comma can only be a decimal comma.
+    """
     try:
         score = float(unicodedata.normalize("NFKC", text).replace(",", "."))
     except ValueError:
