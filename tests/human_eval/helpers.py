@@ -1,6 +1,7 @@
 """Generated inputs, and raters who use the server without a browser."""
 
 import csv
+import io
 import math
 import struct
 import wave
@@ -40,12 +41,26 @@ def write_clip(path, frames=4, size=(48, 32), rate=12):
     return path
 
 
+def exported(human, *columns):
+    """The rows of study.db's export or, if `columns` are named, those cells of each row, sorted."""
+    rows = list(csv.DictReader(io.StringIO(human("export study.db"))))
+    return sorted(tuple(row[name] for name in columns) for row in rows) if columns else rows
+
+
+def progress(human):
+    return human.json("status study.db")["directions"][0]
+
+
 class Site:
     """A campaign's server, with a clock that the test sets."""
 
     def __init__(self, campaign):
         self.campaign, self.now = campaign, 1_700_000_000.0
-        self.client = create_app(campaign, PATIENCE, lambda: self.now).test_client()
+        self.restart()
+
+    def restart(self):
+        self.app = create_app(self.campaign, PATIENCE, lambda: self.now)
+        self.client = self.app.test_client()
 
     @property
     def raters(self):
@@ -59,14 +74,27 @@ class Site:
 
 
 class Rater:
+    """Uses one rater's link, as the page does."""
+
     def __init__(self, site, link):
-        self.client, self.link = site.client, link
+        self.site, self.link = site, link
+
+    @property
+    def client(self):
+        return self.site.client
 
     def next(self):
         return self.client.post(self.link + "next").json
 
-    def send(self, ticket, scores):
-        return self.client.post(self.link + "rate", json={"ticket": ticket, "scores": scores})
+    def send(self, ticket, scores, **more):
+        return self.client.post(self.link + "rate", json={"ticket": ticket, "scores": scores, **more})
+
+    def report(self, problem=""):
+        """Report the current item as broken, and give it."""
+        item = self.next()["item"]
+        response = self.client.post(self.link + "report", json={"ticket": item["ticket"], "problem": problem})
+        assert response.status_code == 200
+        return item
 
     def rate(self, *scores):
         """Rate the current item, and give it."""

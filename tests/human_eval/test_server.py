@@ -1,5 +1,3 @@
-import csv
-import io
 import json
 import random
 import socket
@@ -8,17 +6,9 @@ from pathlib import Path
 
 import openpyxl
 import pytest
-from human_eval.helpers import PATIENCE, Rater, write_lines, write_table, write_tone
+from human_eval.helpers import PATIENCE, Rater, exported, progress, write_lines, write_table, write_tone
 
 from fairseq_divslt.human_eval.raters import add_raters
-
-
-def exported(human):
-    return list(csv.DictReader(io.StringIO(human("export study.db"))))
-
-
-def progress(human):
-    return human.json("status study.db")["directions"][0]
 
 
 @pytest.mark.parametrize(("scores", "extra"), [((3, 4, 4), 0), ((2, 4, 4), 2)])
@@ -265,12 +255,11 @@ def test_exports_keep_text_as_text_and_score_as_the_campaign_does(human):
     )
     report = human.json("score study.db")
     assert report["method"] == "shift"
-    for name in ("out.csv", "out.tsv", "out.xlsx"):
+    for name in ("out.csv", "out.tsv", "out.xlsx", "out.jsonl"):
         human(f"export study.db --out {name}")
         assert human.json(f"score {name}") == report
     cells = [row[-1] for row in openpyxl.load_workbook("out.xlsx").active.iter_rows(min_row=2)]
     assert {(cell.value, cell.data_type) for cell in cells} == {(text, "s") for text in [*texts, "y"]}
-    human("export study.db --out out.jsonl")
     assert {json.loads(line)["target"] for line in Path("out.jsonl").read_text().splitlines()} == {*texts, "y"}
     assert "other than the campaign" in human.error("export study.db --out study.db")
 
