@@ -1,0 +1,65 @@
+"""A campaign served to a real browser, and what tests do on its page. They wait for conditions, never for times."""
+
+import threading
+
+from playwright.sync_api import expect
+from werkzeug.serving import WSGIRequestHandler, make_server
+
+LAPTOP = {"viewport": {"width": 1366, "height": 650}}
+PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
+LONGEST_WAIT_MS = 180_000  # for a loaded machine
+
+expect.set_options(timeout=LONGEST_WAIT_MS)
+
+
+class _Quiet(WSGIRequestHandler):
+    def log_request(self, *_):
+        pass
+
+
+class LiveSite:
+    """Serves a `Site` from a thread, so that the test still sets its clock.
+
+    `interfere`, if set, stands in for a proxy: it gets each request's WSGI environment, and may give a response.
+    """
+
+    def __init__(self, site, new_page):
+        self.site, self.new_page, self.interfere, self.port = site, new_page, None, 0
+        self.start()
+        self.links = [f"http://127.0.0.1:{self.port}{rater.link}" for rater in site.raters]
+
+    def _application(self, environ, start_response):
+        response = self.interfere and self.interfere(environ)
+        return (response or self.site.app)(environ, start_response)
+
+    def start(self):
+        self.site.restart()
+        self._server = make_server("127.0.0.1", self.port, self._application, threaded=True, request_handler=_Quiet)
+        self.port = self._server.port
+        self._thread = threading.Thread(target=self._server.serve_forever, args=[0.05])
+        self._thread.start()
+
+    def stop(self):
+        self._server.shutdown()
+        self._thread.join()
+
+    def open(self, rater, progress="0 saved", **device):
+        page = self.new_page(**device)
+        page.goto(self.links[rater])
+        shows(page, progress)
+        return page
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def shows(page, progress):
+    expect(page.locator("#progress")).to_have_text(progress)
+
+
+def play_all(page):
+    for count in range(page.locator("audio, video").count()):
+        press(page, "p")
+        expect(page.locator(".played")).to_have_count(count + 1)
