@@ -30,6 +30,7 @@ def test_a_late_rating_counts_like_any_other(human):
         rater.rate(score)
     assert slow.send(ticket, [4]).json["rated"] == 1
     assert human.json("score study.db")["results"][0]["raw"] == 3.5
+    assert human.json("score study.db --where late=0")["results"][0]["raw"] == 3
     assert (progress(human)["ratings"], progress(human)["needed"]) == (4, 0)
     assert [row["late"] for row in human.json("status study.db")["raters"]] == [1, 0, 0, 0, 0]
     slow.send(ticket, [1])  # a disagreement, which makes it five in all
