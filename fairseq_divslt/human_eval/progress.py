@@ -107,12 +107,13 @@ def direction_progress(campaign: Campaign) -> list[DirectionProgress]:
     with campaign.transaction() as db:
         beyond_pool = Counter(direction for direction, _ in raters_lacking(db))
         rows = db.execute(
-            """SELECT direction, count(*), sum(rated >= wanted), sum(wanted > coalesce(?, wanted)), sum(rated),
-                      sum(max(wanted - rated, 0))
+            """SELECT direction, count(*) AS items, sum(rated >= wanted) AS finished,
+                      sum(wanted > coalesce(?, wanted)) AS disputed, sum(rated) AS ratings,
+                      sum(max(wanted - rated, 0)) AS needed
                FROM items GROUP BY direction ORDER BY direction""",
             [campaign.protocol.raters],
         )
-        return [DirectionProgress(*(*row, beyond_pool[row["direction"]])) for row in rows]
+        return [DirectionProgress(**row, beyond_pool=beyond_pool[row["direction"]]) for row in rows]
 
 
 def rater_progress(campaign: Campaign) -> list[RaterProgress]:
