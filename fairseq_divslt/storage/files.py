@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import unicodedata
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -51,7 +51,7 @@ def file_checksum(path: Path) -> str:
     return digest.hexdigest()
 
 
-def iter_lines(path: Path) -> Iterator[str]:
+def iter_lines(path: Path) -> Generator[str, None, None]:
     """Yield the lines of a UTF-8 file, plain or `.gz`, without their ends and with accents composed.
 
     Only a line feed ends a line, so a stray U+2028 or carriage return cannot shift aligned files. The exception is a
@@ -94,11 +94,17 @@ def _byte_lines(stream: Any) -> Iterator[bytes]:
 
 def iter_records(path: Path, build: Callable[[Any], _Record]) -> Iterator[_Record]:
     """Yield what `build` makes of each line of JSON in a prepared folder's file."""
+    return iter_located_records(path, lambda row, _: build(row))
+
+
+def iter_located_records(path: Path, build: Callable[[Any, str], _Record]) -> Iterator[_Record]:
+    """Do as `iter_records` does, giving `build` each row's place too, as "FILE, row N"."""
     for number, line in enumerate(iter_lines(path), 1):
+        where = f"{path}, row {number}"
         try:
-            yield build(json.loads(line))
+            yield build(json.loads(line), where)
         except (ValueError, TypeError):
-            raise UserError(f"{path}, row {number}: damaged. Prepare the data again.") from None
+            raise UserError(f"{where}: damaged. Prepare the data again.") from None
 
 
 def read_lines(path: Path) -> list[str]:

@@ -6,21 +6,28 @@ import re
 import unicodedata
 import zipfile
 import zlib
+from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.storage.files import read_lines
-from fairseq_divslt.storage.limits import MAX_UNPACKED
+from fairseq_divslt.storage.files import iter_lines, rereadable
+from fairseq_divslt.storage.limits import MAX_ROWS, MAX_UNPACKED
 
 _DELIMITERS = "\t,;|"
 _SELDOM_QUOTED = "\t|"
 _HEADER_WITHIN = 20  # rows: titles and notes may stand above the header
+_ROWS_AT_ONCE = 256
+_MOST_SHARED = 1 << 20  # different cells that are remembered
 
 _Record = tuple[int, Sequence[str]]  # a row's number and its cells
+
+
+class _NotQuotedError(Exception):
+    """The quotes of a file separated by tabs or bars do not follow the rules of CSV, so they are text."""
 
 
 class MissingColumnsError(UserError):
@@ -34,13 +41,15 @@ class MissingColumnsError(UserError):
 
 @dataclass(frozen=True)
 class Table:
-    """Cells as stripped text, by column. An optional column that the file lacks is absent from `columns`."""
+    """Holds a table's cells as stripped text, by column. An optional column that the file lacks is left out."""
 
     path: Path
-    numbers: list[int]  # of each row, as an editor or a spreadsheet shows it
+    numbers: Sequence[int]  # of each row, as an editor or a spreadsheet shows it
     columns: dict[str, list[str]]
+    header: Sequence[str] = ()  # all its cells as written, those of unread columns too
 
     def where(self, index: int) -> str:
+        """Name the file and the row at `index`, for a message."""
         return f"{self.path}, row {self.numbers[index]}"
 
     def rows(self) -> Iterator[tuple[str, dict[str, str]]]:
@@ -62,16 +71,17 @@ def read_table(
     quote has swallowed the rows below it. With `bare_quotes`, the quotes in a file separated by tabs or bars are text.
     """
     if path.suffix.lower() in (".xlsx", ".xlsm"):
-        return _collect(path, _sheet_records(path, required), required, optional)
-    lines = _text_lines(path)
-    top = lines[:_HEADER_WITHIN]
+        return _collect(path, iter(_sheet_records(path, required)), required, optional)
+    _check_text_file(path)
+    top = list(islice(_text_lines(path), _HEADER_WITHIN))
     for delimiter in _DELIMITERS:
         for start, line in enumerate(top):
             if _is_header([cell.strip(' "') for cell in line.split(delimiter)], required):
-                if bare_quotes and delimiter in _SELDOM_QUOTED and '"' not in line:
-                    return _collect(path, _bare_records(lines, start, delimiter), required, optional)
-                single_line = {_key(name) for name in (*required, *optional) if name not in multiline}
-                return _collect(path, _text_records(path, lines, start, delimiter, single_line), required, optional)
+                if not (bare_quotes and delimiter in _SELDOM_QUOTED and '"' not in line):
+                    single_line = {_key(name) for name in (*required, *optional) if name not in multiline}
+                    with suppress(_NotQuotedError):
+                        return _collect(path, _quoted_records(path, start, delimiter, single_line), required, optional)
+                return _collect(path, _bare_records(path, start, delimiter), required, optional)
     raise MissingColumnsError(path, ", ".join(required), next((line for line in top if line.strip()), ""))
 
 
@@ -88,47 +98,53 @@ def _check_size(path: Path, size: int) -> None:
         raise UserError(f"{path}: over the limit of {MAX_UNPACKED >> 20} MiB for a table, unpacked. Split it.")
 
 
-def _text_lines(path: Path) -> list[str]:
+def _check_text_file(path: Path) -> None:
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise UserError(f"{path}: {path.suffix} files are not read. Save it as xlsx or CSV.")
-    with suppress(OSError, EOFError, zlib.error):  # read_lines names these
+    with suppress(OSError, EOFError, zlib.error):  # iter_lines names these
         if path.suffix == ".gz":
-            with gzip.open(path) as stream:
+            with gzip.open(rereadable(path)) as stream:
                 _check_size(path, stream.seek(MAX_UNPACKED + 1))
-        _check_size(path, path.stat().st_size)
-    lines = read_lines(path)
-    if lines and "\r" in lines[0]:  # Excel's "CSV (Macintosh)" ends rows with a carriage return alone
-        return re.split(r"\r\n?|\n", "\n".join(lines))
-    return lines
+        _check_size(path, rereadable(path).stat().st_size)
 
 
-def _bare_records(lines: list[str], start: int, delimiter: str) -> list[_Record]:
-    return [(number, line.split(delimiter)) for number, line in enumerate(lines[start:], start + 1)]
+def _text_lines(path: Path) -> Iterator[str]:
+    """Excel's "CSV (Macintosh)" ends rows with a carriage return alone, but lines within a cell with a line feed."""
+    lines = iter_lines(path)
+    first = next(lines, "")
+    if "\r" in first:
+        return (part for line in chain([first], lines) for part in line.split("\r"))
+    return chain([first], lines)
 
 
-def _text_records(path: Path, lines: list[str], start: int, delimiter: str, single_line: set[str]) -> list[_Record]:
-    reader = csv.reader(
-        (line + "\n" for line in lines[start:]), delimiter=delimiter, strict=True, skipinitialspace=True
-    )
-    records: list[_Record] = []
+def _bare_records(path: Path, start: int, delimiter: str) -> Iterator[_Record]:
+    """Yield the rows from line `start` on, taking quotes as text."""
+    lines = islice(_text_lines(path), start, None)
+    return ((number, line.split(delimiter)) for number, line in enumerate(lines, start + 1))
+
+
+def _quoted_records(path: Path, start: int, delimiter: str, single_line: set[str]) -> Iterator[_Record]:
+    """Yield the rows from line `start` on, as CSV quotes them. The `single_line` columns may hold no line break."""
+    lines = (line + "\n" for line in islice(_text_lines(path), start, None))
+    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
+    header: list[str] = []
     number = start + 1
     try:
         for cells in reader:
             after = start + reader.line_num + 1
-            if after > number + 1 and records and _swallows_rows(cells, records[0][1], single_line, delimiter):
-                spanned = lines[number - 1 : after - 1]
-                if all(line.count(delimiter) >= len(records[0][1]) - 1 for line in spanned if line.strip()):
+            if after > number + 1 and _swallows_rows(cells, header, single_line, delimiter):
+                spanned = islice(_text_lines(path), number - 1, after - 1)
+                if all(line.count(delimiter) >= len(header) - 1 for line in spanned if line.strip()):
                     raise csv.Error("a quoted cell runs on into the next rows")
                 raise UserError(f"{path}, row {number}: a cell holds a line break, or a stray quote. Remove it.")
-            records.append((number, cells))
-            number = after
+            yield number, cells
+            header, number = header or cells, after
     except csv.Error as error:
         if delimiter in _SELDOM_QUOTED:
-            return _bare_records(lines, start, delimiter)
+            raise _NotQuotedError from None
         raise UserError(
             f'{path}, row {number}: {error}. Put the cell in quotes, and double each quote inside it ("").'
         ) from None
-    return records
 
 
 def _swallows_rows(cells: Sequence[str], header: Sequence[str], single_line: set[str], delimiter: str) -> bool:
@@ -140,7 +156,7 @@ def _swallows_rows(cells: Sequence[str], header: Sequence[str], single_line: set
 
 
 def _sheet_records(path: Path, required: Sequence[str]) -> list[_Record]:
-    """The rows, from the header on, of the one sheet that has the required columns."""
+    """Return the rows, from the header on, of the one sheet that has the required columns."""
     import openpyxl
 
     found: dict[str, list[_Record]] = {}
@@ -172,25 +188,34 @@ def _cell_text(value: object) -> str:
     return "" if value is None else unicodedata.normalize("NFC", str(value).replace("_x000D_", ""))
 
 
-def _collect(path: Path, records: list[_Record], required: Sequence[str], optional: Sequence[str]) -> Table:
-    header_number, header = records[0]
+def _collect(path: Path, records: Iterator[_Record], required: Sequence[str], optional: Sequence[str]) -> Table:
+    """Keep the named columns of `records`, whose first is the header. Equal cells share one string, to save memory."""
+    header_number, header = next(records)
     keys = [_key(cell.strip('"')) for cell in header]
     width = max(index for index, key in enumerate(keys) if key) + 1
     positions = {name: keys.index(_key(name)) for name in (*required, *optional) if _key(name) in keys}
     for name in positions:
         if keys.count(_key(name)) > 1:
             raise UserError(f"{path}, row {header_number}: two columns are named {name}. Rename one.")
-    rows = [record for record in records[1:] if "".join(record[1]).strip() and record[1] != header]
-    for number, cells in rows:
-        if len(cells) > width and "".join(cells[width:]).strip():
-            raise UserError(
-                f"{path}, row {number}: more cells than the header has columns. "
-                "Put quotes around text that holds the separator."
-            )
-    if not rows:
+    numbers = array("I")
+    columns: dict[str, list[str]] = {name: [] for name in positions}
+    shared: dict[str, str] = {}
+    filled = (record for record in records if "".join(record[1]).strip() and record[1] != header)
+    while rows := list(islice(filled, _ROWS_AT_ONCE)):
+        for number, cells in rows:
+            if len(cells) > width and "".join(cells[width:]).strip():
+                raise UserError(
+                    f"{path}, row {number}: more cells than the header has columns. "
+                    "Put quotes around text that holds the separator."
+                )
+        numbers.extend(number for number, _ in rows)
+        if len(numbers) > MAX_ROWS:
+            raise UserError(f"{path}: over the limit of {MAX_ROWS:,} rows for a table. Split it.")
+        if len(shared) > _MOST_SHARED:
+            shared.clear()
+        for name, position in positions.items():
+            texts = [cells[position].strip() if position < len(cells) else "" for _, cells in rows]
+            columns[name] += map(shared.setdefault, texts, texts)
+    if not numbers:
         raise UserError(f"{path}: no rows below the header.")
-    columns = {
-        name: [cells[position].strip() if position < len(cells) else "" for _, cells in rows]
-        for name, position in positions.items()
-    }
-    return Table(path, [number for number, _ in rows], columns)
+    return Table(path, numbers, columns, [cell.strip() for cell in header])

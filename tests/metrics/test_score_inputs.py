@@ -18,7 +18,7 @@ def files(**texts):
     return [Path(name) for name in texts]
 
 
-@pytest.mark.parametrize("text", ["kühl\nb", "\ufeffkühl\r\nb\r\n", "ku\u0308hl\nb\n\n \n"])
+@pytest.mark.parametrize("text", ["kühl\nb", "kühl\rb\r", "\ufeffkühl\r\nb\r\n", "ku\u0308hl\nb\n\n \n"])
 def test_files_as_people_save_them(text):
     references = aligned_references(files(r1=text, r2=text))
     assert references.texts == [["kühl", "kühl"], ["b", "b"]]
@@ -41,7 +41,6 @@ def test_gaps_keep_the_alignment_and_are_reported(caplog):
         ({"r2": "a\nb\nc\n"}, "r2 has 3 lines and r1 has 2, so line 3 has no partner"),
         ({"r1": "\nb\n"}, "r1, line 1: the reference is empty"),
         ({"r1": "\n"}, "r1 is empty"),
-        ({"r1": "a\rb\r"}, "r1, line 1: lines end in a carriage return"),
         ({"h": "a\nü\n".encode("latin-1")}, "h, line 2: not UTF-8"),
     ],
 )

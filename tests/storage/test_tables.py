@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import random
+import tracemalloc
 import unicodedata
 import zipfile
 
@@ -63,7 +64,7 @@ def test_gzip_and_xlsx(read):
     assert read(gzip.compress(CLEAN.encode()), "t.csv.gz").columns == COLUMNS
     rows = [["Title"], [], ["ID", "Text"], ["007", "scho\u0308n_x000D_"], [], ["NA", "gut"]]
     table = read(workbook([["Notes"]], rows), "t.XLSX")
-    assert (table.columns, table.numbers) == (COLUMNS, [4, 6])
+    assert (table.columns, list(table.numbers)) == (COLUMNS, [4, 6])
 
 
 @pytest.mark.parametrize("delimiter", ",;\t|")
@@ -126,3 +127,21 @@ def test_the_limit_on_unpacked_size(read, monkeypatch):
     for name, content in {"t.csv": text, "t.csv.gz": gzip.compress(text), "t.xlsx": workbook(rows)}.items():
         with pytest.raises(UserError, match="over the limit of 1 MiB"):
             read(content, name)
+
+
+def test_a_row_takes_little_more_memory_than_a_pointer_to_each_cell(tmp_path):
+    rows = 20_000
+    (tmp_path / "a.csv").write_text("system,score\n" + "".join(f"system{n % 20},{n % 5}.0\n" for n in range(rows)))
+    tracemalloc.start()
+    table = read_table(tmp_path / "a.csv", ["system", "score"])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert table.where(rows - 1).endswith(f"row {rows + 1}") and table.columns["system"][-1] == "system19"
+    assert peak < 50 * rows
+
+
+def test_too_many_rows_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("fairseq_divslt.storage.tables.MAX_ROWS", 2)
+    (tmp_path / "a.csv").write_text("id\n1\n2\n3\n")
+    with pytest.raises(UserError, match="over the limit of 2 rows"):
+        read_table(tmp_path / "a.csv", ["id"])
