@@ -1,4 +1,4 @@
-"""mBART's way of splitting text into pieces, whole or cut down to those that a corpus uses."""
+"""Splits text into pieces as mBART does, with all its pieces or only those that a corpus uses."""
 
 import json
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
+from fairseq_divslt.compat.sentencepiece_models import load_sentencepiece_schema
 from fairseq_divslt.errors import UserError, import_extra
 from fairseq_divslt.text.subwords import join_marked
 
@@ -14,24 +15,30 @@ _UNKNOWN = "<unknown piece>"  # spaces are replaced before splitting, so no text
 
 
 class MbartPieces:
-    """`description` is that of a unigram tokenizer in the JSON of the `tokenizers` library."""
+    """A unigram tokenizer. `description` is its JSON, as the `tokenizers` library writes it."""
 
     def __init__(self, description: str) -> None:
         self.description = description
 
     @classmethod
     def load(cls, name: str) -> "MbartPieces":
-        """Without special tokens and language codes, so that no text is read as one."""
+        """Take the tokenizer of the model `name`, with two changes that keep any text as it is.
+
+        Special tokens and language codes are dropped, so that no text is read as one. So is Unicode normalisation,
+        which turns `？` into `?` and `²` into `2`: a model could then never write what its references hold.
+        """
         with loading_pretrained("mBART", name, DEFAULT_MBART) as transformers:
+            load_sentencepiece_schema()
             tokenizer = load_tokenizer(transformers, name)
         parts = json.loads(tokenizer.backend_tokenizer.to_str()) if tokenizer.is_fast else {"model": {}}
         if parts["model"].get("type") != "Unigram":
             raise UserError(f"{name} does not split text as mBART does. Name a model such as {DEFAULT_MBART}.")
         special = tokenizer.get_added_vocab()
-        return cls._with_scores(parts, [entry for entry in parts["model"]["vocab"] if entry[0] not in special])
+        scores = [entry for entry in parts["model"]["vocab"] if entry[0] not in special]
+        return cls._with_scores({**parts, "normalizer": None}, scores)
 
     def cut(self, pieces: Sequence[str]) -> "MbartPieces":
-        """Splits text as before wherever that takes only `pieces`, and spells other text from them where it can."""
+        """Keep only `pieces`. Text that needs no others splits as before, and the rest is spelled from them."""
         parts = json.loads(self.description)
         scores = dict(parts["model"]["vocab"])
         lowest = min(scores.values())  # for characters that mBART lacks
@@ -48,7 +55,9 @@ class MbartPieces:
         return import_extra("tokenizers", "pretrained").Tokenizer.from_str(self.description)
 
     def split(self, line: str) -> list[str]:
+        """Split a sentence into pieces. A character that mBART lacks stays as it is written."""
         return list(self._tokenizer.encode(" ".join(line.split())).tokens)
 
     def join(self, pieces: Sequence[str]) -> str:
+        """Join pieces into a sentence."""
         return join_marked(pieces)
