@@ -1,4 +1,5 @@
 import random
+import subprocess
 
 import pytest
 
@@ -41,3 +42,16 @@ def test_any_order_of_batches_among_log_lines(tmp_path, seed):
 def test_other_files_are_refused(tmp_path, text, message):
     with pytest.raises(UserError, match=rf"out\.txt.*{message}"):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize("sort", ["sort -V", "sort -k2,2g"])
+def test_ranks_that_sort_has_reordered_are_refused(tmp_path, sort):
+    text = "D-0\t-0.21344640034275441\tbest\nD-0\t-0.943405846833681\tworse\n"
+    assert read(tmp_path, text)[0].hypotheses == ["best", "worse"]
+    with pytest.raises(UserError, match="its lines were sorted"):
+        read(tmp_path, subprocess.check_output(sort.split(), input=text, text=True, env={"LC_ALL": "C"}))
+
+
+def test_ranks_that_do_not_follow_their_scores_are_kept(tmp_path):
+    text = "D-0\t-0.5\ta\nD-0\t-0.2\tb\nD-0\t-0.7\tc\n"
+    assert read(tmp_path, text)[0].hypotheses == ["a", "b", "c"]
