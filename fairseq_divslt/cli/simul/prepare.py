@@ -1,4 +1,4 @@
-"""`divslt simul gather`, `prepare` and `prepare-trees`."""
+"""The commands `divslt simul gather`, `prepare` and `prepare-trees`, which turn released text into training data."""
 
 import argparse
 import re
@@ -11,6 +11,7 @@ from fairseq_divslt.text.tokenisers import TOKENISERS, default_tokeniser
 
 
 def add_parsers(actions: Commands) -> None:
+    """Add the three commands to the `actions` of `divslt simul`."""
     summary = "turn corpora as WMT and IWSLT release them into two line-aligned files"
     add = add_command(actions, "gather", summary, _gather).add_argument
     add(
@@ -22,6 +23,9 @@ def add_parsers(actions: Commands) -> None:
         metavar=("SOURCE", "TARGET"),
         help="plain text, train.tags.*, .xml or .sgm; may be repeated",
     )
+    add("--wmt", type=Path, action="append", default=[], metavar="XML", help="both sides in one; may be repeated")
+    add("--langs", nargs=2, metavar=("SOURCE", "TARGET"), help="of a --wmt file that has several language pairs")
+    add("--translator", metavar="NAME", help="of a --wmt file that has several references (default: the first)")
     add(
         "--columns",
         nargs=2,
@@ -61,6 +65,7 @@ def add_parsers(actions: Commands) -> None:
 
 
 def add_pair_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add --train, --valid and --test, each of which takes a source file and a target file."""
     for split in SPLITS:
         parser.add_argument(
             f"--{split}",
@@ -74,14 +79,16 @@ def add_pair_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _gather(args: argparse.Namespace) -> None:
     from fairseq_divslt.corpora.text.released_text import column_pairs, file_pairs, gather
+    from fairseq_divslt.corpora.text.segments import wmt_pairs
 
-    corpora = [(source, file_pairs(source, target)) for source, target in args.pair]
+    corpora = [(source, file_pairs(source, target, args.langs, args.translator)) for source, target in args.pair]
+    corpora += [(path, wmt_pairs(path, args.langs, args.translator)) for path in args.wmt]
     for name, numbers in args.columns:
         if not re.fullmatch(r"[1-9]\d{0,2},[1-9]\d{0,2}", numbers):
             raise UserError(f"--columns {name} {numbers}: give two column numbers, counted from 1, as 3,4.")
         corpora.append((Path(name), column_pairs(Path(name), [int(number) for number in numbers.split(",")])))
     if not corpora:
-        raise UserError("give at least one --pair or --columns.")
+        raise UserError("give at least one --pair, --wmt or --columns.")
     inputs = {path.resolve() for path in (*(path for path, _ in corpora), *(target for _, target in args.pair))}
     if overwritten := [path for path in args.out if path.resolve() in inputs]:
         raise UserError(f"{overwritten[0]} is an input too. Name new files as --out.")

@@ -10,6 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from fairseq_divslt.corpora.text.segments import starts_as_markup
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.storage.manifests import MANIFEST, read_manifest, write_manifest
@@ -155,6 +156,8 @@ def _read_dictionary(path: Path) -> dict[str, int]:
 
 def _check_pairs(source: Path, target: Path, *, drop_empty: bool | None) -> int:
     """Count the pairs of two files, checking that they are aligned. None means that there is no --drop-empty."""
+    for path in filter(starts_as_markup, (source, target)):
+        raise UserError(f"{path} is XML or SGML, not one sentence a line. Convert it with `divslt simul gather`.")
     pairs = dropped = 0
     for number, lines in enumerate(zip_longest(iter_lines(source), iter_lines(target)), 1):
         empty = [not (line or "").strip() for line in lines]

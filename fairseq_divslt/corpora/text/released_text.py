@@ -1,4 +1,4 @@
-"""Sentence pairs from parallel corpora as WMT and IWSLT release them, gathered into two line-aligned files."""
+"""Gathers the sentence pairs of parallel corpora, as WMT and IWSLT release them, into two line-aligned files."""
 
 import heapq
 import logging
@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 
+from fairseq_divslt.corpora.text.segments import segment_pairs, starts_as_markup
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.storage.outputs import atomic_files
@@ -16,20 +17,20 @@ from fairseq_divslt.text.normalise import unescape
 logger = logging.getLogger(__name__)
 
 Pair = tuple[str, str]
-_SEGMENT = re.compile(r"<seg\b([^>]*?)(?:/>|>(.*?)</seg\s*>)", re.DOTALL | re.IGNORECASE)
 _TEXT_TAG = re.compile(r"</?(?:title|description)>")
 _OTHER_TAG = re.compile(r"\s*</?(?:doc|url|keywords|speaker|talkid|reviewer|translator|transcript|date)\b[^>]*>")
 
 
-def file_pairs(source: Path, target: Path) -> Iterator[Pair]:
-    """From two files: `.xml` or `.sgm` with <seg> elements, IWSLT's `train.tags.*`, or plain text."""
+def file_pairs(
+    source: Path, target: Path, langs: Sequence[str] | None = None, translator: str | None = None
+) -> Iterator[Pair]:
+    """Yield the pairs of two files: XML or SGML with <seg> elements, IWSLT's `train.tags.*`, or plain text.
+
+    `langs` and `translator` choose within WMT's XML, which holds both sides and is given as both files.
+    """
     name = source.name.lower().removesuffix(".gz")
-    if name.endswith((".xml", ".sgm", ".sgml")):
-        segments = _segments(source), _segments(target)
-        for number, (one, other) in enumerate(zip_longest(*segments, fillvalue=("none", "")), 1):
-            if one[0] != other[0]:
-                raise UserError(f"segment {number} has the id {one[0]} in {source} but {other[0]} in {target}.")
-            yield one[1], other[1]
+    if name.endswith((".xml", ".sgm", ".sgml")) or starts_as_markup(source):
+        yield from segment_pairs(source, target, langs, translator)
         return
     tag_lines = 0
     for number, lines in enumerate(zip_longest(iter_lines(source), iter_lines(target)), 1):
@@ -50,7 +51,7 @@ def file_pairs(source: Path, target: Path) -> Iterator[Pair]:
 
 
 def column_pairs(path: Path, columns: Sequence[int]) -> Iterator[Pair]:
-    """From two columns, counted from 1, of a file with tabs between its columns and no quoting."""
+    """Yield the pairs in two columns, counted from 1, of a file with tabs between its columns and no quoting."""
     for number, line in enumerate(iter_lines(path), 1):
         cells = line.split("\t") if line.strip() else [""] * max(columns)
         if len(cells) < max(columns):
@@ -62,7 +63,7 @@ def gather(corpora: Iterable[tuple[Path, Iterable[Pair]]], sample: int | None, s
     """Write the pairs that have two sides, or a seeded `sample` of them, in order and with plain spaces."""
     if source.resolve() == target.resolve():
         raise UserError("--out needs two different files.")
-    pairs: Iterable[Pair] = (pair for path, own in corpora for pair in _with_two_sides(path, own))
+    pairs: Iterable[Pair] = (pair for path, corpus in corpora for pair in _with_two_sides(path, corpus))
     with (
         atomic_files([source, target]) as (one, other),
         one.open("w", encoding="utf-8") as sources,
@@ -74,16 +75,18 @@ def gather(corpora: Iterable[tuple[Path, Iterable[Pair]]], sample: int | None, s
 
 
 def _with_two_sides(path: Path, pairs: Iterable[Pair]) -> Iterator[Pair]:
-    kept = dropped = 0
+    kept = dropped = copies = 0
     for pair in pairs:
         source, target = (" ".join(side.split()) for side in pair)
         if source and target:
-            kept += 1
+            kept, copies = kept + 1, copies + (source == target)
             yield source, target
         else:
             dropped += 1
     if not kept:
         raise UserError(f"{path} holds no sentence pairs.")
+    if copies == kept:
+        logger.warning("%s: each target is a copy of its source. Check that you named both sides", path)
     logger.info("%s: %d pairs, and %d left out for an empty side", path, kept, dropped)
 
 
@@ -91,15 +94,3 @@ def _sample(pairs: Iterable[Pair], size: int) -> list[Pair]:
     draw = random.Random(0)
     chosen = heapq.nsmallest(size, enumerate(pairs), key=lambda _: draw.random())
     return [pair for _, pair in sorted(chosen)]
-
-
-def _segments(path: Path) -> list[tuple[str, str]]:
-    """Each segment's id and text. These files are often no valid XML: they hold bare ampersands."""
-    text = "\n".join(iter_lines(path))
-    segments: list[tuple[str, str]] = []
-    for part in re.split(r"(?i)(?=<seg\b)", text)[1:]:
-        if not (match := _SEGMENT.match(part)):
-            raise UserError(f"{path}: segment {len(segments) + 1} is not closed. The file may be cut short.")
-        name = re.search(r"""id\s*=\s*["']?([^"'\s]*)""", match[1])
-        segments.append((name[1] if name else "", unescape(match[2] or "")))
-    return segments

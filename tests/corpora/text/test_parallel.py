@@ -1,4 +1,6 @@
 import gzip
+import os
+from pathlib import Path
 
 import pytest
 
@@ -66,3 +68,19 @@ def test_a_second_data_bin_takes_the_firsts_vocabulary(tmp_path):
     assert (other["dict.ja.txt"], other["sentencepiece.model"]) == (first["dict.ja.txt"], first["sentencepiece.model"])
     with pytest.raises(UserError, match="was not made by"):
         prepare(tmp_path / "wrong", size=tmp_path)
+
+
+def test_pipes_give_what_files_give(tmp_path):
+    pipes = []
+    for text in (ENGLISH, JAPANESE):
+        reading, writing = os.pipe()
+        os.write(writing, text.encode())
+        os.close(writing)
+        pipes.append(Path(f"/dev/fd/{reading}"))
+    prepare_parallel({"train": pipes}, RAW, 80, False, tmp_path / "piped")
+    assert {path.name: path.read_bytes() for path in (tmp_path / "piped").iterdir()} == prepare(tmp_path / "files")
+
+
+def test_xml_is_not_taken_for_sentences(tmp_path):
+    with pytest.raises(UserError, match="Convert it with `divslt simul gather`"):
+        prepare(tmp_path, '<?xml version="1.0"?>\n<seg id="1">Cats.</seg>\n')
