@@ -4,6 +4,7 @@ import gc
 import logging
 import multiprocessing
 import os
+import runpy
 import shlex
 import subprocess
 import sys
@@ -58,6 +59,9 @@ def _child(argv, cwd, environment, folder):
     if "KILL_AT" in environment:
         killing.arm(int(environment["KILL_AT"]))
     try:
+        if argv[0].endswith(".py"):
+            runpy.run_path(argv[0], run_name="__main__")
+            return
         sys.exit(entry_points(group="console_scripts")[argv[0]].load()())
     except Exception:
         sys.excepthook(*sys.exc_info())
@@ -80,7 +84,7 @@ class Commands:
     def __call__(self, command, cwd=None, ok=True, fresh=False, env=None, stdin=None):
         """Give the finished process, having checked that it succeeded, or failed if not `ok`.
 
-        `fresh` starts the program itself, as those that need no torch always are.
+        `fresh` starts the program itself, as those that need no torch always are. A command `NAME.py` runs that script.
         """
         argv = shlex.split(command)
         environment = {**os.environ, "PATH": PATH, **(env or {})}
@@ -138,4 +142,4 @@ class Commands:
 def _is_slow_to_start(argv):
     if argv[:2] == ["divslt", "simul"]:
         return argv[2] not in ("agent", "gather") and (argv[2] != "segment" or "--segmenter-checkpoint" in argv)
-    return argv[0] in _FAIRSEQ or argv[:2] == ["divslt", "cache"]
+    return argv[0] in _FAIRSEQ or argv[0].endswith(".py") or argv[:2] in (["divslt", "cache"], ["divslt", "export"])
