@@ -4,7 +4,7 @@ fairseq compares only the shapes of the weights, and in training never shows a t
 A task that needs more defines `check_checkpoint(self, saved: SavedTask)`, and raises UserError there.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from fairseq.tasks import TASK_REGISTRY
 
 from fairseq_divslt.errors import UserError
 
-_loading_task: ContextVar[Any] = ContextVar("the task for which fairseq is loading checkpoints", default=None)
+_watcher: ContextVar["Callable[[SavedTask], None] | None"] = ContextVar("watcher of loads", default=None)
 
 
 @dataclass(frozen=True)
@@ -49,19 +49,19 @@ def check_fit(saved: SavedTask, task: Any) -> None:
 
 
 @contextmanager
-def loading_for(task: Any) -> Iterator[None]:
-    """Have `check_loaded` compare each checkpoint with `task`, which fairseq does not pass down to where it reads."""
-    token = _loading_task.set(task)
+def watching_loads(watch: Callable[[SavedTask], None]) -> Iterator[None]:
+    """Call `watch` for each checkpoint that fairseq reads in the block. fairseq passes no task to where it reads."""
+    token = _watcher.set(watch)
     try:
         yield
     finally:
-        _loading_task.reset(token)
+        _watcher.reset(token)
 
 
-def check_loaded(path: str, checkpoint: Mapping[str, Any]) -> None:
-    """Within `loading_for(task)`, check that `checkpoint`, read from `path`, fits that task."""
-    if (task := _loading_task.get()) is not None:
-        check_fit(SavedTask.of(path, checkpoint), task)
+def announce_load(path: str, checkpoint: Mapping[str, Any]) -> None:
+    """Within `watching_loads`, show its function the `checkpoint` that has just been read from `path`."""
+    if watch := _watcher.get():
+        watch(SavedTask.of(path, checkpoint))
 
 
 def _is_ours(task_class: type) -> bool:

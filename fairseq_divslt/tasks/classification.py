@@ -1,5 +1,6 @@
 """The base of the tasks that classify source prefixes. They train with fairseq's own cross-entropy."""
 
+import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from fairseq.tasks import FairseqTask
 from fairseq.utils import apply_to_sample
 from torch import Tensor
 
+from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.labels import LabelCounts
 from fairseq_divslt.models.text.classifier import best_labels
@@ -16,20 +18,34 @@ from fairseq_divslt.text.vocabulary import PAD
 
 
 class ClassificationTask(FairseqTask):
-    """Validation logs accuracy, and precision, recall and F1 of the `reported` labels."""
+    """A task that labels prefixes with a model of one of its `architectures`.
+
+    Validation logs accuracy, and the precision, recall and F1 of the `reported` labels.
+    """
 
     architectures: Sequence[str]
     reported: Sequence[str]
     model: Any = None  # which turns text into the dataset's pieces
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        """Build the model and keep it, since the datasets split text with its tokenizer."""
         if getattr(cfg, "_name", None) not in self.architectures:
             raise UserError(f"--task {self.cfg._name} needs --arch {' or '.join(self.architectures)}.")
         self.model = super().build_model(cfg, from_checkpoint)
         return self.model
 
+    def check_checkpoint(self, saved: SavedTask) -> None:
+        """Refuse to train on from a checkpoint whose BERT numbers its pieces otherwise than --pretrained-bert does."""
+        berts = [state["bert"] for state in (saved.state, self.state.state_dict) if "bert" in state]
+        pieces = [json.loads(bert["tokenizer"])["model"]["vocab"] for bert in berts]
+        if len(pieces) == 2 and pieces[0] != pieces[1]:
+            raise UserError(
+                f"{saved.path} was trained from a BERT of another vocabulary. "
+                "Give the --pretrained-bert that it started from, or start afresh in a new --save-dir."
+            )
+
     def _count(self, target: Tensor, logits: Tensor) -> Tensor:
-        """(labels, 3): how often each is predicted correctly, is predicted, and is the answer."""
+        """Count how often each label is predicted correctly, is predicted, and is the answer: (labels, 3)."""
         scored = target != PAD
         actual, predicted = target[scored], best_labels(logits[scored])
         found = (actual[actual == predicted], predicted, actual)
@@ -37,7 +53,10 @@ class ClassificationTask(FairseqTask):
 
     @torch.no_grad()
     def score_labels(self, split: str, model: Any) -> dict[str, LabelCounts]:
-        """Counts for every label, and for `all` of them. Labels that training never saw count as `<unk>`."""
+        """Run `model` on `split`, and return the counts of each label and, under "all", their sums.
+
+        Labels that training never saw count as `<unk>`.
+        """
         self.load_dataset(split)
         data, device = self.datasets[split], next(model.parameters()).device
         batches = (data.collater([data[i] for i in b]) for b in data.batch_by_size(data.ordered_indices(), 4096))
@@ -47,7 +66,7 @@ class ClassificationTask(FairseqTask):
         return {label: LabelCounts(*row.tolist()) for label, row in rows.items() if row.any()}
 
     def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Any:
-        """The criterion's pass through the model serves the counts too."""
+        """Compute the loss on a batch, and count its labels from the same pass through the model."""
         outputs: list[Any] = []
         with self.model.register_forward_hook(lambda module, args, output: outputs.append(output)):
             loss, sample_size, log = super().valid_step(sample, model, criterion)
@@ -55,6 +74,7 @@ class ClassificationTask(FairseqTask):
         return loss, sample_size, {**log, **counts_to_log("labels", counts.flatten().tolist())}
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+        """Sum the batches' counts, and log accuracy, precision, recall and F1 from the sums."""
         super().reduce_metrics(logging_outputs, criterion)
         symbols = self.target_dictionary.symbols
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO, Any
 
 import torch
@@ -12,7 +13,7 @@ from fairseq_divslt.compat.arithmetic import evaluate_option
 from fairseq_divslt.compat.checkpoint_file import read_checkpoint
 from fairseq_divslt.compat.old_checkpoints import modernise
 from fairseq_divslt.compat.patching import replaces
-from fairseq_divslt.compat.saved_task import check_loaded, loading_for
+from fairseq_divslt.compat.saved_task import SavedTask, announce_load, check_fit, watching_loads
 from fairseq_divslt.errors import UserError
 
 # fairseq passes many options through `eval`, such as a Transformer's --adaptive-softmax-cutoff, and a checkpoint
@@ -38,9 +39,9 @@ checkpoint_utils.torch = _TorchWithOurLoader()
 
 
 @replaces(checkpoint_utils, "load_checkpoint_to_cpu")
-def _check_each_checkpoint(original: Callable[..., Any], path: str, *args: Any, **kwargs: Any) -> Any:
+def _announce_each_checkpoint(original: Callable[..., Any], path: str, *args: Any, **kwargs: Any) -> Any:
     state = original(path, *args, **kwargs)
-    check_loaded(path, state)
+    announce_load(path, state)
     return state
 
 
@@ -48,9 +49,23 @@ def _check_each_checkpoint(original: Callable[..., Any], path: str, *args: Any, 
 def _check_checkpoints_for_inference(
     original: Callable[..., Any], filenames: Any, arg_overrides: Any = None, task: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
-    """fairseq-generate and fairseq-interactive bring their task, which the checkpoints must fit."""
-    with loading_for(task):
-        return original(filenames, arg_overrides, task, *args, **kwargs)
+    """fairseq-generate brings its task. Without one, as in fairseq-validate, fairseq makes it while it loads."""
+    stems = tuple(str(Path(name)).removesuffix(".pt") for name in filenames)  # a shard's name goes on from there
+    unchecked: list[SavedTask] = []
+
+    def watch(saved: SavedTask) -> None:
+        if not str(saved.path).startswith(stems):
+            return  # a model may read a pretrained part of itself, which comes from another task
+        if task is None:
+            unchecked.append(saved)
+        else:
+            check_fit(saved, task)
+
+    with watching_loads(watch):
+        models, cfg, used_task = original(filenames, arg_overrides, task, *args, **kwargs)
+    for saved in unchecked:
+        check_fit(saved, used_task)
+    return models, cfg, used_task
 
 
 @replaces(Trainer, "load_checkpoint")
@@ -59,7 +74,7 @@ def _check_checkpoints_for_training(
 ) -> Any:
     """The trainer hides every failure to load the weights behind one advice: to match the architectures."""
     try:
-        with loading_for(trainer.task):
+        with watching_loads(lambda saved: check_fit(saved, trainer.task)):
             return original(trainer, filename, *args, **kwargs)
     except Exception as error:
         cause = error.__context__ if type(error) is Exception else None
