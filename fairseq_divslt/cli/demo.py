@@ -1,4 +1,4 @@
-"""`divslt demo`."""
+"""`divslt demo` runs sign translation and simultaneous translation on generated data, and prints the results."""
 
 import argparse
 from pathlib import Path
@@ -7,6 +7,7 @@ from fairseq_divslt.cli.common import Commands, add_command, format_table
 
 
 def add_parser(commands: Commands) -> None:
+    """Add `demo` to the subcommands of `divslt`."""
     summary = "run both jobs on synthetic data, in a few minutes and with no download"
     parser = add_command(commands, "demo", summary, _run)
     parser.add_argument("--out", type=Path, default=Path("divslt-demo"), help="working folder (%(default)s)")

@@ -1,1 +1,1 @@
-"""What stands between this package and its hosts: patches of fairseq, loading of models, and devices."""
+"""Adapts the libraries that this package runs on: patches of fairseq, the loading of models, and devices."""

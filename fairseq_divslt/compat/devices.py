@@ -1,4 +1,4 @@
-"""The device that a --device flag names."""
+"""Finds the device that a --device flag names."""
 
 import torch
 
@@ -6,6 +6,7 @@ from fairseq_divslt.errors import UserError
 
 
 def find_device(name: str) -> torch.device:
+    """Return the torch device called `name`, or raise UserError if no tensor can be put on it."""
     try:
         device = torch.device(name)
         torch.empty(1, device=device)

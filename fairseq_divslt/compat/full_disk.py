@@ -11,7 +11,10 @@ from fairseq_divslt.errors import UserError
 
 @contextmanager
 def naming_a_full_disk(path: Path) -> Iterator[None]:
-    """torch reports it as an unexpected position in a zip file, and numpy as a count of the numbers written."""
+    """Turn an error of the block into a UserError that names `path`, if its cause is a full disk.
+
+    torch reports a full disk as an unexpected position in a zip file, and numpy as a count of the numbers written.
+    """
     try:
         yield
     except (OSError, RuntimeError) as error:

@@ -1,4 +1,4 @@
-"""A dataset base under which fairseq batches every example."""
+"""Base classes for datasets, under which fairseq batches every example."""
 
 from typing import Any
 
@@ -7,7 +7,10 @@ from fairseq.data import FairseqDataset, data_utils
 
 
 class CompleteDataset(FairseqDataset):
-    """fairseq skips examples larger than --max-tokens in training. Here such an example is a batch of its own."""
+    """A dataset of which no example is skipped. A subclass sets `sizes`, the length of each example.
+
+    fairseq skips examples larger than --max-tokens in training. Here such an example is a batch of its own.
+    """
 
     sizes: np.ndarray
 
@@ -15,12 +18,15 @@ class CompleteDataset(FairseqDataset):
         return len(self.sizes)
 
     def size(self, index: int) -> int:
+        """Return the length of the example `index`."""
         return int(self.sizes[index])
 
     def num_tokens(self, index: int) -> int:
+        """Return how much the example `index` counts towards --max-tokens."""
         return self.size(index)
 
     def filter_indices_by_size(self, indices: np.ndarray, max_sizes: Any) -> tuple[np.ndarray, list[int]]:
+        """Return the examples to keep, which are all of them, and those to skip."""
         return indices, []
 
     def batch_by_size(
@@ -30,17 +36,20 @@ class CompleteDataset(FairseqDataset):
         max_sentences: int | None = None,
         required_batch_size_multiple: int = 1,
     ) -> list[np.ndarray]:
+        """Cut `indices`, in their order, into batches of at most `max_tokens` and `max_sentences`."""
         sizes = self.sizes[indices].clip(0, max_tokens or None).astype(np.int64)
         return data_utils.batch_by_size(indices, None, sizes, max_tokens, max_sentences, required_batch_size_multiple)
 
 
 class ShuffledBySize(CompleteDataset):
-    """Batches hold examples of one size, and are the same in every epoch."""
+    """A dataset whose batches hold examples of similar length, and are the same in every epoch."""
 
     @property
     def can_reuse_epoch_itr_across_epochs(self) -> bool:
+        """Tell fairseq that it need not batch the examples again for each epoch."""
         return True
 
     def ordered_indices(self) -> np.ndarray:
+        """Order the examples by length, and those of one length at random, with a fixed seed."""
         shuffled = np.random.default_rng(0).permutation(len(self))  # or a batch would come from one document
         return shuffled[np.argsort(self.sizes[shuffled], kind="stable")]

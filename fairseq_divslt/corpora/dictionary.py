@@ -1,4 +1,4 @@
-"""Our vocabulary as the Dictionary that fairseq's commands expect."""
+"""Presents our Vocabulary as the Dictionary that fairseq's commands expect."""
 
 from typing import Any
 
@@ -9,17 +9,18 @@ from fairseq_divslt.text.vocabulary import SPECIALS, Vocabulary
 
 
 class VocabularyDictionary(Dictionary):
-    """`string` gives finished text, so `fairseq-generate` needs no --post-process or --bpe."""
+    """A fairseq Dictionary that decodes to finished text, so `fairseq-generate` needs no --post-process or --bpe."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.use(vocabulary)
 
     def use(self, vocabulary: Vocabulary) -> None:
-        """Change in place: `fairseq-generate` takes hold of the dictionary before it loads the checkpoint's."""
+        """Switch to `vocabulary` in place: `fairseq-generate` holds this object before it loads the checkpoint."""
         super().__init__()
         self.vocabulary = vocabulary
         for symbol in vocabulary.symbols[len(SPECIALS) :]:
             self.add_symbol(symbol)
 
     def string(self, tensor: Tensor, *args: Any, **kwargs: Any) -> str:
+        """Decode the token ids in `tensor` to text, with a line for each row if it is a matrix."""
         return "\n".join(map(self.string, tensor)) if tensor.dim() == 2 else self.vocabulary.decode(tensor.tolist())

@@ -29,7 +29,7 @@ def _word(tag: str, word: str, ending: str = "") -> _Phrase:
 
 
 def _node(label: str, order: str, *children: _Phrase) -> _Phrase:
-    """`order` is the translation, with each child's as {0}, {1} and so on."""
+    """Join `children` under `label`. `order` is the translation, with the children's as {0}, {1} and so on."""
     return _Phrase(
         f"({label} {' '.join(child.tree for child in children)})",
         " ".join(child.source for child in children),
@@ -70,7 +70,10 @@ def _sentence(draw: random.Random) -> _Phrase:
 
 
 def write_parallel_corpus(folder: Path, train: int = 6000, held_out: int = 60) -> None:
-    """Write SPLIT.en, SPLIT.xx and SPLIT.ptb. No sentence occurs twice."""
+    """Write SPLIT.en, SPLIT.xx and SPLIT.ptb to `folder`. No sentence occurs twice.
+
+    The training split gets `train` sentences, and the validation and test splits `held_out` each.
+    """
     draw = random.Random(1)
     phrases: dict[str, _Phrase] = {}
     while len(phrases) < train + 2 * held_out:

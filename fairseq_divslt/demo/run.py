@@ -1,4 +1,4 @@
-"""The demo: both jobs from start to end, by the real commands, on generated data."""
+"""Runs sign translation and simultaneous translation from start to end, by the real commands, on generated data."""
 
 import shlex
 import shutil
@@ -22,19 +22,23 @@ _DECAY = "--lr-scheduler polynomial_decay --warmup-updates 40"
 
 @dataclass(frozen=True)
 class SignResult:
+    """What the demo of sign translation has to show."""
+
     scores: dict[str, str]  # what `divslt score` printed, by stage
     examples: dict[str, list[str]]  # the top 3, by the clip's glosses
 
 
 @dataclass(frozen=True)
 class SimulResult:
+    """The results of the demo of simultaneous translation: chunked sentences, each policy's points, and a plot."""
+
     segmented: list[str]
     curves: dict[str, list[CurvePoint]]
     plot: Path
 
 
 def open_demo(folder: Path) -> Shell:
-    """Take a new folder, or clear what an earlier demo left in one."""
+    """Return a shell that works in `folder`, which must be new, empty, or an earlier demo's. That is cleared."""
     if (folder / _MARKER).exists():
         for part in ("sign", "simul"):
             shutil.rmtree(folder / part, ignore_errors=True)
@@ -49,6 +53,7 @@ def open_demo(folder: Path) -> Shell:
 
 
 def sign_demo(shell: Shell) -> SignResult:
+    """Draw signing videos, train Stage 1 and Stage 2 on them, and score the top 3 translations of each stage."""
     shell.say("Sign translation, 1 of 4: draw synthetic signing videos, and prepare them")
     write_signing_corpus(shell.folder / "sign")
     shell.run(
@@ -87,6 +92,7 @@ def sign_demo(shell: Shell) -> SignResult:
 
 
 def simul_demo(shell: Shell) -> SimulResult:
+    """Generate parallel text, train a translator and a label model, and score three policies under SimulEval."""
     shell.say("Simultaneous translation, 1 of 3: generate a verb-medial to verb-final corpus, with its trees")
     write_parallel_corpus(shell.folder / "simul")
     splits = ("train", "valid", "test")

@@ -16,6 +16,8 @@ _PROGRESS = ("loss", "bleu_mr", "f1_S", "f1_VP")
 
 
 class Shell:
+    """Runs commands in `folder`, and keeps all of their output in the file `log` there."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.log = folder / "commands.log"
@@ -27,16 +29,17 @@ class Shell:
         self.user_dir = package.name if beside_fairseq else shlex.quote(str(package))
 
     def say(self, text: str) -> None:
+        """Print `text` to standard error, after the time since the demo began."""
         minutes, seconds = divmod(round(time.monotonic() - self._start), 60)
         print(f"\n[{minutes}:{seconds:02}] {text}", file=sys.stderr, flush=True)
 
     def run(self, command: str) -> str:
-        """Return what the command prints."""
+        """Run `command`, and return its standard output. If it fails, raise UserError with the end of the log."""
         self._show(command)
         return self._execute(command, {})
 
     def run_together(self, commands: list[str]) -> None:
-        """One core each: for commands that spend most of their time starting."""
+        """Run `commands` side by side, on one core each. This suits those that spend most of their time starting."""
         for command in commands:
             self._show(command)
         with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:

@@ -46,7 +46,10 @@ _SIGNERS = (
 
 
 def write_signing_corpus(folder: Path, repeats: int = 3) -> dict[str, Path]:
-    """Write the videos and a table for each split. No sentence of one split is in another."""
+    """Write the videos and a table for each split to `folder`, and return the tables' paths by split.
+
+    Each training sentence is signed `repeats` times. No sentence of one split is in another.
+    """
     draw = random.Random(1)
     meanings = list(itertools.product(_TIMES, _PLACES, _WEATHER, _AMOUNTS))
     draw.shuffle(meanings)
@@ -70,7 +73,7 @@ def _say(time: str, place: str, weather: str, amount: str) -> list[str]:
 
 
 def _perform(glosses: Sequence[str], signer: _Signer, draw: random.Random) -> list[Image.Image]:
-    """A sign is a place, a direction of movement, and one hand or both."""
+    """Draw the frames in which `signer` signs `glosses`. A sign is a place, a direction, and one hand or both."""
     pace = draw.uniform(4, 7)  # frames a sign
     offset = draw.uniform(-2, 2), draw.uniform(-2, 2)
     frames = []
@@ -101,6 +104,7 @@ def _figure(signer: _Signer, offset: Point, right: Point, left: Point) -> Image.
 
 
 def write_video(path: Path, frames: Sequence[Image.Image], rate: int = 12) -> None:
+    """Encode `frames` as an MPEG-4 video of `rate` frames a second."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", rate, {"qmax": "3", "threads": "1"})
         stream.width, stream.height = frames[0].size

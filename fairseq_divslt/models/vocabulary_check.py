@@ -12,12 +12,15 @@ _KEY = "vocabulary_checksum"
 
 
 def mark_vocabulary(model: torch.nn.Module, symbols: Sequence[str]) -> None:
-    """Store a checksum among the weights: byte by byte, so that averaging checkpoints keeps it exact."""
+    """Store a checksum of `symbols` among the weights of `model`: byte by byte, so that averaging keeps it exact."""
     model.register_buffer(_KEY, torch.tensor(list(zlib.crc32("\n".join(symbols).encode()).to_bytes(4, "big"))))
 
 
 def check_vocabulary(model: torch.nn.Module, state_dict: dict[str, Any]) -> None:
-    """Two vocabularies of one size would pass fairseq's own checks, and scramble every word."""
+    """Refuse the weights `state_dict` if `mark_vocabulary` gave them another checksum than it gave `model`.
+
+    Two vocabularies of one size would pass fairseq's own checks, and scramble every word.
+    """
     if _KEY in state_dict and state_dict[_KEY].tolist() != model.get_buffer(_KEY).tolist():
         raise UserError(
             "the checkpoint was trained with another vocabulary than this data has. "

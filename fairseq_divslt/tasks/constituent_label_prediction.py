@@ -1,4 +1,7 @@
-"""The task behind `--task constituent_label_prediction` (ICLP)."""
+"""The task behind `--task constituent_label_prediction`: incremental constituent label prediction (ICLP).
+
+From the words so far, a model predicts the label, such as NP or VP, of the constituent that starts next.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +23,8 @@ from fairseq_divslt.tasks.classification import ClassificationTask
 
 @dataclass
 class LabelTaskConfig(FairseqDataclass):
+    """The flags of `--task constituent_label_prediction`."""
+
     data: Optional[str] = option(None, "folder made by `divslt simul prepare-trees`")  # noqa: UP045 - as fairseq needs
     look_ahead: int = option(1, "1: a word is read before its label is predicted; 0: only the words before it are")
     report_labels: str = option("S,VP", "labels whose precision, recall and F1 validation logs")
@@ -27,6 +32,8 @@ class LabelTaskConfig(FairseqDataclass):
 
 @register_task("constituent_label_prediction", dataclass=LabelTaskConfig)
 class ConstituentLabelTask(ClassificationTask):
+    """Trains on a prepared treebank, and keeps that treebank's vocabulary and labels in its checkpoints."""
+
     cfg: LabelTaskConfig
     architectures = ("iclp_lstm", "iclp_bert")
 
@@ -39,14 +46,16 @@ class ConstituentLabelTask(ClassificationTask):
 
     @cached_property
     def spec(self) -> LabelSpec:
-        """The checkpoint's, where one is loaded for inference, and else the data's."""
+        """The vocabulary and the labels: a checkpoint's if one is loaded for inference, and else the data's."""
         return LabelSpec.restore(self.state.treebank)
 
     @cached_property
     def target_dictionary(self) -> VocabularyDictionary:
+        """The labels, as the dictionary that fairseq's criterion expects."""
         return VocabularyDictionary(self.spec.labels)
 
     def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
+        """Load `split` as an example for each prefix if the model is BERT, and for each sentence if it is the LSTM."""
         folder = Path(self.cfg.data or ".")
         if read_stored_spec(folder)["lowercase"] != self.spec.lowercase:
             raise UserError(f"{folder} and the checkpoint's own data differ in --keep-case. Prepare the trees alike.")

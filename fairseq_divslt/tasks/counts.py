@@ -7,7 +7,7 @@ from fairseq.logging import metrics
 
 
 def counts_to_log(name: str, counts: Sequence[int]) -> dict[str, int]:
-    """One scalar a count, which is the form that fairseq can sum across workers."""
+    """Give each of `counts` a key that starts with `name`, since fairseq sums only scalars across workers."""
     return {f"_{name}_{index}": count for index, count in enumerate(counts)}
 
 

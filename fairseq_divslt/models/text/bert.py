@@ -1,4 +1,4 @@
-"""BERT with a classifier on [CLS]: `iclp_bert` labels a prefix's next constituent, `boundary_bert` its end."""
+"""BERT with a classifier on its [CLS] token, which reads the source words that have arrived so far: a prefix."""
 
 import logging
 from dataclasses import dataclass
@@ -23,11 +23,15 @@ _DEFAULT_BERT = "google-bert/bert-base-uncased"
 
 @dataclass
 class BertClassifierConfig(FairseqDataclass):
+    """The flags of `iclp_bert` and `boundary_bert`."""
+
     pretrained_bert: str = option(_DEFAULT_BERT, "a Hugging Face model of BERT's architecture, or its folder")
     dropout: float = option(0.1, "dropout probability, in BERT and before the classifier")
 
 
 class BertClassifier(Classifier):
+    """Gives a prefix one of `labels`. `stored` holds BERT's configuration and tokenizer, as plain data."""
+
     def __init__(self, bert: Any, stored: dict[str, Any], labels: list[str], dropout: float) -> None:
         super().__init__()
         self.bert, self.inputs = bert, BertInputs(stored)
@@ -37,7 +41,10 @@ class BertClassifier(Classifier):
 
     @classmethod
     def build_model(cls, cfg: BertClassifierConfig, task: Any) -> "BertClassifier":
-        """The task's state gets BERT's configuration and tokenizer, so a checkpoint needs no download."""
+        """Build the model from a checkpoint's description of BERT or, in training, from --pretrained-bert.
+
+        The task's state gets BERT's configuration and tokenizer, so that a checkpoint needs no download.
+        """
         dropouts = {"hidden_dropout_prob": cfg.dropout, "attention_probs_dropout_prob": cfg.dropout}
         if stored := task.state.state_dict.get("bert"):
             transformers = import_extra("transformers", "pretrained")
@@ -49,7 +56,7 @@ class BertClassifier(Classifier):
         return cls(bert, stored, task.target_dictionary.symbols, cfg.dropout)
 
     def forward(self, src_tokens: Tensor, src_lengths: Tensor) -> tuple[Tensor, None]:
-        """Logits (prefixes, 1, labels) for `src_tokens`, padded at the end."""
+        """Return the logits (prefixes, 1, labels) for `src_tokens` (prefixes, pieces), which are padded at the end."""
         real = torch.arange(src_tokens.size(1), device=src_tokens.device) < src_lengths[:, None]
         separators = (src_tokens == self.inputs.separator).long()
         segments = (separators.cumsum(1) - separators).clamp(max=1)
@@ -59,12 +66,12 @@ class BertClassifier(Classifier):
 
 @register_model("iclp_bert", dataclass=BertClassifierConfig)
 class IclpBert(BertClassifier):
-    pass
+    """Predicts the label of the constituent that follows a prefix (ICLP)."""
 
 
 @register_model("boundary_bert", dataclass=BertClassifierConfig)
 class BoundaryBert(BertClassifier):
-    pass
+    """Predicts whether a Meaningful Unit ends after a prefix."""
 
 
 _SHAPE = (

@@ -1,4 +1,4 @@
-"""A one-way LSTM that predicts constituent labels from the pieces read so far."""
+"""A one-way LSTM for incremental constituent label prediction (ICLP), from the subwords read so far."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,7 @@ LstmState = tuple[Tensor, Tensor]
 
 @dataclass
 class IclpLstmConfig(FairseqDataclass):
-    """The sizes are the paper's."""
+    """The flags of `iclp_lstm`. The default sizes are the ICLP paper's."""
 
     embed_dim: int = option(512, "width of the embeddings")
     hidden_size: int = option(512, "width of the LSTM")
@@ -28,6 +28,8 @@ class IclpLstmConfig(FairseqDataclass):
 
 @register_model("iclp_lstm", dataclass=IclpLstmConfig)
 class IclpLstm(Classifier):
+    """Predicts a constituent label after each subword, so that a stream can feed it one word at a time."""
+
     def __init__(self, cfg: IclpLstmConfig, spec: LabelSpec) -> None:
         super().__init__()
         self.embedding = nn.Embedding(len(spec.vocabulary), cfg.embed_dim, PAD)
@@ -40,9 +42,13 @@ class IclpLstm(Classifier):
 
     @classmethod
     def build_model(cls, cfg: IclpLstmConfig, task: Any) -> "IclpLstm":
+        """Build the model for the vocabulary and the labels of `task`."""
         return cls(cfg, task.spec)
 
     def forward(self, src_tokens: Tensor, state: LstmState | None = None) -> tuple[Tensor, LstmState]:
-        """Logits (sentences, pieces, labels) for `src_tokens`, padded at the end, and the state to go on from."""
+        """Read `src_tokens` (sentences, subwords), padded at the end, going on from the LSTM's earlier `state`.
+
+        Return the logits (sentences, subwords, labels) and the new state.
+        """
         outputs, after = self.lstm(self.dropout(self.embedding(src_tokens)), state)
         return self.classifier(self.dropout(outputs)), after

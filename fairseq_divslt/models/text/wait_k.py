@@ -26,13 +26,16 @@ _Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def _with_diagonal_mask(kwargs: dict[str, Any], seen_first: int) -> _Call:
-    """An attention module's arguments, with a mask under which query i sees the first `seen_first` + i keys."""
+    """Add to an attention module's `kwargs` a mask under which query i sees the first `seen_first` + i keys."""
     query, key = kwargs["query"], kwargs["key"]
     return (), {**kwargs, "attn_mask": query.new_full((len(query), len(key)), -math.inf).triu(seen_first)}
 
 
 class OneWayEncoder(TransformerEncoderBase):
-    """The masks go in through hooks, as fairseq's encoder and decoder pass none to these attention modules."""
+    """An encoder in which a token sees only those up to itself, so that later words change no earlier state.
+
+    The masks go in through hooks, as fairseq's encoder and decoder pass none to these attention modules.
+    """
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -44,12 +47,17 @@ class OneWayEncoder(TransformerEncoderBase):
         return _with_diagonal_mask(kwargs, 1)
 
     def forward(self, src_tokens: Tensor, *args: Any, **kwargs: Any) -> Any:
-        """The masks count from a sentence's start, so padding moves to its end."""
+        """Encode `src_tokens`. The masks count from a sentence's start, so its padding is first moved to its end."""
         order = (src_tokens == self.padding_idx).byte().argsort(dim=1, stable=True)
         return super().forward(src_tokens.gather(1, order), *args, **kwargs)
 
 
 class WaitKDecoder(TransformerDecoderBase):
+    """A decoder whose first step sees `k` source tokens, and each later step one more.
+
+    With `multi_path`, training draws k anew for each batch, so that one model serves every k.
+    """
+
     def __init__(self, k: int, multi_path: bool, *args: Any) -> None:
         super().__init__(*args)
         self.k, self._multi_path, self._seen_first = k, multi_path, k
@@ -62,6 +70,7 @@ class WaitKDecoder(TransformerDecoderBase):
     def extract_features(
         self, prev_output_tokens: Tensor, encoder_out: Any, incremental_state: Any = None, **kwargs: Any
     ) -> Any:
+        """Compute the decoder's states as fairseq does, but hide from each step the source that it has not read."""
         k = self.k
         if self._multi_path and self.training:  # Elbayad et al. 2020: uniform, up to the whole source
             k = int(torch.randint(len(encoder_out["encoder_out"][0]), ())) + 1
@@ -71,8 +80,11 @@ class WaitKDecoder(TransformerDecoderBase):
 
 @register_model("wait_k_transformer")
 class WaitKTransformer(TransformerModel):
+    """The model behind `--arch wait_k_transformer`. It takes all of the plain Transformer's flags."""
+
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
+        """Add --wait-k and --multi-path to the Transformer's flags."""
         super().add_args(parser)
         parser.add_argument("--wait-k", type=int, metavar="K", help="source tokens before the first target token")
         parser.add_argument(
@@ -83,10 +95,12 @@ class WaitKTransformer(TransformerModel):
 
     @classmethod
     def build_encoder(cls, args: Any, dictionary: Any, embed_tokens: Any) -> OneWayEncoder:
+        """Build the one-way encoder."""
         return OneWayEncoder(TransformerConfig.from_namespace(args), dictionary, embed_tokens)
 
     @classmethod
     def build_decoder(cls, args: Any, dictionary: Any, embed_tokens: Any) -> WaitKDecoder:
+        """Check the options of wait-k, and build its decoder."""
         check_version(args.divslt_version, _VERSION, "the checkpoint")
         if args.wait_k < 1:
             raise UserError("--arch wait_k_transformer needs a --wait-k of at least 1.")
