@@ -14,7 +14,10 @@ from importlib.metadata import version
 from fairseq_divslt.compat.command_errors import flush_output
 from fairseq_divslt.errors import UserError
 
-_COMMANDS = ("prepare", "cache", "stats", "paraphrase", "review", "translate", "score", "simul", "human", "demo")
+_COMMANDS = (
+    *("prepare", "cache", "stats", "paraphrase", "review", "translate", "export", "score"),
+    *("simul", "human", "demo"),
+)
 
 
 def _parser() -> argparse.ArgumentParser:
