@@ -96,8 +96,9 @@ def _data_facts(source: Source) -> dict[str, Any]:
         spec = CorpusSpec.restore(state["corpus"])
         facts["Input"] = spec.input + (f", {spec.feature_size} numbers a frame" if spec.feature_size else "")
         facts["Frames a second"] = spec.frame_rate and f"{spec.frame_rate:g}"
-        facts["Skeleton"] = spec.skeleton and f"{len(spec.skeleton)} points"
-        facts["Input made from video by"] = spec.extractor and spec.extractor.describe()
+        extractor = state["corpus"].get("extractor") or {}
+        facts["Input made from video by"] = extractor.get("source") or extractor.get("kind")
+        facts["Its version, or weights' digest"] = extractor.get("version")
         facts["Output language"] = spec.lang + (", lower-cased and without punctuation" if spec.normalised else "")
         facts["Vocabulary"] = f"{len(spec.vocabulary):,} ({spec.vocabulary.stored['kind']})"
     elif source.task == "translation":

@@ -15,7 +15,6 @@ from torch import Tensor
 from fairseq_divslt.compat import carried_files
 from fairseq_divslt.compat.checkpoints import load_state
 from fairseq_divslt.compat.saved_task import SavedTask
-from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.tasks.translation_vocabulary import (
     dictionary_symbols,
@@ -66,8 +65,9 @@ def read_source(path: Path, data: Path | None) -> tuple[Source, dict[str, Tensor
         _settle_vocabulary(source, saved, data)
     elif data:
         raise UserError(f"--data is for translators. {path} carries all that it needs.")
-    if "corpus" in source.task_state:
-        source.task_state["corpus"] = CorpusSpec.restore(source.task_state["corpus"]).portable().stored()
+    extractor = source.task_state.get("corpus", {}).get("extractor")  # what made its poses or features from video
+    if extractor and Path(extractor["source"]).is_absolute():
+        extractor["source"] = Path(extractor["source"]).name
     return source, state["model"]
 
 

@@ -84,6 +84,15 @@ def test_no_local_path_is_left_in_the_model_or_its_card(lab):
     assert b"secret" not in pickled(lab / "model.pt") + (lab / "model.md").read_bytes()
 
 
+def test_a_frozen_encoders_folder_is_cut_to_its_name(lab):
+    state = read(lab / "secret-run/checkpoint2.pt")
+    state["task_state"]["corpus"]["extractor"] = {"kind": "encoder", "source": "/secret/dino", "version": "12ab"}
+    torch.save(state, "features.pt")
+    export("features.pt", "--out", "model.pt")
+    assert read("model.pt")["task_state"]["corpus"]["extractor"]["source"] == "dino"
+    assert "| Input made from video by | dino |" in " ".join(Path("model.md").read_text().split())
+
+
 def test_the_card_states_what_the_checkpoints_recorded(lab):
     card = " ".join((lab / "model.md").read_text().split())
     parameters = sum(weight.numel() for weight in Sign(lab / "secret-corpus/data").model.parameters())
