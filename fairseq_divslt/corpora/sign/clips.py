@@ -12,7 +12,7 @@ import numpy as np
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frame_folders import check_image, frame_files, read_image
-from fairseq_divslt.media.poses import pose_rate, read_pose
+from fairseq_divslt.media.poses.features import pose_rate, read_pose
 from fairseq_divslt.media.video import Video
 from fairseq_divslt.storage.limits import check_length
 
