@@ -3,6 +3,7 @@
 import struct
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import cached_property, reduce
 from itertools import chain
 from typing import Any
 
@@ -25,8 +26,14 @@ def open_recording(path: str) -> InputContainer:
     return av.open(f"file:{path}", "r", container_options={"protocol_whitelist": "file"}, **lenient)
 
 
+def picture_stream(container: InputContainer) -> av.VideoStream | None:
+    """Return the stream of a recording's moving picture, if it has one. FFmpeg lists cover art as video too."""
+    still = av.stream.Disposition.attached_pic | av.stream.Disposition.timed_thumbnails
+    return next((stream for stream in container.streams.video if not stream.disposition & still), None)
+
+
 class Video:
-    """Times are in seconds from the first frame."""
+    """An open video file. Times are in seconds from its first frame."""
 
     def __init__(self, path: str) -> None:
         self._container = open_recording(path)
@@ -37,11 +44,11 @@ class Video:
     def __exit__(self, *_: object) -> None:
         self._container.close()
 
-    @property
+    @cached_property
     def _stream(self) -> av.VideoStream:
-        if not self._container.streams.video:
-            raise ValueError("it holds no video")
-        return self._container.streams.video[0]
+        if (stream := picture_stream(self._container)) is None:
+            raise ValueError("it holds no video" + (", only cover art" if self._container.streams.video else ""))
+        return stream
 
     @property
     def rate(self) -> float:
@@ -62,13 +69,20 @@ class Video:
         for index, frame in enumerate(self.frames(clip)):
             while len(images) < len(indices) and indices[len(images)] == index:
                 turns = upright_turns(frame) if turns is None else turns
-                image = Image.fromarray(scaler.reformat(frame, size, size, "rgb24").to_ndarray())
-                for turn in turns:
-                    image = image.transpose(turn)
-                images.append(image)
+                images.append(reduce(Image.Image.transpose, turns, _scaled(frame, scaler, size, size)))
             if len(images) == len(indices):
                 break
         return images
+
+    def pictures(self, clip: Excerpt) -> Iterator[Image.Image]:
+        """Yield each of the clip's frames as a player shows it: upright, at its own size, and with square pixels."""
+        scaler, stretch = VideoReformatter(), self._stream.sample_aspect_ratio or 1
+        turns = None
+        for frame in self.frames(clip):
+            turns = upright_turns(frame) if turns is None else turns
+            width = max(round(frame.width * stretch), 1)
+            check_frame_size(width, frame.height)
+            yield reduce(Image.Image.transpose, turns, _scaled(frame, scaler, width, frame.height))
 
     def frames(self, clip: Excerpt) -> Iterator[av.VideoFrame]:
         """The clip's frames, dropped or repeated to give `clip.rate` a second."""
@@ -155,6 +169,10 @@ class Video:
             hours, minutes, seconds = map(float, tag.split(":"))
             return 3600 * hours + 60 * minutes + seconds - float((stream.start_time or 0) * stream.time_base)
         return None
+
+
+def _scaled(frame: av.VideoFrame, scaler: VideoReformatter, width: int, height: int) -> Image.Image:
+    return Image.fromarray(scaler.reformat(frame, width, height, "rgb24").to_ndarray())
 
 
 def upright_turns(frame: av.VideoFrame) -> list[Image.Transpose]:
