@@ -1,6 +1,7 @@
 """`divslt prepare`."""
 
 import argparse
+import re
 from pathlib import Path
 
 from fairseq_divslt.cli.common import SPLITS, Commands, add_command, given_splits, positive_int
@@ -24,7 +25,24 @@ def add_parser(commands: Commands) -> None:
         "--input",
         required=True,
         choices=["video", "features", "pose", "gloss"],
-        help="video: files or frame folders; features: a .npy file a clip; pose: .pose files",
+        help="video: files or frame folders; features: a .npy file a clip; pose: .pose files, or see --skeleton",
+    )
+    parser.add_argument(
+        "--skeleton",
+        metavar="NAME",
+        help="the points of keypoints in .npy, .pkl, .json or .txt files: mediapipe, coco-wholebody, openpose, "
+        "or a JSON file that describes them",
+    )
+    parser.add_argument(
+        "--depth",
+        action=argparse.BooleanOptionalAction,
+        help="whether the points' z is read (default: yes, unless it is MediaPipe's guess)",
+    )
+    parser.add_argument(
+        "--picture-size",
+        type=_picture_size,
+        metavar="WxH",
+        help="the video's size, for keypoints that are fractions of it",
     )
     parser.add_argument(
         "--clips",
@@ -78,7 +96,14 @@ def _frame_rate(text: str) -> float:
     return float(text)
 
 
+def _picture_size(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"([1-9]\d*) ?[xX×] ?([1-9]\d*)", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a width and a height, such as 1280x720")
+    return int(match[1]), int(match[2])
+
+
 def _run(args: argparse.Namespace) -> None:
+    from fairseq_divslt.corpora.sign.pose_inputs import PoseOptions
     from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
     from fairseq_divslt.text.normalise import language_code
 
@@ -94,5 +119,6 @@ def _run(args: argparse.Namespace) -> None:
         normalise=not args.no_normalise,
         frame_rate=args.frame_rate,
         skip_bad_clips=args.skip_bad_clips,
+        poses=PoseOptions(args.skeleton, args.depth, args.picture_size),
     )
     prepare_corpus(given_splits(args), options, args.out)

@@ -1,7 +1,7 @@
 """Frames from a folder of numbered images."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,9 +15,15 @@ _FORMATS = ["PNG", "JPEG", "BMP", "WEBP", "TIFF"]  # Pillow hands some others to
 
 
 def frame_files(folder: Path) -> list[Path]:
-    """In the order of their numbers, padded or not. Hidden files, such as macOS leaves, are no frames."""
-    files = [f for f in folder.iterdir() if f.suffix.lower() in _SUFFIXES and not f.name.startswith(".")]
+    """Return the images of a clip's `folder`, in the order of their numbers."""
+    files = numbered_files(folder, _SUFFIXES)
     check_length(len(files))
+    return files
+
+
+def numbered_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Return the files with one of `suffixes` in the order of their numbers, padded or not, but no hidden ones."""
+    files = [f for f in folder.iterdir() if f.suffix.lower() in suffixes and not f.name.startswith(".")]
     return sorted(files, key=lambda f: ([int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", f.stem)], f.name))
 
 
@@ -40,10 +46,13 @@ def check_image(file: Path) -> None:
         image.verify() if image.format == "PNG" else image.load()
 
 
-def read_image(file: Path, size: int) -> Image.Image:
+def read_image(file: Path, size: int | None = None) -> Image.Image:
+    """Return the image upright and in RGB: as a square of `size` pixels or, without that, at its own size."""
     with _opened(file) as stored:
-        stored.draft("RGB", (size, size))  # a large JPEG is decoded at a half, a quarter or an eighth of its size
+        if size:
+            stored.draft("RGB", (size, size))  # a large JPEG is decoded at a half, a quarter or an eighth of its size
         image = ImageOps.exif_transpose(stored)
         if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR)
+        image = image.convert("RGB")
+        return image.resize((size, size), Image.Resampling.BILINEAR) if size else image

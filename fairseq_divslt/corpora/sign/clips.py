@@ -1,22 +1,26 @@
-"""Reads a clip: frames from a video file or a folder of images, or features from a .npy or .pose file."""
+"""Reads a clip: frames from a video file or a folder of images, or features from an array or a file of poses."""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tokenize import TokenError
 
 import av
 import numpy as np
+from PIL import Image
 
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.arrays import map_array
 from fairseq_divslt.media.frame_folders import check_image, frame_files, read_image
-from fairseq_divslt.media.poses.features import pose_rate, read_pose
+from fairseq_divslt.media.poses.features import NoSignerError, pose_features
+from fairseq_divslt.media.poses.keypoint_files import is_keypoint_file
+from fairseq_divslt.media.poses.layouts import LAYOUT_CHOICES
+from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
+from fairseq_divslt.media.poses.reading import Signer, read_signer
+from fairseq_divslt.media.poses.skeleton import Skeleton
 from fairseq_divslt.media.video import Video
 from fairseq_divslt.storage.limits import check_length
-
-_INPUT_BY_SUFFIX = {".pose": "pose", ".npy": "features"}
 
 
 class ClipError(UserError):
@@ -26,18 +30,22 @@ class ClipError(UserError):
 
     @classmethod
     def about(cls, clip: Clip, fault: str, cure: str) -> "ClipError":
+        """Build the error from what is wrong with `clip` and how to mend it."""
         error = cls(f"{clip.origin}: {fault}. {cure}" if clip.origin else f"{fault}.")
         error.summary = f"{clip.origin}: {fault}"
         return error
 
 
 @contextmanager
-def _reading(clip: Clip) -> Iterator[Path]:
+def reading(clip: Clip) -> Iterator[Path]:
     """Yield the clip's path, and turn any failure to read it into a message that names its row."""
     path = Path(clip.path)
     try:
-        if not path.exists():
+        if clip.features is None and not path.exists():
             raise ClipError.about(clip, f"{path} does not exist", "Correct the path, or give its folder as --clips.")
+        if clip.features is None and not (path.is_file() or path.is_dir()):
+            fault = f"{path} is a pipe or a device, and a clip is read more than once"
+            raise ClipError.about(clip, fault, "Save it as a file.")
         yield path
     except (OSError, ValueError, EOFError, av.FFmpegError) as error:
         undecodable = isinstance(error, av.InvalidDataError | EOFError)
@@ -47,8 +55,8 @@ def _reading(clip: Clip) -> Iterator[Path]:
 
 
 def open_clip(path: Path, spec: CorpusSpec) -> Clip:
-    """A clip from outside the corpus, checked and measured as the corpus's own were."""
-    clip = Clip(path.stem, [], str(path), rate=spec.frame_rate)
+    """Return a clip from outside the corpus of `spec`, checked and measured as the corpus's own were."""
+    clip = Clip(path.stem, [], str(path), rate=spec.frame_rate, skeleton=spec.skeleton)
     size = measure_clip(clip, spec.input)
     if size != spec.feature_size:
         raise UserError(f"{path} gives {size} features a frame, and the model takes {spec.feature_size}.")
@@ -57,31 +65,55 @@ def open_clip(path: Path, spec: CorpusSpec) -> Clip:
 
 def measure_clip(clip: Clip, input_kind: str) -> int | None:
     """Read all of the clip and set its length. Return the number of features a frame, if the input has any."""
-    if (kind := _INPUT_BY_SUFFIX.get(Path(clip.path).suffix.lower(), input_kind)) != input_kind:
-        raise ClipError.about(clip, f"{clip.path} holds {kind}, not {input_kind}", f"Give --input {kind}.")
+    _check_kind(clip, input_kind)
     if input_kind == "video":
         clip.length = count_frames(clip)
         return None
-    if input_kind == "pose" and not _is_pose(clip):
-        raise ClipError.about(clip, f"{clip.path} is not a .pose file", "Name one, or choose another --input.")
-    clip.length, size = read_features(clip).shape
+    clip.length, size = read_features(clip, needs_signer=True).shape
     return int(size)
 
 
+def _check_kind(clip: Clip, input_kind: str) -> None:
+    """Refuse a file whose name shows that it holds another kind of input."""
+    if input_kind != "pose":
+        kind = "pose" if is_pose_file(clip.path) else "features" if clip.path.lower().endswith(".npy") else input_kind
+        if kind != input_kind:
+            raise ClipError.about(clip, f"{clip.path} holds {kind}, not {input_kind}", f"Give --input {kind}.")
+    elif not is_pose_file(clip.path) and clip.features is None:
+        with reading(clip) as path:
+            if not is_keypoint_file(path):
+                cure = "For video, give --input video, and then run `divslt cache poses`."
+                raise ClipError.about(clip, f"{path} is not a .pose file, nor one of keypoints", cure)
+        if not clip.skeleton:
+            cure = f"For keypoints, give --skeleton: {LAYOUT_CHOICES}, or a JSON file. For features, --input features."
+            raise ClipError.about(clip, f"{path} is not a .pose file, and does not name its points", cure)
+
+
 def recorded_rate(clip: Clip) -> float | None:
-    """The frames a second of a video or pose file. A folder of images states none."""
-    with _reading(clip) as path:
+    """Return the frames a second of a video or .pose file. Folders of images and keypoints state none."""
+    with reading(clip) as path:
         if path.is_dir():
             return None
-        if _is_pose(clip):
-            return pose_rate(path)
+        if is_pose_file(clip.path):
+            with open_pose_file(path) as file:
+                return float(file.rate)
+        if is_keypoint_file(path):
+            return None
         with Video(clip.path) as video:
             return video.rate
 
 
+def recorded_skeleton(clip: Clip) -> Skeleton | None:
+    """Return the skeleton of a .pose file. Other files name no points."""
+    if not is_pose_file(clip.path):
+        return None
+    with reading(clip) as path, open_pose_file(path) as file:
+        return file.skeleton()
+
+
 def count_frames(clip: Clip) -> int:
-    """Read all of the clip, so that damage shows now and not hours into training."""
-    with _reading(clip) as path:
+    """Count the frames of a video by reading them all, so that damage shows now and not hours into training."""
+    with reading(clip) as path:
         if path.is_dir():
             _refuse_times(clip)
             files = frame_files(path)
@@ -100,8 +132,8 @@ def count_frames(clip: Clip) -> int:
 
 
 def read_frames(clip: Clip, indices: Sequence[int], size: int) -> np.ndarray:
-    """(frames, size, size, 3), 8-bit: those at the ascending `indices`, upright, in RGB, and resized."""
-    with _reading(clip) as path:
+    """Return the frames at the ascending `indices` as 8-bit (frames, size, size, 3): upright, RGB and resized."""
+    with reading(clip) as path:
         if is_cached(clip):
             return _cached_frames(clip, indices, size)
         if path.is_dir():
@@ -117,13 +149,22 @@ def read_frames(clip: Clip, indices: Sequence[int], size: int) -> np.ndarray:
         return np.stack([np.asarray(frame) for frame in frames])
 
 
+def read_pictures(clip: Clip) -> Iterator[Image.Image]:
+    """Yield each frame of a video or a folder of images at its own size. Call it within `reading`."""
+    if Path(clip.path).is_dir():
+        yield from map(read_image, frame_files(Path(clip.path)))
+    else:
+        with Video(clip.path) as video:
+            yield from video.pictures(clip)
+
+
 def is_cached(clip: Clip) -> bool:
-    """Whether a clip of video is an array from `divslt cache frames`."""
+    """Tell whether a clip of video is an array from `divslt cache frames`."""
     return clip.path.endswith(".npy")
 
 
 def _cached_frames(clip: Clip, indices: Sequence[int], size: int) -> np.ndarray:
-    frames = _map_array(Path(clip.path))
+    frames = map_array(Path(clip.path))
     if frames.dtype != np.uint8 or frames.shape[1:] != (size, size, 3):
         raise ClipError.about(clip, f"{clip.path} was cached for another --frame-size", "Cache it for the model's.")
     if len(frames) != clip.length:
@@ -131,14 +172,14 @@ def _cached_frames(clip: Clip, indices: Sequence[int], size: int) -> np.ndarray:
     return np.asarray(frames if len(indices) == len(frames) else frames[list(indices)])
 
 
-def read_features(clip: Clip) -> np.ndarray:
-    """(frames, features), in float32."""
-    with _reading(clip) as path:
-        if _is_pose(clip):
-            features = read_pose(clip)
+def read_features(clip: Clip, needs_signer: bool = False) -> np.ndarray:
+    """Return (frames, features), in float32. Poses without a signer give zeros, or with `needs_signer` an error."""
+    with reading(clip) as path:
+        if clip.skeleton or is_pose_file(clip.path):
+            features = _signer_features(read_signer(clip, clip.skeleton, clip.features), clip, needs_signer)
         else:
             _refuse_times(clip)
-            features = _as_features(_map_array(path) if clip.features is None else clip.features)
+            features = _as_features(map_array(path) if clip.features is None else clip.features)
         if not (finite := np.isfinite(features).all(axis=1)).all():
             raise ValueError(f"frame {finite.argmin() + 1} holds NaN or infinity")
         if clip.length and len(features) != clip.length:
@@ -146,8 +187,14 @@ def read_features(clip: Clip) -> np.ndarray:
         return features
 
 
-def _is_pose(clip: Clip) -> bool:
-    return clip.path.lower().endswith(".pose")
+def _signer_features(signer: Signer, clip: Clip, needs_signer: bool) -> np.ndarray:
+    signer = signer.matched_to(clip.model_skeleton) if clip.model_skeleton else signer
+    try:
+        return pose_features(signer)
+    except NoSignerError:
+        if needs_signer or not clip.length:
+            raise
+        return np.zeros((clip.length, len(signer.skeleton) * signer.skeleton.values_per_point), np.float32)
 
 
 def _changed(clip: Clip, length: int) -> ValueError:
@@ -160,14 +207,6 @@ def _refuse_times(clip: Clip) -> None:
         raise ClipError.about(
             clip, f"start and end cut video and pose files only, and {clip.path} is neither", "Empty them."
         )
-
-
-def _map_array(path: Path) -> np.ndarray:
-    """Mapped, so that its shape can be checked before it is read. Pickled objects cannot be mapped."""
-    try:
-        return np.lib.format.open_memmap(path, "r")
-    except (ValueError, SyntaxError, TokenError):
-        raise ValueError("it is cut short, or not a .npy file of numbers") from None
 
 
 def _as_features(array: np.ndarray) -> np.ndarray:

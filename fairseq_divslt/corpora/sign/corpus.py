@@ -2,15 +2,19 @@
 
 import json
 import logging
+import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fairseq_divslt.corpora.sign.extractors import Extractor
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.poses.skeleton import Skeleton
 from fairseq_divslt.storage.files import iter_records
 from fairseq_divslt.storage.manifests import check_version, read_manifest, write_manifest
 from fairseq_divslt.storage.outputs import atomic_folder
@@ -19,18 +23,21 @@ from fairseq_divslt.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-_FORMAT, _VERSION = "sign-corpus", 1
+FORMAT = "sign-corpus"
+_VERSION = 2  # version 2 added skeletons and the times of glosses; what has neither is still written as version 1
 _STORED = ("id", "references", "authors", "path", "gloss", "signer", "start", "end", "length")
-_OWN_FEATURES = "features"  # the subfolder for arrays that came inside the corpus's file, or that are cached
+_DATA_FOLDER = "features"  # the subfolder for clips that are stored within the corpus
 
 AUTHORS = ("corpus", "model", "reviewed")  # the corpus's makers; a language model; a model, then checked by a person
 
 
 @dataclass
 class Clip:
+    """One stretch of signing, with its translations."""
+
     id: str
     references: list[str]  # as the user wrote them; the first is the original
-    path: str = ""  # of a video, a frame folder, a .npy file or a .pose file
+    path: str = ""  # of a video, a frame folder, or a file of features or poses
     gloss: str = ""
     signer: str = ""
     start: float | None = None  # seconds into a video or pose file
@@ -39,18 +46,24 @@ class Clip:
     origin: str = field(default="", compare=False)  # the file and row, for messages; not stored
     authors: list[str] = field(default_factory=list)  # of each reference, from AUTHORS; "corpus" unless given
     rate: float | None = None  # the corpus's frame rate, at which a video or pose file is read; else its own
-    features: np.ndarray | None = field(default=None, compare=False, repr=False)  # in place of a path, until stored
+    features: np.ndarray | None = field(default=None, compare=False, repr=False)  # or keypoints: in place of a file
+    skeleton: Skeleton | None = field(default=None, compare=False, repr=False)  # the points that its poses have
+    model_skeleton: Skeleton | None = field(default=None, compare=False, repr=False)  # those to take; by default all
+    gloss_times: list[list[float]] = field(default_factory=list)  # each gloss's start and end, from the clip's start
+    split: str = field(default="", compare=False)  # as a table's `split` column has it; not stored
+    recording: str = field(default="", compare=False)  # as a table's `recording` column has it; not stored
 
     def __post_init__(self) -> None:
         self.authors = self.authors or ["corpus"] * len(self.references)
 
     def add_reference(self, text: str, author: str) -> None:
+        """Append a translation. `author` is one of AUTHORS."""
         self.references.append(text)
         self.authors.append(author)
 
 
 def read_author(row: Mapping[str, str], default: str, where: str) -> str:
-    """The `author` cell of a table's row, which may be empty or absent."""
+    """Return the `author` cell of a table's row, or `default` if it is empty or absent."""
     author = row.get("author", "").lower() or default
     if author not in AUTHORS:
         raise UserError(f"{where}: the author is {row['author']!r}. Write one of {', '.join(AUTHORS)}, or nothing.")
@@ -68,40 +81,104 @@ class CorpusSpec:
     glosses: Vocabulary | None = None
     feature_size: int | None = None
     frame_rate: float | None = None
+    skeleton: Skeleton | None = None  # of poses; those of format version 1 have none, and are read by position
+    extractor: Extractor | None = None  # what made the poses or features from video, if that is known
 
     def encode(self, reference: str) -> list[int]:
+        """Return the token ids of a reference, as the model is trained on it."""
         return self.vocabulary.encode(normalise(reference) if self.normalised else reference)
 
+    def describe_input(self) -> str:
+        """Say what a clip consists of, for a message."""
+        return f"{self.feature_size} features a frame" if self.feature_size else self.input
+
+    def portable(self) -> "CorpusSpec":
+        """Return the spec without the paths of this machine."""
+        return replace(self, extractor=self.extractor and self.extractor.portable())
+
     def stored(self) -> dict[str, Any]:
-        glosses = self.glosses and self.glosses.stored
-        return {**vars(self), "vocabulary": self.vocabulary.stored, "glosses": glosses, "version": _VERSION}
+        """Return the spec as plain data, for a manifest or a checkpoint."""
+        stored = {**vars(self), "vocabulary": self.vocabulary.stored, "glosses": self.glosses and self.glosses.stored}
+        if skeleton := stored.pop("skeleton"):
+            stored["skeleton"] = skeleton.stored()
+        if extractor := stored.pop("extractor"):
+            stored["extractor"] = asdict(extractor)
+        return {**stored, "version": _VERSION if skeleton else 1}
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> "CorpusSpec":
+        """Rebuild the spec from what `stored` returned."""
         check_version(stored["version"], _VERSION, "the checkpoint")
-        glosses = stored["glosses"] and Vocabulary(stored["glosses"])
-        vocabulary = Vocabulary(stored["vocabulary"])
-        size, rate = stored["feature_size"], stored.get("frame_rate")
-        return cls(stored["lang"], stored["input"], stored["normalised"], vocabulary, glosses, size, rate)
+        return cls(
+            lang=stored["lang"],
+            input=stored["input"],
+            normalised=stored["normalised"],
+            vocabulary=Vocabulary(stored["vocabulary"]),
+            glosses=stored["glosses"] and Vocabulary(stored["glosses"]),
+            feature_size=stored["feature_size"],
+            frame_rate=stored.get("frame_rate"),
+            skeleton=Skeleton.restore(stored["skeleton"]) if "skeleton" in stored else None,
+            extractor=Extractor(**stored["extractor"]) if "extractor" in stored else None,
+        )
 
 
 class Corpus:
     """Reads a prepared folder. `clip_root` stands in for the stored one where the clips have moved."""
 
     def __init__(self, folder: Path, clip_root: Path | None = None) -> None:
-        manifest = read_manifest(folder, _FORMAT, _VERSION, "divslt prepare")
+        manifest = read_manifest(folder, FORMAT, _VERSION, "divslt prepare")
         self.folder = folder
         self.spec = CorpusSpec.restore(manifest["spec"])
         self.splits: list[str] = manifest["splits"]
         self.clip_root = clip_root or folder / manifest["clip_root"]
 
     def clips(self, split: str) -> list[Clip]:
+        """Return the clips of `split`, ready to be read."""
         if split not in self.splits:
             raise UserError(f"{self.folder} has no split named {split!r}. It has: {', '.join(self.splits)}.")
+
+        def build(row: Any) -> Clip:
+            clip = Clip(**row, rate=self.spec.frame_rate, skeleton=self.spec.skeleton)
+            clip.path = clip.path and str(self.clip_root / clip.path)
+            return clip
+
         path = self.folder / f"{split}.jsonl"
-        clips = list(iter_records(path, lambda row: Clip(**row, rate=self.spec.frame_rate)))
+        clips = list(iter_records(path, build))
         for number, clip in enumerate(clips, 1):
-            clip.path, clip.origin = clip.path and str(self.clip_root / clip.path), f"{path}, row {number}"
+            clip.origin = f"{path}, row {number}"
+        return clips
+
+    def clips_for(self, split: str, model: CorpusSpec) -> list[Clip]:
+        """Return the clips of `split` as a model that was trained on the corpus `model` must read them."""
+        data, folder = self.spec, self.folder
+        by_name = data.skeleton and model.skeleton
+        # A model of format version 1 knows no names and no depth.
+        size = 3 * len(data.skeleton) if data.skeleton and not model.skeleton else data.feature_size
+        if data.input != model.input or (size != model.feature_size and not by_name):
+            raise UserError(
+                f"the checkpoint reads {model.describe_input()}, but {folder} holds {data.describe_input()}."
+            )
+        if model.frame_rate and data.frame_rate and not math.isclose(model.frame_rate, data.frame_rate, rel_tol=0.01):
+            raise UserError(
+                f"the checkpoint reads {model.frame_rate:g} frames a second, and {folder} has {data.frame_rate:g}. "
+                f"Prepare it with --frame-rate {model.frame_rate:g}."
+            )
+        needed, used = (spec.extractor if spec.input == "features" else None for spec in (model, data))
+        if needed and used and not needed.gives_the_same_features(used):
+            raise UserError(
+                f"the checkpoint reads features from {needed.describe()}, but those in {folder} are from "
+                f"{used.describe()}. Cache them again with the checkpoint's."
+            )
+        if data.skeleton and model.skeleton:
+            try:
+                model.skeleton.positions_in(data.skeleton)
+            except ValueError as error:
+                raise UserError(f"the checkpoint cannot read {folder}: {error}.") from None
+            if model.skeleton.depth and not data.skeleton.depth:
+                raise UserError(f"the checkpoint reads depth, and {folder} has none. Prepare it with --depth.")
+        clips = self.clips(split)
+        for clip in clips:
+            clip.model_skeleton = model.skeleton or (data.skeleton and replace(data.skeleton, depth=False))
         return clips
 
 
@@ -110,31 +187,53 @@ def write_corpus(
     spec: CorpusSpec,
     splits: Mapping[str, Sequence[Clip]],
     clip_root: Path | None = None,
-    arrays: Callable[[Clip], np.ndarray] | None = None,
+    contents: Callable[[Clip], np.ndarray | Path] | None = None,
 ) -> None:
-    """Clips stay where they are. Their absolute paths are stored relative to `clip_root` or, failing that, to
-    the folder that holds them all.
+    """Write a prepared folder to `out`.
 
-    Features that are in memory are saved within `out`, which can then be moved as a whole. So is what `arrays` makes
-    of each clip, in its place.
+    Clips stay where they are. Their paths are stored relative to `clip_root` or, failing that, to the folder that
+    holds them all. Features that are in memory are saved within `out`, which can then be moved as a whole. So is the
+    array or the file that `contents` returns for each clip, which takes the clip's place.
     """
-    parents = {Path(clip.path).parent for clips in splits.values() for clip in clips if clip.path and not arrays}
+    all_clips = [clip for clips in splits.values() for clip in clips]
+    parents = {Path(clip.path).parent for clip in all_clips if clip.path and not contents}
     root = os.path.commonpath(list(parents)) if parents else ""
     if clip_root and Path(root).is_relative_to(clip_root.resolve()):
         root = str(clip_root.resolve())
-    own_features = arrays or any(clip.features is not None for clips in splits.values() for clip in clips)
-    with atomic_folder(out) as folder:
+    self_contained = contents or any(clip.features is not None for clip in all_clips)
+    with atomic_folder(out, FORMAT, clip_paths(all_clips)) as folder:
         for split, clips in splits.items():
             with (folder / f"{split}.jsonl").open("w", encoding="utf-8") as stream:
                 for number, clip in enumerate(clips, 1):
                     row = {name: getattr(clip, name) for name in _STORED}
-                    if (array := arrays(clip) if arrays else clip.features) is None:
+                    if clip.gloss_times:
+                        row["gloss_times"] = clip.gloss_times
+                    if (content := contents(clip) if contents else clip.features) is None:
                         row["path"] = clip.path and os.path.relpath(clip.path, root)
                     else:
-                        row |= {"path": f"{split}-{number}.npy", "start": None, "end": None}
-                        (folder / _OWN_FEATURES).mkdir(exist_ok=True)
-                        np.save(folder / _OWN_FEATURES / row["path"], array)
+                        name = _store(content, folder / _DATA_FOLDER, f"{split}-{number}")
+                        row |= {"path": name, "start": None, "end": None}
                     print(json.dumps(row), file=stream)
-        content = {"splits": list(splits), "clip_root": _OWN_FEATURES if own_features else root, "spec": spec.stored()}
-        write_manifest(folder, _FORMAT, _VERSION, content)
+        manifest = {"splits": list(splits), "clip_root": _DATA_FOLDER if self_contained else root}
+        version = _VERSION if spec.skeleton or any(clip.gloss_times for clip in all_clips) else 1
+        write_manifest(folder, FORMAT, version, {**manifest, "spec": spec.stored()})
     logger.info("wrote %s, with a vocabulary of %d%s", out, len(spec.vocabulary), root and f" and clips under {root}")
+
+
+def clip_paths(clips: Iterable[Clip]) -> set[Path]:
+    """Return the files and folders that `clips` are read from, which no output may replace."""
+    return {Path(clip.path) for clip in clips if clip.path}
+
+
+def _store(content: np.ndarray | Path, folder: Path, stem: str) -> str:
+    """Put an array, or a copy of a file, into `folder`, and return its name there."""
+    folder.mkdir(exist_ok=True)
+    if isinstance(content, np.ndarray):
+        np.save(folder / f"{stem}.npy", content)
+        return f"{stem}.npy"
+    target = folder / f"{stem}{content.suffix}"
+    try:
+        os.link(content, target)
+    except OSError:  # the file system has no hard links
+        shutil.copyfile(content, target)
+    return target.name

@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median_low
 
 from tqdm import tqdm
 
 from fairseq_divslt.corpora.sign.clips import ClipError, measure_clip, recorded_rate
-from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec, write_corpus
+from fairseq_divslt.corpora.sign.corpus import FORMAT, Clip, CorpusSpec, write_corpus
 from fairseq_divslt.corpora.sign.formats import FORMATS
+from fairseq_divslt.corpora.sign.pose_inputs import PoseOptions, choose_skeleton, known_estimator, signer_points
 from fairseq_divslt.corpora.sign.reference_sheets import add_references
 from fairseq_divslt.corpora.sign.split_files import SplitFile
 from fairseq_divslt.errors import UserError, raise_problems
@@ -45,17 +46,23 @@ class PrepareOptions:
     frame_rate: float | None = None  # by default that of the training clips
     skip_bad_clips: bool = False
     mbart: str | None = None  # the Hugging Face name or folder, for the vocabulary "mbart"
+    poses: PoseOptions = field(default_factory=PoseOptions)
 
 
 def prepare_corpus(files: Mapping[str, Path], options: PrepareOptions, out: Path) -> None:
     """`files` has a path for each split, `train` among them."""
-    check_output_folder(out)
+    check_output_folder(out, FORMAT)
     if options.frame_rate and options.input not in ("video", "pose"):
         raise UserError(f"--frame-rate applies to video and poses. Leave it out with --input {options.input}.")
-    if options.clip_root and options.input != "gloss" and not options.clip_root.is_dir():
+    if (
+        options.clip_root
+        and options.input != "gloss"
+        and not (options.clip_root.is_dir() or (options.poses.skeleton and options.clip_root.is_file()))
+    ):
         raise UserError(f"--clips {options.clip_root} is not a folder.")
     if options.mbart and options.vocabulary != "mbart":
         raise UserError("--pretrained-mbart names the source of --vocab mbart. Give both, or neither.")
+    options.poses.check(options.input)
     # Fetched first, since checking the clips can take an hour.
     mbart = MbartPieces.load(options.mbart or DEFAULT_MBART) if options.vocabulary == "mbart" else None
     read = FORMATS[options.format].read
@@ -66,16 +73,19 @@ def prepare_corpus(files: Mapping[str, Path], options: PrepareOptions, out: Path
         add_references(_all(splits), options.reference_sheet)
     _warn_of_overlap(splits)
 
-    glosses = feature_size = rate = None
+    glosses = feature_size = rate = skeleton = None
     if options.input == "gloss":
         _measure_glosses(_all(splits))
         glosses = Vocabulary.learn([clip.gloss for clip in splits["train"]], "words")
     else:
         rate = _frame_rate(splits["train"], options)
+        if options.input == "pose":
+            skeleton = choose_skeleton(splits["train"], _all(splits), options.poses, options.clip_root)
         feature_size = _measure_clips(splits, rate, options)
     vocabulary = _learn_vocabulary(splits["train"], options, mbart)
     spec = CorpusSpec(options.lang, options.input, options.normalise, vocabulary, glosses, feature_size, rate)
-    write_corpus(out, spec, splits, options.clip_root)
+    spec = replace(spec, skeleton=skeleton, extractor=known_estimator(skeleton))
+    write_corpus(out, spec, splits, options.clip_root, signer_points if options.poses.skeleton else None)
     for split, members in splits.items():
         logger.info("%s: %d clips, %d references", split, len(members), sum(len(c.references) for c in members))
 
@@ -199,7 +209,7 @@ def _measure_clips(splits: _Splits, rate: float | None, options: PrepareOptions)
 
 
 def _learn_vocabulary(clips: Sequence[Clip], options: PrepareOptions, mbart: MbartPieces | None) -> Vocabulary:
-    spaced = not is_unspaced(options.lang)
+    spaced = not is_unspaced(options.lang, [clip.references[0] for clip in clips])
     kind = options.vocabulary or ("words" if spaced else "characters")
     size = options.vocab_size or (_DEFAULT_PIECES if kind == "sentencepiece" else None)
     lines = [normalise(text) if options.normalise else text for clip in clips for text in clip.references]

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.poses.keypoint_files import KEYPOINT_SUFFIXES
 
-_SUFFIXES = {"video": ("", ".mp4"), "features": (".npy",), "pose": (".pose",)}  # of a clip that is found by its name
+# of a clip that is found by its name
+_SUFFIXES = {"video": ("", ".mp4"), "features": (".npy",), "pose": (".pose", *KEYPOINT_SUFFIXES, "")}
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Poses: the positions of a signer's joints in each frame. Their files, their estimation, and the features made of them."""
+"""Poses, the positions of a signer's joints in each frame: their files, their estimation and their features."""

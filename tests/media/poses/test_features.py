@@ -131,7 +131,7 @@ def test_poses_are_prepared_as_features_at_one_rate(tmp_path):
     assert (corpus.spec.input, corpus.spec.feature_size, corpus.spec.frame_rate) == ("pose", 9, 25)
     assert [read_features(clip).shape for clip in corpus.clips("train")] == [(10, 9), (10, 9), (5, 9)]
     write_pose(tmp_path / "c.pose", signing(10)[:, :2], parts={"hands": ["left", "right"]})
-    with pytest.raises(UserError, match=r"row 4: .* has 6 features .* one pose estimator"):
+    with pytest.raises(UserError, match=r"row 4: .* lacks 3 of the 3 points .* one pose estimator"):
         prepare(tmp_path, ["a.pose", "b.pose", "c.pose"])
 
 

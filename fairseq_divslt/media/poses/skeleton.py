@@ -1,0 +1,137 @@
+"""A skeleton names the points of a pose, groups them into parts such as hands, and says which are joined."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+FRACTIONS = (1, 1)  # as a picture size: the points stay fractions of the picture's sides
+
+_SIDES = {"l": "left", "left": "left", "r": "right", "right": "right"}
+
+
+def _words(name: str) -> frozenset[str]:
+    """Return the words of a name, so that `LWrist`, `LEFT_WRIST`, `leftwrist` and `wrist_left` compare equal."""
+    spaced = re.sub(r"(?i:(left|right))|^([LR])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", r" \1\2 ", name).lower()
+    spaced = re.sub(r"^([lr])(?=shoulder|elbow|wrist|hand)", r"\1 ", spaced)
+    return frozenset(_SIDES.get(word, word) for word in re.findall(r"[^\W_]+", spaced))
+
+
+@dataclass(frozen=True)
+class Part:
+    """A group of named points, such as a hand. Each edge joins two of them, by their positions in `points`."""
+
+    name: str
+    points: tuple[str, ...]
+    edges: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def role(self) -> str:
+        """What the part's name says it is: "left_hand", "right_hand", "face" or, failing those, "body"."""
+        words = _words(self.name)
+        if "hand" in words and len(sides := words & {"left", "right"}) == 1:
+            return f"{min(sides)}_hand"
+        return "face" if "face" in words else "body"
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """The points that a corpus or a model reads, in the order of its features."""
+
+    parts: tuple[Part, ...]
+    depth: bool = False  # whether points have a z that was measured, in the unit of x and y
+    picture_size: tuple[int, int] | None = None  # turns keypoints that are fractions of the picture into pixels
+
+    def __len__(self) -> int:
+        return sum(len(part.points) for part in self.parts)
+
+    @property
+    def axes(self) -> int:
+        """The number of coordinates that a point has."""
+        return 3 if self.depth else 2
+
+    @property
+    def values_per_point(self) -> int:
+        """The number of features that a point gives: its coordinates, and then whether it was seen."""
+        return self.axes + 1
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each point's name, as PART/POINT."""
+        return [f"{part.name}/{point}" for part in self.parts for point in part.points]
+
+    @cached_property
+    def edges(self) -> list[tuple[int, int]]:
+        """The edges of all parts, as pairs of positions in `names`."""
+        edges: list[tuple[int, int]] = []
+        first = 0
+        for part in self.parts:
+            edges += [(first + one, first + other) for one, other in part.edges]
+            first += len(part.points)
+        return edges
+
+    def indices(self, role: str) -> list[int]:
+        """Return the positions of the points whose part has this `role`."""
+        roles = [part_role for part in self.parts for part_role in [part.role] * len(part.points)]
+        return [index for index, point_role in enumerate(roles) if point_role == role]
+
+    def joint(self, name: str) -> int | None:
+        """Return the position of a point of the body, such as "left_wrist", however this skeleton spells it."""
+        return self._joints.get(_words(name))
+
+    @cached_property
+    def _joints(self) -> dict[frozenset[str], int]:
+        points = [point for part in self.parts for point in part.points]
+        return {_words(points[index]): index for index in reversed(self.indices("body"))}
+
+    def positions_in(self, other: "Skeleton") -> list[int]:
+        """Return where each of these points stands in `other`, by name. Raise ValueError if one is not there.
+
+        Letter case does not count. Nor does the name of a part, where the point's own name occurs once on each side.
+        """
+        if self.names == other.names:
+            return list(range(len(self)))
+        full_names = _unique_positions(other.names), _unique_positions(self.names)
+        point_names = [[point for part in skeleton.parts for point in part.points] for skeleton in (other, self)]
+        short_names = _unique_positions(point_names[0]), _unique_positions(point_names[1])
+        positions, absent = [], []
+        for full, short in zip(self.names, point_names[1], strict=True):
+            for name, (theirs, ours) in ((full.casefold(), full_names), (short.casefold(), short_names)):
+                if name in theirs and name in ours:
+                    positions.append(theirs[name])
+                    break
+            else:
+                absent.append(full)
+        if absent:
+            raise ValueError(
+                f"it lacks {len(absent)} of the {len(self)} points that are needed, such as {absent[0]}; "
+                f"its parts are {other.describe()}: use one pose estimator for all"
+            )
+        return positions
+
+    def describe(self) -> str:
+        """List the parts and their numbers of points, for a message."""
+        return ", ".join(f"{part.name} ({len(part.points)})" for part in self.parts)
+
+    def stored(self) -> dict[str, Any]:
+        """Return the skeleton as plain data, for a manifest or a checkpoint."""
+        parts = [
+            {"name": part.name, "points": list(part.points), "edges": list(map(list, part.edges))}
+            for part in self.parts
+        ]
+        return {"parts": parts, "depth": self.depth, "picture_size": self.picture_size and list(self.picture_size)}
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, Any]) -> "Skeleton":
+        """Rebuild the skeleton from what `stored` returned."""
+        parts = (Part(p["name"], tuple(p["points"]), tuple((a, b) for a, b in p["edges"])) for p in stored["parts"])
+        size = stored["picture_size"]
+        return cls(tuple(parts), stored["depth"], size and tuple(size))
+
+
+def _unique_positions(names: list[str]) -> dict[str, int]:
+    folded = [name.casefold() for name in names]
+    counts = Counter(folded)
+    return {name: position for position, name in enumerate(folded) if counts[name] == 1}
