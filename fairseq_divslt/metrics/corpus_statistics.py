@@ -1,16 +1,19 @@
-"""The size and diversity of a corpus's references, as in Table 2 of the DivSLT paper."""
+"""Measures the size and diversity of a corpus's references, as in Table 2 of the DivSLT paper."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.metrics.diverse import pairwise_bleu
-from fairseq_divslt.text.normalise import scoring_tokens
+from fairseq_divslt.text.normalise import is_unspaced, scoring_tokens
 
 
 @dataclass(frozen=True)
 class SplitStatistics:
+    """The counts of one split."""
+
     clips: int
     references: int
     model_written: int  # references that no person has reviewed
@@ -22,8 +25,11 @@ class SplitStatistics:
 
 
 def corpus_statistics(splits: Mapping[str, Sequence[Clip]], lang: str) -> dict[str, SplitStatistics]:
+    """Describe each of `splits`, in the tokens that BLEU counts."""
+    unspaced = is_unspaced(lang, (clip.references[0] for clip in splits["train"]))
+    tokens = partial(scoring_tokens, lang=lang, unspaced=unspaced)
     counts = {
-        split: Counter(word for clip in clips for text in clip.references for word in scoring_tokens(text, lang))
+        split: Counter(word for clip in clips for text in clip.references for word in tokens(text))
         for split, clips in splits.items()
     }
     return {
@@ -35,7 +41,7 @@ def corpus_statistics(splits: Mapping[str, Sequence[Clip]], lang: str) -> dict[s
             words=counts[split].total(),
             oov=len(counts[split].keys() - counts["train"].keys()),
             singletons=sum(count == 1 for count in counts[split].values()),
-            pwb=pairwise_bleu((clip.references[1:] for clip in clips), lang),
+            pwb=pairwise_bleu((clip.references[1:] for clip in clips), lang, unspaced),
         )
         for split, clips in splits.items()
     }

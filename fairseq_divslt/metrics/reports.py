@@ -1,9 +1,10 @@
-"""Scores as JSON and LaTeX, and the names that tables and plots give the metrics."""
+"""Writes scores as JSON and LaTeX, and holds the names that tables and plots give the metrics."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
+from fairseq_divslt.metrics.breakdowns import PartScores, SeedScores
 from fairseq_divslt.metrics.comparison import System
 from fairseq_divslt.storage.latex import latex_table, latex_text
 
@@ -26,60 +27,98 @@ TOP_K = {
     "rfsim_bm": "rfSIM-BM",
     "mrfsim": "mrfSIM",
 }
+USUAL = {
+    **{f"bleu_{order}": f"BLEU-{order}" for order in range(1, 5)},
+    "rouge_l": "ROUGE-L",
+    "chrf": "chrF",
+    "exact_match": "exact",
+    "wer": "WER",
+}
+_LOWER_IS_BETTER = ("pwb", "wer")
 _JSON_KEYS = {"low": "ci_low", "high": "ci_high"}
 
 
 def measured(labels: Mapping[str, str], system: System) -> dict[str, str]:
-    """Those of `labels` that the system has a score for."""
+    """Keep those of `labels` that the system has a score for."""
     return {key: label for key, label in labels.items() if getattr(system.scores, key) is not None}
 
 
-def as_json(systems: Sequence[System]) -> dict[str, Any]:
-    """One system's scores, or a list of them. `pwb` is always there; a semantic metric, where it was asked for."""
+def as_json(
+    systems: Sequence[System], seeds: Sequence[SeedScores], parts: Mapping[str, Sequence[PartScores]]
+) -> dict[str, Any]:
+    """Give one system's scores, or a list of several, with any summary of `seeds` and any scores by `parts`.
+
+    `pwb` is always there; a semantic metric, only where it was asked for.
+    """
 
     def present(items: list[tuple[str, Any]]) -> dict[str, Any]:
         return {_JSON_KEYS.get(key, key): value for key, value in items if value is not None or key == "pwb"}
 
     def entry(system: System) -> dict[str, Any]:
         fields = asdict(system, dict_factory=present)
-        return {**fields["scores"], **{key: fields[key] for key in ("intervals", "differences") if fields[key]}}
+        found = {**fields["scores"], **{key: fields[key] for key in ("intervals", "differences") if fields[key]}}
+        for by, rows in parts.items():
+            found[f"by_{by}"] = [{by: r.part, "clips": r.clips, **r.scores} for r in rows if r.system == system.name]
+        return found
 
     if len(systems) == 1:
         return entry(systems[0])
     return {
         "baseline": systems[0].name,
         "systems": [{"system": system.name, **entry(system)} for system in systems],
+        **({"seeds": [asdict(model) for model in seeds]} if seeds else {}),
         "signature": systems[0].scores.signature,
     }
 
 
-def as_latex(systems: Sequence[System]) -> str:
-    """A booktabs `tabular`, a system a row, with the top k before the top 1 as in the DivSLT paper."""
+def as_latex(systems: Sequence[System], seeds: Sequence[SeedScores] = (), usual: bool = False) -> str:
+    """Lay out a booktabs table with a row for each system or, given `seeds`, for each model.
+
+    It has the top k before the top 1, as in the DivSLT paper, or else the `usual` metrics.
+    """
     first = systems[0]
     top_k = measured(TOP_K, first) if len(first.scores.ranks) > 1 else {}
-    groups = {f"Top {len(first.scores.ranks)}": top_k, "Top 1": measured(TOP_1, first)}
-    labels = {key: label for group in groups.values() for key, label in group.items()}
+    groups = {} if usual else {f"Top {len(first.scores.ranks)}": top_k, "Top 1": measured(TOP_1, first)}
+    labels = {key: label for group in groups.values() for key, label in group.items()} or USUAL
+    comments = [rf"Needs \usepackage{{booktabs}}. {first.scores.clips} clips, {first.scores.signature}"]
+    if seeds:
+        rows = {model.system: {key: _Cell(model.mean[key], model.std[key]) for key in labels} for model in seeds}
+        comments.append("The mean over seeds. Subscript: their standard deviation.")
+    else:
+        rows = {system.name: {key: _Cell.of(system, key) for key in labels} for system in systems}
+        if first.intervals:
+            comments.append("Subscript: half the width of the 95% bootstrap interval.")
+        if systems[-1].differences:
+            comments.append("*: differs from the first row (paired bootstrap, 95%).")
 
-    def cell(system: System, key: str) -> str:
-        text = f"{getattr(system.scores, key):.2f}"
-        best = (min if key == "pwb" else max)(getattr(other.scores, key) for other in systems)
-        if len(systems) > 1 and text == f"{best:.2f}":
+    def cell(name: str, key: str) -> str:
+        value, spread, differs = rows[name][key]
+        text, best = f"{value:.2f}", (min if key in _LOWER_IS_BETTER else max)(row[key].value for row in rows.values())
+        if len(rows) > 1 and text == f"{best:.2f}":
             text = rf"\mathbf{{{text}}}"
-        if interval := system.intervals.get(key):
-            text += rf"_{{\pm {(interval.high - interval.low) / 2:.2f}}}"
-        if key in system.differences and system.differences[key].excludes_zero():
-            text += "^{*}"
-        return f"${text}$"
+        if spread is not None:
+            text += rf"_{{\pm {spread:.2f}}}"
+        return f"${text}{'^{*}' * differs}$"
 
-    arrows = (label + (r" $\downarrow$" if key == "pwb" else r" $\uparrow$") for key, label in labels.items())
+    arrows = (
+        label + (r" $\downarrow$" if key in _LOWER_IS_BETTER else r" $\uparrow$") for key, label in labels.items()
+    )
     return latex_table(
         ["System", *arrows],
-        ([latex_text(system.name), *(cell(system, key) for key in labels)] for system in systems),
+        ([latex_text(name), *(cell(name, key) for key in labels)] for name in rows),
         alignment="l" + "r" * len(labels),
         groups=[(title, len(group)) for title, group in groups.items()],
-        comments=[
-            rf"Needs \usepackage{{booktabs}}. {first.scores.clips} clips, {first.scores.signature}",
-            *(["Subscript: half the width of the 95% bootstrap interval."] if first.intervals else []),
-            *(["*: differs from the first row (paired bootstrap, 95%)."] if systems[-1].differences else []),
-        ],
+        comments=comments,
     )
+
+
+class _Cell(NamedTuple):
+    value: float
+    spread: float | None
+    differs: bool = False  # significantly, from the first row
+
+    @classmethod
+    def of(cls, system: System, key: str) -> "_Cell":
+        interval, difference = system.intervals.get(key), system.differences.get(key)
+        spread = (interval.high - interval.low) / 2 if interval else None
+        return cls(getattr(system.scores, key), spread, bool(difference and difference.excludes_zero()))

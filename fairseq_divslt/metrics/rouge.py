@@ -1,15 +1,16 @@
-"""ROUGE-L of one sentence against several references."""
+"""Computes the ROUGE-L of one sentence against several references."""
 
 from collections.abc import Sequence
+
+from fairseq_divslt.metrics.edits import token_places
 
 BETA = 1.2
 
 
 def longest_common_subsequence(first: Sequence[str], second: Sequence[str]) -> int:
-    """Its length, with a whole row of the usual table held in the bits of one integer (Hyyrö 2004)."""
-    places: dict[str, int] = {}
-    for index, token in enumerate(first):
-        places[token] = places.get(token, 0) | 1 << index
+    """Return its length, with a whole row of the usual table held in the bits of one integer (Hyyrö 2004)."""
+    first, second = sorted((first, second), key=len)
+    places = token_places(first)
     row = everything = (1 << len(first)) - 1
     for token in second:
         matched = row & places.get(token, 0)
@@ -18,7 +19,7 @@ def longest_common_subsequence(first: Sequence[str], second: Sequence[str]) -> i
 
 
 def rouge_l(hypothesis: Sequence[str], references: Sequence[Sequence[str]]) -> tuple[float, float]:
-    """From 0 to 100: F with the best reference, and F from the best precision and the best recall."""
+    """Return two scores from 0 to 100: F with the best reference, and F from the best precision and the best recall."""
     common = [longest_common_subsequence(hypothesis, reference) for reference in references]
     precisions = [length / max(1, len(hypothesis)) for length in common]
     recalls = [length / max(1, len(reference)) for length, reference in zip(common, references, strict=True)]

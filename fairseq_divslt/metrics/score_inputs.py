@@ -3,14 +3,15 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus
 from fairseq_divslt.corpora.text.generated import read_generated
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.files import read_lines
+from fairseq_divslt.storage.limits import MAX_SCORED
 
 logger = logging.getLogger(__name__)
 
@@ -19,13 +20,21 @@ Texts = list[list[str]]  # by clip
 
 @dataclass(frozen=True)
 class References:
+    """Each clip's references, with what else is known of the clips."""
+
     texts: Texts
     source: str  # for messages
     clips: Sequence[Clip] = ()  # where they come from a prepared corpus
+    videos: Mapping[str, Clip] = field(default_factory=dict)  # by id, the clips that are recordings or frame folders
 
 
-def corpus_references(corpus: Corpus, split: str | None, generated: Sequence[Path] = ()) -> References:
-    """Without `split`, go by the names of the `generated` files (`generate-valid.txt`), else take the test split."""
+def corpus_references(
+    corpus: Corpus, split: str | None, generated: Sequence[Path] = (), filmed: Corpus | None = None
+) -> References:
+    """Read the references of one split of `corpus`. The videos are its own, or those with the same ids in `filmed`.
+
+    Without `split`, go by the names of the `generated` files (`generate-valid.txt`), else take the test split.
+    """
     named = {name for path in generated for name in corpus.splits if path.name.startswith(f"generate-{name}.")}
     if not split and len(named) > 1:
         raise UserError(
@@ -33,11 +42,18 @@ def corpus_references(corpus: Corpus, split: str | None, generated: Sequence[Pat
         )
     split = split or (named.pop() if named else "test")
     clips = corpus.clips(split)
-    return References([clip.references for clip in clips], f"the {split} split of {corpus.folder}", clips)
+    for clip in clips:
+        _check_length(max(clip.references, key=len), clip.origin)
+    recorded = filmed.clips(split) if filmed else clips
+    is_video = (filmed or corpus).spec.input == "video"
+    videos = {clip.id: clip for clip in recorded if is_video and not clip.path.endswith(".npy")}  # a cache has none
+    if filmed and not any(clip.id in videos for clip in clips):
+        raise UserError(f"{filmed.folder} has no video of these clips. Name the corpus that {corpus.folder} came from.")
+    return References([clip.references for clip in clips], f"the {split} split of {corpus.folder}", clips, videos)
 
 
 def aligned_references(paths: Sequence[Path]) -> References:
-    """One file per reference. A clip with fewer references has empty lines in the later files."""
+    """Read one file per reference. A clip with fewer references has empty lines in the later files."""
     first = _lines(paths[0])
     while first and not first[-1].strip():
         first.pop()
@@ -54,7 +70,7 @@ def aligned_references(paths: Sequence[Path]) -> References:
 
 
 def aligned_hypotheses(paths: Sequence[Path], references: References, top: int | None = None) -> Texts:
-    """One file per rank. An empty line is an empty translation."""
+    """Read one file per rank. An empty line is an empty translation."""
     if top and top > len(paths):
         raise UserError(f"--top {top} needs as many files after --hyp {paths[0]}, one a rank.")
     files = [_aligned_lines(path, len(references.texts), references.source) for path in paths[:top]]
@@ -66,9 +82,14 @@ def aligned_hypotheses(paths: Sequence[Path], references: References, top: int |
 
 def _lines(path: Path) -> list[str]:
     lines = read_lines(path)
-    if len(lines) == 1 and "\r" in lines[0]:
-        raise UserError(f"{path}, line 1: lines end in a carriage return alone. Save the file with LF or CRLF.")
+    for number, line in enumerate(lines, 1):
+        _check_length(line, f"{path}, line {number}")
     return lines
+
+
+def _check_length(sentence: str, where: str) -> None:
+    if len(sentence) > MAX_SCORED:
+        raise UserError(f"{where}: over the limit of {MAX_SCORED:,} characters a sentence. Give one sentence a line.")
 
 
 def _aligned_lines(path: Path, clips: int, source: str) -> list[str]:
@@ -83,7 +104,7 @@ def _aligned_lines(path: Path, clips: int, source: str) -> list[str]:
 
 
 def generated_hypotheses(path: Path, references: References, top: int | None = None, fill: bool = False) -> Texts:
-    """With `fill`, a clip that has too few hypotheses repeats its last."""
+    """Read the first `top` ranks from fairseq-generate's output. With `fill`, a clip with too few repeats its last."""
     clips, generated = references.clips, read_generated(path)
     cure = "Check --data and --split, and that fairseq-generate ran to its end."
     translated = [index for index, sentence in generated.items() if sentence.hypotheses]
@@ -96,6 +117,7 @@ def generated_hypotheses(path: Path, references: References, top: int | None = N
         )
     top = top or max(len(sentence.hypotheses) for sentence in generated.values())
     for (index, sentence), clip in zip(generated.items(), clips, strict=True):
+        _check_length(max(sentence.hypotheses, key=len), f"{path}, line D-{index}")
         if sentence.target is not None and not _same_reference(sentence.target, clip.references[0]):
             raise UserError(f"{path}: line T-{index} is not the reference of {clip.id} ({clip.origin}). {cure}")
     ranked = [sentence.hypotheses[:top] for sentence in generated.values()]

@@ -1,14 +1,21 @@
+import base64
+import io
 import json
 import re
 import shlex
+import statistics
 import subprocess
 import sys
 from pathlib import Path
 
+import av
+import lxml.html
 import pytest
 import sacrebleu
+from PIL import Image
 
 from fairseq_divslt.cli import main
+from fairseq_divslt.storage.tables import read_table
 
 REFERENCES = [[f"tag {n} bringt viel regen im norden", f"im norden regnet es an tag {n}"] for n in range(12)]
 GOOD = [[f"tag {n} bringt viel regen", f"im norden regnet es an tag {n % 3}"] for n in range(12)]
@@ -31,8 +38,8 @@ def score(tmp_path, monkeypatch, capsys):
             )
         )
     for split, clips in {"valid": REFERENCES, "test": REFERENCES[::-1]}.items():
-        rows = (f"{split}{n},G,{text}\n" for n, texts in enumerate(clips) for text in texts)
-        Path(f"{split}.csv").write_text("id,gloss,text\n" + "".join(rows))
+        rows = (f"{split}{n},G,{text},{'007' if n < 5 else 'b'}\n" for n, texts in enumerate(clips) for text in texts)
+        Path(f"{split}.csv").write_text("id,gloss,text,signer\n" + "".join(rows))
     splits = "--train test.csv --valid valid.csv --test test.csv"
     assert main(shlex.split(f"prepare table {splits} --lang de --input gloss --out data")) == 0
 
@@ -47,6 +54,7 @@ def score(tmp_path, monkeypatch, capsys):
 def test_one_system_from_each_kind_of_input(score):
     scores = json.loads(score(f"--hyp good1 good2 {ALIGNED} --json"))
     keys = {"bleu_bm", "bleu_mr", "rouge_bm", "rouge_mr", "rfb_bm", "mrfb", "pwb", "signature"}
+    keys |= {"bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_l", "chrf", "exact_match", "wer"}
     assert scores.keys() == keys | {"clips", "ranks"}
     expected = sacrebleu.corpus_bleu([texts[0] for texts in GOOD], list(zip(*REFERENCES, strict=True)))
     assert scores["bleu_mr"] == pytest.approx(expected.score)
@@ -101,6 +109,9 @@ def test_a_name_stays_text_in_latex(score):
         ("--data data", "give --generated or --hyp"),
         ("--hyp good1 --ref ref1", "--lang"),
         ("--hyp good1 --ref ref1 --lang german", "not a language code"),
+        (f"--hyp good1 {ALIGNED} --by signer", "ref1 names no signers"),
+        (f"--hyp good1 {ALIGNED} --seeds", "two or more runs"),
+        (f"--hyp test.csv {ALIGNED} --report test.csv", "test.csv is an input too"),
         (f"--hyp absent {ALIGNED}", "absent: cannot be read"),
         (f"--hyp test.csv {ALIGNED}", "test.csv has 25 lines and ref1 has 12, so line 13"),
         (f"--hyp good1 {ALIGNED} --top 2", "--top 2 needs as many files"),
@@ -126,3 +137,98 @@ def test_output_is_utf_8_in_any_locale(run, tmp_path):
     (tmp_path / "a.txt").write_text("ein satz\n")
     command = "divslt score --hyp a.txt --hyp a.txt --ref a.txt --lang de --name größer kleiner"
     assert "größer" in run(command, tmp_path, env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
+def write(**files):
+    for name, lines in files.items():
+        Path(name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+
+
+def test_the_usual_table_is_on_the_original_reference(score):
+    scores = json.loads(score(f"--hyp poor1 poor2 {ALIGNED} --json"))
+    hypotheses, originals = [texts[0] for texts in POOR], [[texts[0] for texts in REFERENCES]]
+    for order in range(1, 5):
+        expected = sacrebleu.BLEU(max_ngram_order=order).corpus_score(hypotheses, originals)
+        assert scores[f"bleu_{order}"] == pytest.approx(expected.score)
+    assert scores["chrf"] == pytest.approx(sacrebleu.corpus_chrf(hypotheses, originals).score)
+    assert scores["wer"] == pytest.approx(100 * 22 / 84)  # "sonne" in each, and the day in all but two
+    assert scores["rouge_l"] == pytest.approx(100 * 62 / 84)
+    assert rf"poor1 & ${scores['bleu_1']:.2f}$" in score(f"--hyp poor1 {ALIGNED} --latex usual")
+
+
+def test_scores_by_signer_and_length_are_those_of_each_part_alone(score):
+    result = json.loads(score("--hyp poor1 --data data --split valid --by signer length --json"))
+    write(h=[texts[0] for texts in POOR[:5]], r=[texts[0] for texts in REFERENCES[:5]])
+    alone = json.loads(score("--hyp h --ref r --lang de --json"))
+    assert [(part["signer"], part["clips"]) for part in result["by_signer"]] == [("007", 5), ("b", 7)]
+    assert all(result["by_signer"][0][key] == alone[key] != result[key] for key in ("bleu_4", "chrf", "wer"))
+    assert re.search(r"^007 +5 ", score("--hyp poor1 --data data --split valid --by signer"), re.M)
+    write(h=["a b c d", "x", "a"], r=["a b c d", "a b c d e", "a " * 30])
+    parts = json.loads(score("--hyp h --ref r --lang en --by length --json"))["by_length"]
+    assert [(part["length"], round(part["wer"])) for part in parts] == [("1-4", 0), ("5-9", 100), ("30+", 97)]
+
+
+def test_the_mean_and_spread_over_seeds(score):
+    arguments = f"--hyp good1 --hyp poor1 --hyp good2 --hyp poor2 {ALIGNED} --seeds --name a:1 a:2 b:1 b:2"
+    result = json.loads(score(f"{arguments} --json"))
+    runs = [system["chrf"] for system in result["systems"][2:]]
+    mean, spread, model = statistics.mean(runs), abs(runs[0] - runs[1]) / 2**0.5, result["seeds"][1]
+    assert (model["system"], model["runs"]) == ("b", ["b:1", "b:2"])
+    assert (model["mean"]["chrf"], model["std"]["chrf"]) == pytest.approx((mean, spread))
+    assert f"{mean:.2f} ± {spread:.2f}" in score(arguments)
+    assert rf"${mean:.2f}_{{\pm {spread:.2f}}}$" in score(f"{arguments} --latex usual")
+
+
+@pytest.mark.parametrize(("text", "lang"), [("今天天气很好我们去公园", "yue"), ("วันนี้อากาศดีมากเราไปสวนกัน", "th")])
+def test_unspaced_text_is_scored_by_characters_under_any_code(score, caplog, text, lang):
+    write(a=[text])
+    scores = json.loads(score(f"--hyp a --ref a --lang {lang} --json"))
+    assert scores["bleu_mr"] == pytest.approx(100) and "unit:char" in scores["signature"]
+    assert "scored by characters" in caplog.text
+
+
+def test_one_word_references_get_a_warning_and_a_useful_figure(score, caplog):
+    write(h=["casa"] * 7 + ["sol"] * 3, r=["casa"] * 10)
+    assert re.search(r"^original +70.00 .* 70.00 +30.00$", score("--hyp h --ref r --lang es"), re.M)
+    assert "Report exact match" in caplog.text
+
+
+def test_lower_cased_output_is_named_where_case_counts(score, caplog):
+    write(h=["der hund sieht die katze"], r=["Der Hund sieht die Katze"])
+    score("--hyp h --ref r --lang de")
+    assert "lower case" not in caplog.text
+    score("--hyp h --ref r --lang de --no-normalise")
+    assert "h is all in lower case" in caplog.text
+
+
+def test_a_line_too_long_to_score_is_refused(score):
+    write(h=["a " * 50_001], r=["a b"])
+    assert "h, line 1: over the limit of 100,000 characters" in score("--hyp h --ref r --lang en", status=1)
+
+
+def test_the_report_has_the_worst_clip_first_with_its_video_and_text_stays_text(score):
+    attack = "<script>alert(1)</script>"
+    for name, colour in (("red", (255, 0, 0)), ("blue", (0, 0, 255))):
+        Path(name).mkdir()
+        for number in range(3):
+            Image.new("RGB", (16, 16), colour).save(f"{name}/{number}.png")
+    write(**{"t.csv": ["id,clip,text", "good,red,the sun is out", f"{attack},blue,It rains all day."]})
+    write(h=["the sun is out", f"=it snows all day {attack}"])
+    assert main(shlex.split("prepare table --train t.csv --test t.csv --lang en --input video --out video")) == 0
+    score("--hyp h --data video --report a.html a.csv --report-videos 1")
+
+    page = lxml.html.fromstring(Path("a.html").read_text(encoding="utf-8"))
+    worst, best = page.findall(".//article")
+    assert attack in worst.find(".//h2").text_content() and not page.findall(".//script")
+    assert [element.text for element in worst.iter("del")] == ["it rains"]
+    assert not [*best.iter("del", "ins", "video")]
+    with av.open(io.BytesIO(base64.b64decode(worst.find("video").get("src").partition(",")[2]))) as video:
+        assert [frame.to_ndarray(format="rgb24")[0, 0].argmax() for frame in video.decode(video=0)] == [2, 2, 2]
+    table = read_table(Path("a.csv"), ["id", "differences", "reference_1"]).columns
+    assert table["id"] == [attack, "good"] and table["reference_1"][0] == "It rains all day."
+    assert table["differences"][0].startswith("[-it rains-] {+=it snows+} all day {+")
+    assert "\t=it snows" in Path("a.csv").read_text(encoding="utf-8")
+
+    Path("blue").rename("moved")
+    score("--hyp h --data video --report a.html")
+    assert "The video could not be read." in Path("a.html").read_text(encoding="utf-8")
