@@ -41,7 +41,8 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     pairs = batches("pairs", [range(first, _CLIPS * REFERENCES, REFERENCES) for first in range(REFERENCES)])
     plain, whole = copy.deepcopy(model), copy.deepcopy(model)
     plain.encoder.front_end.slice_frames = whole.encoder.front_end.slice_frames = 0
-    plain.encoder.front_end.resnet.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+    first_convolution = plain.encoder.front_end.resnet.embedder.embedder.convolution
+    first_convolution.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     with FlopCounterMode(display=False) as counter:
         same_layout = _Update(criterion, plain)(grouped)
 

@@ -15,7 +15,7 @@ from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign import front_ends
-from fairseq_divslt.models.sign.batch_norm import weigh_rows
+from fairseq_divslt.models.sign.batch_norm import NormSettings
 from fairseq_divslt.models.sign.ctc import GlossCtc
 from fairseq_divslt.models.sign.mbart import Mbart
 from fairseq_divslt.models.sign.temporal import TemporalBlocks, real_steps
@@ -53,6 +53,7 @@ class SignModelConfig(FairseqDataclass):
     cnn_slice: int = option(
         100, "in training, the CNN takes more frames than this in slices, each with its own batch statistics; 0: never"
     )
+    sync_batch_norm: bool = option(False, "with several workers, take batch statistics over the batches of all")
     max_frames: int = option(300, "longer clips are subsampled to this many frames")
     max_target_positions: int = option(1024, "most tokens in a reference or a translation")
     ctc_weight: float = option(0.0, "weight of a CTC loss on the clips' glosses")
@@ -65,27 +66,34 @@ class SignEncoder(FairseqEncoder):
 
     def __init__(self, cfg: SignModelConfig, spec: CorpusSpec) -> None:
         super().__init__(None)
-        self.front_end: front_ends.FrontEnd
-        if spec.glosses:
-            self.front_end = front_ends.Glosses(len(spec.glosses), cfg.embed_dim)
-        elif spec.feature_size:
-            self.front_end = front_ends.Features(spec.feature_size)
-        else:
-            self.front_end = front_ends.ResNet18() if cfg.cnn == "resnet18" else front_ends.SmallCnn(cfg.embed_dim)
-            self.front_end.slice_frames = cfg.cnn_slice
+        self._sync_batch_norm = cfg.sync_batch_norm
+        self.front_end = self.build_front_end(cfg, spec)
         self.temporal = self.build_temporal(cfg, spec)
 
+    def build_front_end(self, cfg: SignModelConfig, spec: CorpusSpec) -> front_ends.FrontEnd:
+        """Build what reads one frame, or gloss, of the corpus's input."""
+        if spec.glosses:
+            return front_ends.Glosses(len(spec.glosses), cfg.embed_dim)
+        if spec.feature_size:
+            return front_ends.Features(spec.feature_size)
+        cnn = front_ends.ResNet18() if cfg.cnn == "resnet18" else front_ends.SmallCnn(cfg.embed_dim)
+        cnn.slice_frames = cfg.cnn_slice
+        return cnn
+
     def build_temporal(self, cfg: SignModelConfig, spec: CorpusSpec) -> TemporalBlocks | None:
+        """Build what brings the front end's vectors to fewer steps of width --embed-dim. Glosses need nothing."""
         return None if spec.glosses else TemporalBlocks(self.front_end.width, cfg.embed_dim, cfg.temporal_blocks)
 
     def forward(self, src_tokens: Tensor, src_lengths: Tensor, clip_weights: Tensor | None = None) -> Encoded:
-        """src_tokens: (clips, frames, ...), padded at the end. `clip_weights` are for batch statistics."""
-        if clip_weights is not None and (not self.training or (clip_weights == clip_weights[0]).all()):
-            clip_weights = None
-        weigh_rows(self.front_end, clip_weights, src_lengths)
-        steps, lengths = self.front_end(src_tokens[real_steps(src_lengths, src_tokens.size(1))]), src_lengths
+        """Encode (clips, frames, ...), padded at the end. A clip counts `clip_weights` times in batch statistics."""
+        synchronised = self._sync_batch_norm and self.training and torch.distributed.is_initialized()
+        if not self.training or (clip_weights is not None and not synchronised and len(clip_weights.unique()) == 1):
+            clip_weights = None  # they would change nothing, and torch's own BatchNorm is faster
+        settings = NormSettings(clip_weights, synchronised)
+        frames = src_tokens[real_steps(src_lengths, src_tokens.size(1))]
+        steps, lengths = self.front_end(frames, settings.for_rows(src_lengths)), src_lengths
         if self.temporal is not None:
-            steps, lengths = self.temporal(steps, lengths, clip_weights)
+            steps, lengths = self.temporal(steps, lengths, settings)
         real = real_steps(lengths, int(lengths.max()))
         return self.encode(steps.new_zeros(*real.shape, steps.size(1)).masked_scatter(real[:, :, None], steps), real)
 

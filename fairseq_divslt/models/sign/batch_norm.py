@@ -1,26 +1,48 @@
-"""Batch normalisation whose statistics can count a row several times."""
+"""Batch normalisation whose statistics can count a row several times, and can span the workers of a training run.
+
+A row is one frame or step of a clip. Rows of all clips are laid end to end, so that padding enters no statistic.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.distributed.nn.functional import all_reduce
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
 
+@dataclass(frozen=True)
+class NormSettings:
+    """Says how one training pass gathers its batch statistics. The defaults give torch's own BatchNorm."""
+
+    weights: Tensor | None = None  # how many times each row counts
+    synchronised: bool = False  # whether the rows of all workers count
+    slice_number: int = 1  # from 1, where a batch goes through in slices; 0 for a slice that is being recomputed
+    slice_count: int = 1
+
+    def for_rows(self, lengths: Tensor) -> "NormSettings":
+        """Turn weights of clips into weights of their rows, of which each clip has `lengths`."""
+        return self if self.weights is None else replace(self, weights=self.weights.repeat_interleave(lengths))
+
+
+PLAIN_NORM = NormSettings()
+
+
 class WeightedBatchNorm(_BatchNorm):
-    """Normalises (rows, channels, ...).
+    """Normalises (rows, channels, ...) as its `NormSettings` say.
 
     A clip that is encoded once for k references must weigh as k copies would, or the `grouped` and `pairs`
     strategies give different gradients wherever clips have unequally many references.
     """
 
-    # Both hold for the next forward pass only.
-    weights: Tensor | None = None  # (rows); set by `weigh_rows`
-    turn = (1, 1)  # this is slice i of a batch's n, or with i = 0 a slice that is being recomputed
+    running_mean: Tensor
+    running_var: Tensor
+    momentum: float
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "WeightedBatchNorm":
-        """The running statistics stay in float32, as 16 bits would round their small steps away."""
+        """Keep the running statistics in float32, as 16 bits would round their small steps away."""
         kept = {name: self.get_buffer(name) for name in ("running_mean", "running_var")}
         super()._apply(fn, recurse)
         for name, buffer in kept.items():
@@ -28,20 +50,26 @@ class WeightedBatchNorm(_BatchNorm):
                 setattr(self, name, buffer.to(moved.device))
         return self
 
-    def forward(self, x: Tensor) -> Tensor:
-        assert self.running_mean is not None and self.running_var is not None and self.momentum is not None
-        weights, (index, count), self.weights, self.turn = self.weights, self.turn, None, (1, 1)
+    def forward(self, x: Tensor, settings: NormSettings = PLAIN_NORM) -> Tensor:
+        """Normalise `x` by the batch's statistics in training, and by the running ones otherwise."""
+        number, count = settings.slice_number, settings.slice_count
         # After all n slices, each has the share momentum / n of the running statistics.
-        momentum = self.momentum / (count * (1 - self.momentum) + index * self.momentum) if index else 0.0
+        momentum = self.momentum / (count * (1 - self.momentum) + number * self.momentum) if number else 0.0
         scale, shift = self.weight.to(self.running_mean.dtype), self.bias.to(self.running_mean.dtype)
-        if not self.training or (weights is None and x.numel() > self.num_features):
+        torch_can = settings.weights is None and not settings.synchronised and x.numel() > self.num_features
+        if torch_can or not self.training:
             running = self.running_mean, self.running_var
             return functional.batch_norm(x, *running, scale, shift, self.training, momentum, self.eps)
-        share = x.new_ones(len(x), dtype=scale.dtype) if weights is None else weights.to(scale.dtype)
-        share, places, shape = share / share.sum(), tuple(range(2, x.dim())), (-1, *[1] * (x.dim() - 2))
+
+        weights = x.new_ones(len(x), dtype=scale.dtype) if settings.weights is None else settings.weights.to(scale)
+        places, shape = tuple(range(2, x.dim())), (-1, *[1] * (x.dim() - 2))
 
         def average(values: Tensor) -> Tensor:
-            return (share[:, None] * (values.mean(places, dtype=scale.dtype) if places else values)).sum(0)
+            by_row = values.mean(places, dtype=scale.dtype) if places else values
+            sums = torch.cat([(weights[:, None] * by_row).sum(0), weights.sum()[None]])
+            if settings.synchronised:
+                sums = all_reduce(sums)
+            return sums[:-1] / sums[-1]
 
         mean = average(x)
         centred = x - mean.view(shape)
@@ -49,24 +77,24 @@ class WeightedBatchNorm(_BatchNorm):
         with torch.no_grad():
             self.running_mean.data.lerp_(mean, momentum)
             self.running_var.data.lerp_(variance, momentum)
-        return torch.addcmul(shift.view(shape), centred, (scale * torch.rsqrt(variance + self.eps)).view(shape)).to(
-            x.dtype
-        )
+        gain = scale * torch.rsqrt(variance + self.eps)
+        return torch.addcmul(shift.view(shape), centred, gain.view(shape)).to(x.dtype)
 
 
-def weigh_rows(module: torch.nn.Module, clip_weights: Tensor | None, lengths: Tensor) -> None:
-    """Give each of a clip's `lengths` rows the clip's weight, in every batch norm of `module`."""
-    if clip_weights is not None:
-        weights = clip_weights.repeat_interleave(lengths)
-        for norm in module.modules():
-            if isinstance(norm, WeightedBatchNorm):
-                norm.weights = weights
+class NormSequential(nn.Sequential):
+    """Runs its layers in order, and hands the `NormSettings` to the batch norms among them."""
+
+    def forward(self, x: Tensor, settings: NormSettings = PLAIN_NORM) -> Tensor:
+        """Apply each layer to `x`."""
+        for layer in self:
+            x = layer(x, settings) if isinstance(layer, WeightedBatchNorm) else layer(x)
+        return x
 
 
-def average_running_statistics(module: torch.nn.Module) -> None:
-    """Over all workers, each of which must call this."""
+def average_running_statistics(module: nn.Module) -> None:
+    """Give every batch norm of `module` the mean of all workers' running statistics. Each worker must call this."""
     for norm in module.modules():
         if isinstance(norm, WeightedBatchNorm):
-            for statistic in (norm.get_buffer("running_mean"), norm.get_buffer("running_var")):
+            for statistic in (norm.running_mean, norm.running_var):
                 torch.distributed.all_reduce(statistic)
                 statistic /= torch.distributed.get_world_size()

@@ -1,14 +1,15 @@
-"""Front ends turn each frame, or gloss, into a vector. They get real frames only: (frames of all clips, ...)."""
+"""A front end turns each frame, or gloss, into a vector. It gets no padding: the clips' frames are laid end to end."""
 
 import logging
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fairseq_divslt.compat.pretrained import loading_pretrained
 from fairseq_divslt.errors import import_extra
-from fairseq_divslt.models.sign.batch_norm import WeightedBatchNorm
+from fairseq_divslt.models.sign.batch_norm import PLAIN_NORM, NormSequential, NormSettings, WeightedBatchNorm
 from fairseq_divslt.models.sign.slices import in_slices
 
 logger = logging.getLogger(__name__)
@@ -18,17 +19,22 @@ _FRAMES_AT_ONCE = 128
 
 
 class FrontEnd(nn.Module):
+    """Maps (frames, ...) to (frames, `width`). Its forward pass also takes the `NormSettings` of those frames."""
+
     width: int
 
 
 class Glosses(FrontEnd):
+    """Embeds the ids of glosses."""
+
     def __init__(self, vocabulary: int, width: int) -> None:
         super().__init__()
         self.width = width
         self.embedding = nn.Embedding(vocabulary, width)
         nn.init.normal_(self.embedding.weight, std=width**-0.5)
 
-    def forward(self, glosses: Tensor) -> Tensor:
+    def forward(self, glosses: Tensor, settings: NormSettings = PLAIN_NORM) -> Tensor:
+        """Return a vector for each gloss."""
         return self.embedding(glosses) * self.width**0.5
 
 
@@ -40,26 +46,27 @@ class Features(FrontEnd):
         self.width = width
         self.norm = WeightedBatchNorm(width)
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self.norm(features.to(self.norm.weight.dtype))
+    def forward(self, features: Tensor, settings: NormSettings = PLAIN_NORM) -> Tensor:
+        return self.norm(features.to(self.norm.weight.dtype), settings)
 
 
 class Cnn(FrontEnd):
-    """In training, more than `slice_frames` frames go through in slices. With 0, all go at once."""
+    """Reads video. In training, more than `slice_frames` frames go through in slices; with 0, all go at once."""
 
     slice_frames = 0
 
-    def forward(self, frames: Tensor) -> Tensor:
+    def forward(self, frames: Tensor, settings: NormSettings = PLAIN_NORM) -> Tensor:
+        """Return a vector for each of the 8-bit frames (frames, height, width, 3)."""
         if not self.training:  # without batch statistics, slices give the same result
-            return torch.cat([self.read(part) for part in frames.split(_FRAMES_AT_ONCE)])
-        norms = [module for module in self.modules() if isinstance(module, WeightedBatchNorm)]
-        return in_slices(self.read, norms, frames, self.slice_frames or len(frames))
+            return torch.cat([self.read(part, settings) for part in frames.split(_FRAMES_AT_ONCE)])
+        return in_slices(self.read, frames, settings, self.slice_frames or len(frames))
 
-    def read(self, frames: Tensor) -> Tensor:
+    def read(self, frames: Tensor, settings: NormSettings) -> Tensor:
+        """Run the network on one slice of frames."""
         raise NotImplementedError
 
     def pixels(self, frames: Tensor) -> Tensor:
-        """From 8-bit (frames, height, width, 3) to normalised (frames, 3, height, width), channels last in memory."""
+        """Turn 8-bit (frames, height, width, 3) into normalised (frames, 3, height, width), channels last in memory."""
         deviation = torch.tensor(_IMAGENET_STD, device=frames.device).repeat(frames.size(2))
         mean = torch.tensor(_IMAGENET_MEAN, device=frames.device).repeat(frames.size(2))
         rows = frames.flatten(2).float().mul_(1 / 255 / deviation).sub_(mean / deviation)  # by rows, which is faster
@@ -67,7 +74,7 @@ class Cnn(FrontEnd):
 
 
 class SmallCnn(Cnn):
-    """Three strided convolutions. It keeps a 4 by 4 grid, because it is too shallow to tell places otherwise."""
+    """Has three strided convolutions. It keeps a 4 by 4 grid, because it is too shallow to tell places otherwise."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -75,13 +82,16 @@ class SmallCnn(Cnn):
         layers: list[nn.Module] = []
         for inputs, outputs in pairwise((3, 16, 32, 32)):
             layers += [nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False), WeightedBatchNorm(outputs), nn.ReLU()]
-        self.layers = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(32 * 16, width))
+        self.layers = NormSequential(*layers, nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(32 * 16, width))
 
-    def read(self, frames: Tensor) -> Tensor:
-        return self.layers(self.pixels(frames))
+    def read(self, frames: Tensor, settings: NormSettings) -> Tensor:
+        """Run the network on one slice of frames."""
+        return self.layers(self.pixels(frames), settings)
 
 
 class ResNet18(Cnn):
+    """Holds the layers of transformers' ResNet-18, so that its weights load, with our batch norms in place of its."""
+
     width = 512
 
     def __init__(self) -> None:
@@ -93,14 +103,23 @@ class ResNet18(Cnn):
             for name, child in list(parent.named_children()):
                 if isinstance(child, nn.BatchNorm2d):
                     setattr(parent, name, WeightedBatchNorm(child.num_features))
-                elif isinstance(child, nn.ReLU):
-                    child.inplace = True
 
     def load_pretrained(self, name: str) -> None:
-        """`name` is a Hugging Face model, or a folder that holds one."""
+        """Take the weights of the Hugging Face model `name`, or of the one in that folder."""
         with loading_pretrained("ResNet-18 weights", name, "microsoft/resnet-18"), torch.random.fork_rng(devices=[]):
             self.resnet.load_state_dict(type(self.resnet).from_pretrained(name).state_dict())
         logger.info("loaded the CNN from %s", name)
 
-    def read(self, frames: Tensor) -> Tensor:
-        return self.resnet(self.pixels(frames)).pooler_output.flatten(1)
+    def read(self, frames: Tensor, settings: NormSettings) -> Tensor:
+        """Do what transformers' forward pass does, which has no way to hand `settings` to the batch norms."""
+
+        def convolve(unit: Any, x: Tensor) -> Tensor:
+            return unit.normalization(unit.convolution(x), settings)
+
+        stem = self.resnet.embedder
+        x = stem.pooler(convolve(stem.embedder, self.pixels(frames)).relu_())
+        for stage in self.resnet.encoder.stages:
+            for block in stage.layers:
+                change = convolve(block.layer[1], convolve(block.layer[0], x).relu_())
+                x = change.add_(x if isinstance(block.shortcut, nn.Identity) else convolve(block.shortcut, x)).relu_()
+        return self.resnet.pooler(x).flatten(1)

@@ -1,20 +1,27 @@
-"""Temporal blocks. Padding enters no convolution, pool or statistic, so a clip's output is the same in any batch."""
+"""Temporal blocks, which turn a clip's frames into fewer steps by convolution and pooling over time.
+
+Padding enters no convolution, pool or statistic, so a clip's output is the same in any batch.
+"""
 
 import torch
 from torch import Tensor, nn
 
-from fairseq_divslt.models.sign.batch_norm import WeightedBatchNorm, weigh_rows
+from fairseq_divslt.models.sign.batch_norm import PLAIN_NORM, NormSequential, NormSettings, WeightedBatchNorm
 
 _KERNEL = 5
 
 
 def real_steps(lengths: Tensor, steps: int) -> Tensor:
-    """(clips, steps): true where a step is no padding."""
+    """Return a mask (clips, steps) that is true where a step is no padding."""
     return torch.arange(steps, device=lengths.device) < lengths[:, None]
 
 
-def _windows(lengths: Tensor, size: int, stride: int, back: int) -> tuple[Tensor, Tensor]:
-    """Rows (windows, size) of the clips' steps laid end to end, with edge steps repeated, and the new lengths."""
+def window_rows(lengths: Tensor, size: int, stride: int, back: int) -> tuple[Tensor, Tensor]:
+    """Return the rows (windows, size) that sliding windows cover, and the number of windows in each clip.
+
+    The clips' steps are laid end to end. A window starts `back` steps before its own step, and one that passes an
+    end of its clip repeats the step at that end.
+    """
     counts = (lengths + stride - 1) // stride
     clip, window = real_steps(counts, int(counts.max())).nonzero(as_tuple=True)
     steps = window[:, None] * stride - back + torch.arange(size, device=lengths.device)
@@ -32,22 +39,22 @@ class TemporalBlocks(nn.Module):
         self.output = _dense(widths[-1], width, last)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
+        """Return how many steps clips of these `lengths` give: each block halves them, rounding up."""
         return -(-lengths // 2 ** len(self.convolutions))
 
-    def forward(self, x: Tensor, lengths: Tensor, clip_weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """x: (steps of all clips, inputs). Returns the same form, with each length halved, rounding up, a block."""
+    def forward(self, x: Tensor, lengths: Tensor, settings: NormSettings = PLAIN_NORM) -> tuple[Tensor, Tensor]:
+        """Map (steps of all clips, inputs) to (fewer steps, width) and the new lengths. `settings` weighs clips."""
         for convolution in self.convolutions:
-            weigh_rows(convolution, clip_weights, lengths)
-            x = convolution(_gather(x, _windows(lengths, _KERNEL, 1, _KERNEL // 2)[0]).flatten(1))
-            pairs, lengths = _windows(lengths, 2, 2, 0)
+            windows, _ = window_rows(lengths, _KERNEL, 1, _KERNEL // 2)
+            x = convolution(_gather(x, windows).flatten(1), settings.for_rows(lengths))
+            pairs, lengths = window_rows(lengths, 2, 2, 0)
             x = _gather(x, pairs).max(1).values
-        weigh_rows(self.output, clip_weights, lengths)
-        return self.output(x), lengths
+        return self.output(x, settings.for_rows(lengths)), lengths
 
 
 def _gather(x: Tensor, rows: Tensor) -> Tensor:
     return x.index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
 
-def _dense(inputs: int, outputs: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, outputs, bias=False), WeightedBatchNorm(outputs), activation())
+def _dense(inputs: int, outputs: int, activation: type[nn.Module] = nn.ReLU) -> NormSequential:
+    return NormSequential(nn.Linear(inputs, outputs, bias=False), WeightedBatchNorm(outputs), activation())

@@ -8,7 +8,7 @@ from torch import nn
 from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.sign.batch_norm import WeightedBatchNorm, weigh_rows
+from fairseq_divslt.models.sign.batch_norm import NormSettings, WeightedBatchNorm
 from fairseq_divslt.models.sign.front_ends import Features, ResNet18, SmallCnn
 from fairseq_divslt.models.sign.temporal import TemporalBlocks
 
@@ -51,9 +51,8 @@ def test_temporal_blocks_are_convolution_norm_relu_and_pool(length):
 def test_a_row_of_weight_k_normalises_as_k_copies_would():
     x, weights = torch.randn(3, 4, 2, 2), torch.tensor([1, 3, 2])
     norm = WeightedBatchNorm(4)
-    norm.weights = weights
     expected = nn.BatchNorm2d(4)(x.repeat_interleave(weights, 0))
-    torch.testing.assert_close(norm(x).repeat_interleave(weights, 0), expected)
+    torch.testing.assert_close(norm(x, NormSettings(weights)).repeat_interleave(weights, 0), expected)
 
 
 @pytest.mark.fairseq
@@ -77,12 +76,15 @@ def test_the_papers_model_takes_a_training_step_at_the_papers_sizes(tmp_path):
     assert loss() < before
 
 
-def test_resnet_reads_many_frames_in_slices_with_the_same_result():
+def test_resnet_reads_many_frames_in_slices_as_transformers_reads_them_at_once():
     resnet, sizes = ResNet18().eval(), []
+    for norm in resnet.modules():
+        if isinstance(norm, WeightedBatchNorm):
+            norm.running_mean.normal_(0, 0.1)
     frames = torch.randint(256, (300, 8, 8, 3), dtype=torch.uint8)
     with torch.no_grad():
         whole = resnet.resnet(resnet.pixels(frames)).pooler_output.flatten(1)
-        resnet.resnet.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+        resnet.resnet.pooler.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
         torch.testing.assert_close(resnet(frames), whole, atol=1e-4, rtol=1e-4)
     assert max(sizes) < 300
 
@@ -92,17 +94,16 @@ def test_slices_give_the_gradient_of_plain_passes_over_them_and_move_the_running
     torch.manual_seed(0)
     cnn, frames = SmallCnn(4), torch.randint(256, (11, 16, 16, 3), dtype=torch.uint8)
     plain, aim, passes = copy.deepcopy(cnn), torch.randn(11, 4), []
-    cnn.slice_frames, ones = 4, torch.ones(11, dtype=torch.long)
+    cnn.slice_frames = 4
     cnn.layers.register_forward_pre_hook(lambda _, inputs: passes.append(len(inputs[0])))
-    weigh_rows(cnn, weights, ones)
-    (cnn(frames) * aim).sum().backward()
+    (cnn(frames, NormSettings(weights)) * aim).sum().backward()
     assert passes == [4, 4, 3, 4, 4]  # all but the last are recomputed
 
     moved = []
     for index in range(3):
         plain.layers[4].reset_running_stats()
-        weigh_rows(plain, None if weights is None else weights[index::3], ones[index::3])
-        (plain(frames[index::3]) * aim[index::3]).sum().backward()
+        settings = NormSettings(None if weights is None else weights[index::3])
+        (plain(frames[index::3], settings) * aim[index::3]).sum().backward()
         moved.append(torch.stack([plain.layers[4].running_mean, plain.layers[4].running_var]))
     torch.testing.assert_close(*([p.grad for p in model.parameters()] for model in (cnn, plain)), atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(torch.stack([cnn.layers[4].running_mean, cnn.layers[4].running_var]), sum(moved) / 3)
