@@ -1,6 +1,7 @@
 """A front end turns each frame, or gloss, into a vector. It gets no padding: the clips' frames are laid end to end."""
 
 import logging
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -16,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _FRAMES_AT_ONCE = 128
+_STILL_VARIANCE, _MOST_DEVIATIONS = 1e-4, 10
 
 
 class FrontEnd(nn.Module):
@@ -39,15 +41,32 @@ class Glosses(FrontEnd):
 
 
 class Features(FrontEnd):
-    """Standardises each feature, since users' come on any scale: pixels, say."""
+    """Standardises each of `size` features, or only the `chosen` ones, since they come on any scale: pixels, say."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, size: int, chosen: Sequence[int] | None = None) -> None:
         super().__init__()
-        self.width = width
-        self.norm = WeightedBatchNorm(width)
+        self.width = size if chosen is None else len(chosen)
+        self.register_buffer("chosen", None if chosen is None else torch.tensor(chosen))
+        self.norm = WeightedBatchNorm(self.width)
 
     def forward(self, features: Tensor, settings: NormSettings = PLAIN_NORM) -> Tensor:
-        return self.norm(features.to(self.norm.weight.dtype), settings)
+        """Standardise in float32, and only then take the model's precision: 16 bits cannot tell 1000 from 1001."""
+        if self.chosen is not None:
+            features = features.index_select(1, self.chosen)
+        features = features.to(self.norm.running_mean.dtype)
+        if not self.training:
+            features = self._bound_still_features(features)
+        return self.norm(features, settings).to(self.norm.weight.dtype)
+
+    def _bound_still_features(self, features: Tensor) -> Tensor:
+        """Keep each feature that hardly varied in training within ten standard deviations of its mean.
+
+        The model cannot have learned what a change in it means. Divided by a deviation near zero, such a change would
+        drown all else: a point that was always seen would give -316 where it is missing.
+        """
+        mean, variance = self.norm.running_mean, self.norm.running_var
+        reach = torch.where(variance < _STILL_VARIANCE, _MOST_DEVIATIONS * variance.sqrt(), torch.inf)
+        return features.clamp(mean - reach, mean + reach)
 
 
 class Cnn(FrontEnd):
