@@ -14,10 +14,12 @@ from fairseq_divslt.compat.options import option
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.poses.skeleton import Skeleton
 from fairseq_divslt.models.sign import front_ends
 from fairseq_divslt.models.sign.batch_norm import NormSettings
 from fairseq_divslt.models.sign.ctc import GlossCtc
 from fairseq_divslt.models.sign.mbart import Mbart
+from fairseq_divslt.models.sign.points import choose_points
 from fairseq_divslt.models.sign.temporal import TemporalBlocks, real_steps
 from fairseq_divslt.models.vocabulary_check import check_vocabulary, mark_vocabulary
 from fairseq_divslt.text.mbart import DEFAULT_MBART
@@ -54,11 +56,22 @@ class SignModelConfig(FairseqDataclass):
         100, "in training, the CNN takes more frames than this in slices, each with its own batch statistics; 0: never"
     )
     sync_batch_norm: bool = option(False, "with several workers, take batch statistics over the batches of all")
+    points: str = option("all", "the points of a pose to read: all, signing, parts or points, with commas between")
     max_frames: int = option(300, "longer clips are subsampled to this many frames")
     max_target_positions: int = option(1024, "most tokens in a reference or a translation")
     ctc_weight: float = option(0.0, "weight of a CTC loss on the clips' glosses")
     mbart_init: MbartInit = option("none", "what starts from mBART's weights")
     pretrained_mbart: str = option(DEFAULT_MBART, "Hugging Face name or folder of the mBART for --mbart-init")
+
+
+def skeleton_for(flag: str, spec: CorpusSpec) -> Skeleton:
+    """Return the corpus's skeleton or, if it has none, tell the user why `flag` cannot be used."""
+    if spec.skeleton is not None:
+        return spec.skeleton
+    if spec.input == "pose":
+        raise UserError(f"{flag} needs the names of the points, which this corpus lacks. Prepare the data again.")
+    cure = "Run `divslt cache poses` on it." if spec.input == "video" else "Prepare keypoints with --input pose."
+    raise UserError(f"{flag} is for poses, and this corpus holds {spec.input}. {cure}")
 
 
 class SignEncoder(FairseqEncoder):
@@ -72,6 +85,11 @@ class SignEncoder(FairseqEncoder):
 
     def build_front_end(self, cfg: SignModelConfig, spec: CorpusSpec) -> front_ends.FrontEnd:
         """Build what reads one frame, or gloss, of the corpus's input."""
+        if cfg.points != "all":
+            skeleton = skeleton_for("--points", spec)
+            values, points = skeleton.values_per_point, choose_points(skeleton, cfg.points)
+            columns = [values * point + value for point in points for value in range(values)]
+            return front_ends.Features(values * len(skeleton), columns)
         if spec.glosses:
             return front_ends.Glosses(len(spec.glosses), cfg.embed_dim)
         if spec.feature_size:

@@ -14,6 +14,7 @@ from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.decoding.recurrent import RecurrentDecoder
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import SignEncoder, SignModel, SignModelConfig, register_architecture
+from fairseq_divslt.models.sign.front_ends import Glosses
 from fairseq_divslt.text.vocabulary import PAD
 
 
@@ -38,6 +39,14 @@ class GruEncoder(SignEncoder):
             "encoder_padding_mask": [~real],
             "final_states": [torch.stack(finals)],
         }
+
+
+class GruTextEncoder(GruEncoder):
+    """Reads sentences in pre-training, as a model of glosses reads glosses."""
+
+    def build_front_end(self, cfg: SignModelConfig, spec: CorpusSpec) -> Glosses:
+        """Embed the corpus's vocabulary, whatever its clips hold."""
+        return Glosses(len(spec.vocabulary), cfg.embed_dim)
 
 
 class GruDecoder(FairseqIncrementalDecoder):
@@ -114,7 +123,7 @@ class NsltModel(SignModel):
         return GruDecoder(cfg, dictionary)
 
     def build_text_encoder(self, layers: int) -> SignEncoder:
-        encoder = GruEncoder(self.cfg, replace(self.spec, glosses=self.spec.vocabulary), layers)
+        encoder = GruTextEncoder(self.cfg, replace(self.spec, glosses=self.spec.vocabulary), layers)
         if mbart := self.open_mbart():
             mbart.start_text_encoder(encoder, encoder.front_end.embedding)
         return encoder
