@@ -14,10 +14,12 @@ from fairseq_divslt.corpora.batching import CompleteDataset
 from fairseq_divslt.corpora.sign import augmentation
 from fairseq_divslt.corpora.sign.clips import read_features, read_frames
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
+from fairseq_divslt.corpora.sign.pose_augmentation import PoseAugmenter, face_camera
 from fairseq_divslt.errors import raise_problems
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
 _LENGTH_JITTER = 0.05  # keeps the pairs of one clip, which are equally long, out of one batch
+_KEPT_POSE_BYTES = 256 << 20  # a small model takes less time to train on a clip than its file takes to read
 
 
 class Strategy(StrEnum):
@@ -64,6 +66,9 @@ class SignDataset(CompleteDataset):
         self._strategy = training.strategy if training else "grouped"
         # Only the lengths are kept: the tokens of a large corpus would take more memory than its text.
         self._lengths = [[len(spec.encode(text)) + 1 for text in clip.references] for clip in clips]
+        self._augment_poses = PoseAugmenter(spec.skeleton) if spec.skeleton else None
+        self._kept_poses: dict[int, np.ndarray] = {}
+        self._kept_bytes = 0
         self._check_lengths()
         self.set_epoch(1)
 
@@ -119,9 +124,14 @@ class SignDataset(CompleteDataset):
         random = self._random(2, int(index)) if self.training and self.training.augment and clip.path else None
         targets = [torch.tensor([*self.spec.encode(clip.references[one]), EOS]) for one in references]
         texts = clip.references[:1] if self._strategy == "first" else clip.references
-        return _Item(int(index), self._source(clip, random), targets, texts, clip.gloss)
+        return _Item(int(index), self._source(number, random), targets, texts, clip.gloss)
 
-    def _source(self, clip: Clip, random: np.random.Generator | None) -> Tensor:
+    def _source(self, number: int, random: np.random.Generator | None) -> Tensor:
+        clip = self.clips[number]
+        if self._augment_poses:
+            poses = self._poses(number) if random is None else self._augment_poses(self._poses(number), random)
+            chosen = augmentation.choose_frames(len(poses), self.limits.max_frames, random)
+            return torch.from_numpy(poses[chosen]).flatten(1)
         if self.spec.glosses:
             return torch.tensor([*self.spec.glosses.encode(clip.gloss), EOS])
         chosen = augmentation.choose_frames(clip.length, self.limits.max_frames, random)
@@ -129,6 +139,17 @@ class SignDataset(CompleteDataset):
             return torch.from_numpy(read_features(clip)[chosen])
         frames = read_frames(clip, chosen, augmentation.resized_side(self.limits.frame_size))
         return torch.from_numpy(augmentation.crop_frames(frames, self.limits.frame_size, random))
+
+    def _poses(self, number: int) -> np.ndarray:
+        """Return a clip's (frames, points, values). In training, as many clips as fit are read only once."""
+        if (poses := self._kept_poses.get(number)) is None:
+            skeleton = self.spec.skeleton
+            assert skeleton is not None
+            features = read_features(self.clips[number])
+            poses = face_camera(features.reshape(len(features), len(skeleton), -1), skeleton)
+            if self.training and self._kept_bytes + poses.nbytes <= _KEPT_POSE_BYTES:
+                self._kept_poses[number], self._kept_bytes = poses, self._kept_bytes + poses.nbytes
+        return poses
 
     def collater(self, items: Sequence[_Item]) -> dict[str, Any]:
         """`references` has every target of the batch. `target` has each clip's first, for fairseq's own tools."""

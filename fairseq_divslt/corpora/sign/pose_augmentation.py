@@ -1,0 +1,84 @@
+"""Varies poses in training, as other signers, cameras and pose estimators would. It never mirrors them.
+
+Poses here are (frames, points, values): each point's coordinates, and then 1 if it was seen or else 0.
+"""
+
+import math
+
+import numpy as np
+
+from fairseq_divslt.media.poses.skeleton import Skeleton
+
+_MAX_DEGREES, _MAX_STRETCH, _MAX_SPEED_UP = 15, 1.2, 1.3
+_DROP_CHANCE, _WHOLE_CLIP_SHARE = 0.15, 0.1
+
+
+def face_camera(poses: np.ndarray, skeleton: Skeleton) -> np.ndarray:
+    """Turn a signer whose depth was measured about the vertical, until the shoulders lie one unit apart along x.
+
+    The turn is one for the whole clip, so that turning within it, which carries meaning, stays visible.
+    """
+    left, right = skeleton.joint("left_shoulder"), skeleton.joint("right_shoulder")
+    if not skeleton.depth or left is None or right is None:
+        return poses
+    x, y, z = np.median(poses[:, right, :3] - poses[:, left, :3], axis=0)
+    if not (x or z):
+        return poses
+    return _transform(poses, _rotation(3, 0, 2, -math.atan2(z, x)) / math.hypot(x, y, z))
+
+
+class PoseAugmenter:
+    """Rotates and stretches a clip of this `skeleton`, changes its speed, and drops some of its points."""
+
+    def __init__(self, skeleton: Skeleton) -> None:
+        self._axes = skeleton.axes
+        # Estimators lose a hand or a face as a whole, and the points of the body one by one.
+        whole_parts = [points for role in ("left_hand", "right_hand", "face") if (points := skeleton.indices(role))]
+        self._lost_together = whole_parts + [[point] for point in skeleton.indices("body")]
+
+    def __call__(self, poses: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Return a varied copy of `poses`. All frames get one rotation and one stretch."""
+        poses = _transform(_change_speed(poses, random), self._draw_transformation(random))
+        for group in np.flatnonzero(random.random(len(self._lost_together)) < _DROP_CHANCE):
+            _drop(poses, self._lost_together[group], random)
+        return poses
+
+    def _draw_transformation(self, random: np.random.Generator) -> np.ndarray:
+        """Stretch each axis by itself, which changes the aspect, and rotate in the picture or, with depth, in space."""
+        matrix = np.diag(_MAX_STRETCH ** random.uniform(-1, 1, self._axes))
+        for one, other in [(0, 1), (0, 2), (1, 2)] if self._axes == 3 else [(0, 1)]:
+            matrix = _rotation(self._axes, one, other, math.radians(random.uniform(-1, 1) * _MAX_DEGREES)) @ matrix
+        return matrix
+
+
+def _rotation(axes: int, one: int, other: int, angle: float) -> np.ndarray:
+    """Return the matrix that turns the axis `one` towards the axis `other`."""
+    matrix = np.eye(axes)
+    matrix[one, one] = matrix[other, other] = math.cos(angle)
+    matrix[other, one], matrix[one, other] = math.sin(angle), -math.sin(angle)
+    return matrix
+
+
+def _transform(poses: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    whole = np.eye(poses.shape[2], dtype=poses.dtype)
+    whole[:-1, :-1] = matrix.T
+    return (poses.reshape(-1, len(whole)) @ whole).reshape(poses.shape)
+
+
+def _change_speed(poses: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Repeat or skip frames, evenly."""
+    length = max(1, round(len(poses) * _MAX_SPEED_UP ** random.uniform(-1, 1)))
+    return poses[((np.arange(length) + random.random()) * len(poses) / length).astype(int).clip(max=len(poses) - 1)]
+
+
+def _drop(poses: np.ndarray, points: list[int], random: np.random.Generator) -> None:
+    """Make `points` missing for up to half of the clip or for all of it, in the way that missing points are read."""
+    if random.random() < _WHOLE_CLIP_SHARE or len(poses) == 1:
+        poses[:, points] = 0
+        return
+    length = int(random.integers(1, len(poses) // 2 + 1))
+    start = int(random.integers(len(poses) - length + 1))
+    end = start + length
+    before, after = poses[start - 1 if start else end, points], poses[end if end < len(poses) else start - 1, points]
+    poses[start:end, points] = before + (after - before) * (np.arange(1, length + 1) / (length + 1))[:, None, None]
+    poses[start:end, points, -1] = 0
