@@ -1,0 +1,144 @@
+"""`sign_graph`: graph convolutions read the body, each hand and the face, and a small Transformer reads the result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fairseq_divslt.compat.options import option
+from fairseq_divslt.corpora.sign.corpus import CorpusSpec
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.poses.skeleton import Skeleton
+from fairseq_divslt.models.sign.base import SignEncoder, register_architecture, skeleton_for
+from fairseq_divslt.models.sign.batch_norm import PLAIN_NORM, NormSettings, WeightedBatchNorm
+from fairseq_divslt.models.sign.front_ends import Features, FrontEnd
+from fairseq_divslt.models.sign.points import ROLES, choose_points, edges_among
+from fairseq_divslt.models.sign.transformer import DivsltConfig, DivsltEncoder, DivsltModel
+
+_LEAST_RADIUS = 0.01  # in shoulder widths; the points of a part that was never seen all lie in one place
+
+
+@dataclass
+class GraphConfig(DivsltConfig):
+    """Adds the sizes of the graph convolutions to the options of the DivSLT model."""
+
+    graph_layers: int = option(2, "number of graph convolutions in each part of the skeleton")
+    graph_dim: int = option(16, "width of each point's vector in the graph convolutions")
+
+
+class GraphConvolution(nn.Module):
+    """Maps each point's vector, and a weighted sum of its neighbours' vectors, to a new vector.
+
+    The weights of that sum start as `adjacency` (points, points), and are learned for every pair of points, so that
+    points which no bone joins, such as two fingertips, can come to see each other.
+    """
+
+    def __init__(self, adjacency: Tensor, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.adjacency = nn.Parameter(adjacency.clone())
+        self.of_point = nn.Linear(inputs, outputs, bias=False)
+        self.of_neighbours = nn.Linear(inputs, outputs, bias=False)
+        self.bias = nn.Parameter(torch.zeros(len(adjacency), 1, outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Map (points, frames, inputs) to (points, frames, outputs). With points first, each product is one call."""
+        neighbours = (self.adjacency @ x.flatten(1)).view(x.shape)
+        return self.of_point(x).add_(self.of_neighbours(neighbours)).add_(self.bias).relu_()
+
+
+class PartGraph(nn.Module):
+    """Reads the `points` of one part of the skeleton: the body, a hand, or the face."""
+
+    points: Tensor
+
+    def __init__(self, cfg: GraphConfig, skeleton: Skeleton, points: Sequence[int], is_body: bool) -> None:
+        super().__init__()
+        self.register_buffer("points", torch.tensor(points))
+        self._is_body = is_body
+        adjacency = torch.zeros(len(points), len(points))
+        for one, other in edges_among(skeleton, points):
+            adjacency[one, other] = 1
+        adjacency /= adjacency.sum(1, keepdim=True).clamp(min=1)
+        measures = skeleton.axes * (1 if is_body else 2)
+        self.standardise = Features(len(points) * measures)
+        widths = [measures + 1, *[cfg.graph_dim] * (cfg.graph_layers - 1)]
+        self.layers = nn.ModuleList(GraphConvolution(adjacency, width, cfg.graph_dim) for width in widths)
+        self.output = nn.Linear(len(points) * cfg.graph_dim, cfg.embed_dim, bias=False)
+        self.norm = WeightedBatchNorm(cfg.embed_dim)
+
+    def forward(self, poses: Tensor, settings: NormSettings) -> Tensor:
+        """Map the whole skeleton's (frames, points, values) to (frames, --embed-dim)."""
+        part = poses.index_select(1, self.points)
+        places, seen = part[..., :-1], part[..., -1:]
+        measures = places if self._is_body else torch.cat([places, shape_of(places)], 2)
+        measures = self.standardise(measures.flatten(1), settings).view(measures.shape)
+        x = torch.cat([measures, 1 - seen.to(measures.dtype)], 2).transpose(0, 1).contiguous()
+        for depth, layer in enumerate(self.layers):
+            x = x + layer(x) if depth else layer(x)
+        return self.norm(self.output(x.transpose(0, 1).flatten(1)), settings)
+
+
+def shape_of(places: Tensor) -> Tensor:
+    """Normalise (frames, points, axes) by each frame's own centre and radius, so that a handshape is one anywhere.
+
+    Points that were never seen lie at the origin. They count for nothing, and stay there.
+    """
+    known = (places != 0).any(2, keepdim=True)
+    count = known.sum(1, keepdim=True).clamp(min=1)
+    centred = (places - places.sum(1, keepdim=True) / count) * known
+    return centred / (centred.square().sum((1, 2), keepdim=True) / count).sqrt().clamp(min=_LEAST_RADIUS)
+
+
+class PoseGraph(FrontEnd):
+    """Adds up what a graph of each part of the skeleton makes of a frame."""
+
+    def __init__(self, cfg: GraphConfig, skeleton: Skeleton) -> None:
+        super().__init__()
+        self.width, self._values_per_point = cfg.embed_dim, skeleton.values_per_point
+        chosen = set(choose_points(skeleton, cfg.points))
+        self.parts = nn.ModuleDict()
+        for role in ROLES:
+            if points := [point for point in skeleton.indices(role) if point in chosen]:
+                self.parts[role] = PartGraph(cfg, skeleton, points, role == "body")
+        self.dropout = nn.Dropout(cfg.dropout)
+
+    def forward(self, features: Tensor, settings: NormSettings = PLAIN_NORM) -> Tensor:
+        """Map (frames, points * values) to (frames, --embed-dim)."""
+        poses = features.float().unflatten(1, (-1, self._values_per_point))
+        return self.dropout(torch.stack([part(poses, settings) for part in self.parts.values()]).sum(0).relu())
+
+
+class GraphEncoder(DivsltEncoder):
+    """Is the DivSLT model's encoder, with the graphs as its front end."""
+
+    def build_front_end(self, cfg: Any, spec: CorpusSpec) -> FrontEnd:
+        """Build the graphs of the corpus's skeleton."""
+        if min(cfg.graph_layers, cfg.graph_dim) < 1:
+            raise UserError("--graph-layers and --graph-dim must be at least 1.")
+        return PoseGraph(cfg, skeleton_for("--arch sign_graph", spec))
+
+
+class GraphModel(DivsltModel):
+    """Translates poses, and no other input."""
+
+    @classmethod
+    def build_encoder(cls, cfg: Any, spec: CorpusSpec) -> SignEncoder:
+        """Build the encoder that starts with graph convolutions."""
+        return GraphEncoder(cfg, spec)
+
+
+register_architecture(
+    "sign_graph",
+    GraphModel,
+    GraphConfig,
+    points="signing",
+    embed_dim=96,
+    ffn_embed_dim=192,
+    attention_heads=4,
+    encoder_layers=1,
+    decoder_layers=1,
+    temporal_blocks=1,
+    positions="sinusoidal",
+)
