@@ -71,6 +71,7 @@ class MaxRewardRl(MultiRefCrossEntropy):
                 baseline = (rewards.sum(1, keepdim=True) - rewards) / (cfg.rl_samples - 1)
             elif cfg.rl_baseline == "greedy":
                 baseline = self._rewards(sampling.sample(model.start_decoding(encoded), 1, limit, greedy=True), answers)
+        torch.clear_autocast_cache()  # under --amp it holds the casts of the weights just made, which have no gradient
 
         loss = -cfg.rl_beta * ((rewards - baseline) * self._log_probabilities(model, encoded, drawn)).mean(1).sum()
         log = {"reward": rewards.mean(1).sum(), "ntokens": sample["ntokens"], "nsentences": clips, "sample_size": clips}

@@ -87,3 +87,17 @@ def test_chinese_is_rewarded_by_characters(tmp_path, monkeypatch):
 def test_impossible_settings_are_refused(data, flags):
     with pytest.raises(UserError, match=flags.split()[0]):
         Sign(data, f"{RL} {flags}")
+
+
+def test_under_autocast_every_parameter_gets_a_gradient(data, monkeypatch):
+    """Some versions of torch keep the casts that sampling makes without a gradient, and train on those."""
+    sign, events = Sign(data, RL), []
+    clear, really_sample = torch.clear_autocast_cache, sampling.sample
+    monkeypatch.setattr(torch, "clear_autocast_cache", lambda: events.append("clear") or clear())
+    monkeypatch.setattr(sampling, "sample", lambda *args: events.append("sample") or really_sample(*args))
+    sign.model.decoder.register_forward_pre_hook(lambda *_: events.append("train"))
+    with torch.autocast("cpu"):
+        loss = sign.criterion(sign.model, sign.batch())[0]
+    loss.backward()
+    assert not [name for name, parameter in sign.model.named_parameters() if parameter.grad is None]
+    assert events[:3] == ["sample", "clear", "train"]

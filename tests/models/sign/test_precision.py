@@ -38,8 +38,9 @@ def test_a_training_step_and_a_search(data, name, criterion, precision, device):
         loss, size, log = loss_of(model, batch)
     (loss / size).backward()
     assert float(log["nll_loss"]) == pytest.approx(float(expected), rel=0.05)
-    gradients = [weight.grad for weight in model.encoder.parameters() if weight.grad is not None]
-    assert all(own.isfinite().all() for own in gradients) and gradients[0].any()
+    trained = {key: p for key, p in [*model.named_parameters(), *loss_of.named_parameters()] if p.requires_grad}
+    assert not [key for key, weight in trained.items() if weight.grad is None or not weight.grad.isfinite().all()]
+    assert next(model.encoder.parameters()).grad.any()
 
     if "multi_ref" in criterion:
         decode, consensus = sign.task.spec.vocabulary.decode, ConsensusSettings(0.2, samples=4)
