@@ -38,7 +38,7 @@ class MaxRewardConfig(CrossEntropyConfig):
     )
     rl_beta: float = option(1.0, "the loss is (1 - beta) * cross-entropy + beta * the reinforcement loss")
     rl_temperature: float = option(1.0, "temperature of the distribution that is sampled and trained")
-    rl_max_length: int = option(0, "most tokens in a sample (0: half as many again as the batch's longest reference)")
+    rl_max_length: int = option(0, "most tokens in a sample (0: half as many again as the clip's longest reference)")
 
 
 @register_criterion("max_reward_rl", dataclass=MaxRewardConfig)
@@ -62,15 +62,17 @@ class MaxRewardRl(MultiRefCrossEntropy):
             return super().objective(model, encoded, sample)
         cfg, clips = self.cfg, sample["nsentences"]
         answers = [sentences(texts, self.task.spec.lang) for texts in sample["reference_texts"]]
-        limit = min(cfg.rl_max_length or math.ceil(1.5 * sample["references"].size(1)), model.max_decoder_positions())
+        caps = [min(self._length_cap(texts), model.max_decoder_positions()) for texts in sample["reference_texts"]]
         with torch.no_grad():
-            drawn = sampling.sample(model.start_decoding(encoded, cfg.rl_temperature), cfg.rl_samples, limit)
+            decoder = model.start_decoding(encoded, cfg.rl_temperature)
+            drawn = _cut(sampling.sample(decoder, cfg.rl_samples, max(caps)), caps)
             rewards = self._rewards(drawn, answers)
             baseline: Tensor | float = 0.0
             if cfg.rl_baseline == "mean":
                 baseline = (rewards.sum(1, keepdim=True) - rewards) / (cfg.rl_samples - 1)
             elif cfg.rl_baseline == "greedy":
-                baseline = self._rewards(sampling.sample(model.start_decoding(encoded), 1, limit, greedy=True), answers)
+                greedy = sampling.sample(model.start_decoding(encoded), 1, max(caps), greedy=True)
+                baseline = self._rewards(_cut(greedy, caps), answers)
         torch.clear_autocast_cache()  # under --amp it holds the casts of the weights just made, which have no gradient
 
         loss = -cfg.rl_beta * ((rewards - baseline) * self._log_probabilities(model, encoded, drawn)).mean(1).sum()
@@ -80,6 +82,11 @@ class MaxRewardRl(MultiRefCrossEntropy):
             loss = loss + (1 - cfg.rl_beta) * supervised.sum()
             log |= supervised_log
         return loss, clips, {**log, "loss": loss.detach()}
+
+    def _length_cap(self, references: Sequence[str]) -> int:
+        """Return the most tokens that a sample of the clip with these `references` may have, whatever its batch."""
+        encode = self.task.spec.encode
+        return self.cfg.rl_max_length or math.ceil(1.5 * max(len(encode(text)) + 1 for text in references))
 
     def _rewards(self, drawn: Tensor, answers: Sequence[Sequence[Sentence]]) -> Tensor:
         """(clips, samples), on words, or characters in Chinese, and never on subwords."""
@@ -103,3 +110,9 @@ class MaxRewardRl(MultiRefCrossEntropy):
     def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
         MultiRefCrossEntropy.reduce_metrics(logging_outputs)
         log_mean(logging_outputs, "reward", "nsentences")
+
+
+def _cut(drawn: Tensor, caps: Sequence[int]) -> Tensor:
+    """Replace with padding what the samples (clips, samples, length) of each clip hold beyond that clip's cap."""
+    beyond = torch.arange(drawn.size(2)) >= torch.tensor(caps)[:, None, None]
+    return drawn.masked_fill(beyond.to(drawn.device), PAD)

@@ -101,3 +101,15 @@ def test_under_autocast_every_parameter_gets_a_gradient(data, monkeypatch):
     loss.backward()
     assert not [name for name, parameter in sign.model.named_parameters() if parameter.grad is None]
     assert events[:3] == ["sample", "clear", "train"]
+
+
+def test_a_clips_samples_are_cut_by_its_own_references_and_not_by_its_batch_mates(tmp_path, monkeypatch):
+    sign = Sign(sign_corpus(tmp_path, "gloss", (2, 1, 1)), "--criterion max_reward_rl --rl-samples 2")
+    batch, word, lengths = sign.batch(), sign.task.spec.encode("a")[0], []
+    batch["reference_texts"] = [["a"], ["a", "a a a a a"]]
+    monkeypatch.setattr(sampling, "sample", lambda decoder, samples, cap: torch.full((2, samples, cap), word))
+    monkeypatch.setattr(
+        sign.criterion, "_log_probabilities", lambda *args: lengths.append((args[2] != PAD).sum(2).tolist()) or 0
+    )
+    sign.criterion(sign.model, batch)
+    assert lengths == [[[3, 3], [9, 9]]]  # half as many again as 2 and 6 tokens, with the end of sentence
