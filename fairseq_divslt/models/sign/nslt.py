@@ -1,7 +1,7 @@
 """NSLT (Camgöz et al. 2018): residual GRU layers read the frames in reverse, and write with Luong attention."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from fairseq.models import FairseqIncrementalDecoder
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fairseq_divslt.compat.options import option
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.decoding.recurrent import RecurrentDecoder
@@ -16,6 +17,15 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import SignEncoder, SignModel, SignModelConfig, register_architecture
 from fairseq_divslt.models.sign.front_ends import Glosses
 from fairseq_divslt.text.vocabulary import PAD
+
+
+@dataclass
+class NsltConfig(SignModelConfig):
+    """Adds the choice of attention to the options that all sign models have."""
+
+    unscaled_attention: bool = option(
+        False, "do not divide attention scores by the root of the width; a checkpoint keeps what it was trained with"
+    )
 
 
 class GruEncoder(SignEncoder):
@@ -52,7 +62,9 @@ class GruTextEncoder(GruEncoder):
 class GruDecoder(FairseqIncrementalDecoder):
     """A state is (layers + 1, rows, width): each layer's, then the attention's output, which feeds the next step."""
 
-    def __init__(self, cfg: SignModelConfig, dictionary: Any) -> None:
+    scaled_attention: Tensor
+
+    def __init__(self, cfg: NsltConfig, dictionary: Any) -> None:
         super().__init__(dictionary)
         width = cfg.embed_dim
         self._dropout, self._max_positions = cfg.dropout, cfg.max_target_positions
@@ -61,6 +73,12 @@ class GruDecoder(FairseqIncrementalDecoder):
         self.query = nn.Linear(width, width, bias=False)
         self.combine = nn.Linear(2 * width, width, bias=False)
         self.output_projection = nn.Linear(width, len(dictionary), bias=False)
+        # It is kept among the weights, since fairseq-train takes a resumed model's options from the command line.
+        self.register_buffer("scaled_attention", torch.tensor(int(not cfg.unscaled_attention)))
+
+    def upgrade_state_dict_named(self, state_dict: dict[str, Any], name: str) -> None:
+        """Mark a checkpoint of the first release, which does not say so, as one with unscaled attention."""
+        state_dict.setdefault(f"{name}.scaled_attention", torch.tensor(0))
 
     def first_state(self, encoded: Encoded) -> Tensor:
         """Each layer starts where the encoder's layer of its depth ended, or else the encoder's top one."""
@@ -74,7 +92,8 @@ class GruDecoder(FairseqIncrementalDecoder):
         for depth, cell in enumerate(self.layers):
             layers.append(cell(functional.dropout(x, self._dropout, dropout), state[depth]))
             x = x + layers[-1] if depth else layers[-1]
-        scores = self.query(x).unflatten(0, (len(source), -1)) @ source.transpose(1, 2)
+        queries = self.query(x) * x.size(1) ** (-0.5 * self.scaled_attention)
+        scores = queries.unflatten(0, (len(source), -1)) @ source.transpose(1, 2)
         weights = scores.float().masked_fill(padding[:, None], -math.inf).softmax(2).to(source.dtype)
         return torch.stack([*layers, self.combine(torch.cat([(weights @ source).flatten(0, 1), x], 1)).tanh()])
 
@@ -113,7 +132,7 @@ class NsltModel(SignModel):
         return GruEncoder(cfg, spec, cfg.encoder_layers)
 
     @classmethod
-    def build_decoder(cls, cfg: SignModelConfig, dictionary: Any) -> GruDecoder:
+    def build_decoder(cls, cfg: NsltConfig, dictionary: Any) -> GruDecoder:
         if min(cfg.encoder_layers, cfg.decoder_layers) < 1:
             raise UserError("--arch nslt needs --encoder-layers and --decoder-layers of at least 1.")
         if cfg.mbart_init == "decoder":
@@ -135,7 +154,7 @@ class NsltModel(SignModel):
 register_architecture(
     "nslt",
     NsltModel,
-    SignModelConfig,
+    NsltConfig,
     embed_dim=1000,
     encoder_layers=4,
     decoder_layers=4,

@@ -142,7 +142,5 @@ def test_it_learns_the_demo_corpus(demo, name):
     found = Generator(BeamSettings(1), decode, max_length_b=15).generate([sign.model], batch)
     translations = [decode(hypotheses[0]["tokens"].tolist()) for hypotheses in found]
     references = [[normalise(texts[0]) for texts in batch["reference_texts"]]]
-    own, shuffled = (sacrebleu.corpus_bleu(translations[n:] + translations[:n], references).score for n in (0, 1))
-    # The sentences share a template, so shuffled clips score about 40. A recurrent model needs more updates than a
-    # test can give, and until then rounding alone moves its score by ten points.
-    assert own > shuffled + 12 if name == "nslt" else own > max(80, shuffled + 30)
+    bleu, shuffled = (sacrebleu.corpus_bleu(translations[n:] + translations[:n], references).score for n in (0, 1))
+    assert bleu > max(80, shuffled + 30)  # the sentences share a template, so shuffled clips score about 40

@@ -51,21 +51,33 @@ def gru_stack(layers, suffix, x, hidden):
     return x
 
 
-def test_nslt_reads_backwards_through_residual_grus_and_writes_with_luong_attention(data):
-    model = evaluating(data, "nslt", "--encoder-layers 3 --decoder-layers 3")
+@pytest.mark.parametrize(("flags", "scale"), [("", 16**-0.5), ("--unscaled-attention", 1)])
+def test_nslt_reads_backwards_through_residual_grus_and_writes_with_luong_attention(data, flags, scale):
+    model = evaluating(data, "nslt", f"--encoder-layers 3 --decoder-layers 3 {flags}")
     steps, previous, decoder = torch.randn(6, 16), [EOS, 5, 4, 6], model.decoder
     hidden = [torch.zeros(16)] * 3
     source = torch.stack([gru_stack(model.encoder.layers, "_l0", step, hidden) for step in steps.flip(0)])
     attentional, expected = torch.zeros(16), []
     for token in previous:
         top = gru_stack(decoder.layers, "", torch.cat([decoder.embed_tokens.weight[token], attentional]), hidden)
-        context = (source @ decoder.query.weight @ top).softmax(0) @ source
+        context = (source @ decoder.query.weight @ top * scale).softmax(0) @ source
         attentional = (decoder.combine.weight @ torch.cat([context, top])).tanh()
         expected.append(decoder.output_projection.weight @ attentional)
 
     encoded = model.encoder.encode(steps[None], torch.ones(1, 6, dtype=torch.bool))
     torch.testing.assert_close(decoder(torch.tensor([previous]), encoded)[0][0], torch.stack(expected))
     assert steps_seen(model.encoder, 6, 2) == [2, 3, 4, 5]
+
+
+def test_a_released_nslt_stays_unscaled_when_it_is_resumed_and_saved_again(data):
+    old = evaluating(data, "nslt", "--unscaled-attention")
+    released = {key: value for key, value in old.state_dict().items() if key != "decoder.scaled_attention"}
+    resumed, reloaded, new = (evaluating(data, "nslt") for _ in range(3))
+    resumed.load_state_dict(released)
+    reloaded.load_state_dict(resumed.state_dict())
+    inputs = torch.randn(1, 6, 3), torch.tensor([6]), torch.tensor([[EOS, 5, 4]])
+    assert torch.equal(reloaded(*inputs)[0], old(*inputs)[0])
+    assert not torch.allclose(new(*inputs)[0], old(*inputs)[0], atol=1e-3)  # the same weights, scaled
 
 
 @pytest.mark.parametrize("name", ["sign_transformer", "gaslt"])
