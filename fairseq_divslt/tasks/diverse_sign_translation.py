@@ -39,6 +39,8 @@ class SignTaskConfig(SearchConfig):
     valid_beam_groups: int = option(5, "its number of groups; with a beam of 1 and 1 group it is greedy")
     valid_beam_strength: float = option(0.5, "its diversity strength")
     train_subset: str = II("dataset.train_subset")
+    valid_subset: str = II("dataset.valid_subset")
+    disable_validation: bool = II("dataset.disable_validation")
 
 
 class _ChooseMetric(argparse.Action):
@@ -128,7 +130,7 @@ class DiverseSignTranslationTask(FairseqTask):
         return criterion
 
     def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
-        """fairseq gives `task_cfg` when it evaluates a checkpoint, and `data_selector` when it trains."""
+        """Load a split. Only the training split of a model in training is augmented, and follows the strategy."""
         cfg, stored, spec = self.cfg, self.corpus.spec, self.spec
         if (stored.input, stored.feature_size) != (spec.input, spec.feature_size):
             raise UserError(f"the checkpoint reads {_describe(spec)}, but {cfg.data} holds {_describe(stored)}.")
@@ -137,7 +139,8 @@ class DiverseSignTranslationTask(FairseqTask):
                 f"the checkpoint reads {spec.frame_rate:g} frames a second, and {cfg.data} has {stored.frame_rate:g}. "
                 f"Prepare it with --frame-rate {spec.frame_rate:g}."
             )
-        if split == cfg.train_subset and task_cfg is None and "data_selector" not in kwargs:
+        trains = self.model_in_training is not None and split == cfg.train_subset
+        if trains and not cfg.disable_validation and split in cfg.valid_subset.split(","):
             raise UserError(f"{split} cannot serve for training and validation. Prepare it as --valid too.")
         clips = self.corpus.clips(split)
         raise_problems(
@@ -147,11 +150,9 @@ class DiverseSignTranslationTask(FairseqTask):
                 if clip.path and not Path(clip.path).exists()
             ]
         )
-        training = Training(str(cfg.reference_strategy), not cfg.no_augment, cfg.seed)
+        training = Training(str(cfg.reference_strategy), not cfg.no_augment, cfg.seed) if trains else None
         assert self._limits, "build the model first: it sets the size of the frames"
-        self.datasets[split] = SignDataset(
-            clips, spec, self._limits, training if "data_selector" in kwargs else None, split
-        )
+        self.datasets[split] = SignDataset(clips, spec, self._limits, training, split)
 
     def build_generator(self, models: list[SignModel], args: Any, **kwargs: Any) -> Any:
         ours = build_search(self.cfg, args, self.spec)

@@ -32,7 +32,7 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
 
     def batches(strategy: str, groups: Sequence[Sequence[int]]) -> list[Any]:
         task.cfg.reference_strategy = strategy
-        task.load_dataset("train", data_selector=None)
+        task.load_dataset("train")
         data = task.dataset("train")
         return [data.collater([data[index] for index in group]) for group in groups]
 

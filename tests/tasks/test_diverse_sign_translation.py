@@ -165,6 +165,7 @@ def test_data_at_another_frame_rate_than_the_checkpoints_is_refused(folder, run,
     ("command", "message"),
     [
         (f"{TRAIN} --save-dir unused", "needs --criterion multi_ref_cross_entropy"),
+        (f"{STAGE_1} --valid-subset valid,train --no-save", "cannot serve for training and validation"),
         (f"{GENERATE} --beam 5 --diverse-beam-groups 2", "2 equal groups"),
         (f"{GENERATE} --beam 2 --nbest 3", "--nbest 3 needs"),
         (f"{GENERATE} {DIVERSE} --consensus 0.1", "cannot be combined"),
