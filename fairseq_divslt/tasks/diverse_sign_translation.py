@@ -28,6 +28,9 @@ from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
 from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
 from fairseq_divslt.text.vocabulary import PAD, Vocabulary
 
+_TOKENS_NOT_GIVEN = -1  # the default of --max-tokens in fairseq-generate, until the input is known
+_DEFAULT_TOKENS, _DEFAULT_VIDEO_FRAMES = 12000, 1200  # fairseq's 12,000 would make batches of video of 2 GB
+
 
 @dataclass
 class SignTaskConfig(SearchConfig):
@@ -64,6 +67,8 @@ class DiverseSignTranslationTask(FairseqTask):
                 "--best-checkpoint-metric", action=_ChooseMetric, help="validation metric (default: highest bleu_mr)"
             )
             parser.set_defaults(best_checkpoint_metric="bleu_mr", maximize_best_checkpoint_metric=1)
+        if parser.get_default("beam"):
+            parser.set_defaults(max_tokens=_TOKENS_NOT_GIVEN)
 
     def __init__(self, cfg: SignTaskConfig, **kwargs: Any) -> None:
         super().__init__(cfg)
@@ -153,6 +158,15 @@ class DiverseSignTranslationTask(FairseqTask):
         training = Training(str(cfg.reference_strategy), not cfg.no_augment, cfg.seed) if trains else None
         assert self._limits, "build the model first: it sets the size of the frames"
         self.datasets[split] = SignDataset(clips, spec, self._limits, training, split)
+
+    def get_batch_iterator(
+        self, dataset: Any, max_tokens: int | None = None, max_sentences: int | None = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Batch as fairseq does. If fairseq-generate was given no size of batch, choose one that suits the input."""
+        if max_tokens == _TOKENS_NOT_GIVEN:
+            default = _DEFAULT_VIDEO_FRAMES if self.spec.input == "video" else _DEFAULT_TOKENS
+            max_tokens = None if max_sentences else default
+        return super().get_batch_iterator(dataset, max_tokens, max_sentences, *args, **kwargs)
 
     def build_generator(self, models: list[SignModel], args: Any, **kwargs: Any) -> Any:
         ours = build_search(self.cfg, args, self.spec)

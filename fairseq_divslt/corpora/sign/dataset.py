@@ -112,12 +112,6 @@ class SignDataset(CompleteDataset):
         jitter = self._random(1).uniform(-_LENGTH_JITTER, _LENGTH_JITTER, len(self)) if self.training else 0
         return np.argsort(self.sizes * (1 + jitter), kind="stable")
 
-    def batch_by_size(self, indices: np.ndarray, max_tokens: int | None = None, *args: Any, **kwargs: Any) -> Any:
-        """fairseq-generate's default of 12,000 tokens would make batches of video of 2 GB, and queue a dozen."""
-        if max_tokens == 12000 and not self.training and self.spec.input == "video":
-            max_tokens = 1200
-        return super().batch_by_size(indices, max_tokens, *args, **kwargs)
-
     def __getitem__(self, index: int) -> _Item:
         number, references = self._items[index]
         clip = self.clips[number]

@@ -1,9 +1,9 @@
 from dataclasses import replace
 
 import pytest
+from fairseq import options
 from tiny import Sign, sign_corpus
 
-from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
 from fairseq_divslt.errors import UserError
 
@@ -55,7 +55,11 @@ def test_a_reference_that_is_too_long_is_named(data):
         Sign(data, "--max-target-positions 5")
 
 
-def test_fairseq_generates_default_makes_small_batches_of_video(tmp_path):
-    corpus = Corpus(sign_corpus(tmp_path, "video", (1, 1, 1)))
-    data = SignDataset([replace(corpus.clips("test")[0], length=100)] * 24, corpus.spec, InputLimits(8, 300, 9), None)
-    assert [len(data.batch_by_size(data.ordered_indices(), tokens)) for tokens in (12000, 2400)] == [2, 1]
+@pytest.mark.parametrize(("flags", "batches"), [("", 2), ("--max-tokens 12000", 1), ("--batch-size 24", 1)])
+def test_fairseq_generate_makes_small_batches_of_video_unless_it_is_told_a_size(tmp_path, flags, batches):
+    task = Sign(sign_corpus(tmp_path, "video", (1, 1, 1))).task
+    data = SignDataset([replace(task.corpus.clips("test")[0], length=100)] * 24, task.spec, InputLimits(8, 300, 9), None)
+    args = options.parse_args_and_arch(
+        options.get_generation_parser(), f"data --task diverse_sign_translation {flags}".split()
+    )
+    assert len(task.get_batch_iterator(data, args.max_tokens, args.batch_size)) == batches
