@@ -44,6 +44,8 @@ class SignTaskConfig(SearchConfig):
     train_subset: str = II("dataset.train_subset")
     valid_subset: str = II("dataset.valid_subset")
     disable_validation: bool = II("dataset.disable_validation")
+    fp16: bool = II("common.fp16")
+    bf16: bool = II("common.bf16")
 
 
 class _ChooseMetric(argparse.Action):
@@ -157,7 +159,8 @@ class DiverseSignTranslationTask(FairseqTask):
         )
         training = Training(str(cfg.reference_strategy), not cfg.no_augment, cfg.seed) if trains else None
         assert self._limits, "build the model first: it sets the size of the frames"
-        self.datasets[split] = SignDataset(clips, spec, self._limits, training, split)
+        float64 = self.model_in_training is not None and (cfg.fp16 or cfg.bf16)
+        self.datasets[split] = SignDataset(clips, spec, self._limits, training, split, float64)
 
     def get_batch_iterator(
         self, dataset: Any, max_tokens: int | None = None, max_sentences: int | None = None, *args: Any, **kwargs: Any

@@ -57,11 +57,15 @@ class SignDataset(CompleteDataset):
 
     In training, whatever is random follows from the seed, the epoch and the item, and so is the same with any number
     of workers and after a restart.
+
+    With `float64`, batches hold features in that type. fairseq's trainer casts every float32 of a batch to the model's
+    16 bits, which would lose what the model has yet to standardise.
     """
 
     def __init__(
-        self, clips: Sequence[Clip], spec: CorpusSpec, limits: InputLimits, training: Training | None, split: str = ""
+        self, clips: Sequence[Clip], spec: CorpusSpec, limits: InputLimits, training: Training | None, split: str = "", float64: bool = False
     ) -> None:
+        self._float64 = float64
         self.clips, self.spec, self.limits, self.training, self.split = clips, spec, limits, training, split
         self._strategy = training.strategy if training else "grouped"
         # Only the lengths are kept: the tokens of a large corpus would take more memory than its text.
@@ -151,12 +155,13 @@ class SignDataset(CompleteDataset):
             return {}
         target = pad_sequence([item.targets[0] for item in items], True, PAD)
         references = pad_sequence([one for item in items for one in item.targets], True, PAD)
+        sources = pad_sequence([item.source for item in items], True)
         return {
             "id": torch.tensor([item.index for item in items]),
             "nsentences": len(items),
             "ntokens": int((references != PAD).sum()),
             "net_input": {
-                "src_tokens": pad_sequence([item.source for item in items], True),
+                "src_tokens": sources.double() if self._float64 and sources.is_floating_point() else sources,
                 "src_lengths": torch.tensor([len(item.source) for item in items]),
                 "prev_output_tokens": pad_sequence([item.targets[0].roll(1) for item in items], True, PAD),
             },

@@ -1,13 +1,16 @@
 """Every sign model and criterion in fairseq's three kinds of mixed precision, against float32 on the CPU."""
 
 import copy
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from architectures import TINY, build
 from fairseq import utils
-from support import DEVICES, SIGN
-from tiny import SMALL, sign_corpus
+from fairseq.trainer import Trainer
+from support import DEVICES, NEEDS_GPU, SIGN
+from tiny import SMALL, Sign, sign_corpus
 
 from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.consensus import ConsensusGenerator, ConsensusSettings
@@ -50,17 +53,39 @@ def test_a_training_step_and_a_search(data, name, criterion, precision, device):
         assert [len(found) for found in search.generate([model], batch)] == [2] * len(batch["id"])
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_the_commands_train_both_stages_in_bfloat16_and_translate_alike_on_each_device(data, run, tmp_path, device):
+@pytest.mark.parametrize(("precision", "dtype"), [("fp16", torch.float16), ("bf16", torch.bfloat16)])
+def test_features_are_standardised_before_the_trainer_casts_them(tmp_path, precision, dtype):
+    data = sign_corpus(tmp_path)
+    for file in tmp_path.glob("*.npy"):  # the first is beyond float16, and the others' steps are too fine for 16 bits
+        np.save(file, np.load(file) * [1e4, 1, 1] + [1e5, 4000, 4000])
+    sign = Sign(data, f"--{precision}")
+    common = SimpleNamespace(fp16=precision == "fp16", bf16=precision == "bf16")
+    batch = Trainer._fp_convert_sample(SimpleNamespace(cfg=SimpleNamespace(common=common)), sign.batch([0]))
+    standardised = sign.model.to(dtype).encoder.front_end(batch["net_input"]["src_tokens"][0])
+    raw = torch.from_numpy(np.load(tmp_path / "train0.npy"))
+    torch.testing.assert_close(standardised.double(), (raw - raw.mean(0)) / raw.std(0, correction=0), atol=0.02, rtol=0)
+
+
+def train_both_stages_in_bfloat16(data, run, folder, device):
     train = f"fairseq-train {data} {SIGN} {SMALL} --optimizer adam --lr 1e-2 --batch-size 3 --num-workers 0 --bf16"
     train += " --cpu" * (device == "cpu") + " --distributed-world-size 1"
-    run(f"{train} --criterion multi_ref_cross_entropy --max-epoch 3 --save-dir one", tmp_path)
-    run(f"{train} --criterion max_reward_rl --finetune-from-model one/checkpoint_last.pt --max-epoch 1", tmp_path)
-    state = torch.load(tmp_path / "checkpoints/checkpoint_last.pt", map_location="cpu")["model"]
+    run(f"{train} --criterion multi_ref_cross_entropy --max-epoch 3 --save-dir one", folder)
+    run(f"{train} --criterion max_reward_rl --finetune-from-model one/checkpoint_last.pt --max-epoch 1", folder)
+    return folder / "checkpoints/checkpoint_last.pt"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_commands_train_both_stages_in_bfloat16(data, run, tmp_path, device):
+    checkpoint = train_both_stages_in_bfloat16(data, run, tmp_path, device)
+    state = torch.load(checkpoint, map_location="cpu")["model"]
     rounded = {key: torch.equal(value, value.bfloat16().to(value)) for key, value in state.items()}
     assert rounded["decoder.embed_tokens.weight"] and not rounded["encoder.front_end.layers.1.running_var"]
-    found = [
-        SignTranslator(tmp_path / "checkpoints/checkpoint_last.pt", own).translate([data.parent / "test0"])[0]
-        for own in ("cpu", device)
-    ]
-    assert len(found[1]) == 3 and found[0][0].text == found[1][0].text
+    assert len(SignTranslator(checkpoint, device).translate([data.parent / "test0"])[0]) == 3
+
+
+@NEEDS_GPU
+@pytest.mark.gpu
+def test_a_model_translates_alike_on_a_gpu_and_a_cpu(data, run, tmp_path):
+    checkpoint = train_both_stages_in_bfloat16(data, run, tmp_path, "cuda")
+    found = [SignTranslator(checkpoint, device).translate([data.parent / "test0"])[0] for device in ("cpu", "cuda")]
+    assert found[0][0].text == found[1][0].text
