@@ -44,6 +44,7 @@ class SignTaskConfig(SearchConfig):
     train_subset: str = II("dataset.train_subset")
     valid_subset: str = II("dataset.valid_subset")
     disable_validation: bool = II("dataset.disable_validation")
+    cpu: bool = II("common.cpu")
     fp16: bool = II("common.fp16")
     bf16: bool = II("common.bf16")
 
@@ -131,7 +132,8 @@ class DiverseSignTranslationTask(FairseqTask):
         criterion = super().build_criterion(cfg, *args, **kwargs)
         if model := self.model_in_training:
             if getattr(criterion, "adds_extra_losses", False):
-                model.prepare_extra_losses(self._training_clips())
+                on_gpu = torch.cuda.is_available() and not self.cfg.cpu
+                model.prepare_extra_losses(self._training_clips(), "cuda" if on_gpu else "cpu")
             elif model.ctc:  # DistributedDataParallel would wait for its gradient
                 model.ctc.requires_grad_(False)
         return criterion

@@ -182,8 +182,8 @@ class SignModel(FairseqEncoderDecoderModel):
     def open_mbart(self) -> Mbart | None:
         return None if self.cfg.mbart_init == "none" else Mbart(self.cfg, self.spec)
 
-    def prepare_extra_losses(self, clips: Sequence[Clip]) -> None:
-        """Called once, before training on `clips` under a criterion that adds `extra_losses`."""
+    def prepare_extra_losses(self, clips: Sequence[Clip], device: str = "cpu") -> None:
+        """Get ready, once, to give `extra_losses` on the training `clips`. The trainer will run on `device`."""
         if self.ctc:
             frames = torch.tensor([min(clip.length, self.cfg.max_frames) for clip in clips])
             self.ctc.check(clips, self.encoder.output_lengths(frames).tolist())

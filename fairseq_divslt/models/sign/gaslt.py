@@ -77,12 +77,12 @@ class GasltModel(DivsltModel):
             layer.self_attn = GlossAttention(cfg.embed_dim, cfg.attention_heads, cfg.neighbours)
         return encoder
 
-    def prepare_extra_losses(self, clips: Sequence[Clip]) -> None:
-        super().prepare_extra_losses(clips)
+    def prepare_extra_losses(self, clips: Sequence[Clip], device: str = "cpu") -> None:
+        super().prepare_extra_losses(clips, device)
         if self.cfg.similarity_weight:
             texts = [clip.references[0] for clip in clips]
             logger.info("embedding %d sentences with %s", len(texts), self.cfg.sentence_encoder)
-            vectors = embed_sentences(texts, self.cfg.sentence_encoder, "cuda" if torch.cuda.is_available() else "cpu")
+            vectors = embed_sentences(texts, self.cfg.sentence_encoder, device)
             self._sentence_vectors = dict(zip(texts, vectors, strict=True))
 
     def extra_losses(self, encoded: Encoded, sample: dict[str, Any]) -> ExtraLosses:

@@ -174,3 +174,14 @@ def test_only_supervised_training_needs_the_sentence_encoder(data, tmp_path):
         build(data, "gaslt", flags)
     sign = build(data, "gaslt", f"{flags} --criterion max_reward_rl")
     assert "reward" in sign.criterion(sign.model, sign.batch())[2]
+
+
+@pytest.mark.parametrize(("flags", "expected"), [("", "cuda"), ("--cpu", "cpu")])
+def test_gaslts_sentence_encoder_runs_on_the_trainers_device(data, monkeypatch, flags, expected):
+    devices = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(
+        gaslt, "embed_sentences", lambda texts, name, device: devices.append(device) or torch.ones(len(texts), 2)
+    )
+    build(data, "gaslt", f"--similarity-weight 1 {flags}")
+    assert devices == [expected]
