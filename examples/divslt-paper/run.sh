@@ -14,6 +14,7 @@ fail() { echo "$0: $*" >&2; exit 2; }
 
 : "${STRATEGY:=pairs}" "${BETA_1:=0}" "${BETA_2:=1}" "${SEARCHES:=diverse-beam beam}" "${ARCH:=divslt_base}"
 : "${PRETRAIN:=none}" "${CTC:=0}" "${MBART:=facebook/mbart-large-cc25}" "${INPUT:=video}" "${SPLIT:=test}"
+: "${READING:=gfslt}"
 : "${EPOCHS_0:=80}" "${EPOCHS_1:=200}" "${EPOCHS_2:=30}" "${BATCH:=8}" "${GPUS:=1}" "${CONSENSUS:=0.2}"
 read -ra extra <<<"${TRAIN_FLAGS:-}"
 read -ra launcher <<<"${LAUNCHER:-}"
@@ -28,9 +29,13 @@ csl-daily)
     source=(--train "$list" --valid "$list" --test "$list" --lang zh)
     ;;
 how2sign)
-    tables=$release/how2sign_realigned
-    source=(--train "${tables}_train.csv" --valid "${tables}_val.csv" --test "${tables}_test.csv" --lang en
-        --skip-bad-clips)
+    # A split's table is in the release's folder itself, or else where How2Sign's download script puts it.
+    table() {
+        local folder=$release name=how2sign_realigned_$1.csv
+        [ -f "$folder/$name" ] || folder=$release/sentence_level/$1/text/en/raw_text/re_aligned
+        echo "$folder/$name"
+    }
+    source=(--train "$(table train)" --valid "$(table val)" --test "$(table test)" --lang en --skip-bad-clips)
     : "${CLIPS:=$release/video_level}"
     ;;
 *) fail "the corpus is phoenix, csl-daily or how2sign, not $corpus." ;;
@@ -43,17 +48,23 @@ one-to-one) pretraining=first ;;
 one-to-many) pretraining=grouped ;;
 *) fail "PRETRAIN is none, one-to-one or one-to-many, not $PRETRAIN." ;;
 esac
+[[ $READING =~ ^(gfslt|decoder)$ ]] || fail "READING is gfslt or decoder, not $READING."
 for search in $SEARCHES; do
     [[ $search =~ ^(diverse-beam|beam|consensus)$ ]] || fail "SEARCHES takes diverse-beam, beam and consensus, not $search."
 done
 ((BATCH * GPUS > 0 && 32 % (BATCH * GPUS) == 0)) || fail "BATCH times GPUS must divide the paper's batch of 32."
 
-# Only the paper's own model starts from mBART.
-data=$out/$INPUT model=(--arch "$ARCH" --ctc-weight "$CTC")
+# Only the paper's own model has two readings (see docs/papers.md), and starts from mBART.
+data=$out/$INPUT model_name=$ARCH model=(--arch "$ARCH" --ctc-weight "$CTC")
+from_mbart=(--mbart-init decoder --activation-fn gelu)
+if [ "$ARCH" = divslt_base ] && [ "$READING" = gfslt ]; then
+    model_name+=-gfslt from_mbart=(--mbart-init embeddings)
+    model+=(--layernorm-embedding --sync-batch-norm --weight-decay 0.001)
+fi
 if [ "$ARCH" = divslt_base ] && [ "$MBART" != none ]; then
     data+=-mbart
     source+=(--vocab mbart --pretrained-mbart "$MBART")
-    model+=(--mbart-init decoder --pretrained-mbart "$MBART" --activation-fn gelu)
+    model+=("${from_mbart[@]}" --pretrained-mbart "$MBART")
 fi
 # Preparing reads every frame, so it is done once. Models in OUT must not be taken for those of other data.
 origin="$corpus ${source[*]} $(cksum <"$sheet")"
@@ -94,7 +105,7 @@ evaluate() {
     done
 }
 
-base=$data/$ARCH-ctc-$CTC/pretrain-$PRETRAIN start=()
+base=$data/$model_name-ctc-$CTC/pretrain-$PRETRAIN start=()
 if [ "$PRETRAIN" != none ]; then
     train "$base" "$pretraining" "$EPOCHS_0" --criterion vision_language_pretraining
     start=(--finetune-from-model "$base/checkpoint_best.pt")

@@ -34,12 +34,14 @@ class DivsltConfig(SignModelConfig):
     attention_heads: int = option(8, "number of attention heads")
     positions: Positions = option("learned", "kind of position embeddings")
     activation_fn: Activation = option("relu", "activation of the feed-forward layers")
+    layernorm_embedding: bool = option(False, "apply a layer norm to the encoder's and the decoder's input")
 
 
 class DivsltEncoder(SignEncoder):
     def __init__(self, cfg: DivsltConfig, spec: CorpusSpec) -> None:
         super().__init__(cfg, spec)
         self.embed_positions = PositionalEmbedding(cfg.max_frames, cfg.embed_dim, PAD, cfg.positions == "learned")
+        self.layernorm_embedding = nn.LayerNorm(cfg.embed_dim) if cfg.layernorm_embedding else nn.Identity()
         self.dropout = nn.Dropout(cfg.dropout)
         layer_config = _fairseq_config(cfg)
         self.layers = nn.ModuleList(TransformerEncoderLayerBase(layer_config) for _ in range(cfg.encoder_layers))
@@ -53,7 +55,7 @@ class DivsltEncoder(SignEncoder):
 
     def attend(self, x: Tensor, real: Tensor, links: Tensor | None = None) -> Tensor:
         """From (clips, steps, width) to (steps, clips, width). `links` (steps, steps) says which may see which."""
-        x = self.dropout(x).transpose(0, 1)
+        x = self.dropout(self.layernorm_embedding(x)).transpose(0, 1)
         for layer in self.layers:
             x = layer(x, ~real, None if links is None else (~links).to(x.dtype))
         return self.layer_norm(x)
@@ -87,7 +89,7 @@ def _fairseq_config(cfg: DivsltConfig) -> TransformerConfig:
         dropout=cfg.dropout,
         activation_fn=str(cfg.activation_fn),
         share_decoder_input_output_embed=True,
-        layernorm_embedding=cfg.mbart_init == "decoder",
+        layernorm_embedding=cfg.layernorm_embedding or cfg.mbart_init == "decoder",
         max_target_positions=cfg.max_target_positions,
         adaptive_softmax_cutoff=None,
     )

@@ -185,3 +185,10 @@ def test_gaslts_sentence_encoder_runs_on_the_trainers_device(data, monkeypatch, 
     )
     build(data, "gaslt", f"--similarity-weight 1 {flags}")
     assert devices == [expected]
+
+
+def test_embedding_layer_norms_stand_before_the_first_layer_of_both_sides(data):
+    model, steps = evaluating(data, "sign_transformer", "--layernorm-embedding"), torch.randn(5, 16)
+    positions = model.encoder.positions(torch.ones(1, 5, dtype=torch.bool))[0]
+    torch.testing.assert_close(*(states(model.encoder, n * steps - positions) for n in (1, 7)), atol=1e-3, rtol=0)
+    assert isinstance(model.decoder.layernorm_embedding, nn.LayerNorm)

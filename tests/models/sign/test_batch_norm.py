@@ -1,0 +1,40 @@
+"""Batch statistics that span workers, against one process that sees all their frames."""
+
+import multiprocessing
+
+import torch
+
+from fairseq_divslt.models.sign.batch_norm import NormSettings
+from fairseq_divslt.models.sign.front_ends import SmallCnn
+
+
+def train_once(frames, weights, aim, slice_frames, synchronised):
+    torch.manual_seed(0)
+    cnn = SmallCnn(4)
+    cnn.slice_frames = slice_frames
+    output = cnn(frames, NormSettings(weights, synchronised))
+    (output * aim).sum().backward()
+    return output.detach(), torch.cat([p.grad.flatten() for p in cnn.parameters()]), cnn.layers[4].running_var
+
+
+def worker(rank, folder, *batch):
+    torch.distributed.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=2)
+    torch.save(train_once(*batch, slice_frames=3, synchronised=True), folder / f"{rank}.pt")
+
+
+def test_two_workers_with_unequal_batches_normalise_as_one_would(tmp_path, run):  # `run` preloads torch
+    torch.manual_seed(1)
+    batch = torch.randint(256, (11, 16, 16, 3), dtype=torch.uint8), torch.randint(1, 4, (11,)), torch.randn(11, 4)
+    # Nine frames make three slices, so the other worker's two frames make three as well, of which one is empty.
+    shares = [[tensor[:9] for tensor in batch], [tensor[9:] for tensor in batch]]
+    context = multiprocessing.get_context("forkserver")
+    workers = [context.Process(target=worker, args=(rank, tmp_path, *shares[rank]), daemon=True) for rank in (0, 1)]
+    for process in workers:
+        process.start()
+    for process in workers:
+        process.join()
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+    output, gradient, variance = train_once(*batch, slice_frames=4, synchronised=False)
+    torch.testing.assert_close(torch.cat([first[0], second[0]]), output, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(first[1] + second[1], gradient, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close([first[2], second[2]], [variance] * 2, atol=1e-4, rtol=1e-4)
