@@ -5,10 +5,10 @@ A row is one frame or step of a clip. Rows of all clips are laid end to end, so 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.distributed.nn.functional import all_reduce
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -28,6 +28,20 @@ class NormSettings:
 
 
 PLAIN_NORM = NormSettings()
+
+
+class _SumOverWorkers(torch.autograd.Function):
+    """Sums a tensor over all workers. Every worker's loss depends on the sum, so its gradient is summed too."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        total = values.clone(memory_format=torch.contiguous_format)
+        torch.distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return _SumOverWorkers.apply(gradient)
 
 
 class WeightedBatchNorm(_BatchNorm):
@@ -68,7 +82,7 @@ class WeightedBatchNorm(_BatchNorm):
             by_row = values.mean(places, dtype=scale.dtype) if places else values
             sums = torch.cat([(weights[:, None] * by_row).sum(0), weights.sum()[None]])
             if settings.synchronised:
-                sums = all_reduce(sums)
+                sums = _SumOverWorkers.apply(sums)
             return sums[:-1] / sums[-1]
 
         mean = average(x)
