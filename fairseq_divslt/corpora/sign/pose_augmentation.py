@@ -10,7 +10,7 @@ import numpy as np
 from fairseq_divslt.media.poses.skeleton import Skeleton
 
 _MAX_DEGREES, _MAX_STRETCH, _MAX_SPEED_UP = 15, 1.2, 1.3
-_DROP_CHANCE, _WHOLE_CLIP_SHARE = 0.15, 0.1
+_PART_DROP_CHANCE, _POINT_DROP_CHANCE, _WHOLE_CLIP_SHARE = 0.1, 0.03, 0.1
 
 
 def face_camera(poses: np.ndarray, skeleton: Skeleton) -> np.ndarray:
@@ -34,12 +34,14 @@ class PoseAugmenter:
         self._axes = skeleton.axes
         # Estimators lose a hand or a face as a whole, and the points of the body one by one.
         whole_parts = [points for role in ("left_hand", "right_hand", "face") if (points := skeleton.indices(role))]
-        self._lost_together = whole_parts + [[point] for point in skeleton.indices("body")]
+        body_points = [[point] for point in skeleton.indices("body")]
+        self._lost_together = whole_parts + body_points
+        self._drop_chances = np.repeat([_PART_DROP_CHANCE, _POINT_DROP_CHANCE], [len(whole_parts), len(body_points)])
 
     def __call__(self, poses: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Return a varied copy of `poses`. All frames get one rotation and one stretch."""
         poses = _transform(_change_speed(poses, random), self._draw_transformation(random))
-        for group in np.flatnonzero(random.random(len(self._lost_together)) < _DROP_CHANCE):
+        for group in np.flatnonzero(random.random(len(self._lost_together)) < self._drop_chances):
             _drop(poses, self._lost_together[group], random)
         return poses
 
