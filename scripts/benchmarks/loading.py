@@ -11,6 +11,7 @@ from PIL import Image
 
 from benchmarks.clips import video_corpus
 from benchmarks.harness import in_turn
+from fairseq_divslt.corpora.sign.augmentation import _warp
 from fairseq_divslt.corpora.sign.caches import write_cache
 from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Training
@@ -45,7 +46,26 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     seconds, found = in_turn(runs, 3)
     return {
         "threads": 1,
+        "frames warped a second": _warp_rates(frames),
         "frames a second": {name: clips * frames / own for name, own in seconds.items()},
         "agree": all(map(torch.equal, found["ours cached, augmented"], found["ours from PNG, resized and augmented"])),
         "speedup": seconds[_BASELINE] / seconds["ours cached, augmented"],
     }
+
+
+def _warp_rates(frames: int) -> dict[str, float]:
+    """Time our rotation and zoom of a clip against the plain way to write it, with `grid_sample`."""
+    clip = np.random.default_rng(0).integers(0, 256, (frames, 256, 256, 3), np.uint8)
+    turn, offset = np.array([[0.9, -0.3], [0.3, 0.9]]), np.array([50.0, -10.0])
+
+    def with_grid_sample() -> torch.Tensor:
+        centres = np.arange(224) + 0.5
+        grid = torch.from_numpy((np.stack(np.meshgrid(centres, centres), -1) @ turn.T + offset) / 128 - 1).float()[None]
+        warped = torch.empty(frames, 224, 224, 3, dtype=torch.uint8)
+        for number, frame in enumerate(torch.from_numpy(clip)):  # one at a time is fastest
+            sampled = torch.nn.functional.grid_sample(frame.permute(2, 0, 1)[None].float(), grid, align_corners=False)
+            warped[number] = sampled[0].add_(0.5).byte().permute(1, 2, 0)
+        return warped
+
+    runs = {"embedding_bag": partial(_warp, clip, 224, turn, offset), "grid_sample": with_grid_sample}
+    return {name: frames / seconds for name, seconds in in_turn(runs, 3)[0].items()}

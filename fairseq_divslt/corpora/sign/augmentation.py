@@ -51,6 +51,8 @@ def _warp(frames: np.ndarray, crop: int, turn: np.ndarray, offset: np.ndarray) -
     """Pillow's bilinear affine transformation, with the weights worked out once for all frames.
 
     A pixel's values in several frames make one row of a table, so each pixel of the crop is a weighted sum of 4 rows.
+    `embedding_bag` takes such sums in about two thirds of the time of `grid_sample`, which works out the weights again
+    for each frame, and needs the channels moved to the front and back. `scripts/benchmark.py loading` times both.
     """
     import torch  # `divslt cache frames` needs none
 
