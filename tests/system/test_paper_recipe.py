@@ -96,7 +96,9 @@ def test_how2sign_baseline_is_cut_from_whole_videos_and_has_no_second_stage(run,
     assert "other clips or references" in run.error(command, env=options)
 
 
-@pytest.mark.parametrize(("name", "value"), [("BATCH", "5"), ("PRETRAIN", "yes"), ("READING", "mbart"), ("SEARCHES", "beam greedy")])
+@pytest.mark.parametrize(
+    ("name", "value"), [("BATCH", "5"), ("PRETRAIN", "yes"), ("READING", "mbart"), ("SEARCHES", "beam greedy")]
+)
 def test_a_wrong_option_is_refused_before_any_work(run, tmp_path, name, value):
     assert name in run.error(f"{ROOT}/examples/divslt-paper/run.sh phoenix a b {tmp_path}/out", env={name: value})
     assert not (tmp_path / "out").exists()

@@ -63,7 +63,13 @@ class SignDataset(CompleteDataset):
     """
 
     def __init__(
-        self, clips: Sequence[Clip], spec: CorpusSpec, limits: InputLimits, training: Training | None, split: str = "", float64: bool = False
+        self,
+        clips: Sequence[Clip],
+        spec: CorpusSpec,
+        limits: InputLimits,
+        training: Training | None,
+        split: str = "",
+        float64: bool = False,
     ) -> None:
         self._float64 = float64
         self.clips, self.spec, self.limits, self.training, self.split = clips, spec, limits, training, split

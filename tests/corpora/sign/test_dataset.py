@@ -58,7 +58,9 @@ def test_a_reference_that_is_too_long_is_named(data):
 @pytest.mark.parametrize(("flags", "batches"), [("", 2), ("--max-tokens 12000", 1), ("--batch-size 24", 1)])
 def test_fairseq_generate_makes_small_batches_of_video_unless_it_is_told_a_size(tmp_path, flags, batches):
     task = Sign(sign_corpus(tmp_path, "video", (1, 1, 1))).task
-    data = SignDataset([replace(task.corpus.clips("test")[0], length=100)] * 24, task.spec, InputLimits(8, 300, 9), None)
+    data = SignDataset(
+        [replace(task.corpus.clips("test")[0], length=100)] * 24, task.spec, InputLimits(8, 300, 9), None
+    )
     args = options.parse_args_and_arch(
         options.get_generation_parser(), f"data --task diverse_sign_translation {flags}".split()
     )
