@@ -24,6 +24,8 @@ PRETRAINING = {"one-to-one": "first", "one-to-many": "grouped"}
 
 
 class Trial:
+    """Draws and prepares the demo corpus in `folder`, and trains and scores models on it."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.shell = folder, Shell(folder)
         self.task = f"sign/data --user-dir {self.shell.user_dir} --task diverse_sign_translation"
@@ -34,6 +36,7 @@ class Trial:
         self.corpus = Corpus(folder / "sign/data")
 
     def train(self, name: str, flags: str, rate: float, epochs: int) -> str:
+        """Run fairseq-train into the folder `name`, with a learning rate that falls from `rate`, and return its log."""
         updates = epochs * -(-len(self.corpus.clips("train")) // 8)
         return self.shell.run(
             f"fairseq-train {self.task} {COMMON} {flags} --batch-size 8 --max-epoch {epochs} --lr {rate} "
@@ -41,6 +44,7 @@ class Trial:
         )
 
     def translation(self, name: str) -> str:
+        """Train the architecture `name`, and describe its BLEU-MR on the test clips and on shuffled ones."""
         flags, rate, epochs = ARCHITECTURES[name]
         self.train(name, f"{flags} {STAGE_1}", rate, epochs)
         self.shell.run(
@@ -66,6 +70,7 @@ class Trial:
         ]
 
     def retrieval(self, name: str) -> str:
+        """Pre-train in the manner `name`, and describe how many test clips find their own sentence."""
         flags = f"--arch divslt_tiny {TRANSFORMER} --criterion vision_language_pretraining --text-encoder-layers 2"
         flags += f" --reference-strategy {PRETRAINING[name]} --valid-subset valid,test --validate-interval 7"
         last = json.loads(self.train(name, flags, 2e-3, 7).rpartition(" | test | ")[2].splitlines()[0])
@@ -74,6 +79,7 @@ class Trial:
 
 
 def main() -> None:
+    """Measure the chosen models, and print a line for each."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a new folder")
     parser.add_argument("--only", nargs="+", choices=[*ARCHITECTURES, *PRETRAINING])

@@ -8,6 +8,7 @@ import pandas as pd
 
 
 def main(source: Path, out: Path) -> None:
+    """Write each video's hand positions and speeds, and the tables of the splits and of the shuffled control."""
     (out / "tracks").mkdir(parents=True, exist_ok=True)
     for video, frames in pd.read_csv(source / "hands_condensed.csv").sort_values("frame").groupby("video"):
         nose = frames[["nose-x", "nose-y", "nose-x", "nose-y"]].to_numpy()

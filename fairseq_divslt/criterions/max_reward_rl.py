@@ -1,4 +1,4 @@
-"""Stage 2: REINFORCE, where a sample's reward is its highest sentence BLEU over the clip's references."""
+"""Stage 2 trains by REINFORCE. A sample's reward is its highest sentence BLEU over the clip's references."""
 
 import math
 from collections.abc import Sequence
@@ -23,6 +23,8 @@ from fairseq_divslt.text.vocabulary import PAD
 
 
 class Baseline(StrEnum):
+    """Lists the choices of --rl-baseline."""
+
     mean = "mean"
     greedy = "greedy"
     none = "none"
@@ -30,6 +32,8 @@ class Baseline(StrEnum):
 
 @dataclass
 class MaxRewardConfig(CrossEntropyConfig):
+    """Adds the options of sampling and of the reward to those of Stage 1."""
+
     rl_samples: int = option(8, "translations drawn for each clip")
     rl_baseline: Baseline = option(
         "mean",
@@ -58,6 +62,7 @@ class MaxRewardRl(MultiRefCrossEntropy):
         self.adds_extra_losses = cfg.rl_beta < 1
 
     def objective(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> Loss:
+        """Draw and reward samples of each clip, and return the loss whose gradient raises their expected reward."""
         if not model.training:
             return super().objective(model, encoded, sample)
         cfg, clips = self.cfg, sample["nsentences"]
@@ -89,14 +94,14 @@ class MaxRewardRl(MultiRefCrossEntropy):
         return self.cfg.rl_max_length or math.ceil(1.5 * max(len(encode(text)) + 1 for text in references))
 
     def _rewards(self, drawn: Tensor, answers: Sequence[Sequence[Sentence]]) -> Tensor:
-        """(clips, samples), on words, or characters in Chinese, and never on subwords."""
+        """Return the rewards (clips, samples). They count words, or characters in Chinese, and never subwords."""
         spec = self.task.spec
         samples = [sentences(map(spec.vocabulary.decode, rows), spec.lang) for rows in drawn.tolist()]
         rewards = np.stack(max_rewards(zip(samples, answers, strict=True)))
         return torch.tensor(rewards, dtype=torch.float32, device=drawn.device)
 
     def _log_probabilities(self, model: Any, encoded: Encoded, drawn: Tensor) -> Tensor:
-        """(clips, samples), under exactly the distribution that drew them: no decoder dropout, and no padding."""
+        """Return each sample's log-probability under exactly the distribution that drew it: without dropout or PAD."""
         texts = drawn.flatten(0, 1)
         clips = torch.arange(len(drawn), device=drawn.device).repeat_interleave(drawn.size(1))
         with utils.model_eval(model.decoder):
@@ -108,6 +113,7 @@ class MaxRewardRl(MultiRefCrossEntropy):
 
     @staticmethod
     def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
+        """Log the mean reward beside Stage 1's losses."""
         MultiRefCrossEntropy.reduce_metrics(logging_outputs)
         log_mean(logging_outputs, "reward", "nsentences")
 

@@ -1,4 +1,4 @@
-"""Stage 1: label-smoothed cross-entropy over every reference in the batch."""
+"""Stage 1 trains by label-smoothed cross-entropy over every reference in the batch."""
 
 import math
 from dataclasses import dataclass
@@ -22,11 +22,15 @@ _EXTRA = "extra_"  # marks the model's own losses among what is logged
 
 @dataclass
 class CrossEntropyConfig(FairseqDataclass):
+    """Declares the one option of Stage 1."""
+
     label_smoothing: float = option(0.2, "share of the probability that is spread over the other tokens")
 
 
 @register_criterion("multi_ref_cross_entropy", dataclass=CrossEntropyConfig)
 class MultiRefCrossEntropy(FairseqCriterion):
+    """Encodes each clip once, and scores all its references. Our other criterions replace its `objective`."""
+
     adds_extra_losses = True  # the model's own, such as CTC
     translates = True  # whether validation should search, and report BLEU
 
@@ -37,6 +41,7 @@ class MultiRefCrossEntropy(FairseqCriterion):
         self.label_smoothing = cfg.label_smoothing
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Loss:
+        """Encode the batch `sample`, and return its summed loss, what to divide that by, and what to log."""
         if "encoded" in sample:  # validation encodes once, for the loss and for the search
             return self.objective(model, sample["encoded"], sample)
         return model(
@@ -46,6 +51,7 @@ class MultiRefCrossEntropy(FairseqCriterion):
         )
 
     def objective(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> Loss:
+        """Return the cross-entropy of the references, plus the model's extra losses once for each reference."""
         smoothed, nll, _ = self.token_losses(model, encoded, sample)
         extra, log = self.extra_losses(model, encoded, sample)
         loss, tokens = smoothed.sum() + (extra * sample["reference_counts"]).sum(), sample["ntokens"]
@@ -55,16 +61,16 @@ class MultiRefCrossEntropy(FairseqCriterion):
     def clip_losses(
         self, model: Any, encoded: Encoded, sample: dict[str, Any], by_reference: Encoded | None = None
     ) -> tuple[Tensor, dict[str, Any]]:
-        """Each clip's share of Stage 1's loss, over its number of reference tokens, and what to log."""
-        smoothed, nll, owners = self.token_losses(model, encoded, sample, by_reference)
+        """Return each clip's share of Stage 1's loss, divided by its number of reference tokens, and what to log."""
+        smoothed, nll, clip_of_token = self.token_losses(model, encoded, sample, by_reference)
         extra, log = self.extra_losses(model, encoded, sample)
-        summed = (extra * sample["reference_counts"]).index_add(0, owners, smoothed.flatten())
-        return summed / owners.bincount(), {**log, "nll_loss": nll.sum().detach()}
+        summed = (extra * sample["reference_counts"]).index_add(0, clip_of_token, smoothed.flatten())
+        return summed / clip_of_token.bincount(), {**log, "nll_loss": nll.sum().detach()}
 
     def token_losses(
         self, model: Any, encoded: Encoded, sample: dict[str, Any], by_reference: Encoded | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """For each reference token: the smoothed loss, the plain one, and its clip's place in the batch.
+        """Return, for each reference token, the smoothed loss, the plain one, and its clip's place in the batch.
 
         Given `by_reference`, which has a source for each reference, the decoder reads that and not the clips.
         """
@@ -76,7 +82,7 @@ class MultiRefCrossEntropy(FairseqCriterion):
         return smoothed, nll, clips.repeat_interleave(real.sum(1))
 
     def extra_losses(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> tuple[Tensor, dict[str, Any]]:
-        """The weighted sum of the model's own losses for each clip, and what to log."""
+        """Return each clip's weighted sum of the losses that the model adds, such as CTC, and what to log."""
         total, log = torch.zeros_like(sample["reference_counts"], dtype=torch.float32), {}
         if self.adds_extra_losses:
             for name, (weight, losses) in model.extra_losses(encoded, sample).items():
@@ -86,6 +92,7 @@ class MultiRefCrossEntropy(FairseqCriterion):
 
     @staticmethod
     def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
+        """Log the mean losses over all batches and workers, with the cross-entropies in bits."""
         log_mean(logging_outputs, "loss", "sample_size", 1 / math.log(2))
         log_mean(logging_outputs, "nll_loss", "ntokens", 1 / math.log(2))
         for key in sorted({key for log in logging_outputs for key in log if key.startswith(_EXTRA)}):
@@ -93,6 +100,7 @@ class MultiRefCrossEntropy(FairseqCriterion):
 
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:
+        """Tell fairseq that it may add up the workers' logs, which is faster than gathering them."""
         return True
 
 

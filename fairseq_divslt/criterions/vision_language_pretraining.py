@@ -1,4 +1,4 @@
-"""Pre-training (Zhou et al. 2023): clips learn to match their sentences, and the decoder to restore masked ones."""
+"""In pre-training (Zhou et al. 2023), clips learn to match their sentences, and the decoder to restore masked ones."""
 
 import argparse
 import math
@@ -28,6 +28,8 @@ Tokens = tuple[int, ...]
 
 @dataclass
 class PretrainingConfig(CrossEntropyConfig):
+    """Adds the options of the sentence encoder and of masking to those of Stage 1."""
+
     text_encoder_layers: int = option(3, "number of layers of the sentence encoder, which only pre-training has")
     mask_ratio: float = option(0.15, "share of a sentence's tokens that are masked for the decoder to restore")
     best_checkpoint_metric: str = II("checkpoint.best_checkpoint_metric")
@@ -45,6 +47,7 @@ class VisionLanguagePretraining(MultiRefCrossEntropy):
 
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
+        """Add the options, and choose the best checkpoint by retrieval unless the user names another metric."""
         super().add_args(parser)
         parser.set_defaults(best_checkpoint_metric="retrieval")
 
@@ -63,22 +66,25 @@ class VisionLanguagePretraining(MultiRefCrossEntropy):
         self._candidates: dict[str, tuple[list[Tokens], Tensor]] = {}  # by split, until the next training step
 
     def load_state_dict(self, state_dict: Any, strict: bool = True) -> None:
-        """A checkpoint of another stage has no weights for a criterion."""
+        """Load the sentence encoder's weights, unless the checkpoint is of another stage and so has none."""
         if state_dict is not None:
             super().load_state_dict(state_dict, strict)
 
     def objective(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> Loss:
+        """Return the contrastive loss between the clips and the references, plus that of restoring masked ones."""
         references, counts, size = sample["references"], sample["reference_counts"], sample["nsentences"]
-        owners = torch.repeat_interleave(counts)
-        own = [{self._tokens(text) for text in texts} for texts in sample["reference_texts"]]
+        clip_of_reference = torch.repeat_interleave(counts)
+        texts_by_clip = [{self._tokens(text) for text in texts} for texts in sample["reference_texts"]]
         rows = [tuple(token for token in row if token != PAD) for row in references.tolist()]
-        positive = torch.tensor([[row in sentences for row in rows] for sentences in own], device=references.device)
+        positive = torch.tensor(
+            [[row in sentences for row in rows] for sentences in texts_by_clip], device=references.device
+        )
 
         clips = functional.normalize(self.clip_head(mean_state(encoded)).float(), dim=1)
         temperature = self.log_temperature.float().exp().clamp(min=_LOWEST_TEMPERATURE)
         scores = (clips @ self._sentence_vectors(references).T).float() / temperature
         to_text, to_clip = (-(scores.log_softmax(axis) * positive).sum(axis) / positive.sum(axis) for axis in (1, 0))
-        contrastive = (to_text.sum() + (to_clip / counts[owners]).sum()) / 2
+        contrastive = (to_text.sum() + (to_clip / counts[clip_of_reference]).sum()) / 2
 
         with torch.no_grad():
             masked = self._encode_texts(self._masked(references))
@@ -89,7 +95,7 @@ class VisionLanguagePretraining(MultiRefCrossEntropy):
         if model.training:
             self._candidates.clear()
         else:
-            log["retrieval"] = self._count_retrieved(clips, own, sample["split"])
+            log["retrieval"] = self._count_retrieved(clips, texts_by_clip, sample["split"])
         return loss, size, {**log, "ntokens": sample["ntokens"], "nsentences": size, "sample_size": size}
 
     def _tokens(self, text: str) -> Tokens:
@@ -102,12 +108,12 @@ class VisionLanguagePretraining(MultiRefCrossEntropy):
         return functional.normalize(self.text_head(mean_state(self._encode_texts(texts))).float(), dim=1)
 
     def _masked(self, texts: Tensor) -> Tensor:
-        """Validation masks the same tokens each time."""
+        """Mask a random share of the tokens. Validation masks the same ones each time."""
         draws = torch.rand(texts.shape, generator=None if self.training else torch.Generator().manual_seed(0))
         return texts.masked_fill((draws.to(texts.device) < self._mask_ratio) & (texts != PAD) & (texts != EOS), _MASK)
 
-    def _count_retrieved(self, clips: Tensor, own: list[set[Tokens]], split: str) -> int:
-        """How many `clips` are nearest to a sentence of their own, among the original sentences of the whole split."""
+    def _count_retrieved(self, clips: Tensor, texts_by_clip: list[set[Tokens]], split: str) -> int:
+        """Count the `clips` for which the nearest of the split's original sentences is one of their references."""
         if split not in self._candidates:
             sentences = sorted({self._tokens(clip.references[0]) for clip in self.task.dataset(split).clips})
             texts = pad_sequence([torch.tensor(sentence) for sentence in sentences], True, PAD).to(clips.device)
@@ -115,10 +121,11 @@ class VisionLanguagePretraining(MultiRefCrossEntropy):
             self._candidates[split] = sentences, vectors
         sentences, vectors = self._candidates[split]
         nearest = (clips @ vectors.T).argmax(1).tolist()
-        return sum(sentences[index] in answers for index, answers in zip(nearest, own, strict=True))
+        return sum(sentences[index] in answers for index, answers in zip(nearest, texts_by_clip, strict=True))
 
     @staticmethod
     def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
+        """Log the contrastive loss and the percentage of clips retrieved, beside Stage 1's losses."""
         MultiRefCrossEntropy.reduce_metrics(logging_outputs)
         log_mean(logging_outputs, "contrastive_loss", "nsentences", 1 / math.log(2))
         log_mean(logging_outputs, "retrieval", "nsentences", 100)

@@ -1,4 +1,4 @@
-"""The task behind `--task diverse_sign_translation`."""
+"""Defines `--task diverse_sign_translation`, under which sign models train, validate and translate."""
 
 import argparse
 import math
@@ -34,6 +34,8 @@ _DEFAULT_TOKENS, _DEFAULT_VIDEO_FRAMES = 12000, 1200  # fairseq's 12,000 would m
 
 @dataclass
 class SignTaskConfig(SearchConfig):
+    """Declares the task's options. Those given by `II` are copies of fairseq's own."""
+
     data: Optional[str] = option(None, "folder made by `divslt prepare`")  # noqa: UP045 - fairseq cannot read `|`
     clips: Optional[str] = option(None, "where the clips are now, if they have moved")  # noqa: UP045
     reference_strategy: Strategy = option("grouped", "how a clip's references are trained on")
@@ -60,10 +62,13 @@ class _ChooseMetric(argparse.Action):
 
 @register_task("diverse_sign_translation", dataclass=SignTaskConfig)
 class DiverseSignTranslationTask(FairseqTask):
+    """Translates clips of signing into text, with several references for each clip."""
+
     cfg: SignTaskConfig
 
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
+        """Add the task's options, and change fairseq's defaults for the best checkpoint and the size of a batch."""
         super().add_args(parser)
         if parser.get_default("best_checkpoint_metric"):
             parser.add_argument_group("best checkpoint", conflict_handler="resolve").add_argument(
@@ -83,26 +88,29 @@ class DiverseSignTranslationTask(FairseqTask):
 
     @cached_property
     def corpus(self) -> Corpus:
+        """Open the prepared folder when it is first needed. A checkpoint can translate without it."""
         return Corpus(Path(self.cfg.data or "."), Path(self.cfg.clips) if self.cfg.clips else None)
 
     @cached_property
     def spec(self) -> CorpusSpec:
-        """The checkpoint's, where one is loaded for inference, and else the data's."""
+        """Describe the input and the vocabulary: a loaded checkpoint's in inference, and otherwise the data's."""
         return CorpusSpec.restore(self.state.corpus)
 
     @cached_property
     def target_dictionary(self) -> VocabularyDictionary:
+        """Give the vocabulary in the form that fairseq expects."""
         return VocabularyDictionary(self.spec.vocabulary)
 
     @property
     def ctc_glosses(self) -> Vocabulary:
-        """Learned when a model first asks for it, and from then on kept in checkpoints."""
+        """Give the glosses that CTC recognises. They are learned on first use, and then kept in checkpoints."""
         return Vocabulary(self.state.ctc_glosses)
 
     def _training_clips(self) -> list[Clip]:
         return self.corpus.clips(self.cfg.train_subset)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take the corpus's description from a checkpoint that is loaded for inference."""
         if "corpus" not in state_dict:
             raise UserError("the checkpoint was not trained with --task diverse_sign_translation.")
         if self._limits and state_dict["corpus"] != self.state.corpus:
@@ -112,6 +120,7 @@ class DiverseSignTranslationTask(FairseqTask):
         self.target_dictionary.use(self.spec.vocabulary)
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> SignModel:
+        """Build the model and, unless a checkpoint will fill it, fetch its pretrained weights."""
         if getattr(cfg, "_name", None) not in ARCHITECTURES:
             raise UserError(f"--task diverse_sign_translation needs --arch {' or '.join(sorted(ARCHITECTURES))}.")
         model = super().build_model(cfg, from_checkpoint)
@@ -125,6 +134,7 @@ class DiverseSignTranslationTask(FairseqTask):
         return model
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        """Build the criterion, and let the model prepare the extra losses that this criterion adds."""
         if cfg._name in ("cross_entropy", "label_smoothed_cross_entropy"):  # they would see one reference a clip
             raise UserError(
                 "--task diverse_sign_translation needs --criterion multi_ref_cross_entropy or max_reward_rl."
@@ -174,19 +184,22 @@ class DiverseSignTranslationTask(FairseqTask):
         return super().get_batch_iterator(dataset, max_tokens, max_sentences, *args, **kwargs)
 
     def build_generator(self, models: list[SignModel], args: Any, **kwargs: Any) -> Any:
+        """Build our search or, for options that only fairseq's own has, that one."""
         ours = build_search(self.cfg, args, self.spec)
         return ours or super().build_generator(models, args, **kwargs)
 
     def get_interactive_tokens_and_lengths(self, lines: list[str], encode_fn: Any) -> Any:
+        """Refuse fairseq-interactive, which cannot read clips."""
         raise UserError("fairseq-interactive reads text. For clips and glosses, use `divslt translate`.")
 
     def begin_valid_epoch(self, epoch: int, model: SignModel) -> None:
-        """Each worker has seen other batches. They must validate one model: the one that will be saved."""
+        """Average the workers' batch statistics, so that all validate one model: the one that will be saved."""
         if torch.distributed.is_initialized():
             average_running_statistics(model)
 
     @torch.no_grad()
     def valid_step(self, sample: dict[str, Any], model: SignModel, criterion: Any) -> Any:
+        """Return a batch's loss, with the counts behind its BLEU-MR and its gloss error rate among what is logged."""
         source, lengths = sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"]
         encoded = model.eval().encoder(source, lengths)
         loss, sample_size, log = super().valid_step({**sample, "encoded": encoded}, model, criterion)
@@ -204,6 +217,7 @@ class DiverseSignTranslationTask(FairseqTask):
         return loss, sample_size, {**log, **counts_to_log("bleu", totals.tolist())}
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+        """Log BLEU-MR and the gloss error rate, from the counts of all batches and workers."""
         super().reduce_metrics(logging_outputs, criterion)
         log_from_counts(logging_outputs, "bleu", {"bleu_mr": lambda counts: round(bleu.corpus_bleu(counts), 3)})
         log_from_counts(logging_outputs, "gloss", {"gloss_wer": lambda n: round(100 * n[0] / max(n[1], 1), 2)})

@@ -33,6 +33,8 @@ _STOCK_GENERATOR_OPTIONS = {
 
 @dataclass
 class SearchConfig(FairseqDataclass):
+    """Declares the options of our searches that fairseq-generate does not have."""
+
     keep_repeats: bool = option(False, "give the raw groups of diverse beam search, even where they repeat")
     consensus: Optional[float] = option(  # noqa: UP045 - fairseq cannot read `|`
         None, "use diverse consensus search, with this cost for resembling an earlier pick (0 to about 0.5)"
@@ -42,7 +44,10 @@ class SearchConfig(FairseqDataclass):
 
 
 def build_search(cfg: SearchConfig, args: Any, spec: CorpusSpec) -> Generator | None:
-    """None where `args`, fairseq's generation options, ask for what only fairseq's own generator does."""
+    """Return the search that `cfg` and fairseq's generation options `args` ask for.
+
+    Return None if they ask for something that only fairseq's own generator does, such as --sampling.
+    """
     stock = [name for name, off in _STOCK_GENERATOR_OPTIONS.items() if getattr(args, name, off) != off]
     ours = ["diverse_beam_groups"] * (args.diverse_beam_groups > 0) + ["consensus"] * (cfg.consensus is not None)
     if ours and len(clash := [*ours, *stock]) > 1:

@@ -1,4 +1,4 @@
-"""Generated sign corpora of a given size."""
+"""Generates sign corpora of a given size for the benchmarks."""
 
 import csv
 import random
@@ -15,13 +15,14 @@ _WEIGHTS = np.cumsum([1 / rank for rank in range(1, len(_WORDS) + 1)]).tolist()
 
 
 def paraphrases(draw: random.Random, count: int) -> list[str]:
-    """Sentences of about PHOENIX's 14 words, which share some of them."""
+    """Return `count` sentences that share most of their words. They have about 14, as PHOENIX's do."""
     first = draw.choices(_WORDS, cum_weights=_WEIGHTS, k=draw.randint(8, 22))
     varied = [[w if draw.random() < 0.7 else draw.choice(_WORDS) for w in first] for _ in range(count)]
     return [" ".join(words[: len(words) - draw.randint(0, 2)]) for words in varied]
 
 
 def write_table(path: Path, clips: list[str]) -> Path:
+    """Write a table that gives each of `clips` six references, and return its path."""
     draw = random.Random(path.name)
     with path.open("w", newline="") as stream:
         rows = (
@@ -32,7 +33,7 @@ def write_table(path: Path, clips: list[str]) -> Path:
 
 
 def video_corpus(folder: Path, clips: int, frames: int) -> Path:
-    """Folders of PNG frames of PHOENIX's size. Smooth shapes under noise pack about as well as its frames do."""
+    """Prepare a corpus of PNG frames of PHOENIX's size. Smooth shapes under noise compress about as its frames do."""
     noise = np.random.default_rng(0)
     for clip in range(clips):
         (folder / f"clip{clip}").mkdir()

@@ -1,4 +1,4 @@
-"""One worker's frames a second. Every file is in the system's cache, so the disk plays no part."""
+"""Measures how many frames a second one loader worker gives. Files are in the system's cache, so no disk is timed."""
 
 import argparse
 from functools import partial
@@ -20,6 +20,7 @@ _BASELINE = "Pillow, opening each PNG and no more"
 
 
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    """Time loading from PNG files and from a cache, against only opening the files."""
     torch.set_num_threads(1)  # as in a worker
     clips, frames = (8, 60) if args.quick else (16, 116)
     plain = Corpus(video_corpus(folder, clips, frames))
@@ -47,7 +48,7 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     return {
         "threads": 1,
         "frames warped a second": _warp_rates(frames),
-        "frames a second": {name: clips * frames / own for name, own in seconds.items()},
+        "frames a second": {name: clips * frames / taken for name, taken in seconds.items()},
         "agree": all(map(torch.equal, found["ours cached, augmented"], found["ours from PNG, resized and augmented"])),
         "speedup": seconds[_BASELINE] / seconds["ours cached, augmented"],
     }

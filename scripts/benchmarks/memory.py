@@ -1,4 +1,4 @@
-"""The peak memory of fairseq-train, for updates of divslt_base on two clips, with the paper's optimiser."""
+"""Measures the peak memory of fairseq-train, as it trains divslt_base on two clips with the paper's optimiser."""
 
 import argparse
 from pathlib import Path
@@ -9,6 +9,7 @@ from benchmarks.harness import measure_command
 
 
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    """Train in a process of its own, and report the most memory that it held."""
     frames, updates = (100, 1) if args.quick else (300, 2)  # the optimiser's state is there from the second on
     command = (
         f"fairseq-train {video_corpus(folder, 2, frames)} --user-dir fairseq_divslt --task diverse_sign_translation "

@@ -1,4 +1,4 @@
-"""One update of divslt_base on two clips of 224 pixels with six references each. Loading is left out."""
+"""Times one update of divslt_base on two clips of 224 pixels with six references each. Loading is left out."""
 
 import argparse
 import copy
@@ -22,6 +22,7 @@ _SAME_LAYOUT = "ours float32, unsliced, default layout"
 
 
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    """Time our grouped update against one pass for each pair, and check that both give the same loss and gradient."""
     frames, slicing = (12, "--cnn-slice 12") if args.quick else (64, "")  # two slices either way
     cfg = training_config(
         f"{video_corpus(folder, _CLIPS, frames)} --task diverse_sign_translation --arch divslt_base --no-augment "
@@ -60,14 +61,14 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     loss, gradient = results.pop(_BASELINE)
     # In channels-last, torch sums batch statistics in float32, and a random CNN's gradient magnifies that rounding.
     checked = {_SAME_LAYOUT: same_layout, **results}
-    errors = {name: abs(own / loss - 1) for name, (own, _) in checked.items()}
-    gaps = {name: float((own - gradient).norm() / gradient.norm()) for name, (_, own) in checked.items()}
+    errors = {name: abs(value / loss - 1) for name, (value, _) in checked.items()}
+    gaps = {name: float((value - gradient).norm() / gradient.norm()) for name, (_, value) in checked.items()}
     rates = {
         f"ours {name}": _product_rate(getattr(torch, name)) for name in ["float32"] + ["bfloat16"] * has_bfloat16()
     }
     return {
         "frames a clip": frames,
-        "pairs a second": {name: _CLIPS * REFERENCES / own for name, own in seconds.items()},
+        "pairs a second": {name: _CLIPS * REFERENCES / taken for name, taken in seconds.items()},
         "relative error of the loss": errors,
         "relative error of the gradient": gaps,
         "agree": max(errors.values()) < 0.01 and gaps[_SAME_LAYOUT] < 0.01,
@@ -81,7 +82,7 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
 
 
 class _Update:
-    """The paper's SGD with momentum, on float32 master weights as in fairseq. Its rate is 0, so rounds are alike."""
+    """Takes a step of the paper's SGD, on float32 master weights as in fairseq. Its rate is 0, so rounds are alike."""
 
     def __init__(self, criterion: Any, model: Any) -> None:
         self._criterion, self._model, self._weights = criterion, model.train(), list(model.parameters())
@@ -90,7 +91,7 @@ class _Update:
         self._optimiser = torch.optim.SGD(self._masters, lr=0, momentum=0.9)
 
     def __call__(self, batches: Sequence[Any]) -> tuple[float, Tensor]:
-        """The loss, and the gradient of the first convolution, which all else has gone into."""
+        """Return the loss, and the gradient of the first convolution, which depends on every other layer."""
         prefer_plain_attention(self._reduced)
         self._model.zero_grad()
         total = 0.0
@@ -108,7 +109,7 @@ class _Update:
 
 
 def _product_rate(dtype: torch.dtype) -> float:
-    """Operations a second, by the faster of torch's two libraries at its best."""
+    """Return the most operations a second that either of torch's two libraries reaches in a matrix product."""
     size = 2048
     x = torch.randn(size, size, dtype=dtype)
     runs = {"usual": lambda: x @ x.T, "oneDNN": lambda: torch.ops.mkldnn._linear_pointwise(x, x, None, "none", [], "")}

@@ -1,4 +1,4 @@
-"""Which frames of a clip the model sees, and how they are cropped. Without a generator, nothing is random."""
+"""Chooses which frames of a clip the model sees, and crops them. Where `random` is None, nothing is random."""
 
 import math
 
@@ -9,7 +9,7 @@ _FRAMES_AT_ONCE = 16
 
 
 def choose_frames(length: int, most: int, random: np.random.Generator | None) -> list[int]:
-    """At most `most` frame numbers, ascending: drawn at random, or evenly spread."""
+    """Return at most `most` ascending frame numbers of a clip of `length`: drawn at random, or evenly spread."""
     if length <= most:
         return list(range(length))
     if random is None:
@@ -18,12 +18,12 @@ def choose_frames(length: int, most: int, random: np.random.Generator | None) ->
 
 
 def resized_side(crop: int) -> int:
-    """256 for a crop of 224."""
+    """Return the side to which frames are resized before they are cropped: 256 for a crop of 224."""
     return round(crop * 8 / 7)
 
 
 def crop_frames(frames: np.ndarray, crop: int, random: np.random.Generator | None) -> np.ndarray:
-    """(frames, crop, crop, 3), 8-bit. All frames of a clip get one transformation, which never mirrors them."""
+    """Return 8-bit (frames, crop, crop, 3). All frames get one rotation, zoom and shift, and are never mirrored."""
     margin = frames.shape[1] - crop
     if random is None:
         return _cut(frames, crop, margin // 2, margin // 2)
@@ -40,7 +40,7 @@ def crop_frames(frames: np.ndarray, crop: int, random: np.random.Generator | Non
 
 
 def _cut(frames: np.ndarray, crop: int, left: int, top: int) -> np.ndarray:
-    """What lies outside the frames is black."""
+    """Cut a square out of each frame. What lies outside the frame is black."""
     inside = frames[:, max(0, top) : top + crop, max(0, left) : left + crop]
     crops = np.zeros((len(frames), crop, crop, 3), np.uint8)
     crops[:, max(0, -top) :, max(0, -left) :][:, : inside.shape[1], : inside.shape[2]] = inside
@@ -48,7 +48,7 @@ def _cut(frames: np.ndarray, crop: int, left: int, top: int) -> np.ndarray:
 
 
 def _warp(frames: np.ndarray, crop: int, turn: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    """Pillow's bilinear affine transformation, with the weights worked out once for all frames.
+    """Do Pillow's bilinear affine transformation, with the weights worked out once for all frames.
 
     A pixel's values in several frames make one row of a table, so each pixel of the crop is a weighted sum of 4 rows.
     `embedding_bag` takes such sums in about two thirds of the time of `grid_sample`, which works out the weights again
@@ -58,8 +58,8 @@ def _warp(frames: np.ndarray, crop: int, turn: np.ndarray, offset: np.ndarray) -
 
     side, centres = frames.shape[1], np.arange(crop) + 0.5
     x, y = (
-        (across * centres + down * centres[:, None] + own).ravel()
-        for (across, down), own in zip(turn, offset, strict=True)
+        (across * centres + down * centres[:, None] + shift).ravel()
+        for (across, down), shift in zip(turn, offset, strict=True)
     )
     inside = (x >= 0) & (x < side) & (y >= 0) & (y < side)
     x, y = (x - 0.5).clip(0, side - 1), (y - 0.5).clip(0, side - 1)

@@ -1,4 +1,4 @@
-"""Clips and their references as fairseq batches them, under each reference strategy."""
+"""Serves clips and their references to fairseq, as items that it can batch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ _KEPT_POSE_BYTES = 256 << 20  # a small model takes less time to train on a clip
 
 
 class Strategy(StrEnum):
+    """Lists the choices of --reference-strategy, which say what one item of training is."""
+
     grouped = "grouped"  # an item is a clip with all its references
     pairs = "pairs"  # an item is a clip with one of its references, and every pair is an item
     sample_one = "sample_one"  # each epoch draws one reference a clip
@@ -31,6 +33,8 @@ class Strategy(StrEnum):
 
 @dataclass(frozen=True)
 class InputLimits:
+    """Holds the model's options that bound what it is given."""
+
     frame_size: int
     max_frames: int
     max_target_positions: int
@@ -38,6 +42,8 @@ class InputLimits:
 
 @dataclass(frozen=True)
 class Training:
+    """Holds the options that make a training set differ from one that is only evaluated."""
+
     strategy: str
     augment: bool
     seed: int
@@ -53,7 +59,7 @@ class _Item:
 
 
 class SignDataset(CompleteDataset):
-    """Without `training`, an item is a clip with all its references, and nothing is random.
+    """Reads `clips` as items. Without `training`, an item is a clip with all its references, and nothing is random.
 
     In training, whatever is random follows from the seed, the epoch and the item, and so is the same with any number
     of workers and after a restart.
@@ -94,9 +100,11 @@ class SignDataset(CompleteDataset):
 
     @property
     def can_reuse_epoch_itr_across_epochs(self) -> bool:
+        """Tell fairseq to batch a training set anew in each epoch."""
         return self.training is None
 
     def set_epoch(self, epoch: int) -> None:
+        """Choose this epoch's items, as the strategy says."""
         self._epoch = epoch
         counts = list(map(len, self._lengths))
         self._items: list[tuple[int, Sequence[int]]]  # a clip, and which of its references
@@ -113,12 +121,13 @@ class SignDataset(CompleteDataset):
         return np.random.default_rng([self.training.seed, self._epoch, *stream])
 
     def _cost(self, clip: int, references: Sequence[int]) -> int:
-        """What --max-tokens counts: frames or, for glosses, which cost next to nothing, target tokens."""
+        """Return what --max-tokens counts: frames or, for glosses, which cost next to nothing, target tokens."""
         if self.spec.glosses:
             return len(references) * max(self._lengths[clip][one] for one in references)
         return min(self.clips[clip].length, self.limits.max_frames)
 
     def ordered_indices(self) -> np.ndarray:
+        """Sort the items by size, so that batches need little padding. In training, sort them only roughly."""
         jitter = self._random(1).uniform(-_LENGTH_JITTER, _LENGTH_JITTER, len(self)) if self.training else 0
         return np.argsort(self.sizes * (1 + jitter), kind="stable")
 
@@ -156,7 +165,7 @@ class SignDataset(CompleteDataset):
         return poses
 
     def collater(self, items: Sequence[_Item]) -> dict[str, Any]:
-        """`references` has every target of the batch. `target` has each clip's first, for fairseq's own tools."""
+        """Pad `items` into a batch. `references` has all its targets, and `target` each clip's first, for fairseq."""
         if not items:
             return {}
         target = pad_sequence([item.targets[0] for item in items], True, PAD)

@@ -1,1 +1,1 @@
-"""Models that translate sign language clips."""
+"""These models translate clips of sign language into text."""

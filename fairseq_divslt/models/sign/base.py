@@ -1,4 +1,8 @@
-"""What every sign model shares: its options, the way from frames to steps, and what criterions and searches call."""
+"""Defines what all sign models share: their options, their encoders' first stages, and what a criterion calls.
+
+A clip's *frames* become vectors in a front end. Temporal blocks turn those into fewer *steps*, and the architecture's
+own layers turn the steps into the *states* that the decoder attends to.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, make_dataclass
@@ -30,11 +34,15 @@ ExtraLosses = dict[str, tuple[float, Tensor]]  # by the name that it is logged u
 
 
 class Cnn(StrEnum):
+    """Lists the choices of --cnn."""
+
     resnet18 = "resnet18"
     small = "small"
 
 
 class MbartInit(StrEnum):
+    """Lists the choices of --mbart-init."""
+
     none = "none"
     embeddings = "embeddings"
     decoder = "decoder"
@@ -42,7 +50,7 @@ class MbartInit(StrEnum):
 
 @dataclass
 class SignModelConfig(FairseqDataclass):
-    """The defaults are the DivSLT paper's."""
+    """Declares the options that all sign models have. The defaults are the DivSLT paper's."""
 
     embed_dim: int = option(1024, "width of the temporal blocks, the encoder and the decoder")
     encoder_layers: int = option(3, "number of encoder layers")
@@ -116,14 +124,15 @@ class SignEncoder(FairseqEncoder):
         return self.encode(steps.new_zeros(*real.shape, steps.size(1)).masked_scatter(real[:, :, None], steps), real)
 
     def encode(self, x: Tensor, real: Tensor) -> Encoded:
-        """x: (clips, steps, width), and `real` (clips, steps) is false at padding, which must change nothing."""
+        """Turn `x` (clips, steps, width) into states. `real` is false at padding, which must change nothing."""
         raise NotImplementedError
 
     def output_lengths(self, frames: Tensor) -> Tensor:
-        """How many states clips of so many frames give."""
+        """Return how many states clips with these numbers of `frames` give."""
         return frames if self.temporal is None else self.temporal.output_lengths(frames)
 
     def reorder_encoder_out(self, encoder_out: Encoded, new_order: Tensor) -> Encoded:
+        """Return the encodings of the clips at the positions `new_order`, which may repeat."""
         axes = {"encoder_out": 1, "encoder_padding_mask": 0, "final_states": 1}
         return {
             key: [encoder_out[key][0].index_select(axis, new_order)] for key, axis in axes.items() if key in encoder_out
@@ -131,13 +140,13 @@ class SignEncoder(FairseqEncoder):
 
 
 def mean_state(encoded: Encoded) -> Tensor:
-    """(clips, width): the mean of each clip's states."""
+    """Return the mean of each clip's states, as (clips, width)."""
     padding = encoded["encoder_padding_mask"][0].T[:, :, None]
     return encoded["encoder_out"][0].masked_fill(padding, 0).div((~padding).sum(0)).sum(0)
 
 
 class SignModel(FairseqEncoderDecoderModel):
-    """An architecture fills in the four methods that raise NotImplementedError."""
+    """Joins a sign encoder to a text decoder. An architecture fills in the methods that raise NotImplementedError."""
 
     def __init__(self, cfg: Any, spec: CorpusSpec, dictionary: Any, ctc_glosses: Vocabulary | None = None) -> None:
         decoder = self.build_decoder(cfg, dictionary)
@@ -148,6 +157,7 @@ class SignModel(FairseqEncoderDecoderModel):
 
     @classmethod
     def build_model(cls, cfg: SignModelConfig, task: Any) -> "SignModel":
+        """Check the options, and build the model for the task's corpus."""
         for name in ("max_frames", "frame_size", "max_target_positions", "embed_dim"):
             if getattr(cfg, name) < 1:
                 raise UserError(f"--{name.replace('_', '-')} must be at least 1, not {getattr(cfg, name)}.")
@@ -158,18 +168,20 @@ class SignModel(FairseqEncoderDecoderModel):
 
     @classmethod
     def build_encoder(cls, cfg: Any, spec: CorpusSpec) -> SignEncoder:
+        """Build the encoder for the input that `spec` describes."""
         raise NotImplementedError
 
     @classmethod
     def build_decoder(cls, cfg: Any, dictionary: Any) -> Any:
-        """A fairseq decoder with `embed_tokens` and `output_layer`, whose forward pass takes `features_only`."""
+        """Build a fairseq decoder that has `embed_tokens` and `output_layer`, and takes `features_only`."""
         raise NotImplementedError
 
     def build_text_encoder(self, layers: int) -> FairseqEncoder:
-        """A new encoder of sentences, whose output this model's decoder can read. Pre-training needs one."""
+        """Build an encoder of sentences, whose output this model's decoder can read. Pre-training needs one."""
         raise NotImplementedError
 
     def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> Decoder:
+        """Return the decoder, ready for a search to step through translations of the `encoded` clips."""
         raise NotImplementedError
 
     def load_pretrained(self) -> None:
@@ -180,6 +192,7 @@ class SignModel(FairseqEncoderDecoderModel):
             mbart.start_decoder(self.decoder)
 
     def open_mbart(self) -> Mbart | None:
+        """Load the mBART that --mbart-init starts from, or return None if it asks for none."""
         return None if self.cfg.mbart_init == "none" else Mbart(self.cfg, self.spec)
 
     def prepare_extra_losses(self, clips: Sequence[Clip], device: str = "cpu") -> None:
@@ -189,11 +202,11 @@ class SignModel(FairseqEncoderDecoderModel):
             self.ctc.check(clips, self.encoder.output_lengths(frames).tolist())
 
     def extra_losses(self, encoded: Encoded, sample: dict[str, Any]) -> ExtraLosses:
-        """Losses on the encoder's output, on the scale of one reference's summed cross-entropy."""
+        """Return the losses on the encoder's output, on the scale of one reference's summed cross-entropy."""
         return {"ctc_loss": (self.cfg.ctc_weight, self.ctc(encoded, sample["glosses"]))} if self.ctc else {}
 
     def upgrade_state_dict_named(self, state_dict: dict[str, Any], name: str) -> None:
-        """A stage may add the CTC layer, or drop it."""
+        """Check a checkpoint's vocabulary, and let a stage of training add the CTC layer or drop it."""
         check_vocabulary(self, state_dict)
         stored = {key.removeprefix("ctc."): state_dict.pop(key) for key in list(state_dict) if key.startswith("ctc.")}
         if self.ctc:
@@ -209,7 +222,7 @@ class SignModel(FairseqEncoderDecoderModel):
         clip_weights: Tensor | None = None,
         objective: Callable[[Encoded], Any] | None = None,
     ) -> Any:
-        """fairseq's usual forward pass or, given `objective`, its value on the encoder's output.
+        """Run fairseq's usual forward pass or, given `objective`, return its value on the encoder's output.
 
         Our criterions decode several texts from one encoding. They do it in here, because DistributedDataParallel
         must see every use of a parameter inside `forward`.
@@ -218,16 +231,22 @@ class SignModel(FairseqEncoderDecoderModel):
         return objective(encoded) if objective else self.decoder(prev_output_tokens, encoder_out=encoded)
 
     def token_logits(self, encoded: Encoded, texts: Tensor, clips: Tensor) -> Tensor:
-        """Logits (tokens, V) for each real token of the padded `texts` (N, length), which translate `clips` (N)."""
+        """Return logits (tokens, vocabulary) for the tokens of the padded `texts`, given the tokens before each.
+
+        `clips` says, for each text, which of the `encoded` clips it translates.
+        """
         previous = torch.cat([torch.full_like(texts[:, :1], EOS), texts[:, :-1]], 1).masked_fill(texts == PAD, PAD)
         states, _ = self.decoder(previous, self.encoder.reorder_encoder_out(encoded, clips), features_only=True)
         return self.decoder.output_layer(states[texts != PAD])
 
 
 def register_architecture(name: str, model: type[SignModel], config: type[SignModelConfig], **defaults: Any) -> None:
-    """An architecture is a model of its own to fairseq, which has no other way to vary a dataclass's defaults."""
+    """Register `model` as `--arch name`, with `defaults` in place of those of `config`.
+
+    Each architecture becomes a model class of its own, since fairseq has no other way to vary a dataclass's defaults.
+    """
     declared = {field.name: field for field in fields(config)}
     changed = [(key, declared[key].type, option(new, declared[key].metadata["help"])) for key, new in defaults.items()]
-    own_config = make_dataclass(f"{name}_config", changed, bases=(config,))
-    register_model(name, dataclass=own_config)(type(name, (model,), {"__module__": model.__module__}))
+    architecture_config = make_dataclass(f"{name}_config", changed, bases=(config,))
+    register_model(name, dataclass=architecture_config)(type(name, (model,), {"__module__": model.__module__}))
     ARCHITECTURES.append(name)

@@ -1,4 +1,4 @@
-"""Gloss recognition on the encoder's states, trained by connectionist temporal classification (CTC)."""
+"""Recognises glosses from the encoder's states, trained by connectionist temporal classification (CTC)."""
 
 import logging
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ _BLANK = BOS
 
 
 def learn_glosses(spec: CorpusSpec, clips: Sequence[Clip]) -> Vocabulary:
+    """Return the vocabulary of the training `clips`' glosses, or refuse a corpus that cannot train CTC."""
     if spec.glosses:
         raise UserError("--ctc-weight learns to recognise glosses, and those are this corpus's input. Leave it out.")
     if not any(clip.gloss.strip() for clip in clips):
@@ -30,6 +31,8 @@ def learn_glosses(spec: CorpusSpec, clips: Sequence[Clip]) -> Vocabulary:
 
 
 class GlossCtc(nn.Module):
+    """Gives each state a distribution over the glosses and the blank, which stands for no gloss."""
+
     def __init__(self, width: int, glosses: Vocabulary) -> None:
         super().__init__()
         self.glosses = glosses
@@ -39,9 +42,9 @@ class GlossCtc(nn.Module):
     def check(self, clips: Sequence[Clip], states: Sequence[int]) -> None:
         """Say which clips will add no loss. A gloss needs a state, and a repeated one a blank before it too."""
         glosses = [clip.gloss.split() for clip in clips]
-        if bare := [clip for clip, own in zip(clips, glosses, strict=True) if not own]:
+        if bare := [clip for clip, words in zip(clips, glosses, strict=True) if not words]:
             logger.warning("%d clips have no glosses, and add no CTC loss: %s, ...", len(bare), bare[0].origin)
-        needed = [len(own) + sum(a == b for a, b in pairwise(own)) for own in glosses]
+        needed = [len(words) + sum(a == b for a, b in pairwise(words)) for words in glosses]
         if short := [clip for clip, need, count in zip(clips, needed, states, strict=True) if need > count]:
             problem = (
                 f"{len(short)} clips have more glosses than the encoder has states for them, and add no CTC loss: "
@@ -52,7 +55,7 @@ class GlossCtc(nn.Module):
             logger.warning(problem)
 
     def forward(self, encoded: Encoded, glosses: Sequence[str]) -> Tensor:
-        """Each clip's negative log-likelihood of its glosses: 0 if it has none, or too many for its states."""
+        """Return each clip's negative log-likelihood of its glosses: 0 if it has none, or too many for its states."""
         lprobs = self.output(encoded["encoder_out"][0]).float().log_softmax(2)
         targets = [self.glosses.encode(line) for line in glosses]
         joined = torch.tensor([gloss for target in targets for gloss in target], dtype=torch.long, device=lprobs.device)
@@ -61,14 +64,14 @@ class GlossCtc(nn.Module):
         return functional.ctc_loss(lprobs, joined, states, counts, _BLANK, "none", zero_infinity=True) * (counts > 0)
 
     def recognise(self, encoded: Encoded) -> list[list[str]]:
-        """Each clip's glosses, by the likeliest symbol of each state."""
+        """Return each clip's glosses: the likeliest symbol of each state, without repeats and blanks."""
         best = self.output(encoded["encoder_out"][0]).argmax(2).T
         paths = best.masked_fill(encoded["encoder_padding_mask"][0], _BLANK).tolist()
         return [[self.glosses.symbols[symbol] for symbol, _ in groupby(path) if symbol != _BLANK] for path in paths]
 
     def count_errors(self, encoded: Encoded, glosses: Sequence[str]) -> tuple[int, int]:
-        """The edits that mend the recognised glosses, and the number of true ones, over the clips that have any."""
+        """Return the word errors of recognition and the number of true glosses, over the clips that have any."""
         from nltk.metrics import edit_distance  # nltk takes a second to import
 
-        pairs = [(own, line.split()) for own, line in zip(self.recognise(encoded), glosses, strict=True)]
-        return sum(edit_distance(own, true) for own, true in pairs if true), sum(len(true) for _, true in pairs)
+        pairs = [(found, line.split()) for found, line in zip(self.recognise(encoded), glosses, strict=True)]
+        return sum(edit_distance(found, true) for found, true in pairs if true), sum(len(true) for _, true in pairs)

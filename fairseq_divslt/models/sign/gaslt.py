@@ -1,4 +1,4 @@
-"""GASLT (Yin et al. 2023): gloss attention, and a loss that makes clips as alike as their sentences are."""
+"""GASLT (Yin et al. 2023) attends only to nearby steps, and learns to make clips as alike as their sentences are."""
 
 import logging
 from collections.abc import Sequence
@@ -23,6 +23,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class GasltConfig(DivsltConfig):
+    """Adds the options of GASLT's attention and of its similarity loss."""
+
     neighbours: int = option(7, "places that each step attends to, in each head")
     similarity_weight: float = option(10.0, "weight of the loss that matches clips' similarities to their sentences'")
     sentence_encoder: str = option(DEFAULT_ENCODER, "Hugging Face name or folder of the model that compares sentences")
@@ -45,7 +47,7 @@ class GlossAttention(nn.Module):
     def forward(
         self, query: Tensor, key: Tensor, value: Tensor, key_padding_mask: Tensor, **unused: Any
     ) -> tuple[Tensor, None]:
-        """As fairseq's encoder layer calls its self-attention: on (steps, clips, width)."""
+        """Attend over (steps, clips, width), as the self-attention of fairseq's encoder layer is asked to."""
         query = self.q_proj(query)
         offsets = self._by_head(self.offsets(query)).float()  # (clips, heads, steps, neighbours)
         queries, keys, values = map(self._by_head, (query, self.k_proj(key), self.v_proj(value)))
@@ -66,10 +68,13 @@ class GlossAttention(nn.Module):
 
 
 class GasltModel(DivsltModel):
+    """Is the Sign Language Transformer with gloss attention in its encoder, and with the similarity loss."""
+
     _sentence_vectors: dict[str, Tensor]  # of each training clip's original sentence; no part of a checkpoint
 
     @classmethod
     def build_encoder(cls, cfg: GasltConfig, spec: CorpusSpec) -> SignEncoder:
+        """Build the encoder, and replace the self-attention of each of its layers."""
         if cfg.neighbours < 1 or cfg.similarity_weight < 0:
             raise UserError("--neighbours must be at least 1, and --similarity-weight at least 0.")
         encoder = SoftsignEncoder(cfg, spec)
@@ -78,6 +83,7 @@ class GasltModel(DivsltModel):
         return encoder
 
     def prepare_extra_losses(self, clips: Sequence[Clip], device: str = "cpu") -> None:
+        """Embed each training clip's original sentence with the sentence encoder, on `device`."""
         super().prepare_extra_losses(clips, device)
         if self.cfg.similarity_weight:
             texts = [clip.references[0] for clip in clips]
@@ -86,6 +92,7 @@ class GasltModel(DivsltModel):
             self._sentence_vectors = dict(zip(texts, vectors, strict=True))
 
     def extra_losses(self, encoded: Encoded, sample: dict[str, Any]) -> ExtraLosses:
+        """Add, in training, the squared gap between the cosine similarities of clips and those of their sentences."""
         losses = super().extra_losses(encoded, sample)
         if self.cfg.similarity_weight and self.training:
             clips = functional.normalize(mean_state(encoded).float(), dim=1)

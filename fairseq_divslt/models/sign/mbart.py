@@ -19,7 +19,10 @@ _FIRST_POSITION = 2  # its row of the position embeddings, in fairseq as in tran
 
 
 class Mbart:
-    """`cfg` is a sign model's. Under --mbart-init decoder, a module gets as many of the lowest layers as it has."""
+    """Loads the mBART that a sign model's options `cfg` name, and copies its weights into that model's modules.
+
+    Under --mbart-init decoder, a module gets as many of mBART's lowest layers as it has.
+    """
 
     def __init__(self, cfg: Any, spec: CorpusSpec) -> None:
         if spec.vocabulary.stored["kind"] != "mbart":
@@ -59,6 +62,7 @@ class Mbart:
 
     @torch.no_grad()
     def start_decoder(self, decoder: Any) -> None:
+        """Copy mBART's embeddings into `decoder` and, under --mbart-init decoder, its layers too."""
         self._copy_embeddings(decoder.embed_tokens)
         if self._with_layers:
             model = self._model
@@ -74,7 +78,7 @@ class Mbart:
 
     @torch.no_grad()
     def start_text_encoder(self, encoder: Any, embedding: Any) -> None:
-        """Pre-training masks with our `<s>`, which no text holds."""
+        """Do the same for pre-training's sentence encoder. Our `<s>`, which no text holds, becomes mBART's mask."""
         self._copy_embeddings(embedding)
         embedding.weight[BOS] = self._embeddings[self._tokenizer.mask_token_id]
         if self._with_layers:
@@ -88,7 +92,7 @@ class Mbart:
             logger.warning("%s lacks %d pieces, such as %r: they start at random", self._name, len(new), new[0])
 
     def _copy_layers(self, source: Any, module: Any, flag: str) -> None:
-        """transformers kept fairseq's names for these weights."""
+        """Copy the weights by name: transformers kept the names that fairseq gives them."""
         if len(module.layers) > len(source.layers):
             raise UserError(f"{self._name} has only {len(source.layers)} such layers. Lower {flag}.")
         weights = source.state_dict()

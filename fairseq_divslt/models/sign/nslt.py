@@ -1,4 +1,4 @@
-"""NSLT (Camgöz et al. 2018): residual GRU layers read the frames in reverse, and write with Luong attention."""
+"""NSLT (Camgöz et al. 2018) reads the frames in reverse with residual GRU layers, and writes with Luong attention."""
 
 import math
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class NsltConfig(SignModelConfig):
 
 
 class GruEncoder(SignEncoder):
-    """Its states are in the clip's order. `final_states` (layers, clips, width) are those after the first frame."""
+    """Reads a clip from its last step to its first, with a residual connection around each layer but the lowest."""
 
     def __init__(self, cfg: SignModelConfig, spec: CorpusSpec, layers: int) -> None:
         super().__init__(cfg, spec)
@@ -37,6 +37,7 @@ class GruEncoder(SignEncoder):
         self.layers = nn.ModuleList(nn.GRU(cfg.embed_dim, cfg.embed_dim, batch_first=True) for _ in range(layers))
 
     def encode(self, x: Tensor, real: Tensor) -> Encoded:
+        """Return the states in the clip's order and, as `final_states` (layers, clips, width), each layer's last."""
         last = real.sum(1)[:, None, None] - 1
         reverse = (last - torch.arange(x.size(1), device=x.device)[:, None]).clamp(min=0)  # padding stays at the end
         x, finals = x.take_along_dim(reverse, 1), []
@@ -60,7 +61,11 @@ class GruTextEncoder(GruEncoder):
 
 
 class GruDecoder(FairseqIncrementalDecoder):
-    """A state is (layers + 1, rows, width): each layer's, then the attention's output, which feeds the next step."""
+    """Writes a sentence with GRU layers that attend to the encoder's states.
+
+    Its own state is (layers + 1, sentences, width): each layer's, and then the attention's output, which feeds the next
+    step.
+    """
 
     scaled_attention: Tensor
 
@@ -81,13 +86,13 @@ class GruDecoder(FairseqIncrementalDecoder):
         state_dict.setdefault(f"{name}.scaled_attention", torch.tensor(0))
 
     def first_state(self, encoded: Encoded) -> Tensor:
-        """Each layer starts where the encoder's layer of its depth ended, or else the encoder's top one."""
+        """Start each layer where the encoder's layer of its depth ended, or else where the encoder's top one did."""
         finals = encoded["final_states"][0]
         layers = [finals[min(depth, len(finals) - 1)] for depth in range(len(self.layers))]
         return torch.stack([*layers, torch.zeros_like(finals[0])])
 
     def step(self, tokens: Tensor, state: Tensor, source: Tensor, padding: Tensor, dropout: bool) -> Tensor:
-        """The state after `tokens` (rows). Each clip of `source` (clips, steps, width) has equally many rows."""
+        """Return the state after one more token of each sentence. All clips of `source` have equally many sentences."""
         x, layers = torch.cat([self.embed_tokens(tokens), state[-1]], 1), []
         for depth, cell in enumerate(self.layers):
             layers.append(cell(functional.dropout(x, self._dropout, dropout), state[depth]))
@@ -104,6 +109,7 @@ class GruDecoder(FairseqIncrementalDecoder):
         incremental_state: dict[str, Any] | None = None,
         features_only: bool = False,
     ) -> tuple[Tensor, None]:
+        """Return the logits after each of `prev_output_tokens` that `incremental_state` has not yet seen."""
         source, padding = encoder_out["encoder_out"][0].transpose(0, 1), encoder_out["encoder_padding_mask"][0]
         stored = self.get_incremental_state(incremental_state, "gru")
         state, done = (stored["state"], stored["length"]) if stored else (self.first_state(encoder_out), 0)
@@ -116,23 +122,30 @@ class GruDecoder(FairseqIncrementalDecoder):
         return features if features_only else self.output_layer(features), None
 
     def output_layer(self, features: Tensor) -> Tensor:
+        """Turn the attention's output into logits."""
         return self.output_projection(features)
 
     def reorder_incremental_state(self, incremental_state: dict[str, Any], new_order: Tensor) -> None:
+        """Keep the states of the hypotheses that fairseq's own search goes on with."""
         if stored := self.get_incremental_state(incremental_state, "gru"):
             stored["state"] = stored["state"].index_select(1, new_order)
 
     def max_positions(self) -> int:
+        """Return the most tokens that a sentence may have."""
         return self._max_positions
 
 
 class NsltModel(SignModel):
+    """Joins the recurrent encoder and decoder."""
+
     @classmethod
     def build_encoder(cls, cfg: SignModelConfig, spec: CorpusSpec) -> SignEncoder:
+        """Build the recurrent encoder."""
         return GruEncoder(cfg, spec, cfg.encoder_layers)
 
     @classmethod
     def build_decoder(cls, cfg: NsltConfig, dictionary: Any) -> GruDecoder:
+        """Build the recurrent decoder, or refuse options that only a Transformer can follow."""
         if min(cfg.encoder_layers, cfg.decoder_layers) < 1:
             raise UserError("--arch nslt needs --encoder-layers and --decoder-layers of at least 1.")
         if cfg.mbart_init == "decoder":
@@ -142,12 +155,14 @@ class NsltModel(SignModel):
         return GruDecoder(cfg, dictionary)
 
     def build_text_encoder(self, layers: int) -> SignEncoder:
+        """Build a recurrent encoder of sentences, for pre-training."""
         encoder = GruTextEncoder(self.cfg, replace(self.spec, glosses=self.spec.vocabulary), layers)
         if mbart := self.open_mbart():
             mbart.start_text_encoder(encoder, encoder.front_end.embedding)
         return encoder
 
     def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> Decoder:
+        """Return the decoder in the form that our searches step through."""
         return RecurrentDecoder(self.decoder, encoded, temperature)
 
 

@@ -1,4 +1,4 @@
-"""The DivSLT model: temporal blocks and a pre-norm Transformer. Three other architectures change its encoder."""
+"""The DivSLT model has temporal blocks and a pre-norm Transformer. Most other architectures change only its encoder."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,17 +19,23 @@ from fairseq_divslt.text.vocabulary import EOS, PAD
 
 
 class Positions(StrEnum):
+    """Lists the choices of --positions."""
+
     learned = "learned"
     sinusoidal = "sinusoidal"
 
 
 class Activation(StrEnum):
+    """Lists the choices of --activation-fn."""
+
     relu = "relu"
     gelu = "gelu"
 
 
 @dataclass
 class DivsltConfig(SignModelConfig):
+    """Adds a Transformer's options to those that all sign models have."""
+
     ffn_embed_dim: int = option(4096, "width of the feed-forward layers")
     attention_heads: int = option(8, "number of attention heads")
     positions: Positions = option("learned", "kind of position embeddings")
@@ -38,6 +44,8 @@ class DivsltConfig(SignModelConfig):
 
 
 class DivsltEncoder(SignEncoder):
+    """Runs Transformer layers over a clip's steps."""
+
     def __init__(self, cfg: DivsltConfig, spec: CorpusSpec) -> None:
         super().__init__(cfg, spec)
         self.embed_positions = PositionalEmbedding(cfg.max_frames, cfg.embed_dim, PAD, cfg.positions == "learned")
@@ -48,13 +56,15 @@ class DivsltEncoder(SignEncoder):
         self.layer_norm = nn.LayerNorm(cfg.embed_dim)
 
     def encode(self, x: Tensor, real: Tensor) -> Encoded:
+        """Add position embeddings to the steps, and let every step attend to every other."""
         return {"encoder_out": [self.attend(x + self.positions(real), real)], "encoder_padding_mask": [~real]}
 
     def positions(self, real: Tensor) -> Tensor:
+        """Return the position embeddings (clips, steps, width), which are zero where `real` marks padding."""
         return self.embed_positions(torch.where(real, EOS, PAD))
 
     def attend(self, x: Tensor, real: Tensor, links: Tensor | None = None) -> Tensor:
-        """From (clips, steps, width) to (steps, clips, width). `links` (steps, steps) says which may see which."""
+        """Map (clips, steps, width) to (steps, clips, width). `links` (steps, steps) says which may see which."""
         x = self.dropout(self.layernorm_embedding(x)).transpose(0, 1)
         for layer in self.layers:
             x = layer(x, ~real, None if links is None else (~links).to(x.dtype))
@@ -62,15 +72,20 @@ class DivsltEncoder(SignEncoder):
 
 
 class DivsltModel(SignModel):
+    """Joins that encoder to fairseq's Transformer decoder."""
+
     @classmethod
     def build_encoder(cls, cfg: Any, spec: CorpusSpec) -> SignEncoder:
+        """Build the Transformer encoder."""
         return DivsltEncoder(cfg, spec)
 
     @classmethod
     def build_decoder(cls, cfg: DivsltConfig, dictionary: Any) -> TransformerDecoderBase:
+        """Build fairseq's Transformer decoder, whose input and output share their embeddings."""
         return TransformerDecoderBase(_fairseq_config(cfg), dictionary, Embedding(len(dictionary), cfg.embed_dim, PAD))
 
     def build_text_encoder(self, layers: int) -> TransformerEncoderBase:
+        """Build fairseq's Transformer encoder of sentences, for pre-training."""
         config, dictionary = _fairseq_config(self.cfg), self.decoder.dictionary
         config.encoder.layers, config.max_source_positions = layers, self.cfg.max_target_positions
         encoder = TransformerEncoderBase(config, dictionary, Embedding(len(dictionary), self.cfg.embed_dim, PAD))
@@ -79,6 +94,7 @@ class DivsltModel(SignModel):
         return encoder
 
     def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> Decoder:
+        """Return the decoder in the form that our searches step through."""
         return TransformerDecoder(self.decoder, encoded, temperature)
 
 

@@ -1,4 +1,7 @@
-"""TSPNet (Li et al. 2020): a pyramid of windows of several lengths, with attention within and across its scales."""
+"""TSPNet (Li et al. 2020) reads a clip through windows of several lengths, which attend to each other.
+
+The windows of one length are a *scale*, and all scales together are the *pyramid*.
+"""
 
 import re
 from dataclasses import dataclass
@@ -18,12 +21,17 @@ from fairseq_divslt.models.sign.transformer import DivsltConfig, DivsltEncoder, 
 
 @dataclass
 class TspnetConfig(DivsltConfig):
+    """Adds the lengths and the stride of the windows."""
+
     windows: Optional[str] = option(None, "lengths of the windows (default: 8,12,16; for glosses 1,2,3)")  # noqa: UP045
     window_stride: Optional[int] = option(None, "steps between windows (default: 2; for glosses 1)")  # noqa: UP045
 
 
 class PyramidEncoder(DivsltEncoder):
-    """Window i of every scale starts at step i * stride. One that passes the clip's end repeats the last step."""
+    """Makes a vector of each window, and runs Transformer layers over the whole pyramid.
+
+    Window i of every scale starts at step i * stride. One that passes the clip's end repeats the last step.
+    """
 
     def __init__(self, cfg: TspnetConfig, spec: CorpusSpec) -> None:
         super().__init__(cfg, spec)
@@ -41,13 +49,15 @@ class PyramidEncoder(DivsltEncoder):
         self.scales = nn.ModuleList(nn.Conv1d(width, width, size, self.stride, groups=width) for size in self.sizes)
 
     def output_lengths(self, frames: Tensor) -> Tensor:
+        """Return how many windows each scale has in clips with these numbers of `frames`."""
         return self._count_windows(super().output_lengths(frames))
 
     def _count_windows(self, steps: Tensor) -> Tensor:
-        """As many as the shortest scale needs to reach the last step."""
+        """Return how many windows the shortest scale needs to reach the last step."""
         return ((steps - self.sizes[0]).clamp(min=0) + self.stride - 1) // self.stride + 1
 
     def encode(self, x: Tensor, real: Tensor) -> Encoded:
+        """Return the states of the shortest scale, once all scales have attended to each other."""
         lengths = real.sum(1)
         counts = self._count_windows(lengths)
         count = int(counts.max())
@@ -69,8 +79,11 @@ class PyramidEncoder(DivsltEncoder):
 
 
 class TspnetModel(DivsltModel):
+    """Joins the pyramid to the DivSLT model's decoder."""
+
     @classmethod
     def build_encoder(cls, cfg: Any, spec: CorpusSpec) -> SignEncoder:
+        """Build the encoder of the pyramid."""
         return PyramidEncoder(cfg, spec)
 
 
