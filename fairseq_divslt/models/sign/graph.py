@@ -102,12 +102,11 @@ class PoseGraph(FrontEnd):
         for role in ROLES:
             if points := [point for point in skeleton.indices(role) if point in chosen]:
                 self.parts[role] = PartGraph(cfg, skeleton, points, role == "body")
-        self.dropout = nn.Dropout(cfg.dropout)
 
     def forward(self, features: Tensor, settings: NormSettings = PLAIN_NORM) -> Tensor:
         """Map (frames, points * values) to (frames, --embed-dim)."""
         poses = features.float().unflatten(1, (-1, self._values_per_point))
-        return self.dropout(torch.stack([part(poses, settings) for part in self.parts.values()]).sum(0).relu())
+        return torch.stack([part(poses, settings) for part in self.parts.values()]).sum(0).relu()
 
 
 class GraphEncoder(DivsltEncoder):
@@ -139,6 +138,7 @@ register_architecture(
     attention_heads=4,
     encoder_layers=1,
     decoder_layers=1,
+    dropout=0.0,
     temporal_blocks=1,
     positions="sinusoidal",
 )
