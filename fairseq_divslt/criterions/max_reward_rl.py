@@ -18,7 +18,6 @@ from fairseq_divslt.decoding import sampling
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.bleu import Sentence, max_rewards
-from fairseq_divslt.metrics.diverse import sentences
 from fairseq_divslt.text.vocabulary import PAD
 
 
@@ -66,7 +65,7 @@ class MaxRewardRl(MultiRefCrossEntropy):
         if not model.training:
             return super().objective(model, encoded, sample)
         cfg, clips = self.cfg, sample["nsentences"]
-        answers = [sentences(texts, self.task.spec.lang) for texts in sample["reference_texts"]]
+        answers = [self.task.scoring_tokens(texts) for texts in sample["reference_texts"]]
         caps = [min(self._length_cap(texts), model.max_decoder_positions()) for texts in sample["reference_texts"]]
         with torch.no_grad():
             decoder = model.start_decoding(encoded, cfg.rl_temperature)
@@ -94,9 +93,9 @@ class MaxRewardRl(MultiRefCrossEntropy):
         return self.cfg.rl_max_length or math.ceil(1.5 * max(len(encode(text)) + 1 for text in references))
 
     def _rewards(self, drawn: Tensor, answers: Sequence[Sequence[Sentence]]) -> Tensor:
-        """Return the rewards (clips, samples). They count words, or characters in Chinese, and never subwords."""
-        spec = self.task.spec
-        samples = [sentences(map(spec.vocabulary.decode, rows), spec.lang) for rows in drawn.tolist()]
+        """Return the rewards (clips, samples), on words, or characters in unspaced text, and never on subwords."""
+        decode = self.task.spec.vocabulary.decode
+        samples = [self.task.scoring_tokens(map(decode, rows)) for rows in drawn.tolist()]
         rewards = np.stack(max_rewards(zip(samples, answers, strict=True)))
         return torch.tensor(rewards, dtype=torch.float32, device=drawn.device)
 

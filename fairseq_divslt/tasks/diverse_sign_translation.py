@@ -1,7 +1,9 @@
 """Defines `--task diverse_sign_translation`, under which sign models train, validate and translate."""
 
 import argparse
+import logging
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,7 +28,10 @@ from fairseq_divslt.models.sign.batch_norm import average_running_statistics
 from fairseq_divslt.models.sign.ctc import learn_glosses
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
 from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
+from fairseq_divslt.text.normalise import is_unspaced
 from fairseq_divslt.text.vocabulary import PAD, Vocabulary
+
+logger = logging.getLogger(__name__)
 
 _TOKENS_NOT_GIVEN = -1  # the default of --max-tokens in fairseq-generate, until the input is known
 _DEFAULT_TOKENS, _DEFAULT_VIDEO_FRAMES = 12000, 1200  # fairseq's 12,000 would make batches of video of 2 GB
@@ -85,6 +90,7 @@ class DiverseSignTranslationTask(FairseqTask):
         self._valid_search = BeamSettings(cfg.valid_beam, cfg.valid_beam_groups, cfg.valid_beam_strength)
         self._limits: InputLimits | None = None
         self.model_in_training: SignModel | None = None
+        self._bleu_orders: dict[str, int] = {}  # the longest n-gram that BLEU-MR counts, by split
 
     @cached_property
     def corpus(self) -> Corpus:
@@ -105,6 +111,26 @@ class DiverseSignTranslationTask(FairseqTask):
     def ctc_glosses(self) -> Vocabulary:
         """Give the glosses that CTC recognises. They are learned on first use, and then kept in checkpoints."""
         return Vocabulary(self.state.ctc_glosses)
+
+    @cached_property
+    def unspaced(self) -> bool:
+        """Tell whether BLEU must count characters, because the language or the references have no spaces."""
+        splits = [self.cfg.train_subset] if self.model_in_training else list(self.datasets)
+        texts = [clip.references[0] for split in splits for clip in self.corpus.clips(split)]
+        return is_unspaced(self.spec.lang, texts)
+
+    def scoring_tokens(self, texts: Iterable[str]) -> list[bleu.Sentence]:
+        """Split each of `texts` into the words, or characters, that validation and the Stage 2 reward count."""
+        return sentences(texts, self.spec.lang, unspaced=self.unspaced)
+
+    def _bleu_order(self, split: str) -> int:
+        """Return 4 or, where the split's references are too short for any translation to score at that order, less."""
+        if split not in self._bleu_orders:
+            texts = (text for clip in self.dataset(split).clips for text in clip.references)
+            order = self._bleu_orders[split] = bleu.usable_order(self.scoring_tokens(texts))
+            if order < bleu.ORDER:
+                logger.info("the references of %s are short, so bleu_mr counts n-grams up to n = %d", split, order)
+        return self._bleu_orders[split]
 
     def _training_clips(self) -> list[Clip]:
         return self.corpus.clips(self.cfg.train_subset)
@@ -185,7 +211,7 @@ class DiverseSignTranslationTask(FairseqTask):
 
     def build_generator(self, models: list[SignModel], args: Any, **kwargs: Any) -> Any:
         """Build our search or, for options that only fairseq's own has, that one."""
-        ours = build_search(self.cfg, args, self.spec)
+        ours = build_search(self.cfg, args, self.spec, self.unspaced)
         return ours or super().build_generator(models, args, **kwargs)
 
     def get_interactive_tokens_and_lengths(self, lines: list[str], encode_fn: Any) -> Any:
@@ -207,20 +233,29 @@ class DiverseSignTranslationTask(FairseqTask):
             log |= counts_to_log("gloss", model.ctc.count_errors(encoded, sample["glosses"]))
         if not getattr(criterion, "translates", True):
             return loss, sample_size, log
-        lang, decode = self.spec.lang, self.spec.vocabulary.decode
+        decode = self.spec.vocabulary.decode
         # A barely trained model never stops, so cut it off at twice the clip's longest reference.
         by_clip = (sample["references"] != PAD).sum(1).split(sample["reference_counts"].tolist())
         found = Generator(self._valid_search, decode).search([model], [encoded], [2 * int(n.max()) for n in by_clip])
-        best = sentences((decode(hypotheses[0].tokens) for hypotheses in found), lang)
-        groups = [([one], sentences(texts, lang)) for one, texts in zip(best, sample["reference_texts"], strict=True)]
+        best = self.scoring_tokens(decode(hypotheses[0].tokens) for hypotheses in found)
+        groups = [
+            ([one], self.scoring_tokens(texts)) for one, texts in zip(best, sample["reference_texts"], strict=True)
+        ]
         totals = np.sum([counts.multi[0] for counts in bleu.statistics(groups)], axis=0)
-        return loss, sample_size, {**log, **counts_to_log("bleu", totals.tolist())}
+        # Logs are summed over batches, so the order goes with a count of the batches, to be divided by it.
+        counts = [*totals.tolist(), self._bleu_order(sample["split"]), 1]
+        return loss, sample_size, {**log, **counts_to_log("bleu", counts)}
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
         """Log BLEU-MR and the gloss error rate, from the counts of all batches and workers."""
         super().reduce_metrics(logging_outputs, criterion)
-        log_from_counts(logging_outputs, "bleu", {"bleu_mr": lambda counts: round(bleu.corpus_bleu(counts), 3)})
+        log_from_counts(logging_outputs, "bleu", {"bleu_mr": _validation_bleu})
         log_from_counts(logging_outputs, "gloss", {"gloss_wer": lambda n: round(100 * n[0] / max(n[1], 1), 2)})
+
+
+def _validation_bleu(counts: list[int]) -> float:
+    *statistics, summed_orders, batches = counts
+    return round(bleu.corpus_bleu(statistics, summed_orders // batches if batches else bleu.ORDER), 3)
 
 
 def _describe(spec: CorpusSpec) -> str:

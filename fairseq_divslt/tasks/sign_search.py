@@ -43,10 +43,11 @@ class SearchConfig(FairseqDataclass):
     seed: int = II("common.seed")
 
 
-def build_search(cfg: SearchConfig, args: Any, spec: CorpusSpec) -> Generator | None:
+def build_search(cfg: SearchConfig, args: Any, spec: CorpusSpec, unspaced: bool = False) -> Generator | None:
     """Return the search that `cfg` and fairseq's generation options `args` ask for.
 
-    Return None if they ask for something that only fairseq's own generator does, such as --sampling.
+    Return None if they ask for something that only fairseq's own generator does, such as --sampling. With `unspaced`,
+    consensus search compares characters, whatever the language's code.
     """
     stock = [name for name, off in _STOCK_GENERATOR_OPTIONS.items() if getattr(args, name, off) != off]
     ours = ["diverse_beam_groups"] * (args.diverse_beam_groups > 0) + ["consensus"] * (cfg.consensus is not None)
@@ -81,6 +82,6 @@ def build_search(cfg: SearchConfig, args: Any, spec: CorpusSpec) -> Generator | 
     return ConsensusGenerator(
         replace(settings, beam=max(args.beam, args.nbest)),
         consensus=ConsensusSettings(cfg.consensus, cfg.consensus_samples, cfg.seed),
-        to_tokens=partial(scoring_tokens, lang=spec.lang),
+        to_tokens=partial(scoring_tokens, lang=spec.lang, unspaced=unspaced),
         **shared,
     )

@@ -75,9 +75,11 @@ def test_beta_mixes_in_the_cross_entropy(data):
     assert loss(f"{RL} --rl-beta 0.25") == pytest.approx(0.75 * loss("--dropout 0") + 0.25 * loss(RL), abs=1e-5)
 
 
-def test_chinese_is_rewarded_by_characters(tmp_path, monkeypatch):
-    sign = Sign(sign_corpus(tmp_path, "gloss", (1, 1, 1), ["今天下雨。", "明天下大雨"], "zh"), f"{RL} --rl-samples 2")
-    drawn = torch.tensor([[[*sign.task.spec.encode("明天下雨"), EOS]] * 2])
+@pytest.mark.parametrize("lang", ["zh", "und"])
+def test_chinese_is_rewarded_by_characters_whatever_its_code(tmp_path, monkeypatch, lang):
+    sign = Sign(sign_corpus(tmp_path, "gloss", (1, 1, 1), ["今天下雨。", "明天下大雨"], lang), f"{RL} --rl-samples 2")
+    drawn = torch.tensor([[[*sign.task.spec.encode("今天下雨"), EOS]] * 2])
+    monkeypatch.setattr(sign.task.spec.vocabulary, "decode", lambda tokens: "明天下雨")
     monkeypatch.setattr(sampling, "sample", lambda *args: drawn)
     best = max(sacrebleu.sentence_bleu("明天下雨", [r], tokenize="char").score for r in ("今天下雨", "明天下大雨"))
     assert sign.criterion(sign.model, sign.batch())[2]["reward"] == pytest.approx(best / 100)

@@ -3,14 +3,18 @@
 import json
 import shutil
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 from fairseq import checkpoint_utils
+from fairseq.logging import metrics
 from support import QUIET, SIGN, TORCHRUN
 from tiny import SMALL, Sign, parse, sign_corpus
 
 from fairseq_divslt.corpora.text.generated import read_generated
+from fairseq_divslt.decoding.generator import Generator
+from fairseq_divslt.text.vocabulary import EOS, UNK
 
 pytestmark = pytest.mark.fairseq
 
@@ -175,3 +179,16 @@ def test_data_at_another_frame_rate_than_the_checkpoints_is_refused(folder, run,
 )
 def test_mistaken_options_are_explained(folder, run, command, message):
     assert message in run.error(command, cwd=folder)
+
+
+def test_validation_bleu_on_one_word_references_is_the_accuracy(tmp_path, monkeypatch):
+    sign = Sign(sign_corpus(tmp_path, clips=(1, 4, 1), references=["rain"]))
+    sign.task.load_dataset("valid")
+    valid, (rain,) = sign.task.dataset("valid"), sign.task.spec.encode("rain")
+    words, logs = iter([rain, rain, UNK, rain]), []
+    monkeypatch.setattr(Generator, "search", lambda *_: [[SimpleNamespace(tokens=[next(words), EOS])]])
+    for index in range(4):
+        logs.append(sign.task.valid_step(valid.collater([valid[index]]), sign.model, sign.criterion)[2])
+    with metrics.aggregate(new_root=True) as logged:
+        sign.task.reduce_metrics(logs, sign.criterion)
+    assert logged.get_smoothed_values()["bleu_mr"] == 75
