@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from typing import Any
 
 import torch
@@ -85,7 +86,9 @@ class Mbart:
             self._copy_layers(self._model.get_encoder(), encoder, "--text-encoder-layers")
 
     def _copy_embeddings(self, embedding: nn.Embedding) -> None:
-        symbols = self._spec.vocabulary.symbols
+        """Copy each piece's row. A piece such as a full-width comma takes that of mBART's plain form of it."""
+        pieces = self._spec.vocabulary.symbols
+        symbols = [piece if piece in self._ids else unicodedata.normalize("NFKC", piece) for piece in pieces]
         known = {row: self._ids[symbol] for row, symbol in enumerate(symbols) if symbol in self._ids}
         embedding.weight[list(known)] = self._embeddings[list(known.values())].to(embedding.weight)
         if new := [symbol for symbol in symbols if symbol not in self._ids]:
