@@ -187,7 +187,9 @@ class SignModel(FairseqEncoderDecoderModel):
     def load_pretrained(self) -> None:
         """Fetch the weights that training starts from. A model that is loaded from a checkpoint needs none."""
         if isinstance(self.encoder.front_end, front_ends.ResNet18) and self.cfg.pretrained_cnn.lower() != "none":
-            self.encoder.front_end.load_pretrained(self.cfg.pretrained_cnn)
+            self.encoder.front_end.load_pretrained(
+                self.cfg.pretrained_cnn, hint="Or train it from scratch with --pretrained-cnn none."
+            )
         if mbart := self.open_mbart():
             mbart.start_decoder(self.decoder)
 

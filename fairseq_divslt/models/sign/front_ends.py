@@ -123,9 +123,10 @@ class ResNet18(Cnn):
                 if isinstance(child, nn.BatchNorm2d):
                     setattr(parent, name, WeightedBatchNorm(child.num_features))
 
-    def load_pretrained(self, name: str) -> None:
-        """Take the weights of the Hugging Face model `name`, or of the one in that folder."""
-        with loading_pretrained("ResNet-18 weights", name, "microsoft/resnet-18"), torch.random.fork_rng(devices=[]):
+    def load_pretrained(self, name: str, hint: str = "") -> None:
+        """Take the weights of the Hugging Face model `name`, or folder. The message of a failure ends in `hint`."""
+        loading = loading_pretrained("ResNet-18 weights", name, "microsoft/resnet-18", hint)
+        with loading, torch.random.fork_rng(devices=[]):
             self.resnet.load_state_dict(type(self.resnet).from_pretrained(name).state_dict())
         logger.info("loaded the CNN from %s", name)
 

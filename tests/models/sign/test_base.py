@@ -123,3 +123,8 @@ def test_features_follow_the_models_precision():
 def test_no_frames_is_not_taken_for_no_limit(tmp_path):
     with pytest.raises(UserError, match="--max-frames must be at least 1"):
         Sign(sign_corpus(tmp_path), "--max-frames 0")
+
+
+def test_weights_that_cannot_be_loaded_point_to_training_from_scratch(tmp_path):
+    with pytest.raises(UserError, match=r"cannot load ResNet-18.*--pretrained-cnn none"):
+        Sign(sign_corpus(tmp_path, "video", (1, 1, 1)), f"--cnn resnet18 --pretrained-cnn {tmp_path}")
