@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +14,7 @@ from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II
 
 from fairseq_divslt.compat.options import option
+from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.corpora.dictionary import VocabularyDictionary
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus, CorpusSpec
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Strategy, Training
@@ -27,6 +27,7 @@ from fairseq_divslt.models.sign.base import ARCHITECTURES, SignModel
 from fairseq_divslt.models.sign.batch_norm import average_running_statistics
 from fairseq_divslt.models.sign.ctc import learn_glosses
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
+from fairseq_divslt.tasks.sign_inputs import check_same_input
 from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
 from fairseq_divslt.text.normalise import is_unspaced
 from fairseq_divslt.text.vocabulary import PAD, Vocabulary
@@ -145,6 +146,11 @@ class DiverseSignTranslationTask(FairseqTask):
         self.spec = CorpusSpec.restore(self.state.corpus)
         self.target_dictionary.use(self.spec.vocabulary)
 
+    def check_checkpoint(self, saved: SavedTask) -> None:
+        """Refuse to train on from a checkpoint whose weights expect another input than this data gives."""
+        if self.model_in_training is not None and "corpus" in saved.state:
+            check_same_input(saved.path, CorpusSpec.restore(saved.state["corpus"]), self.spec)
+
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> SignModel:
         """Build the model and, unless a checkpoint will fill it, fetch its pretrained weights."""
         if getattr(cfg, "_name", None) not in ARCHITECTURES:
@@ -176,18 +182,11 @@ class DiverseSignTranslationTask(FairseqTask):
 
     def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
         """Load a split. Only the training split of a model in training is augmented, and follows the strategy."""
-        cfg, stored, spec = self.cfg, self.corpus.spec, self.spec
-        if (stored.input, stored.feature_size) != (spec.input, spec.feature_size):
-            raise UserError(f"the checkpoint reads {_describe(spec)}, but {cfg.data} holds {_describe(stored)}.")
-        if spec.frame_rate and stored.frame_rate and not math.isclose(spec.frame_rate, stored.frame_rate, rel_tol=0.01):
-            raise UserError(
-                f"the checkpoint reads {spec.frame_rate:g} frames a second, and {cfg.data} has {stored.frame_rate:g}. "
-                f"Prepare it with --frame-rate {spec.frame_rate:g}."
-            )
+        cfg, spec = self.cfg, self.spec
         trains = self.model_in_training is not None and split == cfg.train_subset
         if trains and not cfg.disable_validation and split in cfg.valid_subset.split(","):
             raise UserError(f"{split} cannot serve for training and validation. Prepare it as --valid too.")
-        clips = self.corpus.clips(split)
+        clips = self.corpus.clips_for(split, spec)
         raise_problems(
             [
                 f"{clip.origin}: {clip.path} does not exist. If the clips have moved, give their folder as --clips."
@@ -256,7 +255,3 @@ class DiverseSignTranslationTask(FairseqTask):
 def _validation_bleu(counts: list[int]) -> float:
     *statistics, summed_orders, batches = counts
     return round(bleu.corpus_bleu(statistics, summed_orders // batches if batches else bleu.ORDER), 3)
-
-
-def _describe(spec: CorpusSpec) -> str:
-    return f"{spec.feature_size} features a frame" if spec.feature_size else spec.input
