@@ -1,6 +1,7 @@
 """Batch statistics that span workers, against one process that sees all their frames."""
 
 import multiprocessing
+from datetime import timedelta
 
 import torch
 
@@ -18,7 +19,9 @@ def train_once(frames, weights, aim, slice_frames, synchronised):
 
 
 def worker(rank, folder, *batch):
-    torch.distributed.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=2)
+    torch.distributed.init_process_group(
+        "gloo", f"file://{folder}/rendezvous", timeout=timedelta(minutes=5), rank=rank, world_size=2
+    )
     torch.save(train_once(*batch, slice_frames=3, synchronised=True), folder / f"{rank}.pt")
 
 

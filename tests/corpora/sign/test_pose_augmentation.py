@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from pose_corpus import pose_corpus
+from tiny import Sign
+
+from fairseq_divslt.corpora.sign.pose_augmentation import PoseAugmenter, face_camera
+from fairseq_divslt.media.poses.skeleton import Part, Skeleton
+
+BODY = Part("body", ("left_shoulder", "right_shoulder", "nose"))
+
+
+def draws(skeleton, poses, count=300):
+    augment, before = PoseAugmenter(skeleton), poses.copy()
+    found = [augment(poses, np.random.default_rng(seed)) for seed in range(count)]
+    assert np.array_equal(poses, before)
+    return found
+
+
+@pytest.mark.parametrize("degrees", [0, 50, -120, 180])
+def test_a_signer_with_depth_is_turned_to_the_camera(degrees):
+    facing = np.array([[[-0.5, 0, 0, 1], [0.5, 0, 0, 1], [0.1, 0.6, -0.2, 0]]], np.float32)
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    x, y, z, seen = np.moveaxis(facing, 2, 0)
+    turned = np.dstack([2 * (cos * x - sin * z), 2 * y, 2 * (sin * x + cos * z), seen])
+    assert face_camera(turned, Skeleton((BODY,), depth=True)) == pytest.approx(facing, abs=1e-6)
+    assert np.array_equal(face_camera(turned[..., 1:], Skeleton((BODY,))), turned[..., 1:])
+
+
+@pytest.mark.parametrize("axes", [2, 3])
+def test_a_clip_gets_one_rotation_and_stretch_within_the_stated_bounds_and_is_never_mirrored(axes):
+    basis = np.tile(np.column_stack([np.eye(3, axes), np.ones(3)]), (9, 1, 1))
+    whole = [clip for clip in draws(Skeleton((BODY,), depth=axes == 3), basis) if clip[..., -1].all()]
+    assert all(np.allclose(clip, clip[0]) for clip in whole)
+    matrices = np.stack([clip[0, :axes, :axes] for clip in whole])  # a row is where an axis went
+    stretches = np.linalg.norm(matrices, axis=2)
+    assert (stretches.min(), stretches.max()) == pytest.approx((1 / 1.2, 1.2), abs=0.01)
+    assert (stretches[:, 0] / stretches[:, 1]).max() > 1.3  # the aspect changes
+    assert (np.linalg.det(matrices) > 0).all()
+    turned = np.degrees(np.arccos(matrices[:, 0, 0] / stretches[:, 0]))
+    assert 14 < turned.max() < 15 * np.sqrt(axes - 1)
+
+
+def test_speed_changes_keep_the_order_and_both_ends_of_a_clip():
+    clock = np.zeros((100, 3, 3))
+    clock[:, :, 2], clock[:, 0, 0], clock[:, 1, 0] = 1, np.arange(100), 1
+    whole = [clip for clip in draws(Skeleton((BODY,)), clock) if clip[..., -1].all()]
+    assert (min(map(len, whole)), max(map(len, whole))) == pytest.approx((77, 130), abs=1)
+    for clip in whole:
+        frames = (clip[:, 0, 0] / clip[:, 1, 0]).round()
+        assert frames[0] <= 1 and frames[-1] >= 98 and set(np.diff(frames)) <= {0, 1, 2}
+
+
+@pytest.mark.parametrize("frames", [1, 2, 20])
+def test_a_hand_is_dropped_as_a_whole_and_reads_as_a_missing_one_does(frames):
+    poses = np.random.default_rng(0).normal(size=(frames, 2, 3))
+    poses[..., 2] = 1
+    clips = draws(Skeleton((Part("left_hand", ("wrist", "thumb")),)), poses, 600)
+    dropped = [clip for clip in clips if not clip[..., 2].all()]
+    assert 40 < len(dropped) < 80 and any(not clip.any() for clip in dropped)
+    for clip in dropped:
+        seen, times = clip[:, 0, 2] == 1, np.arange(len(clip))
+        assert clip[:, 1, 2].tolist() == clip[:, 0, 2].tolist() == seen.tolist()
+        assert clip[:, 1, 0] == pytest.approx(np.interp(times, times[seen], clip[seen, 1, 0]) if seen.any() else 0)
+
+
+@pytest.mark.fairseq
+def test_only_training_is_augmented_anew_each_epoch_within_the_limit_of_frames(tmp_path):
+    data = pose_corpus(tmp_path)
+    sign, plain = Sign(data, "--max-frames 10"), Sign(data, "--no-augment")
+
+    def source(dataset, epoch):
+        dataset.set_epoch(epoch)
+        return dataset[5].source.tolist()
+
+    clips = [source(sign.dataset, epoch) for epoch in range(20)]
+    assert clips[1] != clips[2] and clips[1] == source(sign.dataset, 1)
+    assert max(map(len, clips)) == 10
+    sign.task.load_dataset("valid")
+    for dataset in (plain.dataset, sign.task.dataset("valid")):
+        assert source(dataset, 1) == source(dataset, 2)
