@@ -49,7 +49,7 @@ def test_phoenix_at_the_papers_settings_with_mbart_and_pretraining(run, tmp_path
     assert cfg["dataset"]["batch_size"] * cfg["optimization"]["update_freq"][0] == 32
     assert cfg["checkpoint"]["finetune_from_model"] == str(stage_1.parent / "checkpoint_best.pt")
     reading = [cfg["model"][key] for key in ("mbart_init", "activation_fn", "layernorm_embedding", "sync_batch_norm")]
-    assert (reading, cfg["optimizer"]["weight_decay"]) == (["embeddings", "relu", True, True], 0.001)
+    assert (reading, cfg["optimizer"].weight_decay) == (["embeddings", "relu", True, True], 0.001)
     assert trained(stage_1 / "stage-2-beta-1")[0]["criterion"]["_name"] == "max_reward_rl"
     assert_scored(stage_1 / "stage-2-beta-1/diverse-beam")
 
@@ -59,7 +59,7 @@ def test_the_other_reading_takes_mbarts_decoder(run, tmp_path, mbart):
     run(recipe(miniatures.phoenix(tmp_path), tmp_path / "out"), env=options)
     cfg, _ = trained(tmp_path / "out/video-mbart/divslt_base-ctc-0/pretrain-none/first-beta-0")
     reading = [cfg["model"][key] for key in ("mbart_init", "activation_fn", "layernorm_embedding", "sync_batch_norm")]
-    assert (reading, cfg["optimizer"]["weight_decay"]) == (["decoder", "gelu", False, False], 0)
+    assert (reading, cfg["optimizer"].weight_decay) == (["decoder", "gelu", False, False], 0)
 
 
 def test_csl_daily_with_the_ablations(run, tmp_path):
