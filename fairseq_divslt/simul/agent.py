@@ -4,6 +4,8 @@ import argparse
 import json
 import logging
 import weakref
+from array import array
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +13,13 @@ import numpy as np
 from simuleval.agents import TextToTextAgent
 from simuleval.agents.actions import Action, ReadAction, WriteAction
 
-from fairseq_divslt.backends.base import check_lengths
 from fairseq_divslt.backends.options import add_translator_arguments
 from fairseq_divslt.simul.evaluation_checks import check_evaluation
 from fairseq_divslt.simul.flags import add_policy_arguments
 from fairseq_divslt.simul.loader import ModelLoader
-from fairseq_divslt.simul.sources.units import word_units
+from fairseq_divslt.simul.simuleval_sources import DATALOADER, UnitText
+from fairseq_divslt.simul.sources.units import Unit, clean_word
 from fairseq_divslt.simul.stream import Stream, written
-from fairseq_divslt.storage.files import read_lines
 
 logger = logging.getLogger(__name__)
 
@@ -29,11 +30,9 @@ class ChunkAgent(TextToTextAgent):
     def __init__(self, args: argparse.Namespace) -> None:
         self._loader = ModelLoader(device=None)
         backend, policy = self._loader.open(vars(args))
-        check_evaluation(args, backend)
-        if source := getattr(args, "source", None):
-            check_lengths(backend, read_lines(Path(source)), Path(source))
+        check_evaluation(args, backend, policy)
         self._stream, self._ready = Stream(backend, policy), False
-        self._seconds: list[float] = []  # the compute time of each chunk
+        self._seconds = array("f")  # the compute time of each chunk
         output = getattr(args, "output", None)
         weakref.finalize(self, _report_time, self._seconds, output and Path(output))  # SimulEval has no last call
         super().__init__(args)  # last, because it calls `reset`
@@ -42,6 +41,7 @@ class ChunkAgent(TextToTextAgent):
     def add_args(parser: argparse.ArgumentParser) -> None:
         add_translator_arguments(parser)
         add_policy_arguments(parser)
+        parser.set_defaults(dataloader=DATALOADER)
         parser.set_defaults(latency_metrics=["AL", "LAAL", "AP", "DAL"])  # without ATD: see check_evaluation
 
     def to(self, device: str, *args: Any, fp16: bool = False, **kwargs: Any) -> None:
@@ -61,18 +61,23 @@ class ChunkAgent(TextToTextAgent):
         if not self._ready:  # a program that drives the agent itself need not name a device
             self.to("cpu")
         finished = self.states.source_finished
-        *earlier, last = word_units(self.states.source[self._read :]) or [None]
+        *earlier, last = [_unit_of(text) for text in self.states.source[self._read :]] or [None]
         self._read = len(self.states.source)
         steps = [step for unit in earlier for step in self._stream.read(unit)]
         if last or finished:
             steps += self._stream.read(last, finished)
-        self._seconds += [step.seconds for step in steps]
+        self._seconds.extend(step.seconds for step in steps)
         text = written(steps).strip()
         return WriteAction(text, finished) if text or finished else ReadAction()
 
 
-def _report_time(seconds: list[float], output: Path | None) -> None:
-    """SimulEval's own computation-aware figures are wrong for text."""
+def _unit_of(text: str) -> Unit:
+    """Plain text comes from another data loader than ours, or over SimulEval's remote interface."""
+    return text.unit if isinstance(text, UnitText) else Unit(clean_word(text))
+
+
+def _report_time(seconds: Sequence[float], output: Path | None) -> None:
+    """Log and save the chunks' compute times, since SimulEval's own figures for text are wrong."""
     if not seconds:
         return
     median, tail = (round(float(value), 2) for value in 1000 * np.percentile(seconds, [50, 95]))

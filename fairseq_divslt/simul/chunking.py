@@ -12,8 +12,9 @@ from fairseq_divslt.simul.parts import Resources, Segmenter
 from fairseq_divslt.simul.policies.iclp import ByConstituent, TreeLabels
 from fairseq_divslt.simul.policy import build_policy, for_sentence
 from fairseq_divslt.simul.predictors import load_predictor
-from fairseq_divslt.simul.sources.units import Unit, text_prefix, word_units
-from fairseq_divslt.storage.files import iter_lines
+from fairseq_divslt.simul.source_checks import check_times
+from fairseq_divslt.simul.sources.files import is_timed, read_sources
+from fairseq_divslt.simul.sources.units import Unit, text_prefix
 
 
 def chunks(units: Sequence[Unit], segmenter: Segmenter) -> list[str]:
@@ -23,14 +24,17 @@ def chunks(units: Sequence[Unit], segmenter: Segmenter) -> list[str]:
 
 
 def text_chunks(path: Path, values: Mapping[str, Any]) -> Iterator[list[str]]:
-    """Yield the chunks of each line of a text file, under the policy that the options' `values` describe."""
+    """Return the chunks of each source in a file, under the policy that the options' `values` describe."""
     from fairseq_divslt.corpora.text.parallel import source_pipeline
 
     pipeline = values.get("mt_data") and source_pipeline(values["mt_data"])
     count_tokens = (lambda word: len(pipeline.encode(word))) if pipeline else None
-    segmenter = build_policy(values, Resources(None, count_tokens, cache(load_predictor))).segmenter
-    for line in iter_lines(path):
-        yield chunks(word_units(line.split()), segmenter)
+    policy = build_policy(values, Resources(None, count_tokens, cache(load_predictor)))
+    if policy.long_form:
+        raise UserError("this shows the chunks of single sentences. For a talk, see `divslt simul show --long-form`.")
+    sources = read_sources(path, policy.read_unit)
+    check_times(policy, is_timed(sources))
+    return (chunks(units, policy.segmenter) for units in sources)
 
 
 def tree_chunks(path: Path, values: Mapping[str, Any]) -> Iterator[list[str]]:

@@ -1,6 +1,7 @@
-"""Refuses the settings and files with which SimulEval 1.1.4 reports a wrong number for text, and says nothing."""
+"""Refuses the settings and files with which SimulEval 1.1.4 reports a wrong number, and says nothing."""
 
 import argparse
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,31 +9,51 @@ from sacrebleu.metrics import BLEU
 
 from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.simul.policy import Policy
+from fairseq_divslt.simul.source_checks import check_sources
+from fairseq_divslt.simul.sources.files import NO_SPEECH, is_timed, read_sources
+from fairseq_divslt.simul.sources.units import Unit
 from fairseq_divslt.storage.files import read_lines
+from fairseq_divslt.text.writing import lacks_case, looks_unspaced
+
+logger = logging.getLogger(__name__)
 
 _BY_SPACES = ("13a", "intl", "none")  # BLEU tokenisers that find no words in unspaced text
 _LEAST_SPACES = 0.05  # as a share of the characters: German has over 0.1, and raw Japanese next to none
 
 
-def check_evaluation(args: argparse.Namespace, backend: Backend) -> None:
-    """`args` lacks SimulEval's own options where the agent is built from Python."""
+def check_evaluation(args: argparse.Namespace, backend: Backend, policy: Policy) -> None:
+    """Check a run of the agent. `args` lacks SimulEval's own options where the agent is built from Python."""
     options = vars(args)
-    if options.get("computation_aware"):
-        raise UserError("for text, SimulEval's --computation-aware spoils even plain AL. Leave it out.")
-    if options.get("output") and "ATD" in options.get("latency_metrics", []):
-        raise UserError("for text, SimulEval's ATD is wrong whenever --output is set. Leave out one of the two.")
+    if options.get("source_type") not in (None, "text"):
+        raise UserError(f"leave out --source-type {args.source_type}. {NO_SPEECH}")
+    if options.get("target_type") not in (None, "text"):
+        raise UserError(f"leave out --target-type {args.target_type}: this agent writes text.")
     if options.get("system_dir"):
         raise UserError("with --system-dir, SimulEval drops the agent's flags. Give --agent, and the flags after it.")
+    sources = read_sources(Path(args.source), policy.read_unit) if options.get("source") else []
+    if options.get("computation_aware") and not is_timed(sources):
+        raise UserError("for text without times, SimulEval's --computation-aware spoils even plain AL. Leave it out.")
+    if "ATD" in options.get("latency_metrics", []) and is_timed(sources):
+        raise UserError("SimulEval's ATD is not defined for timed words. Leave it out.")
+    if "ATD" in options.get("latency_metrics", []) and options.get("output"):
+        raise UserError("for text, SimulEval's ATD is wrong whenever --output is set. Leave out one of the two.")
     check_scoring(args, backend)
-    for name in ("source", "target"):
-        if options.get(name):
-            _check_reading(Path(options[name]), is_reference=name == "target")
+    if not options.get("source"):
+        return
+    if options.get("target"):
+        references = read_lines(Path(args.target))
+        check_alignment(sources, Path(args.source), references, Path(args.target))
+        check_references(references, args, backend)
+    for warning in check_sources(sources, Path(args.source), backend, policy):
+        logger.warning("%s", warning)
+    if policy.long_form:
+        logger.warning("SimulEval scores a talk as one sentence. For figures to publish, run `divslt simul score`.")
 
 
 def check_scoring(args: argparse.Namespace, backend: Backend) -> None:
-    """The checks that hold for a sweep too."""
-    options = vars(args)
-    unit, tokeniser = options.get("eval_latency_unit"), options.get("sacrebleu_tokenizer")
+    """Refuse a latency unit or a BLEU tokeniser that does not suit what the back end writes."""
+    unit, tokeniser = vars(args).get("eval_latency_unit"), vars(args).get("sacrebleu_tokenizer")
     if unit == "spm":
         raise UserError("--eval-latency-unit spm is for agents that write subwords, and this one writes text.")
     if not backend.writes_spaces and unit not in (None, "char"):
@@ -40,12 +61,10 @@ def check_scoring(args: argparse.Namespace, backend: Backend) -> None:
             "this model writes without spaces, so a whole chunk would count as one word. "
             "Add --eval-latency-unit char, and --sacrebleu-tokenizer ja-mecab (or zh)."
         )
-    if options.get("source") and options.get("target"):
-        _check_files(Path(args.source), Path(args.target), backend, by_characters=unit == "char")
     if unit == "char" and tokeniser in _BY_SPACES:
         raise UserError(
             "--eval-latency-unit char leaves no spaces in the output, so BLEU would find no words. "
-            "Add --sacrebleu-tokenizer ja-mecab (or zh, or char)."
+            "Add --sacrebleu-tokenizer ja-mecab (or zh, or char) or, for a language with spaces, leave that flag out."
         )
     if tokeniser and tokeniser not in BLEU.TOKENIZERS:
         raise UserError(f"--sacrebleu-tokenizer {tokeniser}: choose among {', '.join(BLEU.TOKENIZERS)}.")
@@ -56,42 +75,41 @@ def check_scoring(args: argparse.Namespace, backend: Backend) -> None:
             raise UserError(f"SimulEval would report BLEU 0: {' '.join(str(error).split())}") from None
 
 
-def _check_reading(path: Path, is_reference: bool) -> None:
-    """SimulEval reads the files itself. The agent can mend a source word, but neither a reference nor a line's end."""
-    ours = read_lines(path)
-    if path.suffix == ".gz":
-        raise UserError(f"{path}: SimulEval reads no gzipped files. Unpack it.")
-    with path.open(encoding="utf-8") as stream:
-        for number, (theirs, line) in enumerate(zip(stream, ours, strict=False), 1):
-            if "\r" in line:
-                raise UserError(f"{path}, line {number}: SimulEval would split it at its carriage return. Remove that.")
-            if is_reference and theirs.rstrip("\n") != line:
-                raise UserError(
-                    f"{path}, line {number}: has a byte-order mark or decomposed accents, which SimulEval would score "
-                    "as wrong words. `divslt simul gather --pair SOURCE TARGET` writes clean copies."
-                )
-
-
-def _check_files(source: Path, target: Path, backend: Backend, by_characters: bool) -> None:
-    sources, targets = read_lines(source), read_lines(target)
-    if len(sources) != len(targets):
+def check_alignment(sources: Sequence[Sequence[Unit]], source: Path, references: Sequence[str], target: Path) -> None:
+    """Refuse `references` from the file `target` unless there is one for each of the `sources`."""
+    if len(sources) != len(references):
         raise UserError(
-            f"{source} has {len(sources)} lines and {target} has {len(targets)}, so line "
-            f"{min(len(sources), len(targets)) + 1} has no partner. The two files must be aligned by line."
+            f"{source} has {len(sources)} {'recordings' if is_timed(sources) else 'lines'} and {target} has "
+            f"{len(references)} lines, so line {min(len(sources), len(references)) + 1} has no partner. "
+            "Each source needs one line of reference."
         )
-    for number, (sentence, reference) in enumerate(zip(sources, targets, strict=True), 1):
-        if sentence.strip() and not reference.strip():
+    for number, (units, reference) in enumerate(zip(sources, references, strict=True), 1):
+        if units and not reference.strip():
             raise UserError(f"{target}, line {number}: the reference is empty. Fill it in, or remove the pair.")
-    if backend.takes_raw_text and not _is_spaced(sources):
-        raise UserError(
-            f"{source} has hardly any spaces, so SimulEval would count each line as one word, and report next to no "
-            "delay. Put spaces between its words."
-        )
-    if by_characters and _is_spaced(targets):
+
+
+def check_references(references: Sequence[str], args: argparse.Namespace, backend: Backend) -> None:
+    """Refuse `references` that the scoring flags in `args` would count wrongly, and warn where BLEU says little."""
+    target, unit, tokeniser = args.target, vars(args).get("eval_latency_unit"), vars(args).get("sacrebleu_tokenizer")
+    if unit == "char" and _is_spaced(references) and not looks_unspaced(references):
         raise UserError(
             f"{target} has spaces between its words, which --eval-latency-unit char counts there but takes out of the "
             "output. Remove them or, for a language with spaces, leave that flag out."
         )
+    if unit == "word" and looks_unspaced(references):
+        raise UserError(
+            f"{target} has no spaces between its words, so BLEU would be 0 and a sentence would count as one word. "
+            "Add --eval-latency-unit char, and --sacrebleu-tokenizer ja-mecab (or zh, or char)."
+        )
+    if backend.lowercases and lacks_case([line.lower() for line in references], references):
+        logger.warning(
+            "warning: this model writes in lower case, and BLEU counts every word with a capital in %s as wrong. "
+            "Score on lower-cased references.",
+            target,
+        )
+    tokenise = BLEU(tokenize=tokeniser).tokenizer
+    if not any(len(tokenise(line).split()) >= 4 for line in references):
+        logger.warning("warning: no line of %s has four words, so BLEU is 0 however good the output is.", target)
 
 
 def _is_spaced(lines: Sequence[str]) -> bool:

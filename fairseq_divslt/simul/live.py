@@ -9,8 +9,7 @@ from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.policy import policy_options
-from fairseq_divslt.simul.sources.units import word_units
-from fairseq_divslt.simul.stream import Stream, written
+from fairseq_divslt.simul.typed_stream import TypedStream
 
 _loader_for = cache(ModelLoader)  # by device
 
@@ -27,7 +26,7 @@ class LiveTranslator:
         known = {declared.name for declared in (*TranslatorOptions.declared(), *policy_options(values))}
         if unknown := sorted(values.keys() - known):
             raise UserError(f"there is no option {unknown[0]}, as the agent has no flag {flag_of(unknown[0])}.")
-        self._stream = Stream(*_loader_for(device).open({**values, "mt_checkpoint": mt_checkpoint}))
+        self._typed = TypedStream(*_loader_for(device).open({**values, "mt_checkpoint": mt_checkpoint}))
 
     def read(self, words: str) -> str:
         """Take one or more whole words, and return the text that they let us commit, which is often none.
@@ -35,16 +34,14 @@ class LiveTranslator:
         A sentence that outgrows the model raises a UserError, and the next call starts a new one.
         """
         try:
-            return "".join(written(self._stream.read(unit)) for unit in word_units(words.split()))
+            return "".join(self._typed.read(words, complete=True))
         except UserError:
-            self._stream.reset()
+            self._typed.reset()
             raise
 
     def finish(self, words: str = "") -> str:
-        """Take the sentence's last words, if any are left, and return the rest of its translation."""
+        """Take the last words of the sentence or talk, if any are left, and return the rest of its translation."""
         try:
-            *earlier, last = word_units(words.split()) or [None]
-            text = "".join(written(self._stream.read(unit)) for unit in earlier)
-            return text + written(self._stream.read(last, last=True))
+            return "".join(self._typed.finish(words))
         finally:
-            self._stream.reset()
+            self._typed.reset()

@@ -24,6 +24,10 @@ class StreamOptions:
     commit_rule: str | None = option(
         None, "a commit rule of your own, in place of the policy's", metavar="FILE.py:CLASS"
     )
+    long_form: bool = option(False, "a source is a whole talk, whose sentences are found as it arrives")
+    read_unit: str | None = option(
+        None, "default: char for Japanese and Chinese without spaces, else word", choices=("word", "char")
+    )
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Policy:
     segmenter: Segmenter
     commit_rule: CommitRule
     hold_stop: bool
+    long_form: bool
+    read_unit: str | None
     setting: str
     identity: Mapping[str, Any]
 
@@ -88,7 +94,10 @@ def build_policy(values: Mapping[str, Any], resources: Resources) -> Policy:
     setting, identity = _describe([commit_rule, segmenter], given)
     hold_stop = bool(values.get("mt_hold_stop"))
     identity |= {"segmenter": declaration.name, "mt_hold_stop": hold_stop, **_own_code(options, declaration)}
-    return Policy(declaration.name, segmenter, commit_rule, hold_stop, setting, identity)
+    identity |= {"long_form": options.long_form or None, "read_unit": options.read_unit}  # None matches older sweeps
+    return Policy(
+        declaration.name, segmenter, commit_rule, hold_stop, options.long_form, options.read_unit, setting, identity
+    )
 
 
 def _implied_policy(values: Mapping[str, Any], resources: Resources) -> str:

@@ -37,6 +37,10 @@ class Predictor(ABC, Generic[Prediction]):
         """Return a predictor that gives the same answers, and is faster where many streams read these `sentences`."""
         return self
 
+    def is_foreign(self, words: Sequence[str], lang: str | None) -> bool:
+        """Tell whether a source with these `words`, which may be known to be in `lang`, is in another language."""
+        return False
+
     def read_sentence(self, words: Sequence[str]) -> list[Prediction]:
         """Return the prediction at each of a sentence's `words`."""
         predictions, state = [], self.start()

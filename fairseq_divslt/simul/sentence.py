@@ -18,6 +18,7 @@ class Sentence:
         self.committed: Tokens = ()
         self.translated = 0  # units that the last request covered
         self._written = 0  # characters other than spaces
+        self._before_held_stops: set[Tokens] = set()  # drafts from which an attached stop was held back
 
     def ask(self, unit: Unit | None, last: bool) -> Request | None:
         """Take a unit, if there is one, and return the request that is due, if any.
@@ -40,6 +41,8 @@ class Sentence:
         """
         self.committed = continuation.tokens if request.final else self._kept(request, continuation)
         text = self._backend.text(self.committed)
+        if self.committed in self._before_held_stops and not request.final:
+            text = text.rpartition(" ")[0]  # the word waits for its stop, which SimulEval would otherwise set apart
         ends = [0, *(place for place, character in enumerate(text, 1) if not character.isspace())]
         new = text[ends[min(self._written, len(ends) - 1)] : ends[-1]]
         self._written = max(self._written, len(ends) - 1)
@@ -48,7 +51,16 @@ class Sentence:
     def _kept(self, request: Request, continuation: Continuation) -> Tokens:
         backend, least = self._backend, len(self.committed)
         tokens = backend.committable(continuation.tokens, least, self._hold_stop and not request.wait)
+        if self._hold_stop and self._holds_attached_stop(tokens, continuation.tokens):
+            self._before_held_stops.add(tokens)
         open_ended = continuation.open_ended and tokens == continuation.tokens
         source, peaks = self.units[: self.translated], continuation.peaks[: len(tokens) - least]
         count = self._rule.keep(Draft(tokens, least, source, peaks, backend, open_ended))
         return tokens if count >= len(tokens) else backend.whole_words(tokens, count, least)
+
+    def _holds_attached_stop(self, kept: Tokens, whole: Tokens) -> bool:
+        """Tell whether `whole` goes on from `kept` with a stop that has no space before it."""
+        backend = self._backend
+        if not (backend.writes_spaces and len(kept) < len(whole) and backend.is_stop(whole[len(kept)])):
+            return False
+        return len(backend.text(whole).split()) == len(backend.text(kept).split())

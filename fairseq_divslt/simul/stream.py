@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fairseq_divslt.backends.base import Backend, Continuation, Request
 from fairseq_divslt.simul.policy import Policy
 from fairseq_divslt.simul.sentence import Sentence
 from fairseq_divslt.simul.sources.units import Unit
+from fairseq_divslt.simul.talks.finder import SentenceFinder
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Step:
     read: int
     translated: int
     text: str
+    ends_sentence: bool
     seconds: float = field(default=0.0, compare=False)
 
 
@@ -28,7 +30,10 @@ Exchange = Generator[Request, Continuation, list[Step]]
 
 
 class Stream:
-    """Translates one source after another, as their units arrive. Streams may share their back end and policy."""
+    """Translates one source after another, as their units arrive. Streams may share their back end and policy.
+
+    A source is one sentence or, if the policy is `long_form`, a talk. Only its open sentence is kept.
+    """
 
     def __init__(self, backend: Backend, policy: Policy) -> None:
         self.backend, self.policy = backend, policy
@@ -37,7 +42,9 @@ class Stream:
     def reset(self) -> None:
         """Drop what has been read, and start a new source."""
         self.sentence = Sentence(self.backend, self.policy)
-        self._read = 0
+        self._finder = SentenceFinder(self.backend) if self.policy.long_form else None
+        self._read = self._earlier = 0  # units in all, and in the sentences before the open one
+        self._has_written = self._space_is_due = False
         self._seconds = 0.0  # of compute time that no step has reported yet
 
     def read(self, unit: Unit | None, last: bool = False) -> list[Step]:
@@ -51,7 +58,7 @@ class Stream:
             steps: list[Step] = done.value
         self._seconds += time.perf_counter() - start
         if steps:
-            steps[0] = Step(steps[0].read, steps[0].translated, steps[0].text, self._seconds)
+            steps[0] = replace(steps[0], seconds=self._seconds)
             self._seconds = 0.0
         return steps
 
@@ -63,10 +70,22 @@ class Stream:
     def take(self, unit: Unit | None, last: bool) -> Exchange:
         """Do what `read` does, but leave the back end to the caller, who can then batch many streams' requests."""
         self._read += unit is not None
-        if not (request := self.sentence.ask(unit, last)):
-            return []
-        text = self.sentence.answer(request, (yield request))
-        return [Step(self._read, self.sentence.translated, text)]
+        steps = []
+        for piece, ends in self._finder.read(unit, last) if self._finder else [(unit, last)]:
+            if request := self.sentence.ask(piece, ends):
+                text = self._spaced(self.sentence.answer(request, (yield request)))
+                steps.append(Step(self._read, self._earlier + self.sentence.translated, text, ends))
+            if ends and not (last and self._earlier + len(self.sentence.units) == self._read):
+                self._earlier += len(self.sentence.units)
+                self.sentence, self._space_is_due = Sentence(self.backend, self.policy), self._has_written
+        return steps
+
+    def _spaced(self, text: str) -> str:
+        """Put a space before a sentence's first text, if another sentence has been written."""
+        if not text:
+            return text
+        is_due, self._space_is_due, self._has_written = self._space_is_due, False, True
+        return " " + text if is_due and self.backend.writes_spaces else text
 
 
 def written(steps: Sequence[Step]) -> str:

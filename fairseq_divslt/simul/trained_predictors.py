@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,12 @@ from fairseq_divslt.simul.predictors import LabelPair, Prediction, Predictor
 from fairseq_divslt.tasks.boundary_prediction import BOUNDARY, BoundaryTask
 from fairseq_divslt.text.bert import Pieces
 from fairseq_divslt.text.label_tokens import label_tokens
+from fairseq_divslt.text.subwords import WORD_START
+from fairseq_divslt.text.vocabulary import UNK
 
 _TASKS = ("constituent_label_prediction", "boundary_prediction")
 _BATCH_PIECES = 4096
+_COMMON_WORDS, _FEWEST_TO_JUDGE, _LEAST_COMMON_SHARE = 40, 50, 0.02  # for telling the source's language
 _REMEMBERED = 1 << 15  # predictions, each with its state, that the streams of a batch share
 
 
@@ -88,6 +92,18 @@ class _Labels(_Trained[LabelPair]):
             labels[1] = None  # a sentence's first token has no label
         before, label = labels[:2] if self.look_ahead else labels[-2:]
         return (before, label), _LabelState(memory, labels[-1])
+
+    def is_foreign(self, words: Sequence[str], lang: str | None) -> bool:
+        """A checkpoint names no language, so its vocabulary is asked, whose first pieces are the commonest words."""
+        spec, tokens = self._task.spec, [token for word in words for token in self._tokens(word) if token.isalpha()]
+        starts = (piece[1:].lower() for piece in spec.vocabulary.symbols if piece[0] == WORD_START and len(piece) > 3)
+        common = set(islice(starts, _COMMON_WORDS))
+        if "the" in common and lang not in (None, "en"):
+            return True
+        if 2 * sum(UNK in spec.pieces(token) for token in tokens) > len(tokens):  # another script
+            return True
+        found = sum(token.lower() in common for token in tokens)
+        return len(tokens) >= _FEWEST_TO_JUDGE and found < _LEAST_COMMON_SHARE * len(tokens)
 
     def _tokens(self, word: str) -> list[str]:
         return label_tokens(word, self._task.spec.lowercase)

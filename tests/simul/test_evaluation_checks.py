@@ -1,11 +1,12 @@
 from argparse import Namespace
 
 import pytest
-from phrasebook import Echo
+from phrasebook import Echo, stream_on
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.evaluation_checks import check_evaluation
 
+POLICY = stream_on(Echo(), segmenter="none").policy
 ENGLISH, RAW, SEGMENTED = "He reads a book.", "彼は本を読みます。", "彼 は 本 を 読み ます 。"
 
 
@@ -15,13 +16,15 @@ def check(folder, source, target, tokenisers, unit, bleu):
     files = {name: str(folder / name) for name in ("source", "target")}
     backend = Echo()
     backend.takes_raw_text, backend.writes_spaces = tokenisers.startswith("mecab"), not tokenisers.endswith("mecab")
-    check_evaluation(Namespace(**files, eval_latency_unit=unit, sacrebleu_tokenizer=bleu), backend)
+    check_evaluation(Namespace(**files, eval_latency_unit=unit, sacrebleu_tokenizer=bleu), backend, POLICY)
 
 
 @pytest.mark.parametrize(
     ("wrong", "right", "message"),
     [
-        ((RAW, ENGLISH, "mecab moses", "word", "13a"), {0: SEGMENTED}, "each line as one word"),
+        ((RAW, ENGLISH, "none moses", "word", "13a"), {2: "mecab moses"}, "no spaces between its words"),
+        ((ENGLISH, RAW, "none none", "word", "13a"), {1: SEGMENTED}, "BLEU would be 0"),
+        (("clips/1.wav", ENGLISH, "none none", "word", "13a"), {0: "See 1.wav now"}, "Speech is not recognised"),
         ((ENGLISH, RAW, "moses mecab", "word", "ja-mecab"), {3: "char"}, "Add --eval-latency-unit char"),
         ((ENGLISH, RAW, "moses mecab", "char", "13a"), {4: "ja-mecab"}, "BLEU would find no words"),
         ((ENGLISH, SEGMENTED, "none none", "char", "ja-mecab"), {1: RAW}, "has spaces between its words"),
@@ -35,16 +38,25 @@ def test_a_setting_that_gives_wrong_scores_is_refused_until_it_is_mended(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("source", "target", "message"),
-    [("a\rb c", "d e", "carriage return"), ("a b", "\ufeffd e", "byte-order mark"), ("a b", "u\u0308 e", "decomposed")],
+    ("source", "target", "lowercases", "warning"),
+    [
+        (ENGLISH, ENGLISH, True, "lower-cased references"),
+        (ENGLISH, "book", False, "BLEU is 0"),
+        (" ".join([ENGLISH] * 8), ENGLISH, False, "--long-form"),
+        ("so " * 101, ENGLISH, False, "--long-form"),
+    ],
 )
-def test_files_that_simuleval_would_misread_are_refused(tmp_path, source, target, message):
-    with pytest.raises(UserError, match=message):
-        check(tmp_path, source, target, "moses moses", "word", "13a")
-    check(tmp_path, "\ufeffu\u0308 b\r", "d\u2028e f\r", "moses moses", "word", "13a")
+def test_what_would_give_a_misleading_score_is_warned_of(
+    tmp_path, caplog, monkeypatch, source, target, lowercases, warning
+):
+    check(tmp_path, "so " * 90 + ENGLISH, ENGLISH, "moses moses", "word", "13a")
+    assert not caplog.text
+    monkeypatch.setattr(Echo, "lowercases", lowercases)
+    check(tmp_path, source, target, "moses moses", "word", "13a")
+    assert warning in caplog.text
 
 
-@pytest.mark.parametrize("options", [{"eval_latency_unit": "spm"}, {"system_dir": "folder"}])
+@pytest.mark.parametrize("options", [{"eval_latency_unit": "spm"}, {"system_dir": "folder"}, {"source_type": "speech"}])
 def test_options_that_do_not_suit_the_agent(options):
     with pytest.raises(UserError, match=next(iter(options)).replace("_", "-")):
-        check_evaluation(Namespace(**options), Echo())
+        check_evaluation(Namespace(**options), Echo(), POLICY)

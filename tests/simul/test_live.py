@@ -1,6 +1,4 @@
-import io
 import os
-import random
 import re
 import shutil
 import subprocess
@@ -17,7 +15,6 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul import LiveTranslator
 from fairseq_divslt.simul.flags import FlagParser
 from fairseq_divslt.simul.loader import ModelLoader
-from fairseq_divslt.simul.sources.typed import arriving_words
 from fairseq_divslt.simul.sources.units import word_units
 from fairseq_divslt.simul.stream import Stream, written
 
@@ -58,13 +55,18 @@ def test_a_model_that_repeats_one_piece_for_ever_is_cut_off(folder, sources, mon
     assert len(stream.sentence.committed) == limit and piece.lstrip("▁") in written(steps)
 
 
-def test_a_held_stop_is_not_committed_before_the_end(folder, sources, monkeypatch):
+def test_a_held_stop_comes_out_with_its_word(folder, sources, monkeypatch):
     def first_chunks(flags):
         stream = open_stream(folder, monkeypatch, f"--chunk-size 4 --mt-max-len-a 3 {flags}")
-        return [stream.read_all(word_units(words[:5]))[0].text for words in sources if len(words) > 4]
+        return [stream.read_all(word_units(words[:5])) for words in sources if len(words) > 4]
 
-    plain = first_chunks("")
-    assert first_chunks("--mt-hold-stop") == [text.rstrip(". ") for text in plain] != plain
+    plain = [(first.text, first.text.rstrip(". ")) for first, _ in first_chunks("")]
+    held = first_chunks("--mt-hold-stop")
+    assert sum(text != bare for text, bare in plain) > 2
+    assert [first.text for first, _ in held] == [
+        text if text == bare else bare.rpartition(" ")[0] for text, bare in plain
+    ]
+    assert all(written(steps).startswith(bare) for steps, (_, bare) in zip(held, plain, strict=True))
 
 
 @pytest.mark.parametrize("name", ["lstm", "bert", "units", "agreement", "wait"])
@@ -72,8 +74,8 @@ def test_streams_that_share_a_model_give_what_each_gives_alone(folder, sources, 
     monkeypatch.chdir(folder)
     options = vars(FlagParser().parse_args(f"{MODEL} --mt-max-len-a 1 {POLICIES[name]}".split()))
     one, other = LiveTranslator(**options), LiveTranslator(**options)
-    assert one._stream.backend is other._stream.backend
-    assert len({id(getattr(live._stream.policy.segmenter, "predictor", None)) for live in (one, other)}) == 1
+    assert one._typed.stream.backend is other._typed.stream.backend
+    assert len({id(getattr(live._typed.stream.policy.segmenter, "predictor", None)) for live in (one, other)}) == 1
 
     def texts(live, sentences):
         for words in sentences:
@@ -93,7 +95,10 @@ def test_a_checkpoint_that_was_written_anew_is_loaded_anew(folder, tmp_path):
     shutil.copy(folder / "mt/checkpoint_last.pt", tmp_path / "model.pt")
     before = LiveTranslator(**options)
     shutil.copy(folder / "wait/checkpoint_last.pt", tmp_path / "model.pt")
-    assert (before._stream.backend.trained_wait, LiveTranslator(**options)._stream.backend.trained_wait) == (0, 3)
+    assert (
+        before._typed.stream.backend.trained_wait,
+        LiveTranslator(**options)._typed.stream.backend.trained_wait,
+    ) == (0, 3)
 
 
 def test_the_class_and_the_command_write_alike_and_a_refused_line_shifts_no_other(folder, sources):
@@ -137,22 +142,6 @@ def test_a_wrong_option_of_the_class_raises(folder, options, message):
         LiveTranslator(folder / "mt/checkpoint_last.pt", **options)
 
 
-def test_words_arrive_alike_however_the_bytes_are_cut():
-    draw = random.Random(0)
-
-    class Trickle(io.BytesIO):
-        def read1(self, size):
-            return super().read1(draw.randint(1, 5))
-
-    for _ in range(300):
-        text = "".join(draw.choices(["a", "猫", " ", "\n", "\r\n", "\t", "\u2028"], k=draw.randint(0, 20))) + "z"
-        lines = [[]]
-        for word, last in arriving_words(Trickle(f"\ufeff{text}".encode())):
-            lines[-1] += [word] * (word is not None)
-            lines += [[]] * last
-        assert lines == [*(line.split() for line in text.split("\n")), []]
-
-
 def test_show_gives_each_words_label_and_what_was_written_then(folder, run, monkeypatch):
     words = ["the", "dog", "sees", "that", "a", "cat", "sees", "the", "king."]
     flags = POLICIES["lstm"]
@@ -165,3 +154,14 @@ def test_show_gives_each_words_label_and_what_was_written_then(folder, run, monk
     assert rows[3].split() == ["3", "sees", "VP", "1-2", *texts[2].split()]
     assert [row[rows[0].index("written") :] for row in rows[1:]] == [text.strip() for text in texts]
     assert whole == "".join(texts)
+
+
+def test_a_label_model_for_another_language_is_warned_of(folder, sources, caplog):
+    live = LiveTranslator(folder / "mt/checkpoint_last.pt", segmenter_checkpoint=folder / "iclp1/checkpoint_last.pt")
+    predictor, english = live._typed.stream.policy.segmenter.predictor, [word for words in sources for word in words]
+    assert not predictor.is_foreign(english, "en") and predictor.is_foreign(english, "de")
+    assert predictor.is_foreign((folder / "valid.xx").read_text().split() * 2, None)
+    live.finish("the dog sees")
+    assert "another language" not in caplog.text
+    live.finish("Собака видит"), live.finish("Собака спит")
+    assert caplog.text.count("another language") == 1

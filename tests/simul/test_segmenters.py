@@ -7,7 +7,7 @@ from phrasebook import Echo, stream_on
 from fairseq_divslt.simul.chunking import chunks
 from fairseq_divslt.simul.policies.iclp import ByConstituent, TreeLabels
 from fairseq_divslt.simul.policies.meaningful_unit import ByProbability
-from fairseq_divslt.simul.sources.units import word_units
+from fairseq_divslt.simul.sources.units import Unit, word_units
 
 TREE = """(ROOT (S (NP-SBJ-1 (PRP I)) (VP (VBP want) (S (NP-SBJ (-NONE- *-1)) (VP (TO to) (VP (VB read)
   (NP (NP (DT the) (NN book)) (SBAR (IN that) (S (NP (PRP you)) (VP (VBD wrote))))))))) (. .)))"""
@@ -63,6 +63,19 @@ def test_a_unit_ends_behind_the_look_ahead_where_its_probability_passes_the_thre
     probabilities, segmenter = [None, None, 0.9, 0.5, 0.51], ByProbability(threshold=0.5)
     segmenter.predictor = SimpleNamespace(look_ahead=ahead, start=int, read=lambda n, word: (probabilities[n], n + 1))
     assert chunks(word_units("abcde"), segmenter) == expected
+
+
+def test_fixed_time_cuts_after_each_word_that_ends_past_a_tick():
+    spans = {
+        "a": (900, 980),
+        "b": (980, 1100),
+        "c": (1100, 1400),
+        "d": (1400, 1500),
+        "e": (1600, 3100),
+        "f": (3100, 3200),
+    }
+    units = [Unit(word, start=start, time=end) for word, (start, end) in spans.items()]
+    assert chunks(units, stream_on(Echo(), chunk_ms=500).policy.segmenter) == ["a b", "c d", "e", "f"]
 
 
 def test_text_keeps_its_empty_lines(run, tmp_path):

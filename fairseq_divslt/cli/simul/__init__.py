@@ -1,12 +1,12 @@
 """`divslt simul`."""
 
 from fairseq_divslt.cli.common import Commands
-from fairseq_divslt.cli.simul import derive, prepare, sweep, use
+from fairseq_divslt.cli.simul import derive, live, prepare, sweep, use
 
 
 def add_parser(commands: Commands) -> None:
     summary = "simultaneous translation: prepare data, compare policies, and translate live"
     parser = commands.add_parser("simul", help=summary, description=summary)
     actions = parser.add_subparsers(required=True, metavar="ACTION")
-    for module in (prepare, derive, sweep, use):
+    for module in (prepare, derive, sweep, live, use):
         module.add_parsers(actions)

@@ -11,26 +11,33 @@ from fairseq_divslt.simul.sources.units import Unit
 
 @dataclass
 class FixedSize(Segmenter):
-    """Cuts after every `chunk_size` words or subwords. A cut that falls inside a word moves to that word's end."""
+    """Cuts after every `chunk_size` words or subwords, or every `chunk_ms` of a timed source.
+
+    A cut that falls inside a word moves to that word's end.
+    """
 
     chunk_size: int | None = option(None, "the size of a fixed chunk", metavar="F", least=1, latency=True)
     chunk_unit: str = option("words", "what --chunk-size counts", choices=("words", "subwords"))
+    chunk_ms: int | None = option(None, "or its length in a timed source", metavar="MS", least=1, latency=True)
 
     def _prepare(self, resources: Resources) -> None:
-        if self.chunk_size is None:
-            raise UserError("this --segmenter needs --chunk-size.")
+        if (self.chunk_size is None) == (self.chunk_ms is None):
+            raise UserError("this --segmenter needs --chunk-size or, for a timed source, --chunk-ms, but not both.")
         count_tokens = resources.count_tokens if self.chunk_unit == "subwords" else lambda word: 1
         if count_tokens is None:
             raise UserError("--chunk-unit subwords needs --mt-data, a folder made by `divslt simul prepare`.")
-        self._size, self._size_of = self.chunk_size, count_tokens
+        self._size, self._size_of = self.chunk_size or self.chunk_ms or 1, count_tokens
+        self.needs_times = self.chunk_ms is not None
 
     def reset(self) -> None:
-        self._read = self._finished = self._filled = 0
+        self._read = self._finished = 0
+        self._position = 0.0  # in words, subwords or milliseconds
 
     def read(self, unit: Unit) -> int:
+        before = (unit.start or 0) if self.chunk_ms and not self._read else self._position
+        self._position = (unit.time or 0) if self.chunk_ms else before + self._size_of(unit.text)
         self._read += 1
-        cuts, self._filled = divmod(self._filled + self._size_of(unit.text), self._size)
-        if cuts:
+        if self._position // self._size > before // self._size:
             self._finished = self._read
         return self._finished
 
@@ -46,5 +53,5 @@ class EveryUnit(Segmenter):
         return self._read
 
 
-declare_policy("fixed", FixedSize, implied_by=["chunk_size"])
+declare_policy("fixed", FixedSize, implied_by=["chunk_size", "chunk_ms"])
 declare_policy("none", Segmenter)

@@ -3,27 +3,84 @@
 import codecs
 import re
 from collections.abc import Iterator
-from io import BufferedIOBase
+from dataclasses import dataclass
+from io import BufferedIOBase, IncrementalNewlineDecoder
 
-from fairseq_divslt.simul.sources.units import MAX_WORD
+from fairseq_divslt.simul.sources.characters import character_units, has_characters, is_character, up_to_last_character
+from fairseq_divslt.simul.sources.units import MAX_WORD, Unit, clean_word
+
+# In characters: the longest Japanese or Chinese that counts as one word if it comes alone, or among spaces.
+_LONGEST_ALONE, _LONGEST_AMONG_SPACES = 4, 12
 
 
-def arriving_words(source: BufferedIOBase) -> Iterator[tuple[str | None, bool]]:
-    """Yield each word as soon as the space after it arrives, and whether its line ends there.
+@dataclass(frozen=True)
+class Arrival:
+    """A stretch of `text` from the line with the number `line`, and whether that line and its source end with it."""
 
-    The word is None where a line ends after a space, or is empty. A word with bad bytes, or with no end, is yielded
-    too, for the caller to refuse.
+    text: str
+    line: int
+    ends_line: bool
+    ends_source: bool
+
+
+def arriving_sources(stream: BufferedIOBase, talks: bool) -> Iterator[Arrival]:
+    """Yield text as soon as it arrives. A source is a line or, with `talks`, all up to an empty line.
+
+    Bytes that are not UTF-8 are passed on as surrogates, so that only their own source need be refused.
     """
-    decoder, pending, in_line = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape"), "", False
-    while True:
-        data = source.read1(1 << 16)
-        pending += decoder.decode(data, final=not data)
-        end = 0
-        for match in re.finditer(r"(?<!\S)(\S+)(?:[^\S\n]*(\n)|\s)|(\n)", pending):
-            in_line, end = not (match[2] or match[3]), match.end()
-            yield match[1], not in_line
-        pending = pending[end:].lstrip()[: MAX_WORD + 1]
-        if not data:
-            if pending or in_line:
-                yield pending or None, True
-            return
+    utf8 = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")
+    decoder, line, in_line, in_source = IncrementalNewlineDecoder(utf8, translate=True), 1, False, False
+    while data := stream.read1(1 << 16):
+        *whole, rest = decoder.decode(data).split("\n")
+        for text in whole:
+            in_line = in_line or bool(text.strip())
+            if in_line or in_source or not talks:
+                in_source = talks and in_line
+                yield Arrival(text, line, ends_line=True, ends_source=not in_source)
+            line, in_line = line + 1, False
+        if rest:
+            in_line = in_line or bool(rest.strip())
+            yield Arrival(rest, line, ends_line=False, ends_source=False)
+    if (rest := decoder.decode(b"", final=True)) or in_line or in_source:
+        yield Arrival(rest, line, ends_line=True, ends_source=True)
+
+
+class TypedUnits:
+    """Splits one source into units as its text arrives. A word counts once a space follows it.
+
+    With `by_character` True, Japanese and Chinese count a character at a time. With None they do too, unless they
+    come as short pieces, which are taken for words that the user has split already.
+    """
+
+    def __init__(self, by_character: bool | None) -> None:
+        self._by_character = by_character
+        self._pending = ""
+        self._before = " "  # the last character that was passed on, or a space if one has followed it
+        self._has_spaces = False  # between Japanese or Chinese words
+
+    def add(self, text: str, complete: bool) -> list[Unit]:
+        """Take more text, and return the units that are now whole. `complete` says that it ends with a whole word."""
+        *pieces, rest = re.split(r"\s+", self._pending + text)
+        units = []
+        for piece in pieces:
+            self._has_spaces = self._has_spaces or (self._before == " " and has_characters(piece))
+            units += self._split(piece, self._is_word(piece))
+            self._before = " "
+        ready = rest if complete else ""
+        if not complete and self._by_character is not False and not (self._has_spaces and self._is_word(rest)):
+            ready = up_to_last_character(rest)
+        units += self._split(ready, complete and self._is_word(ready))
+        self._pending = rest[len(ready) :][: MAX_WORD + 1]
+        return units
+
+    def _is_word(self, piece: str) -> bool:
+        if self._by_character is None:
+            return len(piece) <= (_LONGEST_AMONG_SPACES if self._has_spaces else _LONGEST_ALONE)
+        return not self._by_character
+
+    def _split(self, piece: str, is_word: bool) -> list[Unit]:
+        if not piece:
+            return []
+        joins = self._by_character is not False and (is_character(self._before) or is_character(piece))
+        spaced, self._before = self._before == " " or not joins, piece[-1]
+        return [Unit(clean_word(piece), spaced)] if is_word else character_units(piece, spaced)

@@ -1,0 +1,105 @@
+"""Gives SimulEval our sources, through its own registries: characters and timed words as well as words.
+
+With our reader, a file with a byte-order mark, decomposed accents or old line ends, a gzipped file and a pipe all give
+what a clean file does. SimulEval's own would misread each in silence.
+"""
+
+import argparse
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from simuleval.data.dataloader import GenericDataloader, register_dataloader
+from simuleval.data.segments import TextSegment
+from simuleval.evaluator.instance import INSTANCE_TYPE_DICT, TextOutputInstance, TextToTextInstance
+from simuleval.evaluator.scorers.latency_scorer import LATENCY_SCORERS_DICT, register_latency_scorer
+
+from fairseq_divslt.simul.logs import delay_after
+from fairseq_divslt.simul.sources.files import is_timed, read_sources
+from fairseq_divslt.simul.sources.units import Unit
+from fairseq_divslt.storage.files import read_lines
+
+DATALOADER = "fairseq-divslt"
+
+
+class UnitText(str):
+    """A unit in the form of the text that SimulEval hands to an agent and logs."""
+
+    unit: Unit
+
+    @classmethod
+    def of(cls, unit: Unit) -> "UnitText":
+        """Wrap `unit`."""
+        text = cls(unit.text)
+        text.unit = unit
+        return text
+
+
+@register_dataloader(DATALOADER)
+class SourceLoader(GenericDataloader):
+    """Reads `--source` as a sweep does."""
+
+    def preprocess_source(self, source: Sequence[Unit]) -> list[UnitText]:
+        return list(map(UnitText.of, source))
+
+    def preprocess_target(self, target: str | None) -> str | None:
+        return target if target is None else f"{target}\n"  # as SimulEval's own reader leaves it
+
+    @classmethod
+    def from_args(cls, args: argparse.Namespace) -> "SourceLoader":
+        sources = read_sources(Path(args.source), args.read_unit)
+        if is_timed(sources):
+            # SimulEval chooses the class by the source's type, and --score-only knows no type but its own.
+            INSTANCE_TYPE_DICT["text-text"] = _text_or_timed_instance
+            _score_with_and_without_compute_time(args)
+        return cls(sources, read_lines(Path(args.target)) if args.target else [None] * len(sources))
+
+
+class TimedInstance(TextOutputInstance):
+    """Sends timed words one at a time, and logs delays in milliseconds, by the rules of `logs`."""
+
+    def reset(self) -> None:
+        super().reset()
+        self._units = [text.unit for text in self.source]
+        self._done = self._sent = 0.0
+
+    @property
+    def source_length(self) -> float:
+        return delay_after(self._units, len(self._units))
+
+    @property
+    def source_info(self) -> str:
+        return " ".join(self.source)
+
+    def send_source(self, segment_size: int) -> TextSegment:
+        self.step, self._sent = self.step + 1, time.perf_counter()
+        return TextSegment(self.step - 1, self.source[self.step - 1], finished=self.step == len(self.source))
+
+    def receive_prediction(self, prediction: TextSegment) -> None:
+        self._done = max(self._done, self.step_to_delay(self.step)) + 1000 * (time.perf_counter() - self._sent)
+        super().receive_prediction(prediction)
+
+    def step_to_delay(self, step: int) -> float:
+        return delay_after(self._units, step)
+
+    def step_to_elapsed(self, *args: Any) -> float:
+        return self._done
+
+
+def _text_or_timed_instance(index: int, dataloader: Any, args: argparse.Namespace) -> Any:
+    timed = isinstance(dataloader, SourceLoader) and is_timed(dataloader.source_list)
+    return (TimedInstance if timed else TextToTextInstance)(index, dataloader, args)
+
+
+def _score_with_and_without_compute_time(args: argparse.Namespace) -> None:
+    """Under --computation-aware, SimulEval 1.1.4 puts the compute time into plain AL too. Give it AL_CA as a metric."""
+    if args.computation_aware:
+        args.computation_aware = False
+        args.latency_metrics = [*args.latency_metrics, *map(_register_aware, args.latency_metrics)]
+
+
+def _register_aware(metric: str) -> str:
+    plain, name = LATENCY_SCORERS_DICT[metric], f"{metric}_CA"
+    register_latency_scorer(name)(type(f"{plain.__name__}WithComputeTime", (plain,), {"timestamp_type": "elapsed"}))
+    return name
