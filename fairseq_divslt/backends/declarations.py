@@ -4,7 +4,6 @@ import argparse
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
-from functools import cache
 from pathlib import Path
 from types import NoneType
 from typing import Any, get_args, get_type_hints
@@ -83,7 +82,6 @@ class Option:
         return value
 
 
-@cache
 def declared_options(owner: type, prefix: str = "") -> tuple[Option, ...]:
     """Return the options that the fields of `owner` declare. A class that is no dataclass has none."""
     declared = [entry for entry in fields(owner) if "option" in entry.metadata] if is_dataclass(owner) else []

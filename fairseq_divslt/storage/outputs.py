@@ -34,8 +34,11 @@ def atomic_files(paths: Sequence[Path], inputs: Iterable[Path] = ()) -> Iterator
         written = []
         for path in paths:
             check_output_file(path, inputs)
-            scratch = tempfile.TemporaryDirectory() if _is_stream(path) else scratch_folder(path.resolve())
-            written.append(Path(stack.enter_context(scratch)) / path.name)
+            if _is_stream(path):
+                scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            else:
+                scratch = stack.enter_context(scratch_folder(path.resolve()))
+            written.append(scratch / path.name)
         yield written
         files = [(path.resolve(), new) for path, new in zip(paths, written, strict=True) if not _is_stream(path)]
         for path, new in files:
