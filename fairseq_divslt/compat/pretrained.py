@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from fairseq_divslt.compat.sentencepiece_models import load_sentencepiece_schema
 from fairseq_divslt.errors import UserError, import_extra
 
 
@@ -29,6 +30,7 @@ def loading_pretrained(what: str, name: str, example: str, hint: str = "") -> It
 
 def load_tokenizer(transformers: Any, name: str) -> Any:
     """Load the tokenizer of the model `name`, running none of its code. Call it within `loading_pretrained`."""
+    load_sentencepiece_schema()
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if len(tokenizer) - len(tokenizer.get_added_vocab()) < 2:  # transformers makes up an empty one
         raise ValueError("it has no tokenizer.json, nor another file of its vocabulary")

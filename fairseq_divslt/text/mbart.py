@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
-from fairseq_divslt.compat.sentencepiece_models import load_sentencepiece_schema
 from fairseq_divslt.errors import UserError, import_extra
 from fairseq_divslt.text.subwords import join_marked
 
@@ -28,7 +27,6 @@ class MbartPieces:
         which turns `？` into `?` and `²` into `2`: a model could then never write what its references hold.
         """
         with loading_pretrained("mBART", name, DEFAULT_MBART) as transformers:
-            load_sentencepiece_schema()
             tokenizer = load_tokenizer(transformers, name)
         parts = json.loads(tokenizer.backend_tokenizer.to_str()) if tokenizer.is_fast else {"model": {}}
         if parts["model"].get("type") != "Unigram":
