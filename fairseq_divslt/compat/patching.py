@@ -9,7 +9,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Patch:
-    """A record that `owner.name`, once `original`, now calls `replacement`."""
+    """Records that the function `name` of `owner`, which was `original`, now calls `replacement`."""
 
     owner: Any
     name: str
@@ -17,7 +17,7 @@ class Patch:
     replacement: Callable[..., Any]
 
 
-PATCHES: list[Patch] = []
+PATCHES: list[Patch] = []  # every replacement made so far, in order
 
 
 def replaces(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:

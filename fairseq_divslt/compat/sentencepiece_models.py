@@ -9,9 +9,10 @@ _SCHEMA = "sentencepiece_model_pb2"
 
 
 def load_sentencepiece_schema() -> None:
-    """Make sure that sentencepiece's description of its model files can be imported.
+    """Make sure that the protobuf schema of SentencePiece's model files can be imported, as transformers needs it.
 
-    Recent ones need protobuf 5, while MediaPipe needs protobuf 4. transformers' own copy works with both.
+    The schema in recent releases of sentencepiece needs protobuf 5, while MediaPipe needs protobuf 4. Where it fails to
+    import, transformers' copy, which works with both, is put in its place.
     """
     try:
         importlib.import_module(f"sentencepiece.{_SCHEMA}")

@@ -15,7 +15,10 @@ class VocabularyDictionary(Dictionary):
         self.use(vocabulary)
 
     def use(self, vocabulary: Vocabulary) -> None:
-        """Switch to `vocabulary` in place: `fairseq-generate` holds this object before it loads the checkpoint."""
+        """Switch to `vocabulary`, such as the one that a checkpoint carries.
+
+        The object changes in place, because `fairseq-generate` takes hold of it before it loads the checkpoint.
+        """
         super().__init__()
         self.vocabulary = vocabulary
         for symbol in vocabulary.symbols[len(SPECIALS) :]:

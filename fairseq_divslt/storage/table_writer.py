@@ -17,12 +17,13 @@ _Row = Sequence[object]  # of text, numbers, and None for an empty cell
 
 
 def check_table_name(path: Path) -> None:
+    """Refuse a `path` whose suffix names no format that `write_table` writes."""
     if path.suffix.lower() not in (*_DELIMITERS, ".xlsx"):
         raise UserError(f"{path}: name a table that ends in .tsv, .csv or .xlsx.")
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[_Row]) -> None:
-    """The suffix of `path` chooses the format."""
+    """Write `header` and `rows` to `path`, as TSV, CSV or xlsx according to its suffix."""
     check_table_name(path)
     suffix, table = path.suffix.lower(), [header, *rows]
     if suffix == ".xlsx" and len(table) > _SHEET_ROWS:
@@ -31,12 +32,16 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[_Row]) -> None
         if suffix == ".xlsx":
             _write_sheet(scratch, table)
             return
-        with scratch.open("w", encoding="utf-8-sig", newline="") as stream:  # Excel needs the mark to see UTF-8
+        with scratch.open("w", encoding="utf-8-sig", newline="") as stream:  # Excel needs a BOM to see UTF-8
             write_csv(stream, table, _DELIMITERS[suffix])
 
 
 def write_csv(stream: TextIO, rows: Iterable[_Row], delimiter: str = ",") -> None:
-    """A leading tab keeps a cell text, and readers strip it."""
+    """Write `rows` to `stream` as CSV.
+
+    Text that starts like a formula gets a tab in front, so that a spreadsheet shows it as text. `read_table` strips
+    that tab.
+    """
     csv.writer(stream, delimiter=delimiter, lineterminator="\n").writerows(
         [f"\t{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row]
         for row in rows

@@ -1,9 +1,12 @@
 """Ties the checkpoints of fairseq's own `translation` task to their vocabulary.
 
 A model knows its words by number. A data-bin that is prepared again numbers them anew, often at the same size, and
-fairseq would then translate nonsense without a word. So a checkpoint carries its data-bin's *vocabulary files*: the
-two dictionaries and, from `divslt simul prepare`, the subword model and the text settings. They lie in its task state,
-which stock fairseq ignores.
+fairseq would then translate nonsense with no warning. So a checkpoint carries its data-bin's *vocabulary files*: the
+two dictionaries and, from `divslt simul prepare`, the subword model and the text settings. A *record* is these files as
+plain data. It lies in the checkpoint's task state, which stock fairseq ignores.
+
+Importing this module patches `TranslationTask` to make the record, and gives it the method `check_checkpoint`, which
+`compat` calls as a checkpoint is loaded.
 """
 
 import json
@@ -31,7 +34,7 @@ _COPYING_SECONDS = 2  # files that are copied together get times this close
 
 
 def record_vocabulary(folder: Path, source_lang: str, target_lang: str) -> dict[str, Any]:
-    """Return the vocabulary files of the data-bin `folder`, as the plain data that a checkpoint carries."""
+    """Return the record of the data-bin `folder`: its vocabulary files, as the plain data that a checkpoint carries."""
     inventory = read_inventory(folder)
     listed = inventory.files - {MANIFEST} if inventory.kind == "parallel-text" else set()
     names = {f"dict.{source_lang}.txt", f"dict.{target_lang}.txt", SUBWORD_MODEL}
@@ -61,7 +64,7 @@ def text_settings(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check_translation_checkpoint(task: TranslationTask, saved: SavedTask) -> None:
-    """Refuse a checkpoint whose dictionaries differ from the task's, and warn where other things do."""
+    """Refuse a checkpoint whose dictionaries differ from the task's. Warn if its subwords or text settings differ."""
     current = task.state.state_dict.get(carried_files.KEY)
     if current is None:
         return
@@ -122,7 +125,7 @@ TranslationTask.check_checkpoint = check_translation_checkpoint
 
 @replaces(TranslationTask, "__init__")
 def _record_the_vocabulary(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
-    """The files are read as training starts, since the data-bin may be prepared again while it runs."""
+    """Make the record when the task is built, and not at each save: the data-bin may be prepared again meanwhile."""
     original(self, *args, **kwargs)
     if type(self) is TranslationTask and self.cfg.data:  # a subclass may change the dictionaries that it loads
         folder, languages = Path(utils.split_paths(self.cfg.data)[0]), (self.cfg.source_lang, self.cfg.target_lang)
@@ -132,5 +135,8 @@ def _record_the_vocabulary(original: Callable[..., None], self: Any, *args: Any,
 
 @replaces(TranslationTask, "load_state_dict")
 def _keep_the_record_of_the_data(original: Callable[..., None], self: Any, state: Mapping[str, Any]) -> None:
-    """The next checkpoint of an ensemble is to be compared with the data too, and not with the one before it."""
+    """Load a checkpoint's task state without its record, so that the task keeps the record of the data-bin.
+
+    Otherwise an ensemble's second checkpoint would be compared with the first, and not with the data.
+    """
     original(self, {key: value for key, value in state.items() if key != carried_files.KEY})
