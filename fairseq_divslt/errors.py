@@ -1,4 +1,4 @@
-"""The one exception for mistakes that a user can mend."""
+"""Defines the exception for mistakes that a user can mend, and two helpers that raise it."""
 
 import importlib
 from collections.abc import Sequence
@@ -8,7 +8,10 @@ _PROBLEMS_SHOWN = 10
 
 
 class UserError(Exception):
-    """Bad input or a bad option. The message names the file, the row and the cure; no traceback is shown."""
+    """Reports bad input or a bad option. Its message names the file, the row and the cure.
+
+    Commands print the message without a traceback.
+    """
 
 
 def raise_problems(problems: Sequence[str]) -> None:

@@ -40,20 +40,24 @@ def _paths_in(value: object) -> Iterator[Path]:
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
+    """Add the flag --device to `parser`."""
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda, cuda:1 and so on")
 
 
 def given_splits(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the values of those of --train, --valid and --test that were given, by the split's name."""
     return {split: getattr(args, split) for split in SPLITS if getattr(args, split)}
 
 
 def positive_int(text: str) -> int:
+    """Parse a whole number of at least 1, for argparse."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
 
 
 def plot_path(text: str) -> Path:
+    """Parse the path of a plot, which must end in .png, .pdf or .svg, for argparse."""
     if Path(text).suffix.lower() not in _PLOT_FORMATS:
         raise argparse.ArgumentTypeError(f"{text!r} must end in {', '.join(_PLOT_FORMATS)}")
     return Path(text)

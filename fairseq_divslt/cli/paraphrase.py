@@ -1,4 +1,4 @@
-"""`divslt paraphrase`."""
+"""The command `divslt paraphrase`, which has a language model add references or rewrite a system's output."""
 
 import argparse
 import json
@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 
 
 def temperature(text: str) -> float:
+    """Parse a sampling temperature, from 0 to 2, for argparse."""
     if not 0 <= float(text) <= 2:
         raise argparse.ArgumentTypeError(f"{text!r} is not from 0 to 2")
     return float(text)
 
 
 def add_parser(commands: Commands) -> None:
+    """Add `divslt paraphrase` to `commands`."""
     summary = "write extra references with a language model, or mend and rewrite a system's output"
     parser = add_command(commands, "paraphrase", summary, _run)
     group = parser.add_argument_group("sentences")

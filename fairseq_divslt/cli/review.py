@@ -1,4 +1,4 @@
-"""`divslt review`."""
+"""The command `divslt review`, which exports added references for native speakers and imports their verdicts."""
 
 import argparse
 import json
@@ -9,12 +9,14 @@ from fairseq_divslt.cli.common import Commands, add_command, format_table, posit
 
 
 def share(text: str) -> float:
+    """Parse a share, above 0 and up to 1, for argparse."""
     if not 0 < float(text) <= 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a share above 0 and up to 1, such as 0.25")
     return float(text)
 
 
 def add_parser(commands: Commands) -> None:
+    """Add `divslt review`, with its actions `export` and `import`, to `commands`."""
     summary = "have native speakers review the references that a language model wrote"
     parser = commands.add_parser("review", help=summary, description=summary)
     actions = parser.add_subparsers(required=True, metavar="ACTION")

@@ -1,4 +1,4 @@
-"""`divslt stats`."""
+"""The command `divslt stats`, which describes the references of a prepared sign corpus."""
 
 import argparse
 import json
@@ -9,6 +9,7 @@ from fairseq_divslt.cli.common import Commands, add_command, format_table
 
 
 def add_parser(commands: Commands) -> None:
+    """Add `divslt stats` to `commands`."""
     summary = "count a prepared sign corpus's clips, references and words, and measure their diversity"
     parser = add_command(commands, "stats", summary, _run)
     parser.add_argument("data", type=Path, metavar="DATA")

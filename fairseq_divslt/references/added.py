@@ -1,4 +1,7 @@
-"""Added references, and their table: one a row, in the form that `divslt prepare --references` reads."""
+"""Makes *added references*, a language model's paraphrases of a corpus's references, and reads and writes their table.
+
+The table has a row for each reference, in the form that `divslt prepare --references` reads.
+"""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -17,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Reference:
+    """One added reference, `text`, which the language model `model` wrote as a paraphrase of `original`."""
+
     id: str  # of its clip
     text: str
     author: str  # "model" until a person has judged it, then "reviewed"
@@ -26,10 +31,12 @@ class Reference:
 
 
 def write_references(path: Path, references: Iterable[Reference]) -> None:
+    """Write `references` as a table, with a column for each field of `Reference`."""
     write_table(path, [column.name for column in fields(Reference)], map(astuple, references))
 
 
 def read_references(path: Path) -> list[Reference]:
+    """Read a table that `write_references` wrote, refusing rows with an empty id, text, author or original."""
     rows = list(read_table(path, ["id", "text", "author", "original"], ["flag", "model"]).rows())
     raise_problems(
         [

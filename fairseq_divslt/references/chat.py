@@ -1,4 +1,4 @@
-"""A language model behind an OpenAI-compatible server."""
+"""Sends prompts to a language model behind an OpenAI-compatible server, retrying on failure and storing the replies."""
 
 import hashlib
 import json
@@ -36,6 +36,8 @@ _RESUME = "The same command goes on from the replies so far."
 
 @dataclass(frozen=True)
 class Server:
+    """Says which server and model to ask, with what settings, and how fast."""
+
     url: str
     model: str
     key: str = field(default="", repr=False)
@@ -46,7 +48,7 @@ class Server:
     timeout: float = 300
 
     def __post_init__(self) -> None:
-        """Neither message repeats its value, which may be a secret."""
+        """Refuse a malformed URL or key. The messages do not quote them, as either may be a secret."""
         try:
             parts = urlsplit(self.url)
             valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -59,13 +61,18 @@ class Server:
 
 
 class _RetryError(Exception):
+    """A request failed, and may succeed later. `kind` is a key of `_WAITS`; `wait` is the seconds that it asks for."""
+
     def __init__(self, reason: str, kind: str = "fault", wait: float | None = None) -> None:
         super().__init__(reason)
         self.kind, self.wait = kind, wait
 
 
 class Chat:
-    """Use it in a `with` block. Replies are kept at `store`, and a request that is there is not sent again."""
+    """Asks `server` for replies, from any number of threads. Use it in a `with` block.
+
+    Replies are kept in the file `store`, and a request that is answered there is not sent again.
+    """
 
     def __init__(self, server: Server, store: Path) -> None:
         self._openai = import_extra("openai", "paraphrase")
@@ -93,7 +100,10 @@ class Chat:
             logger.info("%d new replies (%d tokens in, %d out), %d from earlier runs", *counts)
 
     def map(self, job: Callable[[str], Result], sentences: Sequence[str], title: str) -> dict[str, Result]:
-        """Run jobs that call `ask` side by side. On an error or Ctrl-C, replies on their way are still kept."""
+        """Run `job`, which may call `ask`, on each different sentence in parallel, and return the results by sentence.
+
+        `title` labels the progress bar. On an error or Ctrl-C, the replies to requests already sent are still stored.
+        """
 
         def guarded(sentence: str) -> Result:
             try:
@@ -117,7 +127,7 @@ class Chat:
         return {sentence: future.result() for sentence, future in futures.items()}
 
     def ask(self, prompt: str, attempt: int = 0) -> Reply:
-        """Another `attempt` gets another reply to the same prompt."""
+        """Return the reply to `prompt`, from the store if it is there. Another `attempt` number gets a new reply."""
         server = self._server
         request = hashlib.sha256(json.dumps([server.model, server.temperature, prompt, attempt]).encode()).hexdigest()
         reply = self._store.get(request)
@@ -185,7 +195,7 @@ class Chat:
         return UserError(f"{url} {reason}. Check --server, which mostly ends in /v1, and --model. {_RESUME}")
 
     def _read(self, body: bytes) -> Reply:
-        """The client checks nothing of a reply's shape."""
+        """Parse the body of a response. Its shape is checked here, because the client library does not check it."""
         try:
             completion = json.loads(body)
             choice = completion["choices"][0]

@@ -1,4 +1,4 @@
-"""Whether a paraphrase is a mere copy, and whether it keeps the original's numbers."""
+"""Checks whether a paraphrase is a mere copy, and whether it keeps the original's numbers."""
 
 import re
 import unicodedata
@@ -25,12 +25,15 @@ _DEGREES = re.compile(r"(\d+(?:[.,]\d+)?)(?: ?°c?| grad| degrees?) (unter 0|bel
 
 
 def wording(text: str) -> str:
-    """Equal for sentences that differ only in case, punctuation and spacing."""
+    """Return `text` without case, punctuation or spaces, so that sentences which differ only in those compare equal."""
     return normalise(text).replace(" ", "")
 
 
 def changed_numbers(original: str, paraphrase: str, lang: str) -> str:
-    """Such as `adds 25; drops -3`, or nothing. Digits and number words are alike."""
+    """Describe how the numbers in `paraphrase` differ from those in `original`, as in `adds 25; drops -3`.
+
+    The text is empty if they agree. A number counts as the same in digits and in words.
+    """
     before, after = _numbers(original, lang), _numbers(paraphrase, lang)
     changes = {"adds": after - before, "drops": before - after}
     # In words, one is mostly an article or part of an idiom ("ein Tief", "一起"), so it counts only as a digit.
@@ -76,7 +79,7 @@ def _chinese_digits(numeral: str) -> str:
 
 
 def _values(digits: str, comma_separates: bool) -> list[float]:
-    """`1,000` and `1.000` are a thousand, `2,5` and `2.5` are equal, and `3.5.2020` is three numbers."""
+    """Read the numbers in `digits`: `1,000` and `1.000` are a thousand, `2,5` is 2.5, and `3.5.2020` is three."""
     if re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", digits):
         return [float(re.sub(r"[.,]", "", digits))]
     parts = re.split(r"[.,]", digits)

@@ -1,4 +1,4 @@
-"""Spaces out the requests of all threads."""
+"""Spaces out the requests that several threads send to one server."""
 
 import threading
 import time
@@ -12,13 +12,15 @@ class StoppedError(Exception):
 
 
 class Pacer:
+    """Lets threads send requests in turn, at most `requests_per_minute` of them between all the threads."""
+
     def __init__(self, requests_per_minute: int | None = None) -> None:
         self._gap = 60 / requests_per_minute if requests_per_minute else 0.0
         self._next = 0.0
         self._lock, self._stopped = threading.Lock(), threading.Event()
 
     def wait(self) -> None:
-        """Return when a request may be sent."""
+        """Block until a request may be sent. Raise StoppedError once `stop` has been called."""
         delay = 0.0
         while not self._stopped.wait(delay):
             with self._lock:
@@ -29,16 +31,17 @@ class Pacer:
         raise StoppedError
 
     def pause(self, seconds: float) -> None:
-        """Hold back every thread: a server's limit is on all of them together."""
+        """Hold back every thread for `seconds`, since a server's rate limit counts all of them together."""
         with self._lock:
             self._next = max(self._next, time.monotonic() + seconds)
 
     def stop(self) -> None:
+        """Make every call of `wait`, now and later, raise StoppedError."""
         self._stopped.set()
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a server asks us to wait, if it says."""
+    """Return the seconds that a response's `headers` ask us to wait, or None if they do not say."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             return max(0.0, unit * float(headers[name]))

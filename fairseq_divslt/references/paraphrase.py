@@ -1,4 +1,4 @@
-"""The DivSLT paper's two steps for one sentence: its keywords, then paraphrases that draw on them."""
+"""Paraphrases a sentence in the DivSLT paper's two steps: it asks for keywords, then for paraphrases that use them."""
 
 import logging
 from collections import Counter
@@ -21,21 +21,28 @@ _CURES = {"cut off": "Raise --max-tokens."}
 
 @dataclass
 class Paraphrases:
+    """Holds one sentence's paraphrases, with what went wrong in getting them."""
+
     texts: list[str] = field(default_factory=list)
-    copies: int = 0
+    copies: int = 0  # items dropped for repeating the sentence, a reference or another paraphrase
     lacks_keywords: bool = False  # they were asked for, and no reply gave any
     trouble: str = ""  # why there are too few
 
 
 @dataclass(frozen=True)
 class Paraphraser:
+    """Asks a language model for `count` paraphrases of each sentence."""
+
     chat: Chat
     prompts: Prompts
     count: int
     keywords: str  # none, optional or mandatory
 
     def paraphrase_all(self, sentences: Mapping[str, Collection[str]]) -> dict[str, Paraphrases]:
-        """`sentences` gives each sentence the references that its clips have already."""
+        """Paraphrase each key of `sentences`, whose value lists the existing references that must not be repeated.
+
+        The first few sentences are a trial: if none gets a paraphrase, a UserError is raised before more is paid for.
+        """
 
         def batch(texts: Sequence[str]) -> dict[str, Paraphrases]:
             return self.chat.map(lambda text: self.paraphrase(text, sentences[text]), texts, "paraphrasing")
@@ -50,7 +57,10 @@ class Paraphraser:
         return results
 
     def paraphrase(self, sentence: str, known: Collection[str] = ()) -> Paraphrases:
-        """Ask again for as many as are missing. Copies of `sentence`, of `known` and of one another are dropped."""
+        """Return up to `count` paraphrases of `sentence`, asking again for as many as are missing.
+
+        Copies of `sentence`, of the `known` references and of one another are dropped.
+        """
         keywords = [] if self.keywords == "none" else self._list(self.prompts.for_keywords(sentence))[:_MOST_KEYWORDS]
         result = Paraphrases(lacks_keywords=self.keywords != "none" and not keywords)
         seen = {wording(text) for text in (sentence, *known)}
@@ -76,7 +86,7 @@ class Paraphraser:
         return result
 
     def mend(self, sentence: str) -> str | None:
-        """The sentence made fluent, if any reply gives one."""
+        """Ask the model to make `sentence` fluent. Return None if no reply gives a sentence."""
         return next(iter(self._list(self.prompts.for_mending(sentence))), None)
 
     def _list(self, prompt: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""What the language model is asked, and how its answers are read. Every prompt asks for a numbered list."""
+"""Builds the prompts for the language model, and reads its answers. Every prompt asks for a numbered list."""
 
 import re
 import unicodedata
@@ -12,25 +12,33 @@ MAX_SENTENCE = 2000  # characters, in what is sent and in what is taken from a r
 
 @dataclass(frozen=True)
 class Prompts:
+    """Holds the phrases, all in one language, from which prompts are put together."""
+
     keywords: str
     paraphrase: str
-    optional: str
-    mandatory: str
-    more: str
+    optional: str  # offers the keywords
+    mandatory: str  # demands the keywords
+    more: str  # introduces the paraphrases from earlier replies
     mend: str
     list_only: str
-    sentence: str
+    sentence: str  # the label in front of the sentence
 
     def for_keywords(self, sentence: str) -> str:
+        """Return the prompt that asks for the keywords of `sentence`."""
         return self._around(self.keywords, sentence)
 
     def for_mending(self, sentence: str) -> str:
+        """Return the prompt that asks to make `sentence` fluent, with as few changes as possible."""
         return self._around(self.mend, sentence)
 
     def for_paraphrases(
         self, sentence: str, count: int, keywords: Sequence[str], mandatory: bool, had: Sequence[str]
     ) -> str:
-        """`had` are the paraphrases from earlier replies."""
+        """Return the prompt that asks for `count` paraphrases of `sentence`.
+
+        They may use the `keywords`, or must if `mandatory`. `had` lists earlier paraphrases, which are not to be
+        repeated.
+        """
         task = [self.paraphrase.format(count=count)]
         if keywords:
             task.append((self.mandatory if mandatory else self.optional).format(keywords=", ".join(keywords)))
@@ -84,7 +92,7 @@ _BY_CODE = {"en": _ENGLISH, "de": _GERMAN, "zh": _CHINESE}
 
 
 def prompts_for(lang: str, language_name: str | None = None) -> Prompts:
-    """With a `language_name`, the English prompts ask for that language."""
+    """Return the prompts written in `lang` or, given a `language_name`, English prompts that ask for that language."""
     if language_name:
         name = re.sub(r"[{}]", "", language_name)
         return Prompts(*(text.replace("English", name) for text in astuple(_ENGLISH)))
@@ -102,7 +110,10 @@ _QUOTED = re.compile(r'["“„«「]([^"“”„«»「」]*)["”“»」]')
 
 
 def read_list(reply: str, cut_off: bool = False) -> list[str]:
-    """The items numbered 1, 2, 3 and so on. Other lines are chatter, or a refusal in prose."""
+    """Return the items of `reply` that are numbered 1, 2, 3 and so on, ignoring all other lines.
+
+    If the reply was `cut_off` at the token limit, its last line is unfinished and is left out.
+    """
     answer = reply.rpartition("</think>")[2].partition("<think>")[0]  # some servers leave a model's reasoning in
     lines = unicodedata.normalize("NFC", answer).split("\n")
     if cut_off and "</think>" not in reply and not _ITEM.match(_INTRODUCTION.sub("", answer)):

@@ -16,13 +16,15 @@ Ending = Literal["complete", "cut off", "refused"]
 
 @dataclass(frozen=True)
 class Reply:
+    """A language model's answer to one prompt. `ending` says whether it is complete, cut off or refused."""
+
     text: str
     ending: Ending
     max_tokens: int  # the limit that it was written under
 
 
 class ReplyStore:
-    """An SQLite file. It is locked while open, as a second run beside the first would pay twice."""
+    """Keeps replies in an SQLite file, which is locked while open: a second run beside the first would pay twice."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.Lock()
@@ -39,13 +41,16 @@ class ReplyStore:
             raise
 
     def get(self, request: str) -> Reply | None:
+        """Return the reply stored for `request`, a hash of what was asked, or None."""
         row = self._execute("SELECT text, ending, max_tokens FROM replies WHERE request = ?", request)
         return Reply(*row) if row else None
 
     def put(self, request: str, reply: Reply) -> None:
+        """Store `reply` for `request` at once, in place of any earlier one."""
         self._execute("REPLACE INTO replies VALUES (?, ?, ?, ?)", request, reply.text, reply.ending, reply.max_tokens)
 
     def close(self) -> None:
+        """Close the file, which releases its lock."""
         self._connection.close()
 
     def _execute(self, statement: str, *values: object) -> Any:

@@ -1,6 +1,7 @@
-"""Review of added references by native speakers, in spreadsheets.
+"""Writes the spreadsheets in which native speakers review added references, and applies their verdicts.
 
-A sheet has a row for each different (original, reference), so a sentence that many clips share is judged once.
+A *sheet* has a row for each different (original, reference), so a sentence that many clips share is judged once. The
+row's *key*, a hash of that pair, finds the reference again after an edit. A *verdict* is `ok`, `drop` or an edit.
 """
 
 import hashlib
@@ -22,7 +23,7 @@ _COLUMNS = ("key", "original", "reference", "flag", "verdict")
 
 @dataclass(frozen=True)
 class Outcome:
-    """Counts of different references, however many clips share each."""
+    """Counts what a review did. A reference that several clips share counts once."""
 
     reviewed: int
     accepted: int
@@ -39,7 +40,7 @@ class _Verdict:
 
 
 def _key(reference: Reference) -> str:
-    """It starts with a letter, so that no spreadsheet takes it for a number."""
+    """Hash a reference with its original. The key starts with a letter, so no spreadsheet takes it for a number."""
     return "r" + hashlib.sha256(json.dumps([reference.original, reference.text]).encode()).hexdigest()[:12]
 
 
@@ -48,7 +49,10 @@ def _spaced(text: str) -> str:
 
 
 def export_sheets(table: Path, out: Path, parts: int = 1, cross_check: float | None = None) -> dict[Path, int]:
-    """Write the references that await review or, to `cross_check`, that share of the reviewed. Count the rows."""
+    """Write the unreviewed references of `table` to `parts` sheets, and return each sheet's number of rows.
+
+    With `cross_check`, write the reviewed references of that share of the sentences instead, for a second opinion.
+    """
     check_table_name(out)
     author = "reviewed" if cross_check else "model"
     groups: dict[str, dict[str, Reference]] = {}
@@ -73,7 +77,7 @@ def export_sheets(table: Path, out: Path, parts: int = 1, cross_check: float | N
 
 
 def import_sheets(table: Path, sheets: Sequence[Path], out: Path) -> Outcome:
-    """Write `table` with the sheets' verdicts applied. A reference without one stays as it is."""
+    """Write `table` to `out` with the verdicts of `sheets` applied. A reference with no verdict stays as it is."""
     check_table_name(out)
     if out.exists() and any(out.samefile(path) for path in (table, *sheets)):
         raise UserError(f"{out} is one of the inputs, which a later import needs again. Name a new file for --out.")
@@ -129,7 +133,7 @@ def _read_verdicts(sheets: Sequence[Path], by_key: Mapping[str, Reference], tabl
 
 
 def _refuse_copies(verdicts: Mapping[str, _Verdict], by_key: Mapping[str, Reference]) -> None:
-    """An edit may not repeat the original, or another reference that is kept beside it."""
+    """Refuse an edit that repeats the original, or another kept reference of the same original."""
     texts = {key: verdicts[key].text if key in verdicts else reference.text for key, reference in by_key.items()}
     holders: dict[tuple[str, str], list[str]] = {}
     for key, text in texts.items():

@@ -1,4 +1,4 @@
-"""The baseline of the DivSLT paper's Appendix H: a language model mends a system's output, then paraphrases it."""
+"""Runs the baseline of the DivSLT paper's Appendix H: a language model makes an output fluent, then paraphrases it."""
 
 import logging
 from collections.abc import Sequence
@@ -15,7 +15,10 @@ _FORMAT, _VERSION = "rewritten-output", 1
 
 
 def rewrite(outputs: Sequence[str], paraphraser: Paraphraser, lang: str, out: Path) -> dict[str, int]:
-    """Write `mended.txt` and a file for each rank, aligned with `outputs`, and return what there is to count."""
+    """Write the fluent (*mended*) form of `outputs` to `out/mended.txt`, and their k-th paraphrases to `rankK.txt`.
+
+    Where a paraphrase is missing, the mended sentence stands in. Return the counts that `divslt paraphrase` prints.
+    """
     answers = paraphraser.chat.map(paraphraser.mend, [text for text in outputs if wording(text)], "mending")
     if failed := [text for text, answer in answers.items() if answer is None]:
         logger.warning("%d outputs got no mended form, and stay as they are, such as %r", len(failed), failed[0])

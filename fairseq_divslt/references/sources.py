@@ -15,7 +15,7 @@ _TOO_LONG = f"more than {MAX_SENTENCE} characters. Give one sentence at a time."
 
 
 def table_clips(path: Path) -> list[Clip]:
-    """As in a clip table, the first row of an id has its original reference."""
+    """Read clips from a table with the columns id and text. The first row of an id gives its original reference."""
     clips: dict[str, Clip] = {}
     for where, row in read_table(path, ["id", "text"]).rows():
         if not row["id"]:
@@ -25,7 +25,10 @@ def table_clips(path: Path) -> list[Clip]:
 
 
 def checked_clips(clips: Sequence[Clip]) -> list[Clip]:
-    """One clip for each id, since added references are joined to clips by id alone."""
+    """Return one clip for each id, refusing an empty or overlong sentence, and an id that has two sentences.
+
+    Ids must be unambiguous because added references are joined to their clips by id alone.
+    """
     firsts: dict[str, Clip] = {}
     problems = []
     for clip in clips:
@@ -41,13 +44,14 @@ def checked_clips(clips: Sequence[Clip]) -> list[Clip]:
 
 
 def generated_outputs(path: Path) -> list[str]:
-    """Each clip's top hypothesis, in the corpus's order."""
+    """Return each clip's top hypothesis from the output of `fairseq-generate`, in the corpus's order."""
     outputs = [sentence.hypotheses[0] for sentence in read_whole_run(path)]
     raise_problems([f"{path}, line D-{n}: {_TOO_LONG}" for n, text in enumerate(outputs) if len(text) > MAX_SENTENCE])
     return outputs
 
 
 def line_outputs(path: Path) -> list[str]:
+    """Read a system's output, one sentence a line, refusing an empty file or an overlong line."""
     lines = read_lines(path)
     if not any(map(wording, lines)):
         raise UserError(f"{path} is empty.")

@@ -1,4 +1,4 @@
-"""The tokens that constituent labels are predicted for.
+"""Splits words into the tokens that constituent labels are predicted for.
 
 A word is split on its own, so no token depends on a word that has not been read. Raw text, Moses output and treebank
 leaves all come out alike, so a label model meets at run time the spelling that it was trained on.
@@ -24,6 +24,6 @@ def respell(word: str) -> str:
 
 
 def label_tokens(word: str, lowercase: bool) -> list[str]:
-    """One or more tokens: `Don’t,` gives `Don`, `'t` and `,`."""
+    """Split `word` into one or more tokens: `Don’t,` gives `Don`, `'t` and `,`."""
     tokens = _TOKEN.findall(respell(word)) or [word]
     return [token.lower() for token in tokens] if lowercase else tokens

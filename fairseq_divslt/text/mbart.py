@@ -14,7 +14,7 @@ _UNKNOWN = "<unknown piece>"  # spaces are replaced before splitting, so no text
 
 
 class MbartPieces:
-    """A unigram tokenizer. `description` is its JSON, as the `tokenizers` library writes it."""
+    """Splits text with mBART's unigram tokenizer. `description` is its JSON, as the `tokenizers` library writes it."""
 
     def __init__(self, description: str) -> None:
         self.description = description

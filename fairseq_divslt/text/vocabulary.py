@@ -1,4 +1,4 @@
-"""A vocabulary with its way of splitting text, storable as plain data in a folder or a checkpoint."""
+"""Defines a vocabulary together with its way of splitting text, storable as plain data in a folder or a checkpoint."""
 
 import base64
 from collections import Counter
@@ -13,11 +13,20 @@ BOS, PAD, EOS, UNK = range(len(SPECIALS))
 
 
 def by_frequency(counts: Counter[str]) -> list[str]:
-    """Commonest first and then alphabetical, so the order of the text does not matter. Specials are left out."""
+    """List the symbols of `counts`, commonest first, without `SPECIALS`.
+
+    Ties are in alphabetical order, so the order of the text does not matter.
+    """
     return sorted(counts.keys() - set(SPECIALS), key=lambda symbol: (-counts[symbol], symbol))
 
 
 class Vocabulary:
+    """Turns text into token ids and back.
+
+    `stored` is the plain data that defines it: its `kind`, its `symbols` without `SPECIALS`, and what that kind needs
+    to split text.
+    """
+
     def __init__(self, stored: Mapping[str, Any]) -> None:
         self.stored = dict(stored)
         self.symbols: list[str] = [*SPECIALS, *stored["symbols"]]
@@ -45,7 +54,7 @@ class Vocabulary:
 
     @classmethod
     def cut_from_mbart(cls, lines: Sequence[str], whole: MbartPieces, size: int | None = None) -> "Vocabulary":
-        """The pieces, at most `size`, into which mBART splits `lines`."""
+        """Build a vocabulary of the pieces, at most the `size` commonest, into which mBART (`whole`) splits `lines`."""
         symbols = by_frequency(Counter(piece for line in lines for piece in whole.split(line)))[:size]
         return cls({"kind": "mbart", "symbols": symbols, "tokenizer": whole.cut(symbols).description})
 
@@ -53,7 +62,9 @@ class Vocabulary:
         return len(self.symbols)
 
     def encode(self, line: str) -> list[int]:
+        """Return the ids of the pieces of `line`, with UNK for an unknown piece and no end-of-sentence token."""
         return [self._ids.get(piece, UNK) for piece in self.subwords.split(line)]
 
     def decode(self, ids: Iterable[int]) -> str:
+        """Return the text that `ids` spell, leaving out BOS, PAD and EOS."""
         return self.subwords.join([self.symbols[index] for index in ids if index >= UNK])

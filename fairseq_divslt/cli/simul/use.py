@@ -1,4 +1,4 @@
-"""`divslt simul segment`, `score-labels` and `agent`."""
+"""The commands `divslt simul segment`, `score-labels` and `agent`, which try out a segmenter or locate the agent."""
 
 import argparse
 import json
@@ -11,6 +11,7 @@ from fairseq_divslt.simul.flags import add_policy_arguments
 
 
 def add_parsers(actions: Commands) -> None:
+    """Add the three commands to the `actions` of `divslt simul`."""
     summary = "give a label or boundary model's precision, recall and F1 per label"
     parser = add_command(actions, "score-labels", summary, _score_labels)
     parser.add_argument("trees", type=Path, metavar="DATA", help="folder made by prepare-trees or prepare-units")

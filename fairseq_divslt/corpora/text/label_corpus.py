@@ -1,4 +1,8 @@
-"""A prepared treebank: the folder that `divslt simul prepare-trees` writes and the ICLP task reads."""
+"""Writes and reads a prepared treebank, the folder that `divslt simul prepare-trees` makes.
+
+It is the training data for incremental constituent label prediction (ICLP). A word's *label* is the highest constituent
+that starts at it, and its *tag* is its part of speech.
+"""
 
 import json
 import logging
@@ -30,27 +34,33 @@ LabelledTokens = list[tuple[str, str]]
 
 @dataclass(frozen=True)
 class LabelSpec:
-    """All that a label model must know of its treebank. Checkpoints carry it."""
+    """Holds what a label model must know of its treebank: the subwords, the labels, and whether text is lower-cased."""
 
     vocabulary: Vocabulary
     labels: Vocabulary
     lowercase: bool
 
     def pieces(self, token: str) -> list[int]:
+        """Return the ids of the subwords of `token`, of which there is at least one."""
         return self.vocabulary.encode(token) or [UNK]
 
     def stored(self) -> dict[str, Any]:
+        """Return the spec as plain data, for a manifest or a checkpoint."""
         vocabularies = {"vocabulary": self.vocabulary.stored, "labels": self.labels.stored}
         return {**vocabularies, "lowercase": self.lowercase, "version": _VERSION}
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> "LabelSpec":
+        """Rebuild a spec from what `stored` returned."""
         check_version(stored["version"], _VERSION, "the checkpoint")
         return cls(Vocabulary(stored["vocabulary"]), Vocabulary(stored["labels"]), stored["lowercase"])
 
 
 def as_typed(sentence: Sequence["LabelledWord"], lowercase: bool) -> LabelledTokens:
-    """A tree's words as the tokens of run time. No phrase starts inside a word, so later tokens get its tag."""
+    """Split a tree's words as typed text is split at run time, and return each token with its label.
+
+    No phrase starts inside a word, so a word's tokens after the first are labelled with its part of speech.
+    """
     words: list[LabelledWord] = []
     for word in sentence:
         spelling = respell(word.word)
@@ -71,7 +81,10 @@ def as_typed(sentence: Sequence["LabelledWord"], lowercase: bool) -> LabelledTok
 def prepare_trees(
     paths: Mapping[str, Sequence[Path]], vocab_size: int, lowercase: bool, out: Path, hold_out: float | None = None
 ) -> None:
-    """`hold_out` is the share of the training trees to validate on instead, drawn with a fixed seed."""
+    """Read each split's trees from `paths`, learn subwords on the training split, and write the folder `out`.
+
+    `hold_out` is the share of the training trees to validate on instead, drawn with a fixed seed.
+    """
     from fairseq_divslt.corpora.text.treebank import (  # nltk is slow to import, and only this needs it
         read_trees,
         tree_files,
@@ -105,9 +118,11 @@ def prepare_trees(
 
 
 def read_stored_spec(folder: Path) -> dict[str, Any]:
+    """Return the `LabelSpec` of a prepared treebank, as the plain data that `LabelSpec.restore` takes."""
     return dict(read_manifest(folder, _FORMAT, _VERSION, "divslt simul prepare-trees")["spec"])
 
 
 def read_split(folder: Path, split: str) -> list[LabelledTokens]:
+    """Return the sentences of one split of a prepared treebank, each as a list of (token, label)."""
     read_stored_spec(folder)
     return list(iter_records(folder / f"{split}.jsonl", lambda row: [(token, label) for token, label in row]))

@@ -1,4 +1,4 @@
-"""Sentences with constituent labels, as fairseq batches them."""
+"""Batches sentences with constituent labels for fairseq."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -15,9 +15,11 @@ from fairseq_divslt.text.vocabulary import PAD
 
 
 class LabelDataset(ShuffledBySize):
-    """A token's label is the target at its last piece or, without look-ahead, at the last piece before it.
+    """Gives each sentence as subword ids, with a target for each subword.
 
-    Every other target is padding, and so is not scored. That includes the first token's.
+    With `look_ahead`, a token's label is the target at its own last subword. Without, it is the target at the last
+    subword of the token before. Every other target is padding, and is not scored. The first token's label is never
+    predicted.
     """
 
     def __init__(self, sentences: Sequence[LabelledTokens], spec: LabelSpec, look_ahead: int) -> None:
@@ -35,6 +37,7 @@ class LabelDataset(ShuffledBySize):
         return (int(index), *self._examples[index])
 
     def collater(self, items: Sequence[tuple[int, Tensor, Tensor]]) -> dict[str, Any]:
+        """Pad `items` into a batch, whose `ntokens` counts the labels to predict."""
         if not items:
             return {}
         ids, sources, targets = zip(*items, strict=True)

@@ -1,4 +1,4 @@
-"""Source prefixes with one label each, as fairseq batches them for a BERT classifier."""
+"""Batches source prefixes, each with one label, for a BERT classifier under fairseq."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,12 +16,17 @@ from fairseq_divslt.text.bert import BertInputs, Pieces
 
 @dataclass(frozen=True)
 class LabelledPrefixes:
+    """Holds one sentence, with the labels of those of its prefixes that are examples."""
+
     units: Sequence[Pieces]  # a sentence's words or tokens
     labels: Sequence[tuple[int, int]]  # a prefix's length in units, and its label
 
 
 class PrefixDataset(ShuffledBySize):
-    """An example is a prefix and, as BERT's second segment, `ahead` more units. It is built when it is asked for."""
+    """Gives each labelled prefix as BERT's input, with the next `ahead` words or tokens as the second segment.
+
+    An example is built when it is asked for, so that each sentence is held only once.
+    """
 
     def __init__(self, sentences: Iterable[LabelledPrefixes], inputs: BertInputs, ahead: int = 0) -> None:
         self._inputs = inputs
@@ -40,6 +45,7 @@ class PrefixDataset(ShuffledBySize):
         return int(index), self._inputs.build(pieces[:end], pieces[end:seen]), label
 
     def collater(self, items: Sequence[tuple[int, Pieces, int]]) -> dict[str, Any]:
+        """Pad `items` into a batch, with one target for each prefix."""
         if not items:
             return {}
         ids, sources, labels = zip(*items, strict=True)
@@ -53,6 +59,7 @@ class PrefixDataset(ShuffledBySize):
 
 
 def bert_batch(sources: Sequence[Pieces]) -> dict[str, Tensor]:
+    """Pad `sources` on the right, and return them with their lengths as the classifier's keyword arguments."""
     return {
         "src_tokens": pad_sequence([torch.tensor(source) for source in sources], batch_first=True),
         "src_lengths": torch.tensor([len(source) for source in sources]),

@@ -59,7 +59,7 @@ def segment_pairs(
 
 
 def wmt_pairs(path: Path, langs: Sequence[str] | None, translator: str | None) -> Iterator[tuple[str, str]]:
-    """Do as `segment_pairs` does, for a file that must hold both sides."""
+    """Yield each source segment with its translation, from a WMT file that holds both. See `segment_pairs`."""
     segments = _segments(path)
     yield from _match_references(path, path, [s for s in segments if s.role == "src"], segments, langs, translator)
 

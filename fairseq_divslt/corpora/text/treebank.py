@@ -22,13 +22,15 @@ _COMMENTS = ("#", "*x*")  # the Penn Treebank's files open with a *x* banner
 
 @dataclass(frozen=True)
 class LabelledWord:
+    """A word of a tree. `label` names the highest node that starts at it, which may be its part of speech."""
+
     word: str
     tag: str  # its part of speech
     label: str
 
 
 def tree_files(paths: Sequence[Path]) -> list[Path]:
-    """`paths`, with each folder replaced by the tree files under it."""
+    """Return `paths`, with each folder replaced by the tree files under it."""
     files = []
     for path in paths:
         if not path.is_dir():
@@ -45,6 +47,7 @@ def tree_files(paths: Sequence[Path]) -> list[Path]:
 
 
 def read_trees(path: Path) -> list[list[LabelledWord]]:
+    """Return the labelled words of each tree in a file of bracketed trees, leaving out empty elements."""
     sentences = []
     for number, text in _bracketed(path):
         try:
@@ -60,7 +63,7 @@ def read_trees(path: Path) -> list[list[LabelledWord]]:
 
 
 def _bracketed(path: Path) -> Iterator[tuple[int, str]]:
-    """Each tree's text, with the number of its first line."""
+    """Yield the number of each tree's first line, and the tree's text."""
     depth = first = 0
     parts: list[str] = []
     for number, line in enumerate(iter_lines(path), 1):

@@ -1,4 +1,7 @@
-"""Sentences with their Meaningful Unit boundaries: the folder that `divslt simul prepare-units` writes."""
+"""Writes and reads sentences cut into Meaningful Units: the folder that `divslt simul prepare-units` makes.
+
+A *Meaningful Unit* is a stretch of the source whose translation is not changed by the words that follow it.
+"""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +18,7 @@ Units = Sequence[Sequence[str]]  # a sentence's words, unit by unit
 
 
 def write_units(splits: Mapping[str, Iterable[Units]], out: Path) -> None:
+    """Write the folder `out`, with a file for each of `splits` and a line of JSON for each sentence."""
     with atomic_folder(out, _FORMAT) as folder:
         for split, sentences in splits.items():
             with (folder / f"{split}.jsonl").open("w", encoding="utf-8") as stream:
@@ -23,6 +27,7 @@ def write_units(splits: Mapping[str, Iterable[Units]], out: Path) -> None:
 
 
 def read_units(folder: Path, split: str) -> list[Units]:
+    """Return the sentences of one split of a folder that `write_units` wrote."""
     if f"{split}.jsonl" not in read_manifest(folder, _FORMAT, _VERSION, "divslt simul prepare-units")["files"]:
         raise UserError(f"{folder} has no {split} split. Prepare it again with --{split}.")
     return list(iter_records(folder / f"{split}.jsonl", list))
