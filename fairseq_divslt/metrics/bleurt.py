@@ -39,13 +39,15 @@ _SIZES = {
 
 
 def bleurt_metric(checkpoint: str, device: str = "cpu") -> SemanticMetric:
-    """`checkpoint` is a Hugging Face name or a folder."""
+    """Load BLEURT as a metric for `divslt score`. `checkpoint` is a Hugging Face name or a folder."""
     model = Bleurt(checkpoint, device)
     name = Path(checkpoint).resolve().name if Path(checkpoint).is_dir() else checkpoint
     return SemanticMetric("bleurt", f"{name}@{model.fingerprint()}", model.rate)
 
 
 class Bleurt:
+    """Rates hypotheses against references with the BLEURT-20 model in `checkpoint`, a Hugging Face name or a folder."""
+
     def __init__(self, checkpoint: str, device: str = "cpu") -> None:
         transformers = import_extra("transformers", "pretrained")
         if (Path(checkpoint) / "saved_model.pb").exists():
@@ -58,12 +60,12 @@ class Bleurt:
         self._model = _read_model(transformers, checkpoint, config).to(find_device(device))
 
     def fingerprint(self) -> str:
-        """Tells checkpoints apart whatever their folders are called: each was trained to its own output layer."""
+        """Return a short hash of the output layer, which tells checkpoints apart whatever their folders are called."""
         return hashlib.sha256(self._model.classifier.weight.detach().cpu().numpy().tobytes()).hexdigest()[:8]
 
     @torch.no_grad()
     def rate(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
-        """A score for each (reference, hypothesis), from about 0 to 1."""
+        """Return a score for each (reference, hypothesis), from about 0 to 1."""
         split = [(self._pieces.encode(reference), self._pieces.encode(hypothesis)) for reference, hypothesis in pairs]
         if cut := sum(len(first) + len(second) + 3 > self._limit for first, second in split):
             logger.warning("BLEURT reads %d pieces of a pair; %d longer pairs are cut short", self._limit, cut)
@@ -82,7 +84,10 @@ class Bleurt:
         return ratings.tolist()
 
     def _encode(self, reference: list[int], hypothesis: list[int]) -> torch.Tensor:
-        """(length, 3): id, segment and mask. The longer sentence loses its end first; on a tie, the hypothesis."""
+        """Return each token's id, segment and attention mask, with shape (length, 3).
+
+        If the pair is too long, the longer sentence loses its end first; on a tie, the hypothesis does.
+        """
         room = self._limit - 3
         reference = reference[: max(room - len(hypothesis), (room + 1) // 2)]
         hypothesis = hypothesis[: room - len(reference)]
@@ -92,7 +97,7 @@ class Bleurt:
 
 
 def _find(checkpoint: str, *names: str) -> Path:
-    """The first of `names` that the checkpoint has, fetched if the checkpoint is on the Hugging Face Hub."""
+    """Return the first of the files `names` that the checkpoint has, fetching it if it is on the Hugging Face Hub."""
     from transformers.utils import cached_file
 
     reason = ""

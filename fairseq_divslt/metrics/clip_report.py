@@ -31,7 +31,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class ClipResult:
-    """A clip with all that was made of it."""
+    """Holds a clip's references and every system's translations of it."""
 
     number: int  # its place in the test set, counted from 0
     id: str

@@ -11,6 +11,8 @@ from fairseq_divslt.metrics.diverse import Scores, Statistics
 
 @dataclass(frozen=True)
 class System:
+    """Holds one system's scores, with their 95% intervals and their differences from the baseline's."""
+
     name: str
     scores: Scores
     intervals: dict[str, Interval]  # by metric; empty without resamples
@@ -18,7 +20,10 @@ class System:
 
 
 def compare(systems: Mapping[str, Statistics], resamples: int = RESAMPLES, seed: int = SEED) -> list[System]:
-    """The first system is the baseline. Each resample draws the clips once, for all systems and metrics alike."""
+    """Score `systems`, and compare each with the first, which is the baseline.
+
+    Each resample draws the clips once, for all systems and metrics alike. With 0 `resamples` there are no intervals.
+    """
     if not resamples:
         return [System(name, statistics.scores(), {}, {}) for name, statistics in systems.items()]
     if resamples < MIN_RESAMPLES:

@@ -1,4 +1,4 @@
-"""Sentence vectors from a Hugging Face sentence encoder."""
+"""Computes sentence vectors with a Hugging Face sentence encoder."""
 
 from collections.abc import Sequence
 
@@ -14,9 +14,10 @@ _BATCH = 64
 
 @torch.no_grad()
 def embed_sentences(texts: Sequence[str], model: str = DEFAULT_ENCODER, device: str = "cpu") -> torch.Tensor:
-    """(texts, width) on the CPU, each row of length one: the mean of the encoder's last states over the text's tokens.
+    """Return a unit vector for each of `texts`, with shape (texts, width), on the CPU.
 
-    `model` is a Hugging Face name or a folder. A text is cut to as many tokens as the encoder reads.
+    A vector is the mean of the encoder's last states over the text's tokens. `model` is a Hugging Face name or a
+    folder. A text is cut to as many tokens as the encoder reads.
     """
     with loading_pretrained("the sentence encoder", model, DEFAULT_ENCODER) as transformers:
         with torch.random.fork_rng(devices=[]):

@@ -1,4 +1,4 @@
-"""Plots of accuracy against diversity, and of accuracy by rank."""
+"""Plots accuracy against diversity, and accuracy by rank."""
 
 from collections.abc import Sequence
 from itertools import cycle
@@ -15,7 +15,10 @@ _MARKERS = "osD^vPX"  # so that a plot can be read in grey
 
 @plot_style()
 def tradeoff_figure(systems: Sequence[System]) -> Figure:
-    """A point a system, with its intervals. Systems named `curve:setting` are joined, curve by curve."""
+    """Plot accuracy against pairwise BLEU, with a point and its intervals for each system.
+
+    Systems named `curve:setting` that share a `curve` are joined by a line.
+    """
     curves: dict[str, list[tuple[str, System]]] = {}
     for system in systems:
         curve, _, setting = system.name.partition(":")
@@ -40,7 +43,7 @@ def tradeoff_figure(systems: Sequence[System]) -> Figure:
 
 @plot_style()
 def ranks_figure(systems: Sequence[System]) -> Figure:
-    """The accuracy of the k-th hypothesis alone, as in Figures 4 and 5 of the DivSLT paper."""
+    """Plot the accuracy of the k-th hypothesis alone against k, as in Figures 4 and 5 of the DivSLT paper."""
     labels = measured({key: TOP_1[key] for key in ("bleu_bm", "bleurt_bm", "sim_bm")}, systems[0])
     ranks = [row.rank for row in systems[0].scores.ranks]
     figure, panels = _panels(len(labels))

@@ -8,7 +8,10 @@ BETA = 1.2
 
 
 def longest_common_subsequence(first: Sequence[str], second: Sequence[str]) -> int:
-    """Return its length, with a whole row of the usual table held in the bits of one integer (Hyyrö 2004)."""
+    """Return the length of the longest subsequence that two sentences share.
+
+    A whole row of the usual table is held in the bits of one integer (Hyyrö 2004).
+    """
     first, second = sorted((first, second), key=len)
     places = token_places(first)
     row = everything = (1 << len(first)) - 1

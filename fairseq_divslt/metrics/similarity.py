@@ -1,4 +1,4 @@
-"""Sentence-embedding similarity. It is not BLEURT, and its values cannot be set beside BLEURT's."""
+"""Rates sentences by the similarity of their embeddings. It is not BLEURT, and cannot be compared with it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ from fairseq_divslt.metrics.embeddings import DEFAULT_ENCODER, embed_sentences
 
 
 def similarity_metric(model: str = DEFAULT_ENCODER, device: str = "cpu") -> SemanticMetric:
-    """The cosine between two sentences' vectors. `model` is a Hugging Face name or a folder."""
+    """Return a metric that is the cosine between two sentences' vectors. `model` is a Hugging Face name or a folder."""
 
     def rate(pairs: Sequence[tuple[str, str]]) -> list[float]:
         texts = sorted({text for pair in pairs for text in pair})

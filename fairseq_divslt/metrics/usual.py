@@ -54,7 +54,7 @@ def sentence_chrf(hypothesis: bleu.Sentence, reference: bleu.Sentence) -> float:
 
 
 def _character_ngrams(hypotheses: Sequence[bleu.Sentence], references: Sequence[bleu.Sentence]) -> np.ndarray:
-    """sacreBLEU's own bootstrap gets each sentence's counts from the same method."""
+    """Return each sentence's chrF counts, by the method that sacreBLEU's own bootstrap gets them from."""
     rows = []
     for start in range(0, len(hypotheses), _CHRF_AT_ONCE):
         texts, answers = (list(map(" ".join, side[start : start + _CHRF_AT_ONCE])) for side in (hypotheses, references))

@@ -16,7 +16,7 @@ _UNFINISHED = "unfinished"  # the format of a folder whose files are being excha
 
 @dataclass(frozen=True)
 class Inventory:
-    """What we wrote into a folder."""
+    """Says what we wrote into a folder, as its manifest records it."""
 
     kind: str | None  # the manifest's format; None without a manifest
     command: str | None  # None if a program called the library, or the first release wrote the folder
@@ -90,7 +90,10 @@ def check_version(found: int, supported: int, what: str) -> None:
 
 
 def _first_release_arrays(folder: Path, manifest: Mapping[str, Any]) -> Iterator[str]:
-    """The first release listed no subfolder's files. Its only such files are an array for each row of each split."""
+    """Name the files in the subfolders of a first-release folder, whose manifest did not list them.
+
+    The only such files are an array for each row of each split.
+    """
     for split in manifest.get("splits", []) if "features" in manifest.get("files", []) else []:
         if (rows := folder / f"{split}.jsonl").is_file():
             yield from (f"features/{split}-{row + 1}.npy" for row in range(rows.read_bytes().count(b"\n")))

@@ -143,7 +143,10 @@ def _check_replaceable(path: Path, kind: str | None, inputs: Iterable[Path]) -> 
 
 
 def _check_no_cache_is_lost(path: Path, new: Inventory) -> None:
-    """The first release recorded no command. Its caches differ from its corpora by their subfolder of arrays."""
+    """Refuse to replace a first-release cache with a corpus, or such a corpus with a cache.
+
+    That release recorded no command in its manifests, so a cache is told from a corpus by its subfolder of arrays.
+    """
     earlier = read_inventory(path)
     if not earlier.command and new.command and earlier.has_subfolders != new.has_subfolders and earlier.kind:
         raise UserError(f"{path} holds the output of another command, which would be lost. {_NEW_FOLDER}")

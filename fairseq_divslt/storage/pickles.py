@@ -54,7 +54,7 @@ class _StorageUnpickler(pickle.Unpickler):
 
 
 def _storage(content: bytes) -> _Storage:
-    """torch's older file format: five pickles, an 8-byte count, and the numbers."""
+    """Read a tensor's numbers from torch's older file format: five pickles, an 8-byte count, and the numbers."""
     stream = io.BytesIO(content)
     _magic, _version, _system, description, _keys = (_StorageUnpickler(stream).load() for _ in range(5))
     _, kind, _key, _device, count, *_ = description
@@ -119,7 +119,7 @@ class _Unpacking(io.RawIOBase):
 
 
 def read_pickle(path: Path) -> Any:
-    """A pickle, gzipped or not: released files have no suffix to tell by."""
+    """Return the content of a pickle. Gzip is recognised by its first bytes, as released corpora have no suffix."""
     try:
         with path.open("rb") as file:
             limit = unpacked_limit(path.stat().st_size)

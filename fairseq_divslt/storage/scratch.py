@@ -64,7 +64,10 @@ def stays_in_place(path: Path) -> bool:
 
 
 def _is_mount_point(folder: Path) -> bool:
-    """`ismount` misses a volume bound from the same disk. Linux refuses to rename across it, even an absent file."""
+    """Whether a volume is mounted at this folder.
+
+    `ismount` misses a volume bound from the same disk. Linux refuses to rename across it, even an absent file.
+    """
     absent = os.urandom(8).hex()
     try:
         (folder / absent).rename(folder.parent / absent)

@@ -109,7 +109,10 @@ def _check_text_file(path: Path) -> None:
 
 
 def _text_lines(path: Path) -> Iterator[str]:
-    """Excel's "CSV (Macintosh)" ends rows with a carriage return alone, but lines within a cell with a line feed."""
+    """Yield the lines of a table that is stored as text.
+
+    Excel's "CSV (Macintosh)" ends rows with a carriage return alone, but lines within a cell with a line feed.
+    """
     lines = iter_lines(path)
     first = next(lines, "")
     if "\r" in first:
@@ -184,7 +187,7 @@ def _sheet_records(path: Path, required: Sequence[str]) -> list[_Record]:
 
 
 def _cell_text(value: object) -> str:
-    """openpyxl leaves Excel's escape for a carriage return in the text."""
+    """Return a sheet's cell as text, without Excel's escape for a carriage return, which openpyxl leaves in."""
     return "" if value is None else unicodedata.normalize("NFC", str(value).replace("_x000D_", ""))
 
 

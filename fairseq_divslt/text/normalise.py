@@ -13,7 +13,10 @@ _ALIASES = {"zho": "zh", "chi": "zh", "cmn": "zh", "cn": "zh", "jpn": "ja", "jp"
 
 
 def language_code(text: str) -> str:
-    """`ZH-cn` and `zho` are `zh`. A language's name is refused: `chinese` would be scored by words."""
+    """Return a language's short code: `ZH-cn` and `zho` give `zh`.
+
+    A language's name is refused, because `chinese` would be scored by words and not by characters.
+    """
     code = re.split(r"[-_]", text.strip().lower())[0]
     if not re.fullmatch(r"[a-z]{2,3}", code):
         raise UserError(f"{text!r} is not a language code. Give one such as de, zh, en or ja.")
@@ -51,5 +54,5 @@ def scoring_tokens(text: str, lang: str, normalised: bool = True, unspaced: bool
 
 
 def unescape(text: str) -> str:
-    """Only whole entities: `html.unescape` alone would also read the start of `&notes` as one."""
+    """Decode the whole HTML entities in `text`. `html.unescape` alone would also take the start of `&notes` for one."""
     return re.sub(r"&#?\w+;", lambda match: html.unescape(match[0]), text)
