@@ -43,6 +43,8 @@ class Glosses(FrontEnd):
 class Features(FrontEnd):
     """Standardises each of `size` features, or only the `chosen` ones, since they come on any scale: pixels, say."""
 
+    chosen: Tensor | None
+
     def __init__(self, size: int, chosen: Sequence[int] | None = None) -> None:
         super().__init__()
         self.width = size if chosen is None else len(chosen)
