@@ -3,10 +3,11 @@
 import platform
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fairseq_divslt.errors import UserError
 
@@ -22,7 +23,19 @@ class _PackedLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         product = torch.ops.mkldnn._linear_pointwise.default
-        return product(x.to(self._dtype), self._weight, self._bias, "none", [], "").float()
+        rows = x.numel() // x.size(-1)
+        if not (spare := -rows % _row_step(rows)):
+            return product(x.to(self._dtype), self._weight, self._bias, "none", [], "").float()
+        filled = functional.pad(x.reshape(rows, -1).to(self._dtype), (0, 0, 0, spare))
+        return product(filled, self._weight, self._bias, "none", [], "")[:rows].view(*x.shape[:-1], -1).float()
+
+
+def _row_step(rows: int) -> int:
+    """Return the number to whose next multiple `rows` is rounded up.
+
+    oneDNN compiles a kernel for each number of rows, which takes 2 ms, and keeps up to 1,024 of them at 0.6 MB each.
+    """
+    return 1 if rows <= 4 else 2 if rows <= 8 else 4 if rows <= 32 else max(8, 1 << rows.bit_length() - 4)
 
 
 class _Int8Linear(nn.Module):
@@ -46,13 +59,13 @@ def make_ready(model: nn.Module, device: torch.device, precision: str, pack: boo
     """Change `model`, in place, so that it runs on `device` in `precision`, and can no longer be trained.
 
     On a CPU, the precision is that of the linear layers alone, which are nearly all of the work. They are left as
-    they are if `pack` is False, as a model needs that reads their weights itself.
+    they are if `pack` is False, for a model that reads their weights itself.
     """
     packer = _packer(precision) if pack and device.type == "cpu" else None
     model.requires_grad_(False).eval()
     if packer is None:
         if precision == "int8":
-            needs = "an x86 CPU" if pack else "a model of another architecture"
+            needs = "an x86 CPU, and a build of torch with FBGEMM" if pack else "a model of another architecture"
             raise UserError(f"int8 needs {needs}. Choose bfloat16 or float16.")
         return model.to(device, getattr(torch, precision))
     for parent in [module for module in model.modules() if type(module) is not nn.Linear]:
@@ -76,14 +89,23 @@ def linear_of(weight: Tensor, bias: Tensor | None) -> nn.Linear:
     return linear
 
 
+@cache
 def _packer(precision: str) -> Callable[[nn.Linear], nn.Module] | None:
-    """Return what packs a layer in `precision`, or None where this CPU or this build of torch has no such kernels."""
-    if precision == "int8":
-        has_fbgemm = torch.backends.quantized.engine in ("x86", "fbgemm") and hasattr(torch, "quantize_per_channel")
-        return _Int8Linear if has_fbgemm else None
-    if not torch.backends.mkldnn.is_available() or platform.machine().lower() not in ("x86_64", "amd64"):
-        return None
+    """Return what packs a layer in `precision`, or None where this CPU or this build of torch has no such kernels.
+
+    The kernels are private to torch, and any release may change them. So they are used only if a trial is right.
+    """
     checks = {"bfloat16": "_is_mkldnn_bf16_supported", "float16": "_is_mkldnn_fp16_supported"}
-    if precision in checks and not getattr(torch.ops.mkldnn, checks[precision])():
+    packer = _Int8Linear if precision == "int8" else partial(_PackedLinear, dtype=getattr(torch, precision))
+    weight, x = torch.linspace(-1, 1, 16 * 32).view(16, 32), torch.linspace(-1, 2, 5 * 32).view(5, 32)
+    try:
+        if precision == "int8":
+            is_offered = torch.backends.quantized.engine in ("x86", "fbgemm")
+        else:
+            is_offered = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+        if not is_offered or (precision in checks and not getattr(torch.ops.mkldnn, checks[precision])()):
+            return None
+        found = packer(linear_of(weight, weight[:, 0].clone()))(x)
+        return packer if torch.allclose(found, functional.linear(x, weight, weight[:, 0]), 0.05, 0.5) else None
+    except (AttributeError, RuntimeError, TypeError):
         return None
-    return partial(_PackedLinear, dtype=getattr(torch, precision))
