@@ -1,22 +1,30 @@
-"""Word tokenisers for machine translation. Detokenising changes white space and nothing else."""
+"""Word tokenisers for machine translation. Detokenising undoes escapes, and otherwise changes only white space."""
 
 import re
+import threading
 from typing import Protocol
 
 from fairseq_divslt.text.normalise import is_unspaced
 
 # `none` is for text that is split into words already; `unspaced` for text that has no word boundaries to find.
-TOKENISERS = ("moses", "moses-escaped", "mecab", "none", "unspaced")
+TOKENISERS = ("moses", "moses-escaped", "moses-hyphens", "mecab", "none", "unspaced")
+SPLIT_HYPHEN = "@-@"
 _UNSPACED_SCRIPTS = re.compile("[\u0e00-\u0eff\u3001-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U0003ffff]")
 
 
 class Tokeniser(Protocol):
-    def tokenise(self, text: str) -> str: ...
+    """Splits text into words and punctuation marks, and puts it together again."""
 
-    def detokenise(self, tokens: str) -> str: ...
+    def tokenise(self, text: str) -> str:
+        """Return the tokens of `text`, with one space between them."""
+
+    def detokenise(self, tokens: str) -> str:
+        """Return the text as it is written, given its `tokens` with spaces between them."""
 
 
 class Pretokenised:
+    """Leaves text as it is, apart from its white space."""
+
     def tokenise(self, text: str) -> str:
         return " ".join(text.split())
 
@@ -25,31 +33,40 @@ class Pretokenised:
 
 
 class Moses:
-    """With `escape`, tokens are spelled as tokenizer.perl spells them by default (`&apos;s`)."""
+    """Moses's rules for the language `lang`.
 
-    def __init__(self, lang: str, escape: bool) -> None:
+    With `escape`, tokens are spelled as tokenizer.perl spells them by default (`&apos;s`). With `split_hyphens`, a
+    hyphen within a word is a token of its own, as under its option -a (`well @-@ known`).
+    """
+
+    def __init__(self, lang: str, escape: bool, split_hyphens: bool = False) -> None:
         import sacremoses
 
         self._tokeniser = sacremoses.MosesTokenizer(lang)
         self._detokeniser = sacremoses.MosesDetokenizer(lang)
-        self._escape = escape
+        self._escape, self._split_hyphens = escape, split_hyphens
 
     def tokenise(self, text: str) -> str:
-        return str(self._tokeniser.tokenize(text, return_str=True, escape=self._escape))
+        rules = {"escape": self._escape, "aggressive_dash_splits": self._split_hyphens}
+        return str(self._tokeniser.tokenize(text, return_str=True, **rules))
 
     def detokenise(self, tokens: str) -> str:
         return str(self._detokeniser.detokenize(tokens.split(), unescape=self._escape))
 
 
 class MeCab:
+    """Splits Japanese into the words of the IPA dictionary."""
+
     def __init__(self) -> None:
         import ipadic
         import MeCab
 
         self._tagger = MeCab.Tagger(f"{ipadic.MECAB_ARGS} -Owakati")
+        self._lock = threading.Lock()  # a tagger works in one buffer
 
     def tokenise(self, text: str) -> str:
-        return " ".join(self._tagger.parse(text).split())
+        with self._lock:
+            return " ".join(self._tagger.parse(text).split())
 
     def detokenise(self, tokens: str) -> str:
         return "".join(tokens.split())
@@ -61,10 +78,12 @@ def is_unspaced_character(character: str) -> bool:
 
 
 def default_tokeniser(lang: str) -> str:
+    """Return the name of the tokeniser that suits the language `lang`."""
     return "mecab" if lang == "ja" else "unspaced" if is_unspaced(lang) else "moses"
 
 
 def build_tokeniser(name: str, lang: str) -> Tokeniser:
+    """Return the tokeniser `name`, one of `TOKENISERS`, for the language `lang`."""
     if name in ("none", "unspaced"):
         return Pretokenised()
-    return MeCab() if name == "mecab" else Moses(lang, escape=name == "moses-escaped")
+    return MeCab() if name == "mecab" else Moses(lang, escape=name != "moses", split_hyphens=name == "moses-hyphens")
