@@ -1,1 +1,1 @@
-"""Beam search and sampling, over encoder output."""
+"""Searches for and samples translations, and runs the decoders that they need."""

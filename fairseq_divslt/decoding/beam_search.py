@@ -1,5 +1,6 @@
 """The one beam search: plain, diverse (Vijayakumar et al. 2016), and with a forced prefix.
 
+Diverse search splits the beams into *groups*, and charges each for the tokens that earlier groups chose at that step.
 Each group keeps its beams by fairseq's rule, so with one group the result is fairseq's: an end of sentence counts
 if it ranks within the group's width, the best other candidates go on, and the group stops once it has as many
 finished hypotheses as beams.
@@ -111,7 +112,7 @@ def beam_search(
 
 @dataclass(frozen=True)
 class _Step:
-    """The beams that go on, each (sentences, beams), and the (sentence, beam) pairs that ended."""
+    """One step's result: the beams that go on, each (sentences, beams), and the (sentence, beam) pairs that ended."""
 
     scores: Tensor
     parents: Tensor

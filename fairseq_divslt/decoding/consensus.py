@@ -1,4 +1,7 @@
-"""Diverse consensus search: minimum Bayes risk over the model's samples, at a cost for resembling earlier picks."""
+"""Diverse consensus search, which picks the samples that agree most with the model's other samples.
+
+This is minimum Bayes risk decoding under BLEU, with a cost for resembling the earlier picks.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -22,6 +25,8 @@ _SAMPLES_AT_ONCE = 1024  # over all clips, which bounds the memory whatever the 
 
 @dataclass(frozen=True)
 class ConsensusSettings:
+    """How many `samples` are drawn for a clip, and the cost, `diversity`, of resembling an earlier pick."""
+
     diversity: float
     samples: int = 64
     seed: int = 1
@@ -32,7 +37,7 @@ class ConsensusSettings:
 
 
 def choose(candidates: Sequence[Sentence], counts: Sequence[int], top: int, diversity: float) -> list[int]:
-    """The places of up to `top` of the `candidates`, which were drawn `counts` times each, some never.
+    """Return the indices of up to `top` of the `candidates`, which were drawn `counts` times each, some never.
 
     A candidate's worth is its mean sentence BLEU against all the draws. Each pick is the one with the highest worth,
     less `diversity` times its mean BLEU against the earlier picks.
@@ -49,7 +54,7 @@ def choose(candidates: Sequence[Sentence], counts: Sequence[int], top: int, dive
 
 @dataclass
 class ConsensusGenerator(Generator):
-    """Hypotheses come in the order in which they were picked, and carry the model's own scores.
+    """A generator that runs consensus search. Hypotheses come as they were picked, with the model's own scores.
 
     Beam search's hypotheses are candidates too: they are often good, seldom drawn, and ensure `top` different ones.
     They do not count as draws.
@@ -59,24 +64,25 @@ class ConsensusGenerator(Generator):
     to_tokens: Callable[[str], Sequence[str]] = field(kw_only=True)  # the units of BLEU
 
     def search(self, models: Sequence[Any], encoded: Sequence[Encoded], limits: list[int]) -> list[list[Hypothesis]]:
+        """Return each clip's picks, none longer than its entry in `limits`."""
         limits = self._within_positions(models, limits)
         beams, found = super().search(models, encoded, limits), []
         for part in torch.arange(len(limits)).split(_SAMPLES_AT_ONCE // self.consensus.samples):
             clips = part.tolist()
-            own = pick_clips(models, encoded, clips)
+            part_encoded = pick_clips(models, encoded, clips)
             drawn = sampling.sample(
-                self._decoder(models, own),
+                self._decoder(models, part_encoded),
                 self.consensus.samples,
                 max(limits[clip] for clip in clips) + 1,
                 least_probability=_LEAST_PROBABILITY,
                 seed=self.consensus.seed,
             )
             picks = [self._pick(rows, beams[n], limits[n]) for n, rows in zip(clips, drawn.tolist(), strict=True)]
-            found += self._score(self._decoder(models, own), picks)
+            found += self._score(self._decoder(models, part_encoded), picks)
         return found
 
     def _pick(self, drawn: list[list[int]], beam: list[Hypothesis], limit: int) -> list[list[int]]:
-        """Samples that have not ended within `limit` tokens take no part. If none has, the beam's order stands."""
+        """Pick among the `beam` and the samples that end within `limit` tokens. If none does, follow the beam."""
         ended = [tokens[: tokens.index(EOS) + 1] for tokens in drawn if EOS in tokens[: limit + 1]]
         ended = [tokens for tokens in ended if len(tokens) > self.settings.min_length]
         searched = [hypothesis.tokens for hypothesis in beam]
@@ -90,6 +96,7 @@ class ConsensusGenerator(Generator):
         return [pool[texts.index(distinct[pick])] for pick in picks]
 
     def _score(self, decoder: Decoder, picks: list[list[list[int]]]) -> list[list[Hypothesis]]:
+        """Give each clip's `picks` the model's scores, in two passes of the decoder."""
         longest = max((len(tokens) for clip in picks for tokens in clip), default=1)
         texts = torch.full((len(picks), self.top, max(2, longest)), PAD)
         for row, clip in enumerate(picks):

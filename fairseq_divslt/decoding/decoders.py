@@ -1,4 +1,4 @@
-"""What a search asks of a model: next-token log-probabilities for several beams of several sentences."""
+"""Decoders give a search the next token's log-probabilities, for several beams of several sentences at once."""
 
 import math
 from collections.abc import Sequence

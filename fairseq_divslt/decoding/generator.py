@@ -1,4 +1,4 @@
-"""Our beam search in the form that `fairseq-generate` calls, giving each sentence once."""
+"""Offers our beam search in the form that `fairseq-generate` calls, without repeated translations."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,10 @@ _RETRIES = 5
 
 @dataclass
 class Generator:
-    """The models need an `encoder` with `reorder_encoder_out`, and `start_decoding(encoded, temperature)`."""
+    """Finds at least `top` translations of each clip that differ as text, unless `keep_repeats` is set.
+
+    The models need an `encoder` with `reorder_encoder_out`, and `start_decoding(encoded, temperature)`.
+    """
 
     settings: BeamSettings
     to_text: Callable[[Sequence[int]], str]
@@ -31,6 +34,7 @@ class Generator:
     def generate(
         self, models: Sequence[Any], sample: dict[str, Any], prefix_tokens: Any = None, constraints: Any = None
     ) -> list[list[dict[str, Any]]]:
+        """Translate the batch `sample`, and return each clip's hypotheses as fairseq's generators do."""
         source, lengths = sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"]
         for model in models:
             model.eval()  # it returns None once fairseq has prepared the model for inference
@@ -50,7 +54,7 @@ class Generator:
         ]
 
     def search(self, models: Sequence[Any], encoded: Sequence[Encoded], limits: list[int]) -> list[list[Hypothesis]]:
-        """Each clip's hypotheses, best first, of at most its limit in tokens.
+        """Return each clip's hypotheses, best first, none longer than its entry in `limits`.
 
         Where repeats leave a clip fewer than `top` sentences, the gap is filled by searching it again with four times
         the strength (or twice the beam, if there is one group).
@@ -84,11 +88,13 @@ class Generator:
         return [min(limit, longest) for limit in limits]
 
     def _decoder(self, models: Sequence[Any], encoded: Sequence[Encoded]) -> Decoder:
-        decoders = [model.start_decoding(own, self.temperature) for model, own in zip(models, encoded, strict=True)]
+        decoders = [
+            model.start_decoding(output, self.temperature) for model, output in zip(models, encoded, strict=True)
+        ]
         return Ensemble(decoders) if len(decoders) > 1 else decoders[0]
 
     def _merge(self, found: dict[str, Hypothesis], new: list[Hypothesis], limit: int) -> dict[str, Hypothesis]:
-        """Compare as text, since different pieces can spell one sentence."""
+        """Add `new` ones to `found`, up to `limit`. They are compared as text, which different pieces can spell."""
         for hypothesis in new:
             if len(found) < limit:
                 found.setdefault(self.to_text(hypothesis.tokens), hypothesis)
@@ -96,6 +102,6 @@ class Generator:
 
 
 def pick_clips(models: Sequence[Any], encoded: Sequence[Encoded], clips: list[int]) -> list[Encoded]:
-    """Each model's encoder output for some of the clips."""
+    """Return each model's encoder output for only the `clips` with these indices."""
     order = torch.tensor(clips, device=encoded[0]["encoder_out"][0].device)
-    return [model.encoder.reorder_encoder_out(own, order) for model, own in zip(models, encoded, strict=True)]
+    return [model.encoder.reorder_encoder_out(output, order) for model, output in zip(models, encoded, strict=True)]

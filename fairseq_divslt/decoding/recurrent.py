@@ -1,4 +1,4 @@
-"""A recurrent decoder in the form that our searches ask for."""
+"""Runs a recurrent decoder in the form that our searches ask for."""
 
 from typing import Any
 
@@ -18,6 +18,7 @@ class RecurrentDecoder:
         self.sentences, self.device = len(self._source), self._source.device
 
     def advance(self, tokens: Tensor) -> Tensor:
+        """Append `tokens` and return log-probabilities, as `Decoder` describes."""
         outputs = []
         for column in tokens.flatten(0, 1).T:
             self._state = self._module.step(column, self._state, self._source, self._padding, dropout=False)
@@ -26,6 +27,7 @@ class RecurrentDecoder:
         return logits.log_softmax(2).unflatten(0, tokens.shape[:2])
 
     def select(self, sentences: Tensor, beams: Tensor) -> None:
+        """Keep some sentences and beams, as `Decoder` describes."""
         by_sentence = self._state.unflatten(1, (self.sentences, -1))
         self._state = by_sentence[:, sentences[:, None], beams].flatten(1, 2)
         if len(sentences) < self.sentences:

@@ -18,13 +18,14 @@ def sample(
     least_probability: float = 0.0,
     seed: int | None = None,
 ) -> Tensor:
-    """(sentences, samples, length), padded. Padding is never drawn, nor is a token under `least_probability`.
+    """Draw `samples` translations of each sentence, and return them padded, as (sentences, samples, length).
 
+    Padding is never drawn, nor is a token whose probability is under `least_probability`.
     A sample that reaches `max_length` tokens just stops. A forced end of sentence would not be a draw from the
     model, and would bias a policy gradient.
 
-    With a `seed`, all sentences get the same random numbers, so that none's samples depend on its batch. Those numbers
-    are spread evenly at each step: every sample still follows the model, but a mean over them varies less.
+    With a `seed`, all sentences get the same random numbers, so that no sentence's samples depend on its batch. Those
+    numbers are spread evenly at each step: every sample still follows the model, but a mean over them varies less.
     """
     count, device = decoder.sentences, decoder.device
     shared = None if seed is None else torch.Generator().manual_seed(seed)
@@ -50,7 +51,7 @@ def sample(
 
 
 def _draw(lprobs: Tensor, least_probability: float, shared: torch.Generator | None) -> Tensor:
-    """One random number a row. `torch.multinomial` takes one for each word of the vocabulary."""
+    """Draw a token for each row with one random number, where `torch.multinomial` takes one for each token."""
     weights = lprobs.exp()
     if least_probability:  # the likeliest token stays, however flat the distribution
         weights *= weights >= weights.amax(-1, keepdim=True).clamp(max=least_probability)

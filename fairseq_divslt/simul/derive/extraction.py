@@ -1,4 +1,4 @@
-"""Training data that a translation model yields about itself: Meaningful Units, and aligned prefixes."""
+"""Finds Meaningful Units and aligned prefixes by translating each prefix of a sentence in turn."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +12,7 @@ Words = Sequence[str]
 def _commit_along(
     backend: Backend, sentences: Sequence[Words], accept: Callable[[int, Tokens, Tokens], Tokens]
 ) -> list[list[Tokens]]:
-    """What is committed after 0, 1, ... words of each sentence, short of its last.
+    """Return what is committed after 0, 1, ... words of each sentence, short of its last.
 
     Each prefix is translated with the committed output forced. `accept` gets the sentence's index, that output and
     the translation, and says what is committed now.
@@ -28,7 +28,10 @@ def _commit_along(
 
 
 def meaningful_units(backend: Backend, sentences: Sequence[Words], nbest: int) -> list[list[Words]]:
-    """Zhang et al. 2020: a unit ends where a prefix's translation starts one of the sentence's `nbest` best."""
+    """Cut each sentence into Meaningful Units (Zhang et al. 2020).
+
+    A unit ends where the translation of the prefix is the start of one of the sentence's `nbest` best translations.
+    """
     best = backend.best(list(map(TextPrefix.of_words, sentences)), nbest)
 
     def accept(index: int, committed: Tokens, tokens: Tokens) -> Tokens:
@@ -44,17 +47,18 @@ def meaningful_units(backend: Backend, sentences: Sequence[Words], nbest: int) -
 
 
 def aligned_prefixes(backend: Backend, sentences: Sequence[Words], references: Sequence[Tokens]) -> list[list[Tokens]]:
-    """Kano et al. 2022: for the first 1, 2, ... words of each sentence, short of its last, a prefix of its reference.
+    """Return a prefix of the reference for the first 1, 2, ... words of each sentence, short of its last.
 
-    A source prefix supports as much as its translation shares with the whole sentence's, which may be nothing.
+    As in Kano et al. 2022, a source prefix supports as much as its translation shares with that of the whole sentence,
+    which may be nothing.
     """
     whole = [ranked[0] for ranked in backend.best(list(map(TextPrefix.of_words, sentences)), backend.options.beam)]
     shared = _commit_along(backend, sentences, lambda n, old, new: backend.common_words(new, whole[n], len(old)))
-    return [list(_match(backend, own[1:], reference)) for own, reference in zip(shared, references, strict=True)]
+    return [list(_match(backend, steps[1:], reference)) for steps, reference in zip(shared, references, strict=True)]
 
 
 def _match(backend: Backend, growing: Sequence[Tokens], reference: Tokens) -> Iterator[Tokens]:
-    """For each translation, the reference's prefix whose tokens overlap it best by F1. None is shorter than the last.
+    """Yield, for each translation, the reference's prefix that overlaps it best by F1 and is no shorter than the last.
 
     The paper compares by BERTScore, which would need a model of each target language.
     """

@@ -1,4 +1,4 @@
-"""Monotonic translations, on which the refined Meaningful Unit method fine-tunes its translator."""
+"""Makes the monotonic translations on which the refined Meaningful Unit method fine-tunes its translator."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,6 +18,8 @@ _BATCH = 128
 
 @dataclass
 class _Progress:
+    """How many of a sentence's `words` have been `read`, and the `tokens` that have been written."""
+
     words: tuple[str, ...]
     read: int = 1
     tokens: list[int] = field(default_factory=list)
@@ -25,10 +27,11 @@ class _Progress:
 
 
 def monotonic_translations(translator: FairseqBackend, sentences: Sequence[Sequence[str]]) -> list[Tokens]:
-    """Zhang et al. 2020: decode greedily from a source prefix, which grows by a word when attention peaks on its last.
+    """Translate each sentence greedily from a growing source prefix, as in Zhang et al. 2020.
 
-    It also grows when the model would end the sentence. Against over-translation, Kano et al. add: when a word has
-    come four times running, or the output is four times as long as the prefix.
+    The prefix grows by a word when attention peaks on its last word, or when the model would end the sentence. Kano et
+    al. add two rules against over-translation: it grows when a word has come four times running, or when the output
+    is four times as long as the prefix.
     """
     model, states = translator.model, [_Progress(tuple(words)) for words in sentences]
     model.network.to(translator.device)
@@ -44,7 +47,7 @@ def monotonic_translations(translator: FairseqBackend, sentences: Sequence[Seque
 
 @torch.no_grad()
 def _step(model: TranslationModel, batch: Sequence[_Progress], device: torch.device) -> tuple[list[int], list[int]]:
-    """Each sentence's next token, and where the last layer's attention peaks, the end of sentence aside."""
+    """Return each sentence's next token, and where the last layer's attention peaks, the end of sentence aside."""
 
     def padded(rows: Sequence[Sequence[int]]) -> Tensor:
         return pad_sequence([torch.tensor(row) for row in rows], True, PAD).to(device)
@@ -60,6 +63,7 @@ def _step(model: TranslationModel, batch: Sequence[_Progress], device: torch.dev
 
 
 def _advance(model: TranslationModel, state: _Progress, token: int, peak: int) -> None:
+    """Write `token`, and read another word if a rule says to. `peak` is the source token that it attended to most."""
     if token != EOS:
         state.tokens.append(token)
     source = len(model.source_tokens(" ".join(state.words[: state.read]))) - 1

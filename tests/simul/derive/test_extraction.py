@@ -46,7 +46,7 @@ def test_a_monotonic_translation_reads_on_at_the_last_word_and_when_it_runs_away
     model = SimpleNamespace(
         network=SimpleNamespace(to=id, cpu=list),
         source_tokens=lambda text: (*text.split(), EOS),
-        pieces=lambda own: map(chr, own),
+        pieces=lambda written: map(chr, written),
         target=SimpleNamespace(subwords=SimpleNamespace(join=" ".join)),
         most_target_tokens=99,
     )
@@ -85,6 +85,6 @@ def test_a_derived_data_bin_holds_the_pairs_and_then_what_was_derived(folder, ru
             assert source in dict(original) and target
         else:
             assert any(
-                whole != source and whole.startswith(source) and own.startswith(target) for whole, own in original
+                whole != source and whole.startswith(source) and full.startswith(target) for whole, full in original
             )
     assert (tmp_path / "bin/sentencepiece.model").read_bytes() == (folder / "bin/sentencepiece.model").read_bytes()
