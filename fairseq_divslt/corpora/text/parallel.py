@@ -23,7 +23,8 @@ from fairseq_divslt.text.vocabulary import EOS, SPECIALS, UNK, by_frequency
 logger = logging.getLogger(__name__)
 
 SUBWORD_MODEL = "sentencepiece.model"
-_FORMAT, _VERSION = "parallel-text", 1
+SIDE_SUBWORD_MODEL = "sentencepiece.{}.model"  # by language, where each side has its own
+_FORMAT, _VERSION = "parallel-text", 2
 _BPE_SAMPLE = 2_000_000  # pairs; SentencePiece holds its training text in memory
 
 _Pair = Sequence[Sequence[int]]  # source and target tokens, each with its end of sentence
@@ -60,7 +61,7 @@ def read_settings(folder: Path) -> TextSettings | None:
 def source_pipeline(folder: Path) -> TextPipeline | None:
     """What turns raw source text into a data-bin's pieces, if it has a record of that."""
     settings = read_settings(folder)
-    return settings.pipelines(_subwords(folder))[0] if settings else None
+    return settings.pipelines(_subwords(folder, settings.source_lang))[0] if settings else None
 
 
 def prepare_parallel(
@@ -86,23 +87,24 @@ def prepare_parallel(
                     print(pipelines[0].words(source), file=src)
                     print(pipelines[1].words(target), file=tgt)
         if isinstance(vocabulary, Path):
-            for name in (SUBWORD_MODEL, *(f"dict.{lang}.txt" for lang in langs)):
-                if name != SUBWORD_MODEL or (vocabulary / name).exists():
+            models = SUBWORD_MODEL, *map(SIDE_SUBWORD_MODEL.format, langs)
+            for name in (*models, *(f"dict.{lang}.txt" for lang in langs)):
+                if name not in models or (vocabulary / name).exists():
                     shutil.copyfile(vocabulary / name, folder / name)
         else:
             _learn_vocabulary(text["train"], sizes["train"], vocabulary, langs, folder)
 
-        subwords = _subwords(folder)
+        subwords = [_subwords(folder, lang) for lang in langs]
         ids = [_read_dictionary(folder / f"dict.{lang}.txt") for lang in langs]
         for split, paths in text.items():
             pairs = (
-                [[*(own.get(p, UNK) for p in subwords.split(line)), EOS] for own, line in zip(ids, lines, strict=True)]
+                [[*(ids[side].get(p, UNK) for p in subwords[side].split(line)), EOS] for side, line in enumerate(lines)]
                 for lines in zip(*map(iter_lines, paths), strict=True)
             )
             _binarise(pairs, len(SPECIALS) + max(map(len, ids)), langs, folder / split)
             for path in paths:
                 path.unlink()
-        write_manifest(folder, _FORMAT, _VERSION, {"settings": asdict(settings)})
+        _describe(folder, settings)
     logger.info("wrote %s, with a joint vocabulary of %d", out, len(ids[0]))
 
 
@@ -112,16 +114,23 @@ def write_data_bin(
     dictionaries: Sequence[Any],
     pieces: SentencePieces | None,
     out: Path,
+    target_pieces: SentencePieces | None = None,
 ) -> None:
-    """From pairs that are tokens already, under fairseq's source and target `dictionaries`."""
+    """Write a data-bin from pairs that are tokens already, under fairseq's source and target `dictionaries`.
+
+    `pieces` is the subword model of both sides, or of the source if the target has its own `target_pieces`.
+    """
     langs = settings.source_lang, settings.target_lang
     with atomic_folder(out, _FORMAT) as folder:
-        if pieces:
+        if pieces and target_pieces:
+            for lang, side in zip(langs, (pieces, target_pieces), strict=True):
+                (folder / SIDE_SUBWORD_MODEL.format(lang)).write_bytes(side.model)
+        elif pieces:
             (folder / SUBWORD_MODEL).write_bytes(pieces.model)
         for lang, dictionary in zip(langs, dictionaries, strict=True):
             dictionary.save(str(folder / f"dict.{lang}.txt"))
         sizes = {s: _binarise(pairs, max(map(len, dictionaries)), langs, folder / s) for s, pairs in splits.items()}
-        write_manifest(folder, _FORMAT, _VERSION, {"settings": asdict(settings)})
+        _describe(folder, settings)
     logger.info("wrote %s, with %d training pairs", out, sizes["train"])
 
 
@@ -135,14 +144,22 @@ def _full_pairs(source: Path, target: Path) -> Iterator[tuple[str, str]]:
     return (pair for pair in pairs if pair[0].strip() and pair[1].strip())
 
 
-def _subwords(folder: Path) -> Subwords:
-    return SentencePieces.load(folder / SUBWORD_MODEL) if (folder / SUBWORD_MODEL).exists() else WholeWords()
+def _describe(folder: Path, settings: TextSettings) -> None:
+    """Write the manifest. It has version 2 only if it holds what a reader of version 1 would misread."""
+    splits_hyphens = "moses-hyphens" in (settings.source_tokeniser, settings.target_tokeniser)
+    has_two_models = (folder / SIDE_SUBWORD_MODEL.format(settings.source_lang)).exists()
+    write_manifest(folder, _FORMAT, 2 if splits_hyphens or has_two_models else 1, {"settings": asdict(settings)})
+
+
+def _subwords(folder: Path, lang: str) -> Subwords:
+    paths = folder / SIDE_SUBWORD_MODEL.format(lang), folder / SUBWORD_MODEL
+    return next((SentencePieces.load(path) for path in paths if path.exists()), WholeWords())
 
 
 def _learn_vocabulary(text: list[Path], pairs: int, size: int, langs: Sequence[str], folder: Path) -> None:
     if size:
         (folder / SUBWORD_MODEL).write_bytes(SentencePieces.train(_sample(text, pairs), size).model)
-    subwords = _subwords(folder)
+    subwords = _subwords(folder, langs[0])
     counts = Counter(piece for path in text for line in iter_lines(path) for piece in subwords.split(line))
     entries = "".join(f"{symbol} {counts[symbol]}\n" for symbol in by_frequency(counts))
     for lang in langs:
