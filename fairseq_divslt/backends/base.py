@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import torch
 
 Tokens = tuple[int, ...]
+REMEMBERED_TEXTS = 1 << 11  # whose tokens are kept: the settings of a sweep ask for the same ones, and Moses is slow
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,10 @@ class Backend(ABC):
     @abstractmethod
     def identity(self) -> dict[str, Any]:
         """Return all that the translations depend on, by option name. A Path stands for that file's contents."""
+
+    def files(self) -> list[Path]:
+        """Return the model's files and folders, which no output may replace."""
+        return []
 
     def whole_words(self, tokens: Tokens, end: int, least: int) -> Tokens:
         """Return the longest start of `tokens`, up to `end`, that finishes a word, but no fewer than `least`."""

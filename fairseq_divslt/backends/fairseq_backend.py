@@ -1,19 +1,23 @@
 """Translates growing source prefixes with a fairseq Transformer, forcing what it has committed."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from fairseq_divslt.backends.base import Request, TextPrefix, Tokens
 from fairseq_divslt.backends.fairseq_model import TranslationModel
+from fairseq_divslt.backends.fairseq_text import has_no_capitals, was_trained_on_raw_text
 from fairseq_divslt.backends.options import TranslatorOptions
-from fairseq_divslt.backends.searching import SearchingBackend, as_encoded, padded, unpadded
+from fairseq_divslt.backends.searching import SearchingBackend
 from fairseq_divslt.backends.token_spelling import STOPS
-from fairseq_divslt.decoding.decoders import PrefixDecoder, TransformerDecoder
+from fairseq_divslt.decoding.constraints import SpecialTokens
+from fairseq_divslt.decoding.decoders import Ensemble, PrefixDecoder, TransformerDecoder
 from fairseq_divslt.decoding.encoder import encode
 from fairseq_divslt.decoding.frozen import freeze
+from fairseq_divslt.decoding.padding import as_encoded, padded, unpadded
+from fairseq_divslt.storage.files import file_checksum
 from fairseq_divslt.text.subwords import WORD_START
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
@@ -21,25 +25,31 @@ _UNSPACED = ("mecab", "unspaced")  # the tokenisers of text without spaces
 
 
 class FairseqBackend(SearchingBackend):
-    """Searches with the weights of a Transformer that was trained with fairseq's translation task."""
+    """Searches with the weights of one or more Transformers that were trained with fairseq."""
 
     def __init__(self, options: TranslatorOptions) -> None:
         options.refuse(["prompt"], "a fairseq model, which takes no prompt")
         self.options, self.model = options, TranslationModel(options)
-        settings = self.model.settings
-        self.source_lang, self.lowercases = settings.source_lang, settings.lowercase
-        self.takes_raw_text = settings.source_tokeniser in _UNSPACED
+        model, settings = self.model, self.model.settings
+        self.source_lang = model.source_lang
+        self.lowercases = settings.lowercase or has_no_capitals(model.target_dictionary)
+        self.takes_raw_text = settings.source_tokeniser in _UNSPACED or (
+            settings.source_tokeniser == "none"
+            and was_trained_on_raw_text(model.source.subwords, model.source_dictionary)
+        )
         self.writes_spaces = settings.target_tokeniser not in _UNSPACED
-        self.trained_wait, self.most_source_tokens = self.model.trained_wait, self.model.most_source_tokens
-        self.marks_word_starts, self.vocabulary_size = self.model.marks_word_starts, len(self.model.inside_word)
-        layers = self.model.network.decoder.layers
-        self._choose_attention_layer(len(layers))
-        self.has_attention = layers[self.attention_layer].encoder_attn is not None
+        self.trained_wait, self.most_source_tokens = model.trained_wait, model.most_source_tokens
+        self.marks_word_starts, self.vocabulary_size = model.marks_word_starts, len(model.inside_word)
+        self.special, self.forced_first = SpecialTokens(ends=(model.framing.end,)), model.framing.forced
+        self.text_end = None if model.framing.end == EOS else EOS
+        decoders = [network.decoder for network in model.networks]
+        self._attention_layers = [self._attention_layer(len(decoder.layers)) for decoder in decoders]
+        self.has_attention = all(decoder.layers[0].encoder_attn is not None for decoder in decoders)
 
     def to(self, device: torch.device, precision: str | None = None) -> None:
         self.device = device
         self._inside_word = torch.tensor(self.model.inside_word, device=device)
-        self._frozen = freeze(self.model.network, device, precision or self.options.precision)
+        self._frozen = [freeze(network, device, precision or self.options.precision) for network in self.model.networks]
 
     def source_tokens(self, text: str) -> Tokens:
         return self.model.source_tokens(text)
@@ -48,7 +58,7 @@ class FairseqBackend(SearchingBackend):
         return self.model.source_units(source)
 
     def count_tokens(self, text: str) -> int:
-        return len(self.model.source_tokens(text)) - 1
+        return len(self.model.source_tokens(text)) - self.model.framing_tokens
 
     def text(self, tokens: Tokens) -> str:
         return self.model.text(tokens)
@@ -63,21 +73,33 @@ class FairseqBackend(SearchingBackend):
         return not self.model.target_dictionary[token].strip(STOPS + WORD_START)
 
     def identity(self) -> dict[str, Any]:
-        return self.options.as_values() | {"mt_checkpoint": self.model.path, "mt_data": self.model.text_checksum()}
+        paths = self.model.paths
+        weights = paths[0] if len(paths) == 1 else ":".join(map(file_checksum, paths))
+        return self.options.as_values() | {"mt_checkpoint": weights, "mt_data": self.model.text_checksum()}
+
+    def files(self) -> list[Path]:
+        return [*self.model.paths, *self.model.folders]
 
     def _start(self, source: Tokens) -> Tokens:
-        return (EOS,)
+        return (self.model.framing.start,)
 
     def _most_output(self, source: Tokens) -> int:
-        return self.model.most_target_tokens
+        return self.model.most_target_tokens - len(self.forced_first)
 
     def _encode(self, sources: Sequence[Tokens]) -> Sequence[Any]:
-        encoded = encode(self._frozen.encoder, padded(sources, PAD, self.device), one_way=self.trained_wait > 0)
-        return unpadded(encoded["encoder_out"][0].transpose(0, 1), sources)
+        tokens = padded(sources, PAD, self.device)
+        encoded = [encode(member.encoder, tokens, one_way=self.trained_wait > 0) for member in self._frozen]
+        by_member = [unpadded(output["encoder_out"][0].transpose(0, 1), sources) for output in encoded]
+        return list(zip(*by_member, strict=True))
 
-    def _decoder(self, requests: Sequence[Request], encodings: Sequence[Any], layer: int | None) -> PrefixDecoder:
+    def _decoder(self, requests: Sequence[Request], encodings: Sequence[Any], attention: bool) -> PrefixDecoder:
         waits = torch.tensor([request.wait for request in requests], device=self.device) if requests[0].wait else None
-        return TransformerDecoder(self._frozen.decoder, as_encoded(encodings), waits=waits, attention_layer=layer)
+        members = zip(self._frozen, zip(*encodings, strict=True), self._attention_layers, strict=True)
+        decoders = [
+            TransformerDecoder(member.decoder, as_encoded(states), 1.0, waits, layer if attention else None)
+            for member, states, layer in members
+        ]
+        return Ensemble(decoders) if len(decoders) > 1 else decoders[0]
 
-    def _banned_first(self, requests: Sequence[Request]) -> Tensor:
-        return self._inside_word
+    def _is_word_open(self, committed: Tokens) -> bool:
+        return bool(committed)

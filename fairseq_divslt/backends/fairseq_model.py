@@ -1,127 +1,130 @@
-"""A fairseq translation checkpoint with its text processing: words to tokens, and tokens to text."""
+"""A fairseq translation model, or an ensemble, with its text processing: text to tokens, and tokens to text."""
 
 import hashlib
 import json
-import logging
 from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
-
-from fairseq.data.data_utils import infer_language_pair
-from fairseq.models.transformer import TransformerDecoderBase, TransformerEncoderBase
 
 from fairseq_divslt.backends.alignment import units_of_pieces
-from fairseq_divslt.backends.base import TextPrefix, Tokens
+from fairseq_divslt.backends.base import REMEMBERED_TEXTS, TextPrefix, Tokens, too_long
+from fairseq_divslt.backends.fairseq_checkpoint import OpenedCheckpoint, open_checkpoint
+from fairseq_divslt.backends.fairseq_tasks import PLAIN
+from fairseq_divslt.backends.fairseq_text import choose_settings, choose_subwords
+from fairseq_divslt.backends.language_tags import code_of, declared_language
 from fairseq_divslt.backends.options import TranslatorOptions
-from fairseq_divslt.compat.checkpoints import Checkpoint
-from fairseq_divslt.corpora.text.parallel import SUBWORD_MODEL, TextSettings, read_settings
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.text.wait_k import WaitKTransformer
-from fairseq_divslt.text.subwords import WORD_START, SentencePieces, SubwordNmt, Subwords, WholeWords
+from fairseq_divslt.text.pipeline import TextPipeline
+from fairseq_divslt.text.subwords import WORD_START, SentencePieces
+from fairseq_divslt.text.tokenisers import SPLIT_HYPHEN, build_tokeniser
 from fairseq_divslt.text.vocabulary import BOS, EOS
 
-logger = logging.getLogger(__name__)
-
 _MOST_CHARACTERS = 100  # that a token can stand for, on average
-_REMEMBERED = 1 << 15  # texts: the settings of a sweep ask for the same ones, and Moses is slow
 
 
 class TranslationModel:
+    """The networks that the `options` name, with the dictionaries and the two text pipelines that they share.
+
+    `network` is the first of `networks`. `inside_word` tells of each target token whether it joins the word before it.
+    """
+
     def __init__(self, options: TranslatorOptions) -> None:
-        self.path = Path(options.checkpoint)
-        self.network, task, self.folder, stored = _load(options)
-        self.source_dictionary, self.target_dictionary = task.source_dictionary, task.target_dictionary
-        self.settings = replace(
-            stored,
-            source_tokeniser=options.source_tokenizer or stored.source_tokeniser,
-            target_tokeniser=options.target_tokenizer or stored.target_tokeniser,
+        self.name = options.checkpoint
+        self.paths = [Path(self.name)] if Path(self.name).exists() else list(map(Path, self.name.split(":")))
+        first, *others = members = [open_checkpoint(path, options) for path in self.paths]
+        for other in others:
+            _check_alike(first, other)
+        self.networks, self.network = [member.network for member in members], first.network
+        self.task, self.framing, self.folders = first.task, first.framing, [member.folder for member in members]
+        self.source_dictionary, self.target_dictionary = first.source_dictionary, first.target_dictionary
+        self.source_lang, target_lang = _languages(options, first)
+        source_subwords, target_subwords = choose_subwords(options, first)
+        self.settings = settings = choose_settings(options, first, target_subwords, target_lang)
+        self.source = TextPipeline(
+            build_tokeniser(settings.source_tokeniser, self.source_lang or settings.source_lang),
+            source_subwords,
+            options.lowercase or settings.lowercase,
         )
-        subwords = _subwords(options, self.folder, self.source_dictionary.symbols)
-        source, self.target = self.settings.pipelines(subwords)
-        self.source = replace(source, lowercase=options.lowercase or source.lowercase)
-        self.marks_word_starts = isinstance(subwords, SentencePieces) and self.settings.target_tokeniser != "unspaced"
-        self.inside_word = [self.marks_word_starts and s[0] != WORD_START for s in self.target_dictionary.symbols]
-        self.inside_word[EOS] = False
-        self.most_source_tokens: int = self.network.encoder.max_positions()
-        self.most_target_tokens: int = self.network.max_decoder_positions() - 1
-        self.trained_wait: int = self.network.decoder.k if isinstance(self.network, WaitKTransformer) else 0
-        self.source_tokens = lru_cache(_REMEMBERED)(self._source_tokens)
-        self.text = lru_cache(_REMEMBERED)(self._text)
-        self._ends_word = lru_cache(_REMEMBERED)(lambda tokens: self.target.ends_word(self.pieces(tokens)))
+        target_tokeniser = build_tokeniser(settings.target_tokeniser, target_lang or settings.target_lang)
+        self.target = TextPipeline(target_tokeniser, target_subwords, settings.lowercase)
+        self.marks_word_starts = isinstance(target_subwords, SentencePieces) and settings.target_tokeniser != "unspaced"
+        self.inside_word = list(map(self._is_inside_word, self.target_dictionary.symbols))
+        self.inside_word[EOS] = self.inside_word[self.framing.end] = False
+        self._silent = {BOS, EOS, self.framing.start, *self.framing.forced}
+        self.framing_tokens = len(self.framing.before_source) + len(self.framing.after_source)
+        self.most_source_tokens: int = min(network.encoder.max_positions() for network in self.networks)
+        self.most_target_tokens: int = min(network.decoder.max_positions() for network in self.networks) - 1
+        self.trained_wait = _trained_wait(first)
+        self.source_tokens = lru_cache(REMEMBERED_TEXTS)(self._source_tokens)
+        self.source_units = lru_cache(REMEMBERED_TEXTS)(self._source_units)
+        self.text = lru_cache(REMEMBERED_TEXTS)(lambda tokens: self.target.decode(self.pieces(tokens)))
+        self._ends_word = lru_cache(REMEMBERED_TEXTS)(lambda tokens: self.target.ends_word(self.pieces(tokens)))
 
     def text_checksum(self) -> str:
-        """Of all that the data folder supplies, wherever that is."""
-        pieces = self.source.subwords.model if isinstance(self.source.subwords, SentencePieces) else b""
+        """Return a checksum of all that the data folder supplies, wherever that folder is."""
+        subwords = dict.fromkeys([self.source.subwords, self.target.subwords])
+        pieces = b"".join(side.model for side in subwords if isinstance(side, SentencePieces))
         symbols = self.source_dictionary.symbols, self.target_dictionary.symbols
         return hashlib.sha256(json.dumps([astuple(self.settings), *symbols]).encode() + pieces).hexdigest()
 
-    def _source_tokens(self, text: str) -> Tokens:
-        """Encode the source `text`, with the end of sentence."""
-        most = self.most_source_tokens
-        hopeless = len(text) > _MOST_CHARACTERS * most or text.count(" ") + 1 >= most  # and slow to tokenise
-        pieces = [] if hopeless else self.source.encode(text)
-        if hopeless or len(pieces) >= most:
-            raise UserError(
-                f"the source line that starts {text[:60]!r} has over {most - 1} tokens, which is all "
-                f"that {self.path} takes. Split it into sentences."
-            )
-        return (*map(self.source_dictionary.index, pieces), EOS)
-
-    def source_units(self, source: TextPrefix) -> list[int | None]:
-        """Return the unit of `source` that each of its tokens is part of, and None for the end of sentence."""
-        pieces = [piece.removesuffix("@@").replace(WORD_START, "") for piece in self.source.encode(source.text)]
-        return [*units_of_pieces(pieces, source), None]
-
     def target_tokens(self, text: str) -> Tokens:
+        """Encode the target `text`, without a tag or the end of sentence."""
         return tuple(map(self.target_dictionary.index, self.target.encode(text)))
 
-    def _text(self, tokens: Tokens) -> str:
-        return self.target.decode(self.pieces(tokens))
-
     def pieces(self, tokens: Sequence[int]) -> list[str]:
-        return [self.target_dictionary[token] for token in tokens if token != BOS]
+        """Return the dictionary's symbols for the target `tokens`, without those that only frame a sentence."""
+        return [self.target_dictionary[token] for token in tokens if token not in self._silent]
 
     def is_word_end(self, tokens: Tokens, end: int) -> bool:
+        """Tell whether the first `end` of `tokens` finish with a whole word."""
         return not (end < len(tokens) and self.inside_word[tokens[end]]) and self._ends_word(tokens[:end])
 
+    def _is_inside_word(self, symbol: str) -> bool:
+        if self.settings.target_tokeniser == "moses-hyphens" and symbol.lstrip(WORD_START) == SPLIT_HYPHEN:
+            return True
+        return self.marks_word_starts and symbol[0] != WORD_START
 
-def _load(options: TranslatorOptions) -> tuple[Any, Any, Path, TextSettings]:
-    checkpoint = Checkpoint(Path(options.checkpoint))
-    config = checkpoint.task_config
-    not_ours = UserError(f"{options.checkpoint} is not a Transformer trained with fairseq's translation task.")
-    if config._name != "translation":
-        raise not_ours
-    folder = options.data or Path(config.data.split(":")[0])
-    stored = read_settings(folder)
-    if not (config.source_lang and config.target_lang) and folder.is_dir():
-        pair = (stored.source_lang, stored.target_lang) if stored else infer_language_pair(str(folder))
-        config.source_lang, config.target_lang = pair
-    if not all((folder / f"dict.{lang}.txt").is_file() for lang in (config.source_lang, config.target_lang)):
-        raise UserError(f"{folder} lacks the dictionaries of {options.checkpoint}. Give its data-bin as --mt-data.")
-    config.data = str(folder)
-    try:
-        model, task = checkpoint.build()
-    except RuntimeError as error:
-        if "size mismatch" not in str(error):
-            raise
-        raise UserError(f"the dictionaries in {folder} do not fit {options.checkpoint}. Check --mt-data.") from None
-    if not (isinstance(model.encoder, TransformerEncoderBase) and isinstance(model.decoder, TransformerDecoderBase)):
-        raise not_ours
-    stored = stored or TextSettings(config.source_lang, config.target_lang)
-    return model, task, folder, stored if stored.source_lang == config.source_lang else stored.reversed()
+    def _source_tokens(self, text: str) -> Tokens:
+        """Encode the source `text`, with any language tag and the end of sentence."""
+        most = self.most_source_tokens - self.framing_tokens
+        hopeless = len(text) > _MOST_CHARACTERS * most or text.count(" ") >= most  # and slow to tokenise
+        pieces = [] if hopeless else self.source.encode(text)
+        if hopeless or len(pieces) > most:
+            raise too_long(text, most, self.name)
+        return (*self.framing.before_source, *map(self.source_dictionary.index, pieces), *self.framing.after_source)
+
+    def _source_units(self, source: TextPrefix) -> list[int | None]:
+        """Return the unit of `source` that each of its tokens is part of, or None for a tag or the end of sentence."""
+        pieces = [piece.removesuffix("@@").replace(WORD_START, "") for piece in self.source.encode(source.text)]
+        units = units_of_pieces(pieces, source)
+        return [*[None] * len(self.framing.before_source), *units, *[None] * len(self.framing.after_source)]
 
 
-def _subwords(options: TranslatorOptions, folder: Path, symbols: Sequence[str]) -> Subwords:
-    if options.bpe_codes:
-        return SubwordNmt(options.bpe_codes)
-    if options.sentencepiece or (folder / SUBWORD_MODEL).exists():
-        return SentencePieces.load(options.sentencepiece or folder / SUBWORD_MODEL)
-    if any(symbol.startswith(WORD_START) or symbol.endswith("@@") for symbol in symbols):
-        logger.warning(
-            "%s holds subwords, so the source must too, and latency will count them. "
-            "For raw text give --mt-sentencepiece or --mt-bpe-codes.",
-            folder,
-        )
-    return WholeWords()
+def _languages(options: TranslatorOptions, checkpoint: OpenedCheckpoint) -> tuple[str | None, str | None]:
+    """Return the codes of the two languages, where they are known."""
+    source, target, name = checkpoint.settings.source_lang, checkpoint.settings.target_lang, str(checkpoint.path)
+    if checkpoint.task != PLAIN:
+        return code_of(source), code_of(target)
+    return (
+        declared_language(options.source_lang, source, "--mt-source-lang", name),
+        declared_language(options.target_lang, target, "--mt-target-lang", name),
+    )
+
+
+def _trained_wait(checkpoint: OpenedCheckpoint) -> int:
+    return checkpoint.network.decoder.k if isinstance(checkpoint.network, WaitKTransformer) else 0
+
+
+def _check_alike(first: OpenedCheckpoint, other: OpenedCheckpoint) -> None:
+    """Refuse two members of an ensemble whose probabilities cannot be averaged."""
+    traits = {
+        "directions": lambda member: (member.settings.source_lang, member.settings.target_lang),
+        "dictionaries": lambda member: (member.source_dictionary.symbols, member.target_dictionary.symbols),
+        "language tags": lambda member: member.framing,
+        "values of --wait-k": _trained_wait,
+    }
+    for name, trait in traits.items():
+        if trait(first) != trait(other):
+            raise UserError(f"{first.path} and {other.path} have different {name}, so they cannot be an ensemble.")

@@ -12,16 +12,19 @@ from fairseq_divslt.text.tokenisers import TOKENISERS
 
 PRECISIONS = ("float32", "bfloat16", "float16", "int8")
 SOURCE_FIELD = "{source}"
-FAIRSEQ_ONLY = ("data", "source_tokenizer", "target_tokenizer", "sentencepiece", "bpe_codes")
+FAIRSEQ_ONLY: tuple[str, ...] = ("data", "source_tokenizer", "target_tokenizer", "sentencepiece", "bpe_codes")
+FAIRSEQ_ONLY += ("target_sentencepiece", "target_bpe_codes")
 _PREFIX = "mt_"  # without it, a flag could replace one of SimulEval's in silence
-_SEARCH = ("beam", "lenpen", "max_len_a", "max_len_b", "hold_stop", "precision")
+_SEARCH = ("beam", "lenpen", "max_len_a", "max_len_b", "hold_stop", "precision", "attention_layer")
 
 
 @dataclass(frozen=True)
 class TranslatorOptions:
     """Which model translates, and how it searches. What is None comes from the checkpoint or its data folder."""
 
-    checkpoint: str = option(None, "a fairseq Transformer, or a Hugging Face name or folder", metavar="CKPT")
+    checkpoint: str = option(
+        None, 'a fairseq checkpoint, several joined by ":", or a Hugging Face name or folder', metavar="CKPT"
+    )
     prompt: str | None = option(None, "a Hugging Face model's instruction, with {source} in it", metavar="TEXT")
     source_lang: str | None = option(None, "the source's language, or its tag in a multilingual model", metavar="CODE")
     target_lang: str | None = option(None, "the target's language, or its tag in a multilingual model", metavar="CODE")
@@ -29,7 +32,9 @@ class TranslatorOptions:
     source_tokenizer: str | None = option(None, "default: as the data-bin says, else none", choices=TOKENISERS)
     target_tokenizer: str | None = option(None, "default: as the data-bin says, else none", choices=TOKENISERS)
     sentencepiece: Path | None = option(None, "its SentencePiece model (default: the data-bin's)", metavar="MODEL")
-    bpe_codes: Path | None = option(None, "its subword-nmt codes", metavar="CODES")
+    bpe_codes: Path | None = option(None, "its subword-nmt or fastBPE codes", metavar="CODES")
+    target_sentencepiece: Path | None = option(None, "the target's, if each side has its own", metavar="MODEL")
+    target_bpe_codes: Path | None = option(None, "the target's, if each side has its own", metavar="CODES")
     lowercase: bool = option(False, "lower-case the source")
     beam: int = option(4, "beam size", metavar="N", least=1)
     lenpen: float = option(1.0, "length penalty", metavar="P")
@@ -64,7 +69,7 @@ class TranslatorOptions:
         return {declared.name: getattr(self, declared.attribute) for declared in self.declared()}
 
     def refuse(self, names: Iterable[str], kind: str) -> None:
-        """Raise a UserError if one of the options that `names` lists is given, as a model of this `kind` has no use."""
+        """Raise a UserError if any option in `names` is given, since this `kind` of model has no use for it."""
         for name in names:
             if getattr(self, name) is not None:
                 raise UserError(f"leave out {flag_of(_PREFIX + name)}: {self.checkpoint} is {kind}.")

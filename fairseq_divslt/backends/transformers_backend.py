@@ -1,18 +1,19 @@
 """Translates growing source prefixes with a Hugging Face encoder-decoder or chat model."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from fairseq_divslt.backends.base import Request, TextPrefix, Tokens
 from fairseq_divslt.backends.options import FAIRSEQ_ONLY, TranslatorOptions
-from fairseq_divslt.backends.searching import SearchingBackend, as_encoded, padded, unpadded
+from fairseq_divslt.backends.searching import SearchingBackend
 from fairseq_divslt.backends.token_spelling import TokenSpelling
 from fairseq_divslt.backends.transformers_input import TransformersInput
 from fairseq_divslt.backends.transformers_model import TransformersModel
 from fairseq_divslt.decoding.decoders import PrefixDecoder
+from fairseq_divslt.decoding.padding import as_encoded, padded, unpadded
 from fairseq_divslt.decoding.pretrained import GAP, CausalDecoder, PretrainedDecoder, encode_pretrained
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.normalise import is_unspaced
@@ -43,7 +44,7 @@ class TransformersBackend(SearchingBackend):
             raise UserError(f"{model.name} has a tokenizer that is neither SentencePiece nor a byte-level BPE.")
         self.has_attention = not model.is_chat
         if self.has_attention:
-            self._choose_attention_layer(getattr(config, "num_decoder_layers", None) or config.decoder_layers)
+            self._layer = self._attention_layer(getattr(config, "num_decoder_layers", None) or config.decoder_layers)
         else:
             options.refuse(["attention_layer"], "a chat model, which has no cross-attention")
         self._ready_for: tuple[torch.device, str] | None = None
@@ -79,6 +80,9 @@ class TransformersBackend(SearchingBackend):
     def identity(self) -> dict[str, Any]:
         return self.options.as_values() | {"mt_checkpoint": self.model.version()}
 
+    def files(self) -> list[Path]:
+        return [self.model.folder]
+
     def _start(self, source: Tokens) -> Tokens:
         return source if self.model.is_chat else self._input.start
 
@@ -90,14 +94,12 @@ class TransformersBackend(SearchingBackend):
             return sources
         return unpadded(encode_pretrained(self._network.encoder, padded(sources, GAP, self.device)), sources)
 
-    def _decoder(self, requests: Sequence[Request], encodings: Sequence[Any], layer: int | None) -> PrefixDecoder:
+    def _decoder(self, requests: Sequence[Request], encodings: Sequence[Any], attention: bool) -> PrefixDecoder:
         if self.model.is_chat:
             penalty = self.model.generation.repetition_penalty or 1.0
             return CausalDecoder(self._network, len(requests), self.device, penalty)
+        layer = self._layer if attention else None
         return PretrainedDecoder(self._network.decoder, as_encoded(encodings), attention_layer=layer)
 
-    def _banned_first(self, requests: Sequence[Request]) -> Tensor:
-        spaced = [not self._spelling.ends_unspaced(request.committed) for request in requests]
-        if all(spaced):
-            return self._inside_word
-        return self._inside_word & torch.tensor(spaced, device=self.device)[:, None, None]
+    def _is_word_open(self, committed: Tokens) -> bool:
+        return not self._spelling.ends_unspaced(committed)

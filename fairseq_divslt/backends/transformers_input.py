@@ -7,14 +7,13 @@ from functools import lru_cache
 from typing import Any
 
 from fairseq_divslt.backends.alignment import units_of_pieces
-from fairseq_divslt.backends.base import TextPrefix, Tokens, too_long
+from fairseq_divslt.backends.base import REMEMBERED_TEXTS, TextPrefix, Tokens, too_long
 from fairseq_divslt.backends.language_tags import code_of, declared_language, find_tag
 from fairseq_divslt.backends.options import SOURCE_FIELD, TranslatorOptions
 from fairseq_divslt.backends.token_spelling import is_byte_level, piece_bytes, special_ids
 from fairseq_divslt.decoding.pretrained_layers import T5_TYPES
 from fairseq_divslt.errors import UserError
 
-_REMEMBERED = 1 << 11  # texts: the settings of a sweep ask for the same ones
 _MOST_CHARACTERS = 100  # that a token can stand for, on average
 _TAG = re.compile(r"[a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3}")  # mBART's and NLLB's
 
@@ -37,9 +36,9 @@ class TransformersInput:
         markers = sorted(filter(None, tokenizer.convert_ids_to_tokens(sorted(self._special))), key=len, reverse=True)
         self._markers = re.compile("|".join(map(re.escape, markers)) or "(?!)")
         self._lock = threading.Lock()  # a tokenizer changes its own settings as it runs
-        self.tokens = lru_cache(_REMEMBERED)(self._tokens)
-        self.count = lru_cache(_REMEMBERED)(lambda text: len(self._encode(self._as_text(text), False)))
-        self.units = lru_cache(_REMEMBERED)(self._units)
+        self.tokens = lru_cache(REMEMBERED_TEXTS)(self._tokens)
+        self.count = lru_cache(REMEMBERED_TEXTS)(lambda text: len(self._encode(self._as_text(text), False)))
+        self.units = lru_cache(REMEMBERED_TEXTS)(self._units)
         self.overhead = len(self.tokens("x")) - self.count("x")
 
     def _prompt(self, options: TranslatorOptions, config: Any) -> str:

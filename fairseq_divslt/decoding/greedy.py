@@ -18,7 +18,7 @@ from fairseq_divslt.decoding.decoders import PrefixDecoder, attention_peaks
 
 
 @dataclass(frozen=True)
-class Path:
+class GreedyPath:
     """One sentence's result, laid out as a `Hypothesis` is."""
 
     tokens: list[int]
@@ -36,7 +36,7 @@ def greedy_search(
     special: SpecialTokens,
     starts: Rows,
     watched: Tensor | None = None,
-) -> list[list[Path]]:
+) -> list[list[GreedyPath]]:
     """Return each sentence's path, or none if the model gave it no finite score. See `beam_search` for the arguments.
 
     The output layer does not run on the forced tokens, and a sentence leaves the batch as soon as it ends.
@@ -45,7 +45,7 @@ def greedy_search(
     tokens = first_tokens(starts, prefixes, special.gap, device)
     lengths, limits = torch.tensor([list(map(len, prefixes)), list(max_lengths)], device=device)
     lprobs = constrain_first(decoder.advance(tokens, scored=1)[:, :, 0], lengths, banned_after_prefix, special)
-    paths = [[Path(list(prefix), [])] for prefix in prefixes]
+    paths = [[GreedyPath(list(prefix), [])] for prefix in prefixes]
     running = torch.arange(decoder.sentences, device=device)
     while True:
         constrain(lprobs, tokens, lengths, limits[running], settings, special)

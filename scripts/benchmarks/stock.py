@@ -12,7 +12,8 @@ from fairseq.sequence_generator import SequenceGenerator
 from torch import Tensor
 
 import fairseq_divslt
-from fairseq_divslt.backends.base import Request
+from fairseq_divslt.backends.base import Continuation, Request
+from fairseq_divslt.backends.batching import Search
 from fairseq_divslt.backends.fairseq_backend import FairseqBackend
 from fairseq_divslt.backends.options import TranslatorOptions
 
@@ -56,14 +57,14 @@ class FairseqTranslator(FairseqBackend):
         self._generator = SequenceGenerator([network], dictionary, settings.beam, search_strategy=self._strategy)
 
     @torch.inference_mode()
-    def _search(self, requests: Sequence[Request], beam: int, least: int) -> list[tuple[Request, list[Any]]]:
-        (request,) = requests
-        source = torch.tensor([self.model.source_tokens(request.source.text)])
-        self._generator.max_len_b, self._generator.min_len = self._limit(request), least
+    def _run(self, searches: Sequence[Search], beam: int, must_write: bool) -> dict[Request, list[Continuation]]:
+        (planned,) = searches
+        request, source = planned.request, torch.tensor([planned.source])
+        self._generator.max_len_b, self._generator.min_len = planned.limit, int(must_write)
         self._strategy.forced = len(request.committed)
         (found,) = self._generator.generate(
             None,
             {"net_input": {"src_tokens": source, "src_lengths": torch.tensor([source.size(1)])}},
             prefix_tokens=torch.tensor([request.committed]) if request.committed else None,
         )
-        return [(request, [(tuple(found[0]["tokens"][:-1].tolist()), ())])]
+        return {request: [Continuation(tuple(found[0]["tokens"][:-1].tolist()))]}

@@ -7,7 +7,7 @@ import pytest
 import torch
 from translator_stand_ins import CHAT, OPTIONS, SENTENCES
 
-from fairseq_divslt.backends import searching
+from fairseq_divslt.backends import batching, searching
 from fairseq_divslt.backends.base import Request, TextPrefix
 from fairseq_divslt.backends.loading import load_backend
 from fairseq_divslt.backends.options import TranslatorOptions
@@ -142,8 +142,8 @@ def test_batches_and_threads_change_no_answer(opened, family, beam, monkeypatch)
     assert backend.extend(requests) == alone
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda request: backend.extend([request])[0], requests)) == alone
-    for name in ("_BATCH_TOKENS", "_ENCODER_TOKENS", "_HELD_TOKENS"):
-        monkeypatch.setattr(searching, name, 40)
+    for name in ("DECODER_TOKENS", "ENCODER_TOKENS", "HELD_TOKENS"):
+        monkeypatch.setattr(batching, name, 40)
     assert backend.extend(requests) == alone
 
 

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from fairseq_divslt.backends.loading import is_pretrained, load_backend
 from fairseq_divslt.backends.options import TranslatorOptions, add_translator_arguments
 from fairseq_divslt.cli.common import SPLITS, Commands, add_command, add_device, given_splits, positive_int
 from fairseq_divslt.cli.simul.prepare import add_pair_arguments
@@ -11,6 +12,7 @@ from fairseq_divslt.errors import UserError
 
 
 def add_parsers(actions: Commands) -> None:
+    """Add the three actions to `divslt simul`."""
     summary = "add aligned prefixes to parallel text, to fine-tune a translator that stops where its source does"
     prefixes = add_command(actions, "prepare-prefixes", summary, _prefixes)
     add_pair_arguments(prefixes)
@@ -32,11 +34,16 @@ def add_parsers(actions: Commands) -> None:
         add_device(parser)
 
 
-def _translator(args: argparse.Namespace) -> Any:
-    from fairseq_divslt.backends.fairseq_backend import FairseqBackend
+def _translator(args: argparse.Namespace, to_fine_tune: bool = True) -> Any:
     from fairseq_divslt.compat.devices import find_device
 
-    translator = FairseqBackend(TranslatorOptions.from_values(vars(args)))
+    options = TranslatorOptions.from_values(vars(args))
+    if to_fine_tune and is_pretrained(options.checkpoint):
+        raise UserError(
+            f"this writes a data-bin on which fairseq-train fine-tunes the model, and {options.checkpoint} is no "
+            "fairseq checkpoint. Of the three commands, only prepare-units takes a Hugging Face model."
+        )
+    translator = load_backend(options)
     translator.to(find_device(args.device))
     return translator
 
@@ -56,6 +63,6 @@ def _monotonic(args: argparse.Namespace) -> None:
 
 
 def _units(args: argparse.Namespace) -> None:
-    from fairseq_divslt.simul.derive.folders import prepare_units
+    from fairseq_divslt.simul.derive.units import prepare_units
 
-    prepare_units(_translator(args), given_splits(args), args.nbest, args.sample, args.out)
+    prepare_units(_translator(args, to_fine_tune=False), given_splits(args), args.nbest, args.sample, args.out)

@@ -1,48 +1,30 @@
-"""Writes the folders that a translation model's own output makes: for fine-tuning it, and for Meaningful Units."""
+"""Writes data-bins on which to fine-tune a fairseq translator: parallel text, with pairs made from its own output."""
 
-import logging
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fairseq_divslt.backends.base import Tokens, check_lengths
 from fairseq_divslt.backends.fairseq_backend import FairseqBackend
+from fairseq_divslt.backends.fairseq_model import TranslationModel
+from fairseq_divslt.backends.fairseq_tasks import PLAIN
 from fairseq_divslt.corpora.text.parallel import aligned_lines, write_data_bin
-from fairseq_divslt.corpora.text.unit_corpus import Units, write_units
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.derive.extraction import Words, aligned_prefixes, meaningful_units
+from fairseq_divslt.simul.derive.extraction import Words, aligned_prefixes
 from fairseq_divslt.simul.derive.monotonic import monotonic_translations
+from fairseq_divslt.simul.derive.sampling import sampled_blocks
 from fairseq_divslt.storage.files import iter_lines
-from fairseq_divslt.text.subwords import SentencePieces
-from fairseq_divslt.text.vocabulary import EOS
+from fairseq_divslt.storage.outputs import check_output_folder
+from fairseq_divslt.text.subwords import SentencePieces, WholeWords
+from fairseq_divslt.text.vocabulary import EOS, UNK
 
-logger = logging.getLogger(__name__)
-
-_BLOCK = 2048  # sentences translated together
+_MOST_UNKNOWN = 0.3  # of the references' tokens; more shows that they were split with the wrong subword model
 Pairs = Mapping[str, Sequence[Path]]  # by split: a source file and a target file
 _Derive = Callable[[Sequence[Words], Sequence[Tokens]], Iterator[tuple[Words, Tokens]]]
 
 
-def prepare_units(
-    translator: FairseqBackend, splits: Mapping[str, Path], nbest: int, most: int | None, out: Path
-) -> None:
-    def units(split: str, sentences: list[list[str]]) -> Iterator[Units]:
-        cuts = places = 0
-        for block in _blocks(split, len(sentences), most):
-            for found in meaningful_units(translator, [sentences[index] for index in block], nbest):
-                cuts, places = cuts + len(found) - 1, places + sum(map(len, found)) - 1
-                yield found
-        logger.info("%s: a unit ends at %d of the %d places between words", split, cuts, places)
-
-    read = {split: [line.split() for line in iter_lines(path)] for split, path in splits.items()}
-    for split, path in splits.items():
-        check_lengths(translator, map(" ".join, read[split]), path)
-        if not any(read[split]):
-            raise UserError(f"{path} holds no sentences.")
-    write_units({split: units(split, list(filter(None, lines))) for split, lines in read.items()}, out)
-
-
 def prepare_prefixes(translator: FairseqBackend, splits: Pairs, per_sentence: int, most: int | None, out: Path) -> None:
+    """Write to `out` the pairs of `splits`, and `per_sentence` aligned prefixes of each of at `most` so many."""
     draw = random.Random(0)
 
     def derive(sentences: Sequence[Words], references: Sequence[Tokens]) -> Iterator[tuple[Words, Tokens]]:
@@ -54,6 +36,10 @@ def prepare_prefixes(translator: FairseqBackend, splits: Pairs, per_sentence: in
 
 
 def prepare_monotonic(translator: FairseqBackend, splits: Pairs, most: int | None, out: Path) -> None:
+    """Write to `out` the pairs of `splits`, and a monotonic translation of each of at `most` so many sources."""
+    if len(translator.model.networks) > 1:
+        raise UserError("monotonic translations follow one model's attention. Give one checkpoint, not an ensemble.")
+
     def derive(sentences: Sequence[Words], references: Sequence[Tokens]) -> Iterator[tuple[Words, Tokens]]:
         return zip(sentences, monotonic_translations(translator, sentences), strict=True)
 
@@ -61,36 +47,41 @@ def prepare_monotonic(translator: FairseqBackend, splits: Pairs, most: int | Non
 
 
 def _add_pairs(translator: FairseqBackend, splits: Pairs, derive: _Derive, most: int | None, out: Path) -> None:
-    """A data-bin of all the given pairs, and of those derived from at `most` so many of them."""
+    """Write a data-bin of all the given pairs, and of those derived from at `most` so many of them."""
     model = translator.model
-    if out.resolve() == model.folder.resolve():
-        raise UserError(f"{out} is the model's own data-bin. Name a new folder for the output.")
+    if model.task != PLAIN:
+        raise UserError(f"{model.name} is multilingual, and this data is for fairseq's plain translation task.")
+    check_output_folder(out, inputs=translator.files())
 
     def pairs(split: str, lines: list[tuple[str, str]]) -> Iterator[tuple[Tokens, Tokens]]:
         sentences = [tuple(source.split()) for source, _ in lines]
         references = [model.target_tokens(target) for _, target in lines]
         for words, reference in zip(sentences, references, strict=True):
             yield model.source_tokens(" ".join(words)), (*reference, EOS)
-        for block in _blocks(split, len(lines), most):
+        for block in sampled_blocks(split, len(lines), most):
             for prefix, target in derive([sentences[n] for n in block], [references[n] for n in block]):
                 yield model.source_tokens(" ".join(prefix)), (*target, EOS)
 
     read = {split: list(aligned_lines(*paths)) for split, paths in splits.items()}
     for paths in splits.values():
         check_lengths(translator, iter_lines(paths[0]), paths[0])
-    subwords = model.source.subwords
+    _check_references(model, [target for _, target in read["train"][:1000]], splits["train"][1])
+    source, target = (side.subwords for side in (model.source, model.target))
     write_data_bin(
         {split: pairs(split, lines) for split, lines in read.items()},
         model.settings,
         (model.source_dictionary, model.target_dictionary),
-        subwords if isinstance(subwords, SentencePieces) else None,
+        source if isinstance(source, SentencePieces) else None,
         out,
+        target if isinstance(target, SentencePieces) and target is not source else None,
     )
 
 
-def _blocks(split: str, count: int, most: int | None) -> Iterator[list[int]]:
-    """The indices of a seeded sample of at `most` sentences, in order."""
-    chosen = sorted(random.Random(0).sample(range(count), min(most or count, count)))
-    for start in range(0, len(chosen), _BLOCK):
-        logger.info("%s: %d of %d sentences translated", split, start, len(chosen))
-        yield chosen[start : start + _BLOCK]
+def _check_references(model: TranslationModel, references: Sequence[str], path: Path) -> None:
+    """Refuse references whose pieces are mostly unknown: the model would be fine-tuned to write `<unk>`."""
+    tokens = [token for reference in references for token in model.target_tokens(reference)]
+    if not isinstance(model.target.subwords, WholeWords) and tokens.count(UNK) > _MOST_UNKNOWN * len(tokens):
+        raise UserError(
+            f"{tokens.count(UNK) / len(tokens):.0%} of the pieces of {path} are not in the model's target dictionary. "
+            "If each side has a subword model of its own, give --mt-target-sentencepiece or --mt-target-bpe-codes."
+        )

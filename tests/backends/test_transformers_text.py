@@ -1,0 +1,168 @@
+"""Prompts, tags, words and messages of the transformers back end."""
+
+import json
+import random
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from translator_stand_ins import OPTIONS, SENTENCES
+
+from fairseq_divslt.backends.base import Request, TextPrefix, check_lengths
+from fairseq_divslt.backends.loading import load_backend
+from fairseq_divslt.backends.options import TranslatorOptions
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.simul.derive.units import prepare_units
+
+
+def encode(backend, text):
+    return tuple(backend.model.tokenizer(text, add_special_tokens=False)["input_ids"])
+
+
+def word_ends(backend, text):
+    tokens = encode(backend, text)
+    return [backend.text(tokens[:end]) for end in range(1, len(tokens) + 1) if backend.is_word_end(tokens, end)]
+
+
+@pytest.mark.parametrize("family", ["t5", "llama"])
+def test_closing_marks_follow_a_word_and_opening_ones_wait_for_it(opened, family):
+    backend = opened(family)
+    assert word_ends(backend, "Größe, 3,5 (or less)") == [
+        "Größe",
+        "Größe,",
+        "Größe, 3,5",
+        "Größe, 3,5 (or",
+        "Größe, 3,5 (or less",
+        "Größe, 3,5 (or less)",
+    ]
+    tokens = encode(backend, "Two dogs.")
+    assert not backend.continues_word(tokens[-1])
+    assert backend.text(backend.committable(tokens, 0, hold_stop=True)) == "Two dogs"
+    assert backend.text(backend.committable(encode(backend, 'said: "'), 0, hold_stop=False)) == "said:"
+
+
+@pytest.mark.parametrize("family", ["m2m-100", "llama"])
+def test_japanese_is_committed_by_whole_characters(opened, family):
+    backend, text = opened(family), "猫が好きです。"
+    ends = word_ends(backend, text)
+    assert len(ends) > 1 and ends[-1] == text and len(set(ends)) == len(ends) and all(map(text.startswith, ends))
+    assert not backend._is_word_open(encode(backend, "猫が")) and backend._is_word_open(encode(backend, "Hi"))
+    assert backend.writes_spaces and not opened(family, target_lang="ja").writes_spaces
+
+
+@pytest.mark.parametrize("family", ["t5", "llama"])
+def test_more_tokens_never_change_the_text(opened, family):
+    backend, draw = opened(family), random.Random(0)
+    random_tokens = [tuple(draw.choices(range(backend.vocabulary_size), k=8)) for _ in range(300)]
+    for tokens in [*random_tokens, *(encode(backend, text) for text in SENTENCES)]:
+        assert all(backend.text(tokens).startswith(backend.text(tokens[:end])) for end in range(len(tokens)))
+        assert "\ufffd" not in backend.text(tokens)
+
+
+@pytest.mark.parametrize("family", ["t5", "llama"])
+@pytest.mark.parametrize("beam", [1, 2])
+def test_a_continuation_never_lengthens_the_committed_word(opened, family, beam):
+    backend = opened(family, beam=beam)
+    committed = encode(backend, "Two")
+    requests = [Request(TextPrefix.of_words(text.split()), committed) for text in SENTENCES]
+    firsts = [token for found in backend.extend(requests) for token in found.tokens[len(committed) :][:1]]
+    assert firsts and not any(map(backend.continues_word, firsts))
+
+
+@pytest.mark.parametrize("family", [family for family in OPTIONS if family not in ("llama", "gpt2")])
+def test_each_source_token_is_traced_to_its_word(opened, family):
+    backend, words = opened(family), ["Two", "Größe", "Ж", "3,5", "dogs."]
+    units = backend.source_units(TextPrefix.of_words(words))
+    spaced = [" " * (family == "bart" and n > 0) + word for n, word in enumerate(words)]
+    expected = [n for n, word in enumerate(spaced) for _ in range(backend.count_tokens(word))]
+    assert [unit for unit in units if unit is not None] == expected
+    assert len(units) == len(backend.source_tokens(" ".join(words))) and units[-1] is None
+
+
+@pytest.mark.parametrize(("family", "marker"), [("t5", "</s>"), ("llama", "<|end|>"), ("nllb", "deu_Latn")])
+def test_a_special_token_in_the_source_stays_text(opened, family, marker):
+    backend = opened(family)
+    token = backend.model.tokenizer.convert_tokens_to_ids(marker)
+    assert backend.source_tokens(f"a {marker} {{source}}").count(token) == backend.source_tokens("a").count(token)
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "message"),
+    [
+        ("t5", {"prompt": None}, 'give, for example, --mt-prompt "translate English to German: {source}"'),
+        ("t5", {"prompt": "translate: {text}"}, "must hold {source} once"),
+        ("llama", {"prompt": None}, "must be told what to do"),
+        ("llama", {"attention_layer": 1}, "no cross-attention"),
+        ("t5", {"attention_layer": 4}, "has 3 decoder layers"),
+        ("t5", {"source_tokenizer": "moses"}, "leave out --mt-source-tokenizer"),
+        ("t5", {"target_lang": "German"}, "not a language code"),
+        ("marian", {"target_lang": "fr"}, "trained for de"),
+        ("marian-tags", {"target_lang": None}, "needs --mt-target-lang. It has >>deu<<, >>nld<<"),
+        ("mbart", {"source_lang": None}, "needs --mt-source-lang"),
+        ("mbart-50", {"target_lang": "de_AT"}, "no such language tag.*de_DE"),
+        ("m2m-100", {"target_lang": "xx"}, "no such language tag"),
+        ("nllb", {"target_lang": "zh"}, "any of zho_Hans, zho_Hant"),
+    ],
+)
+def test_mistakes_are_named_before_the_weights_are_read(stand_in, family, options, message):
+    with pytest.raises(UserError, match=message):
+        load_backend(TranslatorOptions(str(stand_in(family)), **OPTIONS[family] | options))
+
+
+def test_a_long_line_is_refused(opened, tmp_path):
+    for family in ("marian", "llama"):
+        with pytest.raises(UserError, match=r"line 2: .* has over 128 tokens"):
+            check_lengths(opened(family), ["Hi", "Two dogs run. " * 50], tmp_path)
+
+
+def changed_copy(folder, to, **config):
+    shutil.copytree(folder, to)
+    (to / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | config))
+    return TranslatorOptions(str(to), prompt="{source}")
+
+
+def test_a_repositorys_code_is_never_run(stand_in, tmp_path):
+    options = changed_copy(stand_in("t5"), tmp_path / "model", model_type="new", auto_map={"AutoConfig": "new.Config"})
+    (tmp_path / "model/new.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(UserError, match="cannot load a translation model"):
+        load_backend(options)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_missing_weights_are_not_made_up(stand_in, tmp_path):
+    with pytest.raises(UserError, match="lacks the weights"):
+        load_backend(changed_copy(stand_in("marian"), tmp_path / "deeper", decoder_layers=4)).to(torch.device("cpu"))
+
+
+def test_the_identity_follows_the_files_and_not_their_place(stand_in, tmp_path):
+    one, other = (load_backend(changed_copy(stand_in("t5"), tmp_path / name)) for name in "ab")
+    assert one.identity() == other.identity()
+    weights = tmp_path / "b/model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    assert one.identity() != other.identity()
+
+
+def test_meaningful_units_come_from_any_back_end(opened, tmp_path):
+    (tmp_path / "text").write_text("\n".join(SENTENCES[:2]))
+    prepare_units(opened("marian"), {"train": tmp_path / "text"}, 2, None, tmp_path / "units")
+    (written,) = (tmp_path / "units").glob("train*")
+    assert "ladder." in written.read_text() and "run." in written.read_text()
+
+
+@pytest.mark.slow
+def test_a_name_that_the_hub_lacks_is_explained():
+    pytest.importorskip("transformers")
+    with pytest.raises(UserError, match=r"no file or folder.*google-t5/t5-smal\b"):
+        load_backend(TranslatorOptions("google-t5/t5-smal", prompt="{source}"))
+
+
+@pytest.mark.slow
+def test_fairseq_is_not_imported(stand_in):
+    program = (
+        "import sys; from fairseq_divslt.simul import LiveTranslator;"
+        f"assert LiveTranslator(mt_checkpoint={str(stand_in('marian'))!r}, chunk_size=1).finish('Two dogs');"
+        "assert 'fairseq' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
