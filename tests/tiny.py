@@ -76,7 +76,7 @@ class Sign:
         self.task = tasks.setup_task(cfg.task)
         self.model = self.task.build_model(cfg.model)
         self.criterion = self.task.build_criterion(cfg.criterion)
-        self.task.load_dataset("train", data_selector=None)
+        self.task.load_dataset("train")
         self.dataset = self.task.dataset("train")
 
     def batch(self, indices=None):

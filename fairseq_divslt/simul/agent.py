@@ -61,11 +61,11 @@ class ChunkAgent(TextToTextAgent):
         if not self._ready:  # a program that drives the agent itself need not name a device
             self.to("cpu")
         finished = self.states.source_finished
-        *earlier, last = [_unit_of(text) for text in self.states.source[self._read :]] or [None]
-        self._read = len(self.states.source)
-        steps = [step for unit in earlier for step in self._stream.read(unit)]
-        if last or finished:
-            steps += self._stream.read(last, finished)
+        units = [_unit_of(text) for text in self.states.source[self._read :]]
+        self._read += len(units)
+        steps = [step for unit in units[:-1] for step in self._stream.read(unit)]
+        if units or finished:
+            steps += self._stream.read(units[-1] if units else None, finished)
         self._seconds.extend(step.seconds for step in steps)
         text = written(steps).strip()
         return WriteAction(text, finished) if text or finished else ReadAction()

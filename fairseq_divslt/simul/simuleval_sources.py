@@ -59,6 +59,8 @@ class SourceLoader(GenericDataloader):
 class TimedInstance(TextOutputInstance):
     """Sends timed words one at a time, and logs delays in milliseconds, by the rules of `logs`."""
 
+    step: int  # the units sent so far
+
     def reset(self) -> None:
         super().reset()
         self._units = [text.unit for text in self.source]
@@ -73,7 +75,8 @@ class TimedInstance(TextOutputInstance):
         return " ".join(self.source)
 
     def send_source(self, segment_size: int) -> TextSegment:
-        self.step, self._sent = self.step + 1, time.perf_counter()
+        self.step += 1
+        self._sent = time.perf_counter()
         return TextSegment(self.step - 1, self.source[self.step - 1], finished=self.step == len(self.source))
 
     def receive_prediction(self, prediction: TextSegment) -> None:

@@ -83,8 +83,8 @@ class _Labels(_Trained[LabelPair]):
 
     def read(self, state: _LabelState | None, word: str) -> tuple[LabelPair, _LabelState]:
         """A word may hold several tokens. It takes the label of its first, and follows the token before that."""
-        tokens, memory = self._tokens(word), state and state.memory
-        labels = [state and state.label]
+        tokens, memory = self._tokens(word), state.memory if state else None
+        labels = [state.label if state else None]
         for token in tokens:
             logits, memory = self._advance(memory, token)
             labels.append(self._task.spec.labels.symbols[int(best_labels(logits))])
