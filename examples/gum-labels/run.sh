@@ -5,9 +5,10 @@
 #
 # GUM is a clone of amir-zeldes/gum. The models are lstm, lstm-no-look-ahead and bert; by default, all three.
 # Run it again to resume. Set SPLIT=valid while you tune. BF16=1 halves BERT's time where the hardware has bfloat16.
+# LSTM_EPOCHS is 12 unless you set it.
 set -euo pipefail
 [ $# -ge 2 ] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
-gum=$1 out=$2 split=${SPLIT:-test}
+gum=$1 out=$2 split=${SPLIT:-test} epochs=${LSTM_EPOCHS:-12}
 shift 2
 [ $# -gt 0 ] || set -- lstm lstm-no-look-ahead bert
 
@@ -26,8 +27,8 @@ train=(fairseq-train "$out/trees" --user-dir fairseq_divslt --task constituent_l
     --criterion label_smoothed_cross_entropy --optimizer adam --weight-decay 0.05 --clip-norm 1
     --lr-scheduler polynomial_decay --num-workers 0 --no-epoch-checkpoints --log-format simple --log-interval 200)
 lstm=(--arch iclp_lstm --embed-dim 192 --hidden-size 192 --dropout 0.4 --label-smoothing 0.05 --max-tokens 1000
-    --lr 8e-3 --warmup-updates 100 --total-num-update 3300 --max-epoch 12 --best-checkpoint-metric accuracy
-    --maximize-best-checkpoint-metric)
+    --lr 8e-3 --warmup-updates 100 --total-num-update $((275 * epochs)) --max-epoch "$epochs"
+    --best-checkpoint-metric accuracy --maximize-best-checkpoint-metric)
 
 for model; do
     checkpoint=$out/$model/checkpoint_best.pt precision=()
