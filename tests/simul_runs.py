@@ -17,6 +17,7 @@ POLICIES = {
     "bert": "--segmenter-checkpoint bert1/checkpoint_last.pt",
     "units": "--segmenter meaningful-unit --segmenter-checkpoint boundaries/checkpoint_last.pt --threshold 0.15",
     "agreement": "--segmenter local-agreement --chunk-size 2",
+    "attention": "--segmenter align-att --lag 2",
     "wait": "--mt-checkpoint wait/checkpoint_last.pt --wait-k 2",
 }
 

@@ -1,4 +1,4 @@
-"""Plots of quality against latency, and of the lengths of chunks."""
+"""Draws quality against latency, and the lengths of chunks."""
 
 import math
 from collections import Counter
@@ -19,27 +19,39 @@ _COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 
 
 @dataclass(frozen=True)
 class CurvePoint:
+    """One point of a curve, labelled with its `setting`. A score that is undefined is NaN, and is not drawn."""
+
     setting: str
-    values: Mapping[str, float]  # by metric
+    values: Mapping[str, float]  # by the score's name
 
 
 @plot_style()
 def plot_curves(
-    curves: Mapping[str, Sequence[CurvePoint]], metric: str, latencies: Sequence[str], path: Path, title: str = ""
+    curves: Mapping[str, Sequence[CurvePoint]],
+    metric: str,
+    latencies: Sequence[str],
+    path: Path,
+    title: str = "",
+    unit: str = "source words",
 ) -> None:
-    """A panel for each latency. A curve of one point without a setting, such as the full sentence, is also a level."""
+    """Draw `metric` against each of the `latencies`, which are counted in `unit`, in a panel of its own.
+
+    A point without a setting, such as the full sentence's, is also drawn as a dotted level.
+    """
     figure = Figure(figsize=(2.8 + 4.5 * len(latencies), 4.5), layout="constrained")
     for axes, latency in zip(figure.subplots(1, len(latencies), squeeze=False)[0], latencies, strict=True):
         lines = []
         for points, colour, marker in zip(curves.values(), cycle(_COLOURS), cycle("os^vDPX<>")):
-            places = [(point.values[latency], point.values[metric]) for point in points]
-            lines += axes.plot(*zip(*sorted(places), strict=True), color=colour, marker=marker, markersize=4)
+            drawn = [point for point in points if not math.isnan(point.values[latency])]
+            settings = {(point.values[latency], point.values[metric]): point.setting for point in reversed(drawn)}
+            lags, scores = ([place[axis] for place in sorted(settings)] for axis in (0, 1))
+            lines += axes.plot(lags, scores, color=colour, marker=marker, markersize=4)
             if not points[0].setting:
-                axes.axhline(places[0][1], color=colour, linestyle=":", linewidth=1)
-            for place, point in dict(zip(places[::-1], points[::-1], strict=True)).items():
-                if len(curves) <= _MOST_LABELLED:
-                    axes.annotate(point.setting, place, (4, -9), textcoords="offset points", fontsize=7, color=colour)
-        axes.set(xlabel=f"{latency}, in source words", ylabel=metric)
+                axes.axhline(points[0].values[metric], color=colour, linestyle=":", linewidth=1)
+            if len(curves) <= _MOST_LABELLED:
+                for place, setting in settings.items():
+                    axes.annotate(setting, place, (4, -9), textcoords="offset points", fontsize=7, color=colour)
+        axes.set(xlabel=f"{latency[0].upper()}{latency[1:]}, in {unit}", ylabel=metric)
         axes.grid(alpha=0.3)
     add_legend(figure, lines, list(curves), loc="outside right center", fontsize=8)
     if title:
@@ -49,13 +61,14 @@ def plot_curves(
 
 @plot_style()
 def plot_chunk_lengths(lengths: Mapping[str, Sequence[int]], path: Path) -> None:
+    """Draw a histogram of each named list of chunk lengths."""
     columns = min(4, len(lengths))
     rows = math.ceil(len(lengths) / columns)
     figure = Figure(figsize=(max(4, 2.8 * columns), 0.5 + 2.2 * rows), layout="constrained")
     panels = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).flatten()
-    for axes, (name, own) in zip(panels, lengths.items(), strict=False):
-        counts = Counter(own)
-        axes.bar(list(counts), [count / len(own) for count in counts.values()])
+    for axes, (name, sizes) in zip(panels, lengths.items(), strict=False):
+        counts = Counter(sizes)
+        axes.bar(list(counts), [count / len(sizes) for count in counts.values()])
         axes.set_title(name, fontsize=9)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     for axes in panels[len(lengths) :]:

@@ -1,20 +1,20 @@
-"""`divslt simul sweep`."""
+"""`divslt simul sweep`, which compares policies over ranges of their settings."""
 
 import argparse
-import json
 from pathlib import Path
 
 from fairseq_divslt.backends.options import add_translator_arguments
-from fairseq_divslt.cli.common import Commands, add_command, add_device, format_table
+from fairseq_divslt.cli.common import Commands, add_command, add_device
+from fairseq_divslt.cli.simul.scoring import add_scoring_arguments, given_limits, print_results
 from fairseq_divslt.simul.flags import add_policy_arguments
 from fairseq_divslt.simul.sweep.settings import expand, number_ranges
 
 
 def add_parsers(actions: Commands) -> None:
+    """Add the command to those of `divslt simul`."""
     parser = add_command(actions, "sweep", "compare policies over ranges of their settings, on one test set", _run)
+    add_scoring_arguments(parser)
     add = parser.add_argument
-    add("--source", type=Path, required=True, metavar="FILE", help="one sentence a line")
-    add("--target", type=Path, required=True, metavar="FILE", help="their references")
     add("--out", type=Path, required=True, metavar="DIR", help="finished points that are there already are kept")
     add(
         "--policy",
@@ -25,13 +25,15 @@ def add_parsers(actions: Commands) -> None:
         help="a curve, such as ICLP '--segmenter-checkpoint iclp.pt --min-chunk 1-15'. FLAGS override those of the "
         "two groups below, and take ranges: 1,2,4 or 1-15 or 2-30:2",
     )
-    add("--max-al", type=float, metavar="WORDS", help="name the setting with the best BLEU up to this AL")
-    add("--max-laal", type=float, metavar="WORDS", help="or up to this LAAL")
-    add("--sacrebleu-tokenizer", default="13a", metavar="NAME", help="as in SimulEval (%(default)s)")
-    add("--eval-latency-unit", choices=["word", "char"], default="word", help="as in SimulEval (%(default)s)")
-    add("--no-use-ref-len", action="store_true", help="as in SimulEval: AL uses the output's length")
+    add(
+        "--compare",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("BASELINE", "POINT"),
+        help="a paired test between two points, named by their folders, such as iclp/min-chunk-5",
+    )
     add_device(parser)
-    add("--json", action="store_true")
     add_translator_arguments(parser)
     add_policy_arguments(parser, number_ranges)
 
@@ -39,27 +41,23 @@ def add_parsers(actions: Commands) -> None:
 def _run(args: argparse.Namespace) -> None:
     settings = expand(args, args.policy)
 
-    from fairseq_divslt.simul.sweep.report import Result, best_under, write_report
-    from fairseq_divslt.simul.sweep.run import run_sweep
-    from fairseq_divslt.simul.sweep.scores import METRICS, Scorer
+    from fairseq_divslt.simul.sweep.comparison import compare
+    from fairseq_divslt.simul.sweep.evaluation_set import read_evaluation_set
+    from fairseq_divslt.simul.sweep.points import find_point, open_points
+    from fairseq_divslt.simul.sweep.report import representatives, write_report
+    from fairseq_divslt.simul.sweep.results import score_points
+    from fairseq_divslt.simul.sweep.run import translate_points
+    from fairseq_divslt.simul.sweep.scores import Scorer
+    from fairseq_divslt.storage.outputs import sole_writer
 
-    points = run_sweep(settings, args)
-    score = Scorer(args.sacrebleu_tokenizer, args.eval_latency_unit, not args.no_use_ref_len)
-    results = [Result(point.curve, point.setting, score(point.store.instances()), point.store) for point in points]
-    limits = {metric: most for metric, most in (("al", args.max_al), ("laal", args.max_laal)) if most is not None}
-    write_report(results, limits, args.out)
-    best = best_under(results, limits) if limits else None
-    if args.json:
-        records = [result.record() for result in results]
-        print(json.dumps({"results": records, "best": best and best.record(), "signature": score.signature}, indent=2))
-        return
-    rows = [
-        [result.curve, result.setting, *(f"{i.value:.2f} [{i.low:.2f}, {i.high:.2f}]" for i in result.scores.values())]
-        for result in results
-    ]
-    print(format_table(["policy", "setting", *METRICS.values()], rows, left=2))
-    print(f"\n95% bootstrap intervals; {score.signature}\nThe table and the plots are in {args.out}.")
-    if limits:
-        bound = " and ".join(f"{METRICS[metric]} up to {most:g}" for metric, most in limits.items())
-        found = f"{best.curve} {best.setting}".strip() + f", with BLEU {best.value('bleu'):.2f}" if best else "none"
-        print(f"Best with {bound}: {found}")
+    evaluation_set = read_evaluation_set(args)
+    measures, points = evaluation_set.measures, open_points(settings, evaluation_set, args)
+    pairs = [[points.index(find_point(points, name, args.out)) for name in pair] for pair in args.compare]
+    scorer = Scorer(args.sacrebleu_tokenizer, args.eval_latency_unit, not args.no_use_ref_len, measures)
+    with sole_writer(args.out):
+        translate_points(points, evaluation_set)
+        results = score_points(points, evaluation_set, scorer)
+        shown = {result.folder for result in representatives(results, given_limits(args, measures))}
+        chunks = {point.store.folder: point.store.chunk_lengths() for point in points if point.store.folder in shown}
+        write_report(results, chunks, measures, args.out)
+    print_results(args, scorer, results, [compare(results[one], results[other]) for one, other in pairs])

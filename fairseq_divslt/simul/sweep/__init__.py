@@ -1,1 +1,1 @@
-"""Many policies and settings on one test set, scored and plotted."""
+"""Runs many policies and settings on one test set, and scores, compares and plots them."""

@@ -1,61 +1,96 @@
-"""A sweep's table and plots, and its best setting under a latency."""
+"""Writes a sweep's table and plots, and finds its best setting within a latency."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fairseq_divslt.metrics.bootstrap import Interval
 from fairseq_divslt.simul.plots import CurvePoint, plot_chunk_lengths, plot_curves
-from fairseq_divslt.simul.sweep.scores import METRICS
-from fairseq_divslt.simul.sweep.store import PointStore
+from fairseq_divslt.simul.sweep.measures import WITH_COMPUTATION, Measures
+from fairseq_divslt.simul.sweep.scores import Scores
 from fairseq_divslt.storage.table_writer import write_table
+
+MAIN_SCORES = ("bleu", "chrf", "al", "laal", "length_ratio")
+_PLOTS = {  # a file's name: the score on its vertical axis, and the latency of each of its panels
+    "quality-latency.png": ("bleu", ["al", "laal"]),
+    "quality-waiting.png": ("bleu", ["yaal", "dal", "first_word"]),
+    "quality-computation.png": ("bleu", [WITH_COMPUTATION + key for key in ("laal", "yaal", "dal")]),
+    "length-ratios.png": ("length_ratio", ["al"]),
+}
 
 
 @dataclass(frozen=True)
 class Result:
+    """The scores of one point: a `curve`, which is a policy's name, at one `setting`. Its log is in `folder`."""
+
     curve: str
     setting: str
-    scores: Mapping[str, Interval]
-    store: PointStore
+    scores: Scores
+    folder: Path
 
-    def value(self, metric: str) -> float:
-        return self.scores[metric].value
+    @property
+    def name(self) -> str:
+        """Name the point for a reader, as in `ICLP --min-chunk 5`."""
+        return f"{self.curve} {self.setting}".strip()
 
     def record(self) -> dict[str, Any]:
-        figures = {
-            f"{metric}{suffix}": round(getattr(interval, part), 4)
-            for metric, interval in self.scores.items()
+        """Return the point's row of `results.tsv`, which is also its JSON. An undefined score is None."""
+        setting = self.setting.removeprefix("--")  # a spreadsheet would take the dashes for a formula
+        others = [key for key in self.scores.resampled if key not in MAIN_SCORES]
+        record = {"policy": self.curve, "setting": setting, **self._figures(MAIN_SCORES), "folder": str(self.folder)}
+        record |= self._figures(others)  # after the folder, for programs that count the columns before it
+        return record | ({"degenerate": self.scores.degenerate} if "degeneracy" in others else {})
+
+    def _figures(self, keys: Sequence[str]) -> dict[str, float | None]:
+        return {
+            f"{key}{suffix}": interval and round(getattr(interval, part), 4)
+            for key in keys
+            for interval in [self.scores.interval(key)]
             for part, suffix in (("value", ""), ("low", "_ci_low"), ("high", "_ci_high"))
         }
-        setting = self.setting.removeprefix("--")  # a spreadsheet would take the dashes for a formula
-        return {"policy": self.curve, "setting": setting, **figures, "folder": str(self.store.folder)}
 
 
-def best_under(results: Sequence[Result], limits: Mapping[str, float]) -> Result | None:
-    """The highest BLEU, and of equals the lowest LAAL, among the results within all the `limits`, by metric."""
-    within = [result for result in results if all(result.value(name) <= most for name, most in limits.items())]
-    return max(within, key=lambda result: (result.value("bleu"), -result.value("laal")), default=None)
+def best_within(results: Sequence[Result], limits: Mapping[str, float]) -> Result | None:
+    """Return the result with the highest BLEU, and of equals the lowest LAAL, that keeps to all the `limits`."""
+    within = [result for result in results if all(result.scores.value(key) <= most for key, most in limits.items())]
+    return max(within, key=lambda result: (result.scores.value("bleu"), -result.scores.value("laal")), default=None)
 
 
-def write_report(results: Sequence[Result], limits: Mapping[str, float], out: Path) -> None:
-    """Chunk lengths are shown for each curve's setting nearest to the first limit, or to half the highest AL."""
+def write_report(
+    results: Sequence[Result],
+    chunk_lengths: Mapping[Path, Sequence[int]],
+    measures: Measures,
+    out: Path,
+) -> None:
+    """Write the table and the plots into `out`. `chunk_lengths` holds those of the points to show, by folder."""
     records = [result.record() for result in results]
     write_table(out / "results.tsv", list(records[0]), [list(record.values()) for record in records])
 
-    curves: dict[str, list[Result]] = {}
+    names = measures.names
+    curves: dict[str, list[CurvePoint]] = {}
     for result in results:
-        curves.setdefault(result.curve, []).append(result)
-    points = {
-        curve: [CurvePoint(r.setting.partition(" ")[2], {METRICS[m]: r.value(m) for m in METRICS}) for r in own]
-        for curve, own in curves.items()
-    }
-    plot_curves(points, "BLEU", ["AL", "LAAL"], out / "quality-latency.png")
-    plot_curves(points, "length ratio", ["AL"], out / "length-ratios.png")
+        values = {name: result.scores.value(key) for key, name in names.items()}
+        curves.setdefault(result.curve, []).append(CurvePoint(result.setting.partition(" ")[2], values))
+    for file, (score, latencies) in _PLOTS.items():
+        if latencies[0] in names:
+            plot_curves(curves, names[score], [names[key] for key in latencies], out / file, unit=measures.unit)
 
-    metric, aim = next(iter(limits.items()), ("al", max(result.value("al") for result in results) / 2))
-    nearest = [min(own, key=lambda result: abs(result.value(metric) - aim)) for own in curves.values()]
-    lengths = {
-        f"{r.curve}\n{r.setting.removeprefix('--')} (AL {r.value('al'):.1f})": r.store.chunk_lengths() for r in nearest
+    panels = {
+        f"{result.curve}\n{result.setting.removeprefix('--')} ({names['al']} {result.scores.value('al'):.1f})": lengths
+        for result in results
+        if (lengths := chunk_lengths.get(result.folder)) is not None
     }
-    plot_chunk_lengths(lengths, out / "chunk-lengths.png")
+    plot_chunk_lengths(panels, out / "chunk-lengths.png")
+
+
+def representatives(results: Sequence[Result], limits: Mapping[str, float]) -> list[Result]:
+    """Pick each curve's result that is nearest to the first of the `limits`, or else to half the highest AL."""
+    lags = [lag for result in results if not math.isnan(lag := result.scores.value("al"))]
+    key, aim = next(iter(limits.items()), ("al", max(lags, default=0) / 2))
+
+    def distance(result: Result) -> float:
+        return math.inf if math.isnan(lag := result.scores.value(key)) else abs(lag - aim)
+
+    curves = dict.fromkeys(result.curve for result in results)
+    return [min((result for result in results if result.curve == curve), key=distance) for curve in curves]

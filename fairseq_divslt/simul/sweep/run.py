@@ -1,131 +1,80 @@
 """Translates a test set at every point of a sweep that is not finished."""
 
-import argparse
-import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise
-from pathlib import Path
-from typing import Any
+from itertools import accumulate, pairwise
 
-from fairseq_divslt.backends.base import Backend, check_lengths
-from fairseq_divslt.backends.declarations import flag_of
-from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.batched import run_together
-from fairseq_divslt.simul.evaluation_checks import check_scoring
-from fairseq_divslt.simul.loader import ModelLoader
-from fairseq_divslt.simul.policy import Policy
-from fairseq_divslt.simul.sources.units import word_units
-from fairseq_divslt.simul.stream import Step
-from fairseq_divslt.simul.sweep.settings import Setting, point_folder
-from fairseq_divslt.simul.sweep.store import Instance, PointStore
-from fairseq_divslt.storage.files import read_lines
-from fairseq_divslt.storage.outputs import sole_writer
+from fairseq_divslt.simul.logs import instance_record
+from fairseq_divslt.simul.sources.units import Unit, text_prefix
+from fairseq_divslt.simul.stream import Step, Stream
+from fairseq_divslt.simul.sweep.evaluation_set import EvaluationSet
+from fairseq_divslt.simul.sweep.points import Point
 
 logger = logging.getLogger(__name__)
 
-_BLOCK_STREAMS = 8192  # sentences times points that are translated, and then saved, together
-_BLOCK_SENTENCES = 512
+# A block of sources is translated at every point, and then saved. These bound its size.
+_BLOCK_SOURCES = 512
+_BLOCK_STREAMS = 8192  # sources times points
+_BLOCK_UNITS = 500_000  # units times points, which only talks reach
+_WARM_UP = 5  # units that are translated before any time is taken
 
 
-@dataclass(frozen=True)
-class Point:
-    curve: str
-    setting: str  # such as --min-chunk 5
-    backend: Backend
-    policy: Policy
-    store: PointStore
-
-
-def run_sweep(settings: Sequence[Setting], args: argparse.Namespace) -> list[Point]:
-    """`args` holds the test set, the output folder, the device and SimulEval's scoring flags."""
-    sentences, references = [line.split() for line in read_lines(args.source)], read_lines(args.target)
-    if not any(sentences):
-        raise UserError(f"{args.source} holds no sentences.")
-    points = _points(settings, args, sentences)
-    with sole_writer(args.out):
-        todo = [(point, point.store.resume()) for point in points if not point.store.finished]
-        logger.info("%d of %d points are finished", len(points) - len(todo), len(points))
-        start = min((done for _, done in todo), default=len(sentences))
-        while start < len(sentences):
-            end = min(len(sentences), start + min(_BLOCK_SENTENCES, max(1, _BLOCK_STREAMS // len(todo))))
-            due = [(point, done) for point, done in todo if done < end]
-            found = run_together(
-                [(point.backend, point.policy) for point, _ in due], list(map(word_units, sentences[start:end]))
-            )
-            for (point, done), steps in zip(due, found, strict=True):
-                point.store.add(
-                    (
-                        _instance(index, sentences[index], references[index], steps[index - start], args),
-                        _chunk_lengths(point.backend, sentences[index], steps[index - start]),
-                    )
-                    for index in range(max(start, done), end)
+def translate_points(points: Sequence[Point], evaluation_set: EvaluationSet) -> None:
+    """Bring every point's store to its end, going on from what it holds."""
+    sources = evaluation_set.sources
+    todo = [(point, point.store.resume()) for point in points if not point.store.finished]
+    logger.info("%d of %d points are finished", len(points) - len(todo), len(points))
+    translate = _one_at_a_time if evaluation_set.measures.computation_aware else _in_batches
+    start = min((done for _, done in todo), default=len(sources))
+    while start < len(sources):
+        end = start + _block_size(sources[start : start + _BLOCK_SOURCES], len(todo))
+        due = [(point, done) for point, done in todo if done < end]
+        for (point, done), found in zip(due, translate([point for point, _ in due], sources[start:end]), strict=True):
+            point.store.add(
+                (
+                    instance_record(
+                        index, sources[index], evaluation_set.references[index], steps, evaluation_set.latency_unit
+                    ),
+                    _chunk_lengths(point, sources[index], steps),
                 )
-            logger.info("translated %d of %d sentences", end, len(sentences))
-            start = end
-        for point, _ in todo:
-            point.store.finish()
-    return points
-
-
-def _points(settings: Sequence[Setting], args: argparse.Namespace, sentences: list[list[str]]) -> list[Point]:
-    """Everything is loaded and checked before anything is translated."""
-    loader, checksum = ModelLoader(args.device), cache(_checksum)
-
-    @cache
-    def checked_identity(backend: Backend) -> dict[str, Any]:
-        check_scoring(args, backend)
-        check_lengths(backend, map(" ".join, sentences), args.source)
-        return backend.identity()
-
-    points: dict[Path, Point] = {}
-    for setting in settings:
-        backend, policy = loader.open(vars(setting.args))
-        test_set = {name: getattr(args, name) for name in ("source", "target", "eval_latency_unit")}
-        inputs = {**test_set, **checked_identity(backend), **policy.identity}
-        identity = {flag_of(name): checksum(v) if isinstance(v, Path) else v for name, v in inputs.items()}
-        curve = setting.curve or policy.name
-        folder = args.out / point_folder(curve, policy.setting)
-        if folder in points:
-            raise UserError(
-                f"two points would share {folder}. Give their policies different names, and ranges only to the "
-                "flag that sets each one's latency."
+                for index, steps in enumerate(found, start)
+                if index >= done
             )
-        points[folder] = Point(curve, policy.setting, backend, policy, PointStore(folder, identity))
-    return list(points.values())
+        logger.info("translated %d of %d %s", end, len(sources), "talks" if evaluation_set.talks else "sentences")
+        start = end
+    for point, _ in todo:
+        point.store.finish()
 
 
-def _checksum(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+def _block_size(sources: Sequence[Sequence[Unit]], points: int) -> int:
+    fitting = sum(units * points <= _BLOCK_UNITS for units in accumulate(map(len, sources)))
+    return max(1, min(fitting, _BLOCK_STREAMS // points))
 
 
-def _instance(
-    index: int, words: Sequence[str], reference: str, steps: Sequence[Step], args: argparse.Namespace
-) -> Instance:
-    """What SimulEval logs for these writes."""
-    by_words = args.eval_latency_unit == "word"
-    split = str.split if by_words else lambda text: list("".join(text.split()))
-    timed = [(unit, step.read) for step in steps for unit in split(step.text)]
-    return {
-        "index": index,
-        "prediction": (" " if by_words else "").join(unit for unit, _ in timed),
-        "delays": [read for _, read in timed],
-        "elapsed": [0] * len(timed),
-        "prediction_length": len(timed),
-        "reference": f"{reference}\n",
-        "source": " ".join(words),
-        "source_length": len(words),
-    }
+def _in_batches(points: Sequence[Point], sources: Sequence[Sequence[Unit]]) -> list[list[list[Step]]]:
+    return run_together([(point.backend, point.policy) for point in points], sources)
 
 
-def _chunk_lengths(backend: Backend, words: Sequence[str], steps: Sequence[Step]) -> list[int]:
-    """In source tokens. As in the ICLP paper, a chunk that gave no text counts as part of the next."""
-    ends = [step.translated for step in steps if step.text or step is steps[-1]]
-    tokens = [backend.count_tokens(" ".join(words[:end])) for end in [0, *dict.fromkeys(ends)]]
-    return [after - before for before, after in pairwise(tokens)]
+def _one_at_a_time(points: Sequence[Point], sources: Sequence[Sequence[Unit]]) -> list[list[list[Step]]]:
+    """Run each stream alone, so that its compute time is that of live use."""
+    found = []
+    for point in points:
+        stream = Stream(point.backend, point.policy)
+        stream.read_all(sources[0][:_WARM_UP])  # a model's first search is slower than any later one
+        found.append([stream.read_all(units) for units in sources])
+    return found
+
+
+def _chunk_lengths(point: Point, units: Sequence[Unit], steps: Sequence[Step]) -> list[int]:
+    """Count each chunk's source tokens. As in the ICLP paper, a chunk that gave no text counts as part of the next."""
+    lengths: list[int] = []
+    start, ends = 0, []  # of the open sentence, and of its chunks
+    for step in steps:
+        if step.text or step.ends_sentence:
+            ends.append(step.translated)
+        if step.ends_sentence:
+            prefixes = [text_prefix(units[start:end]).text for end in [start, *dict.fromkeys(ends)]]
+            lengths += [after - before for before, after in pairwise(map(point.backend.count_tokens, prefixes))]
+            start, ends = step.translated, []
+    return lengths

@@ -25,7 +25,7 @@ class Values(list[Any]):
 
 
 def number_ranges(kind: type) -> Callable[[str], Values]:
-    """An argument type for `3`, `1,2,4`, `1-15`, `2-30:2` and `0.5-0.9:0.1`, ends included."""
+    """Make an argument type for `3`, `1,2,4`, `1-15`, `2-30:2` and `0.5-0.9:0.1`, ends included."""
 
     def parse(text: str) -> Values:
         values: list[Decimal] = []
@@ -45,14 +45,17 @@ def number_ranges(kind: type) -> Callable[[str], Values]:
 
 @dataclass(frozen=True)
 class Setting:
-    """One point's flags, as the agent would take them."""
+    """One point of a sweep: the name of its curve, and its flags as the agent would take them."""
 
     curve: str
     args: argparse.Namespace
 
 
 def expand(shared: argparse.Namespace, policies: Sequence[Sequence[str]]) -> list[Setting]:
-    """Each policy is a curve's name and its flags, which override the `shared` ones. The full sentence comes first."""
+    """Return a setting for each value in the ranges of each policy, after that of the full sentence.
+
+    A policy is a curve's name and its flags, which override the `shared` ones.
+    """
     parser = FlagParser(number_ranges)
     given = [(FULL_SENTENCE, "--segmenter none")] if shared.mt_checkpoint else []
     if not policies and shared.segmenter != "none":
@@ -74,4 +77,5 @@ def expand(shared: argparse.Namespace, policies: Sequence[Sequence[str]]) -> lis
 
 
 def point_folder(curve: str, setting: str) -> Path:
+    """Return a point's folder within the sweep's, as in `fixed-size/chunk-size-3`."""
     return Path(*(re.sub(r"[^\w.]+", "-", part.lower()).strip("-.")[:60] or "-" for part in (curve, setting) if part))

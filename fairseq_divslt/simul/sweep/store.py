@@ -1,7 +1,10 @@
-"""A point's folder. Finished sentences go into a journal, and `instances.log` appears only when all are there."""
+"""Keeps the translations of one point, which is one policy at one setting, in a folder of its own.
+
+Each finished source is added to a journal, so a killed sweep can go on. `instances.log` appears when all are there.
+"""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +14,17 @@ from fairseq_divslt.storage.manifests import check_version
 from fairseq_divslt.storage.outputs import atomic_file
 
 _VERSION = 1
-_IDENTITY, _JOURNAL, _INSTANCES, _CHUNKS = "point.json", "unfinished.jsonl", "instances.log", "chunks.json"
+INSTANCES = "instances.log"
+_IDENTITY, _JOURNAL, _CHUNKS = "point.json", "unfinished.jsonl", "chunks.json"
+_RESEGMENTED = "instances.resegmented.jsonl"
 
 Instance = dict[str, Any]  # a line of SimulEval's instances.log
 
 
 class PointStore:
+    """A point's folder. Its `identity` is all that the translations depend on: one made with another is refused."""
+
     def __init__(self, folder: Path, identity: Mapping[str, Any]) -> None:
-        """`identity` is all that the results depend on. A folder that was made with another is refused."""
         self.folder, self._identity = folder, {"version": _VERSION, **identity}
         if (folder / _IDENTITY).exists():
             stored = self._load(_IDENTITY)[0]
@@ -30,33 +36,44 @@ class PointStore:
 
     @property
     def finished(self) -> bool:
-        return (self.folder / _INSTANCES).exists()
+        """Tell whether every source has been translated."""
+        return (self.folder / INSTANCES).exists()
 
     def resume(self) -> int:
-        """The number of sentences done. A line that a kill cut short is dropped."""
+        """Open the journal, and return how many sources it holds. A line that a kill cut short is dropped."""
         self._write(_IDENTITY, [self._identity])
+        (self.folder / _RESEGMENTED).unlink(missing_ok=True)
         with (self.folder / _JOURNAL).open("ab+") as journal:
             journal.seek(0)
             whole = [len(line) for line in journal if line.endswith(b"\n")]
             journal.truncate(sum(whole))
         return len(whole)
 
-    def add(self, sentences: Iterable[tuple[Instance, list[int]]]) -> None:
-        """Each with the lengths of its chunks."""
+    def add(self, translated: Iterable[tuple[Instance, list[int]]]) -> None:
+        """Add the next sources' instances to the journal, each with the lengths of its chunks."""
         with (self.folder / _JOURNAL).open("a", encoding="utf-8") as journal:
-            journal.writelines(json.dumps(sentence) + "\n" for sentence in sentences)
+            journal.writelines(json.dumps(entry) + "\n" for entry in translated)
 
     def finish(self) -> None:
+        """Turn the journal into a folder that `simuleval --score-only` reads."""
         instances, chunks = zip(*self._load(_JOURNAL), strict=True)
         self._write("config.yaml", [{"source_type": "text", "target_type": "text"}])  # JSON is YAML
         self._write(_CHUNKS, [chunks])
-        self._write(_INSTANCES, instances)
+        self._write(INSTANCES, instances)
         (self.folder / _JOURNAL).unlink()
 
     def instances(self) -> list[Instance]:
-        return self._load(_INSTANCES)
+        """Return the lines of the finished point's log."""
+        return self._load(INSTANCES)
+
+    def resegmented(self, cut: Callable[[list[Instance]], list[dict[str, Any]]]) -> list[dict[str, Any]]:
+        """Return the sentences into which `cut` divides the logged talks. That is slow, so they are stored too."""
+        if not (self.folder / _RESEGMENTED).exists():
+            self._write(_RESEGMENTED, cut(self.instances()))
+        return self._load(_RESEGMENTED)
 
     def chunk_lengths(self) -> list[int]:
+        """Return the length of every chunk, in source tokens."""
         return [length for sentence in self._load(_CHUNKS)[0] for length in sentence]
 
     def _write(self, name: str, lines: Iterable[Any]) -> None:

@@ -33,7 +33,7 @@ def work(tmp_path_factory, folder, sources):
 
 
 def sweep(work, out, policies, flags=""):
-    curves = " ".join(f"--policy {name} {shlex.quote(own)}" for name, own in policies.items())
+    curves = " ".join(f"--policy {name} {shlex.quote(policy)}" for name, policy in policies.items())
     return (
         f"divslt simul sweep {MODEL} {SHORT} --source {work}/source --target {work}/target --out {out} {curves} {flags}"
     )
@@ -55,7 +55,7 @@ def test_a_point_is_simulevals_own_run_in_which_unread_words_and_odd_lines_chang
     )
     real, point = instances(work / name), swept[1][name]
     assert instances(folder / point["folder"]) == real
-    scores = read_table(work / name / "scores.tsv", ["BLEU", "AL", "LAAL"]).columns
+    scores = read_table(work / name / "scores.tsv", ["BLEU", "AL", "LAAL", "DAL"]).columns
     assert [float(cells[0]) for cells in scores.values()] == pytest.approx(
         [point[metric.lower()] for metric in scores], abs=1e-3
     )
@@ -93,7 +93,7 @@ def test_the_report_has_every_point_and_names_the_best_under_the_latency(work, s
     within = [result["bleu"] for result in report["results"] if result["al"] <= 3]
     assert by_policy["Full sentence"]["al"] > 3 >= report["best"]["al"]
     assert report["best"]["bleu"] == max(within)
-    for name in ("quality-latency", "length-ratios", "chunk-lengths"):
+    for name in ("quality-latency", "quality-waiting", "length-ratios", "chunk-lengths"):
         assert (work / f"out/{name}.png").read_bytes().startswith(b"\x89PNG")
 
 

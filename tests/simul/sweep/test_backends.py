@@ -1,0 +1,40 @@
+"""Hugging Face models in a sweep, on random stand-ins."""
+
+import json
+import shlex
+
+import pytest
+import translator_stand_ins
+from simul_runs import instances
+
+LINES = ["A man in a blue shirt is standing on a ladder.", "A man in a blue shirt runs, she said.", "", "Hi"]
+SHARED = 6  # words with which the first two lines start
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "policy"),
+    [
+        ("t5", "--segmenter align-att --lag 1"),
+        ("nllb", "--segmenter local-agreement --chunk-size 1 --mt-beam 2"),
+        ("llama", "--chunk-size 2 --mt-hold-stop"),
+    ],
+)
+def test_a_point_is_simulevals_own_run_in_which_unread_words_change_nothing(run, tmp_path, family, policy):
+    pytest.importorskip("transformers")
+    (tmp_path / "model").mkdir()
+    translator_stand_ins.save(family, tmp_path / "model")
+    (tmp_path / "text").write_text("\n".join(LINES) + "\n")
+    options = [f"--mt-{name.replace('_', '-')}={value}" for name, value in translator_stand_ins.OPTIONS[family].items()]
+    flags = (
+        f"--source text --target text --mt-checkpoint model --mt-beam 1 --mt-max-len-a 1 {shlex.join(options)} {policy}"
+    )
+    run(f"simuleval --agent-class fairseq_divslt.simul.ChunkAgent --no-progress-bar {flags} --output real", tmp_path)
+    point = json.loads(run(f"divslt simul sweep {flags} --out swept --json", tmp_path).stdout)["results"][1]
+    real = instances(tmp_path / "real")
+    assert instances(tmp_path / point["folder"]) == real
+    early = [
+        [pair for pair in zip(line["prediction"].split(), line["delays"], strict=True) if pair[1] <= SHARED]
+        for line in real[:2]
+    ]
+    assert early[0] == early[1] != []
