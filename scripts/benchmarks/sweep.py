@@ -1,4 +1,4 @@
-"""ICLP at 15 minimum lengths. Loading the models and scoring are left out on both sides."""
+"""Times a sweep of ICLP over 15 minimum lengths. Loading the models and scoring are left out on both sides."""
 
 import argparse
 from pathlib import Path
@@ -20,6 +20,7 @@ from fairseq_divslt.storage.files import read_lines
 
 
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    """Time our batched streams against a stream on fairseq's generator for each setting, and compare the outputs."""
     models, source = args.recipe or (folder, _train_on_synthetic_text(folder))
     sentences = [word_units(line.split()) for line in read_lines(source)][: 16 if args.quick else None]
     values = {
@@ -37,8 +38,8 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         },
         1,
     )
-    own, other = ([sentence for setting in found for sentence in setting] for found in steps.values())
-    differing = sum(a != b for a, b in zip(own, other, strict=True))
+    our_steps, their_steps = ([sentence for setting in found for sentence in setting] for found in steps.values())
+    differing = sum(a != b for a, b in zip(our_steps, their_steps, strict=True))
     return {
         "data": str(source) if args.recipe else "synthetic",
         "sentences": len(sentences),
