@@ -51,12 +51,12 @@ def check_evaluation(args: argparse.Namespace, backend: Backend, policy: Policy)
         logger.warning("SimulEval scores a talk as one sentence. For figures to publish, run `divslt simul score`.")
 
 
-def check_scoring(args: argparse.Namespace, backend: Backend) -> None:
+def check_scoring(args: argparse.Namespace, backend: Backend | None) -> None:
     """Refuse a latency unit or a BLEU tokeniser that does not suit what the back end writes."""
     unit, tokeniser = vars(args).get("eval_latency_unit"), vars(args).get("sacrebleu_tokenizer")
     if unit == "spm":
         raise UserError("--eval-latency-unit spm is for agents that write subwords, and this one writes text.")
-    if not backend.writes_spaces and unit not in (None, "char"):
+    if backend and not backend.writes_spaces and unit not in (None, "char"):
         raise UserError(
             "this model writes without spaces, so a whole chunk would count as one word. "
             "Add --eval-latency-unit char, and --sacrebleu-tokenizer ja-mecab (or zh)."
@@ -88,7 +88,7 @@ def check_alignment(sources: Sequence[Sequence[Unit]], source: Path, references:
             raise UserError(f"{target}, line {number}: the reference is empty. Fill it in, or remove the pair.")
 
 
-def check_references(references: Sequence[str], args: argparse.Namespace, backend: Backend) -> None:
+def check_references(references: Sequence[str], args: argparse.Namespace, backend: Backend | None) -> None:
     """Refuse `references` that the scoring flags in `args` would count wrongly, and warn where BLEU says little."""
     target, unit, tokeniser = args.target, vars(args).get("eval_latency_unit"), vars(args).get("sacrebleu_tokenizer")
     if unit == "char" and _is_spaced(references) and not looks_unspaced(references):
@@ -101,7 +101,7 @@ def check_references(references: Sequence[str], args: argparse.Namespace, backen
             f"{target} has no spaces between its words, so BLEU would be 0 and a sentence would count as one word. "
             "Add --eval-latency-unit char, and --sacrebleu-tokenizer ja-mecab (or zh, or char)."
         )
-    if backend.lowercases and lacks_case([line.lower() for line in references], references):
+    if backend and backend.lowercases and lacks_case([line.lower() for line in references], references):
         logger.warning(
             "warning: this model writes in lower case, and BLEU counts every word with a capital in %s as wrong. "
             "Score on lower-cased references.",
