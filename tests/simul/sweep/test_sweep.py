@@ -99,7 +99,7 @@ def test_the_report_has_every_point_and_names_the_best_under_the_latency(work, s
 
 def test_chunk_lengths_add_up_to_each_sentences_tokens(folder, work, swept, translator):
     lengths = json.loads((folder / swept[1]["lstm"]["folder"] / "chunks.json").read_text())
-    lines = (work / "source").read_text().splitlines()
+    lines = (work / "source").read_text().replace("\ufeff", "").splitlines()  # the model never sees that mark
     assert list(map(sum, lengths)) == [len(translator.model.source.encode(line)) for line in lines]
     assert max(map(len, lengths)) > 1
 
