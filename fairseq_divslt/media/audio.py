@@ -1,0 +1,79 @@
+"""Sound as an array of samples: collected from decoded frames, kept within full scale, and written as WAV."""
+
+import io
+import wave
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import av
+import numpy as np
+
+_FULL_SCALE = 2**15  # of 16-bit samples
+_GAP = 0.1  # seconds; a smaller jump in a track's times is taken for rounding
+
+
+@dataclass(frozen=True)
+class Sound:
+    """Mono or stereo sound."""
+
+    samples: np.ndarray  # (samples, channels), float32; full scale is 1
+    rate: int  # samples a second
+    start: float = 0  # the time of the first sample on its file's clock, in seconds
+
+    @property
+    def layout(self) -> str:
+        """FFmpeg's name for the channels."""
+        return "mono" if self.samples.shape[1] == 1 else "stereo"
+
+    @property
+    def peak(self) -> float:
+        """The size of the largest sample. Floating-point and lossy files can pass 1."""
+        return float(np.abs(self.samples).max(initial=0))
+
+    def within_full_scale(self) -> "Sound":
+        """Turn the whole sound down if it would otherwise be clipped."""
+        return replace(self, samples=self.samples / np.float32(self.peak)) if self.peak > 1 else self
+
+    def from_time(self, start: float) -> "Sound":
+        """Make the sound begin at `start`, by dropping what comes before it or by adding silence."""
+        late = round((self.start - start) * self.rate)
+        return Sound(np.pad(self.samples[max(-late, 0) :], ((max(late, 0), 0), (0, 0))), self.rate, start)
+
+    def to_wav(self) -> bytes:
+        """Encode as 16-bit WAV, with no tags. Sound that came from 16-bit samples keeps each of them."""
+        content = io.BytesIO()
+        with wave.open(content, "wb") as file:
+            file.setparams((self.samples.shape[1], 2, self.rate, 0, "NONE", ""))
+            whole = (self.samples * _FULL_SCALE).round().clip(-_FULL_SCALE, _FULL_SCALE - 1)
+            file.writeframes(whole.astype(np.int16).tobytes())
+        return content.getvalue()
+
+
+def silence(seconds: float, rate: int = 16_000) -> Sound:
+    """Make mono silence."""
+    return Sound(np.zeros((round(seconds * rate), 1), np.float32), rate)
+
+
+def collect_sound(frames: Iterable[av.AudioFrame]) -> Sound | None:
+    """Join decoded frames, or give None if there are none.
+
+    The sample rate stays, and more than two channels are mixed to stereo. A gap between frames becomes silence, so
+    that what follows keeps its time.
+    """
+    pieces: list[np.ndarray] = []
+    converter, count = None, 0
+    for frame in frames:
+        if converter is None:
+            channels, rate, start = min(len(frame.layout.channels), 2), frame.sample_rate, frame.time or 0
+            converter = av.AudioResampler("flt", "mono" if channels == 1 else "stereo", rate)
+        if frame.time is not None and (gap := round((frame.time - start) * rate) - count) > _GAP * rate:
+            pieces.append(np.zeros((gap, channels), np.float32))
+            count += gap
+        pieces += [converted.to_ndarray().reshape(-1, channels) for converted in converter.resample(frame)]
+        count += frame.samples
+    if not count:
+        return None
+    sound = Sound(np.concatenate(pieces), rate, start)
+    if not np.isfinite(sound.peak):
+        raise ValueError("some of its samples are not numbers")
+    return sound
