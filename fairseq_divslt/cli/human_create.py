@@ -1,4 +1,4 @@
-"""`divslt human create`."""
+"""The command `divslt human create`, which makes a campaign from systems' outputs."""
 
 import argparse
 import logging
@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 
 def add_parser(actions: Commands) -> None:
+    """Add `create` to the actions of `divslt human`."""
     summary = "make a campaign from systems' outputs"
     parser = add_command(actions, "create", summary, _run)
     parser.add_argument("--protocol", required=True, type=str.lower, choices=list(PROTOCOLS))
@@ -54,6 +55,10 @@ def add_parser(actions: Commands) -> None:
     )
     test_set.add_argument("--split", default="test", help="of --data or --fleurs (default: test)")
     test_set.add_argument("--direction", default="", help="the two languages, such as de-en")
+    for side in ("source", "target"):
+        test_set.add_argument(
+            f"--{side}-lang", default="", metavar="CODE", help=f"the {side} language, if --direction does not say"
+        )
     test_set.add_argument("--sample", type=positive_int, metavar="N", help="rate N random sentences a direction")
     test_set.add_argument("--seed", type=int, default=1, help="of the sample and the shuffle (default: 1)")
     test_set.add_argument("--no-source", action="store_true", help="show the reference in place of the source")
@@ -80,13 +85,18 @@ def _system(text: str) -> tuple[str, Path]:
 
 
 def _run(args: argparse.Namespace) -> None:
+    from fairseq_divslt.corpora.sign.corpus import Corpus
     from fairseq_divslt.human_eval.create import Design, create_campaign
     from fairseq_divslt.human_eval.inputs.gather import Inputs, gather_pairs
     from fairseq_divslt.human_eval.inputs.tables import builtin_practice, read_practice
+    from fairseq_divslt.human_eval.languages import Languages, direction_languages, stated_languages
 
     protocol = PROTOCOLS[args.protocol]
     pairs = gather_pairs(Inputs(**{field.name: getattr(args, field.name) for field in fields(Inputs)}), protocol)
     practice = read_practice(args.practice, protocol) if args.practice else builtin_practice(protocol)
-    design = Design(protocol, args.raters, args.sample, args.seed, show_source=not args.no_source)
+    languages = stated_languages(args.source_lang, args.target_lang)
+    if args.data and not direction_languages(args.direction).target:
+        languages = languages.otherwise(Languages(target=Corpus(args.data).spec.lang))
+    design = Design(protocol, args.raters, args.sample, args.seed, not args.no_source, languages)
     create_campaign(args.out, design, pairs, () if args.no_practice else practice)
     logger.info("wrote %s. Start it with `divslt human serve`.", args.out)

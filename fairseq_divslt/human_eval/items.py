@@ -1,17 +1,25 @@
-"""What raters are shown, before it is stored in a campaign."""
+"""What raters are shown, before it is stored in a campaign.
+
+A side is one thing on the page, such as the source: a text or a recording. A pair is the sides of one item.
+"""
 
 import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.transcode import is_recording
 
 MAX_CHARACTERS = 5000
 
 _MEDIA_NAME = re.compile(
-    r"\.(wav|flac|mp3|ogg|oga|opus|m4a|aac|aiff?|mp4|m4v|webm|mov|mkv|avi|mpe?g|ogv)$", re.IGNORECASE
+    r"\.(wav|flac|mp3|ogg|oga|opus|m4a|aac|aiff?|sph|wma|caf|amr|mka|w64"
+    r"|mp4|m4v|webm|mov|mkv|avi|mpe?g|ogv|mts|m2ts|wmv|flv|3gp|mxf)$"
+    r"|^(\S*[/\\])?[^\s./\\]+\.au$",  # but not an Australian web address
+    re.IGNORECASE,
 )
+_SLASH = re.compile(r"\w[/\\]|[/\\]\w")
+_SUFFIX = re.compile(r"\w\.[A-Za-z0-9]{1,5}$")
 
 
 @dataclass(frozen=True)
@@ -19,10 +27,11 @@ class Media:
     """An audio or video file, or a folder of frames."""
 
     path: Path
-    origin: str = field(compare=False)  # the file and row, for messages
+    origin: str = field(compare=False)  # the file and row that name it, for messages
     start: float | None = None  # seconds
     end: float | None = None
     rate: float | None = None  # frames a second, of a folder
+    may_be_text: bool = field(default=False, compare=False)  # whether it was named where a sentence could stand
 
 
 Side = str | Media
@@ -32,8 +41,8 @@ Side = str | Media
 class Pair:
     """One system's output for one sentence, a calibration item or a practice item."""
 
-    origin: str
-    id: str
+    origin: str  # the file and row that it came from, for messages
+    id: str  # of the sentence, so the same for every system
     source: Side  # "" where there is none
     reference: Side
     translations: tuple[Side, ...]  # best first
@@ -41,20 +50,29 @@ class Pair:
     direction: str = ""
     consensus: float | None = None  # of a calibration item
     answers: tuple[int, ...] = ()  # of a practice item, by question
-    reason: str = ""
+    reason: str = ""  # for those answers
+    lang: str = ""  # of all its sides, where that is not the direction's
+
+    def sides(self) -> list[tuple[str, Side]]:
+        """Give the role and the content of each side, in the page's order. An empty translation is a side too."""
+        beside = [(role, side) for role, side in (("source", self.source), ("reference", self.reference)) if side]
+        return [*beside, *(("target", translation) for translation in self.translations)]
 
 
 def text_or_media(cell: str, folder: Path, origin: str) -> Side:
-    """A cell is a path, from `folder`, if it ends like a media file's name, or has a slash and names a folder."""
+    """Take a line or cell as a path from `folder`, or else as text. Whether a path can be played is found out later.
+
+    A path that passed for text would be shown to raters, and would tell them the system. So whatever names a file is
+    a path, unless it is a bare word and the file is no recording. So is whatever looks like a missing recording.
+    """
     cell = cell.strip()
     path = folder / cell.replace("\\", "/")
-    # Unlike Path's methods, these take a sentence that is too long to be a file's name.
-    if re.search(r"\w[/\\]|[/\\]\w", cell) and os.path.isdir(path):  # noqa: PTH112
-        return Media(path, origin)
-    if not _MEDIA_NAME.search(cell):
-        return cell
-    if not os.path.isfile(path):  # noqa: PTH113
-        raise UserError(
-            f"{origin}: {path} does not exist. Correct the path or, if this is text, end it in a full stop."
-        )
-    return Media(path, origin)
+    has_slash, has_suffix = bool(_SLASH.search(cell)), bool(_SUFFIX.search(cell))
+    # Unlike Path's methods, those of os.path take a sentence that is too long to be a file's name.
+    if os.path.isfile(path):  # noqa: PTH113
+        is_path = has_slash or has_suffix or is_recording(path)
+    elif os.path.isdir(path):  # noqa: PTH112
+        is_path = has_slash
+    else:
+        is_path = has_slash and has_suffix and os.path.isdir(path.parent)  # noqa: PTH112
+    return Media(path, origin, may_be_text=True) if is_path or _MEDIA_NAME.search(cell) else cell

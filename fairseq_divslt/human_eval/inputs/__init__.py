@@ -1,1 +1,1 @@
-"""Readers of what a campaign is made from. Each gives pairs."""
+"""Reads what a campaign is made from, and gives it as the pairs that `items` defines."""

@@ -1,4 +1,4 @@
-"""Test sets that bring their own recordings: FLEURS, and a prepared sign corpus."""
+"""Reads test sets that bring their own recordings: FLEURS, and a prepared sign corpus."""
 
 import logging
 from collections import defaultdict
@@ -29,7 +29,10 @@ class _Reading:
 
 
 def read_fleurs(source_folder: Path, target_folder: Path, split: str, spoken_references: bool) -> Sentences:
-    """A position is a row of the source's table. Only sentences that both languages recorded are kept."""
+    """Read a FLEURS test set, with a position for each row of the source language's table.
+
+    Only sentences that both languages recorded are kept. With `spoken_references`, the references are recordings.
+    """
     readings = _read_readings(source_folder, split)
     sources, targets = _by_sentence(readings), _by_sentence(_read_readings(target_folder, split))
     references: list[Side] = [""] * len(readings)
@@ -74,7 +77,7 @@ def _by_sentence(readings: list[_Reading]) -> dict[str, list[_Reading]]:
 
 
 def _match(sources: list[_Reading], targets: list[_Reading]) -> list[tuple[_Reading, _Reading]]:
-    """Pairs of one gender come first. No reading is used twice."""
+    """Pair up readings of one sentence, by speakers of the same gender where possible. None is used twice."""
     matches: list[tuple[_Reading, _Reading]] = []
     for source, target in sorted(((s, t) for s in sources for t in targets), key=lambda p: p[0].gender != p[1].gender):
         if len(matches) < _READINGS and all(source is not s and target is not t for s, t in matches):
@@ -83,7 +86,7 @@ def _match(sources: list[_Reading], targets: list[_Reading]) -> list[tuple[_Read
 
 
 def read_sign_corpus(corpus: Corpus, split: str) -> Sentences:
-    """Only video can be shown as a source; features and glosses leave the reference."""
+    """Read the clips and references of `split`. A corpus of other input than video gives no sources to show."""
     clips = corpus.clips(split)
     if corpus.spec.input == "video" and any(map(is_cached, clips)):
         raise UserError(
@@ -100,6 +103,6 @@ def read_sign_corpus(corpus: Corpus, split: str) -> Sentences:
 
 
 def read_sign_output(path: Path, corpus: Corpus, split: str) -> Sentences:
-    """Output of `fairseq-generate`, checked against the corpus's references."""
+    """Read the output of `fairseq-generate`, and check it against the corpus's references."""
     generated_hypotheses(path, corpus_references(corpus, split), top=1)
     return replace(read_fairseq(path), sources=(), references=())

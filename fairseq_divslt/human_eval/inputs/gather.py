@@ -1,6 +1,5 @@
 """Brings the inputs of `divslt human create` together as one list of pairs."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.inputs import corpora, outputs, tables
+from fairseq_divslt.human_eval.inputs.sentence_ids import with_ids
 from fairseq_divslt.human_eval.items import Media, Pair
 from fairseq_divslt.human_eval.protocols import Protocol
 
@@ -16,7 +16,10 @@ _REFERENCE = "reference"  # its name as a system
 
 @dataclass(frozen=True)
 class Inputs:
-    """The fields are the command's options. Systems' outputs are given as (name, path)."""
+    """The files to make a campaign from, under the names of the command's options.
+
+    Systems' outputs are given as (name, path).
+    """
 
     pairs: Sequence[Path] = ()
     hyp: Sequence[tuple[str, Path]] = ()
@@ -33,13 +36,13 @@ class Inputs:
 
 
 def gather_pairs(inputs: Inputs, protocol: Protocol) -> list[Pair]:
-    """Test items and calibration items. A calibration item without a direction goes into every direction."""
+    """Read the test items and the calibration items. One of the latter that has no direction goes into each."""
     pairs = [pair for path in inputs.pairs for pair in tables.read_pairs(path, protocol)]
     pairs += _aligned_pairs(inputs, protocol)
     if inputs.calibration:
         pairs += tables.read_calibration(inputs.calibration, protocol)
     direction = inputs.direction or "-".join(folder.resolve().name for folder in inputs.fleurs)
-    tests = _with_ids([replace(p, direction=p.direction or direction) for p in pairs if p.consensus is None])
+    tests = with_ids([replace(p, direction=p.direction or direction) for p in pairs if p.consensus is None])
     if not tests:
         raise UserError("Nothing to rate. Give systems' outputs as --hyp, --generated, --simuleval or --pairs.")
     if inputs.rate_reference and inputs.pairs:
@@ -56,19 +59,6 @@ def gather_pairs(inputs: Inputs, protocol: Protocol) -> list[Pair]:
         named = replace(pair, id=pair.id or f"calibration-{number}")
         calibration += [replace(named, direction=name) for name in directions if pair.direction in ("", name)]
     return tests + calibration
-
-
-def _with_ids(pairs: list[Pair]) -> list[Pair]:
-    """Without ids, rows are one sentence if their source and reference agree. If they have neither, none are."""
-    numbers: dict[object, int] = {}
-    seen: Counter[object] = Counter()  # a test set may hold a sentence twice
-    named = []
-    for pair in pairs:
-        sentence = (pair.source, pair.reference) if pair.source or pair.reference else pair.origin
-        seen[row := (pair.direction, pair.system, sentence)] += 1
-        name = pair.id or f"pair-{numbers.setdefault((sentence, seen[row]), len(numbers) + 1)}"
-        named.append(replace(pair, id=name))
-    return named
 
 
 def _aligned_pairs(inputs: Inputs, protocol: Protocol) -> list[Pair]:

@@ -1,4 +1,4 @@
-"""Systems' outputs on one test set: line-aligned files, `fairseq-generate` output and SimulEval logs."""
+"""Reads systems' outputs on one test set: line-aligned files, `fairseq-generate` output and SimulEval logs."""
 
 import json
 import re
@@ -25,14 +25,14 @@ class Sentences:
 
 
 def read_side(path: Path) -> list[Side]:
-    """A sentence, or a media file's path, a line."""
+    """Read a file in which each line is a sentence or the path of a recording."""
     if not (lines := read_lines(path)):
         raise UserError(f"{path} is empty.")
     return [text_or_media(line, path.parent, f"{path}, line {number}") for number, line in enumerate(lines, 1)]
 
 
 def read_test_side(path: Path, role: str) -> Sentences:
-    """The file of `sources` or of `references`, in which empty lines at the end stand for no sentence."""
+    """Read the test set's sources or references, as `role` says. Empty lines at the end stand for no sentence."""
     sides = read_side(path)
     if not (size := _filled(sides)):
         raise UserError(f"{path} is empty.")
@@ -40,7 +40,7 @@ def read_test_side(path: Path, role: str) -> Sentences:
 
 
 def read_aligned(paths: Sequence[Path]) -> Sentences:
-    """One file a rank."""
+    """Read one system's line-aligned output. `paths` has a file for each rank of translation, best first."""
     ranks = [read_side(path) for path in paths]
     size = min(map(len, ranks))
     for path, sides in zip(paths, ranks, strict=True):
@@ -50,6 +50,7 @@ def read_aligned(paths: Sequence[Path]) -> Sentences:
 
 
 def read_fairseq(path: Path) -> Sentences:
+    """Read the sources, references and translations in the output of `fairseq-generate`."""
     generated = read_whole_run(path)
     return Sentences(
         path,
@@ -61,7 +62,7 @@ def read_fairseq(path: Path) -> Sentences:
 
 
 def read_simuleval(path: Path) -> Sentences:
-    """`path` is an `instances.log`, or the folder that holds one."""
+    """Read a SimulEval run. `path` is an `instances.log`, or the folder that holds one."""
     path = path / "instances.log" if path.is_dir() else path
     found: dict[int, tuple[Side, Side, Side]] = {}
     for number, line in enumerate(iter_lines(path), 1):
@@ -95,7 +96,10 @@ def _simuleval_sides(instance: dict, folder: Path, origin: str) -> tuple[Side, S
 
 
 def align(given: Sequence[Sentences], systems: Mapping[str, Sentences], ranks: int) -> list[Pair]:
-    """Sources and references come from the first of `given` that has them, and else from the systems' own files."""
+    """Give a pair for each system and sentence, with its best `ranks` translations.
+
+    Sources and references come from the first of `given` that has them, and else from the systems' own files.
+    """
     inputs = [*given, *systems.values()]
     test_set = _test_set(inputs)
     for each in inputs:
@@ -122,11 +126,12 @@ def align(given: Sequence[Sentences], systems: Mapping[str, Sentences], ranks: i
 
 
 def _test_set(inputs: Sequence[Sentences]) -> Sentences:
-    """The input that best knows the number of sentences. A system's empty last line may be a translation, or none."""
+    """Pick the input that best knows the number of sentences: an empty last line may or may not be a translation."""
     corpora = (each for each in inputs if each.ids)
     if known := next(corpora, None) or next((each for each in inputs if each.sources or each.references), None):
         return known
-    return replace(inputs[0], size=_filled([any(ranks) for ranks in inputs[0].translations]))
+    trimmed = (replace(each, size=_filled([any(ranks) for ranks in each.translations])) for each in inputs)
+    return max(trimmed, key=lambda each: each.size)
 
 
 def _filled(lines: Sequence[object]) -> int:

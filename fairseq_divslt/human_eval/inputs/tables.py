@@ -1,4 +1,4 @@
-"""Tables of pairs, of calibration items and of practice items."""
+"""Reads tables of pairs, of calibration items and of practice items."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -13,11 +13,12 @@ from fairseq_divslt.storage.tables import read_table
 
 
 def target_columns(protocol: Protocol) -> list[str]:
+    """Name the column of each translation that the protocol shows on one page."""
     return ["target", *(f"target_{rank}" for rank in range(2, protocol.translations + 1))]
 
 
 def read_pairs(path: Path, protocol: Protocol) -> list[Pair]:
-    """A row with a consensus is a calibration item."""
+    """Read the table of `--pairs`. A row with a consensus is a calibration item."""
     pairs = []
     for pair, cells in _rows(path, protocol, ["system"], ["consensus"]):
         if cells.get("consensus", "") not in ("", "NA"):  # as R writes an empty number
@@ -30,11 +31,12 @@ def read_pairs(path: Path, protocol: Protocol) -> list[Pair]:
 
 
 def read_calibration(path: Path, protocol: Protocol) -> list[Pair]:
+    """Read the table of `--calibration-items`, in which every row has a consensus."""
     return [_calibration_item(pair, cells, protocol) for pair, cells in _rows(path, protocol, ["consensus"])]
 
 
 def read_practice(path: Path, protocol: Protocol) -> list[Pair]:
-    """The right answers stand in `score` or, with several questions, in a column named after each."""
+    """Read the table of `--practice`. The right answers stand in `score`, or in a column named after each question."""
     columns = [question.name for question in protocol.questions] if len(protocol.questions) > 1 else ["score"]
     return [
         replace(
@@ -47,6 +49,7 @@ def read_practice(path: Path, protocol: Protocol) -> list[Pair]:
 
 
 def builtin_practice(protocol: Protocol) -> list[Pair]:
+    """Give the English practice items that come with the package."""
     content = json.loads(files(__package__).joinpath("practice.json").read_text(encoding="utf-8"))
     return [
         Pair(
@@ -57,6 +60,7 @@ def builtin_practice(protocol: Protocol) -> list[Pair]:
             tuple(item["translations"]),
             answers=tuple(item["answers"]),
             reason=f"{item['reason']} ({content['notice']})",
+            lang="en",
         )
         for number, item in enumerate(content[protocol.name], 1)
     ]
