@@ -17,6 +17,7 @@ _COLOUR = "#1f5fa8"
 
 @plot_style()
 def plot_report(report: Report, path: Path) -> None:
+    """Draw the results of `report`, in the format that `path` ends in."""
     panels = {key: list(rows) for key, rows in groupby(report.results, lambda r: (r.direction, r.question))}
     columns = min(3, len(panels))
     rows = math.ceil(len(panels) / columns)
