@@ -1,6 +1,6 @@
-"""Measures human evaluation on generated raters: calibration and intervals, the server under load, and scoring speed.
+"""Measures human evaluation on generated raters: calibration, the checks of raters, the server, and scoring speed.
 
-Run `python scripts/benchmark_human.py [calibration] [server] [paced] [scoring] [--quick] [--json]`.
+Run `python scripts/benchmark_human.py [calibration] [clicker] [server] [paced] [scoring] [--quick] [--json]`.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -25,60 +25,117 @@ from urllib.parse import urlsplit
 import numpy as np
 import pandas as pd
 
-from fairseq_divslt.human_eval.ratings import read_ratings
+from fairseq_divslt.human_eval.rater_checks import check_raters_of
+from fairseq_divslt.human_eval.ratings import Ratings, read_ratings
 from fairseq_divslt.human_eval.scoring import score_ratings
 
 DIVSLT = str(Path(sysconfig.get_path("scripts")) / "divslt")
 
-# How likely each system is to write a sentence whose true score is 1 to 5.
-SYSTEMS = {
-    "weak": [0.25, 0.3, 0.25, 0.1, 0.1],
-    "middling": [0.1, 0.2, 0.3, 0.25, 0.15],
-    "strong": [0.05, 0.15, 0.2, 0.3, 0.3],
-    "near-perfect": [0, 0.02, 0.05, 0.18, 0.75],
-}
+# The systems' true scores. Each item's is drawn so that this is their mean.
+TRUE_SCORES = (1.3, 1.7, 2.3, 3.0, 3.7, 4.3, 4.7)
 POOL = 12
+METHODS = ("none", "shift", "moderated", "ordinal")
+
+# Ways in which ratings come about. In all but the first, they do not follow the ordinal model.
+SCENARIOS = {
+    "plain": "a rating is the true score plus the pool's bias, the rater's and normal noise, rounded onto the scale",
+    "continuous": "true scores are not whole numbers, and the consensus is off by noise",
+    "uneven": "raters differ in how much of the scale they use and in their noise, which has heavy tails",
+    "tastes": "each rater has a further bias for each system",
+}
 
 
-def simulate_ratings(directions: int, items: int, calibration_items: int, seed: int) -> pd.DataFrame:
-    """XSTS ratings. A score is the truth plus the pool's bias, the rater's own and noise, rounded onto the scale."""
-    rng = np.random.default_rng(seed)
-    systems = np.repeat([*SYSTEMS, ""], [*[items] * len(SYSTEMS), calibration_items])
-    names = np.concatenate([*[np.arange(items)] * len(SYSTEMS), np.arange(calibration_items)])
+def draw_true_scores(rng: np.random.Generator, mean: float, items: int, whole: bool) -> np.ndarray:
+    """Draw from the most even distribution on 1 to 5 that has this `mean`, or from a beta distribution."""
+    if not whole:
+        return 1 + 4 * rng.beta(1.5 * (mean - 1) / 4, 1.5 * (5 - mean) / 4, items)
+    ratio = max(np.roots(np.arange(5, 0, -1) - mean), key=lambda root: root.real - 1e6 * abs(root.imag)).real
+    chances = ratio ** np.arange(5)  # each score is `ratio` times as likely as the one below
+    return 1.0 + rng.choice(5, items, p=chances / chances.sum())
+
+
+def simulate_ratings(
+    pools: int, items: int, calibration_items: int, seed: int, scenario: str = "plain", clicker: bool = False
+) -> pd.DataFrame:
+    """Give XSTS ratings of `items` a system, with a direction for each pool. With `clicker`, rater 0 is random."""
+    rng, whole = np.random.default_rng(seed), scenario != "continuous"
+    sizes = [*[items] * len(TRUE_SCORES), calibration_items]
+    system, item = np.repeat(np.arange(len(sizes)), sizes), np.concatenate([np.arange(size) for size in sizes])
+    names = np.array([*map(str, TRUE_SCORES), ""])[system]
     frames = []
-    for direction in range(directions):
-        tests = [rng.choice(5, items, p=chances) for chances in SYSTEMS.values()]
-        truth = 1 + np.concatenate([*tests, np.arange(calibration_items) % 5])
-        bias = rng.uniform(-0.8, 0.8) + rng.normal(0, 0.3, POOL)
+    for pool in range(pools):
+        known = 1 + np.arange(calibration_items) % 5 if whole else rng.uniform(1, 5, calibration_items)
+        truth = np.concatenate([*(draw_true_scores(rng, mean, items, whole) for mean in TRUE_SCORES), known])
         raters = rng.random((len(truth), POOL)).argsort(axis=1)[:, :5]
-        scores = (truth[:, None] + bias[raters] + rng.normal(0, 0.6, raters.shape)).round().clip(1, 5).astype(int)
+        impressions = truth[:, None] + rng.uniform(-0.8, 0.8) + rng.normal(0, 0.3, POOL)[raters]
+        if scenario == "uneven":
+            impressions += (truth[:, None] - 3) * rng.uniform(-0.3, 0.2, POOL)[raters]
+            impressions += rng.uniform(0.2, 0.7, POOL)[raters] * rng.standard_t(4, raters.shape)
+        else:
+            impressions += rng.normal(0, 0.6, raters.shape)
+        if scenario == "tastes":
+            impressions += rng.normal(0, 0.3, (len(sizes), POOL))[system[:, None], raters]
+        scores = impressions.round().clip(1, 5).astype(int)
+        if clicker:
+            scores = np.where(raters == 0, rng.integers(1, 6, raters.shape), scores)
+        stated = truth if whole else (truth + rng.normal(0, 0.2, len(truth))).clip(1, 5).round(1)
         row, turn = np.nonzero((np.arange(5) < 3) | (np.ptp(scores[:, :3], axis=1) >= 2)[:, None])
-        columns = {"system": systems[row], "item": names[row], "rater": raters[row, turn], "score": scores[row, turn]}
-        consensus = np.where(systems == "", truth, np.nan)[row]
-        frames.append(pd.DataFrame({"direction": f"pool{direction}", **columns, "consensus": consensus}))
+        columns = {"system": names[row], "item": item[row], "rater": raters[row, turn], "score": scores[row, turn]}
+        consensus = np.where(names == "", stated, np.nan)[row]
+        frames.append(pd.DataFrame({"direction": f"pool{pool}", **columns, "consensus": consensus}))
     return pd.concat(frames)
 
 
-def measure_calibration(folder: Path, directions: int) -> dict[str, Any]:
-    """By system and method: the root-mean-square error against the true mean, and how often the interval holds it."""
-    simulate_ratings(directions, items=100, calibration_items=50, seed=1).to_csv(folder / "pools.csv", index=False)
-    ratings = read_ratings(folder / "pools.csv", "xsts")
-    figures: dict[str, Any] = {"pools": directions}
-    for method in ("none", "shift", "moderated"):
+def simulated(folder: Path, *arguments: Any, **options: Any) -> Ratings:
+    """Read what `simulate_ratings` gives, as `divslt human score` would.
+
+    No two systems share an item id, which spares the time that comparing them would take.
+    """
+    table = simulate_ratings(*arguments, **options)
+    table.assign(item=table.system + "/" + table["item"].astype(str)).to_csv(folder / "pools.csv", index=False)
+    return read_ratings(folder / "pools.csv", "xsts")
+
+
+def measure_scenario(folder: Path, pools: int, scenario: str, methods: Sequence[str] = METHODS) -> dict[str, Any]:
+    """Give by true score and method the root-mean-square error, and how often the interval holds the truth."""
+    ratings = simulated(folder, pools, items=100, calibration_items=50, seed=1, scenario=scenario)
+    figures: dict[str, Any] = {str(truth): {} for truth in TRUE_SCORES}
+    for method in methods:
         results = score_ratings(ratings, method, resamples=1000).results
-        for system, chances in SYSTEMS.items():
-            truth = np.dot(chances, np.arange(1, 6))
-            ours = [result for result in results if result.system == system]
-            figures.setdefault(system, {"truth": float(truth)})[method] = {
+        for truth in TRUE_SCORES:
+            ours = [result for result in results if result.system == str(truth)]
+            figures[str(truth)][method] = {
                 "error": float(np.sqrt(np.mean([(result.score - truth) ** 2 for result in ours]))),
                 "coverage": float(np.mean([result.ci_low <= truth <= result.ci_high for result in ours])),
             }
     return figures
 
 
+def measure_calibration(folder: Path, pools: int) -> dict[str, Any]:
+    """Measure every method in the plain scenario, and the ordinal model against `shift` in the others."""
+    figures: dict[str, Any] = {"pools": pools}
+    for scenario in SCENARIOS:
+        figures[scenario] = measure_scenario(folder, pools, scenario, METHODS if scenario == "plain" else METHODS[1::2])
+    return figures
+
+
+def measure_clicker(folder: Path, pools: int) -> dict[str, Any]:
+    """Tell how often a random clicker among twelve raters is ranked worst and flagged, and how often others are."""
+    ratings = simulated(folder, pools, items=20, calibration_items=20, seed=1, clicker=True)
+    checks = pd.DataFrame(check_raters_of(ratings.frame))
+    flagged = checks.flag != ""
+    return {
+        "pools": pools,
+        "ratings_a_rater": float(checks.ratings.mean()),
+        "ranked_worst": float((checks.drop_duplicates("direction").rater == "0").mean()),
+        "flagged": float(flagged[checks.rater == "0"].mean()),
+        "others_flagged": float(flagged[checks.rater != "0"].mean()),
+    }
+
+
 def measure_scoring(folder: Path, size: int) -> dict[str, Any]:
-    """The whole command, from its start to its last line of JSON."""
-    table = simulate_ratings(size // 40_000 + 1, items=3300, calibration_items=300, seed=1)[:size]
+    """Time the whole command on `size` ratings, from its start to its last line of JSON."""
+    table = simulate_ratings(size // 40_000 + 1, items=1900, calibration_items=300, seed=1)[:size]
     table.to_csv(folder / "many.csv", index=False)
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     command = [DIVSLT, "human", "score", str(folder / "many.csv"), "--protocol", "xsts", "--json"]
@@ -191,7 +248,8 @@ def measure_server(folder: Path, items: int, raters: int = 30, pause: float = 0)
 
 def main() -> None:
     measures: dict[str, tuple[Callable[[Path, int], dict[str, Any]], int, int]] = {  # with the full and the quick size
-        "calibration": (measure_calibration, 1000, 100),
+        "calibration": (measure_calibration, 200, 20),
+        "clicker": (measure_clicker, 200, 20),
         "server": (measure_server, 1000, 100),
         "paced": (partial(measure_server, pause=3), 300, 30),
         "scoring": (measure_scoring, 1_000_000, 100_000),

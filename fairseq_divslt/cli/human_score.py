@@ -1,4 +1,4 @@
-"""`divslt human score`."""
+"""The command `divslt human score`, which turns ratings into tables and plots."""
 
 import argparse
 import logging
@@ -14,11 +14,12 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_TABLES = ("results", "calibration", "comparisons", "agreement", "raters", "unfinished")
+_TABLES = ("results", "calibration", "comparisons", "agreement", "raters", "rater_checks", "unfinished")
 _ROWS_SHOWN = 20  # of each table but the results, unless it is asked for
 
 
 def add_parser(actions: Commands) -> None:
+    """Add `score` to the actions of `divslt human`."""
     summary = "score a campaign, or a table of ratings from any tool"
     parser = add_command(actions, "score", summary, _run)
     parser.add_argument(
@@ -29,7 +30,10 @@ def add_parser(actions: Commands) -> None:
     )
     parser.add_argument("--protocol", type=str.lower, choices=list(PROTOCOLS), help="a campaign knows its own")
     parser.add_argument(
-        "--calibration", choices=["shift", "moderated", "none"], default="shift", help="of XSTS (default: shift)"
+        "--calibration",
+        choices=["shift", "moderated", "ordinal", "none"],
+        default="shift",
+        help="of XSTS (default: shift); the intervals of ordinal hold near the ends of the scale too",
     )
     parser.add_argument(
         "--column",

@@ -1,4 +1,4 @@
-"""How far raters agree, and which of them are harsh or lenient."""
+"""Measures how far raters agree, and which of them are harsh or lenient."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,8 @@ import pandas as pd
 
 @dataclass(frozen=True)
 class Agreement:
+    """Krippendorff's alpha for one question in one direction: 1 is full agreement, and 0 is that of chance."""
+
     direction: str
     question: str
     items: int  # that two or more raters scored
@@ -18,6 +20,8 @@ class Agreement:
 
 @dataclass(frozen=True)
 class RaterBias:
+    """By how many points one rater scores higher than others do. Above 0 is lenient, and below 0 is harsh."""
+
     direction: str
     question: str
     rater: str
@@ -25,10 +29,11 @@ class RaterBias:
     mean: float
     bias: float | None  # against the other raters of the same items
     calibration_bias: float | None  # against the consensus
+    offset: float | None = None  # in the ordinal model, if that was fitted
 
 
 def measure_agreement(group: tuple[str, str], ratings: pd.DataFrame) -> tuple[Agreement, list[RaterBias]]:
-    """`ratings` are those of one `group`: a direction and a question.
+    """Give the agreement and each rater's bias in `ratings`, which are those of `group`: a direction and a question.
 
     Only a rater's first score of what a page showed is taken: to agree with oneself is not agreement.
     """
@@ -53,7 +58,7 @@ def measure_agreement(group: tuple[str, str], ratings: pd.DataFrame) -> tuple[Ag
 
 
 def krippendorff_alpha(counts: np.ndarray) -> tuple[float | None, float | None]:
-    """The ordinal and the interval alpha. `counts` is (items, scores): how many raters gave the item that score.
+    """Give the ordinal and the interval alpha. `counts` is (items, scores): how many raters gave the item that score.
 
     Alpha is undefined if no item has two raters, or if all scores are the same.
     """

@@ -1,4 +1,4 @@
-"""What a reader must know before quoting a report's figures."""
+"""Writes the notes that a reader must know before quoting a report's figures."""
 
 import unicodedata
 from collections import Counter
@@ -6,15 +6,22 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from fairseq_divslt.human_eval.ratings import Ratings
 from fairseq_divslt.human_eval.results import ALL_PAIRS_UP_TO, Report
 
 _FEW_ITEMS = 20  # below this, a percentile bootstrap is clearly too narrow
 _NEAR_END = 0.5  # points
+_RATERS_NAMED = 5
 
 
-def write_notes(report: Report, frame: pd.DataFrame, calibration: str) -> list[str]:
-    """`calibration` is the one that was asked for."""
-    return [*_on_calibration(report, frame, calibration), *_on_ratings(report, frame), *_on_statistics(report)]
+def write_notes(report: Report, ratings: Ratings, calibration: str) -> list[str]:
+    """Give the notes on a `report` of `ratings`. `calibration` is the method that was asked for."""
+    return [
+        *_on_calibration(report, ratings.frame, calibration),
+        *_on_ratings(report, ratings),
+        *_on_raters(report, ratings),
+        *_on_statistics(report),
+    ]
 
 
 def _on_calibration(report: Report, frame: pd.DataFrame, calibration: str) -> Iterator[str]:
@@ -29,21 +36,23 @@ def _on_calibration(report: Report, frame: pd.DataFrame, calibration: str) -> It
         where = f" in {', '.join(uncalibrated)}" if any(uncalibrated) else ""
         yield f"Scores{where} are uncalibrated: no calibration item has been rated. Compare them within one pool only."
     low, high = report.protocol.scale[0] + _NEAR_END, report.protocol.scale[-1] - _NEAR_END
-    if any(not low <= score <= high for r in report.results if r.calibrated is not None for score in (r.raw, r.score)):
+    scores = [score for r in report.results if r.calibrated is not None for score in (r.raw, r.score)]
+    if calibration != "ordinal" and any(not low <= score <= high for score in scores):
         yield (
             f"A score lies outside {low} to {high}. So near the scale's end, the pool's bias acts otherwise than on "
-            "the calibration items, and the interval does not allow for that."
+            "the calibration items, and the interval does not allow for that. That of --calibration ordinal does."
         )
 
 
-def _on_ratings(report: Report, frame: pd.DataFrame) -> Iterator[str]:
+def _on_ratings(report: Report, ratings: Ratings) -> Iterator[str]:
+    frame = ratings.frame
     for column in ("direction", "question", "system", "rater"):
         first: dict[str, str] = {}
         for name in frame[column].unique():
             if (other := first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)) != name:
                 yield f"The {column}s {other!r} and {name!r} count as two. If they are one, spell them alike."
                 break
-    if report.protocol.raters and report.protocol.extra_raters:
+    if report.protocol.raters and report.protocol.extra_raters and not ratings.from_campaign:  # late ones add up
         most = report.protocol.raters + report.protocol.extra_raters
         if crowded := int((frame["unit"][frame["consensus"].isna()].value_counts() > most).sum()):
             yield (
@@ -54,6 +63,19 @@ def _on_ratings(report: Report, frame: pd.DataFrame) -> Iterator[str]:
         yield f"Cases of a rater scoring one item more than once: {repeats}. Every rating counts in the scores."
     if report.unfinished:
         yield f"Items that still need raters: {len(report.unfinished)}. Each counts with the ratings that it has."
+        if ratings.unfinished is None and ratings.from_campaign:
+            yield "Items that nobody has rated are not among them. To list those too, score the whole campaign."
+
+
+def _on_raters(report: Report, ratings: Ratings) -> Iterator[str]:
+    if ratings.discarded:
+        yield f"Ratings that the organiser discarded, which count nowhere: {ratings.discarded}."
+    if flagged := [f"{check.rater} ({check.flag})" for check in report.rater_checks if check.flag]:
+        more = f", and {len(flagged) - _RATERS_NAMED} more" * (len(flagged) > _RATERS_NAMED)
+        yield (
+            f"Raters who stand out: {', '.join(flagged[:_RATERS_NAMED])}{more}. Their ratings count. "
+            "See --table rater_checks."
+        )
 
 
 def _on_statistics(report: Report) -> Iterator[str]:

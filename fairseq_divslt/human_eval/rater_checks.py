@@ -4,7 +4,7 @@ A rater who clicks at random is too high as often as too low, so their signed bi
 the size of each miss, by whether a rater's scores rise and fall with the others', and by the time that they took.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import pandas as pd
@@ -48,66 +48,81 @@ def check_raters_of(frame: pd.DataFrame) -> list[RaterCheck]:
 
     In each direction the rater who disagrees most comes first, and those with too few ratings to tell come last.
     """
-    columns = frame[["question", "shown", "rater", "score", "consensus", "seconds"]]
+    if frame.empty:
+        return []
+    table = _figures(frame)
+    ranked = table["gaps"] >= ENOUGH_RATINGS
+    order = np.lexsort((-table["disagreement"].fillna(-1).round(9), ~ranked, table["direction"].cat.codes))
+    flags = _flags(table)
+    table["flag"] = [", ".join(flags.columns[raised]) for raised in flags.to_numpy()]
+    rows = table.iloc[order][[field.name for field in fields(RaterCheck)]].itertuples(index=False)
     return [
-        RaterCheck(direction, rater, count, *map(none_if_nan, figures), flag)
-        for direction, ratings in columns.groupby(frame["direction"], observed=True)
-        for rater, count, *figures, flag in _check_pool(ratings).itertuples()
+        RaterCheck(
+            direction, rater, count, none_if_nan(miss), none_if_nan(gap), none_if_nan(r), none_if_nan(time), flag
+        )
+        for direction, rater, count, miss, gap, r, time, flag in rows
     ]
 
 
-def _check_pool(ratings: pd.DataFrame) -> pd.DataFrame:
-    """Give a row for each rater, with the columns of `RaterCheck` from `ratings` on."""
-    ratings = ratings.drop_duplicates(["shown", "question", "rater"])
-    rater, score = ratings["rater"], ratings["score"]
-    others = pd.Series(
-        mean_of_others(ratings.groupby(["shown", "question"], observed=True).ngroup().to_numpy(), score.to_numpy()),
-        ratings.index,
-    )
-    misses = (score - ratings["consensus"]).abs().groupby(rater, observed=True).agg(["mean", "sem", "count"])
-    gaps = (score - others).abs().groupby(rater, observed=True).agg(["mean", "sem", "count"])
-    correlation = _correlation(score.where(others.notna()), others, rater)
-    times = ratings.drop_duplicates(["shown", "rater"]).groupby("rater", observed=True)["seconds"]
-    seconds, ranked = times.median(), gaps["count"] >= ENOUGH_RATINGS
+def _figures(frame: pd.DataFrame) -> pd.DataFrame:
+    """Give a row for each direction and rater, with the figures of `RaterCheck` and the counts behind them.
 
-    usual_correlation = correlation[ranked].median()
-    timed = times.count() >= ENOUGH_RATINGS
-    flags = pd.DataFrame(
+    A miss is a score's distance from the consensus, and a gap is its distance from the other raters' mean.
+    """
+    ratings = frame.drop_duplicates(["shown", "question", "rater"])
+    score, again = ratings["score"], ratings.duplicated(["shown", "rater"])  # an item's second and third question
+    item = ratings.groupby(["shown", "question"], observed=True).ngroup().to_numpy()
+    others = pd.Series(mean_of_others(item, score.to_numpy()), ratings.index)
+    by_rater = (
+        ratings[["direction", "rater"]]
+        .assign(miss=(score - ratings["consensus"]).abs(), gap=(score - others).abs())
+        .assign(seconds=ratings["seconds"].mask(again), new_item=~again)
+        .groupby(["direction", "rater"], observed=True)
+    )
+    table = by_rater.agg(
+        ratings=("new_item", "sum"),
+        calibration_error=("miss", "mean"),
+        calibration_error_sem=("miss", "sem"),
+        misses=("miss", "count"),
+        disagreement=("gap", "mean"),
+        disagreement_sem=("gap", "sem"),
+        gaps=("gap", "count"),
+        median_seconds=("seconds", "median"),
+        timed=("seconds", "count"),
+    ).reset_index()
+    return table.assign(correlation=_correlation(score.where(others.notna()), others, by_rater.ngroup()))
+
+
+def _flags(table: pd.DataFrame) -> pd.DataFrame:
+    """Give a column for each flag, which tells whether each rater in the `table` of `_figures` raises it."""
+
+    def usual(figure: str, count: str) -> pd.Series:
+        """Give each rater their pool's median of `figure`, or NaN if their own `count` is too low to compare."""
+        enough = table[count] >= ENOUGH_RATINGS
+        return table[figure].where(enough).groupby(table["direction"], observed=True).transform("median").where(enough)
+
+    def far_above_usual(figure: str, count: str) -> pd.Series:
+        error, median = table[figure], usual(figure, count)
+        return (error > _WORSE_BY * median) & (error - median > _STANDARD_ERRORS * table[f"{figure}_sem"])
+
+    correlation = table["correlation"].fillna(0)  # someone who always gives the same score has none
+    usual_correlation = usual("correlation", "gaps")
+    return pd.DataFrame(
         {
-            "misses calibration": _stands_out(misses),
-            "disagrees": _stands_out(gaps),
-            # Someone who always gives the same score has no correlation, which counts as 0.
-            "unrelated": ranked
-            & (correlation.fillna(0) < _LOW_CORRELATION * usual_correlation)
-            & ((usual_correlation - correlation.fillna(0)) * np.sqrt(gaps["count"]) > _STANDARD_ERRORS),
-            "fast": timed & (seconds < _FAST * seconds[timed].median()),
+            "misses calibration": far_above_usual("calibration_error", "misses"),
+            "disagrees": far_above_usual("disagreement", "gaps"),
+            "unrelated": (correlation < _LOW_CORRELATION * usual_correlation)
+            & ((usual_correlation - correlation) * np.sqrt(table["gaps"]) > _STANDARD_ERRORS),
+            "fast": table["median_seconds"] < _FAST * usual("median_seconds", "timed"),
         }
     )
-    table = pd.DataFrame(
-        {
-            "ratings": times.size(),
-            "calibration_error": misses["mean"],
-            "disagreement": gaps["mean"],
-            "correlation": correlation,
-            "median_seconds": seconds,
-            "flag": [", ".join(flags.columns[raised]) for raised in flags.to_numpy()],
-        }
-    )
-    return table.iloc[np.lexsort((-gaps["mean"].fillna(-1).round(9), ~ranked))]
-
-
-def _stands_out(errors: pd.DataFrame) -> pd.Series:
-    """Tell for each rater whether their mean error is well above the pool's median, and not by chance."""
-    enough = errors["count"] >= ENOUGH_RATINGS
-    usual = errors["mean"][enough].median()
-    return enough & (errors["mean"] > _WORSE_BY * usual) & (errors["mean"] - usual > _STANDARD_ERRORS * errors["sem"])
 
 
 def _correlation(scores: pd.Series, others: pd.Series, rater: pd.Series) -> pd.Series:
     """Give each rater's correlation of `scores` with `others`, or NaN if either never varies."""
 
     def mean(values: pd.Series) -> pd.Series:
-        return values.groupby(rater, observed=True).mean()
+        return values.groupby(rater).mean()
 
     variances = [mean(values**2) - mean(values) ** 2 for values in (scores, others)]
     spread = np.sqrt(variances[0].where(variances[0] > 1e-9) * variances[1].where(variances[1] > 1e-9))

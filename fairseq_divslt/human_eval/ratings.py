@@ -42,6 +42,7 @@ class Ratings:
     frame: pd.DataFrame
     unfinished: list[Unfinished] | None = None  # known to a campaign and its export; None for other tables
     discarded: int = 0  # rows that are not in `frame`, because the organiser set their rater aside
+    from_campaign: bool = False  # or from its export
 
 
 def read_ratings(
@@ -87,9 +88,10 @@ def _parse_table(
         cells = cells[_kept(table, names, conditions)]
     chosen = _choose_protocol(table.path, protocol, cells)
     marks = [mark for mark in cells["discarded"].cat.categories if mark.lower() not in _NOT_DISCARDED]
-    discarded = cells["discarded"].isin(marks) & (cells["campaign_item"] != "")  # another tool's column is not ours
+    ours = cells["campaign_item"] != ""  # another tool's column may mean something else
+    discarded = cells["discarded"].isin(marks) & ours
     frame = _checked(table, cells[~discarded] if discarded.any() else cells, chosen)
-    return Ratings(chosen, frame, None if conditions else unfinished, int(discarded.sum()))
+    return Ratings(chosen, frame, None if conditions else unfinished, int(discarded.sum()), bool(ours.all()))
 
 
 def _categories(cells: Sequence[str] | None, rows: int) -> pd.Categorical:
@@ -100,7 +102,7 @@ def _categories(cells: Sequence[str] | None, rows: int) -> pd.Categorical:
 
 
 def _parse_condition(text: str) -> tuple[str, bool, str]:
-    """The column, whether it must equal the value, and the value."""
+    """Give the column that `text` names, whether it must equal the value, and the value."""
     if not (match := re.fullmatch(r"\s*(.+?)\s*(!=|==?)\s*(.*?)\s*", text)):
         raise UserError(f"--where {text}: write COLUMN=VALUE or COLUMN!=VALUE.")
     return match[1], match[2] != "!=", match[3]
@@ -142,7 +144,7 @@ def _choose_protocol(path: Path, asked: str | None, cells: pd.DataFrame) -> Prot
 
 
 def _checked(table: Table, cells: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
-    """`cells` is indexed by position in `table`."""
+    """Check `cells`, which is indexed by position in `table`, and turn it into `Ratings.frame`."""
 
     def numbers(column: str, whole: bool) -> np.ndarray:
         values = [parse_score(text, protocol, whole) for text in cells[column].cat.categories]

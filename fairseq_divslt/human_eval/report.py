@@ -1,12 +1,13 @@
-"""A report's tables as plain data, JSON and LaTeX."""
+"""Gives a report's tables as plain data, as JSON and as LaTeX."""
 
 import json
 from dataclasses import dataclass, fields
 
 from fairseq_divslt.human_eval.agreement import Agreement, RaterBias
 from fairseq_divslt.human_eval.progress import Unfinished
+from fairseq_divslt.human_eval.rater_checks import RaterCheck
 from fairseq_divslt.human_eval.results import Comparison, PoolBias, Report, Result
-from fairseq_divslt.storage.latex import latex_text
+from fairseq_divslt.storage.latex import latex_table, latex_text
 
 TABLES = {
     "results": (Result, "Scores, with 95% intervals"),
@@ -14,6 +15,7 @@ TABLES = {
     "comparisons": (Comparison, "Paired differences in raw score, with 95% intervals"),
     "agreement": (Agreement, "Agreement between raters (Krippendorff's alpha)"),
     "raters": (RaterBias, "Each rater's bias"),
+    "rater_checks": (RaterCheck, "Checks of each rater, with those who disagree most first"),
     "unfinished": (Unfinished, "Items that still need raters"),
 }
 
@@ -22,18 +24,20 @@ _LATEX_HEADINGS = {"at_least_3": r"$\geq 3$", "at_least_4": r"$\geq 4$", "p_valu
 
 @dataclass(frozen=True)
 class ReportTable:
+    """One table of a report, ready to be printed."""
+
     title: str
     header: list[str]
     rows: list[list[object]]
 
     def compact(self) -> "ReportTable":
-        """Without the columns that no row fills."""
+        """Give the table without the columns that no row fills."""
         filled = [i for i in range(len(self.header)) if not self.rows or any(row[i] is not None for row in self.rows)]
         return ReportTable(self.title, [self.header[i] for i in filled], [[r[i] for i in filled] for r in self.rows])
 
 
 def report_table(report: Report, name: str) -> ReportTable:
-    """An absent direction, question or figure is None."""
+    """Give the table that `name` stands for in `TABLES`. An absent direction, question or figure is None."""
     row_type, title = TABLES[name]
     header = [column.name for column in fields(row_type)]
     values = ([getattr(row, column) for column in header] for row in getattr(report, name))
@@ -44,6 +48,7 @@ def report_table(report: Report, name: str) -> ReportTable:
 
 
 def to_json(report: Report) -> str:
+    """Write the whole report as one JSON object, in which each table is a list of rows."""
     tables = {name: report_table(report, name) for name in TABLES}
     content = {
         "protocol": report.protocol.name,
@@ -56,28 +61,14 @@ def to_json(report: Report) -> str:
 
 
 def to_latex(report: Report, name: str) -> str:
-    """A `table` float for the booktabs package, with each interval in one column and one calibration."""
+    """Write the table `name` for the booktabs package, with each interval in one column and one calibration."""
     table = report_table(report, name).compact()
     columns = [column for column in table.header if column not in ("ci_high", "shift", "moderated")]
     rows = [dict(zip(table.header, row, strict=True)) for row in table.rows]
     alignment = "".join("l" if any(isinstance(row[column], str) for row in rows) else "r" for column in columns)
     headings = [_LATEX_HEADINGS.get(column, column.replace("_", " ").capitalize()) for column in columns]
-    return "\n".join(
-        [
-            f"% {report.signature}",
-            r"\begin{table}",
-            r"\centering",
-            rf"\begin{{tabular}}{{{alignment}}}",
-            r"\toprule",
-            " & ".join(headings) + r" \\",
-            r"\midrule",
-            *(" & ".join(_latex_cell(row, column) for column in columns) + r" \\" for row in rows),
-            r"\bottomrule",
-            r"\end{tabular}",
-            rf"\caption{{{latex_text(table.title)}.}}",
-            r"\end{table}",
-        ]
-    )
+    cells = ([_latex_cell(row, column) for column in columns] for row in rows)
+    return latex_table(headings, cells, alignment, comments=[report.signature], caption=f"{table.title}.")
 
 
 def _latex_cell(row: dict[str, object], column: str) -> str:

@@ -1,16 +1,19 @@
-"""What scoring finds. The fields are the columns of its tables."""
+"""What scoring finds. Each class but `Report` is a row of one of its tables, and the fields are the columns."""
 
 from dataclasses import dataclass, field
 
 from fairseq_divslt.human_eval.agreement import Agreement, RaterBias
 from fairseq_divslt.human_eval.progress import Unfinished
 from fairseq_divslt.human_eval.protocols import Protocol
+from fairseq_divslt.human_eval.rater_checks import RaterCheck
 
 ALL_PAIRS_UP_TO = 100  # systems; with more, each is compared with the next in rank
 
 
 @dataclass(frozen=True)
 class Result:
+    """One system's score for one question in one direction. `raw` is the mean of its items' scores."""
+
     direction: str
     question: str
     system: str
@@ -26,11 +29,14 @@ class Result:
 
     @property
     def score(self) -> float:
+        """The score to quote: the calibrated one, if there is one."""
         return self.raw if self.calibrated is None else self.calibrated
 
 
 @dataclass(frozen=True)
 class PoolBias:
+    """By how many points a direction's raters score the calibration items above their consensus."""
+
     direction: str
     question: str
     items: int
@@ -41,6 +47,8 @@ class PoolBias:
 
 @dataclass(frozen=True)
 class Comparison:
+    """By how much `system` scores above `other`, with a paired interval and test."""
+
     direction: str
     question: str
     system: str
@@ -54,6 +62,8 @@ class Comparison:
 
 @dataclass
 class Report:
+    """All the tables of one scoring, with the notes and the signature to quote beside them."""
+
     protocol: Protocol
     method: str  # the calibration that was applied, or "none"
     signature: str = ""
@@ -62,5 +72,6 @@ class Report:
     comparisons: list[Comparison] = field(default_factory=list)
     agreement: list[Agreement] = field(default_factory=list)
     raters: list[RaterBias] = field(default_factory=list)
+    rater_checks: list[RaterCheck] = field(default_factory=list)
     unfinished: list[Unfinished] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

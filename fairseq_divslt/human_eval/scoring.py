@@ -1,29 +1,36 @@
-"""From ratings to systems' scores, their intervals and their comparisons."""
+"""Turns ratings into systems' scores, their intervals and their comparisons.
+
+Each group, which is one question in one direction, is scored by itself.
+"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations, pairwise
 
 import numpy as np
 import pandas as pd
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.human_eval.agreement import measure_agreement
+from fairseq_divslt.human_eval.agreement import RaterBias, measure_agreement
 from fairseq_divslt.human_eval.calibration import CALIBRATIONS
 from fairseq_divslt.human_eval.notes import write_notes
 from fairseq_divslt.human_eval.progress import Unfinished
 from fairseq_divslt.human_eval.protocols import DISAGREEMENT, Protocol
+from fairseq_divslt.human_eval.rater_checks import check_raters_of
 from fairseq_divslt.human_eval.ratings import Ratings
-from fairseq_divslt.human_eval.resampling import MAX_RESAMPLES, Resampler, interval
 from fairseq_divslt.human_eval.results import ALL_PAIRS_UP_TO, Comparison, PoolBias, Report, Result
-from fairseq_divslt.metrics.bootstrap import MIN_RESAMPLES
+from fairseq_divslt.metrics.bootstrap import MAX_RESAMPLES, MIN_RESAMPLES, Resampler, central_interval
 
 _Group = tuple[str, str]  # a direction and a question
 
 
 def score_ratings(ratings: Ratings, calibration: str = "shift", resamples: int = 2000, seed: int = 1) -> Report:
+    """Score `ratings`. `calibration` is shift, moderated, ordinal or none; `resamples` and `seed` set the bootstrap."""
     if not MIN_RESAMPLES <= resamples <= MAX_RESAMPLES:
         raise UserError(f"--resamples must be from {MIN_RESAMPLES} to {MAX_RESAMPLES}.")
     protocol, frame = ratings.protocol, ratings.frame
+    if frame.empty:
+        raise UserError("Every rating has been discarded, so there is nothing to score yet.")
     if frame["consensus"].notna().all():
         raise UserError("Only calibration items have ratings: a row with a consensus counts toward no system.")
     report = Report(protocol, calibration if protocol.calibrates else "none")
@@ -32,14 +39,18 @@ def score_ratings(ratings: Ratings, calibration: str = "shift", resamples: int =
     resampler = Resampler(resamples, seed)
     for group, rows in frame.groupby(["direction", "question"], observed=True):
         items = _item_scores(rows, protocol)
-        _score_group(report, group, items, resampler)
+        results = _score_group(report, group, items, resampler)
         agreement, biases = measure_agreement(group, rows)
+        if report.method == "ordinal" and results and items["consensus"].notna().any():
+            results, biases = _with_ordinal_fit(rows, protocol, results, biases)
+        report.results += results
         report.agreement.append(agreement)
         report.raters += biases
         if ratings.unfinished is None:
             report.unfinished += _unfinished(group[0], items, protocol, pool=agreement.raters)
     report.unfinished = ratings.unfinished or _once_per_item(report.unfinished)
-    report.notes = write_notes(report, frame, calibration)
+    report.rater_checks = check_raters_of(frame)
+    report.notes = write_notes(report, ratings, calibration)
     if all(result.calibrated is None for result in report.results):
         report.method = "none"
     report.signature = (
@@ -50,6 +61,7 @@ def score_ratings(ratings: Ratings, calibration: str = "shift", resamples: int =
 
 
 def _item_scores(rows: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
+    """Give a row for each item, with its score, the spread of its ratings and its number of raters."""
     by_item = rows.groupby("unit")
     scores = by_item["score"]
     return (
@@ -64,7 +76,8 @@ def _item_scores(rows: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
     )
 
 
-def _score_group(report: Report, group: _Group, items: pd.DataFrame, resampler: Resampler) -> None:
+def _score_group(report: Report, group: _Group, items: pd.DataFrame, resampler: Resampler) -> list[Result]:
+    """Give the group's results, best first, and add its pool's bias and its comparisons to `report`."""
     errors = (items["score"] - items["consensus"]).dropna().to_numpy()
     bias = bias_draws = None
     if report.protocol.calibrates and len(errors):
@@ -78,7 +91,8 @@ def _score_group(report: Report, group: _Group, items: pd.DataFrame, resampler: 
         calibrated: dict[str, float] = {}
         if bias is not None and bias_draws is not None and report.method != "none":
             calibrated = {name: float(calibrate(raw, bias)) for name, calibrate in CALIBRATIONS.items()}
-            draws = CALIBRATIONS[report.method](draws, bias_draws)
+            if report.method in CALIBRATIONS:
+                draws = CALIBRATIONS[report.method](draws, bias_draws)
         results.append(
             Result(
                 *group,
@@ -94,16 +108,30 @@ def _score_group(report: Report, group: _Group, items: pd.DataFrame, resampler: 
             )
         )
     results.sort(key=lambda result: -result.raw)
-    report.results += results
     report.comparisons += _comparisons(group, {result.system: systems[result.system] for result in results}, resampler)
+    return results
+
+
+def _with_ordinal_fit(
+    rows: pd.DataFrame, protocol: Protocol, results: list[Result], biases: list[RaterBias]
+) -> tuple[list[Result], list[RaterBias]]:
+    """Put the ordinal model's scores and intervals into a group's `results`, and its offsets into `biases`."""
+    from fairseq_divslt.human_eval.ordinal import fit_ordinal  # scipy is slow to import
+
+    fit, calibrated = fit_ordinal(rows, protocol.scale), []
+    for result in results:
+        score, low, high = fit.scores[result.system]
+        result = replace(result, ci_low=low, ci_high=high) if result.items > 1 else result
+        calibrated.append(replace(result, calibrated=score))
+    return calibrated, [replace(bias, offset=fit.offsets[bias.rater]) for bias in biases]
 
 
 def _interval(draws: np.ndarray, items: int) -> tuple[float | None, float | None]:
-    return interval(draws) if items > 1 else (None, None)
+    return central_interval(draws, interpolate=True) if items > 1 else (None, None)
 
 
 def _comparisons(group: _Group, systems: dict[str, pd.DataFrame], resampler: Resampler) -> Iterator[Comparison]:
-    """Every two systems, on the items that both have. The pool's bias falls on both, so raw scores serve."""
+    """Compare every two systems on the items that both have. The pool's bias falls on both, so raw scores serve."""
     ids = {system: rows["item"].cat.codes.to_numpy() for system, rows in systems.items()}
     scores = {system: rows["score"].to_numpy() for system, rows in systems.items()}
     for system, other in combinations(systems, 2) if len(systems) <= ALL_PAIRS_UP_TO else pairwise(systems):
@@ -115,12 +143,13 @@ def _comparisons(group: _Group, systems: dict[str, pd.DataFrame], resampler: Res
                 *key,
                 len(shared),
                 float(differences.mean()),
-                *interval(resampler.means(differences, key)),
+                *central_interval(resampler.means(differences, key), interpolate=True),
                 resampler.sign_flip_p(differences, key),
             )
 
 
 def _unfinished(direction: str, items: pd.DataFrame, protocol: Protocol, pool: int) -> Iterator[Unfinished]:
+    """Work out from a table's ratings alone which items need more raters. `pool` is its number of raters."""
     wanted = (protocol.raters or pool) + protocol.extra_raters * (items["spread"] >= DISAGREEMENT)
     short = items.assign(needed=wanted - items["raters"])[wanted > items["raters"]]
     for system, item, raters, needed in short[["system", "item", "raters", "needed"]].itertuples(index=False):
@@ -128,6 +157,6 @@ def _unfinished(direction: str, items: pd.DataFrame, protocol: Protocol, pool: i
 
 
 def _once_per_item(unfinished: list[Unfinished]) -> list[Unfinished]:
-    """An item is listed by the question that lacks the most raters."""
+    """List each item once, for the question that lacks the most raters."""
     neediest = {(u.direction, u.system, u.item): u for u in sorted(unfinished, key=lambda u: u.needed)}
     return [neediest[key] for key in sorted(neediest)]

@@ -59,3 +59,9 @@ def test_a_running_campaign_is_checked(human):
         ("rater-1", 1.5),
         ("rater-2", 1.5),
     ]
+
+
+def test_a_random_clicker_among_twelve_is_ranked_worst(benchmark, tmp_path):
+    figures = benchmark.measure_clicker(tmp_path, pools=40)
+    assert figures["ranked_worst"] >= 0.95
+    assert figures["others_flagged"] < 0.05

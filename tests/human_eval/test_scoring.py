@@ -14,7 +14,7 @@ from pytest import approx
 
 from fairseq_divslt.human_eval.agreement import krippendorff_alpha
 from fairseq_divslt.human_eval.calibration import moderated
-from fairseq_divslt.human_eval.resampling import Resampler
+from fairseq_divslt.metrics.bootstrap import Resampler
 
 XSTS = "score ratings.csv --protocol xsts"
 
@@ -179,8 +179,8 @@ def test_rater_bias(human):
 
 
 def test_calibration_nears_the_truth_and_intervals_cover_it(benchmark, tmp_path):
-    figures = benchmark.measure_calibration(tmp_path, directions=120)
-    systems = [figures[name] for name in ("weak", "middling", "strong")]
+    figures = benchmark.measure_scenario(tmp_path, 120, "plain", ["none", "shift", "moderated"])
+    systems = [figures[name] for name in ("2.3", "3.0", "3.7")]
     for method in ("shift", "moderated"):
         assert all(system[method]["error"] < system["none"]["error"] / 2 for system in systems)
         coverage = statistics.mean(system[method]["coverage"] for system in systems)
