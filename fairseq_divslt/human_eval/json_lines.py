@@ -2,6 +2,7 @@
 
 import json
 import sys
+from array import array
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,7 +19,8 @@ def is_json_lines(path: Path) -> bool:
 def read_json_lines(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
     """Read the named keys, in any letter case, as `read_table` reads columns. Null or no value is an empty cell."""
     columns: dict[str, list[str]] = {name: [] for name in (*required, *optional)}
-    numbers, keys = [], set()
+    numbers = array("q")
+    keys: set[str] = set()
     for number, line in enumerate(iter_lines(path), 1):
         if not line.strip():
             continue
