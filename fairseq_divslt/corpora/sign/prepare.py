@@ -14,10 +14,10 @@ from tqdm import tqdm
 
 from fairseq_divslt.corpora.sign.clips import ClipError, measure_clip, recorded_rate
 from fairseq_divslt.corpora.sign.corpus import FORMAT, Clip, CorpusSpec, write_corpus
-from fairseq_divslt.corpora.sign.formats import FORMATS
 from fairseq_divslt.corpora.sign.pose_inputs import PoseOptions, choose_skeleton, known_estimator, signer_points
-from fairseq_divslt.corpora.sign.reference_sheets import add_references
-from fairseq_divslt.corpora.sign.split_files import SplitFile
+from fairseq_divslt.corpora.sign.readers.formats import FORMATS
+from fairseq_divslt.corpora.sign.readers.reference_sheets import add_references
+from fairseq_divslt.corpora.sign.readers.split_files import SplitFile
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.storage.outputs import check_output_folder
 from fairseq_divslt.text.mbart import DEFAULT_MBART, MbartPieces

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fairseq_divslt.corpora.sign.corpus import Clip
-from fairseq_divslt.corpora.sign.split_files import SplitFile, read_seconds
+from fairseq_divslt.corpora.sign.readers.split_files import SplitFile, read_seconds
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.storage.pickles import read_pickle
 from fairseq_divslt.storage.tables import read_table

@@ -11,8 +11,8 @@ from miniatures import CHINESE, ENGLISH, GERMAN, SPLITS, clip_features, clip_len
 from fairseq_divslt.cli import main
 from fairseq_divslt.corpora.sign.clips import read_features, read_frames
 from fairseq_divslt.corpora.sign.corpus import Corpus
-from fairseq_divslt.corpora.sign.formats import FORMATS
-from fairseq_divslt.corpora.sign.split_files import SplitFile
+from fairseq_divslt.corpora.sign.readers.formats import FORMATS
+from fairseq_divslt.corpora.sign.readers.split_files import SplitFile
 from fairseq_divslt.errors import UserError
 
 PHOENIX = "phoenix14t/PHOENIX-2014-T-release-v3/PHOENIX-2014-T/annotations/manual/PHOENIX-2014-T.{}.corpus.csv"

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fairseq_divslt.corpora.sign import releases
 from fairseq_divslt.corpora.sign.corpus import Clip, read_author
-from fairseq_divslt.corpora.sign.split_files import SplitFile, read_seconds, typed_path
+from fairseq_divslt.corpora.sign.readers import releases
+from fairseq_divslt.corpora.sign.readers.split_files import SplitFile, read_seconds, typed_path
 from fairseq_divslt.errors import raise_problems
 from fairseq_divslt.storage.tables import read_table
 from fairseq_divslt.text.normalise import normalise
