@@ -1,0 +1,135 @@
+"""Opens a user's file as a model's input, making poses or features from video as the model's own corpus did."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from fairseq_divslt.corpora.sign.augmentation import resized_side
+from fairseq_divslt.corpora.sign.caches import FrameEncoder
+from fairseq_divslt.corpora.sign.clips import (
+    count_frames,
+    measure_clip,
+    open_clip,
+    read_frames,
+    read_pictures,
+    reading,
+)
+from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
+from fairseq_divslt.corpora.sign.extractors import Extractor
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.poses.estimator import PoseEstimator
+from fairseq_divslt.media.poses.keypoint_files import are_fractions, is_keypoint_file
+from fairseq_divslt.media.poses.layouts import MEDIAPIPE, is_from_mediapipe
+from fairseq_divslt.media.poses.pose_files import is_pose_file
+from fairseq_divslt.media.poses.reading import read_signer
+from fairseq_divslt.media.poses.skeleton import FRACTIONS
+
+logger = logging.getLogger(__name__)
+
+_FRAMES_AT_ONCE = 1024  # that are held as pixels
+
+
+class ClipOpener:
+    """Opens files for a model of the corpus `spec`. `load_encoder` is called once, when a video first needs one."""
+
+    def __init__(self, spec: CorpusSpec, load_encoder: Callable[[Extractor], FrameEncoder]) -> None:
+        self._spec, self._load_encoder = spec, load_encoder
+
+    def check(self, path: Path) -> Clip:
+        """Read all of the file, and return it as a clip. Pass it through `extract` before use."""
+        spec = self._spec
+        if not self._needs_extractor(path):
+            clip = open_clip(path, spec)
+            self._warn_of_other_scale(clip)
+            return clip
+        clip = Clip(path.stem, [], str(path), rate=spec.frame_rate)
+        clip.length = count_frames(clip)
+        if not spec.extractor:
+            raise UserError(f"{path} is a video, and {_why_no_video(spec)}")
+        return clip
+
+    def extract(self, clip: Clip) -> Clip:
+        """Return a checked clip as the model reads it: itself, or the poses or features of its video."""
+        spec = self._spec
+        if not self._needs_extractor(Path(clip.path)):
+            return clip
+        if spec.input == "features":
+            assert spec.extractor and spec.extractor.frame_size
+            side, frames = resized_side(spec.extractor.frame_size), range(clip.length)
+            parts = (frames[first : first + _FRAMES_AT_ONCE] for first in frames[::_FRAMES_AT_ONCE])
+            return replace(clip, features=np.concatenate([self._encoder(read_frames(clip, p, side)) for p in parts]))
+        assert spec.skeleton
+        estimator = self._estimator
+        with reading(clip):
+            found = estimator(read_pictures(clip))
+        points = np.where(found.confidence[..., None] > 0, found.points[..., :2], np.nan)
+        if spec.skeleton.picture_size == FRACTIONS:
+            points /= found.picture_size
+        hands = MEDIAPIPE.indices("left_hand") + MEDIAPIPE.indices("right_hand")
+        if found.confidence.any() and not found.confidence[:, hands].any():
+            logger.warning("%s: no hand is found in it, so its translation is a guess", clip.path)
+        keypoints = points[:, None, spec.skeleton.positions_in(MEDIAPIPE)]
+        clip = replace(clip, features=keypoints, skeleton=spec.skeleton)
+        measure_clip(clip, "pose")
+        return clip
+
+    def _needs_extractor(self, path: Path) -> bool:
+        if self._spec.input == "video" or is_pose_file(str(path)):
+            return False
+        return not is_keypoint_file(path) if self._spec.input == "pose" else path.suffix.lower() != ".npy"
+
+    def _warn_of_other_scale(self, clip: Clip) -> None:
+        """Fractions of a picture that is not square have other proportions than its pixels."""
+        if (skeleton := clip.skeleton) and is_from_mediapipe(skeleton):
+            with reading(clip):
+                in_fractions = are_fractions(read_signer(clip, skeleton).points)
+            if in_fractions != (skeleton.picture_size == FRACTIONS):
+                units = ["pixels", "fractions of the picture"]
+                logger.warning(
+                    "%s is in %s, and the training poses were in %s: unless the picture is square, it is distorted",
+                    *(clip.path, units[in_fractions], units[not in_fractions]),
+                )
+
+    @cached_property
+    def _estimator(self) -> PoseEstimator:
+        assert self._spec.extractor
+        estimator, trained_with = PoseEstimator(), self._spec.extractor.version
+        if estimator.version != trained_with:
+            logger.warning(
+                "poses are found by MediaPipe %s, and those of training by %s: they may differ",
+                *(estimator.version, trained_with or "an unknown version, with unknown settings"),
+            )
+        return estimator
+
+    @cached_property
+    def _encoder(self) -> FrameEncoder:
+        assert self._spec.extractor
+        encoder = self._load_encoder(self._spec.extractor)
+        if not encoder.extractor.gives_the_same_features(self._spec.extractor):
+            raise UserError(
+                f"the model was trained on {self._spec.extractor.describe()}, and this is "
+                f"{encoder.extractor.describe()}. Name the first with --encoder."
+            )
+        return encoder
+
+
+def _why_no_video(spec: CorpusSpec) -> str:
+    if spec.input == "features":
+        return (
+            "this model reads features whose encoder it does not record: they were your own, or the first release "
+            "cached them. Give a .npy file from the same encoder, such as `divslt cache features` writes under "
+            "features/. A model that is trained on a new cache translates video."
+        )
+    if spec.skeleton:
+        return (
+            f"this model reads the points {spec.skeleton.describe()}, which MediaPipe does not give. "
+            "Run the estimator that made its training data, and give the result."
+        )
+    return (
+        "this model reads poses whose points it does not name, since the first release prepared them. "
+        "Give a .pose file from the estimator that made its training data."
+    )
