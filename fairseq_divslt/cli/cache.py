@@ -7,6 +7,7 @@ from fairseq_divslt.cli.common import Commands, add_command, add_device, positiv
 
 
 def add_parser(commands: Commands) -> None:
+    """Add the command and its arguments."""
     summary = "store a prepared corpus's video as decoded frames, a frozen encoder's features, or poses"
     parser = add_command(commands, "cache", summary, _run, variant="kind")
     parser.add_argument("kind", choices=["frames", "features", "poses"])

@@ -5,28 +5,50 @@ import re
 from pathlib import Path
 
 from fairseq_divslt.cli.common import SPLITS, Commands, add_command, given_splits, positive_int
+from fairseq_divslt.errors import UserError
+
+_FORMATS = ("table", "recordings", "phoenix", "csl-daily", "how2sign", "gfslt", "signjoey")
 
 
 def add_parser(commands: Commands) -> None:
+    """Add the command and its arguments."""
     summary = "check a sign corpus and prepare it for fairseq-train"
     parser = add_command(commands, "prepare", summary, _run)
     parser.add_argument(
         "format",
-        choices=["table", "phoenix", "csl-daily", "how2sign", "gfslt", "signjoey"],
-        help="table: CSV, TSV or xlsx with columns id, clip, text (optional: gloss, signer, start, end, author); "
+        nargs="?",  # see _format
+        choices=_FORMATS,
+        help="table: CSV, TSV or xlsx with columns id, clip, text (optional: gloss, signer, start, end, author, "
+        "split, recording); recordings: folders of videos or poses beside .eaf, .srt or .vtt files; "
         "phoenix: PHOENIX-2014-T.*.corpus.csv; csl-daily: split_1.txt, for every split; "
         "how2sign: how2sign_realigned_*.csv; gfslt: the labels.* files of GFSLT-VLP and Uni-Sign; "
         "signjoey: the pickles of SignJoey and SLRT",
     )
     for split in SPLITS:
-        parser.add_argument(f"--{split}", type=Path, required=split == "train", metavar="FILE")
+        parser.add_argument(f"--{split}", type=Path, nargs="+", required=split == "train", metavar="FILE")
     parser.add_argument("--lang", required=True, help="code of the spoken language, such as de or zh")
     parser.add_argument(
         "--input",
-        required=True,
         choices=["video", "features", "pose", "gloss"],
-        help="video: files or frame folders; features: a .npy file a clip; pose: .pose files, or see --skeleton",
+        help="video: files or frame folders; features: a .npy file a clip; pose: .pose files, or see --skeleton "
+        "(default for recordings: video)",
     )
+    parser.add_argument(
+        "--text-tier",
+        action="append",
+        metavar="NAME",
+        help="recordings: the tier of translations, by name or type; * stands for any text; may be repeated",
+    )
+    parser.add_argument("--gloss-tier", action="append", metavar="NAME", help="recordings: likewise, of glosses")
+    parser.add_argument("--allow-overlaps", action="store_true", help="recordings: keep a signer's overlapping cues")
+    parser.add_argument(
+        "--split-by",
+        choices=["signer", "recording"],
+        help="hold whole signers or recordings of --train out, for validation and test",
+    )
+    parser.add_argument("--folds", type=positive_int, metavar="N", help="deal them into N folds (default: up to 10)")
+    parser.add_argument("--fold", type=positive_int, metavar="K", help="test on fold K, and validate on the next (1)")
+    parser.add_argument("--split-seed", type=positive_int, metavar="N", help="another seed deals other folds (1)")
     parser.add_argument(
         "--skeleton",
         metavar="NAME",
@@ -102,15 +124,29 @@ def _picture_size(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def _format(args: argparse.Namespace) -> str:
+    """Return the format. Where it follows a split's files, as in `--train a.csv table`, it was taken for one more."""
+    for paths in given_splits(args).values():
+        if not args.format and len(paths) > 1 and str(paths[-1]) in _FORMATS:
+            args.format = str(paths.pop())
+    if not args.format:
+        raise UserError(f"name the corpus's format: {', '.join(_FORMATS)}.")
+    return str(args.format)
+
+
 def _run(args: argparse.Namespace) -> None:
     from fairseq_divslt.corpora.sign.pose_inputs import PoseOptions
     from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
+    from fairseq_divslt.corpora.sign.readers.annotations import TierChoice
+    from fairseq_divslt.corpora.sign.splits import SplitOptions
     from fairseq_divslt.text.normalise import language_code
 
+    if _format(args) != "recordings" and not args.input:
+        raise UserError("say what a clip is: give --input video, features, pose or gloss.")
     options = PrepareOptions(
         format=args.format,
         lang=language_code(args.lang),
-        input=args.input,
+        input=args.input or "video",
         clip_root=args.clips,
         reference_sheet=args.references,
         vocabulary=args.vocab,
@@ -120,5 +156,7 @@ def _run(args: argparse.Namespace) -> None:
         frame_rate=args.frame_rate,
         skip_bad_clips=args.skip_bad_clips,
         poses=PoseOptions(args.skeleton, args.depth, args.picture_size),
+        tiers=TierChoice(tuple(args.text_tier or ()), tuple(args.gloss_tier or ()), args.allow_overlaps),
+        splitting=SplitOptions(args.split_by, args.folds, args.fold, args.split_seed),
     )
     prepare_corpus(given_splits(args), options, args.out)

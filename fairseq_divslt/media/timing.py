@@ -18,7 +18,7 @@ class Excerpt(Protocol):
 
 
 def ticks_before(time: float, rate: float) -> int:
-    """How many ticks of a clock, `rate` a second and the first at 0, come before `time`.
+    """Count the ticks of a clock, `rate` a second and the first at 0, that come before `time`.
 
     At each tick a clip shows its latest frame. So a frame is repeated for, or dropped by, the ticks until the next.
     """

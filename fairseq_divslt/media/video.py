@@ -15,12 +15,14 @@ from PIL import Image
 from fairseq_divslt.media.timing import SLACK, Excerpt, check_cut, ticks_before
 from fairseq_divslt.storage.limits import check_frame_size, check_length
 
+VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv", ".mts", ".mxf", ".ogv")
+
 _USUAL_RATE = 25  # for a file that states none
 _CLOCK_RATE = 1000
 
 
 def open_recording(path: str) -> InputContainer:
-    """Only local files may be opened, whatever a playlist posing as a recording asks for."""
+    """Open a sound or video file. Only local files are read, whatever a playlist posing as a recording asks for."""
     old = int(av.__version__.split(".")[0]) < 19  # these fail on a tag that is not UTF-8, unless told otherwise
     lenient: dict[str, Any] = {"metadata_errors": "ignore"} if old else {}
     return av.open(f"file:{path}", "r", container_options={"protocol_whitelist": "file"}, **lenient)
@@ -52,7 +54,7 @@ class Video:
 
     @property
     def rate(self) -> float:
-        """A browser's recording states none, and FFmpeg then gives the 1,000 ticks a second of its clock."""
+        """The frames a second. For a browser's recording, which states none, FFmpeg gives its clock's 1,000."""
         stated = (self._stream.average_rate, self._stream.guessed_rate)
         return next((float(rate) for rate in stated if rate and rate < _CLOCK_RATE), _USUAL_RATE)
 
@@ -62,7 +64,7 @@ class Video:
         return self._container.format.name == "avi" and self._stream.codec_context.has_b_frames
 
     def images(self, clip: Excerpt, indices: Sequence[int], size: int) -> list[Image.Image]:
-        """As many of the frames at the ascending `indices` as the clip has."""
+        """Return as many of the frames at the ascending `indices` as the clip has, as squares of `size` pixels."""
         scaler = VideoReformatter()  # setting one up costs more than scaling a small frame
         images: list[Image.Image] = []
         turns = None
@@ -85,7 +87,7 @@ class Video:
             yield reduce(Image.Image.transpose, turns, _scaled(frame, scaler, width, frame.height))
 
     def frames(self, clip: Excerpt) -> Iterator[av.VideoFrame]:
-        """The clip's frames, dropped or repeated to give `clip.rate` a second."""
+        """Yield the clip's frames, dropped or repeated to give `clip.rate` a second."""
         check_frame_size(self._stream.codec_context.width, self._stream.codec_context.height)
         if duration := self._stated_duration():
             check_cut(clip, duration)
@@ -100,7 +102,7 @@ class Video:
             count = total
 
     def _cut(self, clip: Excerpt) -> Iterator[tuple[av.VideoFrame, float, float]]:
-        """Each frame from start to end, with the times when it appears and when it goes."""
+        """Yield each frame from start to end, with the times when it appears and when it goes."""
         held = None
         frame, time = None, 0.0
         for frame, time in self._decode_from(clip.start or 0):
@@ -157,7 +159,7 @@ class Video:
         return float(stated * self._stream.time_base) if stated and self._stream.time_base else 1 / self.rate
 
     def _stated_duration(self) -> float | None:
-        """What the header says of the picture. In other formats FFmpeg guesses, or gives the sound track's duration."""
+        """Return the picture's duration if the header states it. Elsewhere FFmpeg guesses, or gives the sound's."""
         stream, formats = self._stream, self._container.format.name.split(",")
         if not stream.time_base:
             return None
@@ -176,7 +178,7 @@ def _scaled(frame: av.VideoFrame, scaler: VideoReformatter, width: int, height: 
 
 
 def upright_turns(frame: av.VideoFrame) -> list[Image.Transpose]:
-    """What a player does to a phone's picture. `frame.rotation` would take a mirrored one for upside down."""
+    """Return the turns that bring a phone's picture upright. `frame.rotation` would misread a mirrored one."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return []

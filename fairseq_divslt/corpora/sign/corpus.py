@@ -15,7 +15,7 @@ import numpy as np
 from fairseq_divslt.corpora.sign.extractors import Extractor
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.skeleton import Skeleton
-from fairseq_divslt.storage.files import iter_records
+from fairseq_divslt.storage.files import iter_located_records
 from fairseq_divslt.storage.manifests import check_version, read_manifest, write_manifest
 from fairseq_divslt.storage.outputs import atomic_folder
 from fairseq_divslt.text.normalise import normalise
@@ -51,7 +51,7 @@ class Clip:
     model_skeleton: Skeleton | None = field(default=None, compare=False, repr=False)  # those to take; by default all
     gloss_times: list[list[float]] = field(default_factory=list)  # each gloss's start and end, from the clip's start
     split: str = field(default="", compare=False)  # as a table's `split` column has it; not stored
-    recording: str = field(default="", compare=False)  # as a table's `recording` column has it; not stored
+    recording: str = field(default="", compare=False)  # what it was cut from, for --split-by; not stored
 
     def __post_init__(self) -> None:
         self.authors = self.authors or ["corpus"] * len(self.references)
@@ -137,16 +137,12 @@ class Corpus:
         if split not in self.splits:
             raise UserError(f"{self.folder} has no split named {split!r}. It has: {', '.join(self.splits)}.")
 
-        def build(row: Any) -> Clip:
-            clip = Clip(**row, rate=self.spec.frame_rate, skeleton=self.spec.skeleton)
+        def build(row: Any, origin: str) -> Clip:
+            clip = Clip(**row, origin=origin, rate=self.spec.frame_rate, skeleton=self.spec.skeleton)
             clip.path = clip.path and str(self.clip_root / clip.path)
             return clip
 
-        path = self.folder / f"{split}.jsonl"
-        clips = list(iter_records(path, build))
-        for number, clip in enumerate(clips, 1):
-            clip.origin = f"{path}, row {number}"
-        return clips
+        return list(iter_located_records(self.folder / f"{split}.jsonl", build))
 
     def clips_for(self, split: str, model: CorpusSpec) -> list[Clip]:
         """Return the clips of `split` as a model that was trained on the corpus `model` must read them."""

@@ -15,9 +15,11 @@ from tqdm import tqdm
 from fairseq_divslt.corpora.sign.clips import ClipError, measure_clip, recorded_rate
 from fairseq_divslt.corpora.sign.corpus import FORMAT, Clip, CorpusSpec, write_corpus
 from fairseq_divslt.corpora.sign.pose_inputs import PoseOptions, choose_skeleton, known_estimator, signer_points
+from fairseq_divslt.corpora.sign.readers.annotations import TierChoice
 from fairseq_divslt.corpora.sign.readers.formats import FORMATS
 from fairseq_divslt.corpora.sign.readers.reference_sheets import add_references
 from fairseq_divslt.corpora.sign.readers.split_files import SplitFile
+from fairseq_divslt.corpora.sign.splits import SplitOptions, Splits, apply_split_column, draw_splits, report_overlap
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.storage.outputs import check_output_folder
 from fairseq_divslt.text.mbart import DEFAULT_MBART, MbartPieces
@@ -30,11 +32,11 @@ _DEFAULT_PIECES = 2000
 _MAX_THREADS = 16
 _RATE_SAMPLE = 200  # files that are asked for their frame rate
 
-_Splits = dict[str, list[Clip]]
-
 
 @dataclass(frozen=True)
 class PrepareOptions:
+    """The flags of `divslt prepare`."""
+
     format: str
     lang: str
     input: str
@@ -47,10 +49,12 @@ class PrepareOptions:
     skip_bad_clips: bool = False
     mbart: str | None = None  # the Hugging Face name or folder, for the vocabulary "mbart"
     poses: PoseOptions = field(default_factory=PoseOptions)
+    tiers: TierChoice = field(default_factory=TierChoice)
+    splitting: SplitOptions = field(default_factory=SplitOptions)
 
 
-def prepare_corpus(files: Mapping[str, Path], options: PrepareOptions, out: Path) -> None:
-    """`files` has a path for each split, `train` among them."""
+def prepare_corpus(files: Mapping[str, Path | Sequence[Path]], options: PrepareOptions, out: Path) -> None:
+    """Write the corpus to `out`. `files` has one or more paths for each split, `train` among them."""
     check_output_folder(out, FORMAT)
     if options.frame_rate and options.input not in ("video", "pose"):
         raise UserError(f"--frame-rate applies to video and poses. Leave it out with --input {options.input}.")
@@ -63,15 +67,17 @@ def prepare_corpus(files: Mapping[str, Path], options: PrepareOptions, out: Path
     if options.mbart and options.vocabulary != "mbart":
         raise UserError("--pretrained-mbart names the source of --vocab mbart. Give both, or neither.")
     options.poses.check(options.input)
+    options.splitting.check(list(files))
+    if options.format != "recordings" and options.tiers != TierChoice():
+        raise UserError("--text-tier, --gloss-tier and --allow-overlaps belong to `divslt prepare recordings`.")
     # Fetched first, since checking the clips can take an hour.
     mbart = MbartPieces.load(options.mbart or DEFAULT_MBART) if options.vocabulary == "mbart" else None
-    read = FORMATS[options.format].read
-    splits = {split: read(SplitFile(path, split, options.input, options.clip_root)) for split, path in files.items()}
+    splits = _read_splits(files, options)
     _refuse_repeated_ids(splits)
     _settle(splits, [(clip, fault) for clip in _all(splits) if (fault := _row_fault(clip))], options)
     if options.reference_sheet:
         add_references(_all(splits), options.reference_sheet)
-    _warn_of_overlap(splits)
+    report_overlap(splits)
 
     glosses = feature_size = rate = skeleton = None
     if options.input == "gloss":
@@ -90,11 +96,27 @@ def prepare_corpus(files: Mapping[str, Path], options: PrepareOptions, out: Path
         logger.info("%s: %d clips, %d references", split, len(members), sum(len(c.references) for c in members))
 
 
-def _all(splits: _Splits) -> list[Clip]:
+def _read_splits(files: Mapping[str, Path | Sequence[Path]], options: PrepareOptions) -> Splits:
+    paths = {split: [given] if isinstance(given, Path) else given for split, given in files.items()}
+    splits: Splits = {split: [] for split in paths}
+    for split, given in paths.items():
+        for path in given:
+            clips = FORMATS[options.format].read(
+                SplitFile(path, split, options.input, options.clip_root, options.tiers)
+            )
+            if options.format == "recordings" and len(given) > 1 and path.is_dir():  # each may have a `take1`
+                for clip in clips:
+                    clip.id = f"{path.resolve().name}/{clip.id}"
+            splits[split] += clips
+    splits = apply_split_column(splits, paths)
+    return draw_splits(splits, options.splitting) if options.splitting.by else splits
+
+
+def _all(splits: Splits) -> list[Clip]:
     return [clip for clips in splits.values() for clip in clips]
 
 
-def _refuse_repeated_ids(splits: _Splits) -> None:
+def _refuse_repeated_ids(splits: Splits) -> None:
     firsts: dict[tuple[str, str], Clip] = {}
     raise_problems(
         [
@@ -117,7 +139,7 @@ def _row_fault(clip: Clip) -> ClipError | None:
     return None
 
 
-def _settle(splits: _Splits, faults: Sequence[tuple[Clip, ClipError]], options: PrepareOptions) -> None:
+def _settle(splits: Splits, faults: Sequence[tuple[Clip, ClipError]], options: PrepareOptions) -> None:
     """Refuse the corpus for its bad clips or, if the user has asked for that, name each and leave it out."""
     bad = {id(clip) for clip, _ in faults}
     kept = {split: [clip for clip in clips if id(clip) not in bad] for split, clips in splits.items()}
@@ -136,18 +158,6 @@ def _settle(splits: _Splits, faults: Sequence[tuple[Clip, ClipError]], options: 
     splits.update(kept)
 
 
-def _warn_of_overlap(splits: _Splits) -> None:
-    def source(clip: Clip) -> tuple[object, ...]:
-        return (clip.path, clip.start, clip.end) if clip.path else (clip.id, clip.gloss)
-
-    trained_on = set(map(source, splits["train"]))
-    for split, clips in splits.items():
-        if split != "train" and (shared := [clip.id for clip in clips if source(clip) in trained_on]):
-            logger.warning(
-                "%s shares %d clips with train, such as %s: it is not held out", split, len(shared), shared[0]
-            )
-
-
 def _measure_glosses(clips: Sequence[Clip]) -> None:
     for clip in clips:
         clip.length = len(clip.gloss.split())
@@ -160,7 +170,7 @@ def _measure_glosses(clips: Sequence[Clip]) -> None:
 
 
 def _frame_rate(clips: Sequence[Clip], options: PrepareOptions) -> float | None:
-    """The one rate at which every clip is read, so that a sign takes as many frames from any camera."""
+    """Return the one rate at which every clip is read, so that a sign takes as many frames from any camera."""
     released = FORMATS[options.format].frame_rate
     if released and options.frame_rate not in (None, released) and any(Path(clip.path).is_dir() for clip in clips):
         raise UserError(
@@ -177,7 +187,7 @@ def _frame_rate(clips: Sequence[Clip], options: PrepareOptions) -> float | None:
     return median_low(rates) if rates else released
 
 
-def _measure_clips(splits: _Splits, rate: float | None, options: PrepareOptions) -> int | None:
+def _measure_clips(splits: Splits, rate: float | None, options: PrepareOptions) -> int | None:
     """Read every clip and set its length. Return the number of features a frame, if the input has any."""
 
     def measure(clip: Clip) -> int | ClipError | None:

@@ -21,7 +21,7 @@ _CSL_LABELS = "csl2020ct_v2.pkl"
 
 
 def read_phoenix(file: SplitFile) -> list[Clip]:
-    """PHOENIX-2014T. Ids start with the split, as in the DivSLT sheet. The `video` column is not true of the disk."""
+    """Read PHOENIX-2014T. Ids start with the split, as in the DivSLT sheet. Its `video` column has wrong paths."""
     split = _split_name(file, valid="dev")
     root = file.root_or("../../features/fullFrame-210x260px")
     table = read_table(file.path, ["name", "orth", "translation"], ["speaker"], bare_quotes=True)
@@ -39,7 +39,7 @@ def read_phoenix(file: SplitFile) -> list[Clip]:
 
 
 def read_csl_daily(file: SplitFile) -> list[Clip]:
-    """The rows of `split_1.txt` that belong to this split, with their labels from the pickle beside it."""
+    """Read the rows of CSL-Daily's `split_1.txt` for this split, with their labels from the pickle beside it."""
     split = "dev" if file.split == "valid" else file.split
     rows = list(read_table(file.path, ["name", "split"]).rows())
     raise_problems(
@@ -84,7 +84,7 @@ def _csl_labels(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def read_how2sign(file: SplitFile) -> list[Clip]:
-    """Sentences are cut from the whole videos, since the release's own clips do not follow the realigned times."""
+    """Read How2Sign. Sentences are cut from the whole videos, since its ready-cut clips miss the realigned times."""
     split = _split_name(file, valid="val")
     root = file.root_or(".")
     folders = [root / split / "rgb_front" / "raw_videos", root / split / "raw_videos", root / split, root]
@@ -103,7 +103,7 @@ def read_how2sign(file: SplitFile) -> list[Clip]:
 
 
 def read_gfslt(file: SplitFile) -> list[Clip]:
-    """The `labels.*` files of GFSLT-VLP and Uni-Sign."""
+    """Read the `labels.*` files of GFSLT-VLP and Uni-Sign."""
     entries = read_pickle(file.path)
     if not isinstance(entries, dict) or not entries:
         raise UserError(f"{file.path}: not a GFSLT labels file, which holds a dict of clips by name.")
@@ -127,7 +127,7 @@ def _gfslt_video(entry: dict[str, Any], where: str) -> Path:
 
 
 def read_signjoey(file: SplitFile) -> list[Clip]:
-    """The pickles of SignJoey and SLRT. Features are inside them; videos and poses are found by name."""
+    """Read the pickles of SignJoey and SLRT. Features are inside them; videos and poses are found by name."""
     entries = read_pickle(file.path)
     if not isinstance(entries, list) or not entries:
         raise UserError(f"{file.path}: not a SignJoey file, which holds a list of clips.")
@@ -160,7 +160,7 @@ def _pickled_clip(name: object, entry: object, where: str) -> Clip:
 
 
 def _text(value: object, where: str, joiner: str = " ") -> str:
-    """A pickled string, number or list of them, as a table's cell would read."""
+    """Return a pickled string, number or list of them, as a table's cell would read."""
     parts: Sequence[object] = [] if value is None else value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(part, str | int) for part in parts):
         raise UserError(f"{where}: holds a {type(value).__name__} where text or a list of words belongs.")
@@ -174,6 +174,6 @@ def _cell(row: dict[str, str], name: str, where: str) -> str:
 
 
 def _split_name(file: SplitFile, valid: str) -> str:
-    """The release's name for the split: the one in the file's name, or else the one that it is given as."""
+    """Return the release's name for the split: the one in the file's name, or else the one that it is given as."""
     named = [word for word in re.findall("[a-z]+", file.path.name.lower()) if word in ("train", valid, "test")]
     return named[-1] if named else valid if file.split == "valid" else file.split

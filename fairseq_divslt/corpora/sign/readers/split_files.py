@@ -3,29 +3,34 @@
 import math
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from fairseq_divslt.corpora.sign.readers.annotations import TierChoice
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.keypoint_files import KEYPOINT_SUFFIXES
 
-# of a clip that is found by its name
+# The endings that are tried for a clip that is found by its name
 _SUFFIXES = {"video": ("", ".mp4"), "features": (".npy",), "pose": (".pose", *KEYPOINT_SUFFIXES, "")}
 
 
 @dataclass(frozen=True)
 class SplitFile:
+    """One file or folder that was given as --train, --valid or --test, with the options that say how to read it."""
+
     path: Path
     split: str  # train, valid or test
     input: str
     root: Path | None = None  # --clips
+    tiers: TierChoice = field(default_factory=TierChoice)
 
     def root_or(self, in_release: str) -> Path:
-        """--clips, or else the folder of this file. `in_release` leads from there to a release's videos."""
-        return (self.root or self.path.parent / (in_release if self.input == "video" else ".")).resolve()
+        """Return --clips, or else the folder of this file. `in_release` leads from there to a release's videos."""
+        folder = self.path.parent if self.path.is_file() else Path()  # a pipe is in no folder
+        return (self.root or folder / (in_release if self.input == "video" else ".")).resolve()
 
     def find(self, name: str, folders: Sequence[Path]) -> str:
-        """The path of the clip of this name. If there is none, the likeliest, for the message that says so."""
+        """Return the path of the clip called `name` or, if there is none, the likeliest, for a message."""
         if self.input == "gloss":
             return ""
         paths = [folder / f"{name}{suffix}" for folder in folders for suffix in _SUFFIXES[self.input]]
@@ -33,14 +38,14 @@ class SplitFile:
 
 
 def typed_path(root: Path, cell: str) -> str:
-    """A path as typed on Windows, or naming a file whose accents macOS has decomposed."""
+    """Return the path that a table's cell names, even if typed on Windows or with accents that macOS decomposed."""
     cell = cell.replace("\\", "/")
     decomposed = root / unicodedata.normalize("NFD", cell)
     return str(decomposed if not cell.isascii() and not (root / cell).exists() and decomposed.exists() else root / cell)
 
 
 def read_seconds(cell: str, where: str) -> float | None:
-    """`83.5`, `83,5` and `1:23.5` are the same time."""
+    """Read a cell as a time, if it is not empty. `83.5`, `83,5` and `1:23.5` are the same."""
     if not cell:
         return None
     try:

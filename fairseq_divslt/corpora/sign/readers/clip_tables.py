@@ -1,0 +1,128 @@
+"""Reads a user's own table of clips, with the names that people give to its columns."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+from fairseq_divslt.corpora.sign.corpus import Clip, read_author
+from fairseq_divslt.corpora.sign.readers.split_files import SplitFile, read_seconds, typed_path
+from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.storage.tables import Table, read_table
+from fairseq_divslt.text.normalise import normalise
+
+logger = logging.getLogger(__name__)
+
+_CLIP_COLUMNS = ("clip", "gloss", "signer", "start", "end", "duration", "split", "recording")
+_UNIT = r"(?:s|secs?|seconds?|ms|msecs?|millis|milliseconds?|ssmsec|hhmmss\w*)"
+_TIME = rf"(?:time|timestamp|timecode|at)?(?:in)?(?P<unit>{_UNIT})?"
+_SPELLINGS = {  # of a header, without its spaces and punctuation
+    "start": rf"(?:clip|segment|time|t)?(?:start|begin|onset){_TIME}",
+    "end": rf"(?:clip|segment|time|t)?(?:end|stop|finish){_TIME}",
+    "duration": rf"duration{_TIME}",
+    "split": r"(?:data(?:set)?)?(?:split|subset|partition)(?:name)?",
+    "signer": r"(?:signer|speaker|participant)(?:id|name)?",
+    "recording": r"recording(?:id|name)?",
+}
+_LOOKS_LIKE_A_CUT_OR_SPLIT = re.compile(
+    r"start|begin|onset|offset|time|split|fold(?!er)|\b(end\w*|stop|from|to|until|in|out|set|phase|train|test)\b"
+)
+
+
+def read_clip_table(file: SplitFile) -> list[Clip]:
+    """Read one clip for each id. Rows that repeat an id add references, and may leave its other cells empty."""
+    source = "gloss" if file.input == "gloss" else "clip"
+    root = file.root_or(".")
+    table, seconds_per_unit = _read_columns(file, source)
+    clips: dict[tuple[str, str], Clip] = {}
+    first_rows: dict[tuple[str, str], dict[str, str]] = {}
+    latest_split: dict[str, str] = {}
+    problems = []
+    for where, row in table.rows():
+        # Each split may count its clips from 1. A row without a split belongs to the last clip of its id.
+        latest_split[row["id"]] = row.get("split") or latest_split.get(row["id"], "")
+        key = latest_split[row["id"]].lower(), row["id"]
+        first = first_rows.setdefault(key, row)
+        if not row["id"]:
+            problems.append(f"{where}: the id is empty. Fill it in, or remove the row.")
+        elif row is not first and not normalise(row["text"]):  # a first row is checked with its clip
+            problems.append(f"{where}: the text is empty, or only punctuation. Fill it in, or remove the row.")
+        elif not first[source]:
+            problems.append(f"{where}: the {source} of {row['id']} is empty. Give it in the id's first row.")
+        elif changed := [
+            name for name in _CLIP_COLUMNS if name != "split" and row.get(name) not in (None, "", first.get(name))
+        ]:
+            problems.append(
+                f"{where}: {row['id']} came before with another {changed[0]} ({first[changed[0]]!r}). "
+                "Give each clip an id of its own."
+            )
+        elif key in clips:
+            clips[key].add_reference(row["text"], read_author(row, "corpus", where))
+        else:
+            start, end = _cut(row, seconds_per_unit, where)
+            clips[key] = Clip(
+                id=row["id"],
+                references=[row["text"]],
+                path="" if file.input == "gloss" else typed_path(root, row["clip"]),
+                gloss=row.get("gloss", ""),
+                signer=row.get("signer", ""),
+                start=start,
+                end=end,
+                origin=where,
+                authors=[read_author(row, "corpus", where)],
+                split=row.get("split", ""),
+                recording=row.get("recording", ""),
+            )
+    raise_problems(problems)
+    return list(clips.values())
+
+
+def _cut(row: dict[str, str], seconds_per_unit: dict[str, float], where: str) -> tuple[float | None, float | None]:
+    """Return a row's start and end in seconds. A duration counts only beside a start, and in the absence of an end."""
+    times = {}
+    for name, unit in seconds_per_unit.items():
+        if (time := read_seconds(row[name], where)) is not None:
+            times[name] = time if ":" in row[name] else time * unit
+    if "start" in times and "duration" in times:
+        times.setdefault("end", times["start"] + times["duration"])
+    return times.get("start"), times.get("end")
+
+
+def _read_columns(file: SplitFile, source: str) -> tuple[Table, dict[str, float]]:
+    """Return the table with its columns under our names, and how many seconds the unit of each column of times is."""
+    required, optional = ["id", source, "text"], ["clip", "gloss", "author"]
+    table = read_table(file.path, required, optional)
+    spelled = {name: header for name in _SPELLINGS if (header := _find_column(file, table.header, name))}
+    if "end" in spelled or "start" not in spelled:
+        spelled.pop("duration", None)
+    for header in table.header:
+        words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", header).lower()
+        if _LOOKS_LIKE_A_CUT_OR_SPLIT.search(words) and header not in spelled.values():
+            logger.warning(
+                "%s: the column %r is not read. If it cuts clips, name it start or end, and give seconds. "
+                "If it assigns them to splits, name it split.",
+                *(file.path, header),
+            )
+    if not spelled:
+        return table, {}
+    table = read_table(file.path, required, [*optional, *spelled.values()])
+    names = {header: name for name, header in spelled.items()}
+    columns = {names.get(header, header): cells for header, cells in table.columns.items()}
+    units = {name: _unit(name, spelled[name]) for name in ("start", "end", "duration") if name in spelled}
+    return Table(table.path, table.numbers, columns), units
+
+
+def _match(name: str, header: str) -> re.Match[str] | None:
+    return re.fullmatch(_SPELLINGS[name], re.sub(r"[\W_]+", "", header.lower()))
+
+
+def _unit(name: str, header: str) -> float:
+    match = _match(name, header)
+    return 0.001 if match and (match["unit"] or "").startswith("m") else 1
+
+
+def _find_column(file: SplitFile, headers: Sequence[str], name: str) -> str | None:
+    """Return the header that is `name` itself or, failing that, the one that is another spelling of it."""
+    found = [header for header in headers if header.lower() == name] or [h for h in headers if _match(name, h)]
+    if len(set(found)) > 1 and name in ("start", "end", "split"):
+        raise UserError(f"{file.path}: both {found[0]!r} and {found[1]!r} could be the {name}. Name one `{name}`.")
+    return found[0] if found else None
