@@ -10,7 +10,7 @@ import pytest
 from text_miniatures import tagged, xml
 
 from fairseq_divslt.corpora.sign.corpus import Clip
-from fairseq_divslt.corpora.sign.readers.formats import read_clip_table
+from fairseq_divslt.corpora.sign.readers.clip_tables import read_clip_table
 from fairseq_divslt.corpora.sign.readers.reference_sheets import add_references
 from fairseq_divslt.corpora.sign.readers.split_files import SplitFile, read_seconds
 from fairseq_divslt.corpora.text.generated import read_generated
