@@ -8,6 +8,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from human_eval.helpers import Site, write_clip, write_lines, write_table
+from recording_files import write_elan, write_person
 from support import PATH, QUIET, ROOT
 from tiny import SMALL, TRANSFORMER
 
@@ -16,6 +17,7 @@ from fairseq_divslt.human_eval.campaign import Campaign
 
 SIZES = {
     "divslt_tiny": f"{SMALL} --max-target-positions 12",
+    "sign_graph": "--max-target-positions 12",
     "transformer": TRANSFORMER,
     "iclp_lstm": "--hidden-size 8",
 }
@@ -39,6 +41,23 @@ def test_sign_translation(run, tmp_path):
     *_, scored, translated = [run(command, tmp_path).stdout for command in commands("sign.md")]
     assert "top:3|nrefs:2" in scored
     assert len(translated.splitlines()) == 3
+
+
+@pytest.mark.slow
+def test_from_recordings_to_a_new_video(run, tmp_path):
+    pytest.importorskip("mediapipe")
+    (tmp_path / "recordings").mkdir()
+    for signer in ("ana", "ben", "eva"):
+        write_person(tmp_path / f"recordings/{signer}.mp4")
+        tiers = {
+            "Translation": (signer, [(0, 200, "It rains."), (200, 400, "The wind drops.")]),
+            "Gloss": (signer, [(0, 200, "RAIN"), (200, 400, "WIND")]),
+        }
+        write_elan(tmp_path / f"recordings/{signer}.eaf", tiers, [f"{signer}.mp4"])
+    write_person(tmp_path / "new.mp4", shift=20)
+    *_, translated = [run(command, tmp_path).stdout for command in commands("recordings.md")]
+    assert [line.split("\t")[:2] for line in translated.splitlines()] == [["new.mp4", rank] for rank in "123"]
+    assert (tmp_path / "clip.png").exists()
 
 
 def test_simultaneous_translation(run, tmp_path):

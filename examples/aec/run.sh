@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# From video to poses to signs: the 35 commonest signs of AEC, a corpus of Peruvian Sign Language.
+# It prints the percentage of clips that sign_graph gets right. All splits come from the same two recordings.
+#
+#   examples/aec/run.sh AEC OUT
+#
+# AEC holds the folder SEGMENTED_SIGN, or SEGMENTED_SIGN.tar. It needs pip install ".[mediapipe]".
+# Run it again to resume. Set SPLIT=valid while you tune, and SEEDS for other runs.
+set -euo pipefail
+[ $# = 2 ] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
+clips=$1/SEGMENTED_SIGN out=$2 here=$(dirname "$0")
+: "${SPLIT:=test}" "${SEEDS:=1 2 3}"
+
+mkdir -p "$out"
+if [ ! -d "$clips" ]; then
+    [ -d "$out/poses" ] || tar -xf "$clips.tar" -C "$out"
+    clips=$out/SEGMENTED_SIGN
+fi
+if [ ! -d "$out/poses" ]; then
+    python "$here/tables.py" "$clips" >"$out/clips.csv"
+    divslt prepare table --train "$out/clips.csv" --clips "$clips" --lang es --input video --frame-rate 15 \
+        --no-normalise --out "$out/video"
+    divslt cache poses "$out/video" --out "$out/poses"
+fi
+
+task=("$out/poses" --user-dir fairseq_divslt --task diverse_sign_translation --num-workers 0)
+for seed in $SEEDS; do
+    fairseq-train "${task[@]}" --arch sign_graph --criterion multi_ref_cross_entropy --optimizer adam \
+        --weight-decay 0.05 --batch-size 32 --lr 3e-3 --lr-scheduler polynomial_decay --warmup-updates 50 \
+        --total-num-update 920 --max-update 920 --validate-interval 10 --save-interval 10 --valid-beam 1 \
+        --valid-beam-groups 1 --no-epoch-checkpoints --log-format simple --seed "$seed" --save-dir "$out/seed-$seed" >&2
+    # The rate falls to zero, so the last checkpoint is taken.
+    fairseq-generate "${task[@]}" --gen-subset "$SPLIT" --path "$out/seed-$seed/checkpoint_last.pt" \
+        --results-path "$out/seed-$seed" >&2
+    awk -F '\t' -v seed="$seed" '/^T-/ { sign = $2; clips++ } /^D-/ { right += $3 == sign }
+        END { printf "seed %s\t%d of %d\t%.1f%%\n", seed, right, clips, 100 * right / clips }' \
+        "$out/seed-$seed/generate-$SPLIT.txt"
+done
