@@ -128,7 +128,8 @@ class SearchingBackend(Backend):
         if must_write and self.text_end is not None:
             special = replace(special, never_first=(self.text_end,))
         is_open = torch.tensor([self._is_word_open(request.committed) for request in requests], device=self.device)
-        searched = (greedy_search if beam == 1 else beam_search)(
+        find: Any = greedy_search if beam == 1 else beam_search
+        searched = find(
             self._decoder(requests, encodings, watched is not None),
             BeamSettings(
                 beam,

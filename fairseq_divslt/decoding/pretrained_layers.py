@@ -23,6 +23,7 @@ class Stack(nn.Module):
     """An encoder or a decoder. `layers` and `layer_norm` mean what they mean in fairseq."""
 
     cross_self_attention = False
+    output_scale: float  # a decoder's states are multiplied by it before the output layer
 
     def __init__(self, original: Any, model_type: str) -> None:
         super().__init__()
