@@ -73,7 +73,7 @@ curves() {
     sweep "$@" "${options[@]}" \
         --policy "ICLP" "$(cuts labels/lstm) --min-chunk 1-4,6" \
         --policy "Fixed size" "--chunk-size 2-7" \
-        --policy "Meaningful Unit" "$(cuts boundaries) --threshold 0.1-0.7:0.2" \
+        --policy "Meaningful Unit" "$(cuts boundaries) --threshold 0.03-0.07:0.02,0.1,0.3" \
         --policy "Local agreement" "--segmenter local-agreement --chunk-size 1-4" \
         --policy "AlignAtt" "--segmenter align-att --lag 1-4" \
         --policy "Multi-path wait-k" "$(model multi-path) --wait-k 1-5" \
