@@ -30,6 +30,6 @@ def arm(moment):
                 os.truncate(writing[0], (writing[1] + writing[0].stat().st_size) // 2)
             os.kill(os.getpid(), signal.SIGKILL)
         kept = opened and path.exists() and not arguments[2] & os.O_TRUNC
-        writing = (path, path.stat().st_size if kept else 0) if opened else None
+        writing = (path, path.stat().st_size if kept else 0) if opened and not path.is_dir() else None
 
     sys.addaudithook(hook)
