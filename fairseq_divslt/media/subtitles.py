@@ -29,8 +29,8 @@ class Cue:
     speaker: str = ""
 
 
-def read_subtitles(path: Path) -> list[Cue]:
-    """Return the cues of an SRT or VTT file in order of time, those without text too.
+def read_subtitles(path: Path, in_file_order: bool = False) -> list[Cue]:
+    """Return the cues of an SRT or VTT file in order of time, or else `in_file_order`, those without text too.
 
     pysubs2 would take a cue with mistyped times, or WebVTT's comments, for text of the cue before. So the file is
     divided into cues here, and pysubs2 reads each one's times.
@@ -56,7 +56,7 @@ def read_subtitles(path: Path) -> list[Cue]:
         speaker = voice[1].strip() if (voice := _VOICE.search(marked_up)) else ""
         cues.append(Cue(events[0].start / 1000, events[0].end / 1000, text, f"{path}, cue {count}", speaker))
     raise_problems(problems)
-    return sorted(cues, key=lambda cue: cue.start)
+    return cues if in_file_order else sorted(cues, key=lambda cue: cue.start)
 
 
 def _text_lines(body: list[str], is_vtt: bool, ends_in_number: bool) -> list[str]:

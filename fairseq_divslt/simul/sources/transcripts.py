@@ -39,7 +39,7 @@ def read_transcript(path: Path) -> list[list[Span]]:
         return _read_ctm(path)
     if suffix == ".json":
         return [_read_whisper(path)]
-    return [[Span(cue.text, cue.start, cue.end, cue.origin) for cue in read_subtitles(path)]]
+    return [[Span(cue.text, cue.start, cue.end, cue.origin) for cue in read_subtitles(path, in_file_order=True)]]
 
 
 def _read_ctm(path: Path) -> list[list[Span]]:
