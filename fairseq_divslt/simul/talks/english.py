@@ -1,155 +1,26 @@
 """The English words by which the start of a sentence is guessed where no stop marks it."""
 
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 # Words that often start a sentence. Written with a capital, they seldom do anything else.
-STARTERS = frozenset(
-    [
-        "a",
-        "an",
-        "the",
-        "this",
-        "that",
-        "these",
-        "those",
-        "there",
-        "here",
-        "he",
-        "she",
-        "it",
-        "we",
-        "they",
-        "you",
-        "his",
-        "her",
-        "its",
-        "our",
-        "their",
-        "my",
-        "some",
-        "several",
-        "many",
-        "most",
-        "both",
-        "all",
-        "each",
-        "every",
-        "one",
-        "two",
-        "three",
-        "four",
-        "five",
-        "six",
-        "seven",
-        "eight",
-        "nine",
-        "ten",
-        "people",
-        "men",
-        "women",
-        "children",
-        "man",
-        "woman",
-        "young",
-        "but",
-        "and",
-        "so",
-        "yet",
-        "now",
-        "then",
-        "however",
-        "meanwhile",
-        "also",
-        "if",
-        "when",
-        "while",
-        "after",
-        "before",
-        "although",
-        "because",
-        "as",
-        "in",
-        "on",
-        "at",
-        "for",
-        "what",
-        "why",
-        "how",
-        "who",
-        "where",
-    ]
+STARTERS = _words(
+    "a after all also although an and as at because before both but children each eight every five for four he her "
+    "here his how however if in it its man many meanwhile men most my nine now on one our people seven several she "
+    "six so some ten that the their then there these they this those three two we what when where while who why "
+    "woman women yet you young"
 )
 
 # In text without capitals, only these are any sign of a new sentence or clause.
-CLAUSE_STARTERS = frozenset(
-    [
-        "a",
-        "an",
-        "the",
-        "there",
-        "he",
-        "she",
-        "we",
-        "they",
-        "i",
-        "two",
-        "three",
-        "four",
-        "several",
-        "but",
-        "so",
-        "now",
-        "because",
-    ]
-)
+CLAUSE_STARTERS = _words("a an because but four he i now several she so the there they three two we")
 
 # No sentence ends with one of these.
-LINKING = frozenset(
-    [
-        "a",
-        "an",
-        "the",
-        "of",
-        "in",
-        "on",
-        "at",
-        "to",
-        "for",
-        "from",
-        "with",
-        "without",
-        "by",
-        "into",
-        "onto",
-        "over",
-        "under",
-        "near",
-        "behind",
-        "beside",
-        "between",
-        "through",
-        "across",
-        "along",
-        "against",
-        "toward",
-        "towards",
-        "around",
-        "about",
-        "as",
-        "like",
-        "than",
-        "and",
-        "or",
-        "but",
-        "while",
-        "that",
-        "is",
-        "are",
-        "was",
-        "were",
-        "has",
-        "have",
-        "had",
-    ]
+LINKING = _words(
+    "a about across against along an and are around as at behind beside between but by for from had has have in "
+    "into is like near of on onto or over than that the through to toward towards under was were while with without"
 )
 
 # After these nouns, `A` is a letter and no article.
-LETTERED = frozenset(["vitamin", "hepatitis", "type", "grade", "plan", "class", "series", "group"])
+LETTERED = _words("class grade group hepatitis plan series type vitamin")
