@@ -61,11 +61,9 @@ for stage; do
         awk '{ print "talk-" int((NR - 1) / 50) }' "$out/text/talks.en" >"$out/text/ids"
         sed 's/[.,;:!?"()]//g' "$out/text/talks.en" >"$out/text/unpunctuated.en"
         tr '[:upper:]' '[:lower:]' <"$out/text/unpunctuated.en" >"$out/text/lower-cased.en"
+        for name in unpunctuated lower-cased; do cp "$out/text/talks.de" "$out/text/$name.de"; done
+        for name in talks unpunctuated lower-cased; do sweep $name --documents "$out/text/ids" --segmenter none; done
         sweep talks --documents "$out/text/ids" "${chosen[@]}"
-        for name in unpunctuated lower-cased; do
-            cp "$out/text/talks.de" "$out/text/$name.de"
-            sweep $name --documents "$out/text/ids" --segmenter none
-        done
         ;;
     *) echo "$stage is none of tune, curves, best and talks" >&2; exit 2 ;;
     esac
