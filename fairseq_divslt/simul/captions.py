@@ -53,7 +53,7 @@ def _cues(steps: Sequence[Step], times: Sequence[float]) -> Iterator[tuple[float
     for step, time in zip(steps, times, strict=True):
         for piece in _pieces(step.text):
             starts_word = piece[0] == " " or piece[0].isalnum()  # a comma stays with the word before it
-            if text and starts_word and (len(text) + len(piece) > _LONGEST or time - first > _LONGEST_WAIT):
+            if text and starts_word and (len((text + piece).strip()) > _LONGEST or time - first > _LONGEST_WAIT):
                 yield last, text.strip()
                 text = ""
             text, first, last = text + piece, first if text else time, time
