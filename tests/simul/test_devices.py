@@ -2,7 +2,7 @@
 
 import pytest
 from simul_runs import AGENT, MODEL, POLICIES, instances
-from support import DEVICES, NEEDS_GPU
+from support import DEVICES, NEEDS_GPU, QUIET
 from tiny import TRANSFORMER
 
 pytestmark = pytest.mark.fairseq
@@ -23,9 +23,21 @@ def test_a_gpu_writes_what_the_cpu_does(folder, run, tmp_path, name):
     assert instances(tmp_path / "cuda") == instances(point) == instances(tmp_path / "cpu")
 
 
+@pytest.fixture(scope="module")
+def confident(folder, run, tmp_path_factory):
+    """The shared translator, trained on. Before that, it guesses a sentence's first word, and any rounding tips it."""
+    saved = tmp_path_factory.mktemp("confident")
+    flags = f"{TRANSFORMER} {QUIET} --max-source-positions 128 --dropout 0 --optimizer adam --lr 5e-3 --batch-size 16"
+    saving = f"--no-epoch-checkpoints --disable-validation --save-interval 12 --max-epoch 12 --save-dir {saved}"
+    start = "--finetune-from-model mt/checkpoint_last.pt"
+    run(f"fairseq-train --user-dir fairseq_divslt {folder}/bin {flags} {start} {saving}", folder)
+    return saved / "checkpoint_last.pt"
+
+
 @pytest.mark.parametrize("device", DEVICES)
-def test_reduced_precision_starts_most_sentences_alike(folder, run, tmp_path, device):
+def test_reduced_precision_starts_most_sentences_alike(folder, confident, run, tmp_path, device):
     def first_words(flags):
+        flags = f"--mt-checkpoint {confident} {flags}"
         run(f"{AGENT} {POLICIES['lstm']} {FILES} --device {device} {flags} --output {tmp_path}", folder)
         return [line["prediction"].split()[0] for line in instances(tmp_path)]
 
