@@ -50,7 +50,8 @@ def _video(shown: Mapping[str, Clip], result: ClipResult) -> bytes | str:
     try:
         if not Path(clip.path).exists():
             raise UserError(f"{clip.path} does not exist. If the clips have moved, give their folder as --clips.")
-        return convert(Media(Path(clip.path), clip.origin, clip.start, clip.end, clip.rate))[1]
+        playable = convert(Media(Path(clip.path), clip.origin, clip.start, clip.end, clip.rate))
+        return playable.content if playable else ""
     except UserError as error:
         logger.warning("%s", error)
         return "The video could not be read."
