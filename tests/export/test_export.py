@@ -122,7 +122,10 @@ def test_a_released_model_of_each_task_keeps_its_weights_and_can_be_exported_aga
     export(RELEASED / f"{name}.pt", "--out", "once.pt", *["--data", RELEASED / "data-bin"] * (name == "wait-k"))
     export("once.pt", "--out", "twice.pt")
     built, _ = Checkpoint(Path("twice.pt")).build()
-    torch.testing.assert_close(dict(built.state_dict()), dict(read(RELEASED / f"{name}.pt")["model"]), rtol=0, atol=0)
+    expected = dict(read(RELEASED / f"{name}.pt")["model"])
+    if name == "nslt":  # loading records that a model of the first release does not scale its attention
+        expected["decoder.scaled_attention"] = torch.tensor(0)
+    torch.testing.assert_close(dict(built.state_dict()), expected, rtol=0, atol=0)
 
 
 def test_an_exported_translator_needs_no_data_bin_and_gives_its_vocabulary_back(run):
