@@ -87,4 +87,4 @@ def _comparison_table(comparison: "Comparison", names: Mapping[str, str]) -> str
 
 
 def _bracketed(interval: "Interval | None") -> str | None:
-    return interval and f"{interval.value:.2f} [{interval.low:.2f}, {interval.high:.2f}]"
+    return f"{interval.value:.2f} [{interval.low:.2f}, {interval.high:.2f}]" if interval else None

@@ -41,6 +41,7 @@ def load_keypoints(path: Path, skeleton: Skeleton) -> np.ndarray:
 
 @lru_cache(2)  # the sentences of a long recording come one after another
 def _parsed(path: Path, skeleton: Skeleton, _version: tuple[int, int]) -> np.ndarray:
+    content: Any
     try:
         if path.is_dir():
             content = [_read_json(file) for file in numbered_files(path, {".json"})]

@@ -36,9 +36,10 @@ class FrozenCnn:
         encoder: nn.Module
         if Path(source).is_file():
             model, _ = Checkpoint(Path(source)).build()
-            if not isinstance(encoder := getattr(getattr(model, "encoder", None), "front_end", None), Cnn):
+            front_end = getattr(getattr(model, "encoder", None), "front_end", None)
+            if not isinstance(front_end, Cnn):
                 raise UserError(f"{source} is no model of video, so it has no CNN.")
-            self.frame_size = model.cfg.frame_size
+            encoder, self.frame_size = front_end, model.cfg.frame_size
         else:
             encoder = _PretrainedEncoder(source)
         name = str(Path(source).resolve()) if Path(source).exists() else source
@@ -65,6 +66,9 @@ class FrozenCnn:
 
 class _PretrainedEncoder(nn.Module):
     """An encoder from transformers, or the image half of a model such as CLIP, with the scaling that it expects."""
+
+    gain: Tensor
+    offset: Tensor
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -112,4 +116,4 @@ def _pixel_scaling(transformers: Any, name: str) -> dict[str, Any]:
 def _digest(encoder: nn.Module) -> str:
     """Identify the weights by their values alone, since releases of transformers rename and reorder them."""
     weights = (weight.detach().float().contiguous().numpy() for weight in encoder.parameters())
-    return hashlib.sha256(b"".join(sorted(hashlib.sha256(weight).digest() for weight in weights))).hexdigest()
+    return hashlib.sha256(b"".join(sorted(hashlib.sha256(weight.tobytes()).digest() for weight in weights))).hexdigest()

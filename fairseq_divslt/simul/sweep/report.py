@@ -44,7 +44,7 @@ class Result:
 
     def _figures(self, keys: Sequence[str]) -> dict[str, float | None]:
         return {
-            f"{key}{suffix}": interval and round(getattr(interval, part), 4)
+            f"{key}{suffix}": round(getattr(interval, part), 4) if interval else None
             for key in keys
             for interval in [self.scores.interval(key)]
             for part, suffix in (("value", ""), ("low", "_ci_low"), ("high", "_ci_high"))

@@ -54,7 +54,8 @@ def resegmented(
     """Cut each line of a log into its talk's sentences, which are returned as OmniSTEval would store them."""
     sentences: list[dict[str, Any]] = []
     for group in _groups(talks, latency_unit):
-        references, outputs, spans = [], [], []
+        references, outputs = [], []
+        spans: list[Any] = []
         for number in group:
             instance, talk = instances[number], talks[number]
             end = max(segment.offset + segment.duration for segment in talk)

@@ -107,7 +107,7 @@ def _read_columns(file: SplitFile, source: str) -> tuple[Table, dict[str, float]
     table = read_table(file.path, required, [*optional, *spelled.values()])
     names = {header: name for name, header in spelled.items()}
     columns = {names.get(header, header): cells for header, cells in table.columns.items()}
-    units = {name: _unit(name, spelled[name]) for name in ("start", "end", "duration") if name in spelled}
+    units = {name: _unit(name, header) for name, header in spelled.items() if name in ("start", "end", "duration")}
     return Table(table.path, table.numbers, columns), units
 
 
