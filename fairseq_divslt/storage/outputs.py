@@ -17,6 +17,7 @@ from fairseq_divslt.storage.manifests import MANIFEST, Inventory, files_within, 
 from fairseq_divslt.storage.scratch import INNER_PREFIX, locked, scratch_folder, stays_in_place
 
 _NEW_FOLDER = "Name a new folder for the output."
+_WAITING_PREFIX = ".divslt-waiting-"  # of a `waiting_folder` that lies inside the output folder
 
 
 @contextmanager
@@ -105,6 +106,15 @@ def sole_writer(folder: Path) -> Iterator[None]:
         yield
 
 
+def waiting_folder(output: Path, name: str) -> Path:
+    """Name a hidden folder in which finished parts of the folder `output` outlast a killed run.
+
+    It lies beside `output`, or inside one that `stays_in_place`, whose parent may be read-only or on another disk.
+    """
+    target = output.resolve()
+    return target / f"{_WAITING_PREFIX}{name}" if stays_in_place(target) else target.with_name(f".{target.name}.{name}")
+
+
 def _is_stream(path: Path) -> bool:
     """Whether `path` is a pipe or a device, such as /dev/null, which is written to and never replaced."""
     return path.exists() and not path.is_file()
@@ -153,8 +163,8 @@ def _check_no_cache_is_lost(path: Path, new: Inventory) -> None:
 
 
 def _replaced_names(folder: Path) -> set[str]:
-    """List what a new output would take the place of: all but scratch folders and a volume's `lost+found`."""
-    names = {entry.name for entry in folder.iterdir() if not entry.name.startswith(INNER_PREFIX)}
+    """List what a new output would take the place of: all but our hidden folders and a volume's `lost+found`."""
+    names = {entry.name for entry in folder.iterdir() if not entry.name.startswith((INNER_PREFIX, _WAITING_PREFIX))}
     return names - {"lost+found"} if "lost+found" in names and stays_in_place(folder.resolve()) else names
 
 

@@ -58,6 +58,39 @@ def test_an_interrupted_run_goes_on_and_empty_clips_are_reported(monkeypatch, ca
             divslt(f"{command} --out poses")
 
 
+def test_on_a_mount_point_nothing_is_written_beside_the_output(monkeypatch):
+    lengths = []
+
+    class Estimator:
+        """Is interrupted at its third clip."""
+
+        version = "0"
+
+        def __init__(self, threads):
+            pass
+
+        def __call__(self, pictures):
+            lengths.append(length := len(list(pictures)))
+            if len(lengths) == 3:
+                raise KeyboardInterrupt
+            points = np.random.default_rng(0).uniform(0, 16, (length, 543, 3))
+            return Estimate(points, np.ones((length, 543)), (16, 16))
+
+    monkeypatch.setattr(pose_cache, "PoseEstimator", Estimator)
+    for length, name in enumerate("abc", 2):
+        write_blank(Path(f"{name}.mp4"), length)
+    prepare("table --train t.csv --input video")
+    (volume := Path("mnt/volume").resolve()).mkdir(parents=True)
+    monkeypatch.setattr("os.path.ismount", lambda path: path == volume)
+    with pytest.raises(KeyboardInterrupt):
+        divslt("cache poses data --workers 1 --out mnt/volume")
+    assert list(volume.parent.iterdir()) == [volume]
+    divslt("cache poses data --workers 1 --out mnt/volume")
+    assert lengths == [2, 3, 4, 4]
+    assert [clip.length for clip in Corpus(volume).clips("train")] == [2, 3, 4]
+    assert not list(volume.glob(".*"))
+
+
 @pytest.mark.slow
 def test_a_new_video_gives_the_poses_that_were_cached_whatever_came_before():
     pytest.importorskip("mediapipe")
