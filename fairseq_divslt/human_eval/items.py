@@ -1,6 +1,7 @@
-"""What raters are shown, before it is stored in a campaign.
+"""Describes what raters are to be shown, as it is read from the organiser's files and before a campaign stores it.
 
-A side is one thing on the page, such as the source: a text or a recording. A pair is the sides of one item.
+A *side* is one text or one recording on the rating page: the source, the reference or a translation.
+A *pair* holds the sides that are rated together, and says which system and sentence they belong to.
 """
 
 import os
@@ -24,14 +25,14 @@ _SUFFIX = re.compile(r"\w\.[A-Za-z0-9]{1,5}$")
 
 @dataclass(frozen=True)
 class Media:
-    """An audio or video file, or a folder of frames."""
+    """A recording that an input names: an audio or video file, or a folder of frames. It has not been opened yet."""
 
     path: Path
     origin: str = field(compare=False)  # the file and row that name it, for messages
-    start: float | None = None  # seconds
+    start: float | None = None  # in seconds; with `end`, the stretch to show, if not the whole recording
     end: float | None = None
     rate: float | None = None  # frames a second, of a folder
-    may_be_text: bool = field(default=False, compare=False)  # whether it was named where a sentence could stand
+    may_be_text: bool = field(default=False, compare=False)  # whether its line or cell could also hold text
 
 
 Side = str | Media
@@ -39,7 +40,11 @@ Side = str | Media
 
 @dataclass(frozen=True)
 class Pair:
-    """One system's output for one sentence, a calibration item or a practice item."""
+    """One thing to rate: a system's output for a sentence, a calibration item or a practice item.
+
+    A *calibration item* has a known score, its `consensus`, which shows how harsh or lenient each rater is.
+    A *practice item* comes before the real ones, and the rater is then told its `answers` and their `reason`.
+    """
 
     origin: str  # the file and row that it came from, for messages
     id: str  # of the sentence, so the same for every system
@@ -60,10 +65,12 @@ class Pair:
 
 
 def text_or_media(cell: str, folder: Path, origin: str) -> Side:
-    """Take a line or cell as a path from `folder`, or else as text. Whether a path can be played is found out later.
+    """Give `Media` if the line or table cell `cell` is a path, relative to `folder`, and otherwise give its text.
 
-    A path that passed for text would be shown to raters, and would tell them the system. So whatever names a file is
-    a path, unless it is a bare word and the file is no recording. So is whatever looks like a missing recording.
+    A path mistaken for text would be shown to raters and could tell them the system, so a doubtful cell is a path.
+    That covers a name with a recording's suffix, a missing file in a folder that exists, and any existing file or
+    folder, except for a bare word that only happens to name a folder or a file that is no recording.
+    `origin` is the cell's file and row. Whether the recording can be played is found out later, by `media.convert`.
     """
     cell = cell.strip()
     path = folder / cell.replace("\\", "/")

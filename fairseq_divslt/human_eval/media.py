@@ -1,6 +1,6 @@
 """Converts the recordings that a campaign's inputs name, and says in the user's terms what is wrong with one.
 
-All are converted, whatever their form, so that neither a format nor a tag inside a file tells of its system.
+Even a recording that browsers could play is converted, as its format or its tags could show which system made it.
 """
 
 import os
@@ -13,7 +13,11 @@ from fairseq_divslt.media.transcode import NoSoundError, Playable, transcode
 
 
 def convert(media: Media, may_be_empty: bool = False) -> Playable | None:
-    """Convert `media` for browsers. With `may_be_empty`, a sound file without samples gives None and not an error."""
+    """Convert `media` to WAV or MP4, or raise a `UserError` that names the row which listed it and the cure.
+
+    With `may_be_empty`, which is for a system that said nothing, a sound file without samples gives None.
+    """
+    # A sentence that ends like a file's name, such as "Open intro.mp3", is taken for a path.
     if_text = " If this is text, end it in a full stop." if media.may_be_text else ""
     if not os.path.exists(media.path):  # noqa: PTH110 (Path.exists fails on a name that is too long)
         cure = "Correct the path." if media.may_be_text else "Put it there, or list the sources in --source."
