@@ -93,6 +93,17 @@ def _whisper_entries(document: Any) -> Iterator[tuple[str, Any, Any]]:
         for segment in document["transcription"]:
             yield segment["text"], segment["offsets"]["from"] / 1000, segment["offsets"]["to"] / 1000
     else:
-        for segment in [document] if document.get("words") else document["segments"]:
-            for entry in segment.get("words") or [segment]:
-                yield entry["word"] if "word" in entry else entry["text"], entry.get("start"), entry.get("end")
+        segments = [document] if document.get("words") else document["segments"]
+        words = (word for segment in segments for word in segment.get("words") or ())
+        space = " " if any(_text_of(word).startswith(" ") for word in words) else ""
+        for segment in segments:
+            if segment.get("words"):
+                yield from ((_text_of(word), word.get("start"), word.get("end")) for word in segment["words"])
+            else:  # it starts a word, and is spaced as the words are: WhisperX spaces some segments, but no word
+                text = segment["word"] if "word" in segment else space + segment["text"].lstrip()
+                yield text, segment.get("start"), segment.get("end")
+
+
+def _text_of(word: Any) -> str:
+    text: str = word["word"] if "word" in word else word["text"]
+    return text
