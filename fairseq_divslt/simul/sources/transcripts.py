@@ -42,12 +42,21 @@ def read_transcript(path: Path) -> list[list[Span]]:
     return [[Span(cue.text, cue.start, cue.end, cue.origin) for cue in read_subtitles(path, in_file_order=True)]]
 
 
+def ctm_names(path: Path) -> list[str]:
+    """Return the name of each recording that `read_transcript` finds in a CTM file, in the same order."""
+    return [fields[0] for fields in dict.fromkeys(tuple(line.split()[:2]) for _, line in _ctm_lines(path))]
+
+
+def _ctm_lines(path: Path) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(iter_lines(path), 1):
+        if line.strip() and not line.lstrip().startswith((";;", "#")):
+            yield number, line
+
+
 def _read_ctm(path: Path) -> list[list[Span]]:
     recordings: dict[tuple[str, str], list[Span]] = {}
     sounds = 0
-    for number, line in enumerate(iter_lines(path), 1):
-        if not line.strip() or line.lstrip().startswith((";;", "#")):
-            continue
+    for number, line in _ctm_lines(path):
         try:
             name, channel, start, duration, word, *_ = line.split()
             begins, lasts = (float(time.replace(",", ".")) for time in (start, duration))

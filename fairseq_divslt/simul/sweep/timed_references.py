@@ -8,7 +8,7 @@ import yaml
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, read_subtitles
-from fairseq_divslt.simul.sources.transcripts import TRANSCRIPTS
+from fairseq_divslt.simul.sources.transcripts import TRANSCRIPTS, ctm_names
 from fairseq_divslt.simul.sweep.sentences import Segment
 from fairseq_divslt.storage.files import read_lines
 
@@ -35,8 +35,8 @@ def subtitle_segments(target: Path) -> list[list[Segment]] | None:
 def listed_segments(listing: Path, target: Path, source: Path) -> list[list[Segment]]:
     """Return each talk's segments, from a `listing` in MuST-C's form and a line of `target` for each of its entries.
 
-    An entry has `wav`, which names its talk, and `offset` and `duration` in seconds. Where `source` lists files with
-    the talks' names, suffixes aside, the talks are put in that order.
+    An entry has `wav`, which names its talk, and `offset` and `duration` in seconds. Where the files that `source`
+    lists, or its CTM recordings, have the talks' names, suffixes aside, the talks are put in that order.
     """
     entries, references = _entries(listing), read_lines(target)
     if len(entries) != len(references):
@@ -55,7 +55,10 @@ def listed_segments(listing: Path, target: Path, source: Path) -> list[list[Segm
         _append(talks.setdefault(name, []), reference.strip(), offset, duration, place)
 
     by_stem = {Path(name).stem: talk for name, talk in talks.items()}
-    stems = [] if source.suffix.lower() in TRANSCRIPTS else [Path(name).stem for name in _listed_names(source)]
+    if source.suffix.lower() == ".ctm":
+        stems = [name if name in by_stem else Path(name).stem for name in ctm_names(source)]
+    else:
+        stems = [] if source.suffix.lower() in TRANSCRIPTS else [Path(name).stem for name in _listed_names(source)]
     if len(by_stem) < len(talks) or len(set(stems)) != len(talks) or not by_stem.keys() & stems:
         return list(talks.values())
     if missing := [stem for stem in stems if stem not in by_stem]:
