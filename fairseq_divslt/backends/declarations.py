@@ -57,7 +57,8 @@ class Option:
         shown = "" if self.default is None or self.kind is bool else f" ({self.default})"
         help = f"{self.help}{shown}".replace("%", "%%")
         if self.kind is bool:
-            group.add_argument(flag_of(self.name), action="store_true", default=None, help=help)
+            action: Any = argparse.BooleanOptionalAction if self.default else "store_true"
+            group.add_argument(flag_of(self.name), action=action, default=None, help=help)
         else:
             kind = numbers(self.kind) if numbers and self.latency else self.kind
             group.add_argument(flag_of(self.name), type=kind, choices=self.choices, metavar=self.metavar, help=help)

@@ -23,8 +23,9 @@ class LiveTranslator:
 
     def __init__(self, mt_checkpoint: str | PathLike[str], *, device: str = "cpu", **options: Any) -> None:
         values = {name: value for name, value in options.items() if value is not None and value is not False}
-        known = {declared.name for declared in (*TranslatorOptions.declared(), *policy_options(values))}
-        if unknown := sorted(values.keys() - known):
+        known = {declared.name: declared for declared in (*TranslatorOptions.declared(), *policy_options(values))}
+        values |= {name: False for name in known if known[name].default is True and options.get(name) is False}
+        if unknown := sorted(values.keys() - known.keys()):
             raise UserError(f"there is no option {unknown[0]}, as the agent has no flag {flag_of(unknown[0])}.")
         self._typed = TypedStream(*_loader_for(device).open({**values, "mt_checkpoint": mt_checkpoint}))
 
