@@ -39,16 +39,19 @@ class ChunkAgent(TextToTextAgent):
 
     @staticmethod
     def add_args(parser: argparse.ArgumentParser) -> None:
+        """Add the translator's and the policies' flags to SimulEval's `parser`, and choose our reader of sources."""
         add_translator_arguments(parser)
         add_policy_arguments(parser)
         parser.set_defaults(dataloader=DATALOADER)
         parser.set_defaults(latency_metrics=["AL", "LAAL", "AP", "DAL"])  # without ATD: see check_evaluation
 
     def to(self, device: str, *args: Any, fp16: bool = False, **kwargs: Any) -> None:
+        """Make the models ready on `device`. With `fp16`, the translator computes in half precision."""
         self._loader.to(device, "float16" if fp16 else None)
         self.device, self._ready = device, True
 
     def reset(self) -> None:
+        """Drop what has been read, and start a new source."""
         super().reset()
         self._stream.reset()
         self._read = 0

@@ -7,4 +7,4 @@ from fairseq_divslt.simul.agent import ChunkAgent
 
 @entrypoint
 class Agent(ChunkAgent):
-    pass
+    """The agent that SimulEval finds in this file."""

@@ -31,12 +31,12 @@ def add_policy_arguments(parser: argparse.ArgumentParser, numbers: Callable[[typ
 
     parse = parser.parse_known_args
 
-    def parse_with_own_parts(args: Sequence[str] | None = None, namespace: Any = None) -> Any:
+    def parse_with_imported_parts(args: Sequence[str] | None = None, namespace: Any = None) -> Any:
         add_flags(_named_parts(sys.argv[1:] if args is None else args, namespace))
         return parse(args, namespace)
 
     add_flags({})
-    parser.parse_known_args = parse_with_own_parts  # type: ignore[method-assign, assignment]
+    parser.parse_known_args = parse_with_imported_parts  # type: ignore[method-assign, assignment]
 
 
 def _named_parts(arguments: Sequence[str], earlier: argparse.Namespace | None) -> dict[str, Any]:
@@ -56,4 +56,5 @@ class FlagParser(argparse.ArgumentParser):
         add_policy_arguments(self, numbers)
 
     def error(self, message: str) -> NoReturn:
+        """Raise argparse's `message` as a UserError."""
         raise UserError(message)

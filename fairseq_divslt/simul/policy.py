@@ -93,7 +93,7 @@ def build_policy(values: Mapping[str, Any], resources: Resources) -> Policy:
 
     setting, identity = _describe([commit_rule, segmenter], given)
     hold_stop = bool(values.get("mt_hold_stop"))
-    identity |= {"segmenter": declaration.name, "mt_hold_stop": hold_stop, **_own_code(options, declaration)}
+    identity |= {"segmenter": declaration.name, "mt_hold_stop": hold_stop, **_imported_code(options, declaration)}
     identity |= {"long_form": options.long_form or None, "read_unit": options.read_unit}  # None matches older sweeps
     return Policy(
         declaration.name, segmenter, commit_rule, hold_stop, options.long_form, options.read_unit, setting, identity
@@ -129,7 +129,7 @@ def _describe(parts: list[Part], given: Mapping[str, Any]) -> tuple[str, dict[st
     return " ".join(setting), rest
 
 
-def _own_code(options: StreamOptions, declaration: Declaration) -> dict[str, Any]:
+def _imported_code(options: StreamOptions, declaration: Declaration) -> dict[str, Any]:
     """Name the researcher's own parts and their files, so that a sweep notices when either changes."""
     return {
         "commit_rule": options.commit_rule,

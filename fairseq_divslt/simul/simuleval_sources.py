@@ -41,13 +41,16 @@ class SourceLoader(GenericDataloader):
     """Reads `--source` as a sweep does."""
 
     def preprocess_source(self, source: Sequence[Unit]) -> list[UnitText]:
+        """Wrap each unit of `source` as the text that SimulEval sends to the agent."""
         return list(map(UnitText.of, source))
 
     def preprocess_target(self, target: str | None) -> str | None:
+        """Return a reference in the form in which SimulEval logs it."""
         return target if target is None else f"{target}\n"  # as SimulEval's own reader leaves it
 
     @classmethod
     def from_args(cls, args: argparse.Namespace) -> "SourceLoader":
+        """Read the files that `args` name. For timed sources, make SimulEval count in milliseconds."""
         sources = read_sources(Path(args.source), args.read_unit)
         if is_timed(sources):
             # SimulEval chooses the class by the source's type, and --score-only knows no type but its own.
@@ -62,31 +65,38 @@ class TimedInstance(TextOutputInstance):
     step: int  # the units sent so far
 
     def reset(self) -> None:
+        """Go back to the source's first unit, and set the clock to 0."""
         super().reset()
         self._units = [text.unit for text in self.source]
         self._done = self._sent = 0.0
 
     @property
     def source_length(self) -> float:
+        """Return the milliseconds at which the last unit arrives."""
         return delay_after(self._units, len(self._units))
 
     @property
     def source_info(self) -> str:
+        """Return the source as the text that is logged."""
         return " ".join(self.source)
 
     def send_source(self, segment_size: int) -> TextSegment:
+        """Return the next unit, whatever the `segment_size`, and start timing the agent."""
         self.step += 1
         self._sent = time.perf_counter()
         return TextSegment(self.step - 1, self.source[self.step - 1], finished=self.step == len(self.source))
 
     def receive_prediction(self, prediction: TextSegment) -> None:
+        """Log the agent's `prediction`, and add the time that it took to the clock."""
         self._done = max(self._done, self.step_to_delay(self.step)) + 1000 * (time.perf_counter() - self._sent)
         super().receive_prediction(prediction)
 
     def step_to_delay(self, step: int) -> float:
+        """Return the milliseconds by which `step` units have arrived."""
         return delay_after(self._units, step)
 
     def step_to_elapsed(self, *args: Any) -> float:
+        """Return the milliseconds at which the agent's last answer was ready, compute time included."""
         return self._done
 
 

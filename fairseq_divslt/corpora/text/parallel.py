@@ -32,6 +32,8 @@ _Pair = Sequence[Sequence[int]]  # source and target tokens, each with its end o
 
 @dataclass(frozen=True)
 class TextSettings:
+    """Records a data-bin's two languages, and how the text of each was tokenised and cased."""
+
     source_lang: str
     target_lang: str
     source_tokeniser: str = "none"
@@ -39,12 +41,13 @@ class TextSettings:
     lowercase: bool = False
 
     def reversed(self) -> "TextSettings":
-        """fairseq trains either direction from one data-bin."""
+        """Return the settings with the sides swapped, as fairseq trains either direction from one data-bin."""
         return TextSettings(
             self.target_lang, self.source_lang, self.target_tokeniser, self.source_tokeniser, self.lowercase
         )
 
     def pipelines(self, subwords: Subwords) -> tuple[TextPipeline, TextPipeline]:
+        """Return the source's and the target's text pipelines, which both split words with `subwords`."""
         return (
             TextPipeline(build_tokeniser(self.source_tokeniser, self.source_lang), subwords, self.lowercase),
             TextPipeline(build_tokeniser(self.target_tokeniser, self.target_lang), subwords, self.lowercase),
@@ -52,7 +55,7 @@ class TextSettings:
 
 
 def read_settings(folder: Path) -> TextSettings | None:
-    """How a data-bin was tokenised, or None for one that `fairseq-preprocess` made."""
+    """Return how a data-bin was tokenised, or None for one that `fairseq-preprocess` made."""
     if not (folder / MANIFEST).exists():
         return None
     return TextSettings(**read_manifest(folder, _FORMAT, _VERSION, "divslt simul prepare")["settings"])
@@ -135,6 +138,7 @@ def write_data_bin(
 
 
 def aligned_lines(source: Path, target: Path) -> Iterator[tuple[str, str]]:
+    """Check that two files are line-aligned, and return their pairs of lines that have text on both sides."""
     _check_pairs(source, target, drop_empty=None)
     return _full_pairs(source, target)
 
