@@ -13,6 +13,7 @@ from fairseq_divslt.simul.sources.files import is_timed
 from fairseq_divslt.simul.sources.units import Unit, text_prefix
 from fairseq_divslt.simul.talks.finder import length_in_words
 from fairseq_divslt.simul.talks.stops import Stop, stop_of
+from fairseq_divslt.text.writing import looks_unspaced
 
 LONGEST_SENTENCE = 100  # words; a longer line is taken for a talk
 _FEW_SENTENCES, _FEW_WORDS = 3, 30  # and so is a line with at least this many of both
@@ -52,6 +53,11 @@ def source_warnings(sources: Sequence[Sequence[Unit]], backend: Backend, policy:
         yield (
             "a line looks like a whole talk. A model takes it as one sentence, and may drop most of it. "
             "Add --long-form to have its sentences found."
+        )
+    if not backend.takes_raw_text and looks_unspaced(text_prefix(units).text for units in sources):
+        yield (
+            f"the source has no spaces between its words, and {backend.options.checkpoint} was trained on text that "
+            "has. Split it as in training, or name the tokeniser, as with --mt-source-tokenizer mecab."
         )
     if isinstance(policy.segmenter, PredictingSegmenter):
         words = [unit.text for unit in islice(chain(*sources), _SAMPLE)]
