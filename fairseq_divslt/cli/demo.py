@@ -15,7 +15,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from fairseq_divslt.demo.run import NOTICE, open_demo, sign_demo, simul_demo
+    from fairseq_divslt.demo.run import NOTICE, close_demo, open_demo, sign_demo, simul_demo
 
     shell = open_demo(args.out)
     if args.only != "simul":
@@ -31,4 +31,5 @@ def _run(args: argparse.Namespace) -> None:
         print(
             f"\n{format_table(['segmenter', 'setting', 'BLEU', 'AL', 'LAAL'], rows)}\n\nPlot: {simul.plot}", flush=True
         )
+    close_demo(shell)
     shell.say(f"Done. {NOTICE}")

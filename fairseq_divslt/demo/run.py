@@ -12,6 +12,7 @@ from fairseq_divslt.demo.shell import Shell
 from fairseq_divslt.demo.signing import write_signing_corpus
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.plots import CurvePoint, plot_curves
+from fairseq_divslt.storage.backups import keep_as_backup
 from fairseq_divslt.storage.tables import read_table
 
 NOTICE = "All data in this demo is synthetic. Its scores say nothing about real signing or real translation."
@@ -38,10 +39,17 @@ class SimulResult:
 
 
 def open_demo(folder: Path) -> Shell:
-    """Return a shell that works in `folder`, which must be new, empty, or an earlier demo's. That is cleared."""
+    """Return a shell that works in `folder`, which must be new, empty, or an earlier demo's.
+
+    An earlier demo's subfolder is removed, or kept as a backup if anything in it has changed since that demo ended.
+    """
     if (folder / _MARKER).exists():
-        for part in ("sign", "simul"):
-            shutil.rmtree(folder / part, ignore_errors=True)
+        ended = (folder / _MARKER).stat().st_mtime_ns
+        for part in filter(Path.exists, (folder / "sign", folder / "simul")):
+            if any(path.lstat().st_ctime_ns > ended for path in (part, *part.rglob("*"))):
+                keep_as_backup(part)
+            else:
+                shutil.rmtree(part)
     elif folder.exists() and any(folder.iterdir()):
         raise UserError(f"{folder} is not empty. Name a new folder as --out.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -50,6 +58,11 @@ def open_demo(folder: Path) -> Shell:
     shell.log.write_text("")
     shell.say(f"{NOTICE}\nThe commands run in {folder}, and log to {shell.log}.")
     return shell
+
+
+def close_demo(shell: Shell) -> None:
+    """Record when the demo ended, by which a later one tells its files from those that a user has added."""
+    (shell.folder / _MARKER).touch()
 
 
 def sign_demo(shell: Shell) -> SignResult:

@@ -26,6 +26,11 @@ def set_aside(path: Path, new: Path) -> None:
         os.setxattr(new, _ATTRIBUTE, _stamp(new))
     if not path.exists() or not path.stat().st_size or filecmp.cmp(path, new, shallow=False) or _is_stamped(path):
         return
+    keep_as_backup(path)
+
+
+def keep_as_backup(path: Path) -> None:
+    """Rename a file or folder to the first free name of `NAME.backup`, `NAME.backup-2` and so on, and say so."""
     names = (path.with_name(f"{path.name}.backup{f'-{number}' if number > 1 else ''}") for number in count(1))
     backup = path.rename(next(name for name in names if not os.path.lexists(name)))
     logger.warning("%s was there already, and this command may not have written it. It is kept as %s", path, backup)
