@@ -20,6 +20,7 @@ from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.simuleval_sources import DATALOADER, UnitText
 from fairseq_divslt.simul.sources.units import Unit, clean_word
 from fairseq_divslt.simul.stream import Stream, written
+from fairseq_divslt.storage.outputs import atomic_file
 
 logger = logging.getLogger(__name__)
 
@@ -87,4 +88,5 @@ def _report_time(seconds: Sequence[float], output: Path | None) -> None:
     logger.info("compute time of %d chunks: median %s ms, 95th percentile %s ms", len(seconds), median, tail)
     if output and output.is_dir():
         report = {"chunks": len(seconds), "median_ms": median, "p95_ms": tail}
-        (output / "compute-time.json").write_text(json.dumps(report) + "\n", encoding="utf-8")
+        with atomic_file(output / "compute-time.json") as scratch:
+            scratch.write_text(json.dumps(report) + "\n", encoding="utf-8")
