@@ -115,10 +115,10 @@ def test_a_host_program_keeps_its_hook_and_its_crash(tmp_path, run):
         "from fairseq_divslt.errors import UserError\n"
         "from fairseq_divslt.translation import SignTranslator\n"
         "try: SignTranslator('absent.pt')\n"
-        "except UserError: print(sys.excepthook is sys.__excepthook__); 1/0\n"
+        "except UserError: print(sys.excepthook.__module__); 1/0\n"
     )
     result = run("host.py", tmp_path, ok=False)
-    assert result.stdout == "True\n"
+    assert result.stdout.split(".")[0].strip() in ("sys", "exceptiongroup")  # the latter is a backport for Python 3.10
     assert result.stderr.endswith("ZeroDivisionError: division by zero\n")
 
 
@@ -131,7 +131,7 @@ def test_a_host_program_keeps_its_hook_and_its_crash(tmp_path, run):
         (f"{GENERATE} {RELEASED}/glosses --path model.pt", "For data of another kind, give its --task"),
         (f"{GENERATE} bin --path absent.pt", "absent.pt"),
         (TRAIN, "bin has no valid split from a to b (it has: test, train)"),
-        (f"{TRAIN} --disable-validation --finetune-from-model model.pt --decoder-layers 1", "model.pt does not fit"),
+        (f"{TRAIN} --valid-subset test --finetune-from-model model.pt --decoder-layers 1", "model.pt does not fit"),
     ],
     ids=["cut", "other task", "other data", "absent", "no split", "other sizes"],
 )

@@ -148,8 +148,8 @@ def test_an_exported_translator_needs_no_data_bin_and_gives_its_vocabulary_back(
     for name in ("dict.en.txt", "dict.xx.txt", "sentencepiece.model"):
         assert Path("vocabulary", name).read_bytes() == (RELEASED / "data-bin" / name).read_bytes()
     pair = f"{RELEASED}/test.en {RELEASED}/test.xx"
-    languages = "--source-lang en --target-lang xx"
-    run(f"divslt simul prepare --train {pair} --test {pair} {languages} --vocab-from vocabulary --out new", Path.cwd())
+    splits, languages = f"--train {pair} --valid {pair} --test {pair}", "--source-lang en --target-lang xx"
+    run(f"divslt simul prepare {splits} {languages} --vocab-from vocabulary --out new", Path.cwd())
     assert len(hypotheses(run(f"{GENERATE} new --path model.pt", Path.cwd()))) == 2
     run(f"{train} new --disable-validation --finetune-from-model model.pt --save-dir further", Path.cwd())
 

@@ -1,6 +1,6 @@
 """A kill leaves nothing that looks complete, and the same command then gives what an unbroken run does.
 
-tests/simul/test_sweep.py and tests/references/test_chat.py kill a sweep and `divslt paraphrase`.
+tests/simul/sweep/test_sweep.py and tests/references/test_chat.py kill a sweep and `divslt paraphrase`.
 """
 
 import random

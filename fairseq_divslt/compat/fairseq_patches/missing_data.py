@@ -23,7 +23,7 @@ def _name_a_missing_split(original: Callable[..., None], self: Any, split: str, 
         raise FileNotFoundError(
             f"{self.cfg.data} has no {split} split from {self.cfg.source_lang} to {self.cfg.target_lang} (it has: "
             f"{', '.join(present) or 'none'}). Prepare it with that split, or name another as --gen-subset or "
-            "--valid-subset. To train without validating, give --disable-validation."
+            "--valid-subset. With fairseq-fixed, --disable-validation trains without one."
         ) from None
 
 
