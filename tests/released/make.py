@@ -10,6 +10,7 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
 from bert_stand_in import save_bert
 from human_eval.helpers import Site, write_table, write_tone
 from released.observe import RESUMED, SIGN_MODELS, SWEEP, observe
@@ -23,6 +24,14 @@ from fairseq_divslt.references.reply_store import Reply, ReplyStore
 TRAIN = f"fairseq-train --user-dir fairseq_divslt {QUIET} --optimizer adam --lr 1e-2 --batch-size 8 --max-update 40"
 SIZES = "--embed-dim 8 --encoder-layers 1 --decoder-layers 1 --cnn small --frame-size 16 --max-target-positions 16"
 LABELS = "trees --task constituent_label_prediction"
+
+
+def write_poses(work):
+    """Two clips of random COCO-WholeBody points."""
+    noise = np.random.default_rng(0)
+    for name in ("one", "two"):
+        np.save(work / f"{name}.npy", noise.uniform(0.5, 1, (3, 133, 3)).astype(np.float32))
+    write_table(work / "poses.csv", "id clip text", [(name, f"{name}.npy", f"sign {name}") for name in ("one", "two")])
 
 
 def main(out, work):
@@ -41,6 +50,10 @@ def main(out, work):
     )
     for name, (data, flags) in SIGN_MODELS.items():
         train(name, f"{data} {SIGN} --criterion multi_ref_cross_entropy {SIZES} {flags}")
+    write_poses(work)
+    run("divslt prepare table --train poses.csv --lang en --input pose --skeleton coco-wholebody --out poses", work)
+    sizes = "--embed-dim 8 --ffn-embed-dim 8 --attention-heads 2 --encoder-layers 1 --decoder-layers 1 --graph-dim 4"
+    train("sign-graph", f"poses {SIGN} --criterion multi_ref_cross_entropy --arch sign_graph {sizes}")
     run(f"{RESUMED} --max-update 2 --no-epoch-checkpoints", work)
     (work / "resumed/checkpoint_best.pt").unlink()
 
@@ -79,10 +92,10 @@ def main(out, work):
 
     out.mkdir()
     (work / "video/test0").rename(work / "clip")
-    folders = ["clip", "frames", "glosses", "resumed", "data-bin", "trees", "units", "sweep"]
+    folders = ["clip", "frames", "glosses", "resumed", "data-bin", "trees", "units", "sweep", "poses"]
     for path in [*work.glob("*.pt"), *(work / name for name in (*folders, "study.db", "replies.sqlite"))]:
         shutil.move(path, out)
-    for name in ("test.en", "test.xx"):
+    for name in ("test.en", "test.xx", "one.npy"):
         shutil.move(work / name, out)
     with chdir(shutil.copytree(out, work / "copy")):
         (out / "expected.json").write_text(json.dumps(observe(run), indent=1) + "\n")

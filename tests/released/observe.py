@@ -44,6 +44,10 @@ def observe(run):
         clip = Corpus(here / data).clips("test")[0]
         (found,) = SignTranslator(f"{name}.pt").translate(["clip" if clip.path else clip.gloss], top=1)
         seen[name] = [found[0].text, found[0].score]
+    if (here / "poses").exists():  # from format 2 on
+        (found,) = SignTranslator("sign-graph.pt").translate(["one.npy"], top=1)
+        seen["sign-graph"] = [found[0].text, found[0].score]
+        seen["poses"] = [len(Corpus(here / "poses").spec.skeleton), Corpus(here / "poses").spec.feature_size]
     run(f"{RESUMED} --max-update 3", Path.cwd())
     optimiser = checkpoint_utils.load_checkpoint_to_cpu("resumed/checkpoint_last.pt")["last_optimizer_state"]
     seen["resumed"] = int(optimiser["state"][0]["step"])
