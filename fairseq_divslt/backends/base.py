@@ -7,7 +7,7 @@ next, and any number of streams may share it, from several threads too.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,7 +46,8 @@ class TextPrefix:
 class Request:
     """Asks for the best translation of `source` that starts with the `committed` tokens and then a new word.
 
-    Equal requests get equal answers, so a caller may search once for many streams.
+    Equal requests get equal answers, so a caller may search once for many streams. `guess` holds tokens that are
+    likely to follow the committed ones. A back end may check them in one pass to save time, but they change no answer.
     """
 
     source: TextPrefix
@@ -55,6 +56,7 @@ class Request:
     uncut: bool = False  # this is the sentence's only request, so it may be as long as in offline translation
     wait: int = 0  # wait-k's k: decode greedily, and only as far as the source allows
     attention: bool = False  # report where each new token's cross-attention peaks
+    guess: Tokens = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ class Sentence:
         self.segmenter, self._rule = for_sentence(policy.segmenter), for_sentence(policy.commit_rule)
         self.units: list[Unit] = []
         self.committed: Tokens = ()
+        self._latest: Tokens = ()  # the last chunk's translation, whose uncommitted end is a guess at the next one's
         self.translated = 0  # units that the last request covered
         self._written = 0  # characters other than spaces
         self._before_held_stops: set[Tokens] = set()  # drafts from which an attached stop was held back
@@ -31,7 +32,8 @@ class Sentence:
         if not self.units or not (last or end > self.translated):
             return None
         uncut, self.translated = last and not self.translated, end
-        request = self._rule._amend(Request(text_prefix(self.units[:end]), self.committed, last, uncut))
+        guess = self._latest[len(self.committed) :]
+        request = self._rule._amend(Request(text_prefix(self.units[:end]), self.committed, last, uncut, guess=guess))
         return replace(request, attention=True) if self._rule.needs_attention and not last else request
 
     def answer(self, request: Request, continuation: Continuation) -> str:
@@ -39,6 +41,7 @@ class Sentence:
 
         Detokenising only moves spaces, so the new text is what follows the characters already written.
         """
+        self._latest = continuation.tokens
         self.committed = continuation.tokens if request.final else self._kept(request, continuation)
         text = self._backend.text(self.committed)
         if self.committed in self._before_held_stops and not request.final:
