@@ -131,6 +131,12 @@ class SignEncoder(FairseqEncoder):
         """Return how many states clips with these numbers of `frames` give."""
         return frames if self.temporal is None else self.temporal.output_lengths(frames)
 
+    @property
+    def frames_per_step(self) -> int:
+        """The number of frames k by which states advance: state s stands for the frames from s * k to (s + 1) * k."""
+        frames = 1 << 20  # so many that what is rounded at a clip's end counts for nothing
+        return round(frames / int(self.output_lengths(torch.tensor([frames]))))
+
     def reorder_encoder_out(self, encoder_out: Encoded, new_order: Tensor) -> Encoded:
         """Return the encodings of the clips at the positions `new_order`, which may repeat."""
         axes = {"encoder_out": 1, "encoder_padding_mask": 0, "final_states": 1}
@@ -231,6 +237,16 @@ class SignModel(FairseqEncoderDecoderModel):
         """
         encoded = self.encoder(src_tokens, src_lengths, clip_weights)
         return objective(encoded) if objective else self.decoder(prev_output_tokens, encoder_out=encoded)
+
+    def encode(self, net_input: dict[str, Tensor]) -> Encoded:
+        """Encode a batch's `net_input`, with all the inputs that it holds."""
+        return self.encoder(**{key: value for key, value in net_input.items() if key != "prev_output_tokens"})
+
+    def gloss_log_probs(self, encoded: Encoded) -> Tensor:
+        """Return the CTC head's log-probabilities (clips, steps, symbols). At padding, the blank is certain."""
+        if self.ctc is None:
+            raise UserError("the model recognises no glosses. Train one with --ctc-weight, or with --arch mmtlb.")
+        return self.ctc.log_probs(encoded)
 
     def token_logits(self, encoded: Encoded, texts: Tensor, clips: Tensor) -> Tensor:
         """Return logits (tokens, vocabulary) for the tokens of the padded `texts`, given the tokens before each.

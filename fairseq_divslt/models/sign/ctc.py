@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from itertools import groupby, pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,12 +12,40 @@ from torch.nn import functional
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.metrics.edits import edit_distance
 from fairseq_divslt.models.vocabulary_check import mark_vocabulary
 from fairseq_divslt.text.vocabulary import BOS, Vocabulary
 
 logger = logging.getLogger(__name__)
 
-_BLANK = BOS
+BLANK = BOS
+_IMPOSSIBLE = -1e4  # as a log-probability; minus infinity would turn gradients into NaN
+
+
+class Spike(NamedTuple):
+    """A run of steps at which one gloss is the likeliest symbol."""
+
+    symbol: int
+    first_step: int
+    end_step: int  # the step after its last
+
+
+def best_path(lprobs: Tensor) -> list[Spike]:
+    """Return the glosses along the likeliest symbols of one clip's `lprobs` (steps, symbols)."""
+    spikes, step = [], 0
+    for symbol, run in groupby(lprobs.argmax(1).tolist()):
+        first, step = step, step + len(list(run))
+        if symbol != BLANK:
+            spikes.append(Spike(symbol, first, step))
+    return spikes
+
+
+def step_log_probs(logits: Tensor, padding: Tensor) -> Tensor:
+    """Turn `logits` (steps, clips, symbols) into log-probabilities (clips, steps, symbols), blank at `padding`."""
+    lprobs = logits.float().log_softmax(2).transpose(0, 1)
+    only_blank = torch.full_like(lprobs[0, 0], _IMPOSSIBLE)
+    only_blank[BLANK] = 0
+    return torch.where(padding[:, :, None], only_blank, lprobs)
 
 
 def learn_glosses(spec: CorpusSpec, clips: Sequence[Clip]) -> Vocabulary:
@@ -54,24 +83,27 @@ class GlossCtc(nn.Module):
                 raise UserError(problem)
             logger.warning(problem)
 
+    def log_probs(self, encoded: Encoded) -> Tensor:
+        """Return the log-probabilities (clips, steps, symbols), in float32. At padding, the blank is certain."""
+        return step_log_probs(self.output(encoded["encoder_out"][0]), encoded["encoder_padding_mask"][0])
+
     def forward(self, encoded: Encoded, glosses: Sequence[str]) -> Tensor:
         """Return each clip's negative log-likelihood of its glosses: 0 if it has none, or too many for its states."""
-        lprobs = self.output(encoded["encoder_out"][0]).float().log_softmax(2)
+        return self.loss(self.log_probs(encoded), encoded["encoder_padding_mask"][0], glosses)
+
+    def loss(self, lprobs: Tensor, padding: Tensor, glosses: Sequence[str]) -> Tensor:
+        """Return that loss for any `lprobs` (clips, steps, symbols), of which `padding` marks the steps to ignore."""
         targets = [self.glosses.encode(line) for line in glosses]
         joined = torch.tensor([gloss for target in targets for gloss in target], dtype=torch.long, device=lprobs.device)
         counts = torch.tensor([len(target) for target in targets], device=lprobs.device)
-        states = (~encoded["encoder_padding_mask"][0]).sum(1)
-        return functional.ctc_loss(lprobs, joined, states, counts, _BLANK, "none", zero_infinity=True) * (counts > 0)
+        losses = functional.ctc_loss(lprobs.transpose(0, 1), joined, (~padding).sum(1), counts, BLANK, "none", True)
+        return losses * (counts > 0)
 
     def recognise(self, encoded: Encoded) -> list[list[str]]:
         """Return each clip's glosses: the likeliest symbol of each state, without repeats and blanks."""
-        best = self.output(encoded["encoder_out"][0]).argmax(2).T
-        paths = best.masked_fill(encoded["encoder_padding_mask"][0], _BLANK).tolist()
-        return [[self.glosses.symbols[symbol] for symbol, _ in groupby(path) if symbol != _BLANK] for path in paths]
+        return [[self.glosses.symbols[spike.symbol] for spike in best_path(clip)] for clip in self.log_probs(encoded)]
 
     def count_errors(self, encoded: Encoded, glosses: Sequence[str]) -> tuple[int, int]:
         """Return the word errors of recognition and the number of true glosses, over the clips that have any."""
-        from nltk.metrics import edit_distance  # nltk takes a second to import
-
         pairs = [(found, line.split()) for found, line in zip(self.recognise(encoded), glosses, strict=True)]
         return sum(edit_distance(found, true) for found, true in pairs if true), sum(len(true) for _, true in pairs)
