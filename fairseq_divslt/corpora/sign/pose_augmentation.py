@@ -38,9 +38,12 @@ class PoseAugmenter:
         self._lost_together = whole_parts + body_points
         self._drop_chances = np.repeat([_PART_DROP_CHANCE, _POINT_DROP_CHANCE], [len(whole_parts), len(body_points)])
 
-    def __call__(self, poses: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Return a varied copy of `poses`. All frames get one rotation and one stretch."""
-        poses = _transform(_change_speed(poses, random), self._draw_transformation(random))
+    def __call__(self, poses: np.ndarray, random: np.random.Generator, keep_speed: bool = False) -> np.ndarray:
+        """Return a varied copy of `poses`. All frames get one rotation and one stretch.
+
+        With `keep_speed` each frame stays in its place, as poses that are read beside their video must.
+        """
+        poses = _transform(poses if keep_speed else _change_speed(poses, random), self._draw_transformation(random))
         for group in np.flatnonzero(random.random(len(self._lost_together)) < self._drop_chances):
             _drop(poses, self._lost_together[group], random)
         return poses
