@@ -3,4 +3,5 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/setup.sh
-exec .venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow" "$@"
+unset PYTHONDONTWRITEBYTECODE # or each of several hundred commands compiles the package again
+exec .venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -m "not slow" "$@"

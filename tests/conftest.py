@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,7 +6,14 @@ import pytest
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models are tiny, and pytest runs a process a core
 
+import quick_hydra  # noqa: F401
 from support import Commands
+
+
+def pytest_collection_modifyitems(items):
+    """Start the longest tests first, so that no core idles at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "system")
+    gc.freeze()  # or each full collection walks the million objects that torch, fairseq and transformers hold
 
 
 @pytest.fixture(scope="session")

@@ -33,6 +33,7 @@ _FAIRSEQ = ("fairseq-train", "fairseq-generate", "fairseq-preprocess", "simuleva
 _PRELOADED = [
     *("fairseq", "torch._dynamo", "simuleval.evaluator", "matplotlib.figure", "sacremoses", "nltk.tree"),
     *("transformers.models.bert.modeling_bert", "transformers.models.auto.tokenization_auto"),
+    "tests.quick_hydra",
 ]
 _STAND_IN = """#!{} -IS
 import os, sys
