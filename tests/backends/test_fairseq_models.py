@@ -15,8 +15,6 @@ from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.vocabulary import EOS
 
-pytestmark = pytest.mark.fairseq
-
 WORDS = [f"w{n}" for n in range(20)]
 LINES = ["w1 w2 w3", "w4", "w5 w9 w0 w11 w7", "w8 w8 w2 w19", "w13 w6", "w17 w3 w12 w10 w14 w1"]
 SOURCES = [TextPrefix.of_words(line.split()) for line in LINES]

@@ -12,8 +12,6 @@ from tiny import TRANSFORMER
 from fairseq_divslt.backends.base import Request, TextPrefix
 from fairseq_divslt.corpora.text.generated import read_generated
 
-pytestmark = pytest.mark.fairseq
-
 TRAIN = f"fairseq-train --user-dir fairseq_divslt {QUIET} --optimizer adam"
 
 

@@ -5,8 +5,6 @@ from simul_runs import AGENT, MODEL, POLICIES, instances
 from support import DEVICES, NEEDS_GPU, QUIET
 from tiny import TRANSFORMER
 
-pytestmark = pytest.mark.fairseq
-
 FILES = "--source test.en --target test.xx --mt-max-len-a 1"
 
 

@@ -14,8 +14,6 @@ from fairseq_divslt.simul.trained_predictors import load_classifier
 from fairseq_divslt.tasks.boundary_prediction import BOUNDARY
 from fairseq_divslt.text.vocabulary import PAD
 
-pytestmark = pytest.mark.fairseq
-
 TRAIN = f"fairseq-train --user-dir fairseq_divslt {QUIET} --optimizer adam --batch-size 16"
 
 

@@ -24,7 +24,6 @@ def example(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.fairseq
 def test_the_documented_commands_run_and_agree(example, folder, sources, run):
     for name, copy in (("test.en", "test.en"), ("test.xx", "test.de"), ("mt/checkpoint_last.pt", "model.pt")):
         shutil.copy(folder / name, example / copy)

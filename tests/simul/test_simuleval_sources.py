@@ -15,8 +15,6 @@ from fairseq_divslt.simul.sources.files import read_sources
 from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.tables import read_table
 
-pytestmark = pytest.mark.fairseq
-
 SHORT = "--mt-max-len-a 1 --mt-max-len-b 4"
 
 

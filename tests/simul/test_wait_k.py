@@ -10,8 +10,6 @@ from fairseq_divslt.decoding.encoder import encode
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
-pytestmark = pytest.mark.fairseq
-
 WAIT = "--arch wait_k_transformer --dropout 0"
 
 

@@ -38,7 +38,6 @@ def assert_scored(folder):
     assert "rfb-BM" in (folder / "scores-test.txt").read_text()
 
 
-@pytest.mark.fairseq
 def test_phoenix_at_the_papers_settings_with_mbart_and_pretraining(run, tmp_path, mbart):
     options = settings(TINY_TRANSFORMER, MBART=mbart, PRETRAIN="one-to-many")
     run(recipe(miniatures.phoenix(tmp_path), tmp_path / "out"), env=options)

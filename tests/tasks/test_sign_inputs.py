@@ -7,8 +7,6 @@ from tiny import Sign
 from fairseq_divslt.compat.saved_task import SavedTask, check_fit
 from fairseq_divslt.errors import UserError
 
-pytestmark = pytest.mark.fairseq
-
 
 def saved(path, spec):
     return SavedTask(path, "diverse_sign_translation", "", {"corpus": spec.stored()})

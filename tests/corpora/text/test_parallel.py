@@ -7,8 +7,6 @@ import pytest
 from fairseq_divslt.corpora.text.parallel import TextSettings, prepare_parallel, source_pipeline
 from fairseq_divslt.errors import UserError
 
-pytestmark = pytest.mark.fairseq
-
 RAW = TextSettings("en", "ja", "moses", "mecab")
 ENGLISH, JAPANESE = 'I don\'t like cats.\nHe said "no",\u2028twice.\n', "私は猫が嫌いです。\n彼は二度断った。\n"
 

@@ -24,7 +24,6 @@ def corpus(tmp_path_factory):
     return {kind: sign_corpus(tmp_path_factory.mktemp(kind), kind) for kind in ("gloss", "features", "video")}
 
 
-@pytest.mark.fairseq
 @every_architecture
 @pytest.mark.parametrize("kind", ["gloss", "features", "video"])
 def test_a_clip_translates_the_same_alone_and_in_a_batch(corpus, name, kind):
@@ -39,7 +38,6 @@ def test_a_clip_translates_the_same_alone_and_in_a_batch(corpus, name, kind):
     assert sign.model.encoder.output_lengths(batch["net_input"]["src_lengths"]).tolist() == states.tolist()
 
 
-@pytest.mark.fairseq
 @every_architecture
 def test_our_beam_search_finds_what_fairseqs_does(corpus, name):
     sign = build(corpus["gloss"], name)
@@ -90,7 +88,6 @@ def test_it_trains_and_searches_in_half_precision(corpus, name):
     assert sign.gradient(sign.criterion(sign.model, batch)[0]).isfinite().all()
 
 
-@pytest.mark.fairseq
 @pytest.mark.parametrize("name", ["nslt", "gaslt"])
 def test_both_stages_run_under_the_commands_and_the_checkpoint_stands_alone(tmp_path, run, name):
     data = sign_corpus(tmp_path / "first")

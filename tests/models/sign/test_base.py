@@ -13,7 +13,6 @@ from fairseq_divslt.models.sign.front_ends import Features, ResNet18, SmallCnn
 from fairseq_divslt.models.sign.temporal import TemporalBlocks
 
 
-@pytest.mark.fairseq
 @pytest.mark.parametrize("kind", ["gloss", "features", "video"])
 def test_a_clip_translates_the_same_alone_and_in_a_batch(tmp_path, kind):
     sign = Sign(sign_corpus(tmp_path, kind), "--no-augment")
@@ -24,7 +23,6 @@ def test_a_clip_translates_the_same_alone_and_in_a_batch(tmp_path, kind):
         assert [h["score"] for h in alone] == pytest.approx([h["score"] for h in together], abs=1e-4)
 
 
-@pytest.mark.fairseq
 def test_padding_frames_enter_neither_the_cnn_nor_any_statistic(tmp_path):
     sign = Sign(sign_corpus(tmp_path, "video"), "--no-augment --dropout 0")
     source, lengths = (sign.batch()["net_input"][name] for name in ("src_tokens", "src_lengths"))
@@ -55,7 +53,6 @@ def test_a_row_of_weight_k_normalises_as_k_copies_would():
     torch.testing.assert_close(norm(x, NormSettings(weights)).repeat_interleave(weights, 0), expected)
 
 
-@pytest.mark.fairseq
 def test_the_papers_model_takes_a_training_step_at_the_papers_sizes(tmp_path):
     sign = Sign(sign_corpus(tmp_path, "video", (2, 1, 1)), arch="--arch divslt_base --pretrained-cnn none")
     batch = sign.batch()

@@ -15,7 +15,6 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.frozen_cnn import FrozenCnn
 
 transformers = pytest.importorskip("transformers")
-pytestmark = pytest.mark.fairseq
 
 SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28, "patch_size": 14}
 

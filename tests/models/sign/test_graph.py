@@ -10,8 +10,6 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.front_ends import Features
 from fairseq_divslt.models.sign.graph import GraphConvolution, shape_of
 
-pytestmark = pytest.mark.fairseq
-
 GRAPH = "--arch sign_graph --embed-dim 16 --ffn-embed-dim 16 --graph-dim 4"
 
 

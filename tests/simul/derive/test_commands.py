@@ -10,8 +10,6 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.derive.folders import prepare_monotonic, prepare_prefixes
 from fairseq_divslt.simul.derive.units import prepare_units
 
-pytestmark = pytest.mark.fairseq
-
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}

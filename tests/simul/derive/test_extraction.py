@@ -12,8 +12,6 @@ from fairseq_divslt.simul.derive import monotonic
 from fairseq_divslt.simul.derive.extraction import aligned_prefixes, meaningful_units
 from fairseq_divslt.text.vocabulary import EOS
 
-pytestmark = pytest.mark.fairseq
-
 
 @pytest.mark.parametrize(("nbest", "expected"), [(1, ["12", "3456"]), (2, ["12", "345", "6"])])
 def test_a_unit_ends_where_new_whole_words_start_a_full_translation(nbest, expected):
