@@ -125,6 +125,7 @@ def test_it_resumes_exactly_and_its_checkpoint_starts_stage_1(data, tmp_path, ru
         torch.testing.assert_close(after[key], before[key])
 
 
+@pytest.mark.slow
 def test_held_out_clips_of_the_demo_corpus_retrieve_their_own_sentences(tmp_path):
     flags = f"{PRETRAIN} --no-augment --embed-dim 32 --encoder-layers 1 --decoder-layers 1"
     sign = Sign(demo_corpus(tmp_path), flags, TINY["sign_transformer"])

@@ -178,6 +178,7 @@ def test_rater_bias(human):
     assert raters == [("r0", 1.5, 1), ("r1", -0.75, 0), ("r2", -0.75, -1)]
 
 
+@pytest.mark.slow
 def test_calibration_nears_the_truth_and_intervals_cover_it(benchmark, tmp_path):
     figures = benchmark.measure_scenario(tmp_path, 120, "plain", ["none", "shift", "moderated"])
     systems = [figures[name] for name in ("2.3", "3.0", "3.7")]

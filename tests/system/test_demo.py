@@ -1,6 +1,7 @@
 import os
 import re
 
+import pytest
 from PIL import Image
 
 from fairseq_divslt.demo.run import close_demo, open_demo
@@ -8,6 +9,7 @@ from fairseq_divslt.demo.run import close_demo, open_demo
 ROW = r"(full|[mf]=\d+) +([\d.]+) +(-?[\d.]+)"  # a setting, its BLEU and its AL
 
 
+@pytest.mark.slow
 def test_the_demo_learns_both_jobs_and_says_that_its_data_is_synthetic(run, tmp_path):
     result = run("divslt demo", tmp_path, env={"HF_HUB_OFFLINE": "1"})
     assert "synthetic" in result.stderr.splitlines()[1]

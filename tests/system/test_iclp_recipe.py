@@ -14,6 +14,7 @@ from fairseq_divslt.storage.tables import read_table
 
 
 @pytest.mark.parametrize(("lang", "labels", "ahead", "copies"), [("de", "bert", 2, 3), ("ja", "lstm", 1, 6)])
+@pytest.mark.slow
 def test_the_recipe_goes_from_the_releases_to_the_papers_curves(run, tmp_path, bert, lang, labels, ahead, copies):
     out = tmp_path / "the results"
     arguments = [ROOT / "examples/iclp-paper/run.sh", *write_releases(tmp_path / "the releases", lang), out]

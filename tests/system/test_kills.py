@@ -32,6 +32,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.glob("*")}
 
 
+@pytest.mark.slow
 def test_prepare_at_every_moment(folder, run):
     command, out = "divslt prepare table --train train.csv --lang en --input gloss --out new/data", folder / "new/data"
     run.killed(f"{command} --vocab characters", folder, 0)
@@ -50,6 +51,7 @@ def test_prepare_at_every_moment(folder, run):
 
 
 @pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.slow
 def test_training_at_some_moments_and_once_it_has_ended(folder, run, stage):
     """An epoch has three updates, so checkpoints fall inside epochs and between them."""
     command, out = f"{STAGES[stage]} --max-update 5 --save-dir stage{stage}", folder / f"stage{stage}"

@@ -38,6 +38,7 @@ def assert_scored(folder):
     assert "rfb-BM" in (folder / "scores-test.txt").read_text()
 
 
+@pytest.mark.slow
 def test_phoenix_at_the_papers_settings_with_mbart_and_pretraining(run, tmp_path, mbart):
     options = settings(TINY_TRANSFORMER, MBART=mbart, PRETRAIN="one-to-many")
     run(recipe(miniatures.phoenix(tmp_path), tmp_path / "out"), env=options)
@@ -61,6 +62,7 @@ def test_the_other_reading_takes_mbarts_decoder(run, tmp_path, mbart):
     assert (reading, cfg["optimizer"].weight_decay) == (["decoder", "gelu", False, False], 0)
 
 
+@pytest.mark.slow
 def test_csl_daily_with_the_ablations(run, tmp_path):
     options = settings(TINY, ARCH="nslt", STRATEGY="sample_one", BETA_1=0.5, BETA_2=0.7, CTC=1, EPOCHS_1=1)
     run(recipe(miniatures.csl_daily(tmp_path), tmp_path / "out"), env=options | {"SEARCHES": "consensus"})

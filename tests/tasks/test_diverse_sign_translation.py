@@ -112,6 +112,7 @@ train.cli_main()
 """
 
 
+@pytest.mark.slow
 def test_two_workers_train_one_model_in_both_stages_and_validate_to_the_bleu_of_one_process(folder, run):
     (folder / "train.py").write_text(KEEPING_EACH_WORKERS_WEIGHTS)
     stages = {"workers1": f"{STAGE_1} --cnn-slice 9 --max-epoch 4", "workers2": STAGE_2.replace("one/", "workers1/")}

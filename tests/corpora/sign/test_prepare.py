@@ -46,6 +46,7 @@ def video(name, rate=25):
         ("csl-daily", "DivSLT-ZH.xlsx", "zh", [110406 - 5, 6462, 7056], [20.83, 21.04]),
     ],
 )
+@pytest.mark.slow
 def test_table_2_of_the_paper(corpora, divslt, folder, sheet, lang, references, pwb):
     source = corpora / folder
     files = f"--train {source}/labels.train --valid {source}/labels.dev --test {source}/labels.test"

@@ -130,6 +130,7 @@ def demo(tmp_path_factory):
 
 
 @every_architecture
+@pytest.mark.slow
 def test_it_learns_the_demo_corpus(demo, name):
     layers = "--encoder-layers 1 --decoder-layers 1"
     flags = f"--no-augment --embed-dim 48 {layers} --label-smoothing 0 --reference-strategy first --cnn-slice 0"
