@@ -122,13 +122,14 @@ def _serve(args: argparse.Namespace) -> None:
     from fairseq_divslt.human_eval.campaign import Campaign
 
     server = import_extra("fairseq_divslt.human_eval.server", "human")
+    hosting = import_extra("fairseq_divslt.serving.hosting", "human")
     if not 0 < args.abandon_after < math.inf:
         raise UserError("--abandon-after must be a number of minutes above 0.")
     _check_url(args.url)
-    with Campaign(args.campaign) as campaign, server.listen(args.host, args.port) as listener:
+    with Campaign(args.campaign) as campaign, hosting.listen(args.host, args.port) as listener:
         with campaign.transaction(write=True) as db:
             raters.add_raters(db, campaign.protocol, args.add_raters)
-            raters.remember_address(db, args.url or server.own_address(listener))
+            raters.remember_address(db, args.url or hosting.own_address(listener))
             links = raters.list_links(db)
         _print_links([link for link in links if link.link])
         logger.info(

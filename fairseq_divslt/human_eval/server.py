@@ -11,30 +11,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
-import waitress
-from flask import Flask, Response, abort, g, request, send_file, send_from_directory
+from flask import Flask, Response, abort, g, request, send_file
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval import assignment, views
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.human_eval.protocols import Protocol
 from fairseq_divslt.human_eval.words import page_words
+from fairseq_divslt.serving.hosting import COMMON_FILES, page_file, protected_app, run_app
 
 logger = logging.getLogger(__name__)
 
 _PAGE = Path(__file__).with_name("page")
-_PAGE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _MEDIA_TYPES = {"audio": "audio/wav", "video": "video/mp4"}
 _MAX_REQUEST_BYTES = 4096
-_HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'self'; img-src data:; media-src 'self' blob:; base-uri 'none'; frame-ancestors 'none'"
-    ),
-    "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
-    "X-Robots-Tag": "noindex",
-    "Cache-Control": "no-store",
-}
 
 
 def create_app(campaign: Campaign, patience: float, clock: Callable[[], float] = time.time) -> Flask:
@@ -43,8 +33,7 @@ def create_app(campaign: Campaign, patience: float, clock: Callable[[], float] =
     An unrated item may go to another rater after `patience` seconds without a word from its holder's page. They are
     counted from this call at the earliest, as nobody is absent from a server that is down.
     """
-    app = Flask(__name__, static_folder=None)
-    app.config["MAX_CONTENT_LENGTH"] = _MAX_REQUEST_BYTES
+    app = protected_app(__name__, _MAX_REQUEST_BYTES)
     protocol, started = campaign.protocol, clock()
 
     @contextmanager
@@ -75,7 +64,11 @@ def create_app(campaign: Campaign, patience: float, clock: Callable[[], float] =
     def page(name: str | None) -> Response:
         if name is None:  # relative, so that it holds behind a proxy
             return Response(status=308, headers={"Location": f"{g.token}/"})
-        return send_from_directory(_PAGE, name, mimetype=_PAGE_TYPES.get(Path(name).suffix) or abort(404))
+        return page_file(_PAGE, name)
+
+    @app.get("/r/<token>/common/<name>")
+    def common_file(name: str) -> Response:
+        return page_file(COMMON_FILES, name)
 
     @app.get("/r/<token>/protocol")
     def protocol_view() -> dict[str, Any]:
@@ -125,11 +118,6 @@ def create_app(campaign: Campaign, patience: float, clock: Callable[[], float] =
     @app.errorhandler(404)
     def not_found(_: Exception) -> Response:
         return Response("Nothing is here. Check that you have your whole link.", 404, mimetype="text/plain")
-
-    @app.after_request
-    def protect(response: Response) -> Response:
-        response.headers.update(_HEADERS)
-        return response
 
     return app
 
@@ -183,29 +171,6 @@ def _find_panel(db: sqlite3.Connection, rater: sqlite3.Row, ticket: str, positio
     return panels[position] if position < len(panels) and "media" in panels[position] else abort(404)
 
 
-def listen(host: str, port: int) -> socket.socket:
-    """Open the socket that `serve` answers on."""
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UserError(f"Cannot listen on {host}, port {port} ({reason}). Give another --host or --port.") from None
-
-
-def own_address(listener: socket.socket) -> str:
-    """Give the address at which raters reach `listener` if no proxy stands between."""
-    host, port = listener.getsockname()[:2]
-    host = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-    return f"http://{host}:{port}"
-
-
 def serve(campaign: Campaign, listener: socket.socket, patience: float) -> None:
     """Answer raters on `listener` until interrupted. `patience` is as for `create_app`."""
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever two requests wait
-    waitress.serve(
-        create_app(campaign, patience),
-        sockets=[listener],
-        connection_limit=500,  # a browser keeps up to six open
-        asyncore_use_poll=True,
-        max_request_body_size=_MAX_REQUEST_BYTES,
-    )
+    run_app(create_app(campaign, patience), listener, _MAX_REQUEST_BYTES)

@@ -241,5 +241,6 @@ def test_other_files_are_refused(human):
 
 def test_a_missing_extra_is_named(human, monkeypatch):
     monkeypatch.delitem(sys.modules, "fairseq_divslt.human_eval.server")
+    monkeypatch.delitem(sys.modules, "fairseq_divslt.serving.hosting")
     monkeypatch.setitem(sys.modules, "waitress", None)
     assert '".[human]"' in human.error("serve study.db")

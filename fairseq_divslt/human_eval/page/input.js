@@ -1,6 +1,6 @@
 // Turns the rater's clicks and keys into events.
 
-import { byId } from "./dom.js";
+import { byId } from "../common/dom.js";
 
 const DOUBLE_CLICK_MS = 400;
 

@@ -1,6 +1,6 @@
 // Shows an item's texts and recordings, and lets one recording play at a time.
 
-import { byId, element } from "./dom.js";
+import { byId, element } from "../common/dom.js";
 import { Player } from "./player.js";
 
 let players = new Map(); // by the position of their panel

@@ -1,7 +1,7 @@
 // Plays one recording. The whole of it is fetched first, so that a slow network cannot make it stutter and lower its
 // score. The controls are our own: a browser's lie over the signer's hands, and swallow keys.
 
-import { element, fill, setText } from "./dom.js";
+import { element, fill, setText } from "../common/dom.js";
 import { download } from "./network.js";
 
 const SLOW_RATE = 0.5;

@@ -1,6 +1,6 @@
 // The rating page. It holds the one state of machine.js, and joins it to the document and to the server.
 
-import { byId } from "./dom.js";
+import { byId } from "../common/dom.js";
 import { listen } from "./input.js";
 import { hasChosen, initialState, transition, unplayed } from "./machine.js";
 import { ask, askOnce } from "./network.js";

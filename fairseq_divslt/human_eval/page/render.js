@@ -1,6 +1,6 @@
 // Draws a state of machine.js, apart from the item's panels. It keeps no state itself.
 
-import { byId, element, fill, setText } from "./dom.js";
+import { byId, element, fill, setText } from "../common/dom.js";
 import { isCorrection, unplayed } from "./machine.js";
 
 /** Write what never changes: the title, the instructions, the questions and the fixed words. */

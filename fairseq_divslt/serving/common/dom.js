@@ -1,4 +1,4 @@
-// Small helpers for the document. A campaign's text only ever goes into text nodes.
+// Small helpers for the document. Users' and models' text only ever goes into text nodes.
 
 export const byId = (id) => document.getElementById(id);
 

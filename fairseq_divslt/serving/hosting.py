@@ -1,0 +1,73 @@
+"""Opens a socket, runs a web application on it, and sends a page's files."""
+
+import logging
+import socket
+from pathlib import Path
+
+import waitress
+from flask import Flask, Response, abort, send_from_directory
+
+from fairseq_divslt.errors import UserError
+
+COMMON_FILES = Path(__file__).with_name("common")  # every page finds these under common/
+
+_FILE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src data:; media-src 'self' blob:; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "X-Robots-Tag": "noindex",
+    "Cache-Control": "no-store",
+}
+
+
+def protected_app(name: str, most_bytes: int) -> Flask:
+    """Make an application whose pages may load nothing from other hosts, and are neither framed nor cached.
+
+    It refuses a request of more than `most_bytes`.
+    """
+    app = Flask(name, static_folder=None)
+    app.config["MAX_CONTENT_LENGTH"] = most_bytes
+
+    @app.after_request
+    def protect(response: Response) -> Response:
+        response.headers.update(_HEADERS)
+        return response
+
+    return app
+
+
+def page_file(folder: Path, name: str) -> Response:
+    """Answer with the document, style sheet or script `name` in `folder`. Any other file is not found."""
+    return send_from_directory(folder, name, mimetype=_FILE_TYPES.get(Path(name).suffix) or abort(404))
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Open the socket that `run_app` answers on."""
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"Cannot listen on {host}, port {port} ({reason}). Give another --host or --port.") from None
+
+
+def own_address(listener: socket.socket) -> str:
+    """Give the address at which browsers reach `listener` if no proxy stands between."""
+    host, port = listener.getsockname()[:2]
+    host = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    return f"http://{host}:{port}"
+
+
+def run_app(app: Flask, listener: socket.socket, most_bytes: int, threads: int = 4) -> None:
+    """Answer on `listener` until interrupted. A request of more than `most_bytes` is refused before it is read."""
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever two requests wait
+    waitress.serve(
+        app,
+        sockets=[listener],
+        threads=threads,
+        connection_limit=500,  # a browser keeps up to six open
+        asyncore_use_poll=True,
+        max_request_body_size=most_bytes + 1,  # waitress refuses this size itself
+    )
