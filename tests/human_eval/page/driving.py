@@ -1,20 +1,6 @@
 """A campaign served to a real browser, and what tests do on its page. They wait for conditions, never for times."""
 
-import threading
-
-from playwright.sync_api import expect
-from werkzeug.serving import WSGIRequestHandler, make_server
-
-LAPTOP = {"viewport": {"width": 1366, "height": 650}}
-PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
-LONGEST_WAIT_MS = 180_000  # for a loaded machine
-
-expect.set_options(timeout=LONGEST_WAIT_MS)
-
-
-class _Quiet(WSGIRequestHandler):
-    def log_request(self, *_):
-        pass
+from browsers import ThreadedServer, expect
 
 
 class LiveSite:
@@ -34,14 +20,11 @@ class LiveSite:
 
     def start(self):
         self.site.restart()
-        self._server = make_server("127.0.0.1", self.port, self._application, threaded=True, request_handler=_Quiet)
+        self._server = ThreadedServer(self._application, self.port)
         self.port = self._server.port
-        self._thread = threading.Thread(target=self._server.serve_forever, args=[0.05])
-        self._thread.start()
 
     def stop(self):
-        self._server.shutdown()
-        self._thread.join()
+        self._server.stop()
 
     def open(self, rater, progress="0 saved", **device):
         page = self.new_page(**device)

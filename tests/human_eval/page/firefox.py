@@ -6,7 +6,7 @@ import subprocess
 import time
 from contextlib import contextmanager
 
-from human_eval.page.driving import LONGEST_WAIT_MS
+from browsers import LONGEST_WAIT_MS
 
 ENTER = "\ue007"
 

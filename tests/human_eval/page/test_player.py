@@ -4,9 +4,10 @@ import threading
 from pathlib import Path
 
 import pytest
+from browsers import LAPTOP, PHONE
 from flask import Response
 from human_eval.helpers import PATIENCE, exported, write_clip, write_table, write_tone
-from human_eval.page.driving import LAPTOP, PHONE, expect, play_all, press, shows
+from human_eval.page.driving import expect, play_all, press, shows
 
 
 def site_with(human, *sources):

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import pytest
+from browsers import PHONE
 from human_eval.helpers import exported, write_clip, write_table, write_tone
-from human_eval.page.driving import PHONE, expect, play_all, press, shows
+from human_eval.page.driving import expect, play_all, press, shows
 
 HTML = '<img src=x onerror="document.title=1"><b>bold</b>'
 ARABIC = "NASA أطلقت صاروخًا جديدًا."

@@ -1,0 +1,63 @@
+"""What the tests of both pages need of a real browser."""
+
+import shutil
+import threading
+from contextlib import ExitStack, contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from werkzeug.serving import WSGIRequestHandler, make_server
+
+LAPTOP = {"viewport": {"width": 1366, "height": 650}}
+PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
+LONGEST_WAIT_MS = 180_000  # for a loaded machine
+
+expect.set_options(timeout=LONGEST_WAIT_MS)
+
+
+@contextmanager
+def chromium(*flags):
+    if not (program := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH: apt-get install chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--mute-audio", *flags])
+
+
+@contextmanager
+def page_opener(browser, addresses):
+    """Opens pages, each with storage of its own. They may ask nothing of another host, and may raise no error.
+
+    What they ask for is added to `addresses`.
+    """
+    errors = []
+
+    def opened(**options):
+        context = stack.enter_context(browser.new_context(**options))
+        context.set_default_timeout(LONGEST_WAIT_MS)
+        context.on("request", lambda request: addresses.append(request.url))
+        context.on("weberror", lambda error: errors.append(error.error))
+        return context.new_page()
+
+    with ExitStack() as stack:
+        yield opened
+    assert not errors
+    assert all(address.startswith("data:") or "://127.0.0.1:" in address for address in addresses)
+
+
+class _Quiet(WSGIRequestHandler):
+    def log_request(self, *_):
+        pass
+
+
+class ThreadedServer:
+    """Serves a WSGI application from a thread until `stop`."""
+
+    def __init__(self, application, port=0):
+        self._server = make_server("127.0.0.1", port, application, threaded=True, request_handler=_Quiet)
+        self.port = self._server.port
+        self._thread = threading.Thread(target=self._server.serve_forever, args=[0.05])
+        self._thread.start()
+
+    def stop(self):
+        self._server.shutdown()
+        self._thread.join()
