@@ -72,6 +72,7 @@ class Backend(ABC):
     """A translation model with its text processing and its search."""
 
     options: TranslatorOptions
+    input: str = "text"  # or what a sign model reads: gloss, video, pose or features
     source_lang: str | None = None  # a code such as "en", where it is known
     takes_raw_text: bool = True  # False if the source must come split into words, even in Japanese or Chinese
     writes_spaces: bool = True  # False if the output is in a script without spaces between words
@@ -79,6 +80,11 @@ class Backend(ABC):
     has_attention: bool = False  # it has cross-attention, which AlignAtt needs
     trained_wait: int = 0  # the k of a model that was trained for wait-k
     most_source_tokens: int
+
+    @property
+    def reads_frames(self) -> bool:
+        """Tell whether the model reads frames, and not words or glosses."""
+        return self.input not in ("text", "gloss")
 
     @abstractmethod
     def to(self, device: "torch.device", precision: str | None = None) -> None:
@@ -124,6 +130,15 @@ class Backend(ABC):
         """Return the model's files and folders, which no output may replace."""
         return []
 
+    def for_batch(self) -> "Backend":
+        """Return a back end with the same answers, which may remember work while many streams read the same sources."""
+        return self
+
+    def alternatives(self, source: TextPrefix, count: int) -> list[str]:
+        """Return up to `count` different translations of a whole sentence, best first, for a reader to choose among."""
+        (ranked,) = self.best([source], max(count, self.options.beam))
+        return list(dict.fromkeys(map(self.text, ranked)))[:count]
+
     def whole_words(self, tokens: Tokens, end: int, least: int) -> Tokens:
         """Return the longest start of `tokens`, up to `end`, that finishes a word, but no fewer than `least`."""
         return tokens[: next((n for n in range(end, least, -1) if self.is_word_end(tokens, n)), least)]
@@ -140,6 +155,10 @@ class Backend(ABC):
         while hold_stop and end > least and self.is_stop(tokens[end - 1]):
             end -= 1
         return self.whole_words(tokens, end, least)
+
+
+class SignModelError(UserError):
+    """A checkpoint that was opened as a text model holds a sign model."""
 
 
 def too_long(text: str, most_tokens: int, model: str) -> UserError:
