@@ -10,13 +10,13 @@ from PIL import Image, ImageOps
 
 from fairseq_divslt.storage.limits import check_frame_size, check_length
 
-_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff"}
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff"}
 _FORMATS = ["PNG", "JPEG", "BMP", "WEBP", "TIFF"]  # Pillow hands some others to outside programs
 
 
 def frame_files(folder: Path) -> list[Path]:
     """Return the images of a clip's `folder`, in the order of their numbers."""
-    files = numbered_files(folder, _SUFFIXES)
+    files = numbered_files(folder, IMAGE_SUFFIXES)
     check_length(len(files))
     return files
 

@@ -1,6 +1,7 @@
 """Cutting by time and changing the frame rate, alike for videos and poses."""
 
 import math
+from dataclasses import dataclass
 from typing import Protocol
 
 SLACK = 1e-3  # seconds: a frame at exactly `start` belongs to the clip, however its time was rounded
@@ -15,6 +16,16 @@ class Excerpt(Protocol):
     start: float | None  # in seconds; None is the recording's own start
     end: float | None
     rate: float | None  # frames a second; None is the recording's own rate
+
+
+@dataclass
+class WholeRecording:
+    """The excerpt that is all of a recording, at its own frame rate."""
+
+    path: str = ""
+    start: float | None = None
+    end: float | None = None
+    rate: float | None = None
 
 
 def ticks_before(time: float, rate: float) -> int:

@@ -3,6 +3,7 @@
 import struct
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import chain
 from typing import Any
@@ -12,12 +13,12 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from fairseq_divslt.media.timing import SLACK, Excerpt, check_cut, ticks_before
+from fairseq_divslt.media.frames import USUAL_RATE, RawFrame
+from fairseq_divslt.media.timing import SLACK, Excerpt, WholeRecording, check_cut, ticks_before
 from fairseq_divslt.storage.limits import check_frame_size, check_length
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv", ".mts", ".mxf", ".ogv")
 
-_USUAL_RATE = 25  # for a file that states none
 _CLOCK_RATE = 1000
 
 
@@ -56,7 +57,7 @@ class Video:
     def rate(self) -> float:
         """The frames a second. For a browser's recording, which states none, FFmpeg gives its clock's 1,000."""
         stated = (self._stream.average_rate, self._stream.guessed_rate)
-        return next((float(rate) for rate in stated if rate and rate < _CLOCK_RATE), _USUAL_RATE)
+        return next((float(rate) for rate in stated if rate and rate < _CLOCK_RATE), USUAL_RATE)
 
     @property
     def _stamps_are_out_of_order(self) -> bool:
@@ -71,7 +72,7 @@ class Video:
         for index, frame in enumerate(self.frames(clip)):
             while len(images) < len(indices) and indices[len(images)] == index:
                 turns = upright_turns(frame) if turns is None else turns
-                images.append(reduce(Image.Image.transpose, turns, _scaled(frame, scaler, size, size)))
+                images.append(_VideoPicture(frame, scaler, turns).square(size))
             if len(images) == len(indices):
                 break
         return images
@@ -82,9 +83,19 @@ class Video:
         turns = None
         for frame in self.frames(clip):
             turns = upright_turns(frame) if turns is None else turns
-            width = max(round(frame.width * stretch), 1)
-            check_frame_size(width, frame.height)
-            yield reduce(Image.Image.transpose, turns, _scaled(frame, scaler, width, frame.height))
+            yield _VideoPicture(frame, scaler, turns, float(stretch)).whole()
+
+    def raw_frames(self) -> Iterator[RawFrame]:
+        """Yield every frame of the file with its times, however many there are."""
+        check_frame_size(self._stream.codec_context.width, self._stream.codec_context.height)
+        scaler, stretch = VideoReformatter(), self._stream.sample_aspect_ratio or 1
+        turns = None
+        for frame, time, until in self._cut(WholeRecording()):
+            check_frame_size(frame.width, frame.height)
+            if turns is None:
+                turns = upright_turns(frame)
+                frame.reformat(16, 16, "rgb24")  # FFmpeg decodes some colour spaces that it cannot convert
+            yield RawFrame(time, until, _VideoPicture(frame, scaler, turns, float(stretch)))
 
     def frames(self, clip: Excerpt) -> Iterator[av.VideoFrame]:
         """Yield the clip's frames, dropped or repeated to give `clip.rate` a second."""
@@ -173,8 +184,26 @@ class Video:
         return None
 
 
-def _scaled(frame: av.VideoFrame, scaler: VideoReformatter, width: int, height: int) -> Image.Image:
-    return Image.fromarray(scaler.reformat(frame, width, height, "rgb24").to_ndarray())
+@dataclass(frozen=True)
+class _VideoPicture:
+    """A decoded frame, with the `turns` that bring it upright and the `stretch` that makes its pixels square."""
+
+    frame: av.VideoFrame
+    scaler: VideoReformatter
+    turns: list[Image.Transpose]
+    stretch: float = 1
+
+    def whole(self) -> Image.Image:
+        width = max(round(self.frame.width * self.stretch), 1)
+        check_frame_size(width, self.frame.height)
+        return self._scaled(width, self.frame.height)
+
+    def square(self, side: int) -> Image.Image:
+        return self._scaled(side, side)
+
+    def _scaled(self, width: int, height: int) -> Image.Image:
+        pixels = self.scaler.reformat(self.frame, width, height, "rgb24").to_ndarray()
+        return reduce(Image.Image.transpose, self.turns, Image.fromarray(pixels))
 
 
 def upright_turns(frame: av.VideoFrame) -> list[Image.Transpose]:

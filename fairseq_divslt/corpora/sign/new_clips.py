@@ -21,12 +21,12 @@ from fairseq_divslt.corpora.sign.clips import (
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.corpora.sign.extractors import Extractor
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.media.poses.estimator import PoseEstimator
+from fairseq_divslt.media.poses.estimator import Estimate, PoseEstimator
 from fairseq_divslt.media.poses.keypoint_files import are_fractions, is_keypoint_file
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE, is_from_mediapipe
 from fairseq_divslt.media.poses.pose_files import is_pose_file
 from fairseq_divslt.media.poses.reading import read_signer
-from fairseq_divslt.media.poses.skeleton import FRACTIONS
+from fairseq_divslt.media.poses.skeleton import FRACTIONS, Skeleton
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class ClipOpener:
         clip = Clip(path.stem, [], str(path), rate=spec.frame_rate)
         clip.length = count_frames(clip)
         if not spec.extractor:
-            raise UserError(f"{path} is a video, and {_why_no_video(spec)}")
+            raise UserError(f"{path} is a video, and {why_no_video(spec)}")
         return clip
 
     def extract(self, clip: Clip) -> Clip:
@@ -61,19 +61,15 @@ class ClipOpener:
             assert spec.extractor and spec.extractor.frame_size
             side, frames = resized_side(spec.extractor.frame_size), range(clip.length)
             parts = (frames[first : first + _FRAMES_AT_ONCE] for first in frames[::_FRAMES_AT_ONCE])
-            return replace(clip, features=np.concatenate([self._encoder(read_frames(clip, p, side)) for p in parts]))
+            return replace(clip, features=np.concatenate([self.encoder(read_frames(clip, p, side)) for p in parts]))
         assert spec.skeleton
-        estimator = self._estimator
+        estimator = self.estimator
         with reading(clip):
             found = estimator(read_pictures(clip))
-        points = np.where(found.confidence[..., None] > 0, found.points[..., :2], np.nan)
-        if spec.skeleton.picture_size == FRACTIONS:
-            points /= found.picture_size
         hands = MEDIAPIPE.indices("left_hand") + MEDIAPIPE.indices("right_hand")
         if found.confidence.any() and not found.confidence[:, hands].any():
             logger.warning("%s: no hand is found in it, so its translation is a guess", clip.path)
-        keypoints = points[:, None, spec.skeleton.positions_in(MEDIAPIPE)]
-        clip = replace(clip, features=keypoints, skeleton=spec.skeleton)
+        clip = replace(clip, features=points_for(spec.skeleton, found)[:, None], skeleton=spec.skeleton)
         measure_clip(clip, "pose")
         return clip
 
@@ -95,7 +91,8 @@ class ClipOpener:
                 )
 
     @cached_property
-    def _estimator(self) -> PoseEstimator:
+    def estimator(self) -> PoseEstimator:
+        """The pose estimator that made the corpus's poses."""
         assert self._spec.extractor
         estimator, trained_with = PoseEstimator(), self._spec.extractor.version
         if estimator.version != trained_with:
@@ -106,7 +103,8 @@ class ClipOpener:
         return estimator
 
     @cached_property
-    def _encoder(self) -> FrameEncoder:
+    def encoder(self) -> FrameEncoder:
+        """The frozen encoder that made the corpus's features."""
         assert self._spec.extractor
         encoder = self._load_encoder(self._spec.extractor)
         if not encoder.extractor.gives_the_same_features(self._spec.extractor):
@@ -117,7 +115,16 @@ class ClipOpener:
         return encoder
 
 
-def _why_no_video(spec: CorpusSpec) -> str:
+def points_for(skeleton: Skeleton, found: Estimate) -> np.ndarray:
+    """Return the points (frames, points, 2) of `skeleton` among those `found`, in its unit, and NaN where unseen."""
+    points = np.where(found.confidence[..., None] > 0, found.points[..., :2], np.nan)
+    if skeleton.picture_size == FRACTIONS:
+        points /= found.picture_size
+    return points[:, skeleton.positions_in(MEDIAPIPE)]
+
+
+def why_no_video(spec: CorpusSpec) -> str:
+    """Say why a model of poses or features that records no extractor cannot read video, and what to give it."""
     if spec.input == "features":
         return (
             "this model reads features whose encoder it does not record: they were your own, or the first release "

@@ -2,11 +2,13 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -15,6 +17,7 @@ from fairseq_divslt.errors import import_extra
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE
 
 _SETTINGS = {"static_image_mode": False, "model_complexity": 1}  # the other complexities would be downloaded
+_HIDING_LOGS = threading.Lock()  # standard error is one for all threads
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,11 @@ class PoseEstimator:
         import_extra("mediapipe", "mediapipe")
         self._holistic = import_extra("pose_format.utils.holistic", "mediapipe")
         self.version = version("mediapipe")
-        pool = self._holistic.HolisticPool
-        with _without_native_logs():
-            graphs = pool.acquire(threads, _SETTINGS)
-            for graph in graphs:
-                graph.process(np.zeros((64, 64, 3), np.uint8))  # returns once the graph's models are loaded
-            pool.release(graphs, _SETTINGS)
+        self._holistic.HolisticPool.release(_start_graphs(self._holistic, threads), _SETTINGS)
+
+    def track(self) -> "PoseTracker":
+        """Return what estimates the poses of one recording, picture by picture."""
+        return PoseTracker(self._holistic)
 
     def __call__(self, pictures: Iterator[Image.Image]) -> Estimate:
         """Estimate the pose in each of a clip's `pictures`, holding few of them at a time."""
@@ -49,6 +51,39 @@ class PoseEstimator:
         found = np.ma.getdata(body.data), body.confidence
         points, confidence = (values[:, 0, : len(MEDIAPIPE)].astype(np.float32) for values in found)
         return Estimate(points, confidence, first.size)
+
+
+class PoseTracker:
+    """Follows the signer of one recording. It finds what `PoseEstimator` would find in all the pictures so far."""
+
+    def __init__(self, holistic: Any) -> None:
+        self._holistic = holistic
+        (self._graph,) = _start_graphs(holistic, 1)
+        self._size: tuple[int, int] | None = None
+
+    def __call__(self, picture: Image.Image) -> Estimate:
+        """Estimate the pose in the next picture, as a clip of one frame."""
+        size = self._size = self._size or picture.size
+        found = self._graph.process(np.asarray(picture if picture.size == size else picture.resize(size)))
+        _, *counts = (len(part.points) for part in MEDIAPIPE.parts)
+        others = zip((found.face_landmarks, found.left_hand_landmarks, found.right_hand_landmarks), counts, strict=True)
+        parts = [self._holistic.body_points(found.pose_landmarks, *size, len(MEDIAPIPE.parts[0].points))]
+        parts += [self._holistic.component_points(landmarks, *size, count) for landmarks, count in others]
+        points, confidence = (np.concatenate(values, dtype=np.float32)[None] for values in zip(*parts, strict=True))
+        return Estimate(points, confidence, size)
+
+    def close(self) -> None:
+        """Hand MediaPipe's graph back, for another recording."""
+        self._holistic.HolisticPool.release([self._graph], _SETTINGS)
+
+
+def _start_graphs(holistic: Any, count: int) -> list[Any]:
+    """Take `count` of MediaPipe's graphs from pose-format's pool, which makes those that it lacks."""
+    with _HIDING_LOGS, _without_native_logs():
+        graphs = holistic.HolisticPool.acquire(count, _SETTINGS)
+        for graph in graphs:
+            graph.process(np.zeros((64, 64, 3), np.uint8))  # returns once the graph's models are loaded
+    return list(graphs)
 
 
 @contextmanager

@@ -1,0 +1,81 @@
+"""Defines frames that come one at a time, from a file or a camera, and the clock that brings them to a frame rate.
+
+A *raw frame* is what the file or the camera gives. A *frame* is what a model reads at one tick of its own frame rate.
+Times are in seconds.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from PIL import Image
+
+from fairseq_divslt.media.poses.skeleton import Skeleton
+from fairseq_divslt.media.timing import SLACK, ticks_before
+
+USUAL_RATE = 25.0  # frames a second, where neither a file nor a model states any
+
+_LONGEST_GAP = 1.0  # seconds without a raw frame that are bridged by repeating the next one
+_LONGEST_HOLD = 5.0  # seconds for which one raw frame is repeated
+
+
+class Picture(Protocol):
+    """A picture whose pixels are converted only if they are needed."""
+
+    def whole(self) -> Image.Image:
+        """Return it as a player shows it: upright, in RGB, and at its own size."""
+
+    def square(self, side: int) -> Image.Image:
+        """Return it upright and in RGB, squeezed into a square as the frames of training were."""
+
+
+@dataclass(frozen=True, eq=False)
+class RawFrame:
+    """A picture, a pose or a vector of features, which is shown from `time` to `end`.
+
+    A camera cannot tell how long a frame will last, and gives its time for both. A pose is (points, axes), with NaN
+    where a point is not seen. Its points are those of `skeleton` or, without that, the model's own.
+    """
+
+    time: float
+    end: float
+    content: Picture | Image.Image | np.ndarray
+    skeleton: Skeleton | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A model's input from `time` to `end`: a resized picture, features, or the points of `skeleton` as they lie."""
+
+    time: float
+    end: float
+    values: np.ndarray
+    skeleton: Skeleton | None = None
+    thumbnail: np.ndarray | None = None  # of the picture, in grey, where that is needed to see motion
+
+
+class FrameClock:
+    """Drops and repeats raw frames to give `rate` a second, as reading a whole clip does. Without one, it keeps all."""
+
+    def __init__(self, rate: float | None) -> None:
+        self._rate = rate
+        self._latest = self._first = -math.inf
+        self._ticks = 0
+
+    def spans(self, raw: RawFrame) -> list[tuple[float, float]]:
+        """Return the start and the end of each frame that `raw` stands for. Raise ValueError if time runs backwards."""
+        if not (math.isfinite(raw.time) and math.isfinite(raw.end)):
+            raise ValueError("a frame's time is not a number")
+        if raw.time < self._latest - _LONGEST_GAP:  # the stamps of a damaged file step back by a frame or two
+            raise ValueError(f"a frame at {raw.time:.3f} seconds follows one at {self._latest:.3f}")
+        time = self._latest = max(self._latest, raw.time)
+        end = max(time, raw.end)
+        if not (rate := self._rate):
+            return [(time, end)]
+        if time > self._first + self._ticks / rate + _LONGEST_GAP:
+            self._first, self._ticks = time, 0
+        since = min(end, time + _LONGEST_HOLD) - self._first
+        due = ticks_before(since, rate) if raw.end != raw.time else int((since + SLACK) * rate) + 1
+        ticks, self._ticks = range(self._ticks, max(due, 1)), max(due, 1, self._ticks)
+        return [(self._first + tick / rate, self._first + (tick + 1) / rate) for tick in ticks]

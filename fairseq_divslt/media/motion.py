@@ -1,0 +1,117 @@
+"""Judges, frame by frame and from the past alone, whether someone is signing.
+
+Poses show where the hands are, and whether anyone is there. Pictures and features show only that something moves.
+"""
+
+from collections import deque
+from enum import Enum, auto
+
+import numpy as np
+from PIL import Image
+
+from fairseq_divslt.media.frames import Frame
+from fairseq_divslt.media.poses.skeleton import Skeleton
+
+_SPAN = 0.15  # seconds: motion is the change since the latest frame that is at least this old
+_MOST_KEPT = 256  # frames, should their times stand still
+_THUMBNAIL, _CHANGED_GREY, _CHANGED_SHARE = 48, 12, 0.003  # a side in pixels; levels of 255; a share of the pixels
+_FEATURE_SPEED = 1.2  # standard deviations a second, as the root mean square over the features
+_HAND_SPEED = 0.4  # shoulder widths a second
+_LOWERED, _RAISED = -1.15, -0.7  # a wrist's height over the shoulders, in their widths: the waist, and the chest
+_SIZE_KEPT = 0.9  # of the signer's size, from frame to frame
+
+
+class Activity(Enum):
+    """Lists what a frame can show."""
+
+    REST = auto()  # nobody, lowered hands, or no motion
+    HOLD = auto()  # a raised hand that stands still, as it may within a sign
+    MOTION = auto()
+
+
+def thumbnail_of(picture: Image.Image) -> np.ndarray:
+    """Return the picture in grey, and so small that a camera's noise averages out."""
+    return np.asarray(picture.convert("L").resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BOX))
+
+
+class MotionMeter:
+    """Tells the activity in each frame of one recording.
+
+    A `sensitivity` of 2 takes half the usual change for motion. `deviations` are the standard deviations that a
+    model's features had in training, which give a change in features its scale.
+    """
+
+    def __init__(self, sensitivity: float = 1.0, deviations: np.ndarray | None = None) -> None:
+        self._sensitivity, self._deviations = sensitivity, deviations
+        self._past: deque[tuple[float, np.ndarray]] = deque(maxlen=_MOST_KEPT)
+        self._body: _Body | None = None
+
+    def __call__(self, frame: Frame) -> Activity:
+        """Return the activity in the next frame."""
+        if frame.skeleton is not None:
+            self._body = self._body or _Body(frame.skeleton)
+            now = self._body.place(frame.values)
+        else:
+            now = (frame.values if frame.thumbnail is None else frame.thumbnail).astype(np.float32)
+        self._past.append((frame.time, now))
+        while len(self._past) > 1 and self._past[1][0] <= frame.time - _SPAN:
+            self._past.popleft()
+        then, before = self._past[0]
+        change, seconds = (now - before) * self._sensitivity, max(frame.time - then, _SPAN)
+        if self._body:
+            return self._body.activity(now, change / seconds)
+        if frame.thumbnail is not None:  # the median is a change of light
+            moves = (np.abs(change - np.median(change)) > _CHANGED_GREY).mean() > _CHANGED_SHARE
+        else:
+            scaled = change if self._deviations is None else change / self._deviations
+            moves = np.sqrt(np.square(scaled).mean()) > _FEATURE_SPEED * seconds
+        return Activity.MOTION if moves else Activity.REST
+
+
+class _Body:
+    """Finds the hands of a `skeleton`. Where that names no shoulders or wrists, the motion of any points counts."""
+
+    def __init__(self, skeleton: Skeleton) -> None:
+        def joints(*names: str) -> list[int]:
+            return [point for name in names if (point := skeleton.joint(name)) is not None]
+
+        self._shoulders, self._head = joints("left_shoulder", "right_shoulder"), joints("nose", "head")
+        sides = ("left", "right")
+        hands = [joints(f"{side}_wrist", f"{side}_hand") + skeleton.indices(f"{side}_hand") for side in sides]
+        self._hands = [points for points in hands if points]
+        self._knows_height = len(self._shoulders) == 2 and bool(self._hands)
+        self._hands = self._hands or [list(range(len(skeleton)))]
+        self._up = 1.0 if skeleton.depth else -1.0  # until a head is seen: y runs up in space, and down in a picture
+        self._size = 0.0
+
+    def place(self, points: np.ndarray) -> np.ndarray:
+        """Return x and y in units of the signer's size. With shoulders, they are the origin, and y runs up."""
+        if len(self._shoulders) == 2:
+            left, right = points[self._shoulders]
+            centre, size = (left + right)[:2] / 2, float(np.linalg.norm(left - right))
+        else:
+            seen = points[np.isfinite(points).all(axis=1), :2]
+            centre, size = np.zeros(2), float(np.sqrt(seen.var(axis=0).sum())) if len(seen) else 0.0
+        if not size > 0:
+            self._size = 0.0
+            return np.full((len(points), 2), np.nan)
+        self._size = _SIZE_KEPT * self._size + (1 - _SIZE_KEPT) * size if self._size else size
+        placed = (points[:, :2] - centre) / self._size
+        if self._knows_height and self._head and abs(height := placed[self._head[0], 1]) > 0.1:
+            self._up = float(np.sign(height))
+        return placed * (1, self._up)
+
+    def activity(self, placed: np.ndarray, velocity: np.ndarray) -> Activity:
+        """Judge the `placed` points by the more active hand. A lowered hand rests, however it moves."""
+        found = Activity.REST
+        for hand in self._hands:
+            heights = placed[hand, 1][np.isfinite(placed[hand, 1])]  # the first is the wrist's, if that is seen
+            if not len(heights) or (self._knows_height and heights[0] < _LOWERED):
+                continue
+            speeds = np.linalg.norm(velocity[hand], axis=1)
+            speeds = np.sort(speeds[np.isfinite(speeds)])
+            if len(speeds) and speeds[3 * len(speeds) // 4] > _HAND_SPEED:  # fingers may move on a steady wrist
+                return Activity.MOTION
+            if self._knows_height and heights[0] > _RAISED:
+                found = Activity.HOLD
+        return found
