@@ -1,0 +1,110 @@
+"""Finds sentences in a recording from the pauses between them, frame by frame, so that a live stream can use it too."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.frames import Frame
+from fairseq_divslt.media.motion import Activity
+from fairseq_divslt.media.timing import SLACK
+
+_SHORTEST = 0.3  # seconds of motion that start a sentence; a cut in the picture or a slip of the estimator gives less
+_MARGIN = 0.1  # seconds of rest that are kept before and after a sentence
+_HOLD_WEIGHT = 1 / 3  # how much time with a raised, still hand counts towards a pause
+_LONGEST_FRAME = 0.2  # seconds; the rest of a gap between frames is a pause
+_USUAL_LONGEST = 20.0
+_MOST_WAITING = 4096  # frames, should their times stand still
+
+
+@dataclass(frozen=True)
+class Pauses:
+    """Says what ends a sentence.
+
+    A rest of `pause` seconds does. Once a sentence has lasted half of `longest` seconds, ever shorter rests do, and at
+    `longest` it ends in any case. A `sensitivity` above 1 takes smaller movements for signing.
+    """
+
+    pause: float = 0.6
+    longest: float | None = None  # by default, it follows from the clips that the model was trained on
+    sensitivity: float = 1.0
+
+    def __post_init__(self) -> None:
+        for flag, value in {"pause": self.pause, "longest": self.longest, "sensitivity": self.sensitivity}.items():
+            if value is not None and not 0 < value < math.inf:
+                raise UserError(f"--{flag} must be above 0, not {value:g}.")
+
+
+@dataclass(frozen=True)
+class Found:
+    """The `frames` that have turned out to belong to the current sentence, and whether that `ends` with them."""
+
+    frames: list[Frame]
+    ends: bool = False
+
+
+class SentenceFinder:
+    """Passes on the frames of sentences, and drops those of rest. `meter` tells which is which.
+
+    Frames wait while it is unknown whether motion starts a sentence, or whether rest ends one.
+    """
+
+    def __init__(self, meter: Callable[[Frame], Activity], pauses: Pauses) -> None:
+        self._meter, self._pause, self._longest = meter, pauses.pause, pauses.longest or _USUAL_LONGEST
+        self._waiting: deque[Frame] = deque(maxlen=_MOST_WAITING)
+        self._previous: float | None = None
+        self._forget_sentence()
+
+    def _forget_sentence(self) -> None:
+        self.signing = False  # whether a sentence has started, and not ended
+        self._onset: float | None = None
+        self._last_active = self._moved = self._quiet = 0.0
+
+    def push(self, frame: Frame) -> Found:
+        """Take the next frame."""
+        activity = self._meter(frame)
+        elapsed = frame.end - frame.time if self._previous is None else frame.time - self._previous
+        self._previous, seconds = frame.time, min(elapsed, max(_LONGEST_FRAME, frame.end - frame.time))
+        self._quiet += elapsed - seconds
+        if elapsed > seconds and self._quiet >= self._pause:  # the frames stopped, and this one is of another sentence
+            found = self.finish()
+            self._waiting.append(frame)
+            return found
+
+        self._waiting.append(frame)
+        if activity is Activity.MOTION:
+            self._onset = frame.time if self._onset is None else self._onset
+            self._moved, self._quiet = self._moved + seconds, 0.0
+        else:
+            self._quiet += seconds * (_HOLD_WEIGHT if activity is Activity.HOLD else 1)
+        if activity is not Activity.REST:
+            self._last_active = frame.time
+        self.signing = self.signing or self._moved + SLACK >= _SHORTEST
+        return self._continue_sentence(frame.time) if self.signing else self._await_sentence(frame.time)
+
+    def finish(self) -> Found:
+        """End the current sentence, if there is one, because the recording has ended."""
+        found = Found([], self.signing)
+        self._waiting.clear()
+        self._forget_sentence()
+        return found
+
+    def _await_sentence(self, now: float) -> Found:
+        if self._quiet >= self._pause:
+            self._forget_sentence()
+        start = (now if self._onset is None else self._onset) - _MARGIN - SLACK
+        while self._waiting[0].time < start:
+            self._waiting.popleft()
+        return Found([])
+
+    def _continue_sentence(self, now: float) -> Found:
+        assert self._onset is not None
+        frames = []
+        while self._waiting and self._waiting[0].time <= self._last_active + _MARGIN + SLACK:
+            if (frame := self._waiting.popleft()).time >= self._onset - _MARGIN - SLACK:
+                frames.append(frame)
+        needed = self._pause * min(1, 2 * (1 - (now - self._onset) / self._longest))
+        if ends := self._quiet + SLACK >= needed:
+            self._forget_sentence()
+        return Found(frames, ends)
