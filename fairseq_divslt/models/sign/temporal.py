@@ -32,6 +32,8 @@ def window_rows(lengths: Tensor, size: int, stride: int, back: int) -> tuple[Ten
 class TemporalBlocks(nn.Module):
     """A block is a convolution over 5 steps, BatchNorm, ReLU and a max-pool of 2. Linear, BatchNorm, `last` follow."""
 
+    causal = False  # whether a convolution ends at its own step, and is not centred on it
+
     def __init__(self, inputs: int, width: int, blocks: int, last: type[nn.Module] = nn.ReLU) -> None:
         super().__init__()
         widths = [inputs, *[width] * blocks]
@@ -45,11 +47,40 @@ class TemporalBlocks(nn.Module):
     def forward(self, x: Tensor, lengths: Tensor, settings: NormSettings = PLAIN_NORM) -> tuple[Tensor, Tensor]:
         """Map (steps of all clips, inputs) to (fewer steps, width) and the new lengths. `settings` weighs clips."""
         for convolution in self.convolutions:
-            windows, _ = window_rows(lengths, _KERNEL, 1, _KERNEL // 2)
+            windows, _ = window_rows(lengths, _KERNEL, 1, _KERNEL - 1 if self.causal else _KERNEL // 2)
             x = convolution(_gather(x, windows).flatten(1), settings.for_rows(lengths))
             pairs, lengths = window_rows(lengths, 2, 2, 0)
             x = _gather(x, pairs).max(1).values
         return self.output(x, settings.for_rows(lengths)), lengths
+
+
+class TemporalCache:
+    """Runs causal `blocks`, in evaluation mode, on one clip whose frames arrive in pieces."""
+
+    def __init__(self, blocks: TemporalBlocks) -> None:
+        self._blocks = blocks
+        self._inputs: dict[int, Tensor] = {}  # by depth, the last steps that the convolution took
+        self._unpaired: dict[int, Tensor] = {}  # by depth, its step that waits for another to be pooled with
+
+    def extend(self, x: Tensor | None, ends: bool) -> Tensor | None:
+        """Take any new frames' vectors `x`, and return the steps that they complete, or None if there are none."""
+        for depth, convolution in enumerate(self._blocks.convolutions):
+            if x is not None:
+                x = torch.cat([self._inputs.get(depth, x[:1].expand(_KERNEL - 1, -1)), x])
+                self._inputs[depth] = x[1 - _KERNEL :]
+                x = convolution(x.unfold(0, _KERNEL, 1).transpose(1, 2).flatten(1))
+            x = self._pool(depth, x, ends)
+        return None if x is None else self._blocks.output(x)
+
+    def _pool(self, depth: int, x: Tensor | None, ends: bool) -> Tensor | None:
+        if not (parts := [part for part in (self._unpaired.pop(depth, None), x) if part is not None]):
+            return None
+        x = torch.cat(parts)
+        if len(x) % 2 and ends:
+            x = torch.cat([x, x[-1:]])
+        elif len(x) % 2:
+            x, self._unpaired[depth] = x[:-1], x[-1:]
+        return torch.maximum(x[0::2], x[1::2]) if len(x) else None
 
 
 def _gather(x: Tensor, rows: Tensor) -> Tensor:
