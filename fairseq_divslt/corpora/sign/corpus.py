@@ -1,4 +1,7 @@
-"""A prepared sign corpus: the folder that `divslt prepare` writes and the task reads."""
+"""A prepared sign corpus: the folder that `divslt prepare` writes and the task reads.
+
+A clip has one input or, in a corpus from `divslt join`, two: its video or features, and the poses of the same frames.
+"""
 
 import json
 import logging
@@ -24,9 +27,11 @@ from fairseq_divslt.text.vocabulary import Vocabulary
 logger = logging.getLogger(__name__)
 
 FORMAT = "sign-corpus"
-_VERSION = 2  # version 2 added skeletons and the times of glosses; what has neither is still written as version 1
+_VERSION = 2  # it added skeletons, second inputs and the times of glosses; what has none is written as version 1
 _STORED = ("id", "references", "authors", "path", "gloss", "signer", "start", "end", "length")
+_OF_AN_INPUT = ("input", "feature_size", "frame_rate", "skeleton", "extractor")  # among the fields of a spec
 _DATA_FOLDER = "features"  # the subfolder for clips that are stored within the corpus
+_POSE_FOLDER = "poses"  # that for second inputs, which always are
 
 AUTHORS = ("corpus", "model", "reviewed")  # the corpus's makers; a language model; a model, then checked by a person
 
@@ -52,6 +57,7 @@ class Clip:
     gloss_times: list[list[float]] = field(default_factory=list)  # each gloss's start and end, from the clip's start
     split: str = field(default="", compare=False)  # as a table's `split` column has it; not stored
     recording: str = field(default="", compare=False)  # what it was cut from, for --split-by; not stored
+    poses: "Clip | None" = field(default=None, repr=False)  # a second input, with as many frames
 
     def __post_init__(self) -> None:
         self.authors = self.authors or ["corpus"] * len(self.references)
@@ -83,6 +89,12 @@ class CorpusSpec:
     frame_rate: float | None = None
     skeleton: Skeleton | None = None  # of poses; those of format version 1 have none, and are read by position
     extractor: Extractor | None = None  # what made the poses or features from video, if that is known
+    poses: "CorpusSpec | None" = None  # describes each clip's second input, as if the corpus held only that
+
+    @property
+    def inputs(self) -> dict[str, "CorpusSpec"]:
+        """Each input that a clip has, by name, described as if the corpus held only that one."""
+        return {self.input: replace(self, poses=None)} | ({"pose": self.poses} if self.poses else {})
 
     def encode(self, reference: str) -> list[int]:
         """Return the token ids of a reference, as the model is trained on it."""
@@ -90,11 +102,13 @@ class CorpusSpec:
 
     def describe_input(self) -> str:
         """Say what a clip consists of, for a message."""
-        return f"{self.feature_size} features a frame" if self.feature_size else self.input
+        first = f"{self.feature_size} features a frame" if self.feature_size else self.input
+        return f"{first} and poses" if self.poses else first
 
     def portable(self) -> "CorpusSpec":
         """Return the spec without the paths of this machine."""
-        return replace(self, extractor=self.extractor and self.extractor.portable())
+        extractor, poses = self.extractor and self.extractor.portable(), self.poses and self.poses.portable()
+        return replace(self, extractor=extractor, poses=poses)
 
     def stored(self) -> dict[str, Any]:
         """Return the spec as plain data, for a manifest or a checkpoint."""
@@ -103,12 +117,15 @@ class CorpusSpec:
             stored["skeleton"] = skeleton.stored()
         if extractor := stored.pop("extractor"):
             stored["extractor"] = asdict(extractor)
-        return {**stored, "version": _VERSION if skeleton else 1}
+        if poses := stored.pop("poses"):
+            stored["inputs"] = {"pose": {key: value for key, value in poses.stored().items() if key in _OF_AN_INPUT}}
+        return {**stored, "version": _VERSION if skeleton or poses else 1}
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> "CorpusSpec":
         """Rebuild the spec from what `stored` returned."""
         check_version(stored["version"], _VERSION, "the checkpoint")
+        shared = {key: value for key, value in stored.items() if key not in (*_OF_AN_INPUT, "inputs")}
         return cls(
             lang=stored["lang"],
             input=stored["input"],
@@ -119,6 +136,7 @@ class CorpusSpec:
             frame_rate=stored.get("frame_rate"),
             skeleton=Skeleton.restore(stored["skeleton"]) if "skeleton" in stored else None,
             extractor=Extractor(**stored["extractor"]) if "extractor" in stored else None,
+            poses=cls.restore(shared | stored["inputs"]["pose"]) if "inputs" in stored else None,
         )
 
 
@@ -138,44 +156,69 @@ class Corpus:
             raise UserError(f"{self.folder} has no split named {split!r}. It has: {', '.join(self.splits)}.")
 
         def build(row: Any, origin: str) -> Clip:
+            others = row.pop("inputs") if "inputs" in row else {}
             clip = Clip(**row, origin=origin, rate=self.spec.frame_rate, skeleton=self.spec.skeleton)
             clip.path = clip.path and str(self.clip_root / clip.path)
+            if poses := self.spec.poses:
+                if "pose" not in others:
+                    raise UserError(f"{origin}: {clip.id} has no poses. Run `divslt join` again.")
+                clip.poses = replace(clip, **others["pose"], rate=poses.frame_rate, skeleton=poses.skeleton)
+                clip.poses.path = str(self.folder / _POSE_FOLDER / clip.poses.path)
             return clip
 
         return list(iter_located_records(self.folder / f"{split}.jsonl", build))
 
+    @property
+    def stores_its_clips(self) -> bool:
+        """Whether the clips' files lie within the folder, as those of a cache do."""
+        return self.clip_root == self.folder / _DATA_FOLDER
+
     def clips_for(self, split: str, model: CorpusSpec) -> list[Clip]:
         """Return the clips of `split` as a model that was trained on the corpus `model` must read them."""
-        data, folder = self.spec, self.folder
-        by_name = data.skeleton and model.skeleton
-        # A model of format version 1 knows no names and no depth.
-        size = 3 * len(data.skeleton) if data.skeleton and not model.skeleton else data.feature_size
-        if data.input != model.input or (size != model.feature_size and not by_name):
-            raise UserError(
-                f"the checkpoint reads {model.describe_input()}, but {folder} holds {data.describe_input()}."
-            )
-        if model.frame_rate and data.frame_rate and not math.isclose(model.frame_rate, data.frame_rate, rel_tol=0.01):
-            raise UserError(
-                f"the checkpoint reads {model.frame_rate:g} frames a second, and {folder} has {data.frame_rate:g}. "
-                f"Prepare it with --frame-rate {model.frame_rate:g}."
-            )
-        needed, used = (spec.extractor if spec.input == "features" else None for spec in (model, data))
-        if needed and used and not needed.gives_the_same_features(used):
-            raise UserError(
-                f"the checkpoint reads features from {needed.describe()}, but those in {folder} are from "
-                f"{used.describe()}. Cache them again with the checkpoint's."
-            )
-        if data.skeleton and model.skeleton:
-            try:
-                model.skeleton.positions_in(data.skeleton)
-            except ValueError as error:
-                raise UserError(f"the checkpoint cannot read {folder}: {error}.") from None
-            if model.skeleton.depth and not data.skeleton.depth:
-                raise UserError(f"the checkpoint reads depth, and {folder} has none. Prepare it with --depth.")
+        held = self.spec.inputs
+        if not model.inputs.keys() <= held.keys():
+            raise _other_input(model, self.spec, self.folder)
+        for name, needed in model.inputs.items():
+            _check_readable(needed, held[name], self.folder)
         clips = self.clips(split)
+        if model.input != self.spec.input:
+            clips = [clip.poses for clip in clips if clip.poses]
+        named, trained = held.get("pose", self.spec).skeleton, (model.poses or model).skeleton
         for clip in clips:
-            clip.model_skeleton = model.skeleton or (data.skeleton and replace(data.skeleton, depth=False))
+            clip.poses = clip.poses if model.poses else None
+            if "pose" in model.inputs:
+                (clip.poses or clip).model_skeleton = trained or (named and replace(named, depth=False))
         return clips
+
+
+def _other_input(model: CorpusSpec, data: CorpusSpec, folder: Path) -> UserError:
+    return UserError(f"the checkpoint reads {model.describe_input()}, but {folder} holds {data.describe_input()}.")
+
+
+def _check_readable(model: CorpusSpec, data: CorpusSpec, folder: Path) -> None:
+    """Refuse the input `data` of `folder` if it is not what a model that was trained on the input `model` expects."""
+    # A model of format version 1 knows no names and no depth.
+    size = 3 * len(data.skeleton) if data.skeleton and not model.skeleton else data.feature_size
+    if size != model.feature_size and not (data.skeleton and model.skeleton):
+        raise _other_input(model, data, folder)
+    if model.frame_rate and data.frame_rate and not math.isclose(model.frame_rate, data.frame_rate, rel_tol=0.01):
+        raise UserError(
+            f"the checkpoint reads {model.frame_rate:g} frames a second, and {folder} has {data.frame_rate:g}. "
+            f"Prepare it with --frame-rate {model.frame_rate:g}."
+        )
+    needed, used = (spec.extractor if spec.input == "features" else None for spec in (model, data))
+    if needed and used and not needed.gives_the_same_features(used):
+        raise UserError(
+            f"the checkpoint reads features from {needed.describe()}, but those in {folder} are from "
+            f"{used.describe()}. Cache them again with the checkpoint's."
+        )
+    if data.skeleton and model.skeleton:
+        try:
+            model.skeleton.positions_in(data.skeleton)
+        except ValueError as error:
+            raise UserError(f"the checkpoint cannot read {folder}: {error}.") from None
+        if model.skeleton.depth and not data.skeleton.depth:
+            raise UserError(f"the checkpoint reads depth, and {folder} has none. Prepare it with --depth.")
 
 
 def write_corpus(
@@ -189,8 +232,11 @@ def write_corpus(
 
     Clips stay where they are. Their paths are stored relative to `clip_root` or, failing that, to the folder that
     holds them all. Features that are in memory are saved within `out`, which can then be moved as a whole. So is the
-    array or the file that `contents` returns for each clip, which takes the clip's place.
+    array or the file that `contents` returns for each clip, which takes the clip's place. So are second inputs.
     """
+    if spec.input == "pose":  # new poses of a joined corpus's video take the place of both its inputs
+        spec = replace(spec, poses=None)
+    pose_files: dict[str, str] = {}  # the stored name of each, since many clips may be cut from one
     all_clips = [clip for clips in splits.values() for clip in clips]
     parents = {Path(clip.path).parent for clip in all_clips if clip.path and not contents}
     root = os.path.commonpath(list(parents)) if parents else ""
@@ -209,16 +255,22 @@ def write_corpus(
                     else:
                         name = _store(content, folder / _DATA_FOLDER, f"{split}-{number}")
                         row |= {"path": name, "start": None, "end": None}
+                    if spec.poses and (poses := clip.poses):
+                        if poses.path not in pose_files:
+                            stem = f"{split}-{number}"
+                            pose_files[poses.path] = _store(Path(poses.path), folder / _POSE_FOLDER, stem)
+                        cut = {"start": poses.start, "end": poses.end, "length": poses.length}
+                        row["inputs"] = {"pose": {"path": pose_files[poses.path], **cut}}
                     print(json.dumps(row), file=stream)
         manifest = {"splits": list(splits), "clip_root": _DATA_FOLDER if self_contained else root}
-        version = _VERSION if spec.skeleton or any(clip.gloss_times for clip in all_clips) else 1
+        version = _VERSION if spec.skeleton or spec.poses or any(clip.gloss_times for clip in all_clips) else 1
         write_manifest(folder, FORMAT, version, {**manifest, "spec": spec.stored()})
     logger.info("wrote %s, with a vocabulary of %d%s", out, len(spec.vocabulary), root and f" and clips under {root}")
 
 
 def clip_paths(clips: Iterable[Clip]) -> set[Path]:
     """Return the files and folders that `clips` are read from, which no output may replace."""
-    return {Path(clip.path) for clip in clips if clip.path}
+    return {Path(one.path) for clip in clips for one in (clip, clip.poses) if one and one.path}
 
 
 def _store(content: np.ndarray | Path, folder: Path, stem: str) -> str:

@@ -56,6 +56,7 @@ class _Item:
     targets: list[Tensor]
     texts: list[str]  # every reference that a reward or a metric may use
     gloss: str
+    poses: Tensor | None = None  # a second input, with as many frames
 
 
 class SignDataset(CompleteDataset):
@@ -82,7 +83,8 @@ class SignDataset(CompleteDataset):
         self._strategy = training.strategy if training else "grouped"
         # Only the lengths are kept: the tokens of a large corpus would take more memory than its text.
         self._lengths = [[len(spec.encode(text)) + 1 for text in clip.references] for clip in clips]
-        self._augment_poses = PoseAugmenter(spec.skeleton) if spec.skeleton else None
+        self._skeleton = (spec.poses or spec).skeleton
+        self._augment_poses = PoseAugmenter(self._skeleton) if self._skeleton else None
         self._kept_poses: dict[int, np.ndarray] = {}
         self._kept_bytes = 0
         self._check_lengths()
@@ -137,7 +139,8 @@ class SignDataset(CompleteDataset):
         random = self._random(2, int(index)) if self.training and self.training.augment and clip.path else None
         targets = [torch.tensor([*self.spec.encode(clip.references[one]), EOS]) for one in references]
         texts = clip.references[:1] if self._strategy == "first" else clip.references
-        return _Item(int(index), self._source(number, random), targets, texts, clip.gloss)
+        source, poses = self._both_inputs(number, random) if self.spec.poses else (self._source(number, random), None)
+        return _Item(int(index), source, targets, texts, clip.gloss, poses)
 
     def _source(self, number: int, random: np.random.Generator | None) -> Tensor:
         clip = self.clips[number]
@@ -147,7 +150,19 @@ class SignDataset(CompleteDataset):
             return torch.from_numpy(poses[chosen]).flatten(1)
         if self.spec.glosses:
             return torch.tensor([*self.spec.glosses.encode(clip.gloss), EOS])
+        return self._frames(clip, augmentation.choose_frames(clip.length, self.limits.max_frames, random), random)
+
+    def _both_inputs(self, number: int, random: np.random.Generator | None) -> tuple[Tensor, Tensor]:
+        """Return the same frames of a clip's first input and of its poses, whose speed therefore stays as it is."""
+        assert self._augment_poses
+        clip, poses = self.clips[number], self._poses(number)
         chosen = augmentation.choose_frames(clip.length, self.limits.max_frames, random)
+        if random is not None:
+            poses = self._augment_poses(poses, random, keep_speed=True)
+        return self._frames(clip, chosen, random), torch.from_numpy(poses[chosen]).flatten(1)
+
+    def _frames(self, clip: Clip, chosen: list[int], random: np.random.Generator | None) -> Tensor:
+        """Return the `chosen` frames of a clip of features or video."""
         if self.spec.feature_size:
             return torch.from_numpy(read_features(clip)[chosen])
         frames = read_frames(clip, chosen, augmentation.resized_side(self.limits.frame_size))
@@ -156,9 +171,9 @@ class SignDataset(CompleteDataset):
     def _poses(self, number: int) -> np.ndarray:
         """Return a clip's (frames, points, values). In training, as many clips as fit are read only once."""
         if (poses := self._kept_poses.get(number)) is None:
-            skeleton = self.spec.skeleton
+            clip, skeleton = self.clips[number], self._skeleton
             assert skeleton is not None
-            features = read_features(self.clips[number])
+            features = read_features(clip.poses or clip)
             poses = face_camera(features.reshape(len(features), len(skeleton), -1), skeleton)
             if self.training and self._kept_bytes + poses.nbytes <= _KEPT_POSE_BYTES:
                 self._kept_poses[number], self._kept_bytes = poses, self._kept_bytes + poses.nbytes
@@ -170,13 +185,15 @@ class SignDataset(CompleteDataset):
             return {}
         target = pad_sequence([item.targets[0] for item in items], True, PAD)
         references = pad_sequence([one for item in items for one in item.targets], True, PAD)
-        sources = pad_sequence([item.source for item in items], True)
+        inputs = {"src_tokens": pad_sequence([item.source for item in items], True)}
+        if poses := [item.poses for item in items if item.poses is not None]:
+            inputs["poses"] = pad_sequence(poses, True)
         return {
             "id": torch.tensor([item.index for item in items]),
             "nsentences": len(items),
             "ntokens": int((references != PAD).sum()),
             "net_input": {
-                "src_tokens": sources.double() if self._float64 and sources.is_floating_point() else sources,
+                **{name: x.double() if self._float64 and x.is_floating_point() else x for name, x in inputs.items()},
                 "src_lengths": torch.tensor([len(item.source) for item in items]),
                 "prev_output_tokens": pad_sequence([item.targets[0].roll(1) for item in items], True, PAD),
             },
