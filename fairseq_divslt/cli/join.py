@@ -13,7 +13,9 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument("data", type=Path, metavar="DATA", help="a corpus of video or features; its texts are kept")
     parser.add_argument("poses", type=Path, metavar="POSES", help="from `divslt cache poses` or `prepare --input pose`")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--clips", type=Path, metavar="ROOT", help="where the clips of DATA are now, if they have moved")
+    parser.add_argument(
+        "--clips", type=Path, metavar="ROOT", help="where the clips of DATA are now, if they have moved"
+    )
     parser.add_argument(
         "--skip-bad-clips",
         action="store_true",

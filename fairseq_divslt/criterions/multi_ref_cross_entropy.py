@@ -77,8 +77,11 @@ class MultiRefCrossEntropy(FairseqCriterion):
         references, clips = sample["references"], torch.repeat_interleave(sample["reference_counts"])
         real = references != PAD
         sources = torch.arange(len(clips), device=clips.device) if by_reference else clips
-        lprobs = model.token_logits(by_reference or encoded, references, sources).float().log_softmax(1)
-        smoothed, nll = label_smoothed_nll_loss(lprobs, references[real], self.label_smoothing, reduce=False)
+        losses = [
+            label_smoothed_nll_loss(logits.float().log_softmax(1), references[real], self.label_smoothing, reduce=False)
+            for logits in model.translator_logits(by_reference or encoded, references, sources)
+        ]
+        smoothed, nll = (torch.stack(by_translator).mean(0) for by_translator in zip(*losses, strict=True))
         return smoothed, nll, clips.repeat_interleave(real.sum(1))
 
     def extra_losses(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> tuple[Tensor, dict[str, Any]]:

@@ -18,6 +18,7 @@ from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.corpora.dictionary import VocabularyDictionary
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus, CorpusSpec
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Strategy, Training
+from fairseq_divslt.corpora.sign.input_choice import choose_inputs, gloss_clips
 from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError, raise_problems
@@ -90,6 +91,7 @@ class DiverseSignTranslationTask(FairseqTask):
         self.state.add_factory("ctc_glosses", lambda: learn_glosses(self.spec, self._training_clips()).stored)
         self._valid_search = BeamSettings(cfg.valid_beam, cfg.valid_beam_groups, cfg.valid_beam_strength)
         self._limits: InputLimits | None = None
+        self._chosen_inputs: list[str] = []  # empty where the model reads the corpus's first input
         self.model_in_training: SignModel | None = None
         self._bleu_orders: dict[str, int] = {}  # the longest n-gram that BLEU-MR counts, by split
 
@@ -136,6 +138,14 @@ class DiverseSignTranslationTask(FairseqTask):
     def _training_clips(self) -> list[Clip]:
         return self.corpus.clips(self.cfg.train_subset)
 
+    def read_inputs(self, names: list[str]) -> None:
+        """Serve only the inputs with these `names` or, given none, the first. A checkpoint records just those."""
+        self._chosen_inputs = names
+        if set(names or [self.spec.input]) != set(self.spec.inputs):
+            self.spec = choose_inputs(self.corpus, names, self.cfg.train_subset)
+            self.state.merge_state_dict({"corpus": self.spec.stored()})
+            logger.info("of each clip's inputs, the model reads %s", " and ".join(self.spec.inputs))
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take the corpus's description from a checkpoint that is loaded for inference."""
         if "corpus" not in state_dict:
@@ -176,8 +186,8 @@ class DiverseSignTranslationTask(FairseqTask):
             if getattr(criterion, "adds_extra_losses", False):
                 on_gpu = torch.cuda.is_available() and not self.cfg.cpu
                 model.prepare_extra_losses(self._training_clips(), "cuda" if on_gpu else "cpu")
-            elif model.ctc:  # DistributedDataParallel would wait for its gradient
-                model.ctc.requires_grad_(False)
+            else:
+                model.drop_extra_losses()
         return criterion
 
     def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
@@ -186,12 +196,18 @@ class DiverseSignTranslationTask(FairseqTask):
         trains = self.model_in_training is not None and split == cfg.train_subset
         if trains and not cfg.disable_validation and split in cfg.valid_subset.split(","):
             raise UserError(f"{split} cannot serve for training and validation. Prepare it as --valid too.")
-        clips = self.corpus.clips_for(split, spec)
+        of_glosses = self._chosen_inputs == ["gloss"]
+        clips = gloss_clips(self.corpus, split) if of_glosses else self.corpus.clips_for(split, spec)
         raise_problems(
             [
                 f"{clip.origin}: {clip.path} does not exist. If the clips have moved, give their folder as --clips."
                 for clip in clips
                 if clip.path and not Path(clip.path).exists()
+            ]
+            + [
+                f"{clip.origin}: {clip.id} lacks its poses, {clip.poses.path}. Run `divslt join` again."
+                for clip in clips
+                if clip.poses and not Path(clip.poses.path).exists()
             ]
         )
         training = Training(str(cfg.reference_strategy), not cfg.no_augment, cfg.seed) if trains else None
@@ -225,8 +241,7 @@ class DiverseSignTranslationTask(FairseqTask):
     @torch.no_grad()
     def valid_step(self, sample: dict[str, Any], model: SignModel, criterion: Any) -> Any:
         """Return a batch's loss, with the counts behind its BLEU-MR and its gloss error rate among what is logged."""
-        source, lengths = sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"]
-        encoded = model.eval().encoder(source, lengths)
+        encoded = model.eval().encode(sample["net_input"])
         loss, sample_size, log = super().valid_step({**sample, "encoded": encoded}, model, criterion)
         if model.ctc:
             log |= counts_to_log("gloss", model.ctc.count_errors(encoded, sample["glosses"]))

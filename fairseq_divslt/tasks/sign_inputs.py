@@ -15,8 +15,10 @@ logger = logging.getLogger(__name__)
 
 def check_same_input(checkpoint: Path, trained: CorpusSpec, data: CorpusSpec) -> None:
     """Raise UserError if a feature of `data` means something else than in the corpus that `checkpoint` `trained` on."""
-    if trained.input != data.input:
+    if trained.inputs.keys() != data.inputs.keys():
         raise UserError(f"{checkpoint} reads {trained.describe_input()}, but the data holds {data.describe_input()}.")
+    if trained.poses and data.poses:
+        check_same_input(checkpoint, trained.poses, data.poses)
     if trained.skeleton and data.skeleton:
         try:
             in_order = trained.skeleton.positions_in(data.skeleton) == list(range(len(data.skeleton)))

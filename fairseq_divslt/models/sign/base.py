@@ -6,13 +6,13 @@ own layers turn the steps into the *states* that the decoder attends to.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, make_dataclass
-from typing import Any
+from typing import Any, Optional
 
 import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.dataclass.constants import StrEnum
 from fairseq.models import FairseqEncoder, FairseqEncoderDecoderModel, register_model
-from torch import Tensor
+from torch import Tensor, nn
 
 from fairseq_divslt.compat.options import option
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
@@ -52,6 +52,9 @@ class MbartInit(StrEnum):
 class SignModelConfig(FairseqDataclass):
     """Declares the options that all sign models have. The defaults are the DivSLT paper's."""
 
+    inputs: Optional[str] = option(  # noqa: UP045 - fairseq cannot read `|`
+        None, "which of a clip's inputs to read, with commas between: video, features, pose or gloss"
+    )
     embed_dim: int = option(1024, "width of the temporal blocks, the encoder and the decoder")
     encoder_layers: int = option(3, "number of encoder layers")
     decoder_layers: int = option(3, "number of decoder layers")
@@ -154,11 +157,12 @@ def mean_state(encoded: Encoded) -> Tensor:
 class SignModel(FairseqEncoderDecoderModel):
     """Joins a sign encoder to a text decoder. An architecture fills in the methods that raise NotImplementedError."""
 
+    translates = True  # false in a model that only recognises glosses
+
     def __init__(self, cfg: Any, spec: CorpusSpec, dictionary: Any, ctc_glosses: Vocabulary | None = None) -> None:
-        decoder = self.build_decoder(cfg, dictionary)
-        super().__init__(self.build_encoder(cfg, spec), decoder)
+        super().__init__(*self.build_parts(cfg, spec, dictionary, ctc_glosses))
         self.cfg, self.spec = cfg, spec
-        self.ctc = GlossCtc(cfg.embed_dim, ctc_glosses) if ctc_glosses else None
+        self.ctc = self.build_ctc(ctc_glosses) if ctc_glosses else None
         mark_vocabulary(self, spec.vocabulary.symbols + (spec.glosses.symbols if spec.glosses else []))
 
     @classmethod
@@ -170,7 +174,33 @@ class SignModel(FairseqEncoderDecoderModel):
         for name in ("ctc_weight", "cnn_slice"):
             if getattr(cfg, name) < 0:
                 raise UserError(f"--{name.replace('_', '-')} cannot be negative ({getattr(cfg, name)}).")
-        return cls(cfg, task.spec, task.target_dictionary, task.ctc_glosses if cfg.ctc_weight else None)
+        task.read_inputs(cls.choose_inputs(cfg, task.spec))
+        return cls(cfg, task.spec, task.target_dictionary, task.ctc_glosses if cls.has_ctc(cfg) else None)
+
+    @classmethod
+    def choose_inputs(cls, cfg: Any, spec: CorpusSpec) -> list[str]:
+        """Name the inputs to read. No name stands for the corpus's first input."""
+        names = named_inputs(cfg)
+        if len(names) > 1:
+            raise UserError(f"--inputs {cfg.inputs}: only --arch two_stream reads two inputs. Name one.")
+        return names or ["pose"] * (spec.poses is not None and cfg.points != "all")
+
+    @classmethod
+    def has_ctc(cls, cfg: Any) -> bool:
+        """Tell whether the model recognises glosses."""
+        return bool(cfg.ctc_weight)
+
+    @classmethod
+    def build_parts(
+        cls, cfg: Any, spec: CorpusSpec, dictionary: Any, ctc_glosses: Vocabulary | None
+    ) -> tuple[FairseqEncoder, Any]:
+        """Build the encoder and the decoder. An architecture whose halves share weights builds both here."""
+        decoder = cls.build_decoder(cfg, dictionary)  # first, so that a seed gives the weights that it always gave
+        return cls.build_encoder(cfg, spec), decoder
+
+    def build_ctc(self, glosses: Vocabulary) -> GlossCtc:
+        """Build the layer that recognises `glosses` from the encoder's output."""
+        return GlossCtc(self.cfg.embed_dim, glosses)
 
     @classmethod
     def build_encoder(cls, cfg: Any, spec: CorpusSpec) -> SignEncoder:
@@ -209,6 +239,11 @@ class SignModel(FairseqEncoderDecoderModel):
             frames = torch.tensor([min(clip.length, self.cfg.max_frames) for clip in clips])
             self.ctc.check(clips, self.encoder.output_lengths(frames).tolist())
 
+    def drop_extra_losses(self) -> None:
+        """Freeze what only `extra_losses` trains, since DistributedDataParallel would wait for its gradient."""
+        if self.ctc:
+            self.ctc.requires_grad_(False)
+
     def extra_losses(self, encoded: Encoded, sample: dict[str, Any]) -> ExtraLosses:
         """Return the losses on the encoder's output, on the scale of one reference's summed cross-entropy."""
         return {"ctc_loss": (self.cfg.ctc_weight, self.ctc(encoded, sample["glosses"]))} if self.ctc else {}
@@ -229,13 +264,14 @@ class SignModel(FairseqEncoderDecoderModel):
         prev_output_tokens: Tensor | None = None,
         clip_weights: Tensor | None = None,
         objective: Callable[[Encoded], Any] | None = None,
+        **second_input: Tensor,
     ) -> Any:
         """Run fairseq's usual forward pass or, given `objective`, return its value on the encoder's output.
 
         Our criterions decode several texts from one encoding. They do it in here, because DistributedDataParallel
         must see every use of a parameter inside `forward`.
         """
-        encoded = self.encoder(src_tokens, src_lengths, clip_weights)
+        encoded = self.encoder(src_tokens, src_lengths, clip_weights, **second_input)
         return objective(encoded) if objective else self.decoder(prev_output_tokens, encoder_out=encoded)
 
     def encode(self, net_input: dict[str, Tensor]) -> Encoded:
@@ -253,9 +289,27 @@ class SignModel(FairseqEncoderDecoderModel):
 
         `clips` says, for each text, which of the `encoded` clips it translates.
         """
-        previous = torch.cat([torch.full_like(texts[:, :1], EOS), texts[:, :-1]], 1).masked_fill(texts == PAD, PAD)
-        states, _ = self.decoder(previous, self.encoder.reorder_encoder_out(encoded, clips), features_only=True)
-        return self.decoder.output_layer(states[texts != PAD])
+        return forced_logits(self.decoder, self.encoder.reorder_encoder_out(encoded, clips), texts)
+
+    def translator_logits(self, encoded: Encoded, texts: Tensor, clips: Tensor) -> list[Tensor]:
+        """Return those logits for each of the model's translators, which Stage 1 trains apart. Most have one."""
+        return [self.token_logits(encoded, texts, clips)]
+
+    def learning_rate_scales(self) -> dict[nn.Parameter, float]:
+        """Return the parameters that learn at another rate than --lr, each with the factor."""
+        return {}
+
+
+def forced_logits(decoder: Any, encoded: Encoded, texts: Tensor) -> Tensor:
+    """Return the logits (tokens, vocabulary) of `decoder` for the padded `texts`, one for each of `encoded`."""
+    previous = torch.cat([torch.full_like(texts[:, :1], EOS), texts[:, :-1]], 1).masked_fill(texts == PAD, PAD)
+    states, _ = decoder(previous, encoded, features_only=True)
+    return decoder.output_layer(states[texts != PAD])
+
+
+def named_inputs(cfg: Any) -> list[str]:
+    """Return the names in --inputs."""
+    return list(dict.fromkeys((cfg.inputs or "").lower().replace(",", " ").split()))
 
 
 def register_architecture(name: str, model: type[SignModel], config: type[SignModelConfig], **defaults: Any) -> None:
