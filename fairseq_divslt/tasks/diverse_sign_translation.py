@@ -4,7 +4,7 @@ import argparse
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Optional
 
@@ -19,6 +19,7 @@ from fairseq_divslt.corpora.dictionary import VocabularyDictionary
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus, CorpusSpec
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Strategy, Training
 from fairseq_divslt.corpora.sign.input_choice import choose_inputs, gloss_clips
+from fairseq_divslt.corpora.sign.prefixes import Arrival, PrefixDataset
 from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError, raise_problems
@@ -90,8 +91,10 @@ class DiverseSignTranslationTask(FairseqTask):
         self.state.add_factory("corpus", lambda: self.corpus.spec.stored())
         self.state.add_factory("ctc_glosses", lambda: learn_glosses(self.spec, self._training_clips()).stored)
         self._valid_search = BeamSettings(cfg.valid_beam, cfg.valid_beam_groups, cfg.valid_beam_strength)
+        self.state.add_factory("longest_clip", lambda: max(clip.length for clip in self._training_clips()))
         self._limits: InputLimits | None = None
         self._chosen_inputs: list[str] = []  # empty where the model reads the corpus's first input
+        self._arrival: Arrival | None = None
         self.model_in_training: SignModel | None = None
         self._bleu_orders: dict[str, int] = {}  # the longest n-gram that BLEU-MR counts, by split
 
@@ -169,7 +172,10 @@ class DiverseSignTranslationTask(FairseqTask):
         limits = InputLimits(model.cfg.frame_size, model.cfg.max_frames, model.cfg.max_target_positions)
         if self._limits not in (None, limits):
             raise UserError("the checkpoints of an ensemble must agree in --frame-size and their length limits.")
-        self._limits = limits
+        arrival = model.encoder.streaming and model.encoder.streaming.arrival
+        if self._limits and bool(arrival and arrival.causal) != bool(self._arrival and self._arrival.causal):
+            raise UserError("either all checkpoints of an ensemble must have been trained with --streaming, or none.")
+        self._limits, self._arrival = limits, arrival
         if not from_checkpoint:
             model.load_pretrained()
             self.model_in_training = model
@@ -213,7 +219,10 @@ class DiverseSignTranslationTask(FairseqTask):
         training = Training(str(cfg.reference_strategy), not cfg.no_augment, cfg.seed) if trains else None
         assert self._limits, "build the model first: it sets the size of the frames"
         float64 = self.model_in_training is not None and (cfg.fp16 or cfg.bf16)
-        self.datasets[split] = SignDataset(clips, spec, self._limits, training, split, float64)
+        dataset = partial(PrefixDataset, self._arrival) if self._arrival else SignDataset
+        self.datasets[split] = dataset(clips, spec, self._limits, training, split, float64)
+        if trains:  # reading it puts it into checkpoints, by which `divslt translate` judges a clip's length
+            logger.info("the longest training clip has a length of %d", self.state.longest_clip)
 
     def get_batch_iterator(
         self, dataset: Any, max_tokens: int | None = None, max_sentences: int | None = None, *args: Any, **kwargs: Any

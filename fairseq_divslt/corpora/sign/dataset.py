@@ -50,7 +50,9 @@ class Training:
 
 
 @dataclass(frozen=True)
-class _Item:
+class Item:
+    """Holds one clip as it goes into a batch."""
+
     index: int
     source: Tensor  # (frames, ...)
     targets: list[Tensor]
@@ -133,14 +135,14 @@ class SignDataset(CompleteDataset):
         jitter = self._random(1).uniform(-_LENGTH_JITTER, _LENGTH_JITTER, len(self)) if self.training else 0
         return np.argsort(self.sizes * (1 + jitter), kind="stable")
 
-    def __getitem__(self, index: int) -> _Item:
+    def __getitem__(self, index: int) -> Item:
         number, references = self._items[index]
         clip = self.clips[number]
         random = self._random(2, int(index)) if self.training and self.training.augment and clip.path else None
         targets = [torch.tensor([*self.spec.encode(clip.references[one]), EOS]) for one in references]
         texts = clip.references[:1] if self._strategy == "first" else clip.references
         source, poses = self._both_inputs(number, random) if self.spec.poses else (self._source(number, random), None)
-        return _Item(int(index), source, targets, texts, clip.gloss, poses)
+        return Item(int(index), source, targets, texts, clip.gloss, poses)
 
     def _source(self, number: int, random: np.random.Generator | None) -> Tensor:
         clip = self.clips[number]
@@ -179,7 +181,7 @@ class SignDataset(CompleteDataset):
                 self._kept_poses[number], self._kept_bytes = poses, self._kept_bytes + poses.nbytes
         return poses
 
-    def collater(self, items: Sequence[_Item]) -> dict[str, Any]:
+    def collater(self, items: Sequence[Item]) -> dict[str, Any]:
         """Pad `items` into a batch. `references` has all its targets, and `target` each clip's first, for fairseq."""
         if not items:
             return {}

@@ -15,7 +15,7 @@ from torch import Tensor
 from fairseq_divslt.corpora.sign import augmentation
 from fairseq_divslt.corpora.sign.clips import read_features, read_frames, reading
 from fairseq_divslt.corpora.sign.corpus import Clip
-from fairseq_divslt.corpora.sign.dataset import SignDataset, _Item
+from fairseq_divslt.corpora.sign.dataset import Item, SignDataset
 from fairseq_divslt.corpora.sign.pose_augmentation import face_camera
 from fairseq_divslt.media.frames import USUAL_RATE
 from fairseq_divslt.media.poses.features import NoSignerError, pose_features
@@ -86,7 +86,7 @@ class PrefixDataset(SignDataset):
         texts = [self._first_words(text, share) for text in clip.references]
         targets = [torch.tensor([*self.spec.encode(texts[one]), EOS]) for one in references]
         texts = texts[:1] if self._strategy == "first" else texts
-        return _Item(int(index), source[:usable], targets, texts, gloss=""), False  # without glosses, no CTC loss
+        return Item(int(index), source[:usable], targets, texts, gloss=""), False  # without glosses, no CTC loss
 
     def collater(self, items: Sequence[Any]) -> dict[str, Any]:
         """Pad the items into a batch. If any is a prefix of frames, `ended` in its `net_input` says which are not."""

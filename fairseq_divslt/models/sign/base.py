@@ -9,7 +9,6 @@ from dataclasses import dataclass, fields, make_dataclass
 from typing import Any, Optional
 
 import torch
-from fairseq.dataclass import FairseqDataclass
 from fairseq.dataclass.constants import StrEnum
 from fairseq.models import FairseqEncoder, FairseqEncoderDecoderModel, register_model
 from torch import Tensor, nn
@@ -24,6 +23,7 @@ from fairseq_divslt.models.sign.batch_norm import NormSettings
 from fairseq_divslt.models.sign.ctc import GlossCtc
 from fairseq_divslt.models.sign.mbart import Mbart
 from fairseq_divslt.models.sign.points import choose_points
+from fairseq_divslt.models.sign.streaming import Streaming, StreamingConfig, check_streaming, match_checkpoint
 from fairseq_divslt.models.sign.temporal import TemporalBlocks, real_steps
 from fairseq_divslt.models.vocabulary_check import check_vocabulary, mark_vocabulary
 from fairseq_divslt.text.mbart import DEFAULT_MBART
@@ -49,7 +49,7 @@ class MbartInit(StrEnum):
 
 
 @dataclass
-class SignModelConfig(FairseqDataclass):
+class SignModelConfig(StreamingConfig):
     """Declares the options that all sign models have. The defaults are the DivSLT paper's."""
 
     inputs: Optional[str] = option(  # noqa: UP045 - fairseq cannot read `|`
@@ -93,6 +93,7 @@ class SignEncoder(FairseqEncoder):
         self._sync_batch_norm = cfg.sync_batch_norm
         self.front_end = self.build_front_end(cfg, spec)
         self.temporal = self.build_temporal(cfg, spec)
+        self.streaming = Streaming.build(cfg, spec, self.temporal)
 
     def build_front_end(self, cfg: SignModelConfig, spec: CorpusSpec) -> front_ends.FrontEnd:
         """Build what reads one frame, or gloss, of the corpus's input."""
@@ -113,18 +114,29 @@ class SignEncoder(FairseqEncoder):
         """Build what brings the front end's vectors to fewer steps of width --embed-dim. Glosses need nothing."""
         return None if spec.glosses else TemporalBlocks(self.front_end.width, cfg.embed_dim, cfg.temporal_blocks)
 
-    def forward(self, src_tokens: Tensor, src_lengths: Tensor, clip_weights: Tensor | None = None) -> Encoded:
-        """Encode (clips, frames, ...), padded at the end. A clip counts `clip_weights` times in batch statistics."""
+    def forward(
+        self, src_tokens: Tensor, src_lengths: Tensor, clip_weights: Tensor | None = None, ended: Tensor | None = None
+    ) -> Encoded:
+        """Encode (clips, frames, ...), padded at the end. A clip counts `clip_weights` times in batch statistics.
+
+        `ended` is false for a clip of which only the start has arrived.
+        """
         synchronised = self._sync_batch_norm and self.training and torch.distributed.is_initialized()
         if not self.training or (clip_weights is not None and not synchronised and len(clip_weights.unique()) == 1):
             clip_weights = None  # they would change nothing, and torch's own BatchNorm is faster
         settings = NormSettings(clip_weights, synchronised)
         frames = src_tokens[real_steps(src_lengths, src_tokens.size(1))]
-        steps, lengths = self.front_end(frames, settings.for_rows(src_lengths)), src_lengths
+        return self.encode_vectors(self.front_end(frames, settings.for_rows(src_lengths)), src_lengths, settings, ended)
+
+    def encode_vectors(
+        self, steps: Tensor, lengths: Tensor, settings: NormSettings, ended: Tensor | None = None
+    ) -> Encoded:
+        """Encode the front end's vectors, which are laid end to end for clips of these `lengths`."""
         if self.temporal is not None:
             steps, lengths = self.temporal(steps, lengths, settings)
         real = real_steps(lengths, int(lengths.max()))
-        return self.encode(steps.new_zeros(*real.shape, steps.size(1)).masked_scatter(real[:, :, None], steps), real)
+        x = steps.new_zeros(*real.shape, steps.size(1)).masked_scatter(real[:, :, None], steps)
+        return self.encode(*self.streaming.mark_end(x, real, ended)) if self.streaming else self.encode(x, real)
 
     def encode(self, x: Tensor, real: Tensor) -> Encoded:
         """Turn `x` (clips, steps, width) into states. `real` is false at padding, which must change nothing."""
@@ -132,7 +144,8 @@ class SignEncoder(FairseqEncoder):
 
     def output_lengths(self, frames: Tensor) -> Tensor:
         """Return how many states clips with these numbers of `frames` give."""
-        return frames if self.temporal is None else self.temporal.output_lengths(frames)
+        steps = frames if self.temporal is None else self.temporal.output_lengths(frames)
+        return steps + 1 if self.streaming and self.streaming.end is not None else steps
 
     @property
     def frames_per_step(self) -> int:
@@ -175,6 +188,7 @@ class SignModel(FairseqEncoderDecoderModel):
             if getattr(cfg, name) < 0:
                 raise UserError(f"--{name.replace('_', '-')} cannot be negative ({getattr(cfg, name)}).")
         task.read_inputs(cls.choose_inputs(cfg, task.spec))
+        check_streaming(cfg, task.spec)
         return cls(cfg, task.spec, task.target_dictionary, task.ctc_glosses if cls.has_ctc(cfg) else None)
 
     @classmethod
@@ -251,6 +265,7 @@ class SignModel(FairseqEncoderDecoderModel):
     def upgrade_state_dict_named(self, state_dict: dict[str, Any], name: str) -> None:
         """Check a checkpoint's vocabulary, and let a stage of training add the CTC layer or drop it."""
         check_vocabulary(self, state_dict)
+        match_checkpoint(self.encoder.streaming, state_dict, "encoder.streaming")
         stored = {key.removeprefix("ctc."): state_dict.pop(key) for key in list(state_dict) if key.startswith("ctc.")}
         if self.ctc:
             check_vocabulary(self.ctc, stored)
@@ -264,6 +279,7 @@ class SignModel(FairseqEncoderDecoderModel):
         prev_output_tokens: Tensor | None = None,
         clip_weights: Tensor | None = None,
         objective: Callable[[Encoded], Any] | None = None,
+        ended: Tensor | None = None,
         **second_input: Tensor,
     ) -> Any:
         """Run fairseq's usual forward pass or, given `objective`, return its value on the encoder's output.
@@ -271,7 +287,7 @@ class SignModel(FairseqEncoderDecoderModel):
         Our criterions decode several texts from one encoding. They do it in here, because DistributedDataParallel
         must see every use of a parameter inside `forward`.
         """
-        encoded = self.encoder(src_tokens, src_lengths, clip_weights, **second_input)
+        encoded = self.encoder(src_tokens, src_lengths, clip_weights, ended, **second_input)
         return objective(encoded) if objective else self.decoder(prev_output_tokens, encoder_out=encoded)
 
     def encode(self, net_input: dict[str, Tensor]) -> Encoded:

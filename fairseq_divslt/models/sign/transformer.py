@@ -48,6 +48,7 @@ class DivsltEncoder(SignEncoder):
 
     def __init__(self, cfg: DivsltConfig, spec: CorpusSpec) -> None:
         super().__init__(cfg, spec)
+        self._positions = cfg.max_frames
         self.embed_positions = PositionalEmbedding(cfg.max_frames, cfg.embed_dim, PAD, cfg.positions == "learned")
         self.layernorm_embedding = nn.LayerNorm(cfg.embed_dim) if cfg.layernorm_embedding else nn.Identity()
         self.dropout = nn.Dropout(cfg.dropout)
@@ -56,8 +57,16 @@ class DivsltEncoder(SignEncoder):
         self.layer_norm = nn.LayerNorm(cfg.embed_dim)
 
     def encode(self, x: Tensor, real: Tensor) -> Encoded:
-        """Add position embeddings to the steps, and let every step attend to every other."""
-        return {"encoder_out": [self.attend(x + self.positions(real), real)], "encoder_padding_mask": [~real]}
+        """Add position embeddings to the steps, and let each attend to all others or, if causal, to some."""
+        steps = torch.arange(x.size(1), device=x.device)
+        links = self.streaming.links(steps, steps) if self.streaming and self.streaming.causal else None
+        positions = self.positions_at(steps) if self.streaming else self.positions(real)
+        return {"encoder_out": [self.attend(x + positions, real, links)], "encoder_padding_mask": [~real]}
+
+    def positions_at(self, steps: Tensor) -> Tensor:
+        """Return the position embeddings of the `steps` with these numbers. All past --max-frames share the last."""
+        table = self.positions(steps.new_ones(1, self._positions, dtype=torch.bool))[0]
+        return table[steps.clamp(max=self._positions - 1)]
 
     def positions(self, real: Tensor) -> Tensor:
         """Return the position embeddings (clips, steps, width), which are zero where `real` marks padding."""
