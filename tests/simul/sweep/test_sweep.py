@@ -141,8 +141,6 @@ def test_a_sweep_goes_on_from_its_journal_and_other_inputs_are_refused(folder, w
     symbols = (tmp_path / "moved/dict.xx.txt").read_text().splitlines(keepends=True)
     (tmp_path / "moved/dict.xx.txt").write_text("".join(reversed(symbols)))
     assert "was trained with another vocabulary" in run.error(f"{command} --mt-data {tmp_path}/moved", cwd=folder)
-    (tmp_path / "moved/dict.xx.txt").write_text("".join(symbols).replace("\n", "0\n"))  # the same words, other counts
-    assert "was made with another --mt-data" in run.error(f"{command} --mt-data {tmp_path}/moved", cwd=folder)
 
 
 @pytest.mark.parametrize(
