@@ -11,6 +11,7 @@ from fairseq.data.data_utils import infer_language_pair
 from fairseq.models.transformer import TransformerDecoderBase, TransformerEncoderBase
 
 from fairseq_divslt.backends import fairseq_tasks
+from fairseq_divslt.backends.base import SignModelError
 from fairseq_divslt.backends.fairseq_tasks import BY_PAIR, PLAIN, TASKS, Framing
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.compat.checkpoints import Checkpoint
@@ -42,6 +43,8 @@ def open_checkpoint(path: Path, options: TranslatorOptions) -> OpenedCheckpoint:
     not_ours = UserError(
         f"{path} is not a Transformer trained with fairseq's translation task, or with {', '.join(TASKS[1:])}."
     )
+    if name == "diverse_sign_translation":
+        raise SignModelError(f"{path} is a sign model, and this needs a model of text.")
     if name not in TASKS:
         raise not_ours
     folder = options.data or _data_folder(path, config)
