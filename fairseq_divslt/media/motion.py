@@ -17,6 +17,7 @@ _MOST_KEPT = 256  # frames, should their times stand still
 _THUMBNAIL, _CHANGED_GREY, _CHANGED_SHARE = 48, 12, 0.003  # a side in pixels; levels of 255; a share of the pixels
 _FEATURE_SPEED = 1.2  # standard deviations a second, as the root mean square over the features
 _HAND_SPEED = 0.4  # shoulder widths a second
+_CLIMB_SPEED, _CLIMB_SPAN = 0.8, 0.06  # the speed of a rise or a fall, and the seconds that it is measured over
 _LOWERED, _RAISED = -1.15, -0.7  # a wrist's height over the shoulders, in their widths: the waist, and the chest
 _SIZE_KEPT = 0.9  # of the signer's size, from frame to frame
 
@@ -27,6 +28,13 @@ class Activity(Enum):
     REST = auto()  # nobody, lowered hands, or no motion
     HOLD = auto()  # a raised hand that stands still, as it may within a sign
     MOTION = auto()
+    RISE = auto()  # motion in which hands go up fast, and none goes down
+    FALL = auto()
+
+    @property
+    def moves(self) -> bool:
+        """Whether it is motion of any kind."""
+        return self not in (Activity.REST, Activity.HOLD)
 
 
 def thumbnail_of(picture: Image.Image) -> np.ndarray:
@@ -59,7 +67,11 @@ class MotionMeter:
         then, before = self._past[0]
         change, seconds = (now - before) * self._sensitivity, max(frame.time - then, _SPAN)
         if self._body:
-            return self._body.activity(now, change / seconds)
+            lately, then_placed = next(
+                (p for p in reversed(self._past) if p[0] <= frame.time - _CLIMB_SPAN), (then, now)
+            )
+            climb = (now - then_placed)[:, 1] / max(frame.time - lately, _CLIMB_SPAN)
+            return self._body.activity(now, change / seconds, climb)
         if frame.thumbnail is not None:  # the median is a change of light
             moves = (np.abs(change - np.median(change)) > _CHANGED_GREY).mean() > _CHANGED_SHARE
         else:
@@ -101,17 +113,26 @@ class _Body:
             self._up = float(np.sign(height))
         return placed * (1, self._up)
 
-    def activity(self, placed: np.ndarray, velocity: np.ndarray) -> Activity:
+    def raised_hands(self, placed: np.ndarray) -> list[tuple[list[int], int]]:
+        """Return the points of each hand that is not lowered, with the first that is seen: as a rule, its wrist."""
+        seen = np.isfinite(placed[:, 1])
+        hands = [(hand, hand[seen[hand].argmax()]) for hand in self._hands if seen[hand].any()]
+        return [(hand, wrist) for hand, wrist in hands if not self._knows_height or placed[wrist, 1] >= _LOWERED]
+
+    def activity(self, placed: np.ndarray, velocity: np.ndarray, climb: np.ndarray) -> Activity:
         """Judge the `placed` points by the more active hand. A lowered hand rests, however it moves."""
-        found = Activity.REST
-        for hand in self._hands:
-            heights = placed[hand, 1][np.isfinite(placed[hand, 1])]  # the first is the wrist's, if that is seen
-            if not len(heights) or (self._knows_height and heights[0] < _LOWERED):
-                continue
+        hands = self.raised_hands(placed)
+        wrists = [wrist for _, wrist in hands if self._knows_height]
+        rises, falls = (climb[wrists] > _CLIMB_SPEED).any(), (climb[wrists] < -_CLIMB_SPEED).any()
+        for hand, _ in hands:
             speeds = np.linalg.norm(velocity[hand], axis=1)
             speeds = np.sort(speeds[np.isfinite(speeds)])
             if len(speeds) and speeds[3 * len(speeds) // 4] > _HAND_SPEED:  # fingers may move on a steady wrist
-                return Activity.MOTION
-            if self._knows_height and heights[0] > _RAISED:
-                found = Activity.HOLD
-        return found
+                return Activity.MOTION if rises == falls else Activity.RISE if rises else Activity.FALL
+        return Activity.HOLD if (placed[wrists, 1] > _RAISED).any() else Activity.REST
+
+
+def shows_raised_hand(points: np.ndarray, skeleton: Skeleton) -> bool:
+    """Tell whether the pose `points` has a hand above the waist."""
+    body = _Body(skeleton)
+    return bool(body.raised_hands(body.place(points)))

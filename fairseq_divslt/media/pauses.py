@@ -12,6 +12,7 @@ from fairseq_divslt.media.timing import SLACK
 
 _SHORTEST = 0.3  # seconds of motion that start a sentence; a cut in the picture or a slip of the estimator gives less
 _MARGIN = 0.1  # seconds of rest that are kept before and after a sentence
+_LONGEST_TRANSITION = 0.8  # seconds that raising or lowering the hands may take
 _HOLD_WEIGHT = 1 / 3  # how much time with a raised, still hand counts towards a pause
 _LONGEST_FRAME = 0.2  # seconds; the rest of a gap between frames is a pause
 _USUAL_LONGEST = 20.0
@@ -23,12 +24,14 @@ class Pauses:
     """Says what ends a sentence.
 
     A rest of `pause` seconds does. Once a sentence has lasted half of `longest` seconds, ever shorter rests do, and at
-    `longest` it ends in any case. A `sensitivity` above 1 takes smaller movements for signing.
+    `longest` it ends in any case. A `sensitivity` above 1 takes smaller movements for signing. With `trim`, a
+    sentence leaves out the raising of the hands before it and their lowering after it, which only poses show.
     """
 
     pause: float = 0.6
     longest: float | None = None  # by default, it follows from the clips that the model was trained on
     sensitivity: float = 1.0
+    trim: bool | None = None  # by default, unless the model's training clips start with lowered hands
 
     def __post_init__(self) -> None:
         for flag, value in {"pause": self.pause, "longest": self.longest, "sensitivity": self.sensitivity}.items():
@@ -52,14 +55,18 @@ class SentenceFinder:
 
     def __init__(self, meter: Callable[[Frame], Activity], pauses: Pauses) -> None:
         self._meter, self._pause, self._longest = meter, pauses.pause, pauses.longest or _USUAL_LONGEST
+        self._trims = bool(pauses.trim)
         self._waiting: deque[Frame] = deque(maxlen=_MOST_WAITING)
         self._previous: float | None = None
         self._forget_sentence()
 
     def _forget_sentence(self) -> None:
-        self.signing = False  # whether a sentence has started, and not ended
-        self._onset: float | None = None
-        self._last_active = self._moved = self._quiet = 0.0
+        self.signing = False  # whether a sentence has given frames, and not ended
+        self._onset: float | None = None  # the time of its first motion
+        self._start = self._end = -math.inf  # the times of the first and the last frame that are known to belong
+        self._fall: float | None = None  # the time since which the hands have been falling
+        self._rising = self._trims
+        self._moved = self._quiet = 0.0
 
     def push(self, frame: Frame) -> Found:
         """Take the next frame."""
@@ -71,17 +78,20 @@ class SentenceFinder:
             found = self.finish()
             self._waiting.append(frame)
             return found
-
         self._waiting.append(frame)
-        if activity is Activity.MOTION:
-            self._onset = frame.time if self._onset is None else self._onset
+        if activity.moves:
             self._moved, self._quiet = self._moved + seconds, 0.0
         else:
             self._quiet += seconds * (_HOLD_WEIGHT if activity is Activity.HOLD else 1)
-        if activity is not Activity.REST:
-            self._last_active = frame.time
-        self.signing = self.signing or self._moved + SLACK >= _SHORTEST
-        return self._continue_sentence(frame.time) if self.signing else self._await_sentence(frame.time)
+        self._move_bounds(frame.time, activity)
+        frames = self._release(frame.time)
+        self.signing = self.signing or bool(frames)
+        age = 0 if self._onset is None else frame.time - self._onset
+        is_over = self._quiet + SLACK >= self._pause * min(1, 2 * (1 - age / self._longest))
+        found = Found(frames, is_over and self.signing)
+        if is_over:
+            self._forget_sentence()
+        return found
 
     def finish(self) -> Found:
         """End the current sentence, if there is one, because the recording has ended."""
@@ -90,21 +100,28 @@ class SentenceFinder:
         self._forget_sentence()
         return found
 
-    def _await_sentence(self, now: float) -> Found:
-        if self._quiet >= self._pause:
-            self._forget_sentence()
-        start = (now if self._onset is None else self._onset) - _MARGIN - SLACK
-        while self._waiting[0].time < start:
-            self._waiting.popleft()
-        return Found([])
+    def _move_bounds(self, now: float, activity: Activity) -> None:
+        """Update the times between which frames belong to the sentence."""
+        if self._onset is None and activity.moves:
+            self._onset, self._start = now, now - _MARGIN
+        if self._onset is None or activity is Activity.REST:
+            self._fall = None
+            return
+        self._rising = self._rising and activity is Activity.RISE and now - self._onset < _LONGEST_TRANSITION
+        self._fall = (now if self._fall is None else self._fall) if activity is Activity.FALL else None
+        if self._rising:
+            self._start = now
+        elif self._trims and self._fall is not None and now - self._fall < _LONGEST_TRANSITION:
+            self._end = max(min(self._end, self._fall - 2 * SLACK), self._start)
+        else:
+            self._end = now + _MARGIN
 
-    def _continue_sentence(self, now: float) -> Found:
-        assert self._onset is not None
+    def _release(self, now: float) -> list[Frame]:
+        """Drop the waiting frames that come before the sentence, and return those that are known to be in it."""
+        start = now - _MARGIN if self._onset is None else self._start
+        while self._waiting and self._waiting[0].time < start - SLACK:
+            self._waiting.popleft()
         frames = []
-        while self._waiting and self._waiting[0].time <= self._last_active + _MARGIN + SLACK:
-            if (frame := self._waiting.popleft()).time >= self._onset - _MARGIN - SLACK:
-                frames.append(frame)
-        needed = self._pause * min(1, 2 * (1 - (now - self._onset) / self._longest))
-        if ends := self._quiet + SLACK >= needed:
-            self._forget_sentence()
-        return Found(frames, ends)
+        while self._waiting and self._moved + SLACK >= _SHORTEST and self._waiting[0].time <= self._end + SLACK:
+            frames.append(self._waiting.popleft())
+        return frames
