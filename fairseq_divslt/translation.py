@@ -1,31 +1,30 @@
-"""Translates one's own clips with a sign model's checkpoint, and nothing else."""
+"""Translates one's own clips and recordings with a sign model's checkpoint, and nothing else."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
 import torch
 from fairseq import utils
-from fairseq.dataclass.configs import GenerationConfig
 
-from fairseq_divslt.compat.checkpoints import Checkpoint
-from fairseq_divslt.compat.devices import find_device
+from fairseq_divslt.backends.sign_checkpoint import SignCheckpoint
+from fairseq_divslt.backends.sign_recordings import between_pauses, within_cuts
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
-from fairseq_divslt.corpora.sign.extractors import Extractor
-from fairseq_divslt.corpora.sign.new_clips import ClipOpener
+from fairseq_divslt.corpora.sign.file_frames import states_its_rate
+from fairseq_divslt.corpora.sign.prefixes import PrefixDataset
+from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
 from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.models.sign.frozen_cnn import FrozenCnn
-from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
+from fairseq_divslt.media.pauses import Pauses
 
-__all__ = ["SignTranslator", "Translation"]
+__all__ = ["Pauses", "Sentence", "SignTranslator", "Translation"]
 
 logger = logging.getLogger(__name__)
 
-MAX_TOP = 64
-_PAPER_BEAM, _PAPER_STRENGTH = 5, 0.5
+_SHORTEST_JUDGED = 1.0  # seconds of a clip, for a warning that it shows no signing
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,15 @@ class Translation:
 
     text: str
     score: float  # the model's mean log-probability a token, in nats
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """A sentence of a recording, from `start` to `end` in seconds, with its translations, best first."""
+
+    start: float
+    end: float
+    translations: list[Translation]
 
 
 class SignTranslator:
@@ -45,13 +53,8 @@ class SignTranslator:
     """
 
     def __init__(self, checkpoint: str | PathLike[str], device: str = "cpu", encoder: str | None = None) -> None:
-        stored = Checkpoint(Path(checkpoint))
-        if stored.task_config._name != "diverse_sign_translation":
-            raise UserError(f"{checkpoint} was not trained with --task diverse_sign_translation.")
-        self._model, task = stored.build()
-        self._spec, self._device = task.spec, find_device(device)
-        self._model.to(self._device)
-        self._encoder_source, self._opener = encoder, ClipOpener(self._spec, self._load_encoder)
+        self._sign = sign = SignCheckpoint(checkpoint, device, encoder)
+        self._model, self._spec, self._opener = sign.model, sign.spec, sign.opener
 
     def translate(
         self, clips: Iterable[str | PathLike[str]], top: int = 3, consensus: float | None = None
@@ -63,37 +66,66 @@ class SignTranslator:
         """
         if isinstance(clips, str | PathLike):
             raise TypeError("give a list of clips, even for one")
-        if not 1 <= top <= MAX_TOP:
-            raise UserError(f"ask for 1 to {MAX_TOP} translations a clip, not {top}.")
-        beam = max(top, _PAPER_BEAM)
-        options = GenerationConfig(beam=beam, nbest=top, diverse_beam_strength=_PAPER_STRENGTH)
-        if consensus is None:
-            options.diverse_beam_groups = beam
-        search = build_search(SearchConfig(consensus=consensus, seed=1), options, self._spec)
-        assert search
-        cfg = self._model.cfg
-        limits = InputLimits(cfg.frame_size, cfg.max_frames, cfg.max_target_positions)
-        translations = []
+        search, translations = self._sign.search(top, consensus), []
         for clip in self._open(clips):
-            dataset = SignDataset(
-                [clip if self._spec.glosses else self._opener.extract(clip)], self._spec, limits, None
-            )
-            batch = utils.apply_to_sample(self._to_device, dataset.collater([dataset[0]]))
-            (found,) = search.generate([self._model], batch)
+            dataset = self._dataset(clip if self._spec.glosses else self._opener.extract(clip))
+            batch = dataset.collater([dataset[0]])
+            self._warn_of_doubts(clip, batch["net_input"]["src_tokens"][0].numpy())
+            (found,) = search.generate([self._model], utils.apply_to_sample(self._to_device, batch))
             translations.append([Translation(search.to_text(h["tokens"].tolist()), h["score"]) for h in found[:top]])
         return translations
 
-    def _load_encoder(self, extractor: Extractor) -> FrozenCnn:
-        assert extractor.frame_size
-        try:
-            return FrozenCnn(self._encoder_source or extractor.source, extractor.frame_size, str(self._device), False)
-        except UserError as error:
-            raise UserError(
-                f"the model's features came from {extractor.describe()}: {error} If it has moved, give --encoder."
-            ) from None
+    def translate_recording(
+        self,
+        recording: str | PathLike[str],
+        top: int = 3,
+        consensus: float | None = None,
+        *,
+        pauses: Pauses | None = None,
+        cuts: str | PathLike[str] | None = None,
+        cuts_tier: str | None = None,
+        frame_rate: float | None = None,
+    ) -> Iterator[Sentence]:
+        """Yield the sentences of a recording of any length, each with its `top` translations, as they are found.
+
+        They are found from `pauses`, unless `cuts` names subtitles, an ELAN file or a table that has their times. Rest
+        gives none. `frame_rate` is for a recording that states none, such as keypoints.
+        """
+        sign, path, pauses = self._sign, Path(recording), pauses or Pauses()
+        sign.search(top, consensus)  # which refuses bad options before any work
+        if frame_rate is not None and states_its_rate(path):
+            raise UserError(f"{path} states its own frame rate. Leave --frame-rate out.")
+        if cuts_tier is not None and cuts is None:
+            raise UserError("--cuts-tier needs an ELAN file as --cuts.")
+        if not (frame_rate or self._spec.frame_rate or self._spec.glosses or states_its_rate(path)) and path.exists():
+            logger.warning(
+                "%s counts as %g frames a second. If it has another rate, give --frame-rate.", path, sign.rate
+            )
+        frames = sign.frames_of(path, frame_rate)
+        if cuts is None:
+            found = between_pauses(sign, frames, pauses, frame_rate)
+        else:
+            found = within_cuts(sign, frames, read_cuts(Path(cuts), cuts_tier), pauses.sensitivity)
+        for sentence in found:
+            ranked = [Translation(*one) for one in sign.alternatives(sentence.encoded, top, consensus)]
+            yield Sentence(round(sentence.start, 3), round(sentence.end, 3), ranked)
+
+    def _warn_of_doubts(self, clip: Clip, source: np.ndarray) -> None:
+        """A model translates whatever it is given, and with confidence. `source` is its input for the clip."""
+        sign, name = self._sign, clip.path or clip.origin
+        cure = "Cut it into sentences." if self._spec.glosses else "To translate each sentence, give --subtitles."
+        sign.warn_if_long(clip.length, name, cure)
+        seconds = clip.length / sign.rate
+        if not self._spec.glosses and seconds >= _SHORTEST_JUDGED and not sign.shows_signing(source, seconds):
+            logger.warning("%s: no signing is seen in it, so its translation is a guess", name)
+
+    def _dataset(self, clip: Clip) -> SignDataset:
+        cfg, streaming = self._model.cfg, self._model.encoder.streaming
+        arguments = [clip], self._spec, InputLimits(cfg.frame_size, cfg.max_frames, cfg.max_target_positions), None
+        return PrefixDataset(streaming.arrival, *arguments) if streaming else SignDataset(*arguments)
 
     def _to_device(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to(self._device)
+        return tensor.to(self._sign.device)
 
     def _open(self, clips: Iterable[str | PathLike[str]]) -> list[Clip]:
         opened, problems = [], []
@@ -101,7 +133,7 @@ class SignTranslator:
             try:
                 clip = self._glosses(str(given)) if self._spec.glosses else self._opener.check(Path(given))
             except UserError as error:
-                problems.append(str(error))
+                problems.append(str(error).replace("cut it into sentences", "cut it, or give --subtitles"))
                 continue
             clip.references, clip.origin = [""], clip.origin or str(given)
             opened.append(clip)

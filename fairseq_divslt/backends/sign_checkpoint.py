@@ -1,5 +1,6 @@
 """Loads a sign model with all that turns a recording into its input, frame by frame."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from fairseq.dataclass.configs import GenerationConfig
+from PIL import Image
 
 from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.compat.devices import find_device
@@ -19,16 +21,19 @@ from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import USUAL_RATE, Frame, RawFrame
-from fairseq_divslt.media.motion import MotionMeter
+from fairseq_divslt.media.motion import MotionMeter, thumbnail_of
 from fairseq_divslt.media.pauses import Pauses, SentenceFinder
 from fairseq_divslt.models.sign.front_ends import Features
 from fairseq_divslt.models.sign.frozen_cnn import FrozenCnn
 from fairseq_divslt.models.sign.sentences import GrowingSentence, start_sentence
 from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
 
+logger = logging.getLogger(__name__)
+
 MAX_TOP = 64
 _PAPER_BEAM, _PAPER_STRENGTH = 5, 0.5
 _LONGEST_FACTOR = 1.5  # a sentence is cut at this many times the length of the longest training clip
+_FAR_LONGER = 2  # times that length, for a warning
 
 
 class SignCheckpoint:
@@ -63,12 +68,39 @@ class SignCheckpoint:
         """Return what turns one recording's raw frames into the model's."""
         return FrameReader(self.spec, self.model.cfg.frame_size, self.opener)
 
-    def finder(self, pauses: Pauses | None = None) -> SentenceFinder:
-        """Return what finds the sentences among one recording's frames."""
-        pauses = pauses or Pauses()
-        longest = _LONGEST_FACTOR * (self.longest_clip or self.model.cfg.max_frames) / self.rate
-        meter = MotionMeter(pauses.sensitivity, self._feature_deviations())
-        return SentenceFinder(meter, replace(pauses, longest=pauses.longest or longest))
+    def finder(self, pauses: Pauses | None = None, rate: float | None = None) -> SentenceFinder:
+        """Return what finds the sentences among one recording's frames. Their `rate` counts if the model has none."""
+        pauses, rate = pauses or Pauses(), self.spec.frame_rate or rate or USUAL_RATE
+        longest = _LONGEST_FACTOR * (self.longest_clip or self.model.cfg.max_frames) / rate
+        trim = not self.task.state.state_dict.get("clips_start_at_rest") if pauses.trim is None else pauses.trim
+        return SentenceFinder(
+            self.meter(pauses.sensitivity), replace(pauses, longest=pauses.longest or longest, trim=trim)
+        )
+
+    def meter(self, sensitivity: float = 1.0) -> MotionMeter:
+        """Return what tells signing from rest in one recording's frames."""
+        return MotionMeter(sensitivity, self._feature_deviations())
+
+    def shows_signing(self, source: np.ndarray, seconds: float) -> bool:
+        """Tell whether there is motion in `source`, which is the model's input for a whole clip of `seconds`."""
+        meter, skeleton, step = self.meter(), self.spec.skeleton, seconds / len(source)
+        for number, values in enumerate(source):
+            thumbnail = thumbnail_of(Image.fromarray(values)) if self.spec.input == "video" else None
+            if skeleton:
+                points = values.reshape(len(skeleton), -1)
+                values = np.where(points[:, -1:] > 0, points[:, :-1], np.nan)
+            if meter(Frame(number * step, (number + 1) * step, values, skeleton, thumbnail)).moves:
+                return True
+        return False
+
+    def warn_if_long(self, length: int, what: str, cure: str) -> None:
+        """Warn if a sentence of `length` frames, or glosses, is far longer than any that the model was trained on."""
+        longest, unit = self.longest_clip or self.model.cfg.max_frames, "glosses" if self.spec.glosses else "frames"
+        if length > _FAR_LONGER * longest:
+            logger.warning(
+                "%s has %d %s, and the model was trained on no more than %d at a time, so most of it will be lost. %s",
+                *(what, length, unit, longest, cure),
+            )
 
     def start_sentence(self) -> GrowingSentence:
         """Return an empty sentence, which encodes the frames, or glosses, that it is given."""

@@ -1,16 +1,28 @@
-"""`divslt translate`."""
+"""Defines `divslt translate`, for ready-cut clips and for a long recording."""
 
 import argparse
 import json
-from dataclasses import asdict
+import logging
+from dataclasses import asdict, fields
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fairseq_divslt.cli.common import Commands, add_command, add_device, positive_int
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.storage.outputs import check_output_file
+
+if TYPE_CHECKING:
+    from fairseq_divslt.translation import Sentence
+
+logger = logging.getLogger(__name__)
+
+_SUBTITLE_FORMATS = (".srt", ".vtt", ".eaf")
+_RECORDING_FLAGS = ("cuts", "cuts_tier", "pause", "longest", "sensitivity", "trim", "frame_rate")
 
 
 def add_parser(commands: Commands) -> None:
     """Add the command and its arguments."""
-    summary = "translate your own clips with a trained sign model"
+    summary = "translate your own clips, or subtitle a recording, with a trained sign model"
     parser = add_command(commands, "translate", summary, _run)
     parser.add_argument("checkpoint", type=Path, metavar="CKPT")
     parser.add_argument(
@@ -28,9 +40,45 @@ def add_parser(commands: Commands) -> None:
     )
     add_device(parser)
     parser.add_argument("--json", action="store_true")
+    long = parser.add_argument_group("a long recording")
+    long.add_argument(
+        "--subtitles",
+        type=Path,
+        metavar="FILE",
+        help="translate each sentence of one recording, and write .srt, .vtt, or .eaf with a tier for each rank",
+    )
+    long.add_argument(
+        "--cuts",
+        type=Path,
+        metavar="FILE",
+        help="the sentences' times: subtitles, ELAN, or a table of start and end",
+    )
+    long.add_argument("--cuts-tier", metavar="NAME", help="the tier of an ELAN file that has the cuts")
+    long.add_argument("--pause", type=float, metavar="SECONDS", help="the rest that ends a sentence (0.6)")
+    long.add_argument(
+        "--longest", type=float, metavar="SECONDS", help="the longest sentence (1.5 times the longest in training)"
+    )
+    long.add_argument("--sensitivity", type=float, metavar="X", help="above 1, smaller movements count as signing (1)")
+    long.add_argument(
+        "--trim",
+        action=argparse.BooleanOptionalAction,
+        help="with poses, leave out the raising and lowering of the hands (unless the training clips have them)",
+    )
+    long.add_argument(
+        "--frame-rate", type=float, metavar="FPS", help="of keypoints, features or images (the model's, or else 25)"
+    )
 
 
 def _run(args: argparse.Namespace) -> None:
+    if args.subtitles:
+        _subtitle(args)
+    elif given := [name for name in _RECORDING_FLAGS if getattr(args, name) is not None]:
+        raise UserError(f"--{given[0].replace('_', '-')} is for a long recording. Give --subtitles too.")
+    else:
+        _translate_clips(args)
+
+
+def _translate_clips(args: argparse.Namespace) -> None:
     from fairseq_divslt.translation import SignTranslator
 
     found = SignTranslator(args.checkpoint, args.device, args.encoder).translate(args.clips, args.top, args.consensus)
@@ -42,3 +90,47 @@ def _run(args: argparse.Namespace) -> None:
     for clip, ranked in results:
         for rank, translation in enumerate(ranked, 1):
             print(clip, rank, f"{translation.score:.3f}", translation.text, sep="\t")
+
+
+def _subtitle(args: argparse.Namespace) -> None:
+    if args.subtitles.suffix.lower() not in _SUBTITLE_FORMATS:
+        raise UserError(f"--subtitles {args.subtitles} must end in {', '.join(_SUBTITLE_FORMATS)}.")
+    if len(args.clips) > 1:
+        raise UserError(f"--subtitles is for one recording, and {len(args.clips)} are given. Give them one by one.")
+    if args.cuts and (args.pause, args.longest, args.trim) != (None, None, None):
+        raise UserError(
+            "--pause, --longest and --trim find sentences, and --cuts gives them. Leave one or the other out."
+        )
+    recording = Path(args.clips[0])
+    check_output_file(args.subtitles, [recording])
+    from fairseq_divslt.translation import Pauses, SignTranslator
+
+    given = {field.name: value for field in fields(Pauses) if (value := getattr(args, field.name)) is not None}
+    options = {"pauses": Pauses(**given), "cuts": args.cuts, "cuts_tier": args.cuts_tier, "frame_rate": args.frame_rate}
+    translator, sentences = SignTranslator(args.checkpoint, args.device, args.encoder), []
+    for sentence in translator.translate_recording(recording, args.top, args.consensus, **options):
+        sentences.append(sentence)
+        for rank, translation in enumerate([] if args.json else sentence.translations, 1):
+            times = f"{sentence.start:.3f}", f"{sentence.end:.3f}"
+            print(*times, rank, f"{translation.score:.3f}", translation.text, sep="\t", flush=True)
+    if not sentences:
+        logger.warning("no signing is seen in %s. If there is some, raise --sensitivity.", recording)
+    _write(args.subtitles, sentences, args.top, recording)
+    logger.info("wrote %d sentences to %s", len(sentences), args.subtitles)
+    if args.json:
+        print(json.dumps(list(map(asdict, sentences)), indent=2, ensure_ascii=False))
+
+
+def _write(path: Path, sentences: list["Sentence"], top: int, recording: Path) -> None:
+    from fairseq_divslt.media.subtitle_writing import write_cues, write_tiers
+    from fairseq_divslt.media.subtitles import Cue
+    from fairseq_divslt.media.video import VIDEO_SUFFIXES
+
+    def cues(rank: int) -> list[Cue]:
+        return [Cue(s.start, s.end, s.translations[rank].text) for s in sentences if rank < len(s.translations)]
+
+    if path.suffix.lower() == ".eaf":
+        tiers = {f"Rank {rank + 1}" if rank else "Translation": cues(rank) for rank in range(top)}
+        write_tiers(path, tiers, recording if recording.suffix.lower() in VIDEO_SUFFIXES else None)
+    else:
+        write_cues(path, cues(0))
