@@ -35,11 +35,11 @@ class Generator:
         self, models: Sequence[Any], sample: dict[str, Any], prefix_tokens: Any = None, constraints: Any = None
     ) -> list[list[dict[str, Any]]]:
         """Translate the batch `sample`, and return each clip's hypotheses as fairseq's generators do."""
-        source, lengths = sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"]
+        inputs = {name: value for name, value in sample["net_input"].items() if name != "prev_output_tokens"}
         for model in models:
             model.eval()  # it returns None once fairseq has prepared the model for inference
-        encoded = [model.encoder(source, lengths) for model in models]
-        limits = [int(self.max_length_a * length + self.max_length_b) for length in lengths.tolist()]
+        encoded = [model.encoder(**inputs) for model in models]
+        limits = [int(self.max_length_a * length + self.max_length_b) for length in inputs["src_lengths"].tolist()]
         return [
             [
                 {
