@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fairseq_divslt.text.mbart import MbartPieces
+from fairseq_divslt.text.pretrained_pieces import restore_pieces, spell_gloss
 from fairseq_divslt.text.subwords import Characters, SentencePieces, Subwords, WholeWords
 
 SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")  # in the order of fairseq's Dictionary
@@ -36,6 +37,8 @@ class Vocabulary:
             self.subwords = SentencePieces(base64.b64decode(stored["model"]))
         elif stored["kind"] == "mbart":
             self.subwords = MbartPieces(stored["tokenizer"])
+        elif stored["kind"] == "pretrained":
+            self.subwords = restore_pieces(stored["tokenizer"], stored["symbols"])
         elif stored["kind"] == "characters":
             self.subwords = Characters(stored["spaced"])
         else:
@@ -64,6 +67,10 @@ class Vocabulary:
     def encode(self, line: str) -> list[int]:
         """Return the ids of the pieces of `line`, with UNK for an unknown piece and no end-of-sentence token."""
         return [self._ids.get(piece, UNK) for piece in self.subwords.split(line)]
+
+    def spell(self, gloss: str) -> list[int]:
+        """Return the ids of the pieces of `gloss`, as a lower-case word within a sentence."""
+        return [self._ids.get(piece, UNK) for piece in spell_gloss(self.subwords, gloss)]
 
     def decode(self, ids: Iterable[int]) -> str:
         """Return the text that `ids` spell, leaving out BOS, PAD and EOS."""
