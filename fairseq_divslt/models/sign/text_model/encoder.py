@@ -1,0 +1,103 @@
+"""Defines what every text model's encoder does before its layers: it embeds glosses, and frames its input."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from fairseq_divslt.decoding.decoders import Encoded
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.models.sign.temporal import real_steps
+from fairseq_divslt.models.sign.text_model.config import TextModelConfig
+from fairseq_divslt.text.vocabulary import EOS, PAD, SPECIALS, UNK, Vocabulary
+
+
+class Mapper(nn.Sequential):
+    """Maps visual features to the text encoder's input, by a perceptron with one hidden layer."""
+
+    def __init__(self, input_width: int, width: int) -> None:
+        super().__init__(nn.Linear(input_width, width), nn.ReLU(), nn.Linear(width, width))
+
+
+class TextEncoder(nn.Module):
+    """Encodes vectors or glosses, between the tokens `before` and `after`. A subclass has the layers.
+
+    Vectors, and the embeddings of glosses, are of about unit size in each dimension. They are multiplied by
+    `input_scale`, the size of the model's own embeddings, which is over 20 in T5 and under 0.1 in BART.
+    """
+
+    input_scale: Tensor
+    max_states: int | None = None
+
+    def __init__(
+        self,
+        cfg: TextModelConfig,
+        width: int,
+        vocabulary: Vocabulary,
+        glosses: Vocabulary | None,
+        before: Sequence[int] = (),
+        after: Sequence[int] = (EOS,),
+    ) -> None:
+        super().__init__()
+        self.width, self.added_states = width, len(before) + len(after)
+        self._before, self._around, self._pieces = len(before), [*before, *after], len(vocabulary)
+        self.register_buffer("input_scale", torch.ones(1))
+        names = glosses.symbols[len(SPECIALS) :] if glosses else []
+        self._spellings = [[UNK]] * len(SPECIALS) + [vocabulary.spell(gloss) for gloss in names]
+        by_gloss = glosses and cfg.gloss_input == "spellings"
+        self.gloss_embedding = nn.Embedding(len(self._spellings), width) if by_gloss else None
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        """Return the embeddings of pieces, as the layers take them."""
+        raise NotImplementedError
+
+    def run_layers(self, x: Tensor, real: Tensor) -> Tensor:
+        """Turn embeddings (clips, states, width) into states (states, clips, width)."""
+        raise NotImplementedError
+
+    def parts(self) -> tuple[nn.Module, Sequence[nn.Module]]:
+        """Return the module that holds the Transformer, and its layers, lowest first."""
+        raise NotImplementedError
+
+    def forward(self, vectors: Tensor, real: Tensor) -> Encoded:
+        """Encode `vectors` (clips, steps, width), which are padded at the end, where `real` is false."""
+        return self._encode(vectors * self.input_scale, real.sum(1))
+
+    def read_glosses(self, glosses: Tensor, real: Tensor) -> Encoded:
+        """Encode the ids `glosses` (clips, glosses), which are padded in the same way. A last `</s>` is left out."""
+        real = real & (glosses != EOS)
+        if self.gloss_embedding is not None:
+            return self(self.gloss_embedding(glosses), real)
+        rows = [row[:count] for row, count in zip(glosses.tolist(), real.sum(1).tolist(), strict=True)]
+        pieces = [glosses.new_tensor([piece for gloss in row for piece in self._spellings[gloss]]) for row in rows]
+        return self.read_pieces(pad_sequence(pieces, True, PAD), glosses.new_tensor(list(map(len, pieces))))
+
+    def read_pieces(self, pieces: Tensor, lengths: Tensor) -> Encoded:
+        """Encode the first `lengths` of each row of `pieces`, which are ids of the text's vocabulary."""
+        return self._encode(self.embed(pieces), lengths)
+
+    @torch.no_grad()
+    def follow_embeddings(self) -> None:
+        """Take the scale of the pieces' embeddings, and start each gloss from the mean of those that spell it."""
+        table = self.embed(torch.arange(self._pieces, device=self.input_scale.device))
+        self.input_scale.fill_(table[len(SPECIALS) :].square().mean().sqrt())
+        if self.gloss_embedding is not None:
+            means = [table[pieces].mean(0) for pieces in self._spellings]
+            self.gloss_embedding.weight.copy_(torch.stack(means) / self.input_scale)
+
+    def _encode(self, x: Tensor, lengths: Tensor) -> Encoded:
+        longest = int(lengths.max())
+        if self.max_states and longest + self.added_states > self.max_states:
+            raise UserError(
+                f"a clip gives the text model {longest} steps, and it takes {self.max_states - self.added_states}. "
+                "Lower --max-frames, or use shorter clips."
+            )
+        around = self.embed(lengths.new_tensor(self._around)).to(x.dtype).expand(len(x), -1, -1)
+        x = torch.cat([around[:, : self._before], x[:, :longest], around[:, self._before :]], 1)
+        # The last tokens move forward, to follow each clip's own last step.
+        places, ends = torch.arange(x.size(1), device=x.device), (self._before + lengths)[:, None]
+        places = torch.where(places < ends, places, places + longest - lengths[:, None]).clamp(max=x.size(1) - 1)
+        real = real_steps(lengths + self.added_states, x.size(1))
+        states = self.run_layers(x.gather(1, places[:, :, None].expand_as(x)), real)
+        return {"encoder_out": [states], "encoder_padding_mask": [~real]}

@@ -1,0 +1,42 @@
+"""Lets our searches, which start a text with `</s>`, step through a pretrained text model's decoder."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fairseq_divslt.decoding.decoders import Encoded
+from fairseq_divslt.decoding.pretrained import GAP, PretrainedDecoder
+from fairseq_divslt.decoding.pretrained_layers import Stack
+from fairseq_divslt.text.vocabulary import PAD
+
+
+class TextSearchDecoder(PretrainedDecoder):
+    """Runs a decoder's `stack`, and gives it the tokens `start` in place of the first one."""
+
+    def __init__(
+        self, stack: Stack, encoded: Encoded, start: Sequence[int], temperature: float, **options: Any
+    ) -> None:
+        super().__init__(stack, encoded, temperature, **options)
+        self._start = list(start)
+
+    def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
+        """Append `tokens` and return log-probabilities, as `PrefixDecoder` describes. The first may follow padding."""
+        if self._length:
+            return super().advance(tokens, scored)
+        gaps = (tokens == PAD).cumprod(2).sum(2, keepdim=True)
+        started = functional.pad(tokens, (len(self._start) - 1, 0))
+        started = started.masked_fill(torch.arange(started.size(2), device=self.device) < gaps, GAP)
+        for offset, token in enumerate(self._start):
+            started.scatter_(2, gaps + offset, token)
+        return super().advance(started, scored or tokens.size(2))
+
+    def keep_rows(self, rows: Tensor) -> None:
+        """Keep these `rows` of sentences with one beam each. Rows that trade places must have the same source."""
+        self.select(rows, torch.zeros_like(rows)[:, None])
+
+    def _lprobs(self, x: Tensor) -> Tensor:
+        lprobs = super()._lprobs(x)
+        return lprobs if self._temperature == 1 else (lprobs / self._temperature).log_softmax(-1)
