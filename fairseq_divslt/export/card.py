@@ -13,6 +13,7 @@ from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.corpora.text.label_corpus import LabelSpec
 from fairseq_divslt.export.sources import Source
 from fairseq_divslt.tasks.translation_vocabulary import dictionary_symbols, text_settings
+from fairseq_divslt.text.pretrained_model import TextModelSpec
 
 _TRAINING_OPTIONS = (  # a group of fairseq's options, a name in it, and the flag that sets it
     ("criterion", "_name", "--criterion"),
@@ -101,6 +102,8 @@ def _data_facts(source: Source) -> dict[str, Any]:
         facts["Its version, or weights' digest"] = extractor.get("version")
         facts["Output language"] = spec.lang + (", lower-cased and without punctuation" if spec.normalised else "")
         facts["Vocabulary"] = f"{len(spec.vocabulary):,} ({spec.vocabulary.stored['kind']})"
+        if text_model := TextModelSpec.of(spec.vocabulary):
+            facts["Pieces and sizes of the text model"] = text_model.name
     elif source.task == "translation":
         record = state[carried_files.KEY]
         facts["Languages"] = " to ".join(record["languages"])

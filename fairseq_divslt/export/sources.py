@@ -24,7 +24,9 @@ from fairseq_divslt.tasks.translation_vocabulary import (
 
 TASKS = ("diverse_sign_translation", "translation", "constituent_label_prediction", "boundary_prediction")
 # Model options that matter only in training, and that may change from one stage to the next.
-_TRAINING_ONLY = re.compile(r"drop|^pretrained_|_init$|_path$|_weight$|_activations$|^cnn_slice$|^multi_path$|^sync")
+_TRAINING_ONLY = re.compile(
+    r"drop|^pretrained_|_init$|_path$|_weight$|_activations$|^cnn_slice$|^multi_path$|^sync|^freeze_"
+)
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,9 @@ def read_source(path: Path, data: Path | None) -> tuple[Source, dict[str, Tensor
     extractor = source.task_state.get("corpus", {}).get("extractor")  # what made its poses or features from video
     if extractor and Path(extractor["source"]).is_absolute():
         extractor["source"] = Path(extractor["source"]).name
+    text_model = source.task_state.get("corpus", {}).get("vocabulary", {}).get("text_model")
+    if text_model and Path(text_model["name"]).is_absolute():
+        text_model["name"] = Path(text_model["name"]).name
     return source, state["model"]
 
 
