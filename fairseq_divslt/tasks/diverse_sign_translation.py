@@ -18,6 +18,7 @@ from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.corpora.dictionary import VocabularyDictionary
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus, CorpusSpec
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Strategy, Training
+from fairseq_divslt.corpora.sign.input_checks import check_same_input
 from fairseq_divslt.corpora.sign.input_choice import choose_inputs, gloss_clips
 from fairseq_divslt.corpora.sign.prefixes import Arrival, PrefixDataset
 from fairseq_divslt.decoding.beam_search import BeamSettings
@@ -29,7 +30,6 @@ from fairseq_divslt.models.sign.base import ARCHITECTURES, SignModel
 from fairseq_divslt.models.sign.batch_norm import average_running_statistics
 from fairseq_divslt.models.sign.ctc import learn_glosses
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
-from fairseq_divslt.tasks.sign_inputs import check_same_input
 from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
 from fairseq_divslt.text.normalise import is_unspaced
 from fairseq_divslt.text.vocabulary import PAD, Vocabulary
