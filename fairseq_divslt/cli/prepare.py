@@ -91,9 +91,15 @@ def add_parser(commands: Commands) -> None:
     )
     parser.add_argument(
         "--vocab",
-        choices=["words", "characters", "sentencepiece", "mbart"],
+        choices=["words", "characters", "sentencepiece", "mbart", "pretrained"],
         help="the units that the model writes (default: words; characters for Chinese and Japanese); "
-        "mbart: those of mBART's pieces that the training text uses, as --mbart-init needs",
+        "mbart: those of mBART's pieces that the training text uses, as --mbart-init needs; "
+        "pretrained: likewise those of the model --pretrained-text, which training then starts from",
+    )
+    parser.add_argument(
+        "--pretrained-text",
+        metavar="NAME",
+        help="Hugging Face name or folder of the T5, mT5, ByT5, BART or mBART for --vocab pretrained",
     )
     parser.add_argument(
         "--pretrained-mbart",
@@ -152,6 +158,7 @@ def _run(args: argparse.Namespace) -> None:
         vocabulary=args.vocab,
         vocab_size=args.vocab_size,
         mbart=args.pretrained_mbart,
+        pretrained_text=args.pretrained_text,
         normalise=not args.no_normalise,
         frame_rate=args.frame_rate,
         skip_bad_clips=args.skip_bad_clips,

@@ -119,7 +119,8 @@ class CorpusSpec:
             stored["extractor"] = asdict(extractor)
         if poses := stored.pop("poses"):
             stored["inputs"] = {"pose": {key: value for key, value in poses.stored().items() if key in _OF_AN_INPUT}}
-        return {**stored, "version": _VERSION if skeleton or poses else 1}
+        pretrained = self.vocabulary.stored["kind"] == "pretrained"  # version 1 would take its pieces for words
+        return {**stored, "version": _VERSION if skeleton or poses or pretrained else 1}
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> "CorpusSpec":
@@ -263,7 +264,7 @@ def write_corpus(
                         row["inputs"] = {"pose": {"path": pose_files[poses.path], **cut}}
                     print(json.dumps(row), file=stream)
         manifest = {"splits": list(splits), "clip_root": _DATA_FOLDER if self_contained else root}
-        version = _VERSION if spec.skeleton or spec.poses or any(clip.gloss_times for clip in all_clips) else 1
+        version = _VERSION if any(clip.gloss_times for clip in all_clips) else spec.stored()["version"]
         write_manifest(folder, FORMAT, version, {**manifest, "spec": spec.stored()})
     logger.info("wrote %s, with a vocabulary of %d%s", out, len(spec.vocabulary), root and f" and clips under {root}")
 

@@ -24,6 +24,7 @@ from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.storage.outputs import check_output_folder
 from fairseq_divslt.text.mbart import DEFAULT_MBART, MbartPieces
 from fairseq_divslt.text.normalise import is_unspaced, normalise
+from fairseq_divslt.text.pretrained_model import PretrainedText
 from fairseq_divslt.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -51,6 +52,7 @@ class PrepareOptions:
     poses: PoseOptions = field(default_factory=PoseOptions)
     tiers: TierChoice = field(default_factory=TierChoice)
     splitting: SplitOptions = field(default_factory=SplitOptions)
+    pretrained_text: str | None = None  # the Hugging Face name or folder, for the vocabulary "pretrained"
 
 
 def prepare_corpus(files: Mapping[str, Path | Sequence[Path]], options: PrepareOptions, out: Path) -> None:
@@ -66,12 +68,15 @@ def prepare_corpus(files: Mapping[str, Path | Sequence[Path]], options: PrepareO
         raise UserError(f"--clips {options.clip_root} is not a folder.")
     if options.mbart and options.vocabulary != "mbart":
         raise UserError("--pretrained-mbart names the source of --vocab mbart. Give both, or neither.")
+    if bool(options.pretrained_text) != (options.vocabulary == "pretrained"):
+        raise UserError("--pretrained-text NAME names the source of --vocab pretrained. Give both, or neither.")
     options.poses.check(options.input)
     options.splitting.check(list(files))
     if options.format != "recordings" and options.tiers != TierChoice():
         raise UserError("--text-tier, --gloss-tier and --allow-overlaps belong to `divslt prepare recordings`.")
     # Fetched first, since checking the clips can take an hour.
     mbart = MbartPieces.load(options.mbart or DEFAULT_MBART) if options.vocabulary == "mbart" else None
+    text_model = PretrainedText(options.pretrained_text, options.lang) if options.pretrained_text else None
     splits = _read_splits(files, options)
     _refuse_repeated_ids(splits)
     _settle(splits, [(clip, fault) for clip in _all(splits) if (fault := _row_fault(clip))], options)
@@ -88,7 +93,7 @@ def prepare_corpus(files: Mapping[str, Path | Sequence[Path]], options: PrepareO
         if options.input == "pose":
             skeleton = choose_skeleton(splits["train"], _all(splits), options.poses, options.clip_root)
         feature_size = _measure_clips(splits, rate, options)
-    vocabulary = _learn_vocabulary(splits["train"], options, mbart)
+    vocabulary = _learn_vocabulary(splits["train"], options, mbart, text_model)
     spec = CorpusSpec(options.lang, options.input, options.normalise, vocabulary, glosses, feature_size, rate)
     spec = replace(spec, skeleton=skeleton, extractor=known_estimator(skeleton))
     write_corpus(out, spec, splits, options.clip_root, signer_points if options.poses.skeleton else None)
@@ -218,9 +223,13 @@ def _measure_clips(splits: Splits, rate: float | None, options: PrepareOptions) 
     return usual
 
 
-def _learn_vocabulary(clips: Sequence[Clip], options: PrepareOptions, mbart: MbartPieces | None) -> Vocabulary:
+def _learn_vocabulary(
+    clips: Sequence[Clip], options: PrepareOptions, mbart: MbartPieces | None, text_model: PretrainedText | None
+) -> Vocabulary:
     spaced = not is_unspaced(options.lang, [clip.references[0] for clip in clips])
     kind = options.vocabulary or ("words" if spaced else "characters")
     size = options.vocab_size or (_DEFAULT_PIECES if kind == "sentencepiece" else None)
     lines = [normalise(text) if options.normalise else text for clip in clips for text in clip.references]
+    if text_model:
+        return text_model.cut_vocabulary(lines, [gloss for clip in clips for gloss in clip.gloss.split()], size)
     return Vocabulary.cut_from_mbart(lines, mbart, size) if mbart else Vocabulary.learn(lines, kind, size, spaced)
