@@ -53,6 +53,7 @@ class Frame:
     values: np.ndarray
     skeleton: Skeleton | None = None
     thumbnail: np.ndarray | None = None  # of the picture, in grey, where that is needed to see motion
+    poses: "Frame | None" = None  # the second input of a model that reads poses beside pictures or features
 
 
 class FrameClock:

@@ -56,6 +56,7 @@ class MotionMeter:
 
     def __call__(self, frame: Frame) -> Activity:
         """Return the activity in the next frame."""
+        frame = frame.poses or frame
         if frame.skeleton is not None:
             self._body = self._body or _Body(frame.skeleton)
             now = self._body.place(frame.values)

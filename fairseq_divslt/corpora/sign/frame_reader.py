@@ -46,15 +46,18 @@ class FrameReader:
         try:
             if not (spans := self._clock.spans(raw)):
                 return []
-            content = raw.content
-            read = self._from_array(content, raw.skeleton) if isinstance(content, np.ndarray) else self._see(content)
+            content, spec = raw.content, self._spec
+            if isinstance(content, np.ndarray):
+                read, second = self._from_array(content, raw.skeleton), None
+            else:
+                read, second = self._see(content, spec), spec.poses and self._see(content, spec.poses)
         except ValueError as error:
             raise UserError(f"the frame at {raw.time:.2f} seconds cannot be read ({error}).") from None
-        return [Frame(time, end, *read) for time, end in spans]
+        return [Frame(time, end, *read, second and Frame(time, end, *second)) for time, end in spans]
 
     def _from_array(self, values: np.ndarray, skeleton: Skeleton | None) -> _Content:
         spec = self._spec
-        if spec.input == "video":
+        if spec.input == "video" or spec.poses:
             raise ValueError("it is an array, and the model reads pictures")
         if spec.input == "features":
             if values.size != spec.feature_size:
@@ -72,8 +75,7 @@ class FrameReader:
         chosen = values if given is needed else values[needed.positions_in(given)]
         return np.array(chosen[:, : needed.axes], np.float32), needed, None
 
-    def _see(self, picture: Picture | Image.Image) -> _Content:
-        spec = self._spec
+    def _see(self, picture: Picture | Image.Image, spec: CorpusSpec) -> _Content:
         if spec.input == "video":
             square = _square(picture, resized_side(self._frame_size))
             return np.asarray(square), None, thumbnail_of(square)

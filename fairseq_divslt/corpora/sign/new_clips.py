@@ -93,8 +93,9 @@ class ClipOpener:
     @cached_property
     def estimator(self) -> PoseEstimator:
         """The pose estimator that made the corpus's poses."""
-        assert self._spec.extractor
-        estimator, trained_with = PoseEstimator(), self._spec.extractor.version
+        extractor = (self._spec.poses or self._spec).extractor
+        assert extractor
+        estimator, trained_with = PoseEstimator(), extractor.version
         if estimator.version != trained_with:
             logger.warning(
                 "poses are found by MediaPipe %s, and those of training by %s: they may differ",

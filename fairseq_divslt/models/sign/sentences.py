@@ -19,9 +19,10 @@ from fairseq_divslt.media.frames import Frame
 from fairseq_divslt.media.poses.features import NoSignerError
 from fairseq_divslt.media.poses.reading import Signer
 from fairseq_divslt.media.poses.running import RunningFeatures
-from fairseq_divslt.models.sign.base import SignEncoder, SignModel
+from fairseq_divslt.models.sign.base import SignModel
 from fairseq_divslt.models.sign.batch_norm import PLAIN_NORM
 from fairseq_divslt.models.sign.encoder_cache import EncoderCache
+from fairseq_divslt.models.sign.front_ends import Cnn
 from fairseq_divslt.storage.limits import MAX_FRAMES
 from fairseq_divslt.text.vocabulary import EOS
 
@@ -138,11 +139,12 @@ class _Cached(GrowingSentence):
 
 
 class _Reencoded(GrowingSentence):
-    """Encodes all frames again whenever there are more. A picture goes through the CNN only once."""
+    """Encodes all frames again whenever there are more. A picture passes a CNN of single frames only once."""
 
     def __init__(self, model: SignModel) -> None:
         super().__init__(model)
-        self._keeps_vectors = model.spec.input == "video" and type(model.encoder).forward is SignEncoder.forward
+        front_end = getattr(model.encoder, "front_end", None)
+        self._keeps_vectors = isinstance(front_end, Cnn) and not getattr(front_end, "reads_clips", False)
         self._parts: list[Tensor] = []
         self._poses: list[Frame] = []
         self._all_times: list[float] = []
@@ -157,26 +159,28 @@ class _Reencoded(GrowingSentence):
         if model.spec.input == "pose":
             self._poses += frames
         else:
+            self._poses += [frame.poses for frame in frames] if model.spec.poses else []
             source = self._as_input(frames)
             self._parts.append(model.encoder.front_end(source) if self._keeps_vectors else source)
 
     def _encode(self) -> Encoded | None:
-        model = self._model
+        model, inputs = self._model, {}
+        chosen = choose_frames(self._length, model.cfg.max_frames, None)
         if self._poses:
             assert self._poses[0].skeleton
             try:
                 poses = whole_clip_poses(Signer(self._poses[0].skeleton, np.stack([p.values for p in self._poses])))
             except NoSignerError:
                 return None
-            source = torch.from_numpy(poses).flatten(1).to(self._device)
-        else:
-            self._parts = [source := torch.cat(self._parts)]
-        chosen = choose_frames(len(source), model.cfg.max_frames, None)
-        source, self._times = source[chosen], [self._all_times[number] for number in chosen]
+            inputs["poses"] = torch.from_numpy(poses[chosen]).flatten(1).to(self._device)[None]
+        self._parts = [torch.cat(self._parts)] if self._parts else []
+        source = self._parts[0][chosen] if self._parts else inputs.pop("poses")[0]
+        self._times = [self._all_times[number] for number in chosen]
         if model.spec.glosses and self.ended:
             source = torch.cat([source, source.new_tensor([EOS])])
+        if model.encoder.streaming:
+            inputs["ended"] = torch.tensor([self.ended], device=self._device)
         lengths = torch.tensor([len(source)], device=self._device)
-        signal = {"ended": torch.tensor([self.ended], device=self._device)} if model.encoder.streaming else {}
         if self._keeps_vectors:
-            return model.encoder.encode_vectors(source, lengths, PLAIN_NORM, **signal)
-        return model.encoder(source[None], lengths, **signal)
+            return model.encoder.encode_vectors(source, lengths, PLAIN_NORM, **inputs)
+        return model.encoder(source[None], lengths, **inputs)

@@ -71,6 +71,8 @@ def check_streaming(cfg: StreamingConfig, spec: CorpusSpec) -> None:
             f"{flag} needs --arch {', '.join(able[:-1])} or {able[-1]}. Leave it out: {cfg._name} then translates a "
             "stream by encoding all of it again whenever it has grown."
         )
+    if cfg.streaming and spec.input == "video" and str(getattr(cfg, "cnn", "")) == "s3d":
+        raise UserError("--streaming cannot use --cnn s3d, which looks at later frames. Choose another.")
     if spec.input == "pose" and spec.skeleton is None:
         raise UserError(f"{flag} needs the names of the points, which this corpus lacks. Prepare the data again.")
 
