@@ -33,7 +33,8 @@ logger = logging.getLogger(__name__)
 MAX_TOP = 64
 _PAPER_BEAM, _PAPER_STRENGTH = 5, 0.5
 _LONGEST_FACTOR = 1.5  # a sentence is cut at this many times the length of the longest training clip
-_FAR_LONGER = 2  # times that length, for a warning
+_LEAST_LONGEST = 2.0  # seconds
+_FAR_LONGER = 2  # times the length of that clip, for a warning
 
 
 class SignCheckpoint:
@@ -71,7 +72,7 @@ class SignCheckpoint:
     def finder(self, pauses: Pauses | None = None, rate: float | None = None) -> SentenceFinder:
         """Return what finds the sentences among one recording's frames. Their `rate` counts if the model has none."""
         pauses, rate = pauses or Pauses(), self.spec.frame_rate or rate or USUAL_RATE
-        longest = _LONGEST_FACTOR * (self.longest_clip or self.model.cfg.max_frames) / rate
+        longest = max(_LONGEST_FACTOR * (self.longest_clip or self.model.cfg.max_frames) / rate, _LEAST_LONGEST)
         trim = not self.task.state.state_dict.get("clips_start_at_rest") if pauses.trim is None else pauses.trim
         return SentenceFinder(
             self.meter(pauses.sensitivity), replace(pauses, longest=pauses.longest or longest, trim=trim)
@@ -134,7 +135,7 @@ class SignCheckpoint:
         return [(search.to_text(hypothesis.tokens), hypothesis.score) for hypothesis in found[:top]]
 
     def _feature_deviations(self) -> np.ndarray | None:
-        front_end = self.model.encoder.front_end
+        front_end = getattr(self.model.encoder, "front_end", None)
         if self.spec.input != "features" or not isinstance(front_end, Features):
             return None
         return (front_end.norm.running_var + front_end.norm.eps).sqrt().cpu().numpy()

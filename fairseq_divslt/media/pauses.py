@@ -37,6 +37,8 @@ class Pauses:
         for flag, value in {"pause": self.pause, "longest": self.longest, "sensitivity": self.sensitivity}.items():
             if value is not None and not 0 < value < math.inf:
                 raise UserError(f"--{flag} must be above 0, not {value:g}.")
+        if self.longest is not None and self.longest < 1:
+            raise UserError(f"--longest must be at least 1 second, not {self.longest:g}.")
 
 
 @dataclass(frozen=True)
