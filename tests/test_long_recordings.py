@@ -1,0 +1,141 @@
+"""`divslt translate --subtitles`, with a model of random weights on a made-up signer."""
+
+import json
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from signing_streams import POINTS, SKELETON, perform
+from tiny import SMALL
+from untrained_sign import save_untrained
+
+from fairseq_divslt import translation
+from fairseq_divslt.cli import main
+from fairseq_divslt.corpora.sign.corpus import Clip
+from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
+from fairseq_divslt.corpora.sign.resting_starts import clips_start_at_rest
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.elan import read_elan
+from fairseq_divslt.media.subtitle_writing import write_cues, write_tiers
+from fairseq_divslt.media.subtitles import Cue, read_subtitles
+
+TWO_SIGNS = "rest 1, raise 0.5, wave 2, lower 0.5, gone 1, raise 0.5, wave 1, lower 0.5, rest 2"
+
+
+@pytest.fixture(scope="module")
+def translator(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("long")
+    (folder / "skeleton.json").write_text(json.dumps({"parts": [{"name": "body", "points": POINTS}]}))
+    np.save(folder / "wave.npy", perform("wave 3"))
+    (folder / "train.csv").write_text("id,clip,text\n1,wave.npy,a b c\n2,wave.npy,d e f\n")
+    flags = f"--lang en --input pose --skeleton {folder}/skeleton.json --frame-rate 10 --out {folder}/data"
+    main(f"prepare table --train {folder}/train.csv {flags}".split())
+    path = save_untrained(folder / "data", folder / "model.pt", "--streaming --max-target-positions 5", SMALL)
+    return translation.SignTranslator(path)
+
+
+@pytest.fixture
+def command(translator, tmp_path, monkeypatch):
+    """Run `divslt translate` beside two.npy, without loading the model again."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(translation, "SignTranslator", lambda *_: translator)
+    np.save("two.npy", perform(TWO_SIGNS))
+    return lambda arguments: main(f"translate model.pt {arguments}".split())
+
+
+def as_clip(translator, start, end):
+    np.save("clip.npy", np.load("two.npy")[round(10 * start) : round(10 * end)])
+    return translator.translate(["clip.npy"])[0]
+
+
+@pytest.mark.parametrize("name", ["out.srt", "out.VTT"])
+def test_each_sentence_is_translated_as_its_clip_is(command, translator, capsys, name):
+    command(f"two.npy --subtitles {name} --json")
+    cues = read_subtitles(Path(name))
+    assert [(cue.start, cue.end) for cue in cues] == [(1.4, 3.5), (5.4, 6.5)]
+    for cue, printed in zip(cues, json.loads(capsys.readouterr().out), strict=True):
+        expected = as_clip(translator, cue.start, cue.end)
+        assert cue.text == expected[0].text
+        assert [one["score"] for one in printed["translations"]] == pytest.approx([t.score for t in expected], abs=1e-4)
+
+
+def test_elan_has_a_tier_for_each_rank_and_serves_as_cuts(command, translator, capsys):
+    command("two.npy --subtitles out.eaf")
+    tiers, _ = read_elan(Path("out.eaf"))
+    assert [tier.name for tier in tiers] == ["Translation", "Rank 2", "Rank 3"]
+    assert [tier.cues[1].text for tier in tiers] == [one.text for one in as_clip(translator, 5.4, 6.5)]
+    from_pauses = capsys.readouterr().out
+    command("two.npy --subtitles out.srt --cuts out.eaf")
+    assert capsys.readouterr().out == from_pauses and len(from_pauses.splitlines()) == 6
+
+
+def test_cuts_as_people_save_them_and_one_of_rest(command, translator, caplog):
+    Path("cuts.csv").write_text("My cuts\n\nEnd;Start\n0:06,5;5,5\n2,5;1,5\n;\n3,5;2,45\n9;7,5\n", "utf-8-sig")
+    found = list(translator.translate_recording("two.npy", cuts="cuts.csv"))
+    assert [(one.start, one.end) for one in found] == [(1.5, 2.5), (2.5, 3.5), (5.5, 6.5)]
+    assert found[1].translations[0].score == pytest.approx(as_clip(translator, 2.5, 3.5)[0].score, abs=1e-4)
+    assert "cuts.csv, row 8: no signing" in caplog.text
+
+
+@pytest.mark.parametrize("script", ["hold 20", "gone 20"])
+def test_rest_gives_no_text(command, capsys, caplog, script):
+    np.save("rest.npy", perform(script))
+    command("rest.npy --subtitles out.srt")
+    assert not Path("out.srt").read_text() and not capsys.readouterr().out and "no signing is seen" in caplog.text
+
+
+def test_without_the_flag_a_long_or_a_motionless_clip_gets_a_warning(command, caplog):
+    for name, script in {"usual": "wave 5", "still": "hold 3"}.items():
+        np.save(f"{name}.npy", perform(script))
+    command("usual.npy still.npy two.npy")
+    still, long = (record.getMessage() for record in caplog.records if record.levelname == "WARNING")
+    assert still.startswith("still.npy: no signing") and long.startswith("two.npy has 90 frames")
+    assert "no more than 30" in long and "--subtitles" in long
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cuts", "message"),
+    [
+        ("--subtitles out.txt", "", "must end in .srt, .vtt, .eaf"),
+        ("two.npy --subtitles out.srt", "", "for one recording"),
+        ("--pause 1", "", "Give --subtitles too"),
+        ("--subtitles out.srt --cuts cuts.csv --no-trim", "", "Leave one or the other out"),
+        ("--subtitles out.srt --cuts cuts.csv", "1,3\n2,4", "row 3 overlaps row 2"),
+        ("--subtitles out.srt --cuts cuts.csv", "3,1", "row 2: it must end after"),
+        ("--subtitles out.srt --cuts cuts.csv", "1,", "row 2: give both"),
+        ("--subtitles out.srt --cuts cuts.csv", "1.5,3\n1500,3000", "row 3: it ends at 3000 seconds"),
+    ],
+)
+def test_mistakes_are_named_and_write_nothing(command, capsys, arguments, cuts, message):
+    Path("cuts.csv").write_text(f"start,end\n{cuts}\n")
+    assert command(f"two.npy {arguments}") and message in capsys.readouterr().err
+    assert not list(Path().glob("out.*"))
+
+
+def test_memory_does_not_grow_with_the_recording(command, translator):
+    peaks = []
+    for minutes in (1, 3):
+        np.save("long.npy", perform(", ".join(["raise 0.5, wave 2, lower 0.5, gone 57"] * minutes), 20))
+        tracemalloc.start()
+        assert sum(1 for _ in translator.translate_recording("long.npy", 1, frame_rate=20)) == minutes
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.2 * peaks[0]
+
+
+def test_text_stays_text_and_a_tier_is_chosen_by_name(tmp_path):
+    text = r"<i>a</i> {\an8} &amp; 1 --> 2"
+    write_cues(tmp_path / "out.vtt", [Cue(1, 2, text)])
+    assert read_subtitles(tmp_path / "out.vtt")[0].text.replace("\u2060", "") == text.translate({123: "｛", 125: "｝"})
+    write_tiers(tmp_path / "out.eaf", {"Text": [Cue(1, 2, text)], "Cuts": [Cue(0, 1, "")]}, tmp_path / "my film.mp4")
+    (tier, _), (video,) = read_elan(tmp_path / "out.eaf")
+    assert tier.cues[0].text == text and tmp_path / "my film.mp4" in video.paths
+    assert [(cut.start, cut.end) for cut in read_cuts(tmp_path / "out.eaf", "cuts")] == [(0, 1)]
+    with pytest.raises(UserError, match="Choose --cuts-tier from: 'Text'"):
+        read_cuts(tmp_path / "out.eaf")
+
+
+@pytest.mark.parametrize(("script", "expected"), [("gone 1, rest 1, wave 1", True), ("gone 1, wave 1, rest 1", False)])
+def test_training_notes_whether_its_clips_start_at_rest(script, expected):
+    assert clips_start_at_rest([Clip("", [], features=perform(script)[:, None], skeleton=SKELETON)]) == expected
