@@ -17,12 +17,13 @@ from fairseq_divslt.compat.options import option
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.media.poses.skeleton import Skeleton
 from fairseq_divslt.models.sign import front_ends
 from fairseq_divslt.models.sign.batch_norm import NormSettings
+from fairseq_divslt.models.sign.clip_maps import ClipMaps, shortened
 from fairseq_divslt.models.sign.ctc import GlossCtc
+from fairseq_divslt.models.sign.front_end_choice import build_front_end, load_front_end
+from fairseq_divslt.models.sign.front_end_choice import skeleton_for as skeleton_for
 from fairseq_divslt.models.sign.mbart import Mbart
-from fairseq_divslt.models.sign.points import choose_points
 from fairseq_divslt.models.sign.streaming import Streaming, StreamingConfig, check_streaming, match_checkpoint
 from fairseq_divslt.models.sign.temporal import TemporalBlocks, real_steps
 from fairseq_divslt.models.vocabulary_check import check_vocabulary, mark_vocabulary
@@ -38,6 +39,7 @@ class Cnn(StrEnum):
 
     resnet18 = "resnet18"
     small = "small"
+    s3d = "s3d"
 
 
 class MbartInit(StrEnum):
@@ -62,6 +64,7 @@ class SignModelConfig(StreamingConfig):
     temporal_blocks: int = option(2, "number of temporal blocks; each halves the frame rate (not for glosses)")
     cnn: Cnn = option("resnet18", "the network that reads video frames")
     pretrained_cnn: str = option("microsoft/resnet-18", "Hugging Face name or folder of ResNet-18 weights, or none")
+    pretrained_s3d: str = option("", "file of S3D's Kinetics weights, or none")
     frame_size: int = option(224, "side of the crop that the CNN sees; frames are first resized to 8/7 of it")
     cnn_slice: int = option(
         100, "in training, the CNN takes more frames than this in slices, each with its own batch statistics; 0: never"
@@ -75,14 +78,12 @@ class SignModelConfig(StreamingConfig):
     pretrained_mbart: str = option(DEFAULT_MBART, "Hugging Face name or folder of the mBART for --mbart-init")
 
 
-def skeleton_for(flag: str, spec: CorpusSpec) -> Skeleton:
-    """Return the corpus's skeleton or, if it has none, tell the user why `flag` cannot be used."""
-    if spec.skeleton is not None:
-        return spec.skeleton
-    if spec.input == "pose":
-        raise UserError(f"{flag} needs the names of the points, which this corpus lacks. Prepare the data again.")
-    cure = "Run `divslt cache poses` on it." if spec.input == "video" else "Prepare keypoints with --input pose."
-    raise UserError(f"{flag} is for poses, and this corpus holds {spec.input}. {cure}")
+def batch_settings(clip_weights: Tensor | None, training: bool, sync_batch_norm: bool) -> NormSettings:
+    """Say how a pass gathers its batch statistics, in which each clip counts `clip_weights` times."""
+    synchronised = sync_batch_norm and training and torch.distributed.is_initialized()
+    if not training or (clip_weights is not None and not synchronised and len(clip_weights.unique()) == 1):
+        clip_weights = None  # they would change nothing, and torch's own BatchNorm is faster
+    return NormSettings(clip_weights, synchronised)
 
 
 class SignEncoder(FairseqEncoder):
@@ -97,18 +98,7 @@ class SignEncoder(FairseqEncoder):
 
     def build_front_end(self, cfg: SignModelConfig, spec: CorpusSpec) -> front_ends.FrontEnd:
         """Build what reads one frame, or gloss, of the corpus's input."""
-        if cfg.points != "all":
-            skeleton = skeleton_for("--points", spec)
-            values, points = skeleton.values_per_point, choose_points(skeleton, cfg.points)
-            columns = [values * point + value for point in points for value in range(values)]
-            return front_ends.Features(values * len(skeleton), columns)
-        if spec.glosses:
-            return front_ends.Glosses(len(spec.glosses), cfg.embed_dim)
-        if spec.feature_size:
-            return front_ends.Features(spec.feature_size)
-        cnn = front_ends.ResNet18() if cfg.cnn == "resnet18" else front_ends.SmallCnn(cfg.embed_dim)
-        cnn.slice_frames = cfg.cnn_slice
-        return cnn
+        return build_front_end(cfg, spec, cfg.points)
 
     def build_temporal(self, cfg: SignModelConfig, spec: CorpusSpec) -> TemporalBlocks | None:
         """Build what brings the front end's vectors to fewer steps of width --embed-dim. Glosses need nothing."""
@@ -121,11 +111,10 @@ class SignEncoder(FairseqEncoder):
 
         `ended` is false for a clip of which only the start has arrived.
         """
-        synchronised = self._sync_batch_norm and self.training and torch.distributed.is_initialized()
-        if not self.training or (clip_weights is not None and not synchronised and len(clip_weights.unique()) == 1):
-            clip_weights = None  # they would change nothing, and torch's own BatchNorm is faster
-        settings = NormSettings(clip_weights, synchronised)
+        settings = batch_settings(clip_weights, self.training, self._sync_batch_norm)
         frames = src_tokens[real_steps(src_lengths, src_tokens.size(1))]
+        if self.front_end.reads_clips:
+            return self.encode_vectors(*self.front_end(ClipMaps(frames, src_lengths), settings), settings, ended)
         return self.encode_vectors(self.front_end(frames, settings.for_rows(src_lengths)), src_lengths, settings, ended)
 
     def encode_vectors(
@@ -144,7 +133,8 @@ class SignEncoder(FairseqEncoder):
 
     def output_lengths(self, frames: Tensor) -> Tensor:
         """Return how many states clips with these numbers of `frames` give."""
-        steps = frames if self.temporal is None else self.temporal.output_lengths(frames)
+        steps = shortened(frames, self.front_end.stride)
+        steps = steps if self.temporal is None else self.temporal.output_lengths(steps)
         return steps + 1 if self.streaming and self.streaming.end is not None else steps
 
     @property
@@ -236,10 +226,7 @@ class SignModel(FairseqEncoderDecoderModel):
 
     def load_pretrained(self) -> None:
         """Fetch the weights that training starts from. A model that is loaded from a checkpoint needs none."""
-        if isinstance(self.encoder.front_end, front_ends.ResNet18) and self.cfg.pretrained_cnn.lower() != "none":
-            self.encoder.front_end.load_pretrained(
-                self.cfg.pretrained_cnn, hint="Or train it from scratch with --pretrained-cnn none."
-            )
+        load_front_end(self.encoder.front_end, self.cfg)
         if mbart := self.open_mbart():
             mbart.start_decoder(self.decoder)
 

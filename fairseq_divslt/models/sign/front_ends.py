@@ -21,9 +21,13 @@ _STILL_VARIANCE, _MOST_DEVIATIONS = 1e-4, 10
 
 
 class FrontEnd(nn.Module):
-    """Maps (frames, ...) to (frames, `width`). Its forward pass also takes the `NormSettings` of those frames."""
+    """Maps (frames, ...) to (frames, `width`). Its forward pass also takes the `NormSettings` of those frames.
+
+    One that `reads_clips` looks across frames. It maps `ClipMaps` to `ClipMaps`, with a row for each `stride` frames.
+    """
 
     width: int
+    reads_clips, stride = False, 1
 
 
 class Glosses(FrontEnd):
