@@ -1,3 +1,8 @@
 """Importing this package registers the criterions that `fairseq-train --criterion` can name."""
 
-from fairseq_divslt.criterions import max_reward_rl, multi_ref_cross_entropy, vision_language_pretraining  # noqa: F401
+from fairseq_divslt.criterions import (  # noqa: F401
+    gloss_recognition,
+    max_reward_rl,
+    multi_ref_cross_entropy,
+    vision_language_pretraining,
+)

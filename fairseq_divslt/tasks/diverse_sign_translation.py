@@ -13,6 +13,7 @@ import torch
 from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II
 
+from fairseq_divslt.compat.learning_rates import scaled_learning_rates
 from fairseq_divslt.compat.options import option
 from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.corpora.dictionary import VocabularyDictionary
@@ -30,6 +31,7 @@ from fairseq_divslt.models.sign.base import ARCHITECTURES, SignModel
 from fairseq_divslt.models.sign.batch_norm import average_running_statistics
 from fairseq_divslt.models.sign.ctc import learn_glosses
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
+from fairseq_divslt.tasks.sign_recognition import as_recognition, build_recogniser
 from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
 from fairseq_divslt.text.normalise import is_unspaced
 from fairseq_divslt.text.vocabulary import PAD, Vocabulary
@@ -48,6 +50,7 @@ class SignTaskConfig(SearchConfig):
     clips: Optional[str] = option(None, "where the clips are now, if they have moved")  # noqa: UP045
     reference_strategy: Strategy = option("grouped", "how a clip's references are trained on")
     no_augment: bool = option(False, "train on centre crops of evenly chosen frames")
+    recognise: bool = option(False, "in fairseq-generate, give the glosses and their times in place of translations")
     valid_beam: int = option(5, "beam of the search behind validation BLEU-MR")
     valid_beam_groups: int = option(5, "its number of groups; with a beam of 1 and 1 group it is greedy")
     valid_beam_strength: float = option(0.5, "its diversity strength")
@@ -96,6 +99,7 @@ class DiverseSignTranslationTask(FairseqTask):
         self._chosen_inputs: list[str] = []  # empty where the model reads the corpus's first input
         self._arrival: Arrival | None = None
         self.model_in_training: SignModel | None = None
+        self._recognises = cfg.recognise
         self._bleu_orders: dict[str, int] = {}  # the longest n-gram that BLEU-MR counts, by split
 
     @cached_property
@@ -139,7 +143,8 @@ class DiverseSignTranslationTask(FairseqTask):
         return self._bleu_orders[split]
 
     def _training_clips(self) -> list[Clip]:
-        return self.corpus.clips(self.cfg.train_subset)
+        split = self.cfg.train_subset
+        return gloss_clips(self.corpus, split) if self._chosen_inputs == ["gloss"] else self.corpus.clips(split)
 
     def read_inputs(self, names: list[str]) -> None:
         """Serve only the inputs with these `names` or, given none, the first. A checkpoint records just those."""
@@ -176,7 +181,10 @@ class DiverseSignTranslationTask(FairseqTask):
         if self._limits and bool(arrival and arrival.causal) != bool(self._arrival and self._arrival.causal):
             raise UserError("either all checkpoints of an ensemble must have been trained with --streaming, or none.")
         self._limits, self._arrival = limits, arrival
+        self._recognises |= not model.translates
         if not from_checkpoint:
+            if self.cfg.recognise:
+                raise UserError("--recognise is for fairseq-generate. Leave it out in training.")
             model.load_pretrained()
             self.model_in_training = model
         return model
@@ -189,6 +197,8 @@ class DiverseSignTranslationTask(FairseqTask):
             )
         criterion = super().build_criterion(cfg, *args, **kwargs)
         if model := self.model_in_training:
+            if not model.translates and cfg._name != "gloss_recognition":
+                raise UserError("--step sign_to_gloss needs --criterion gloss_recognition.")
             if getattr(criterion, "adds_extra_losses", False):
                 on_gpu = torch.cuda.is_available() and not self.cfg.cpu
                 model.prepare_extra_losses(self._training_clips(), "cuda" if on_gpu else "cpu")
@@ -216,6 +226,9 @@ class DiverseSignTranslationTask(FairseqTask):
                 if clip.poses and not Path(clip.poses.path).exists()
             ]
         )
+        if self._recognises and self.model_in_training is None:
+            clips, spec = as_recognition(clips, spec, self.state.state_dict.get("ctc_glosses"))
+            self.target_dictionary.use(spec.vocabulary)
         training = Training(str(cfg.reference_strategy), not cfg.no_augment, cfg.seed) if trains else None
         assert self._limits, "build the model first: it sets the size of the frames"
         float64 = self.model_in_training is not None and (cfg.fp16 or cfg.bf16)
@@ -235,8 +248,16 @@ class DiverseSignTranslationTask(FairseqTask):
 
     def build_generator(self, models: list[SignModel], args: Any, **kwargs: Any) -> Any:
         """Build our search or, for options that only fairseq's own has, that one."""
+        if self._recognises:
+            return build_recogniser(models, args)
         ours = build_search(self.cfg, args, self.spec, self.unspaced)
         return ours or super().build_generator(models, args, **kwargs)
+
+    def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
+        """Update the weights, some of which the model may want to learn at another rate."""
+        assert self.model_in_training
+        with scaled_learning_rates(optimizer, self.model_in_training.learning_rate_scales()):
+            super().optimizer_step(optimizer, model, update_num)
 
     def get_interactive_tokens_and_lengths(self, lines: list[str], encode_fn: Any) -> Any:
         """Refuse fairseq-interactive, which cannot read clips."""

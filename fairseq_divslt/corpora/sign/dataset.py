@@ -204,5 +204,6 @@ class SignDataset(CompleteDataset):
             "reference_counts": torch.tensor([len(item.targets) for item in items]),
             "reference_texts": [item.texts for item in items],
             "glosses": [item.gloss for item in items],
+            "clip_lengths": [self.clips[self._items[item.index][0]].length for item in items],  # before subsampling
             "split": self.split,
         }

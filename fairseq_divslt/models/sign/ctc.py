@@ -1,6 +1,7 @@
 """Recognises glosses from the encoder's states, trained by connectionist temporal classification (CTC)."""
 
 import logging
+import math
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -40,6 +41,11 @@ def best_path(lprobs: Tensor) -> list[Spike]:
     return spikes
 
 
+def mean_log_probs(lprobs: Sequence[Tensor]) -> Tensor:
+    """Return the logarithm of the mean of the probabilities whose logarithms are `lprobs`."""
+    return lprobs[0] if len(lprobs) == 1 else torch.stack(list(lprobs)).logsumexp(0) - math.log(len(lprobs))
+
+
 def step_log_probs(logits: Tensor, padding: Tensor) -> Tensor:
     """Turn `logits` (steps, clips, symbols) into log-probabilities (clips, steps, symbols), blank at `padding`."""
     lprobs = logits.float().log_softmax(2).transpose(0, 1)
@@ -54,7 +60,7 @@ def learn_glosses(spec: CorpusSpec, clips: Sequence[Clip]) -> Vocabulary:
         raise UserError("--ctc-weight learns to recognise glosses, and those are this corpus's input. Leave it out.")
     if not any(clip.gloss.strip() for clip in clips):
         raise UserError(
-            "--ctc-weight needs glosses, and no training clip has any. Prepare the data with them, or leave it out."
+            "--ctc-weight needs glosses, and no training clip has any. Prepare the data with them, or set it to 0."
         )
     return Vocabulary.learn([clip.gloss for clip in clips], "words")
 

@@ -1,0 +1,148 @@
+"""The streams: S3D on video or on heat maps, or any front end of single frames with convolutions over time."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fairseq_divslt.corpora.sign.corpus import CorpusSpec
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.models.sign import s3d
+from fairseq_divslt.models.sign.batch_norm import NormSettings, WeightedBatchNorm
+from fairseq_divslt.models.sign.clip_maps import ClipMaps
+from fairseq_divslt.models.sign.front_end_choice import build_front_end, load_front_end, skeleton_for
+from fairseq_divslt.models.sign.front_ends import FrontEnd
+from fairseq_divslt.models.sign.gloss_systems.config import BLOCKS
+from fairseq_divslt.models.sign.graph import PoseGraph
+from fairseq_divslt.models.sign.heat_maps import HeatMaps
+from fairseq_divslt.models.sign.points import choose_points
+from fairseq_divslt.models.sign.s3d_weights import load_s3d
+
+_HALVING_ORDER = (0, 3, 2, 1)  # the blocks that --temporal-blocks makes halve the frame rate; the first two as in S3D
+
+
+class Stream(nn.Module):
+    """Reads one input in four blocks, which have these `widths`, and these `strides` in time."""
+
+    widths: Sequence[int]
+    strides: Sequence[int]
+    is_spatial: bool  # whether the blocks give pictures, and not vectors
+
+    def first_input(self, frames: Tensor) -> Tensor:
+        """Turn the clips' frames, laid end to end, into the rows that the first block reads."""
+        return frames
+
+    def block(self, index: int) -> nn.Module:
+        """Return the block with this `index`, from 0. It maps `ClipMaps` and the clips' `NormSettings` to new maps."""
+        raise NotImplementedError
+
+    def load_pretrained(self, cfg: Any) -> None:
+        """Fetch the weights that training starts from."""
+        raise NotImplementedError
+
+
+class _S3dStream(Stream):
+    widths, strides, is_spatial = s3d.WIDTHS, s3d.STRIDES, True
+
+
+class VideoStream(_S3dStream):
+    """Reads video with S3D."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.s3d = s3d.VideoS3d()
+
+    def first_input(self, frames: Tensor) -> Tensor:
+        """Normalise the pixels."""
+        return self.s3d.pictures(frames)
+
+    def block(self, index: int) -> nn.Module:
+        """Return a block of S3D."""
+        return self.s3d.network.block(index)
+
+    def load_pretrained(self, cfg: Any) -> None:
+        """Load the file that --pretrained-s3d names."""
+        load_s3d(self.s3d, cfg.pretrained_s3d)
+
+
+class HeatMapStream(_S3dStream):
+    """Draws each point of a pose in a channel of its own, and reads those pictures with S3D."""
+
+    def __init__(self, heat_maps: HeatMaps) -> None:
+        super().__init__()
+        self.heat_maps, self.s3d = heat_maps, s3d.S3d(len(heat_maps.points))
+
+    def first_input(self, frames: Tensor) -> Tensor:
+        """Draw the heat maps, on the scale of S3D's pixels: from -1 to 1."""
+        return self.heat_maps(frames).mul_(2).sub_(1).to(next(self.s3d.parameters()).dtype)
+
+    def block(self, index: int) -> nn.Module:
+        """Return a block of S3D."""
+        return self.s3d.block(index)
+
+    def load_pretrained(self, cfg: Any) -> None:
+        """Load all but the first convolution from the file that --pretrained-s3d names."""
+        load_s3d(self.s3d, cfg.pretrained_s3d)
+
+
+class _TimeBlock(nn.Module):
+    """Is a convolution over 3 steps, BatchNorm and ReLU, and with a `stride` of 2 a max-pool.
+
+    The first block has the stream's `front_end` before it. The others add their result to their input.
+    """
+
+    def __init__(self, width: int, stride: int, front_end: FrontEnd | None = None) -> None:
+        super().__init__()
+        self.front_end, self._stride = front_end, stride
+        self.convolution = nn.Conv1d(front_end.width if front_end else width, width, 3, padding=1, bias=False)
+        self.norm = WeightedBatchNorm(width)
+
+    def forward(self, maps: ClipMaps, settings: NormSettings) -> ClipMaps:
+        if self.front_end:
+            maps = maps.with_rows(self.front_end(maps.rows, settings.for_rows(maps.lengths)))
+        change = s3d.normalise(self.norm, maps.over_time(self.convolution), settings)
+        maps = change if self.front_end else maps.with_rows(maps.rows + change.rows)
+        if self._stride == 1:
+            return maps
+        return maps.over_time(partial(functional.max_pool1d, kernel_size=2, ceil_mode=True), 2, -math.inf)
+
+
+class FrameStream(Stream):
+    """Reads each frame with `front_end`, and then convolves over time. `halvings` of its blocks halve the rate."""
+
+    is_spatial = False
+
+    def __init__(self, front_end: FrontEnd, width: int, halvings: int) -> None:
+        super().__init__()
+        self.widths = [width] * BLOCKS
+        self.strides = [2 if index in _HALVING_ORDER[:halvings] else 1 for index in range(BLOCKS)]
+        later = [_TimeBlock(width, stride) for stride in self.strides[1:]]
+        self.blocks = nn.ModuleList([_TimeBlock(width, self.strides[0], front_end), *later])
+
+    def block(self, index: int) -> nn.Module:
+        """Return a block of convolution. The first includes the front end."""
+        return self.blocks[index]
+
+    def load_pretrained(self, cfg: Any) -> None:
+        """Load the front end's weights, if it has pretrained ones."""
+        load_front_end(self.blocks[0].front_end, cfg)
+
+
+def build_stream(cfg: Any, spec: CorpusSpec) -> Stream:
+    """Build the stream that the options `cfg` choose for the one input that `spec` describes."""
+    network = {"video": cfg.cnn, "pose": cfg.pose_network}.get(spec.input)
+    if network == "s3d" and cfg.temporal_blocks != 2:
+        raise UserError("S3D halves the frame rate twice. Give --temporal-blocks 2, or another network.")
+    if spec.input != "pose":
+        if network == "s3d":
+            return VideoStream()
+        return FrameStream(build_front_end(cfg, spec, "all"), cfg.head_dim, cfg.temporal_blocks)
+    if network == "plain":
+        return FrameStream(build_front_end(cfg, spec, cfg.points), cfg.head_dim, cfg.temporal_blocks)
+    skeleton = skeleton_for(f"--pose-network {network}", spec)
+    if network == "graph":
+        return FrameStream(PoseGraph(cfg, skeleton), cfg.head_dim, cfg.temporal_blocks)
+    return HeatMapStream(HeatMaps(skeleton, choose_points(skeleton, cfg.points), cfg.heat_map_size))

@@ -1,0 +1,65 @@
+"""The ensemble of translators: one text decoder for each head, whose probabilities are averaged."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fairseq.models import FairseqIncrementalDecoder
+from torch import Tensor, nn
+
+from fairseq_divslt.decoding.decoders import Decoder, Encoded, Ensemble
+from fairseq_divslt.models.sign.ctc import mean_log_probs
+
+TRANSLATOR_KEYS = ("encoder_out", "encoder_padding_mask")  # the encoder's output has one of each for each translator
+
+
+def mixture(logits: Sequence[Tensor]) -> Tensor:
+    """Return logits of the mean of the distributions that `logits` give."""
+    return logits[0] if len(logits) == 1 else mean_log_probs([one.float().log_softmax(-1) for one in logits])
+
+
+class _TemperedEnsemble(Ensemble):
+    """Applies a temperature to the mean, and not to each member, since Stage 2 scores its samples so."""
+
+    def __init__(self, members: Sequence[Decoder], temperature: float) -> None:
+        super().__init__(members)
+        self._temperature = temperature
+
+    def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
+        lprobs = super().advance(tokens, scored)
+        return lprobs if self._temperature == 1 else (lprobs / self._temperature).log_softmax(-1)
+
+
+class Decoders(FairseqIncrementalDecoder):
+    """Holds the translators' decoders by their heads' names. A model that only recognises has none."""
+
+    def __init__(self, dictionary: Any, members: Mapping[str, nn.Module]) -> None:
+        super().__init__(dictionary)
+        self.members = nn.ModuleDict(members)
+
+    def with_sources(self, encoded: Encoded) -> list[tuple[Any, Encoded]]:
+        """Pair each decoder with its own translator's part of `encoded`."""
+        return [
+            (member, {key: [encoded[key][index]] for key in TRANSLATOR_KEYS})
+            for index, member in enumerate(self.members.values())
+        ]
+
+    def forward(
+        self, prev_output_tokens: Tensor, encoder_out: Encoded, incremental_state: Any = None
+    ) -> tuple[Tensor, None]:
+        """Return the ensemble's logits, as fairseq's own generator and scorer ask for them."""
+        logits = [
+            member(prev_output_tokens, encoder_out=source, incremental_state=incremental_state)[0]
+            for member, source in self.with_sources(encoder_out)
+        ]
+        return mixture(logits), None
+
+    def start_decoding(self, encoded: Encoded, temperature: float = 1.0, **options: Any) -> Decoder:
+        """Return the ensemble in the form that our searches step through. Each member gets the `options`."""
+        pairs = self.with_sources(encoded)
+        if len(pairs) == 1:
+            return pairs[0][0].start_decoding(pairs[0][1], temperature, **options)
+        return _TemperedEnsemble([member.start_decoding(source, **options) for member, source in pairs], temperature)
+
+    def max_positions(self) -> int:
+        """Return the most tokens that every member can write."""
+        return min((member.max_positions() for member in self.members.values()), default=super().max_positions())
