@@ -22,6 +22,7 @@ from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Strate
 from fairseq_divslt.corpora.sign.input_checks import check_same_input
 from fairseq_divslt.corpora.sign.input_choice import choose_inputs, gloss_clips
 from fairseq_divslt.corpora.sign.prefixes import Arrival, PrefixDataset
+from fairseq_divslt.corpora.sign.resting_starts import clips_start_at_rest
 from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError, raise_problems
@@ -94,7 +95,6 @@ class DiverseSignTranslationTask(FairseqTask):
         self.state.add_factory("corpus", lambda: self.corpus.spec.stored())
         self.state.add_factory("ctc_glosses", lambda: learn_glosses(self.spec, self._training_clips()).stored)
         self._valid_search = BeamSettings(cfg.valid_beam, cfg.valid_beam_groups, cfg.valid_beam_strength)
-        self.state.add_factory("longest_clip", lambda: max(clip.length for clip in self._training_clips()))
         self._limits: InputLimits | None = None
         self._chosen_inputs: list[str] = []  # empty where the model reads the corpus's first input
         self._arrival: Arrival | None = None
@@ -234,8 +234,9 @@ class DiverseSignTranslationTask(FairseqTask):
         float64 = self.model_in_training is not None and (cfg.fp16 or cfg.bf16)
         dataset = partial(PrefixDataset, self._arrival) if self._arrival else SignDataset
         self.datasets[split] = dataset(clips, spec, self._limits, training, split, float64)
-        if trains:  # reading it puts it into checkpoints, by which `divslt translate` judges a clip's length
-            logger.info("the longest training clip has a length of %d", self.state.longest_clip)
+        if trains:  # checkpoints carry these, so that a recording's sentences can be cut as the training clips were
+            longest, from_rest = max(clip.length for clip in clips), clips_start_at_rest(clips)
+            self.state.merge_state_dict({"longest_clip": longest, "clips_start_at_rest": from_rest})
 
     def get_batch_iterator(
         self, dataset: Any, max_tokens: int | None = None, max_sentences: int | None = None, *args: Any, **kwargs: Any
