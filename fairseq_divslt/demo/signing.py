@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import json
 import math
 import random
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import av
+import numpy as np
 from PIL import Image, ImageDraw
 
 _SIDE = 64
@@ -24,6 +26,8 @@ _PARAPHRASES = (
 )
 _GLOSSES = (*_TIMES, *_PLACES, *_WEATHER, *_AMOUNTS)
 _SPOTS = ((14, 18), (32, 28), (14, 46), (32, 50))  # where the right hand starts a sign; the left hand mirrors it
+_JOINTS = ("nose", "right_shoulder", "left_shoulder", "right_wrist", "left_wrist")
+_BONES = [["right_shoulder", "left_shoulder"], ["right_shoulder", "right_wrist"], ["left_shoulder", "left_wrist"]]
 
 Point = tuple[float, float]
 
@@ -45,10 +49,11 @@ _SIGNERS = (
 )
 
 
-def write_signing_corpus(folder: Path, repeats: int = 3) -> dict[str, Path]:
+def write_signing_corpus(folder: Path, repeats: int = 3, with_poses: bool = False) -> dict[str, Path]:
     """Write the videos and a table for each split to `folder`, and return the tables' paths by split.
 
-    Each training sentence is signed `repeats` times. No sentence of one split is in another.
+    Each training sentence is signed `repeats` times. No sentence of one split is in another. `with_poses` adds
+    each clip's keypoints, their `skeleton.json`, and a table `SPLIT-poses.csv` for each split.
     """
     draw = random.Random(1)
     meanings = list(itertools.product(_TIMES, _PLACES, _WEATHER, _AMOUNTS))
@@ -61,9 +66,18 @@ def write_signing_corpus(folder: Path, repeats: int = 3) -> dict[str, Path]:
             table.writerow(["id", "clip", "signer", "gloss", "text"])
             for number, meaning in enumerate(members):
                 name, signer = f"{split}-{number:03}", draw.choice(_SIGNERS)
-                write_video(folder / "clips" / f"{name}.mp4", _perform(meaning, signer, draw))
+                frames, keypoints = _perform(meaning, signer, draw)
+                write_video(folder / "clips" / f"{name}.mp4", frames)
+                if with_poses:
+                    np.save(folder / "clips" / f"{name}.npy", np.array(keypoints))
                 gloss = " ".join(word.split()[-1].upper() for word in meaning)
                 table.writerows([name, f"clips/{name}.mp4", signer.name, gloss, text] for text in _say(*meaning))
+        if with_poses:
+            rows = (folder / f"{split}.csv").read_text(encoding="utf-8")
+            (folder / f"{split}-poses.csv").write_text(rows.replace(".mp4,", ".npy,"), encoding="utf-8")
+    if with_poses:
+        skeleton = {"parts": [{"name": "body", "points": _JOINTS, "edges": _BONES}]}
+        (folder / "skeleton.json").write_text(json.dumps(skeleton), encoding="utf-8")
     return {split: folder / f"{split}.csv" for split in splits}
 
 
@@ -72,11 +86,16 @@ def _say(time: str, place: str, weather: str, amount: str) -> list[str]:
     return [template.format(**words).capitalize() for template in _PARAPHRASES]
 
 
-def _perform(glosses: Sequence[str], signer: _Signer, draw: random.Random) -> list[Image.Image]:
-    """Draw the frames in which `signer` signs `glosses`. A sign is a place, a direction, and one hand or both."""
+def _perform(
+    glosses: Sequence[str], signer: _Signer, draw: random.Random
+) -> tuple[list[Image.Image], list[list[Point]]]:
+    """Return the frames in which `signer` signs `glosses`, and the places of the joints in each.
+
+    A sign is a place, a direction, and one hand or both.
+    """
     pace = draw.uniform(4, 7)  # frames a sign
     offset = draw.uniform(-2, 2), draw.uniform(-2, 2)
-    frames = []
+    frames, keypoints = [], []
     for gloss in glosses:
         number = _GLOSSES.index(gloss)
         (x, y), sideways, both = _SPOTS[number % 4], number // 4 % 2, number // 8
@@ -86,7 +105,8 @@ def _perform(glosses: Sequence[str], signer: _Signer, draw: random.Random) -> li
             right = (x - 4 + swing, y) if sideways else (x - 4, y + swing)
             left = (_SIDE - right[0], right[1]) if both else (48.0, 62.0)
             frames.append(_figure(signer, offset, right, left))
-    return frames
+            keypoints.append([(32, 15), (22, 27), (42, 27), right, left])
+    return frames, keypoints
 
 
 def _figure(signer: _Signer, offset: Point, right: Point, left: Point) -> Image.Image:
