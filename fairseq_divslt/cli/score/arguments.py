@@ -66,6 +66,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--lang", help="language code, needed with --ref; unspaced text is scored by characters")
 
     group = parser.add_argument_group("metrics")
+    group.add_argument(
+        "--glosses",
+        action="store_true",
+        help="score recognised glosses, by their word error rate against the true ones",
+    )
     group.add_argument("--no-normalise", "--no-normalize", action="store_true", help="keep letter case and punctuation")
     group.add_argument("--bleurt", metavar="CKPT", help="add BLEURT, from a BLEURT-20 folder or Hugging Face name")
     group.add_argument(

@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from fairseq_divslt.cli.score.arguments import Output
+from fairseq_divslt.cli.score.glosses import score_glosses
 from fairseq_divslt.cli.score.report import write_reports
 from fairseq_divslt.cli.score.text import as_text
 from fairseq_divslt.corpora.sign.corpus import Corpus
@@ -30,6 +31,9 @@ def run(args: argparse.Namespace) -> None:
     resamples = bootstrap.RESAMPLES * (len(names) > 1 and not args.seeds) if args.resamples is None else args.resamples
     if 0 < resamples < bootstrap.MIN_RESAMPLES:
         raise UserError(f"--resamples needs at least {bootstrap.MIN_RESAMPLES} resamples, or 0 for no intervals.")
+    if args.glosses:
+        score_glosses(args, references, names, resamples)
+        return
     if args.by and args.latex:
         raise UserError("--by gives text or JSON. Leave out --latex.")
     for path in filter(None, [*args.report, args.plot, args.plot_ranks]):
@@ -65,8 +69,9 @@ def _references(args: argparse.Namespace) -> tuple[References, str]:
         filmed = Corpus(args.videos, args.clips) if args.videos else None
         lang = language_code(args.lang or corpus.spec.lang)
         return score_inputs.corpus_references(corpus, args.split, generated, filmed), lang
-    if args.systems and args.ref and args.lang and not (generated or args.data or args.split or args.videos):
-        return score_inputs.aligned_references(args.ref), language_code(args.lang)
+    if args.systems and args.ref and not (generated or args.data or args.split or args.videos):
+        if args.glosses or args.lang:
+            return score_inputs.aligned_references(args.ref), "" if args.glosses else language_code(args.lang)
     raise UserError("give --generated or --hyp with --data, or else --hyp with --ref and --lang.")
 
 

@@ -108,7 +108,7 @@ class MmtlbModel(SignModel):
     def start_decoding(self, encoded: Encoded, temperature: float = 1.0, **options: Any) -> Decoder:
         """Return the ensemble of translators, ready for a search."""
         if not self.translates:
-            raise UserError("the model is of --step sign_to_gloss, and so only recognises glosses.")
+            raise UserError("a model of --step sign_to_gloss only recognises. Use `divslt translate --glosses`.")
         return self.decoder.start_decoding(encoded, temperature, **options)
 
     def translator_logits(self, encoded: Encoded, texts: Tensor, clips: Tensor) -> list[Tensor]:
