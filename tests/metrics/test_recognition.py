@@ -2,6 +2,7 @@
 
 import json
 import random
+import shlex
 from functools import cache
 
 import pytest
@@ -31,7 +32,7 @@ def test_the_edits_are_those_of_the_best_of_all_alignments():
 def score(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a.csv").write_text("id,gloss,text\n1,IX-1 GO HOME,I go home.\n2,RAIN,It rains.\n")
-    main(["prepare", "table", "--train", "a.csv", "--test", "a.csv", "--lang", "en", "--input", "gloss", "--out", "data"])
+    main(shlex.split("prepare table --train a.csv --test a.csv --lang en --input gloss --out data"))
 
     def run(flags, **files):
         for name, content in files.items():

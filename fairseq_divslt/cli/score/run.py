@@ -69,9 +69,9 @@ def _references(args: argparse.Namespace) -> tuple[References, str]:
         filmed = Corpus(args.videos, args.clips) if args.videos else None
         lang = language_code(args.lang or corpus.spec.lang)
         return score_inputs.corpus_references(corpus, args.split, generated, filmed), lang
-    if args.systems and args.ref and not (generated or args.data or args.split or args.videos):
-        if args.glosses or args.lang:
-            return score_inputs.aligned_references(args.ref), "" if args.glosses else language_code(args.lang)
+    of_a_corpus = generated or args.data or args.split or args.videos
+    if args.systems and args.ref and (args.lang or args.glosses) and not of_a_corpus:
+        return score_inputs.aligned_references(args.ref), "" if args.glosses else language_code(args.lang)
     raise UserError("give --generated or --hyp with --data, or else --hyp with --ref and --lang.")
 
 

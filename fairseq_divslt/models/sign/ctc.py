@@ -15,7 +15,7 @@ from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.edits import edit_distance
 from fairseq_divslt.models.vocabulary_check import mark_vocabulary
-from fairseq_divslt.text.vocabulary import BOS, Vocabulary
+from fairseq_divslt.text.vocabulary import BOS, SPECIALS, Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def best_path(lprobs: Tensor) -> list[Spike]:
     spikes, step = [], 0
     for symbol, run in groupby(lprobs.argmax(1).tolist()):
         first, step = step, step + len(list(run))
-        if symbol != BLANK:
+        if symbol >= len(SPECIALS):  # the blank is one of those, and the others are no glosses either
             spikes.append(Spike(symbol, first, step))
     return spikes
 
