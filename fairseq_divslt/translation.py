@@ -19,8 +19,9 @@ from fairseq_divslt.corpora.sign.prefixes import PrefixDataset
 from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.pauses import Pauses
+from fairseq_divslt.models.sign.recognition import TimedGloss, recognise
 
-__all__ = ["Pauses", "Sentence", "SignTranslator", "Translation"]
+__all__ = ["Pauses", "Sentence", "SignTranslator", "TimedGloss", "Translation"]
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +75,18 @@ class SignTranslator:
             (found,) = search.generate([self._model], utils.apply_to_sample(self._to_device, batch))
             translations.append([Translation(search.to_text(h["tokens"].tolist()), h["score"]) for h in found[:top]])
         return translations
+
+    def recognise(self, clips: Iterable[str | PathLike[str]]) -> list[list[TimedGloss]]:
+        """Return the glosses that the model's CTC head finds in each clip, with their times."""
+        if isinstance(clips, str | PathLike):
+            raise TypeError("give a list of clips, even for one")
+        if self._model.ctc is None:
+            raise UserError("the model recognises no glosses. Train one with --ctc-weight, or with --arch mmtlb.")
+        glosses = []
+        for clip in self._open(clips):
+            dataset = self._dataset(self._opener.extract(clip))
+            glosses += recognise([self._model], utils.apply_to_sample(self._to_device, dataset.collater([dataset[0]])))
+        return glosses
 
     def translate_recording(
         self,

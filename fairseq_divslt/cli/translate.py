@@ -38,6 +38,9 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument(
         "--encoder", metavar="NAME", help="where the frozen encoder of the model's features is now, if it has moved"
     )
+    parser.add_argument(
+        "--glosses", action="store_true", help="give each clip's glosses, with their times, not its text"
+    )
     add_device(parser)
     parser.add_argument("--json", action="store_true")
     long = parser.add_argument_group("a long recording")
@@ -70,12 +73,32 @@ def add_parser(commands: Commands) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
+    if args.glosses and (args.subtitles or args.consensus is not None):
+        raise UserError("--glosses gives one result for each ready-cut clip. Leave out --subtitles and --consensus.")
     if args.subtitles:
         _subtitle(args)
     elif given := [name for name in _RECORDING_FLAGS if getattr(args, name) is not None]:
         raise UserError(f"--{given[0].replace('_', '-')} is for a long recording. Give --subtitles too.")
+    elif args.glosses:
+        _recognise_clips(args)
     else:
         _translate_clips(args)
+
+
+def _recognise_clips(args: argparse.Namespace) -> None:
+    from fairseq_divslt.translation import SignTranslator
+
+    found = SignTranslator(args.checkpoint, args.device, args.encoder).recognise(args.clips)
+    results = list(zip(args.clips, found, strict=True))
+    if args.json:
+        rows = [{"clip": clip, "glosses": list(map(asdict, glosses))} for clip, glosses in results]
+        print(json.dumps(rows, indent=2, ensure_ascii=False))
+        return
+    for clip, glosses in results:
+        if not glosses:
+            logger.warning("%s: no gloss is recognised in it", clip)
+        for one in glosses:
+            print(clip, f"{one.start:.3f}", f"{one.end:.3f}", f"{one.score:.3f}", one.gloss, sep="\t")
 
 
 def _translate_clips(args: argparse.Namespace) -> None:
