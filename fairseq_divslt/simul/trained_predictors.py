@@ -44,7 +44,7 @@ def load_trained(path: Path) -> Predictor[Any]:
     """Load a checkpoint as the predictor that suits its task and architecture."""
     model, task = load_classifier(path)
     if isinstance(task, BoundaryTask):
-        return BertBoundaries(model, task)
+        return (BertBoundaries if isinstance(model, BertClassifier) else LstmBoundaries)(model, task)
     return BertLabels(model, task) if isinstance(model, BertClassifier) else LstmLabels(model, task)
 
 
@@ -120,6 +120,31 @@ class LstmLabels(_Labels):
     def _advance(self, memory: Any, token: str) -> tuple[Tensor, Any]:
         logits, memory = self._model(torch.tensor([self._task.spec.pieces(token)], device=self._device), memory)
         return logits[0, -1], memory
+
+
+@dataclass(frozen=True, eq=False)
+class _WordsRead:
+    """What the LSTM remembers of the `count` words so far."""
+
+    memory: Any
+    count: int
+
+
+class LstmBoundaries(_Trained[float | None]):
+    """Predicts with an LSTM the probability that a Meaningful Unit ends `look_ahead` words, or signs, back."""
+
+    policy = "meaningful-unit"
+
+    def start(self) -> None:
+        return None
+
+    @torch.inference_mode()
+    def read(self, state: _WordsRead | None, word: str) -> tuple[float | None, _WordsRead]:
+        """The prediction is None until more than `look_ahead` words have been read."""
+        memory, count = (state.memory, state.count + 1) if state else (None, 1)
+        logits, memory = self._model(torch.tensor([self._task.words.encode(word)], device=self._device), memory)
+        probability = float(logits[0, -1].double().softmax(0)[BOUNDARY])
+        return probability if count > self.look_ahead else None, _WordsRead(memory, count)
 
 
 class _Bert(_Trained[Prediction]):

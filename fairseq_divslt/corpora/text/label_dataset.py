@@ -14,24 +14,12 @@ from fairseq_divslt.corpora.text.label_corpus import LabelledTokens, LabelSpec
 from fairseq_divslt.text.vocabulary import PAD
 
 
-class LabelDataset(ShuffledBySize):
-    """Gives each sentence as subword ids, with a target for each subword.
+class TaggedSentences(ShuffledBySize):
+    """Holds `examples`: a sentence's token ids, with a target for each. A target that is padding is not scored."""
 
-    With `look_ahead`, a token's label is the target at its own last subword. Without, it is the target at the last
-    subword of the token before. Every other target is padding, and is not scored. The first token's label is never
-    predicted.
-    """
-
-    def __init__(self, sentences: Sequence[LabelledTokens], spec: LabelSpec, look_ahead: int) -> None:
-        self._examples: list[tuple[Tensor, Tensor]] = []
-        for sentence in sentences:
-            pieces = [spec.pieces(token) for token, _ in sentence]
-            ends = [end - 1 for end in accumulate(map(len, pieces))]
-            target = torch.full((ends[-1] + 1,), PAD)
-            labels = spec.labels.encode(" ".join(label for _, label in sentence[1:]))
-            target[ends[1:] if look_ahead else ends[:-1]] = torch.tensor(labels)
-            self._examples.append((torch.tensor([piece for token in pieces for piece in token]), target))
-        self.sizes = np.array([len(source) for source, _ in self._examples])
+    def __init__(self, examples: Sequence[tuple[Tensor, Tensor]]) -> None:
+        self._examples = examples
+        self.sizes = np.array([len(source) for source, _ in examples])
 
     def __getitem__(self, index: int) -> tuple[int, Tensor, Tensor]:
         return (int(index), *self._examples[index])
@@ -49,3 +37,23 @@ class LabelDataset(ShuffledBySize):
             "net_input": {"src_tokens": pad_sequence(list(sources), True, PAD)},
             "target": target,
         }
+
+
+class LabelDataset(TaggedSentences):
+    """Gives each sentence as subword ids, with a target for each subword.
+
+    With `look_ahead`, a token's label is the target at its own last subword. Without, it is the target at the last
+    subword of the token before. Every other target is padding, and is not scored. The first token's label is never
+    predicted.
+    """
+
+    def __init__(self, sentences: Sequence[LabelledTokens], spec: LabelSpec, look_ahead: int) -> None:
+        examples = []
+        for sentence in sentences:
+            pieces = [spec.pieces(token) for token, _ in sentence]
+            ends = [end - 1 for end in accumulate(map(len, pieces))]
+            target = torch.full((ends[-1] + 1,), PAD)
+            labels = spec.labels.encode(" ".join(label for _, label in sentence[1:]))
+            target[ends[1:] if look_ahead else ends[:-1]] = torch.tensor(labels)
+            examples.append((torch.tensor([piece for token in pieces for piece in token]), target))
+        super().__init__(examples)
