@@ -78,6 +78,7 @@ class Backend(ABC):
     writes_spaces: bool = True  # False if the output is in a script without spaces between words
     lowercases: bool = False  # the model was trained on lower-cased text, and so writes no capitals
     has_attention: bool = False  # it has cross-attention, which AlignAtt needs
+    recognises_signs: bool = False  # it reads frames, and has a CTC layer that finds glosses in them
     trained_wait: int = 0  # the k of a model that was trained for wait-k
     most_source_tokens: int
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from fairseq_divslt.backends.base import Backend
+from fairseq_divslt.backends.base import Backend, SignModelError
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.errors import UserError
 
@@ -16,10 +16,18 @@ def load_backend(options: TranslatorOptions) -> Backend:
     if is_pretrained(options.checkpoint):
         from fairseq_divslt.backends.transformers_backend import TransformersBackend
 
-        return TransformersBackend(options)
-    from fairseq_divslt.backends.fairseq_backend import FairseqBackend
+        backend: Backend = TransformersBackend(options)
+    else:
+        from fairseq_divslt.backends.fairseq_backend import FairseqBackend
 
-    return FairseqBackend(options)
+        try:
+            backend = FairseqBackend(options)
+        except SignModelError:
+            from fairseq_divslt.backends.sign_backend import SignBackend
+
+            return SignBackend(options)
+    options.refuse(["encoder"], "a model of text")
+    return backend
 
 
 def is_pretrained(name: str) -> bool:

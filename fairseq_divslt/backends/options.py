@@ -23,7 +23,7 @@ class TranslatorOptions:
     """Which model translates, and how it searches. What is None comes from the checkpoint or its data folder."""
 
     checkpoint: str = option(
-        None, 'a fairseq checkpoint, several joined by ":", or a Hugging Face name or folder', metavar="CKPT"
+        None, 'a fairseq checkpoint, several joined by ":", a sign model, or a Hugging Face model', metavar="CKPT"
     )
     prompt: str | None = option(None, "a Hugging Face model's instruction, with {source} in it", metavar="TEXT")
     source_lang: str | None = option(None, "the source's language, or its tag in a multilingual model", metavar="CODE")
@@ -35,6 +35,7 @@ class TranslatorOptions:
     bpe_codes: Path | None = option(None, "its subword-nmt or fastBPE codes", metavar="CODES")
     target_sentencepiece: Path | None = option(None, "the target's, if each side has its own", metavar="MODEL")
     target_bpe_codes: Path | None = option(None, "the target's, if each side has its own", metavar="CODES")
+    encoder: str | None = option(None, "a sign model's frozen encoder, if that has moved", metavar="NAME")
     lowercase: bool = option(False, "lower-case the source")
     beam: int = option(4, "beam size", metavar="N", least=1)
     lenpen: float = option(1.0, "length penalty", metavar="P")
@@ -73,6 +74,13 @@ class TranslatorOptions:
         for name in names:
             if getattr(self, name) is not None:
                 raise UserError(f"leave out {flag_of(_PREFIX + name)}: {self.checkpoint} is {kind}.")
+
+    def attention_layer_of(self, layers: int) -> int:
+        """Return which of a decoder's `layers` AlignAtt reads, from 0. By default it is two thirds of the way up."""
+        chosen = self.attention_layer or max(1, round(2 * layers / 3))
+        if chosen > layers:
+            raise UserError(f"--mt-attention-layer {chosen}: {self.checkpoint} has {layers} decoder layers.")
+        return chosen - 1
 
     def search_flags(self) -> list[str]:
         """Return the flags that set the search otherwise than by default."""
