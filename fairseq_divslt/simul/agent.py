@@ -17,7 +17,7 @@ from fairseq_divslt.backends.options import add_translator_arguments
 from fairseq_divslt.simul.evaluation_checks import check_evaluation
 from fairseq_divslt.simul.flags import add_policy_arguments
 from fairseq_divslt.simul.loader import ModelLoader
-from fairseq_divslt.simul.simuleval_sources import DATALOADER, UnitText
+from fairseq_divslt.simul.simuleval_sources import AGENT_BACKENDS, DATALOADER, UnitText
 from fairseq_divslt.simul.sources.units import Unit, clean_word
 from fairseq_divslt.simul.stream import Stream, written
 from fairseq_divslt.storage.outputs import atomic_file
@@ -26,12 +26,13 @@ logger = logging.getLogger(__name__)
 
 
 class ChunkAgent(TextToTextAgent):
-    """Takes raw text, and writes each chunk's detokenised translation as soon as the chunk ends."""
+    """Takes raw text or frames, and writes each chunk's detokenised translation as soon as the chunk ends."""
 
     def __init__(self, args: argparse.Namespace) -> None:
         self._loader = ModelLoader(device=None)
         backend, policy = self._loader.open(vars(args))
         check_evaluation(args, backend, policy)
+        AGENT_BACKENDS[str(args.mt_checkpoint)] = backend
         self._stream, self._ready = Stream(backend, policy), False
         self._seconds = array("f")  # the compute time of each chunk
         output = getattr(args, "output", None)
@@ -66,6 +67,8 @@ class ChunkAgent(TextToTextAgent):
             self.to("cpu")
         finished = self.states.source_finished
         units = [_unit_of(text) for text in self.states.source[self._read :]]
+        if self._stream.backend.reads_frames:  # SimulEval would keep every picture to the end of the recording
+            self.states.source[self._read :] = [""] * len(units)
         self._read += len(units)
         steps = [step for unit in units[:-1] for step in self._stream.read(unit)]
         if units or finished:

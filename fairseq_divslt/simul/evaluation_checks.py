@@ -26,16 +26,17 @@ def check_evaluation(args: argparse.Namespace, backend: Backend, policy: Policy)
     """Check a run of the agent. `args` lacks SimulEval's own options where the agent is built from Python."""
     options = vars(args)
     if options.get("source_type") not in (None, "text"):
-        raise UserError(f"leave out --source-type {args.source_type}. {NO_SPEECH}")
+        reason = NO_SPEECH if backend.input == "text" else "Clips are known by the model that reads them."
+        raise UserError(f"leave out --source-type {args.source_type}. {reason}")
     if options.get("target_type") not in (None, "text"):
         raise UserError(f"leave out --target-type {args.target_type}: this agent writes text.")
     if options.get("system_dir"):
         raise UserError("with --system-dir, SimulEval drops the agent's flags. Give --agent, and the flags after it.")
-    sources = read_sources(Path(args.source), policy.read_unit) if options.get("source") else []
+    sources = read_sources(Path(args.source), policy.read_unit, backend) if options.get("source") else []
     if options.get("computation_aware") and not is_timed(sources):
         raise UserError("for text without times, SimulEval's --computation-aware spoils even plain AL. Leave it out.")
     if "ATD" in options.get("latency_metrics", []) and is_timed(sources):
-        raise UserError("SimulEval's ATD is not defined for timed words. Leave it out.")
+        raise UserError("SimulEval's ATD is not defined for timed words or frames. Leave it out.")
     if "ATD" in options.get("latency_metrics", []) and options.get("output"):
         raise UserError("for text, SimulEval's ATD is wrong whenever --output is set. Leave out one of the two.")
     check_scoring(args, backend)

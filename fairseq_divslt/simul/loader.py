@@ -29,15 +29,29 @@ class ModelLoader:
 
     def open(self, values: Mapping[str, Any]) -> tuple[Backend, Policy]:
         """Return the back end and the policy that the options' `values` describe."""
-        options = replace(TranslatorOptions.from_values(values), hold_stop=False)  # the stream holds the stop
-        backend: Backend = self._shared(options, options.checkpoint, lambda: load_backend(options))
+        backend = self.backend(values)
+        return backend, self.policy(values, backend)
+
+    def policy(self, values: Mapping[str, Any], backend: Backend) -> Policy:
+        """Return the policy for `backend` that the options' `values` describe."""
         in_use = []  # keeps a predictor that is loaded to choose the policy until that policy holds it
 
         def predictor(path: Path) -> Predictor[Any]:
-            in_use.append(self._shared(path, str(path), lambda: load_predictor(path)))
+            in_use.append(self.predictor(path))
             return in_use[-1]
 
-        return backend, build_policy(values, Resources(backend, backend.count_tokens, predictor))
+        return build_policy(values, Resources(backend, backend.count_tokens, predictor))
+
+    def backend(self, values: Mapping[str, Any]) -> Backend:
+        """Return the back end that the options' `values` describe."""
+        options = replace(TranslatorOptions.from_values(values), hold_stop=False)  # the stream holds the stop
+        backend: Backend = self._shared(options, options.checkpoint, lambda: load_backend(options))
+        return backend
+
+    def predictor(self, path: Path) -> Predictor[Any]:
+        """Return the label or boundary model at `path`."""
+        predictor: Predictor[Any] = self._shared(path, str(path), lambda: load_predictor(path))
+        return predictor
 
     def to(self, device: str, precision: str | None = None) -> None:
         """Make the models that are loaded ready on `device`. `precision` overrides that of the translators."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from fairseq_divslt.simul.sources.clips import source_text
 from fairseq_divslt.simul.sources.units import Unit
 from fairseq_divslt.simul.stream import Step
 
@@ -42,6 +43,6 @@ def instance_record(
         "elapsed": [elapsed for _, _, elapsed in output],
         "prediction_length": len(output),
         "reference": f"{reference}\n",
-        "source": " ".join(unit.text for unit in units),
+        "source": source_text(units),
         "source_length": delay_after(units, len(units)),
     }

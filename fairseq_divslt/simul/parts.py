@@ -30,6 +30,7 @@ class Part:
     """What segmenters and commit rules have in common."""
 
     needs_times = False  # the part works only on a timed source
+    needs_signs = False  # set this to get, as the `text` of a frame, the signs that the model has just recognised
 
     def reset(self) -> None:
         """Set up the state for a new sentence."""

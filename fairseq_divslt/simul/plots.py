@@ -73,6 +73,6 @@ def plot_chunk_lengths(lengths: Mapping[str, Sequence[int]], path: Path) -> None
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     for axes in panels[len(lengths) :]:
         axes.set_visible(False)
-    figure.supxlabel("Source tokens in a chunk", fontsize=10)
+    figure.supxlabel("Source tokens, or frames, in a chunk", fontsize=10)
     figure.supylabel("Share of chunks", fontsize=10)
     save_plot(figure, path)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.backends.declarations import Option, declared_options, flag_of, given_values, option
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.parts import CommitRule, Part, Resources, Segmenter
@@ -24,7 +25,7 @@ class StreamOptions:
     commit_rule: str | None = option(
         None, "a commit rule of your own, in place of the policy's", metavar="FILE.py:CLASS"
     )
-    long_form: bool = option(False, "a source is a whole talk, whose sentences are found as it arrives")
+    long_form: bool = option(False, "a source is a whole talk or recording, whose sentences are found as it arrives")
     read_unit: str | None = option(
         None, "default: char for Japanese and Chinese without spaces, else word", choices=("word", "char")
     )
@@ -82,14 +83,15 @@ def build_policy(values: Mapping[str, Any], resources: Resources) -> Policy:
         raise UserError("wait-k cuts no chunks: it writes as it reads. See it at work with `divslt simul show`.")
     given = {name: value for name, value in values.items() if value is not None}
     paced = any(declared.latency and declared.name in given for declared in declared_options(declaration.segmenter))
-    arguments = given if paced else {**declaration.defaults, **given}
+    backend = resources.backend
+    defaults = declaration.frame_defaults if backend and backend.reads_frames else declaration.defaults
+    arguments = given if paced else {**defaults, **given}
     segmenter = declaration.segmenter(**given_values(declaration.segmenter, arguments))
     commit_rule = declaration.commit_rule(**given_values(declaration.commit_rule, arguments))
     segmenter._prepare(resources)
     commit_rule._prepare(resources)
-    if commit_rule.needs_attention and resources.backend and not resources.backend.has_attention:
-        name = resources.backend.options.checkpoint
-        raise UserError(f"this policy follows the model's cross-attention, and {name} has none. Try local-agreement.")
+    if backend:
+        _check_needs(segmenter, commit_rule, backend)
 
     setting, identity = _describe([commit_rule, segmenter], given)
     hold_stop = bool(values.get("mt_hold_stop"))
@@ -98,6 +100,20 @@ def build_policy(values: Mapping[str, Any], resources: Resources) -> Policy:
     return Policy(
         declaration.name, segmenter, commit_rule, hold_stop, options.long_form, options.read_unit, setting, identity
     )
+
+
+def _check_needs(segmenter: Segmenter, commit_rule: CommitRule, backend: Backend) -> None:
+    name = backend.options.checkpoint
+    if commit_rule.needs_attention and not backend.has_attention:
+        shows = "has" if backend.input == "text" else "shows"
+        raise UserError(
+            f"this policy follows the model's cross-attention, and {name} {shows} none. Try local-agreement."
+        )
+    if (segmenter.needs_signs or commit_rule.needs_signs) and backend.reads_frames and not backend.recognises_signs:
+        raise UserError(
+            f"this policy counts recognised signs, and {name} recognises none. Train it with --ctc-weight, "
+            "or try --segmenter local-agreement --chunk-ms 320."
+        )
 
 
 def _implied_policy(values: Mapping[str, Any], resources: Resources) -> str:

@@ -25,7 +25,8 @@ class Declaration:
     """A policy's name, which `--segmenter` takes, and the classes of its two parts.
 
     An option in `implied_by` chooses the policy where none is named. `defaults` holds options' values that apply
-    unless one of the segmenter's latency options is given.
+    unless one of the segmenter's latency options is given; for a source of frames, `frame_defaults` replaces it.
+    `summary` and `suggested` are for a menu of policies: one sentence, and a good value of each latency option.
     """
 
     name: str
@@ -33,6 +34,9 @@ class Declaration:
     commit_rule: type[CommitRule] = CommitRule
     implied_by: Sequence[str] = ()
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    frame_defaults: Mapping[str, Any] = field(default_factory=dict)
+    summary: str = ""
+    suggested: Mapping[str, float] = field(default_factory=dict)
 
 
 _DECLARED: dict[str, Declaration] = {}

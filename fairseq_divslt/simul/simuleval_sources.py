@@ -1,4 +1,4 @@
-"""Gives SimulEval our sources, through its own registries: characters and timed words as well as words.
+"""Gives SimulEval our sources, through its own registries: characters, timed words and clips as well as words.
 
 With our reader, a file with a byte-order mark, decomposed accents or old line ends, a gzipped file and a pipe all give
 what a clean file does. SimulEval's own would misread each in silence.
@@ -9,18 +9,24 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from simuleval.data.dataloader import GenericDataloader, register_dataloader
 from simuleval.data.segments import TextSegment
 from simuleval.evaluator.instance import INSTANCE_TYPE_DICT, TextOutputInstance, TextToTextInstance
 from simuleval.evaluator.scorers.latency_scorer import LATENCY_SCORERS_DICT, register_latency_scorer
 
+from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.simul.logs import delay_after
+from fairseq_divslt.simul.sources.clips import ClipUnits, arriving, source_text
 from fairseq_divslt.simul.sources.files import is_timed, read_sources
 from fairseq_divslt.simul.sources.units import Unit
 from fairseq_divslt.storage.files import read_lines
 
 DATALOADER = "fairseq-divslt"
+
+# The agent's back end, by --mt-checkpoint. SimulEval hands a data loader only the flags, and a clip needs its model.
+AGENT_BACKENDS: WeakValueDictionary[str, Backend] = WeakValueDictionary()
 
 
 class UnitText(str):
@@ -40,9 +46,9 @@ class UnitText(str):
 class SourceLoader(GenericDataloader):
     """Reads `--source` as a sweep does."""
 
-    def preprocess_source(self, source: Sequence[Unit]) -> list[UnitText]:
-        """Wrap each unit of `source` as the text that SimulEval sends to the agent."""
-        return list(map(UnitText.of, source))
+    def preprocess_source(self, source: Sequence[Unit]) -> list[UnitText] | ClipUnits:
+        """Wrap each unit of `source` as the text that SimulEval sends to the agent. A clip stays in its file."""
+        return source if isinstance(source, ClipUnits) else list(map(UnitText.of, source))
 
     def preprocess_target(self, target: str | None) -> str | None:
         """Return a reference in the form in which SimulEval logs it."""
@@ -51,7 +57,9 @@ class SourceLoader(GenericDataloader):
     @classmethod
     def from_args(cls, args: argparse.Namespace) -> "SourceLoader":
         """Read the files that `args` name. For timed sources, make SimulEval count in milliseconds."""
-        sources = read_sources(Path(args.source), args.read_unit)
+        sources = read_sources(
+            Path(args.source), args.read_unit, AGENT_BACKENDS.get(str(vars(args).get("mt_checkpoint")))
+        )
         if is_timed(sources):
             # SimulEval chooses the class by the source's type, and --score-only knows no type but its own.
             INSTANCE_TYPE_DICT["text-text"] = _text_or_timed_instance
@@ -60,14 +68,15 @@ class SourceLoader(GenericDataloader):
 
 
 class TimedInstance(TextOutputInstance):
-    """Sends timed words one at a time, and logs delays in milliseconds, by the rules of `logs`."""
+    """Sends timed words or frames one at a time, and logs delays in milliseconds, by the rules of `logs`."""
 
     step: int  # the units sent so far
 
     def reset(self) -> None:
         """Go back to the source's first unit, and set the clock to 0."""
         super().reset()
-        self._units = [text.unit for text in self.source]
+        self._units = self.source if isinstance(self.source, ClipUnits) else [text.unit for text in self.source]
+        self._arriving = iter(arriving(self._units))
         self._done = self._sent = 0.0
 
     @property
@@ -78,13 +87,16 @@ class TimedInstance(TextOutputInstance):
     @property
     def source_info(self) -> str:
         """Return the source as the text that is logged."""
-        return " ".join(self.source)
+        return source_text(self._units)
 
     def send_source(self, segment_size: int) -> TextSegment:
         """Return the next unit, whatever the `segment_size`, and start timing the agent."""
         self.step += 1
+        text, finished = UnitText.of(next(self._arriving)), self.step == len(self._units)
+        if finished:
+            next(self._arriving, None)  # closes a clip's file
         self._sent = time.perf_counter()
-        return TextSegment(self.step - 1, self.source[self.step - 1], finished=self.step == len(self.source))
+        return TextSegment(self.step - 1, text, finished=finished)
 
     def receive_prediction(self, prediction: TextSegment) -> None:
         """Log the agent's `prediction`, and add the time that it took to the clock."""

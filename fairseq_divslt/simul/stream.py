@@ -5,16 +5,18 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 
 from fairseq_divslt.backends.base import Backend, Continuation, Request
+from fairseq_divslt.simul.intake import FrameIntake, Intake, open_intake
 from fairseq_divslt.simul.policy import Policy
 from fairseq_divslt.simul.sentence import Sentence
+from fairseq_divslt.simul.sources.clips import arriving
 from fairseq_divslt.simul.sources.units import Unit
-from fairseq_divslt.simul.talks.finder import SentenceFinder
 
 
 @dataclass(frozen=True)
 class Step:
     """One chunk: after `read` units of the source, the first `translated` of them gave the new `text`.
 
+    Of a clip, `read` counts the file's frames, and `translated` those that the model was given.
     `seconds` is the compute time since the step before. It is 0 where streams are translated together.
     """
 
@@ -32,17 +34,28 @@ Exchange = Generator[Request, Continuation, list[Step]]
 class Stream:
     """Translates one source after another, as their units arrive. Streams may share their back end and policy.
 
-    A source is one sentence or, if the policy is `long_form`, a talk. Only its open sentence is kept.
+    A source is one sentence or, if the policy is `long_form`, a talk or a recording. Only its open `sentence` is
+    kept, and in `ended` those that the latest unit brought to their end.
     """
 
     def __init__(self, backend: Backend, policy: Policy) -> None:
         self.backend, self.policy = backend, policy
+        self._intake: Intake | None = None
         self.reset()
+
+    @property
+    def tentative(self) -> str:
+        """Return the rest of the open sentence's latest draft, spaced so that it can follow the written text."""
+        text = self.sentence.tentative
+        return " " + text if text and self._space_is_due and self.backend.writes_spaces else text
 
     def reset(self) -> None:
         """Drop what has been read, and start a new source."""
         self.sentence = Sentence(self.backend, self.policy)
-        self._finder = SentenceFinder(self.backend) if self.policy.long_form else None
+        self.ended: list[Sentence] = []
+        if isinstance(self._intake, FrameIntake):
+            self._intake.close()
+        self._intake = open_intake(self.backend, self.policy.long_form)
         self._read = self._earlier = 0  # units in all, and in the sentences before the open one
         self._has_written = self._space_is_due = False
         self._seconds = 0.0  # of compute time that no step has reported yet
@@ -65,16 +78,18 @@ class Stream:
     def read_all(self, units: Sequence[Unit]) -> list[Step]:
         """Translate a whole source, unit by unit."""
         self.reset()
-        return [step for number, unit in enumerate(units, 1) for step in self.read(unit, number == len(units))]
+        return [step for n, unit in enumerate(arriving(units), 1) for step in self.read(unit, n == len(units))]
 
     def take(self, unit: Unit | None, last: bool) -> Exchange:
         """Do what `read` does, but leave the back end to the caller, who can then batch many streams' requests."""
         self._read += unit is not None
-        steps = []
-        for piece, ends in self._finder.read(unit, last) if self._finder else [(unit, last)]:
+        steps, self.ended = [], []
+        assert self._intake
+        for piece, ends in self._intake.read(unit, last):
             if request := self.sentence.ask(piece, ends):
                 text = self._spaced(self.sentence.answer(request, (yield request)))
                 steps.append(Step(self._read, self._earlier + self.sentence.translated, text, ends))
+                self.ended += [self.sentence] * ends
             if ends and not (last and self._earlier + len(self.sentence.units) == self._read):
                 self._earlier += len(self.sentence.units)
                 self.sentence, self._space_is_due = Sentence(self.backend, self.policy), self._has_written

@@ -74,8 +74,8 @@ def test_streams_that_share_a_model_give_what_each_gives_alone(folder, sources, 
     monkeypatch.chdir(folder)
     options = vars(FlagParser().parse_args(f"{MODEL} --mt-max-len-a 1 {POLICIES[name]}".split()))
     one, other = LiveTranslator(**options), LiveTranslator(**options)
-    assert one._typed.stream.backend is other._typed.stream.backend
-    assert len({id(getattr(live._typed.stream.policy.segmenter, "predictor", None)) for live in (one, other)}) == 1
+    assert one._captioner._stream.backend is other._captioner._stream.backend
+    assert len({id(getattr(live._captioner._stream.policy.segmenter, "predictor", None)) for live in (one, other)}) == 1
 
     def texts(live, sentences):
         for words in sentences:
@@ -96,8 +96,8 @@ def test_a_checkpoint_that_was_written_anew_is_loaded_anew(folder, tmp_path):
     before = LiveTranslator(**options)
     shutil.copy(folder / "wait/checkpoint_last.pt", tmp_path / "model.pt")
     assert (
-        before._typed.stream.backend.trained_wait,
-        LiveTranslator(**options)._typed.stream.backend.trained_wait,
+        before._captioner._stream.backend.trained_wait,
+        LiveTranslator(**options)._captioner._stream.backend.trained_wait,
     ) == (0, 3)
 
 
@@ -158,7 +158,10 @@ def test_show_gives_each_words_label_and_what_was_written_then(folder, run, monk
 
 def test_a_label_model_for_another_language_is_warned_of(folder, sources, caplog):
     live = LiveTranslator(folder / "mt/checkpoint_last.pt", segmenter_checkpoint=folder / "iclp1/checkpoint_last.pt")
-    predictor, english = live._typed.stream.policy.segmenter.predictor, [word for words in sources for word in words]
+    predictor, english = (
+        live._captioner._stream.policy.segmenter.predictor,
+        [word for words in sources for word in words],
+    )
     assert not predictor.is_foreign(english, "en") and predictor.is_foreign(english, "de")
     assert predictor.is_foreign((folder / "valid.xx").read_text().split() * 2, None)
     live.finish("the dog sees")

@@ -24,7 +24,9 @@ def add_parsers(actions: Commands) -> None:
 
     units = add_command(actions, "prepare-units", "find Meaningful Units, to train a boundary model on", _units)
     for split in SPLITS:
-        units.add_argument(f"--{split}", type=Path, required=split == "train", metavar="SOURCE")
+        units.add_argument(
+            f"--{split}", type=Path, required=split == "train", metavar="SOURCE", help="text, or a list of clips"
+        )
     units.add_argument("--nbest", type=positive_int, default=10, metavar="N", help="full translations to match (10)")
 
     for parser in (prefixes, monotonic, units):
@@ -44,6 +46,8 @@ def _translator(args: argparse.Namespace, to_fine_tune: bool = True) -> Any:
             "fairseq checkpoint. Of the three commands, only prepare-units takes a Hugging Face model."
         )
     translator = load_backend(options)
+    if to_fine_tune and translator.input != "text":
+        raise UserError(f"{options.checkpoint} is a sign model. Fine-tune it on prefixes with --prefix-share 0.5.")
     translator.to(find_device(args.device))
     return translator
 

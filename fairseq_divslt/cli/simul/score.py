@@ -15,17 +15,22 @@ def add_parsers(actions: Commands) -> None:
     add_scoring_arguments(parser)
     add("--long-form", action="store_true", help="each line of --source is a whole talk")
     add("--read-unit", choices=["word", "char"], help="as it was given to the agent")
+    add("--mt-checkpoint", metavar="CKPT", help="for clips: the sign model, which says how they are read")
     add("--leave-out", type=Path, metavar="FILE", help="score only the sentences whose source is no line of FILE")
 
 
 def _run(args: argparse.Namespace) -> None:
+    from fairseq_divslt.backends.loading import load_backend
+    from fairseq_divslt.backends.options import TranslatorOptions
     from fairseq_divslt.simul.sweep.comparison import compare
     from fairseq_divslt.simul.sweep.evaluation_set import check_all_references, read_evaluation_set
     from fairseq_divslt.simul.sweep.report import Result
     from fairseq_divslt.simul.sweep.scores import Scorer
     from fairseq_divslt.simul.sweep.simuleval_runs import read_run, run_sentences, unseen_lines
 
-    evaluation_set = read_evaluation_set(args)
+    evaluation_set = read_evaluation_set(
+        args, args.mt_checkpoint and load_backend(TranslatorOptions(args.mt_checkpoint))
+    )
     check_all_references(evaluation_set, args, None)
     kept = args.leave_out and unseen_lines(evaluation_set, args.leave_out)
     logs = [read_run(run, evaluation_set) for run in args.runs]

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the flags that name the test set, and say how it is scored."""
     add = parser.add_argument
-    add("--source", type=Path, required=True, metavar="FILE", help="one sentence a line, or one talk")
+    add("--source", type=Path, required=True, metavar="FILE", help="a sentence or talk a line, timed words, or clips")
     add("--target", type=Path, required=True, metavar="FILE", help="their references")
     add("--documents", type=Path, metavar="IDS", help="a document id for each line of --source; a document is a talk")
     add("--segments", type=Path, metavar="YAML", help="for timed talks: when each line of --target was spoken")

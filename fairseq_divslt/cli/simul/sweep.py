@@ -41,6 +41,7 @@ def add_parsers(actions: Commands) -> None:
 def _run(args: argparse.Namespace) -> None:
     settings = expand(args, args.policy)
 
+    from fairseq_divslt.simul.loader import ModelLoader
     from fairseq_divslt.simul.sweep.comparison import compare
     from fairseq_divslt.simul.sweep.evaluation_set import read_evaluation_set
     from fairseq_divslt.simul.sweep.points import find_point, open_points
@@ -50,8 +51,10 @@ def _run(args: argparse.Namespace) -> None:
     from fairseq_divslt.simul.sweep.scores import Scorer
     from fairseq_divslt.storage.outputs import sole_writer
 
-    evaluation_set = read_evaluation_set(args)
-    measures, points = evaluation_set.measures, open_points(settings, evaluation_set, args)
+    loader = ModelLoader(args.device)
+    first_backend = loader.backend(vars(settings[0].args))  # it says whether the source is text or clips
+    evaluation_set = read_evaluation_set(args, first_backend)
+    measures, points = evaluation_set.measures, open_points(settings, evaluation_set, args, loader)
     pairs = [[points.index(find_point(points, name, args.out)) for name in pair] for pair in args.compare]
     scorer = Scorer(args.sacrebleu_tokenizer, args.eval_latency_unit, not args.no_use_ref_len, measures)
     with sole_writer(args.out):

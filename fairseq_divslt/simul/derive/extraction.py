@@ -7,10 +7,15 @@ from itertools import pairwise
 from fairseq_divslt.backends.base import Backend, Request, TextPrefix, Tokens
 
 Words = Sequence[str]
+Prefixes = Sequence[Sequence[TextPrefix]]  # of each sentence: after its first word, its second, and so on to its last
+
+
+def _prefixes_of(sentences: Sequence[Words]) -> Prefixes:
+    return [[TextPrefix.of_words(words[:end]) for end in range(1, len(words) + 1)] for words in sentences]
 
 
 def _commit_along(
-    backend: Backend, sentences: Sequence[Words], accept: Callable[[int, Tokens, Tokens], Tokens]
+    backend: Backend, sentences: Prefixes, accept: Callable[[int, Tokens, Tokens], Tokens]
 ) -> list[list[Tokens]]:
     """Return what is committed after 0, 1, ... words of each sentence, short of its last.
 
@@ -20,19 +25,23 @@ def _commit_along(
     committed: list[list[Tokens]] = [[()] for _ in sentences]
     for end in range(1, max(map(len, sentences), default=0)):
         indices = [index for index, words in enumerate(sentences) if end < len(words)]
-        requests = [Request(TextPrefix.of_words(sentences[index][:end]), committed[index][-1]) for index in indices]
+        requests = [Request(sentences[index][end - 1], committed[index][-1]) for index in indices]
         for index, continuation in zip(indices, backend.extend(requests), strict=True):
             tokens = backend.committable(continuation.tokens, len(committed[index][-1]), backend.options.hold_stop)
             committed[index].append(accept(index, committed[index][-1], tokens))
     return committed
 
 
-def meaningful_units(backend: Backend, sentences: Sequence[Words], nbest: int) -> list[list[Words]]:
+def meaningful_units(
+    backend: Backend, sentences: Sequence[Words], nbest: int, prefixes: Prefixes | None = None
+) -> list[list[Words]]:
     """Cut each sentence into Meaningful Units (Zhang et al. 2020).
 
     A unit ends where the translation of the prefix is the start of one of the sentence's `nbest` best translations.
+    Where the words are signs that were recognised in frames, `prefixes` holds those frames.
     """
-    best = backend.best(list(map(TextPrefix.of_words, sentences)), nbest)
+    prefixes = prefixes or _prefixes_of(sentences)
+    best = backend.best([growing[-1] for growing in prefixes], nbest)
 
     def accept(index: int, committed: Tokens, tokens: Tokens) -> Tokens:
         end = len(tokens)
@@ -40,7 +49,7 @@ def meaningful_units(backend: Backend, sentences: Sequence[Words], nbest: int) -
         return tokens if starts_one else committed
 
     units = []
-    for words, committed in zip(sentences, _commit_along(backend, sentences, accept), strict=True):
+    for words, committed in zip(sentences, _commit_along(backend, prefixes, accept), strict=True):
         ends = [end for end, (before, after) in enumerate(pairwise(committed), 1) if after != before]
         units.append([words[start:end] for start, end in pairwise([0, *ends, len(words)])])
     return units
@@ -53,7 +62,8 @@ def aligned_prefixes(backend: Backend, sentences: Sequence[Words], references: S
     which may be nothing.
     """
     whole = [ranked[0] for ranked in backend.best(list(map(TextPrefix.of_words, sentences)), backend.options.beam)]
-    shared = _commit_along(backend, sentences, lambda n, old, new: backend.common_words(new, whole[n], len(old)))
+    prefixes = _prefixes_of(sentences)
+    shared = _commit_along(backend, prefixes, lambda n, old, new: backend.common_words(new, whole[n], len(old)))
     return [list(_match(backend, steps[1:], reference)) for steps, reference in zip(shared, references, strict=True)]
 
 

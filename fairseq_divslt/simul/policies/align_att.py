@@ -36,4 +36,13 @@ class AlignAtt(CommitRule):
         return draft.committed + next(too_new, len(draft.peaks))
 
 
-declare_policy("align-att", FixedSize, AlignAtt, implied_by=["lag", "lag_ms"], defaults={"chunk_size": 1})
+declare_policy(
+    "align-att",
+    FixedSize,
+    AlignAtt,
+    implied_by=["lag", "lag_ms"],
+    defaults={"chunk_size": 1},
+    frame_defaults={"chunk_ms": 160},
+    summary="Holds back the words that rest on the newest input.",
+    suggested={"lag": 2, "lag_ms": 400},
+)

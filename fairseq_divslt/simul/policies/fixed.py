@@ -11,7 +11,7 @@ from fairseq_divslt.simul.sources.units import Unit
 
 @dataclass
 class FixedSize(Segmenter):
-    """Cuts after every `chunk_size` words or subwords, or every `chunk_ms` of a timed source.
+    """Cuts after every `chunk_size` words, subwords or frames, or every `chunk_ms` of a timed source.
 
     A cut that falls inside a word moves to that word's end.
     """
@@ -23,6 +23,8 @@ class FixedSize(Segmenter):
     def _prepare(self, resources: Resources) -> None:
         if (self.chunk_size is None) == (self.chunk_ms is None):
             raise UserError("this --segmenter needs --chunk-size or, for a timed source, --chunk-ms, but not both.")
+        if self.chunk_unit == "subwords" and resources.backend and resources.backend.reads_frames:
+            raise UserError("frames have no subwords. Leave out --chunk-unit.")
         count_tokens = resources.count_tokens if self.chunk_unit == "subwords" else lambda word: 1
         if count_tokens is None:
             raise UserError("--chunk-unit subwords needs --mt-data, a folder made by `divslt simul prepare`.")
@@ -43,15 +45,24 @@ class FixedSize(Segmenter):
 
 
 class EveryUnit(Segmenter):
-    """Cuts after every unit."""
+    """Cuts after every word, or every sign that is recognised."""
+
+    needs_signs = True
 
     def reset(self) -> None:
-        self._read = 0
+        self._read = self._finished = 0
 
     def read(self, unit: Unit) -> int:
         self._read += 1
-        return self._read
+        self._finished = self._read if unit.text else self._finished
+        return self._finished
 
 
-declare_policy("fixed", FixedSize, implied_by=["chunk_size", "chunk_ms"])
-declare_policy("none", Segmenter)
+declare_policy(
+    "fixed",
+    FixedSize,
+    implied_by=["chunk_size", "chunk_ms"],
+    summary="Translates at fixed intervals, and writes all of it.",
+    suggested={"chunk_size": 4, "chunk_ms": 1000},
+)
+declare_policy("none", Segmenter, summary="Waits for the end of the sentence.")

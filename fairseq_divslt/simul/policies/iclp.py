@@ -25,6 +25,8 @@ class ByConstituent(PredictingSegmenter):
 
     def _prepare(self, resources: Resources) -> None:
         super()._prepare(resources)
+        if resources.backend and resources.backend.input != "text":
+            raise UserError("iclp predicts the syntax of text. For a sign model, use --segmenter meaningful-unit.")
         self.check_labels(self.predictor.labels)
 
     def __post_init__(self) -> None:
@@ -56,4 +58,6 @@ class TreeLabels(Predictor[LabelPair]):
         return self._pairs[state], state + 1
 
 
-declare_policy("iclp", ByConstituent)
+declare_policy(
+    "iclp", ByConstituent, summary="Translates where a clause or a verb phrase starts.", suggested={"min_chunk": 1}
+)

@@ -16,4 +16,10 @@ class LocalAgreement(CommitRule):
         return draft.shared_with(previous) if previous else 0
 
 
-declare_policy("local-agreement", FixedSize, LocalAgreement)
+declare_policy(
+    "local-agreement",
+    FixedSize,
+    LocalAgreement,
+    summary="Writes the words on which two drafts in a row agree.",
+    suggested={"chunk_size": 1, "chunk_ms": 320},
+)

@@ -21,4 +21,9 @@ class ByProbability(PredictingSegmenter):
         return prediction is not None and prediction > self.threshold
 
 
-declare_policy("meaningful-unit", ByProbability)
+declare_policy(
+    "meaningful-unit",
+    ByProbability,
+    summary="Translates where a trained model expects that the rest will change nothing.",
+    suggested={"threshold": 0.5},
+)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 class PredictingSegmenter(Segmenter):
     """Holds one sentence's state of a predictor, which many sentences share. Subclasses decide in `_cuts`."""
 
+    needs_signs = True
     policy: ClassVar[str]  # the policy whose predictors it takes
     segmenter_checkpoint: Path | None = option(
         None, "iclp, meaningful-unit: the model that predicts cuts", metavar="CKPT"
@@ -33,13 +34,16 @@ class PredictingSegmenter(Segmenter):
     def reset(self) -> None:
         self._state = self.predictor.start()
         self._read = self._finished = 0
+        self._ends = [0]  # how many units had been read at each word, or recognised sign
 
     def read(self, unit: Unit) -> int:
         self._read += 1
-        prediction, self._state = self.predictor.read(self._state, unit.text)
-        end = self._read - self.predictor.look_ahead
-        if self._cuts(prediction, end):
-            self._finished = end
+        for word in unit.text.split():  # a frame holds any number of signs, and mostly none
+            self._ends.append(self._read)
+            prediction, self._state = self.predictor.read(self._state, word)
+            end = len(self._ends) - 1 - self.predictor.look_ahead
+            if self._cuts(prediction, end):
+                self._finished = self._ends[max(end, 0)]
         return self._finished
 
     def _cuts(self, prediction: Any, end: int) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.evaluation_checks import check_alignment, check_references, check_scoring
+from fairseq_divslt.simul.sources.clips import ClipUnits
 from fairseq_divslt.simul.sources.files import is_timed, read_sources
 from fairseq_divslt.simul.sources.units import Unit
 from fairseq_divslt.simul.sweep.measures import CHARACTERS, SECONDS, WORDS, Measures
@@ -42,10 +43,13 @@ class EvaluationSet:
         return self.measures.unit == SECONDS
 
 
-def read_evaluation_set(args: argparse.Namespace) -> EvaluationSet:
-    """Read and check the files that a command's `--source`, `--target`, `--documents` and `--segments` name."""
+def read_evaluation_set(args: argparse.Namespace, backend: Backend | None = None) -> EvaluationSet:
+    """Read and check the files that a command's `--source`, `--target`, `--documents` and `--segments` name.
+
+    Clips need the `backend` that reads them.
+    """
     check_scoring(args, None)
-    sources = read_sources(args.source, args.read_unit)
+    sources = read_sources(args.source, args.read_unit, backend)
     if not any(sources):
         raise UserError(f"{args.source} holds no sentences.")
     unit = SECONDS if is_timed(sources) else WORDS if all(piece.spaced for piece in chain(*sources)) else CHARACTERS
@@ -85,7 +89,7 @@ def stored_identity(evaluation_set: EvaluationSet, args: argparse.Namespace) -> 
     if evaluation_set.measures.unit == WORDS and not (args.long_form or evaluation_set.talks):
         source, target = file_checksum(args.source), file_checksum(args.target)
     else:
-        source = _digest([[astuple(unit) for unit in units] for units in evaluation_set.sources])
+        source = _digest(list(map(_content, evaluation_set.sources)))
         target = _digest([evaluation_set.references, [list(map(astuple, talk)) for talk in evaluation_set.talks or ()]])
     return {
         "documents": args.documents and _digest(read_lines(args.documents)),
@@ -96,6 +100,14 @@ def stored_identity(evaluation_set: EvaluationSet, args: argparse.Namespace) -> 
         "computation_aware": args.computation_aware or None,
         "device": args.device if args.computation_aware else None,
     }
+
+
+def _content(units: Sequence[Unit]) -> list[Any]:
+    content: list[Any] = [astuple(unit) for unit in units]
+    if isinstance(units, ClipUnits):
+        files = sorted(filter(Path.is_file, units.path.iterdir())) if units.path.is_dir() else [units.path]
+        content += [units.name, *map(file_checksum, files)]
+    return content
 
 
 def _digest(content: Any) -> str:

@@ -33,9 +33,11 @@ class Point:
     store: PointStore
 
 
-def open_points(settings: Sequence[Setting], evaluation_set: EvaluationSet, args: argparse.Namespace) -> list[Point]:
+def open_points(
+    settings: Sequence[Setting], evaluation_set: EvaluationSet, args: argparse.Namespace, loader: ModelLoader
+) -> list[Point]:
     """Return a point for each setting. `args` holds the sweep's own flags, such as `--out` and `--device`."""
-    loader, checksum, test_set = ModelLoader(args.device), cache(file_checksum), stored_identity(evaluation_set, args)
+    checksum, test_set = cache(file_checksum), stored_identity(evaluation_set, args)
 
     @cache
     def checked_identity(backend: Backend) -> dict[str, Any]:
