@@ -1,0 +1,7 @@
+import pytest
+from signing_models import SigningModels
+
+
+@pytest.fixture(scope="session")
+def signing(tmp_path_factory):
+    return SigningModels(tmp_path_factory.mktemp("signing"))
