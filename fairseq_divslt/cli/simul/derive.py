@@ -17,6 +17,11 @@ def add_parsers(actions: Commands) -> None:
     prefixes = add_command(actions, "prepare-prefixes", summary, _prefixes)
     add_pair_arguments(prefixes)
     prefixes.add_argument("--per-sentence", type=positive_int, default=4, metavar="N", help="prefixes to keep (4)")
+    prefixes.add_argument(
+        "--mark-prefixes",
+        action=argparse.BooleanOptionalAction,
+        help="tell the model when its source is unfinished (default: if most sources end without a stop)",
+    )
 
     summary = "add monotonic translations to parallel text, to fine-tune a translator for refined Meaningful Units"
     monotonic = add_command(actions, "prepare-monotonic", summary, _monotonic)
@@ -55,7 +60,9 @@ def _translator(args: argparse.Namespace, to_fine_tune: bool = True) -> Any:
 def _prefixes(args: argparse.Namespace) -> None:
     from fairseq_divslt.simul.derive.folders import prepare_prefixes
 
-    prepare_prefixes(_translator(args), given_splits(args), args.per_sentence, args.sample, args.out)
+    prepare_prefixes(
+        _translator(args), given_splits(args), args.per_sentence, args.sample, args.out, args.mark_prefixes
+    )
 
 
 def _monotonic(args: argparse.Namespace) -> None:

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 SUBWORD_MODEL = "sentencepiece.model"
 SIDE_SUBWORD_MODEL = "sentencepiece.{}.model"  # by language, where each side has its own
 _FORMAT, _VERSION = "parallel-text", 2
+MARKS_PREFIXES = "marks_prefixes"  # a stored setting: a source that has not ended closes with <s> in place of </s>
 _BPE_SAMPLE = 2_000_000  # pairs; SentencePiece holds its training text in memory
 
 _Pair = Sequence[Sequence[int]]  # source and target tokens, each with its end of sentence
@@ -56,9 +57,15 @@ class TextSettings:
 
 def read_settings(folder: Path) -> TextSettings | None:
     """Return how a data-bin was tokenised, or None for one that `fairseq-preprocess` made."""
+    stored = stored_settings(folder)
+    return TextSettings(**{key: stored[key] for key in stored.keys() - {MARKS_PREFIXES}}) if stored else None
+
+
+def stored_settings(folder: Path) -> dict[str, Any]:
+    """Return a data-bin's settings as plain data, with `MARKS_PREFIXES` if it is set. They are empty if it has none."""
     if not (folder / MANIFEST).exists():
-        return None
-    return TextSettings(**read_manifest(folder, _FORMAT, _VERSION, "divslt simul prepare")["settings"])
+        return {}
+    return dict(read_manifest(folder, _FORMAT, _VERSION, "divslt simul prepare")["settings"])
 
 
 def source_pipeline(folder: Path) -> TextPipeline | None:
@@ -118,6 +125,7 @@ def write_data_bin(
     pieces: SentencePieces | None,
     out: Path,
     target_pieces: SentencePieces | None = None,
+    marks_prefixes: bool = False,
 ) -> None:
     """Write a data-bin from pairs that are tokens already, under fairseq's source and target `dictionaries`.
 
@@ -133,7 +141,7 @@ def write_data_bin(
         for lang, dictionary in zip(langs, dictionaries, strict=True):
             dictionary.save(str(folder / f"dict.{lang}.txt"))
         sizes = {s: _binarise(pairs, max(map(len, dictionaries)), langs, folder / s) for s, pairs in splits.items()}
-        _describe(folder, settings)
+        _describe(folder, settings, marks_prefixes)
     logger.info("wrote %s, with %d training pairs", out, sizes["train"])
 
 
@@ -148,11 +156,14 @@ def _full_pairs(source: Path, target: Path) -> Iterator[tuple[str, str]]:
     return (pair for pair in pairs if pair[0].strip() and pair[1].strip())
 
 
-def _describe(folder: Path, settings: TextSettings) -> None:
+def _describe(folder: Path, settings: TextSettings, marks_prefixes: bool = False) -> None:
     """Write the manifest. It has version 2 only if it holds what a reader of version 1 would misread."""
     splits_hyphens = "moses-hyphens" in (settings.source_tokeniser, settings.target_tokeniser)
     has_two_models = (folder / SIDE_SUBWORD_MODEL.format(settings.source_lang)).exists()
-    write_manifest(folder, _FORMAT, 2 if splits_hyphens or has_two_models else 1, {"settings": asdict(settings)})
+    stored = asdict(settings) | ({MARKS_PREFIXES: True} if marks_prefixes else {})
+    write_manifest(
+        folder, _FORMAT, 2 if splits_hyphens or has_two_models or marks_prefixes else 1, {"settings": stored}
+    )
 
 
 def _subwords(folder: Path, lang: str) -> Subwords:

@@ -1,5 +1,6 @@
 """Writes data-bins on which to fine-tune a fairseq translator: parallel text, with pairs made from its own output."""
 
+import logging
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,23 +9,33 @@ from fairseq_divslt.backends.base import Tokens, check_lengths
 from fairseq_divslt.backends.fairseq_backend import FairseqBackend
 from fairseq_divslt.backends.fairseq_model import TranslationModel
 from fairseq_divslt.backends.fairseq_tasks import PLAIN
+from fairseq_divslt.backends.token_spelling import STOPS
 from fairseq_divslt.corpora.text.parallel import aligned_lines, write_data_bin
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.derive.extraction import Words, aligned_prefixes
 from fairseq_divslt.simul.derive.monotonic import monotonic_translations
 from fairseq_divslt.simul.derive.sampling import sampled_blocks
+from fairseq_divslt.simul.talks.stops import CLOSERS
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.storage.outputs import check_output_folder
 from fairseq_divslt.text.subwords import SentencePieces, WholeWords
-from fairseq_divslt.text.vocabulary import EOS, UNK
+from fairseq_divslt.text.vocabulary import BOS, EOS, UNK
+
+logger = logging.getLogger(__name__)
 
 _MOST_UNKNOWN = 0.3  # of the references' tokens; more shows that they were split with the wrong subword model
 Pairs = Mapping[str, Sequence[Path]]  # by split: a source file and a target file
 _Derive = Callable[[Sequence[Words], Sequence[Tokens]], Iterator[tuple[Words, Tokens]]]
 
 
-def prepare_prefixes(translator: FairseqBackend, splits: Pairs, per_sentence: int, most: int | None, out: Path) -> None:
-    """Write to `out` the pairs of `splits`, and `per_sentence` aligned prefixes of each of at `most` so many."""
+def prepare_prefixes(
+    translator: FairseqBackend, splits: Pairs, per_sentence: int, most: int | None, out: Path, mark: bool | None = None
+) -> None:
+    """Write to `out` the pairs of `splits`, and `per_sentence` aligned prefixes of each of at most `most` of them.
+
+    With `mark`, a prefix closes with <s> in place of </s>, so that the model can tell it from a whole sentence. By
+    default that is done if most of the training sources lack a final stop, which would tell it the same.
+    """
     draw = random.Random(0)
 
     def derive(sentences: Sequence[Words], references: Sequence[Tokens]) -> Iterator[tuple[Words, Tokens]]:
@@ -32,7 +43,7 @@ def prepare_prefixes(translator: FairseqBackend, splits: Pairs, per_sentence: in
             for index in sorted(draw.sample(range(len(prefixes)), min(per_sentence, len(prefixes)))):
                 yield words[: index + 1], prefixes[index]
 
-    _add_pairs(translator, splits, derive, most, out)
+    _add_pairs(translator, splits, derive, most, out, mark)
 
 
 def prepare_monotonic(translator: FairseqBackend, splits: Pairs, most: int | None, out: Path) -> None:
@@ -46,8 +57,10 @@ def prepare_monotonic(translator: FairseqBackend, splits: Pairs, most: int | Non
     _add_pairs(translator, splits, derive, most, out)
 
 
-def _add_pairs(translator: FairseqBackend, splits: Pairs, derive: _Derive, most: int | None, out: Path) -> None:
-    """Write a data-bin of all the given pairs, and of those derived from at `most` so many of them."""
+def _add_pairs(
+    translator: FairseqBackend, splits: Pairs, derive: _Derive, most: int | None, out: Path, mark: bool | None = False
+) -> None:
+    """Write a data-bin of all the given pairs, and of those derived from at most `most` of them."""
     model = translator.model
     if model.task != PLAIN:
         raise UserError(f"{model.name} is multilingual, and this data is for fairseq's plain translation task.")
@@ -60,12 +73,14 @@ def _add_pairs(translator: FairseqBackend, splits: Pairs, derive: _Derive, most:
             yield model.source_tokens(" ".join(words)), (*reference, EOS)
         for block in sampled_blocks(split, len(lines), most):
             for prefix, target in derive([sentences[n] for n in block], [references[n] for n in block]):
-                yield model.source_tokens(" ".join(prefix)), (*target, EOS)
+                yield (*model.source_tokens(" ".join(prefix))[:-1], BOS if mark else EOS), (*target, EOS)
 
     read = {split: list(aligned_lines(*paths)) for split, paths in splits.items()}
     for paths in splits.values():
         check_lengths(translator, iter_lines(paths[0]), paths[0])
     _check_references(model, [target for _, target in read["train"][:1000]], splits["train"][1])
+    if mark is None and (mark := _mostly_lack_stops([source for source, _ in read["train"]])):
+        logger.info("most sources end without a stop, so prefixes are marked as unfinished")
     source, target = (side.subwords for side in (model.source, model.target))
     write_data_bin(
         {split: pairs(split, lines) for split, lines in read.items()},
@@ -74,7 +89,12 @@ def _add_pairs(translator: FairseqBackend, splits: Pairs, derive: _Derive, most:
         source if isinstance(source, SentencePieces) else None,
         out,
         target if isinstance(target, SentencePieces) and target is not source else None,
+        bool(mark),
     )
+
+
+def _mostly_lack_stops(sources: Sequence[str]) -> bool:
+    return 2 * sum(source.rstrip(CLOSERS + " \t").endswith(tuple(STOPS)) for source in sources) < len(sources)
 
 
 def _check_references(model: TranslationModel, references: Sequence[str], path: Path) -> None:
