@@ -1,17 +1,19 @@
 """Turns a timed stream's steps into subtitles, which show no word before it was written."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
-import pysubs2
-
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.subtitle_writing import write_cues
+from fairseq_divslt.media.subtitles import Cue
 from fairseq_divslt.simul.logs import delay_after, elapsed_times
 from fairseq_divslt.simul.sources.files import is_timed
 from fairseq_divslt.simul.sources.units import Unit
 from fairseq_divslt.simul.stream import Step
-from fairseq_divslt.storage.outputs import atomic_file, check_output_file
+from fairseq_divslt.storage.outputs import check_output_file
 
 _FORMATS = (".srt", ".vtt")
 _LONGEST = 84  # characters in a cue: two lines of 42
@@ -24,7 +26,9 @@ def check_subtitles(path: Path, sources: Sequence[Sequence[Unit]], origin: Path)
     if path.suffix.lower() not in _FORMATS:
         raise UserError(f"--subtitles {path} must end in {' or '.join(_FORMATS)}.")
     if not is_timed(sources):
-        raise UserError(f"{origin} has no times. Subtitles need Whisper's JSON, CTM or subtitles as their source.")
+        raise UserError(
+            f"{origin} has no times. Subtitles need Whisper's JSON, CTM, subtitles or a clip as their source."
+        )
     if len(sources) > 1:
         raise UserError(f"{origin} holds {len(sources)} recordings, and subtitles are for one. Give them one by one.")
     check_output_file(path)
@@ -36,15 +40,14 @@ def write_subtitles(units: Sequence[Unit], steps: Sequence[Step], with_compute_t
     A cue appears once its last word is written and the cue before has been shown long enough to be seen.
     """
     times = list(elapsed_times(units, steps)) if with_compute_time else [delay_after(units, s.read) for s in steps]
-    subtitles, earliest = pysubs2.SSAFile(), 0
+    shown: list[tuple[int, str]] = []
     for time, text in _cues(steps, times):
-        start = max(round(time), earliest)
-        if subtitles:
-            subtitles[-1].end = min(subtitles[-1].end, start)
-        subtitles.append(pysubs2.SSAEvent(start, start + max(_LINGER, _READING * len(text)), _as_text(text)))
-        earliest = start + _SHORTEST
-    with atomic_file(path) as scratch:
-        subtitles.save(str(scratch), format_=path.suffix.lower()[1:])
+        shown.append((max(round(time), shown[-1][0] + _SHORTEST if shown else 0), text))
+    cues = [
+        Cue(start=start / 1000, end=min(start + max(_LINGER, _READING * len(text)), following) / 1000, text=text)
+        for (start, text), (following, _) in pairwise([*shown, (math.inf, "")])
+    ]
+    write_cues(path, cues)
 
 
 def _cues(steps: Sequence[Step], times: Sequence[float]) -> Iterator[tuple[float, str]]:
@@ -65,8 +68,3 @@ def _cues(steps: Sequence[Step], times: Sequence[float]) -> Iterator[tuple[float
 def _pieces(text: str) -> list[str]:
     """Split `text` before its spaces. A long stretch without any is split too."""
     return re.findall(rf"\s*\S{{1,{_LONGEST // 2}}}", text)
-
-
-def _as_text(text: str) -> str:
-    """Keep a translation from being read as markup: a word joiner breaks what would start a tag or a time line."""
-    return re.sub(r"(<|&(?=#?\w+;)|--(?=>)|\\)", "\\1\u2060", text).replace("{", "｛").replace("}", "｝")
