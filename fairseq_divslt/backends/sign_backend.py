@@ -45,6 +45,8 @@ class SignBackend(Backend):
             raise UserError("sign models cannot be joined by ':'. Average them with `divslt export`, or give one.")
         self.options, self.checkpoint = options, SignCheckpoint(Path(options.checkpoint), encoder=options.encoder)
         model, spec = self.checkpoint.model, self.checkpoint.spec
+        if not model.translates:
+            raise UserError(f"{options.checkpoint} only recognises glosses. Give a model that translates them too.")
         self._words = OutputWords(spec)
         self.input, self.lowercases, self.writes_spaces = spec.input, spec.normalised, self._words.spaced
         self.most_source_tokens = model.cfg.max_frames - 1
