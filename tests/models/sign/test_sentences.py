@@ -6,16 +6,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from gloss_systems import shaken
+from joined_corpus import joined_corpus
 from pose_corpus import POINTS, pose_corpus
 from tiny import SMALL, Sign, sign_corpus
 
 from fairseq_divslt.backends.sign_checkpoint import SignCheckpoint
+from fairseq_divslt.corpora.sign.clips import read_features
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
 from fairseq_divslt.corpora.sign.file_frames import file_frames
 from fairseq_divslt.corpora.sign.frame_reader import FrameReader
 from fairseq_divslt.corpora.sign.new_clips import ClipOpener
 from fairseq_divslt.corpora.sign.prefixes import PrefixDataset
+from fairseq_divslt.media.frames import Frame
+from fairseq_divslt.media.poses.reading import read_signer
 from fairseq_divslt.models.sign.sentences import start_sentence
 
 SIZES = "--embed-dim 16 --ffn-embed-dim 32 --encoder-layers 2 --decoder-layers 1"
@@ -137,6 +142,18 @@ def test_a_block_costs_the_same_wherever_it_stands(tmp_path):
         sentence.encoded()
     assert rows == [1] * 50
     assert [kept.size(2) for kept in sentence._cache._keys_and_values] == [4]
+
+
+def test_a_model_of_two_inputs_gets_the_same_frames_of_both(tmp_path):
+    system = shaken(joined_corpus(tmp_path), max_frames=6)
+    number, clip = max(enumerate(system.dataset.clips), key=lambda pair: pair[1].length)
+    signer, sentence = read_signer(clip.poses, clip.poses.skeleton), start_sentence(system.model.eval())
+    for time, (features, points) in enumerate(zip(read_features(clip), signer.points, strict=True)):
+        sentence.add([Frame(time, time + 1, features, poses=Frame(time, time + 1, points, signer.skeleton))])
+    sentence.finish()
+    whole = system.model.encode(system.dataset.collater([system.dataset[number]])["net_input"])
+    torch.testing.assert_close(states(sentence.encoded()), states(whole))
+    assert clip.length > 6 and sentence.state_times()[-1] == clip.length
 
 
 @pytest.mark.parametrize("name", ["divslt", "gaslt", "nslt", "sign-transformer", "tspnet"])
