@@ -115,10 +115,10 @@ def test_mistakes_are_named_and_write_nothing(command, capsys, arguments, cuts, 
 
 def test_memory_does_not_grow_with_the_recording(command, translator):
     peaks = []
-    for minutes in (1, 3):
-        np.save("long.npy", perform(", ".join(["raise 0.5, wave 2, lower 0.5, gone 57"] * minutes), 20))
+    for signs in (1, 3):
+        np.save("long.npy", perform(", ".join(["raise 0.5, wave 2, lower 0.5, gone 27"] * signs), 20))
         tracemalloc.start()
-        assert sum(1 for _ in translator.translate_recording("long.npy", 1, frame_rate=20)) == minutes
+        assert sum(1 for _ in translator.translate_recording("long.npy", 1, frame_rate=20)) == signs
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
