@@ -19,7 +19,7 @@ from fairseq_divslt.decoding.frozen import freeze
 from fairseq_divslt.decoding.padding import as_encoded, padded, unpadded
 from fairseq_divslt.storage.files import file_checksum
 from fairseq_divslt.text.subwords import WORD_START
-from fairseq_divslt.text.vocabulary import EOS, PAD
+from fairseq_divslt.text.vocabulary import BOS, EOS, PAD
 
 _UNSPACED = ("mecab", "unspaced")  # the tokenisers of text without spaces
 
@@ -41,6 +41,7 @@ class FairseqBackend(SearchingBackend):
         self.trained_wait, self.most_source_tokens = model.trained_wait, model.most_source_tokens
         self.marks_word_starts, self.vocabulary_size = model.marks_word_starts, len(model.inside_word)
         self.special, self.forced_first = SpecialTokens(ends=(model.framing.end,)), model.framing.forced
+        self.prefix_end = BOS if model.marks_prefixes else None
         self.text_end = None if model.framing.end == EOS else EOS
         decoders = [network.decoder for network in model.networks]
         self._attention_layers = [self._attention_layer(len(decoder.layers)) for decoder in decoders]

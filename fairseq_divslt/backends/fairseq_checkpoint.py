@@ -14,9 +14,11 @@ from fairseq_divslt.backends import fairseq_tasks
 from fairseq_divslt.backends.base import SignModelError
 from fairseq_divslt.backends.fairseq_tasks import BY_PAIR, PLAIN, TASKS, Framing
 from fairseq_divslt.backends.options import TranslatorOptions
+from fairseq_divslt.compat import carried_files
 from fairseq_divslt.compat.checkpoints import Checkpoint
-from fairseq_divslt.corpora.text.parallel import TextSettings, read_settings
+from fairseq_divslt.corpora.text.parallel import MARKS_PREFIXES, TextSettings, read_settings, stored_settings
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.tasks.translation_vocabulary import text_settings
 
 _SHARED_DICTIONARIES = ("dict.txt", "model_dict.128k.txt")  # as mBART's archives and M2M-100's name theirs
 
@@ -33,6 +35,7 @@ class OpenedCheckpoint:
     framing: Framing
     folder: Path
     settings: TextSettings
+    marks_prefixes: bool = False  # it was trained on prefixes that close with <s>
 
 
 def open_checkpoint(path: Path, options: TranslatorOptions) -> OpenedCheckpoint:
@@ -66,7 +69,9 @@ def open_checkpoint(path: Path, options: TranslatorOptions) -> OpenedCheckpoint:
         stored = stored.reversed()
     framing = fairseq_tasks.framing_of(config, task)
     dictionaries = task.source_dictionary, task.target_dictionary
-    return OpenedCheckpoint(path, name, network, *dictionaries, framing, folder, stored)
+    record = checkpoint._saved_task.state.get(carried_files.KEY)  # --mt-data may name the data-bin before the prefixes
+    marks_prefixes = MARKS_PREFIXES in (text_settings(record) if record else stored_settings(folder))
+    return OpenedCheckpoint(path, name, network, *dictionaries, framing, folder, stored, marks_prefixes)
 
 
 def _data_folder(path: Path, config: Any) -> Path:

@@ -56,7 +56,7 @@ class TranslationModel:
         self.framing_tokens = len(self.framing.before_source) + len(self.framing.after_source)
         self.most_source_tokens: int = min(network.encoder.max_positions() for network in self.networks)
         self.most_target_tokens: int = min(network.decoder.max_positions() for network in self.networks) - 1
-        self.trained_wait = _trained_wait(first)
+        self.trained_wait, self.marks_prefixes = _trained_wait(first), first.marks_prefixes
         self.source_tokens = lru_cache(REMEMBERED_TEXTS)(self._source_tokens)
         self.source_units = lru_cache(REMEMBERED_TEXTS)(self._source_units)
         self.text = lru_cache(REMEMBERED_TEXTS)(lambda tokens: self.target.decode(self.pieces(tokens)))
@@ -123,6 +123,7 @@ def _check_alike(first: OpenedCheckpoint, other: OpenedCheckpoint) -> None:
         "directions": lambda member: (member.settings.source_lang, member.settings.target_lang),
         "dictionaries": lambda member: (member.source_dictionary.symbols, member.target_dictionary.symbols),
         "language tags": lambda member: member.framing,
+        "marks for a prefix": lambda member: member.marks_prefixes,
         "values of --wait-k": _trained_wait,
     }
     for name, trait in traits.items():

@@ -30,6 +30,7 @@ class SearchingBackend(Backend):
     marks_word_starts: bool  # a word is known to be whole only when the next token comes
     forced_first: Tokens = ()  # a tag that begins every output and counts in its score, but is no part of its text
     text_end: int | None = None  # a token that ends the text, where the search goes on to a closing tag
+    prefix_end: int | None = None  # closes an unfinished source, in a model that was trained to tell one by that
     no_repeat_ngram = 0
     _inside_word: Tensor  # (V): the tokens that are joined to the word before them
 
@@ -87,13 +88,12 @@ class SearchingBackend(Backend):
 
     def _attention_layer(self, layers: int) -> int:
         """Return which of a decoder's `layers` AlignAtt reads, from 0. By default it is two thirds of the way up."""
-        chosen = self.options.attention_layer or max(1, round(2 * layers / 3))
-        if chosen > layers:
-            raise UserError(f"--mt-attention-layer {chosen}: {self.options.checkpoint} has {layers} decoder layers.")
-        return chosen - 1
+        return self.options.attention_layer_of(layers)
 
     def _plan(self, request: Request) -> Search:
         options, source = self.options, self.source_tokens(request.source.text)
+        if self.prefix_end is not None and not request.final:
+            source = (*source[:-1], self.prefix_end)
         length = self.count_tokens(request.source.text) + 1
         limit = max(int(options.max_len_a * length) + options.max_len_b, _UNCUT_LENGTH * request.uncut)
         if request.wait and not request.final:  # no step may see the end of sentence that closes the prefix
