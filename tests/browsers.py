@@ -1,8 +1,10 @@
 """What the tests of both pages need of a real browser."""
 
+import atexit
 import shutil
 import threading
 from contextlib import ExitStack, contextmanager
+from functools import cache
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -15,12 +17,20 @@ LONGEST_WAIT_MS = 180_000  # for a loaded machine
 expect.set_options(timeout=LONGEST_WAIT_MS)
 
 
+@cache
+def _playwright():
+    """A thread can run only one at a time."""
+    started = sync_playwright().start()
+    atexit.register(started.stop)
+    return started
+
+
 @contextmanager
 def chromium(*flags):
     if not (program := shutil.which("chromium")):
         pytest.skip("needs chromium on PATH: apt-get install chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--mute-audio", *flags])
+    with _playwright().chromium.launch(executable_path=program, args=["--mute-audio", *flags]) as browser:
+        yield browser
 
 
 @contextmanager

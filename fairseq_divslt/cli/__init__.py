@@ -16,7 +16,7 @@ from fairseq_divslt.errors import UserError
 
 _COMMANDS = (
     *("prepare", "cache", "join", "draw", "stats", "paraphrase", "review", "translate", "export", "score"),
-    *("simul", "human", "demo"),
+    *("simul", "serve", "human", "demo"),
 )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.current_command import running_command
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
@@ -42,6 +43,12 @@ def _paths_in(value: object) -> Iterator[Path]:
 def add_device(parser: argparse.ArgumentParser) -> None:
     """Add the flag --device to `parser`."""
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda, cuda:1 and so on")
+
+
+def check_url(url: str | None) -> None:
+    """Refuse a value of --url that is no web address."""
+    if url and not url.startswith(("http://", "https://")):
+        raise UserError(f"--url {url}: start it with https:// or http://.")
 
 
 def given_splits(args: argparse.Namespace) -> dict[str, Any]:

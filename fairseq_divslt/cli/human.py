@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_divslt.cli import human_create, human_score
-from fairseq_divslt.cli.common import Commands, add_command, format_table
+from fairseq_divslt.cli.common import Commands, add_command, check_url, format_table
 from fairseq_divslt.errors import UserError, import_extra
 
 logger = logging.getLogger(__name__)
@@ -125,7 +125,7 @@ def _serve(args: argparse.Namespace) -> None:
     hosting = import_extra("fairseq_divslt.serving.hosting", "human")
     if not 0 < args.abandon_after < math.inf:
         raise UserError("--abandon-after must be a number of minutes above 0.")
-    _check_url(args.url)
+    check_url(args.url)
     with Campaign(args.campaign) as campaign, hosting.listen(args.host, args.port) as listener:
         with campaign.transaction(write=True) as db:
             raters.add_raters(db, campaign.protocol, args.add_raters)
@@ -144,7 +144,7 @@ def _raters(args: argparse.Namespace) -> None:
 
     if args.discard and not args.retire:
         raise UserError("--discard needs --retire NAME, to say whose ratings to set aside.")
-    _check_url(args.url)
+    check_url(args.url)
     # Unlike `serve --add-raters`, this command is not run again at each restart, so a number means that many more.
     specs = [re.sub(r"(^|=)\s*(\d+)\s*$", r"\1+\2", spec) for spec in args.add]
     changing = bool(args.add or args.retire)
@@ -159,11 +159,6 @@ def _raters(args: argparse.Namespace) -> None:
         print(json.dumps({"raters": _rows(links)}, indent=2))
     else:
         _print_links(links)
-
-
-def _check_url(url: str | None) -> None:
-    if url and not url.startswith(("http://", "https://")):
-        raise UserError(f"--url {url}: start it with https:// or http://.")
 
 
 def _print_links(links: Sequence[Any]) -> None:

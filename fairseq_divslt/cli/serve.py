@@ -1,0 +1,57 @@
+"""`divslt serve` offers a local page on which to sign, play a video or type, and watch the translation arrive."""
+
+import argparse
+import ipaddress
+import logging
+from pathlib import Path
+
+from fairseq_divslt.backends.options import TranslatorOptions
+from fairseq_divslt.cli.common import Commands, add_command, add_device, check_url, positive_int
+from fairseq_divslt.errors import import_extra
+from fairseq_divslt.web.limits import Limits
+
+logger = logging.getLogger(__name__)
+
+_MEGABYTE = 1_000_000
+
+
+def add_parser(commands: Commands) -> None:
+    """Add `serve` to the subcommands of `divslt`."""
+    parser = add_command(commands, "serve", "try models on a local page: sign, drop in a video, or type", _run)
+    parser.add_argument("checkpoints", nargs="+", metavar="CKPT", help="a sign model, or what --mt-checkpoint takes")
+    parser.add_argument(
+        "--segmenter-checkpoint", type=Path, metavar="CKPT", help="a model that predicts cuts, to offer its policy too"
+    )
+    parser.add_argument("--host", default="127.0.0.1", help="address to listen on (default: this machine only)")
+    parser.add_argument("--port", type=int, default=8080, help="0 takes any free one (%(default)s)")
+    parser.add_argument("--url", help="where browsers reach the page, if through a proxy or under another name")
+    add_device(parser)
+    limits = parser.add_argument_group("limits")
+    for flag, default, metavar, help in (
+        ("--max-upload", Limits.upload_bytes // _MEGABYTE, "MB", "the largest video"),
+        ("--max-streams", Limits.streams, "N", "how many tabs may translate at once"),
+        ("--idle-after", Limits.idle_seconds, "SECONDS", "a stream without a request for this long is closed"),
+    ):
+        limits.add_argument(flag, type=positive_int, default=default, metavar=metavar, help=f"{help} ({default})")
+    translator = parser.add_argument_group("for every model")
+    for declared in TranslatorOptions.declared():
+        if declared.attribute != "checkpoint":
+            declared.add_flag(translator)
+
+
+def _run(args: argparse.Namespace) -> None:
+    hosting = import_extra("fairseq_divslt.serving.hosting", "serve")
+    check_url(args.url)
+    with hosting.listen(args.host, args.port) as listener:  # first, so that a port in use is reported at once
+        from fairseq_divslt.web.models import load_models
+        from fairseq_divslt.web.server import serve
+
+        options = {name: value for name, value in vars(args).items() if name.startswith("mt_") and value is not None}
+        models = load_models(args.checkpoints, args.device, args.segmenter_checkpoint, options)
+        own = hosting.own_address(listener)
+        if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+            logger.warning("warning: the page has no login. Whoever can reach %s can use the models.", own)
+        logger.info("Open this address in a browser. Ctrl-C stops.")
+        print(args.url or own, flush=True)
+        limits = Limits(args.max_upload * _MEGABYTE, args.max_streams, args.idle_after)
+        serve(models, limits, listener, [own, f"http://{args.host}:{listener.getsockname()[1]}", args.url or own])

@@ -1,0 +1,90 @@
+// The camera as a source. Pictures wait here while a request is under way. If the server is too slow, the oldest are
+// dropped, so that neither the wait nor the memory grows.
+
+import { byId } from "../common/dom.js";
+import { Refused, sleep, withStream } from "./network.js";
+
+const LONGEST_SIDE = 640; // pixels
+const LONGEST_WAIT_MS = 2000; // of a picture, before it is dropped
+const BEHIND_MS = 3000; // how long the page says so after it has dropped one
+
+const PROBLEMS = {
+  NotAllowedError: "The camera was refused. Allow it in the browser's settings for this page, or choose a video.",
+  NotFoundError: "No camera was found. Connect one, or choose a video.",
+  NotReadableError: "The camera cannot be started. Another program may be using it.",
+};
+
+async function openCamera() {
+  if (!navigator.mediaDevices) {
+    throw new Refused("Browsers give the camera only to pages on localhost or under https. You can still choose a video.");
+  }
+  try {
+    return await navigator.mediaDevices.getUserMedia({ audio: false, video: { facingMode: "user" } });
+  } catch (error) {
+    throw new Refused(PROBLEMS[error.name] ?? `The camera cannot be started (${error.message}). You can still choose a video.`);
+  }
+}
+
+/** Give what `video` shows now, as JPEG in base64. */
+function snapshot(video, canvas) {
+  const scale = Math.min(1, LONGEST_SIDE / Math.max(video.videoWidth, video.videoHeight));
+  [canvas.width, canvas.height] = [Math.round(video.videoWidth * scale), Math.round(video.videoHeight * scale)];
+  canvas.getContext("2d").drawImage(video, 0, 0, canvas.width, canvas.height);
+  return canvas.toDataURL("image/jpeg", 0.9).split(",")[1];
+}
+
+/** Translate what the camera sees, until the user stops. */
+export async function runCamera(run) {
+  const opening = openCamera();
+  const stopped = new Promise((resolve) => run.signal.addEventListener("abort", () => resolve(null)));
+  const switchOff = (camera) => camera.getTracks().forEach((track) => track.stop());
+  stopped.then(() => opening.then(switchOff, () => {})); // also if the user allows the camera only after stopping
+  const camera = await Promise.race([opening, stopped]);
+  if (!camera) return;
+
+  const [video, canvas, began] = [byId("video"), document.createElement("canvas"), performance.now()];
+  const { model, limits } = run.state();
+  const now = () => performance.now() - began;
+  const waiting = [];
+  let [droppedAt, unplugged] = [-Infinity, false];
+
+  function capture() {
+    if (run.signal.aborted || video.readyState < video.HAVE_CURRENT_DATA) return;
+    waiting.push({ time: now(), jpeg: snapshot(video, canvas) });
+    while (waiting.length > limits.pictures || now() - waiting[0].time > LONGEST_WAIT_MS) {
+      if (waiting.length === 1) break;
+      waiting.shift();
+      droppedAt = now();
+      if (!run.state().offline) run.dispatch("fellBehind");
+    }
+  }
+
+  async function send(post) {
+    [waiting.length, droppedAt] = [0, -Infinity];
+    run.dispatch("started");
+    for (let ends = false; !ends; ) {
+      while (!waiting.length && !run.signal.aborted) await sleep(10);
+      const pictures = waiting.splice(0);
+      ends = run.signal.aborted;
+      const update = await post("pictures", { pictures, ends });
+      const delay = pictures.length ? now() - pictures[0].time : undefined;
+      run.show({ ...update, delay, behind: now() - droppedAt < BEHIND_MS });
+    }
+  }
+
+  camera.getVideoTracks()[0].addEventListener("ended", () => {
+    unplugged = true;
+    run.stop();
+  });
+  video.srcObject = camera;
+  video.play().catch(() => {}); // it fails only if the camera is stopped first
+  const timer = setInterval(capture, 1000 / model.pictureRate);
+  try {
+    await withStream(run, "camera", send, () => run.breakOff(now()));
+  } finally {
+    clearInterval(timer);
+    switchOff(camera);
+    video.srcObject = null;
+  }
+  if (unplugged) throw new Refused("The camera has stopped. It may have been unplugged.");
+}

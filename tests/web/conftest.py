@@ -1,0 +1,37 @@
+from dataclasses import replace
+
+import pytest
+from tiny import sign_corpus
+from untrained_sign import save_untrained
+from web.signs import RATE, ColourReader, Shouter
+from web.site import Site
+
+from fairseq_divslt.backends.sign_checkpoint import SignCheckpoint
+from fairseq_divslt.simul import loader
+from fairseq_divslt.web.models import load_models
+
+
+@pytest.fixture(scope="package")
+def video_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("video-model")
+    flags = "--max-target-positions 8 --frame-size 16"
+    return save_untrained(sign_corpus(folder, "video", clips=(2, 1, 1)), folder / "model.pt", flags)
+
+
+@pytest.fixture(scope="package")
+def sign_checkpoint(video_model):
+    checkpoint = SignCheckpoint(video_model)
+    checkpoint.spec, checkpoint.rate = replace(checkpoint.spec, frame_rate=RATE), RATE
+    checkpoint.longest_clip = 60 * RATE
+    return checkpoint
+
+
+@pytest.fixture
+def site(sign_checkpoint, monkeypatch, tmp_path):
+    """The application with the models "colours" and "shouter", whose temporary files go to `site.scratch`."""
+    backends = {"colours": ColourReader(sign_checkpoint), "shouter": Shouter()}
+    monkeypatch.chdir(tmp_path)  # or the loader would share the models of an earlier test
+    monkeypatch.setattr(loader, "load_backend", lambda options: backends[options.checkpoint])
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "scratch"))
+    return Site(load_models(list(backends), "cpu", None, {}), backends, tmp_path / "scratch")

@@ -1,0 +1,45 @@
+import pytest
+from browsers import LAPTOP, ThreadedServer, chromium, expect, page_opener
+from web.signs import write_video
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    """Its camera shows red and green signs for three minutes, and then a blue one. A page must be granted it."""
+    video = write_video(tmp_path_factory.mktemp("camera") / "camera.y4m", "RG" * 90 + "B", "wrapped_avframe")
+    camera = ["--use-fake-device-for-media-stream", f"--use-file-for-fake-video-capture={video}"]
+    with chromium(*camera, "--deny-permission-prompts") as launched:
+        yield launched
+
+
+@pytest.fixture
+def new_page(browser):
+    with page_opener(browser, []) as opened:
+        yield opened
+
+
+class LiveSite:
+    """Serves a `Site` from a thread."""
+
+    def __init__(self, site, new_page):
+        self.site, self._new_page, self.port = site, new_page, 0
+        self.start()
+
+    def start(self, **limits):
+        self.site.restart(**limits)
+        self._server = ThreadedServer(self.site.app, self.port)
+        self.port, self.stop = self._server.port, self._server.stop
+
+    def open(self, model="colours", camera=True, device=LAPTOP):
+        page = self._new_page(permissions=["camera"] * camera, **device)
+        page.goto(f"http://127.0.0.1:{self.port}/")
+        expect(page.locator("#main")).to_be_visible()
+        page.get_by_label("Model", exact=True).select_option(model)
+        return page
+
+
+@pytest.fixture
+def live(site, new_page):
+    served = LiveSite(site, new_page)
+    yield served
+    served.stop()

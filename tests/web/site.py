@@ -1,0 +1,74 @@
+"""The live page's application, and a tab that speaks to it as the page does."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from web.signs import RATE, jpeg, pictures
+
+from fairseq_divslt.web.limits import Limits
+from fairseq_divslt.web.server import create_app
+
+POLICIES = {"text": ("fixed", 2), "camera": ("local-agreement", 300), "file": ("local-agreement", 300)}
+
+
+class Site:
+    """Its clock stands at `now`."""
+
+    def __init__(self, models, backends, scratch):
+        self.models, self.backends, self.scratch, self.now = models, backends, scratch, 0.0
+        self.restart()
+
+    def restart(self, addresses=(), **limits):
+        self.app = create_app(self.models, Limits(**limits), addresses, lambda: self.now)
+        self.client, self.streams = self.app.test_client(), self.app.extensions["streams"]
+
+    def open(self, source, **changes):
+        policy, value = POLICIES[source]
+        model = "shouter" if source == "text" else "colours"
+        body = {"model": model, "source": source, "policy": policy, "value": value}
+        return self.client.post("/api/streams", json=body | changes)
+
+    def tab(self, source, **changes):
+        return Tab(self.client, self.open(source, **changes).json["id"], *POLICIES[source])
+
+    def open_uploads(self):
+        """The temporary files that this process holds open, deleted or not. Only Linux tells."""
+        targets = []
+        for descriptor in Path("/proc/self/fd").glob("*"):
+            with suppress(OSError):
+                targets.append(str(descriptor.readlink()))
+        return [target for target in targets if target.startswith(f"{self.scratch}/divslt-upload")]
+
+
+class Tab:
+    def __init__(self, client, name, policy, value):
+        self.client, self.path, self.policy, self.value = client, f"/api/streams/{name}", policy, value
+
+    def post(self, action, **body):
+        return self.client.post(f"{self.path}/{action}", json={"policy": self.policy, "value": self.value, **body})
+
+    def type(self, text, ends=False):
+        while (update := self.post("text", text=text, ends=ends).json)["more"]:
+            pass
+        return update
+
+    def sign(self, script, start=0, ends=False):
+        """Send the pictures of `script`, the first as taken after `start` seconds."""
+        sent = [{"time": 1000 * (start + n / RATE), "jpeg": jpeg(p)} for n, p in enumerate(pictures(script))]
+        return self.post("pictures", pictures=sent, ends=ends).json
+
+    def upload(self, content, start=0):
+        return self.client.post(f"{self.path}/video?start={start}", data=content)
+
+    def play(self, until=None, picture=False):
+        """Give the last update, with the sentences of all."""
+        finished = []
+        while True:
+            update = self.post("play", until=until, picture=picture, ends=False).json
+            finished += update["finished"]
+            if update["ended"] or (until is not None and update["time"] > until):
+                return update | {"finished": finished}
+
+
+def texts(update):
+    return [sentence["text"] for sentence in update["finished"]]
