@@ -15,7 +15,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from fairseq_divslt.demo.run import NOTICE, close_demo, open_demo, sign_demo, simul_demo
+    from fairseq_divslt.demo.run import NOTICE, close_demo, how_to_serve, open_demo, sign_demo, simul_demo
 
     shell = open_demo(args.out)
     if args.only != "simul":
@@ -33,3 +33,4 @@ def _run(args: argparse.Namespace) -> None:
         )
     close_demo(shell)
     shell.say(f"Done. {NOTICE}")
+    print(f"\n{how_to_serve(args.out, sign=args.only != 'simul', simul=args.only != 'sign')}")

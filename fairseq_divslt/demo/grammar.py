@@ -4,6 +4,8 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
+EXAMPLE = "the old farmer feeds the horse and the child sees the bird"
+
 _NOUNS = ["dog", "cat", "bird", "child", "teacher", "farmer", "horse", "king", "baker", "friend"]
 _ADJECTIVES = ["small", "old", "happy", "quiet"]
 _PLACES = ["garden", "market", "forest", "kitchen"]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.corpora.text.generated import read_generated
-from fairseq_divslt.demo.grammar import write_parallel_corpus
+from fairseq_divslt.demo.grammar import EXAMPLE, write_parallel_corpus
 from fairseq_divslt.demo.shell import Shell
-from fairseq_divslt.demo.signing import write_signing_corpus
+from fairseq_divslt.demo.signing import write_recording, write_signing_corpus
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.plots import CurvePoint, plot_curves
 from fairseq_divslt.storage.backups import keep_as_backup
@@ -17,6 +17,7 @@ from fairseq_divslt.storage.tables import read_table
 
 NOTICE = "All data in this demo is synthetic. Its scores say nothing about real signing or real translation."
 _MARKER = "SYNTHETIC.txt"
+_RECORDING = "sign/recording.mp4"
 _TRAINING = "--optimizer adam --num-workers 0 --no-epoch-checkpoints --log-format json"
 _DECAY = "--lr-scheduler polynomial_decay --warmup-updates 40"
 
@@ -65,10 +66,26 @@ def close_demo(shell: Shell) -> None:
     (shell.folder / _MARKER).touch()
 
 
+def how_to_serve(folder: Path, sign: bool, simul: bool) -> str:
+    """Say how to open the demo's `sign` model, its `simul` models or both on the live page, and what to try there."""
+    command, hints = ["divslt", "serve"], []
+    if sign:
+        command.append(str(folder / "sign/stage2/checkpoint_best.pt"))
+        hints.append(
+            f"Drop in {folder / _RECORDING}. The sign model knows only its stick figures, and not a real signer."
+        )
+    if simul:
+        command.append(str(folder / "simul/translator/checkpoint_best.pt"))
+        command += ["--segmenter-checkpoint", str(folder / "simul/iclp/checkpoint_best.pt")]
+        hints.append(f'With the text model, type "{EXAMPLE}".')
+    return "\n".join(["To watch these models translate live, in a browser:", f"  {shlex.join(command)}", *hints])
+
+
 def sign_demo(shell: Shell) -> SignResult:
     """Draw signing videos, train Stage 1 and Stage 2 on them, and score the top 3 translations of each stage."""
     shell.say("Sign translation, 1 of 4: draw synthetic signing videos, and prepare them")
     write_signing_corpus(shell.folder / "sign")
+    write_recording(shell.folder / _RECORDING)
     shell.run(
         "divslt prepare table --train sign/train.csv --valid sign/valid.csv --test sign/test.csv "
         "--lang en --input video --out sign/data"

@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,9 @@ import av
 import numpy as np
 from PIL import Image, ImageDraw
 
-_SIDE = 64
+from fairseq_divslt.media.h264 import Picture, encode_mp4
+
+_SIDE, _RATE = 64, 12  # pixels, and frames a second
 _TIMES = ("today", "tomorrow", "tonight", "on sunday")
 _PLACES = ("north", "south", "east", "west")
 _WEATHER = ("rain", "snow", "fog", "wind", "frost", "hail")
@@ -28,6 +30,8 @@ _GLOSSES = (*_TIMES, *_PLACES, *_WEATHER, *_AMOUNTS)
 _SPOTS = ((14, 18), (32, 28), (14, 46), (32, 50))  # where the right hand starts a sign; the left hand mirrors it
 _JOINTS = ("nose", "right_shoulder", "left_shoulder", "right_wrist", "left_wrist")
 _BONES = [["right_shoulder", "left_shoulder"], ["right_shoulder", "right_wrist"], ["left_shoulder", "left_wrist"]]
+_LOWERED = ((16.0, 62.0), (48.0, 62.0))  # where the right and the left hand rest
+_REST_FRAMES, _RECORDING_ZOOM = 24, 6
 
 Point = tuple[float, float]
 
@@ -56,8 +60,7 @@ def write_signing_corpus(folder: Path, repeats: int = 3, with_poses: bool = Fals
     each clip's keypoints, their `skeleton.json`, and a table `SPLIT-poses.csv` for each split.
     """
     draw = random.Random(1)
-    meanings = list(itertools.product(_TIMES, _PLACES, _WEATHER, _AMOUNTS))
-    draw.shuffle(meanings)
+    meanings = _shuffled_meanings(draw)
     splits = {"train": meanings[45:] * repeats, "valid": meanings[25:45], "test": meanings[:25] * 2}
     (folder / "clips").mkdir(parents=True)
     for split, members in splits.items():
@@ -81,6 +84,22 @@ def write_signing_corpus(folder: Path, repeats: int = 3, with_poses: bool = Fals
     return {split: folder / f"{split}.csv" for split in splits}
 
 
+def write_recording(path: Path, sentences: int = 5) -> None:
+    """Write a video for the live page, in which the first test `sentences` are signed with a rest after each."""
+    draw, rest = random.Random(1), [_LOWERED] * _REST_FRAMES
+    moves = list(rest)
+    for meaning in _shuffled_meanings(draw)[:sentences]:
+        moves += [*_moves(meaning, 6, draw), *rest]
+    frames = (av.VideoFrame.from_image(_figure(_SIGNERS[0], (0, 0), *hands, _RECORDING_ZOOM)) for hands in moves)
+    path.write_bytes(encode_mp4(Picture(number / _RATE, frame) for number, frame in enumerate(frames)))
+
+
+def _shuffled_meanings(draw: random.Random) -> list[tuple[str, str, str, str]]:
+    meanings = list(itertools.product(_TIMES, _PLACES, _WEATHER, _AMOUNTS))
+    draw.shuffle(meanings)
+    return meanings
+
+
 def _say(time: str, place: str, weather: str, amount: str) -> list[str]:
     words = {"time": time, "place": place, "weather": weather, "amount": amount, "quantity": _AMOUNTS[amount]}
     return [template.format(**words).capitalize() for template in _PARAPHRASES]
@@ -89,13 +108,16 @@ def _say(time: str, place: str, weather: str, amount: str) -> list[str]:
 def _perform(
     glosses: Sequence[str], signer: _Signer, draw: random.Random
 ) -> tuple[list[Image.Image], list[list[Point]]]:
-    """Return the frames in which `signer` signs `glosses`, and the places of the joints in each.
-
-    A sign is a place, a direction, and one hand or both.
-    """
-    pace = draw.uniform(4, 7)  # frames a sign
+    """Return the frames in which `signer` signs `glosses`, and the places of the joints in each."""
+    pace = draw.uniform(4, 7)
     offset = draw.uniform(-2, 2), draw.uniform(-2, 2)
-    frames, keypoints = [], []
+    moves = list(_moves(glosses, pace, draw))
+    keypoints: list[list[Point]] = [[(32, 15), (22, 27), (42, 27), *hands] for hands in moves]
+    return [_figure(signer, offset, *hands) for hands in moves], keypoints
+
+
+def _moves(glosses: Sequence[str], pace: float, draw: random.Random) -> Iterator[tuple[Point, Point]]:
+    """Yield the hands' places, about `pace` frames a sign. A sign is a place, a direction, and one hand or two."""
     for gloss in glosses:
         number = _GLOSSES.index(gloss)
         (x, y), sideways, both = _SPOTS[number % 4], number // 4 % 2, number // 8
@@ -103,27 +125,24 @@ def _perform(
         for step in range(count):
             swing = 8 * math.cos(math.pi * step / (count - 1)) + draw.gauss(0, 0.5)
             right = (x - 4 + swing, y) if sideways else (x - 4, y + swing)
-            left = (_SIDE - right[0], right[1]) if both else (48.0, 62.0)
-            frames.append(_figure(signer, offset, right, left))
-            keypoints.append([(32, 15), (22, 27), (42, 27), right, left])
-    return frames, keypoints
+            yield right, (_SIDE - right[0], right[1]) if both else _LOWERED[1]
 
 
-def _figure(signer: _Signer, offset: Point, right: Point, left: Point) -> Image.Image:
+def _figure(signer: _Signer, offset: Point, right: Point, left: Point, zoom: int = 1) -> Image.Image:
     def place(x: float, y: float) -> Point:
-        return (x - 32) * signer.size + 32 + offset[0], (y - 32) * signer.size + 32 + offset[1]
+        return zoom * ((x - 32) * signer.size + 32 + offset[0]), zoom * ((y - 32) * signer.size + 32 + offset[1])
 
-    image = Image.new("RGB", (_SIDE, _SIDE), signer.wall)
+    image = Image.new("RGB", (zoom * _SIDE, zoom * _SIDE), signer.wall)
     pen = ImageDraw.Draw(image)
-    pen.rounded_rectangle([place(21, 24), place(43, 72)], 4, signer.shirt)
+    pen.rounded_rectangle([place(21, 24), place(43, 72)], 4 * zoom, signer.shirt)
     pen.ellipse([place(26, 8), place(38, 22)], signer.skin)
     for shoulder, (x, y) in (((22, 27), right), ((42, 27), left)):
-        pen.line([place(*shoulder), place(x, y)], signer.shirt, 4)
+        pen.line([place(*shoulder), place(x, y)], signer.shirt, 4 * zoom)
         pen.ellipse([place(x - 5, y - 5), place(x + 5, y + 5)], signer.skin)
     return image
 
 
-def write_video(path: Path, frames: Sequence[Image.Image], rate: int = 12) -> None:
+def write_video(path: Path, frames: Sequence[Image.Image], rate: int = _RATE) -> None:
     """Encode `frames` as an MPEG-4 video of `rate` frames a second."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", rate, {"qmax": "3", "threads": "1"})
