@@ -14,10 +14,11 @@ from fairseq_divslt.media.poses.skeleton import Skeleton
 from fairseq_divslt.models.sign.base import SignEncoder, register_architecture, skeleton_for
 from fairseq_divslt.models.sign.batch_norm import PLAIN_NORM, NormSettings, WeightedBatchNorm
 from fairseq_divslt.models.sign.front_ends import Features, FrontEnd
-from fairseq_divslt.models.sign.points import ROLES, choose_points, edges_among
+from fairseq_divslt.models.sign.points import ROLES, choose_points, edges_among, parents_among
 from fairseq_divslt.models.sign.transformer import DivsltConfig, DivsltEncoder, DivsltModel
 
 _LEAST_RADIUS = 0.01  # in shoulder widths; the points of a part that was never seen all lie in one place
+_LEAST_BONE = 0.001  # in shoulder widths; the direction of a bone about as short fades to nothing
 
 
 @dataclass
@@ -49,19 +50,25 @@ class GraphConvolution(nn.Module):
 
 
 class PartGraph(nn.Module):
-    """Reads the `points` of one part of the skeleton: the body, a hand, or the face."""
+    """Reads the `points` of one part of the skeleton: the body, a hand, or the face, as `role` says.
+
+    A point's *measures* are its place, its place within the shape of a hand or a face, and the direction of its bone
+    in the body or a hand.
+    """
 
     points: Tensor
+    parents: Tensor
 
-    def __init__(self, cfg: GraphConfig, skeleton: Skeleton, points: Sequence[int], is_body: bool) -> None:
+    def __init__(self, cfg: GraphConfig, skeleton: Skeleton, points: Sequence[int], role: str) -> None:
         super().__init__()
         self.register_buffer("points", torch.tensor(points))
-        self._is_body = is_body
+        self.register_buffer("parents", torch.tensor(parents_among(skeleton, points)))
+        self._has_shape, self._has_bones = role != "body", role != "face"
         adjacency = torch.zeros(len(points), len(points))
         for one, other in edges_among(skeleton, points):
             adjacency[one, other] = 1
         adjacency /= adjacency.sum(1, keepdim=True).clamp(min=1)
-        measures = skeleton.axes * (1 if is_body else 2)
+        measures = skeleton.axes * (1 + self._has_shape + self._has_bones)
         self.standardise = Features(len(points) * measures)
         widths = [measures + 1, *[cfg.graph_dim] * (cfg.graph_layers - 1)]
         self.layers = nn.ModuleList(GraphConvolution(adjacency, width, cfg.graph_dim) for width in widths)
@@ -72,7 +79,9 @@ class PartGraph(nn.Module):
         """Map the whole skeleton's (frames, points, values) to (frames, --embed-dim)."""
         part = poses.index_select(1, self.points)
         places, seen = part[..., :-1], part[..., -1:]
-        measures = places if self._is_body else torch.cat([places, shape_of(places)], 2)
+        shape = [shape_of(places)] if self._has_shape else []
+        bones = [bone_directions(places, self.parents)] if self._has_bones else []
+        measures = torch.cat([places, *shape, *bones], 2)
         measures = self.standardise(measures.flatten(1), settings).view(measures.shape)
         x = torch.cat([measures, 1 - seen.to(measures.dtype)], 2).transpose(0, 1).contiguous()
         for depth, layer in enumerate(self.layers):
@@ -91,6 +100,16 @@ def shape_of(places: Tensor) -> Tensor:
     return centred / (centred.square().sum((1, 2), keepdim=True) / count).sqrt().clamp(min=_LEAST_RADIUS)
 
 
+def bone_directions(places: Tensor, parents: Tensor) -> Tensor:
+    """Return the unit vector from each point's parent to it, which is the same for a signer of any size and build.
+
+    It is zero for a point that is its own parent, and where either of the two was never seen.
+    """
+    starts = places.index_select(1, parents)
+    bones = (places - starts) * ((places != 0).any(2, keepdim=True) & (starts != 0).any(2, keepdim=True))
+    return bones / (bones.square().sum(2, keepdim=True) + _LEAST_BONE**2).sqrt()
+
+
 class PoseGraph(FrontEnd):
     """Adds up what a graph of each part of the skeleton makes of a frame."""
 
@@ -101,7 +120,7 @@ class PoseGraph(FrontEnd):
         self.parts = nn.ModuleDict()
         for role in ROLES:
             if points := [point for point in skeleton.indices(role) if point in chosen]:
-                self.parts[role] = PartGraph(cfg, skeleton, points, role == "body")
+                self.parts[role] = PartGraph(cfg, skeleton, points, role)
 
     def forward(self, features: Tensor, settings: NormSettings = PLAIN_NORM) -> Tensor:
         """Map (frames, points * values) to (frames, --embed-dim)."""

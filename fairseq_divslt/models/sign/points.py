@@ -89,3 +89,21 @@ def edges_among(skeleton: Skeleton, points: Sequence[int]) -> set[tuple[int, int
                 queue.append(neighbour)
     pairs = {(position, merged_into[other]) for point, position in merged_into.items() for other in neighbours[point]}
     return {(one, other) for one, other in pairs if one != other}
+
+
+def parents_among(skeleton: Skeleton, points: Sequence[int]) -> list[int]:
+    """Return, for each of the chosen `points`, the position of the one at which its bone starts.
+
+    That is its neighbour on the shortest way to the first point that it is connected to, which is its own parent.
+    """
+    edges = sorted(edges_among(skeleton, points))
+    parents: dict[int, int] = {}
+    for root in range(len(points)):
+        if root in parents:
+            continue
+        parents[root], reached = root, [root]
+        for point in reached:  # which grows as it is walked
+            children = [other for one, other in edges if one == point and other not in parents]
+            parents |= dict.fromkeys(children, point)
+            reached += children
+    return [parents[position] for position in range(len(points))]

@@ -7,8 +7,10 @@ from pose_corpus import LEFT_HAND, POINTS, pose_corpus
 from tiny import SMALL, Sign, sign_corpus
 
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.poses.skeleton import Part, Skeleton
 from fairseq_divslt.models.sign.front_ends import Features
-from fairseq_divslt.models.sign.graph import GraphConvolution, shape_of
+from fairseq_divslt.models.sign.graph import GraphConvolution, bone_directions, shape_of
+from fairseq_divslt.models.sign.points import parents_among
 
 GRAPH = "--arch sign_graph --embed-dim 16 --ffn-embed-dim 16 --graph-dim 4"
 
@@ -115,3 +117,16 @@ def test_features_that_varied_in_training_are_standardised_however_small_or_far_
 def test_other_inputs_are_refused_with_the_way_to_poses(tmp_path, arch, flags, kind, cure):
     with pytest.raises(UserError, match=f"is for poses, and this corpus holds {kind}.*{cure}"):
         Sign(sign_corpus(tmp_path, kind, (1, 1, 1)), flags, arch)
+
+
+def test_a_bone_points_away_from_its_parent_whatever_its_length_unless_an_end_was_never_seen():
+    arm = torch.tensor([[[1.0, 1], [4, 5], [4, 3], [0, 0], [2, 2]]])
+    expected = torch.tensor([[[0, 0], [0.6, 0.8], [0, -1], [0, 0], [0, 0]]])
+    for size in (1, 0.5):
+        torch.testing.assert_close(bone_directions(size * arm, torch.tensor([0, 0, 1, 2, 3])), expected)
+
+
+def test_bones_lead_away_from_the_first_point_and_skip_those_that_are_left_out():
+    ring = Skeleton((Part("body", tuple("abcdefg"), ((1, 0), (2, 1), (2, 3), (3, 4), (4, 0), (6, 5))),))
+    assert parents_among(ring, range(7)) == [0, 0, 1, 4, 0, 5, 5]
+    assert parents_among(ring, [0, 2, 6]) == [0, 0, 2]
