@@ -11,6 +11,9 @@ from fairseq_divslt.media.poses.skeleton import Skeleton
 
 _MAX_DEGREES, _MAX_STRETCH, _MAX_SPEED_UP = 15, 1.2, 1.3
 _PART_DROP_CHANCE, _POINT_DROP_CHANCE, _WHOLE_CLIP_SHARE = 0.1, 0.03, 0.1
+_LEAST_EXCERPT, _MAX_ENLARGEMENT = 0.6, 1.5
+_PLACE_DEVIATION = 0.1  # in shoulder widths
+_BEYOND_THE_WRIST = ("hand", "pinky", "index", "thumb")  # points that some skeletons count as the body's
 
 
 def face_camera(poses: np.ndarray, skeleton: Skeleton) -> np.ndarray:
@@ -54,6 +57,39 @@ class PoseAugmenter:
         for one, other in [(0, 1), (0, 2), (1, 2)] if self._axes == 3 else [(0, 1)]:
             matrix = _rotation(self._axes, one, other, math.radians(random.uniform(-1, 1) * _MAX_DEGREES)) @ matrix
         return matrix
+
+
+class SignVariation:
+    """Varies a clip of one sign in ways that would spoil a sentence, in which every sign and its place count.
+
+    Signers begin and end a sign at different points of its movement, and differ in where and how large they make it.
+    """
+
+    def __init__(self, skeleton: Skeleton) -> None:
+        self._arms: list[tuple[int, np.ndarray]] = []  # a wrist, and the share of its move that each point follows
+        for side in ("left", "right"):
+            if (wrist := skeleton.joint(f"{side}_wrist")) is None:
+                continue
+            shares = np.zeros((len(skeleton), 1), np.float32)
+            shares[[wrist, *skeleton.indices(f"{side}_hand")]] = 1
+            for name, share in {"elbow": 0.5, **dict.fromkeys(_BEYOND_THE_WRIST, 1)}.items():
+                if (joint := skeleton.joint(f"{side}_{name}")) is not None:
+                    shares[joint] = share
+            self._arms.append((wrist, shares))
+
+    def __call__(self, poses: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Return an excerpt of `poses` in which each hand, with its shape kept, takes a shifted and resized path."""
+        length = max(1, round(len(poses) * random.uniform(_LEAST_EXCERPT, 1)))
+        start = int(random.integers(len(poses) - length + 1))
+        poses = poses[start : start + length].copy()
+        places = poses[..., :-1]
+        known = places.any(2, keepdims=True)  # a point that is never seen stays at the origin
+        for wrist, shares in self._arms:
+            path = places[:, wrist] - places[:, wrist].mean(0)
+            shift = random.normal(0, _PLACE_DEVIATION, path.shape[1])
+            move = path * (_MAX_ENLARGEMENT ** random.uniform(-1, 1) - 1) + shift
+            places += move[:, None].astype(places.dtype) * (shares * known)
+        return poses
 
 
 def _rotation(axes: int, one: int, other: int, angle: float) -> np.ndarray:
