@@ -5,35 +5,33 @@
 #   examples/kinect/run.sh KINECT OUT
 #
 # KINECT holds the files SIGN_SIGNER_TAKE.txt, or RawDataset.tar.xz as in Boyinglby/ADM_SignLangRecog.
-# Run it again to resume. Set SPLIT=valid while you tune, and ARCHS or EPOCHS for other models or a longer training.
+# Run it again to resume. FOLDS names the signers to leave out; FOLDS=tuning leaves out the first three together, and
+# keeps the others unscored while you tune. Set ARCHS, EPOCHS, or FLAGS for fairseq-train, each time with a new OUT.
 set -euo pipefail
 [ $# = 2 ] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
 source=$1 out=$2 here=$(dirname "$0")
-: "${SPLIT:=test}" "${ARCHS:=sign_graph divslt_tiny}" "${EPOCHS:=25}"
+: "${ARCHS:=sign_graph divslt_tiny}" "${EPOCHS:=25}" "${FLAGS:=}"
 
 if [ -f "$source/RawDataset.tar.xz" ]; then
     mkdir -p "$out/unpacked"
     tar -xf "$source/RawDataset.tar.xz" -C "$out/unpacked"
     source=$out/unpacked
 fi
-python "$here/tables.py" "$source" "$out"
-for fold in "$out"/folds/*; do
-    [ -d "$fold/data" ] || divslt prepare table --train "$fold/train.csv" --valid "$fold/valid.csv" \
-        --test "$fold/test.csv" --lang en --input pose --skeleton "$here/skeleton.json" --out "$fold/data"
-done
+folds=$(python "$here/tables.py" "$source" "$out" ${FOLDS:-})
 
 for arch in $ARCHS; do
-    for fold in "$out"/folds/*; do
+    for name in $folds; do
+        fold=$out/folds/$name
+        [ -d "$fold/data" ] || divslt prepare table --train "$fold/train.csv" --test "$fold/test.csv" --lang en \
+            --input pose --skeleton "$here/skeleton.json" --out "$fold/data"
         task=("$fold/data" --user-dir fairseq_divslt --task diverse_sign_translation --num-workers 0)
         clips=$(($(wc -l <"$fold/train.csv") - 1))
+        # The rate falls to zero and the last checkpoint is taken, so no signer is held back to choose one.
         fairseq-train "${task[@]}" --arch "$arch" --criterion multi_ref_cross_entropy --optimizer adam \
             --weight-decay 0.05 --batch-size 32 --lr 3e-3 --lr-scheduler polynomial_decay --warmup-updates 50 \
-            --total-num-update $((EPOCHS * ((clips + 31) / 32))) --max-epoch "$EPOCHS" \
-            --validate-interval "$EPOCHS" --save-interval "$EPOCHS" --valid-beam 1 --valid-beam-groups 1 \
-            --no-epoch-checkpoints --log-format simple --save-dir "$fold/$arch" >&2
-        # The rate falls to zero, so the last checkpoint is taken.
-        fairseq-generate "${task[@]}" --gen-subset "$SPLIT" --path "$fold/$arch/checkpoint_last.pt" \
-            --results-path "$fold/$arch" >&2
+            --total-num-update $((EPOCHS * ((clips + 31) / 32))) --max-epoch "$EPOCHS" --disable-validation \
+            --save-interval "$EPOCHS" --no-epoch-checkpoints --log-format simple --save-dir "$fold/$arch" $FLAGS >&2
+        fairseq-generate "${task[@]}" --path "$fold/$arch/checkpoint_last.pt" --results-path "$fold/$arch" >&2
     done
 done
-python "$here/accuracy.py" "$out" "$SPLIT" | tee "$out/accuracy-$SPLIT.tsv"
+python "$here/accuracy.py" "$out" $folds | tee "$out/accuracy.tsv"

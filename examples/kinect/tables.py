@@ -1,6 +1,7 @@
-"""Writes the Kinect corpus's clips at a third of their frames, and the tables of each fold: tables.py SOURCE OUT.
+"""Writes the Kinect corpus's clips at a third of their frames, and the folds' tables: tables.py SOURCE OUT [FOLD...].
 
-A fold is named after the signer whom it tests on. The next signer in the alphabet validates, and the rest train.
+A fold is named after the signer whom it tests on, and trains on the rest. The fold `tuning`, which is written only if
+it is named, tests on the first three signers in the alphabet. The names of the folds go to standard output.
 """
 
 import re
@@ -10,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-JOINTS, FRAME_STEP = 20, 3
+JOINTS, FRAME_STEP, TUNING_SIGNERS = 20, 3, 3
 
 
-def main(source: Path, out: Path) -> None:
-    """Convert every SIGN_SIGNER_TAKE.txt under `source`, and write the folds."""
+def main(source: Path, out: Path, folds: list[str]) -> None:
+    """Convert every SIGN_SIGNER_TAKE.txt under `source`, and write the `folds` or, if none is named, each signer's."""
     (out / "clips").mkdir(parents=True, exist_ok=True)
     rows = []
     for file in sorted(source.rglob("*_*_*.txt")):
@@ -22,17 +23,20 @@ def main(source: Path, out: Path) -> None:
         np.save(out / "clips" / f"{file.stem}.npy", np.loadtxt(file, np.float32).reshape(-1, JOINTS, 3)[::FRAME_STEP])
         rows.append({"id": file.stem, "clip": f"../../clips/{file.stem}.npy", "signer": signer, "text": sign})
     signers = sorted({row["signer"] for row in rows})
-    if len(signers) < 3:
-        sys.exit(f"{source} must hold files named SIGN_SIGNER_TAKE.txt, of three signers or more. Unpack it first.")
+    if len(signers) <= TUNING_SIGNERS:
+        sys.exit(f"{source} must hold files named SIGN_SIGNER_TAKE.txt, of four signers or more. Unpack it first.")
+    tested = {signer: [signer] for signer in signers} | {"tuning": signers[:TUNING_SIGNERS]}
+    if unknown := [fold for fold in folds if fold not in tested]:
+        sys.exit(f"There is no fold {unknown[0]}. Choose FOLDS from: {' '.join(tested)}.")
 
     clips = pd.DataFrame(rows)
-    for tested, validating in zip(signers, signers[1:] + signers[:1], strict=True):
-        folder = out / "folds" / tested
+    for fold in folds or signers:
+        folder, held_out = out / "folds" / fold, clips["signer"].isin(tested[fold])
         folder.mkdir(parents=True, exist_ok=True)
-        splits = clips["signer"].map({tested: "test", validating: "valid"}).fillna("train")
-        for split, table in clips.groupby(splits):
-            table.to_csv(folder / f"{split}.csv", index=False)
+        clips[~held_out].to_csv(folder / "train.csv", index=False)
+        clips[held_out].to_csv(folder / "test.csv", index=False)
+        print(fold)
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:3]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])
