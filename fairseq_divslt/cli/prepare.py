@@ -76,7 +76,7 @@ def add_parser(commands: Commands) -> None:
         "--frame-rate",
         type=_frame_rate,
         metavar="FPS",
-        help="read videos and poses at this rate (default: that of the training clips)",
+        help="read videos and poses at this rate (default: that of the training clips); for features, state theirs",
     )
     parser.add_argument(
         "--skip-bad-clips",

@@ -58,8 +58,8 @@ class PrepareOptions:
 def prepare_corpus(files: Mapping[str, Path | Sequence[Path]], options: PrepareOptions, out: Path) -> None:
     """Write the corpus to `out`. `files` has one or more paths for each split, `train` among them."""
     check_output_folder(out, FORMAT)
-    if options.frame_rate and options.input not in ("video", "pose"):
-        raise UserError(f"--frame-rate applies to video and poses. Leave it out with --input {options.input}.")
+    if options.frame_rate and options.input == "gloss":
+        raise UserError(f"--frame-rate applies to frames. Leave it out with --input {options.input}.")
     if (
         options.clip_root
         and options.input != "gloss"

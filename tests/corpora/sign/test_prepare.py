@@ -130,7 +130,7 @@ def test_mistakes_in_features_and_options(divslt):
     table("a,a.npy,x", "b,b.npy,y", "c,c.npy,z")
     assert "c.npy has 5 features a frame, and other clips have 3" in divslt(f"{TABLE} features", ok=False)
     assert "Give --input features" in divslt(f"{TABLE} video", ok=False)
-    assert "--frame-rate applies to" in divslt(f"{TABLE} features --frame-rate 25", ok=False)
+    assert "--frame-rate applies to" in divslt(f"{TABLE} gloss --frame-rate 25", ok=False)
     assert "--clips absent is not a folder" in divslt(f"{TABLE} features --clips absent", ok=False)
     assert "columns id, gloss, text" in divslt(f"{TABLE} gloss", ok=False)
 
