@@ -14,7 +14,7 @@ from fairseq_divslt.corpora.batching import CompleteDataset
 from fairseq_divslt.corpora.sign import augmentation
 from fairseq_divslt.corpora.sign.clips import read_features, read_frames
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
-from fairseq_divslt.corpora.sign.pose_augmentation import PoseAugmenter, face_camera
+from fairseq_divslt.corpora.sign.pose_augmentation import PoseAugmenter, SignVariation, face_camera
 from fairseq_divslt.errors import raise_problems
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
@@ -87,6 +87,9 @@ class SignDataset(CompleteDataset):
         self._lengths = [[len(spec.encode(text)) + 1 for text in clip.references] for clip in clips]
         self._skeleton = (spec.poses or spec).skeleton
         self._augment_poses = PoseAugmenter(self._skeleton) if self._skeleton else None
+        # Poses are of isolated signs if nine in ten clips' references are one token, and then the end of the text.
+        isolated = spec.skeleton and clips and np.mean([max(lengths) <= 2 for lengths in self._lengths]) >= 0.9
+        self._vary_sign = SignVariation(spec.skeleton) if spec.skeleton and isolated else None
         self._kept_poses: dict[int, np.ndarray] = {}
         self._kept_bytes = 0
         self._check_lengths()
@@ -132,6 +135,8 @@ class SignDataset(CompleteDataset):
 
     def ordered_indices(self) -> np.ndarray:
         """Sort the items by size, so that batches need little padding. In training, sort them only roughly."""
+        if self.training and self._vary_sign:  # clips of one length are of few signs, which skews batch statistics
+            return self._random(1).permutation(len(self))
         jitter = self._random(1).uniform(-_LENGTH_JITTER, _LENGTH_JITTER, len(self)) if self.training else 0
         return np.argsort(self.sizes * (1 + jitter), kind="stable")
 
@@ -147,7 +152,9 @@ class SignDataset(CompleteDataset):
     def _source(self, number: int, random: np.random.Generator | None) -> Tensor:
         clip = self.clips[number]
         if self._augment_poses:
-            poses = self._poses(number) if random is None else self._augment_poses(self._poses(number), random)
+            poses = self._poses(number)
+            if random is not None:
+                poses = self._augment_poses(self._vary_sign(poses, random) if self._vary_sign else poses, random)
             chosen = augmentation.choose_frames(len(poses), self.limits.max_frames, random)
             return torch.from_numpy(poses[chosen]).flatten(1)
         if self.spec.glosses:
