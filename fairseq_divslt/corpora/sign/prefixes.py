@@ -119,7 +119,7 @@ class PrefixDataset(SignDataset):
         if self._augment_poses:
             poses = self._first_poses(number, length)
             if random is not None:
-                poses = self._augment_poses(poses, random)
+                poses = self._augment_poses(self._vary_sign(poses, random) if self._vary_sign else poses, random)
                 poses = hold_missing(poses) if self._arrival.causal else poses
             return torch.from_numpy(poses[self._choose(len(poses), random)]).flatten(1)
         chosen = self._choose(length, random)
