@@ -1,4 +1,4 @@
-"""Prints each fold's word error rates, in percent, and their mean: errors.py KINECT_OUT OUT SPLIT ARCH."""
+"""Prints each fold's word error rates, in percent, and their mean: errors.py KINECT_OUT OUT ARCH."""
 
 import sys
 from pathlib import Path
@@ -10,15 +10,14 @@ from fairseq_divslt.media.subtitles import read_subtitles
 from fairseq_divslt.metrics.edits import edit_distance
 
 
-def main(trained: Path, out: Path, split: str, arch: str) -> None:
+def main(trained: Path, out: Path, arch: str) -> None:
     """Compare fairseq-generate's output with each clip's sign, and all the subtitles' words with the stream's signs."""
     rows = {}
-    for fold in sorted(trained.glob("folds/*")):
-        stream = out / f"{fold.name}-{split}"
-        signs, joined = (
-            pd.read_csv(t, keep_default_na=False)["text"] for t in (fold / f"{split}.csv", f"{stream}.csv")
-        )
-        found = read_generated(fold / arch / f"generate-{split}.txt")
+    for generated in sorted(trained.glob(f"folds/*/{arch}/generate-test.txt")):
+        fold = generated.parents[1]
+        stream = out / fold.name
+        signs, joined = (pd.read_csv(t, keep_default_na=False)["text"] for t in (fold / "test.csv", f"{stream}.csv"))
+        found = read_generated(generated)
         cues = read_subtitles(Path(f"{stream}-{arch}.srt"))
         errors = {
             "ready-cut": sum(edit_distance(found[n].hypotheses[0].split(), [sign]) for n, sign in enumerate(signs)),
@@ -32,4 +31,4 @@ def main(trained: Path, out: Path, split: str, arch: str) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:5])
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3])

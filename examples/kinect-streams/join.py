@@ -1,4 +1,4 @@
-"""Joins one split's Kinect signs, in random order and with rests between them, into one stream: join.py TABLE OUT.
+"""Joins one signer's Kinect signs, in random order and with rests between them, into one stream: join.py TABLE OUT.
 
 It writes OUT.npy, and the signs with their times as OUT.csv. The signs are real, and the rests are made up: the corpus
 has none. At rest, both arms replay an arm that hung idle during one of the signer's one-handed signs, with the sensor's

@@ -5,17 +5,19 @@
 #   examples/kinect-streams/run.sh KINECT_OUT OUT
 #
 # KINECT_OUT is the output folder of examples/kinect/run.sh, whose models are used.
-# Run it again to resume. Set SPLIT=valid, in both recipes, while you tune, and ARCH for another of its models.
+# Run it again to resume, and with a new OUT for other models.
+# It takes the folds that have been trained. Set ARCH for another of their models.
 set -euo pipefail
 [ $# = 2 ] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
 trained=$1 out=$2 here=$(dirname "$0")
-: "${SPLIT:=test}" "${ARCH:=sign_graph}"
+: "${ARCH:=sign_graph}"
 
-[ -d "$trained/folds" ] || { echo "$trained has no folds. Run examples/kinect/run.sh first." >&2; exit 1; }
-for fold in "$trained"/folds/*; do
-    stream=$out/$(basename "$fold")-$SPLIT
-    [ -f "$stream.csv" ] || python "$here/join.py" "$fold/$SPLIT.csv" "$stream"
+for generated in "$trained"/folds/*/"$ARCH"/generate-test.txt; do
+    [ -f "$generated" ] || { echo "$trained has no trained $ARCH. Run examples/kinect/run.sh first." >&2; exit 1; }
+    fold=${generated%/*/*}
+    stream=$out/${fold##*/}
+    [ -f "$stream.csv" ] || python "$here/join.py" "$fold/test.csv" "$stream"
     [ -f "$stream-$ARCH.srt" ] || divslt translate "$fold/$ARCH/checkpoint_last.pt" "$stream.npy" --frame-rate 10 \
         --top 1 --subtitles "$stream-$ARCH.srt" >"$stream-$ARCH.tsv"
 done
-python "$here/errors.py" "$trained" "$out" "$SPLIT" "$ARCH" | tee "$out/errors-$SPLIT-$ARCH.tsv"
+python "$here/errors.py" "$trained" "$out" "$ARCH" | tee "$out/errors-$ARCH.tsv"
