@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.corpora.text.prefix_dataset import bert_batch
+from fairseq_divslt.decoding.padding import padded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.text.bert import BertClassifier
 from fairseq_divslt.models.text.classifier import best_labels
@@ -23,10 +24,11 @@ from fairseq_divslt.tasks.boundary_prediction import BOUNDARY, BoundaryTask
 from fairseq_divslt.text.bert import Pieces
 from fairseq_divslt.text.label_tokens import label_tokens
 from fairseq_divslt.text.subwords import WORD_START
-from fairseq_divslt.text.vocabulary import UNK
+from fairseq_divslt.text.vocabulary import PAD, UNK
 
 _TASKS = ("constituent_label_prediction", "boundary_prediction")
 _BATCH_PIECES = 4096
+_KNOWN_PIECES = 64  # at the start of a source, which an LSTM reads ahead of the streams
 _COMMON_WORDS, _FEWEST_TO_JUDGE, _LEAST_COMMON_SHARE = 40, 50, 0.02  # for telling the source's language
 _REMEMBERED = 1 << 15  # predictions, each with its state, that the streams of a batch share
 
@@ -116,10 +118,29 @@ class _Labels(_Trained[LabelPair]):
 class LstmLabels(_Labels):
     """Predicts labels with an LSTM. Its state is carried along, so a word costs the same wherever it stands."""
 
+    _known: dict[Pieces, Tensor] | None = None
+
+    @torch.inference_mode()
+    def for_batch(self, sentences: Sequence[Sequence[str]]) -> Any:
+        """Read the starts of the `sentences` in batches, which is several times as fast as word by word."""
+        spelled = ([self._task.spec.pieces(t) for word in words for t in self._tokens(word)] for words in sentences)
+        starts = {tuple(islice(chain.from_iterable(tokens), _KNOWN_PIECES)) for tokens in spelled} - {()}
+        prepared = super().for_batch(sentences)
+        prepared._known = {}
+        for batch in _batches(sorted(starts, key=lambda start: (len(start), start))):
+            for start, logits in zip(batch, self._model(padded(batch, PAD, self._device))[0].cpu(), strict=True):
+                prepared._known.update((start[:end], logits[end - 1]) for end in range(1, len(start) + 1))
+        return prepared
+
     @torch.inference_mode()
     def _advance(self, memory: Any, token: str) -> tuple[Tensor, Any]:
-        logits, memory = self._model(torch.tensor([self._task.spec.pieces(token)], device=self._device), memory)
-        return logits[0, -1], memory
+        """The memory is the LSTM's state, and the pieces that it has not read because their logits were known."""
+        state, unread = memory or (None, ())
+        unread = (*unread, *self._task.spec.pieces(token))
+        if state is None and self._known and unread in self._known:
+            return self._known[unread], (None, unread)
+        logits, state = self._model(torch.tensor([unread], device=self._device), state)
+        return logits[0, -1], (state, ())
 
 
 @dataclass(frozen=True, eq=False)
