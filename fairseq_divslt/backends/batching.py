@@ -8,6 +8,7 @@ from fairseq_divslt.backends.base import Request, Tokens
 BATCH_SCORES = {"cpu": 1 << 22, "cuda": 1 << 27}  # log-probabilities held at once
 DECODER_TOKENS = 8192  # that go through the decoder at once
 ENCODER_TOKENS = 2048  # that go through the encoder at once
+GUESSED_TOKENS = {"cpu": 16, "cuda": 512}  # that a pass scores for about the price of reading the weights once or twice
 HELD_TOKENS = 1 << 15  # source tokens whose encodings are kept while their requests are searched
 
 
@@ -54,3 +55,9 @@ def decoder_batches(searches: Sequence[Search], beam: int, device: str, vocabula
         size = min(size, fit)
     if batch:
         yield batch
+
+
+def guesses(batch: Sequence[Search], device: str) -> list[Tokens]:
+    """Return as much of each request's guess as is worth checking. A large batch gains nothing from fewer passes."""
+    most = max(0, GUESSED_TOKENS.get(device, GUESSED_TOKENS["cpu"]) // len(batch) - 1)
+    return [search.request.guess[:most] for search in batch]

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,11 +12,13 @@ from torch import Tensor
 from fairseq_divslt.backends import batching
 from fairseq_divslt.backends.base import Backend, Continuation, Request, TextPrefix, Tokens
 from fairseq_divslt.backends.batching import Search
+from fairseq_divslt.backends.rounds import Rounds
 from fairseq_divslt.decoding.beam_search import Hypothesis, beam_search
 from fairseq_divslt.decoding.constraints import BeamSettings, SpecialTokens
-from fairseq_divslt.decoding.decoders import PrefixDecoder
+from fairseq_divslt.decoding.decoders import PrefixDecoder, TransformerDecoder
 from fairseq_divslt.decoding.greedy import GreedyPath, greedy_search
 from fairseq_divslt.decoding.padding import padded
+from fairseq_divslt.decoding.prefix_scores import with_the_best_first
 from fairseq_divslt.errors import UserError
 
 _UNCUT_LENGTH = 200  # the default --max-len-b of fairseq-generate
@@ -63,18 +66,10 @@ class SearchingBackend(Backend):
         """Tell whether a token from inside a word would lengthen the last of the `committed` words."""
 
     def extend(self, requests: Sequence[Request]) -> list[Continuation]:
-        found: dict[Request, Continuation] = {}
-        groups: dict[tuple[bool, bool], list[Search]] = {}
-        for request in dict.fromkeys(requests):
-            search = self._plan(request)
-            if search.limit <= len(request.committed):
-                found[request] = Continuation(request.committed)
-            else:
-                must_write = (request.wait > 0 or request.final) and not request.committed
-                groups.setdefault((request.wait > 0, must_write), []).append(search)
-        for (waits, must_write), searches in groups.items():
-            for request, ranked in self._run(searches, 1 if waits else self.options.beam, must_write).items():
-                found[request] = ranked[0]
+        searches = list(map(self._plan, dict.fromkeys(requests)))
+        if len(requests) == 1 and self._rows_are_independent:  # a live stream, of which other threads may run more
+            return [self._rounds.answer(searches[0], self._answer)]
+        found = {search.request: answer for search, answer in zip(searches, self._answer(searches), strict=True)}
         return [found[request] for request in requests]
 
     def best(self, sources: Sequence[TextPrefix], count: int) -> list[list[Tokens]]:
@@ -85,6 +80,29 @@ class SearchingBackend(Backend):
     def check_length(self, text: str) -> None:
         if len(text) >= self.most_source_tokens // 8:  # even with escapes, a shorter text fits
             self.source_tokens(text)
+
+    @cached_property
+    def _rounds(self) -> Rounds[Search, Continuation]:
+        return Rounds()
+
+    @property
+    def _rows_are_independent(self) -> bool:
+        """In int8 the rows of a pass share one scale, so a guess or another stream would change a stream's output."""
+        return self.options.precision != "int8"
+
+    def _answer(self, searches: Sequence[Search]) -> list[Continuation]:
+        found: dict[Request, Continuation] = {}
+        groups: dict[tuple[bool, bool], list[Search]] = {}
+        for request, search in {search.request: search for search in searches}.items():
+            if search.limit <= len(request.committed):
+                found[request] = Continuation(request.committed)
+            else:
+                must_write = (request.wait > 0 or request.final) and not request.committed
+                groups.setdefault((request.wait > 0, must_write), []).append(search)
+        for (waits, must_write), group in groups.items():
+            for request, ranked in self._run(group, 1 if waits else self.options.beam, must_write).items():
+                found[request] = ranked[0]
+        return [found[search.request] for search in searches]
 
     def _attention_layer(self, layers: int) -> int:
         """Return which of a decoder's `layers` AlignAtt reads, from 0. By default it is two thirds of the way up."""
@@ -128,8 +146,8 @@ class SearchingBackend(Backend):
         if must_write and self.text_end is not None:
             special = replace(special, never_first=(self.text_end,))
         is_open = torch.tensor([self._is_word_open(request.committed) for request in requests], device=self.device)
-        find: Any = greedy_search if beam == 1 else beam_search
-        searched = find(
+        searched = self._search(
+            batch,
             self._decoder(requests, encodings, watched is not None),
             BeamSettings(
                 beam,
@@ -137,8 +155,6 @@ class SearchingBackend(Backend):
                 length_penalty=self.options.lenpen,
                 no_repeat_ngram=self.no_repeat_ngram,
             ),
-            [tags + search.limit for search in batch],
-            [self.forced_first + request.committed for request in requests],
             self._inside_word & is_open[:, None, None],
             special=special,
             starts=[search.start for search in batch],
@@ -153,6 +169,21 @@ class SearchingBackend(Backend):
             search.request: [self._continuation(search, path, row) for path in searched[index]]
             for index, (search, row) in enumerate(zip(batch, units, strict=True))
         }
+
+    def _search(
+        self, batch: Sequence[Search], decoder: PrefixDecoder, settings: BeamSettings, banned: Tensor, **options: Any
+    ) -> Sequence[Sequence[Hypothesis | GreedyPath]]:
+        """Run the cheapest search that finds each request's best translation. `options` go to the search."""
+        limits = [len(self.forced_first) + search.limit for search in batch]
+        prefixes = [self.forced_first + search.request.committed for search in batch]
+        if settings.beam == 1:
+            guesses = batching.guesses(batch, self.device.type) if self._rows_are_independent else None
+            return greedy_search(decoder, settings, limits, prefixes, banned, guesses=guesses, **options)
+        if not (isinstance(decoder, TransformerDecoder) and any(search.request.committed for search in batch)):
+            return beam_search(decoder, settings, limits, prefixes, banned, **options)
+        decoder.keep_first_states()
+        found = beam_search(decoder, settings, limits, prefixes, banned, scores_prefixes=False, **options)
+        return with_the_best_first(decoder, found, prefixes, settings.length_penalty)
 
     def _continuation(self, search: Search, path: Hypothesis | GreedyPath, units: Sequence[int | None]) -> Continuation:
         """Take the tags and the end off a search's result, and turn its peaks into `units` of the source."""

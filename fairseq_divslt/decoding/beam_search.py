@@ -54,13 +54,15 @@ def beam_search(
     special: SpecialTokens = FAIRSEQ_TOKENS,
     starts: Rows | None = None,
     watched: Tensor | None = None,
+    scores_prefixes: bool = True,
 ) -> list[list[Hypothesis]]:
     """Return each sentence's hypotheses, best first. Groups may repeat one another.
 
     A sentence's output begins with its entry in `prefixes`, which the decoder reads after its entry in `starts` (by
     default, an end of sentence). `banned_after_prefix` marks the tokens that may not come first after a prefix.
     With `watched` (sentences, source), hypotheses carry the peaks of their attention among those source positions.
-    Longer starts and `watched` need a `PrefixDecoder`.
+    Without `scores_prefixes`, the output layer does not run on the prefixes, whose tokens then score 0.
+    Longer starts and these two options need a `PrefixDecoder`.
     """
     count, device, end = decoder.sentences, decoder.device, special.ends[0]
     beam, width = settings.beam, settings.beam // settings.groups
@@ -69,9 +71,14 @@ def beam_search(
     lengths = torch.tensor(list(map(len, prefixes)), device=device)
     tokens = first_tokens(starts or [(end,)] * count, prefixes, special.gap, device)
     lead = tokens.size(2) - longest  # the columns in which no sentence's prefix has begun
-    lprobs = decoder.advance(tokens) if lead == 1 else cast(PrefixDecoder, decoder).advance(tokens, longest + 1)
-    forced = lprobs[:, 0, :-1].gather(2, tokens[:, 0, lead:, None].clamp(min=0))[..., 0]
-    forced = forced.masked_fill(torch.arange(longest, device=device) < longest - lengths[:, None], 0)
+    scored = longest + 1 if scores_prefixes else 1
+    lprobs = (
+        decoder.advance(tokens) if scored == tokens.size(2) else cast(PrefixDecoder, decoder).advance(tokens, scored)
+    )
+    forced = lprobs.new_zeros(count, longest)
+    if scores_prefixes:
+        forced = lprobs[:, 0, :-1].gather(2, tokens[:, 0, lead:, None].clamp(min=0))[..., 0]
+        forced = forced.masked_fill(torch.arange(longest, device=device) < longest - lengths[:, None], 0)
     tokens, token_scores = tokens.expand(-1, beam, -1), forced[:, None].expand(-1, beam, -1)
     lprobs = constrain_first(lprobs[:, :, -1], lengths, banned_after_prefix, special).repeat(1, beam, 1)
     scores = lprobs.new_full((count, beam), -math.inf)
@@ -101,7 +108,8 @@ def beam_search(
         parents, chosen = step.parents[rows], step.tokens[rows, :, None]
         picked = rows[:, None], parents
         if watched is not None:
-            latest = attention_peaks(cast(PrefixDecoder, decoder), watched[running]).expand(-1, beam)
+            latest = attention_peaks(cast(PrefixDecoder, decoder), watched[running])
+            latest = latest[:, -1:].expand(-1, beam) if is_first else latest
             peaks = torch.cat([peaks[picked], latest[picked][..., None]], 2)
         running, room, scores, lengths = running[rows], room[rows], step.scores[rows], lengths[rows] + 1
         token_scores = torch.cat([token_scores[picked], lprobs[(*picked, chosen[..., 0])][..., None]], 2)

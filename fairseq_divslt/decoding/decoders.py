@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fairseq_divslt.decoding.attention import Memory, attend, mean_weights, optional, project
+from fairseq_divslt.decoding.packing import UNPACKED, Packing
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
 Encoded = dict[str, list[Tensor]]  # fairseq's encoder output: (source, sentences, width) and its padding mask
@@ -29,7 +30,8 @@ class Decoder(Protocol):
 class PrefixDecoder(Decoder, Protocol):
     """A decoder that can skip its output layer on forced tokens, and can show where it attends."""
 
-    attention: Tensor | None  # if asked for, the last column's cross-attention: (sentences, beams, source)
+    # If asked for, the cross-attention of each beam's `scored` columns, or its last: (sentences, beams * n, source).
+    attention: Tensor | None
 
     def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
         """Append `tokens`, and return the log-probabilities after only the last `scored` of them, if that is given."""
@@ -53,6 +55,7 @@ class TransformerDecoder:
     """
 
     gap = PAD
+    can_retract = True
 
     def __init__(
         self,
@@ -70,8 +73,12 @@ class TransformerDecoder:
         self.sentences, self.device = len(source), source.device
         self._visible = ~encoded["encoder_padding_mask"][0][:, None, None, :]
         self._length = 0
+        self._sees_all = waits is None and bool(self._visible.all())
+        packing = UNPACKED if self._sees_all else Packing(self._visible[:, 0, 0])
+        packed = packing.pack(source)
         self._source = [
-            layer.encoder_attn and Memory(*project(layer.encoder_attn, source, "kv")) for layer in module.layers
+            layer.encoder_attn and Memory(*project(layer.encoder_attn, packed, "kv", packing))
+            for layer in module.layers
         ]
         # With --cross-self-attention the source stands in front of the target in self-attention.
         self._lead = source.size(1) if module.cross_self_attention else 0
@@ -79,21 +86,54 @@ class TransformerDecoder:
             Memory(*project(layer.self_attn, source, "kv")) if self._lead else None for layer in module.layers
         ]
         self._beams = 1
+        self._keeps_states, self._first_states = False, source[:0]
 
     def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
         """Append `tokens` and return log-probabilities, as `PrefixDecoder` describes."""
-        new = tokens.size(2)
+        new, packing = tokens.size(2), UNPACKED
         if not self._length and (tokens[:, 0, 0] == self.gap).any():
-            self._gaps = (tokens[:, 0] == self.gap).cumprod(1).sum(1)
+            is_gap = (tokens[:, 0] == self.gap).cumprod(1)
+            self._gaps, packing = is_gap.sum(1), Packing(is_gap == 0) if self._beams == 1 else UNPACKED
         steps = torch.arange(self._length, self._length + new, device=self.device)[None]  # (1 or rows, new)
         if self._gaps is not None:
             steps = (steps - self._gaps.repeat_interleave(self._beams)[:, None]).clamp(min=0)
-        x = self._embed(tokens.flatten(0, 1), steps)
-        masks = self._self_attention_mask(new), self._source_mask(steps.expand(len(x), -1))
-        for index, layer in enumerate(self._module.layers):
-            x = self._run_layer(index, layer, x, *masks)
+        x, mask = packing.pack(self._embed(tokens.flatten(0, 1), steps)), self._self_attention_mask(new)
+        visible, layers = self._source_mask(steps), self._module.layers
+        needed = new if self._keeps_states or scored is None else scored
+        for index, layer in enumerate(layers):
+            queries, memory = self._remember(index, layer, x, packing)
+            if index + 1 == len(layers) and needed < new:  # of the other columns, only the keys and values matter
+                x, packing, queries = packing.unpack(x)[:, -needed:], UNPACKED, queries[:, :, -needed:]
+                mask = None if mask is None else mask[:, :, -needed:]
+                visible = self._source_mask(steps[:, -needed:])
+            x = self._add_self_attention(layer, x, attend(layer.self_attn, queries, memory, mask, packing))
+            x = self._feed_forward(layer, self._add_source(index, layer, x, visible, packing, scored or 1))
+        x = packing.unpack(x)
+        if self._keeps_states:
+            self._keeps_states, self._first_states = False, x
         self._length += new
         return self._lprobs(x if scored is None else x[:, -scored:]).unflatten(0, tokens.shape[:2])
+
+    def keep_first_states(self) -> None:
+        """Let `first_lprobs` score columns of the first pass later, if they turn out to matter."""
+        self._keeps_states = True
+
+    def first_lprobs(self, sentences: Tensor, columns: Tensor) -> Tensor:
+        """Return the log-probabilities (n, V) after these `columns` (n) of these `sentences` (n) of the first pass."""
+        return self._lprobs(self._first_states[sentences, columns][None])[0]
+
+    def retract(self, counts: Sequence[int]) -> None:
+        """Forget so many of each sentence's last tokens. A sentence has one beam."""
+        self._length -= min(counts)
+        kept: Any = slice(None), slice(None), slice(self._lead + self._length)
+        if len(set(counts)) > 1:  # those that lose more move to the right, so that all end in the same column again
+            shifts = torch.tensor(counts, device=self.device) - min(counts)
+            self._gaps = shifts if self._gaps is None else self._gaps + shifts
+            columns = torch.arange(self._lead + self._length, device=self.device)
+            origins = torch.where(columns < self._lead, columns, (columns - shifts[:, None]).clamp(min=0))
+            heads = torch.arange(self._module.layers[0].self_attn.num_heads, device=self.device)
+            kept = torch.arange(len(counts), device=self.device)[:, None, None], heads[:, None], origins[:, None]
+        self._past = [memory and Memory(memory.keys[kept], memory.values[kept]) for memory in self._past]
 
     def select(self, sentences: Tensor, beams: Tensor) -> None:
         """Keep some sentences and beams, as `Decoder` describes."""
@@ -136,42 +176,50 @@ class TransformerDecoder:
         source = self._visible.repeat_interleave(self._beams, 0).expand(-1, 1, new, -1)
         return torch.cat([source, mask.expand(len(source), 1, -1, -1)], dim=-1)
 
-    def _source_mask(self, steps: Tensor) -> Tensor:
-        """Return the source that `steps` (rows, new) may see: (sentences, 1, 1 or beams * new, source)."""
+    def _source_mask(self, steps: Tensor) -> Tensor | None:
+        """Return the source that `steps` (1 or rows, n) may see: (sentences, 1, 1 or beams * n, source), or None."""
         if self._waits is None:
-            return self._visible
-        seen = self._waits[:, None] + steps.reshape(self.sentences, -1)
+            return None if self._sees_all else self._visible
+        seen = self._waits[:, None] + steps.expand(self.sentences * self._beams, -1).reshape(self.sentences, -1)
         return self._visible & (torch.arange(self._visible.size(3), device=self.device) < seen[:, None, :, None])
 
-    def _run_layer(self, index: int, layer: Any, x: Tensor, mask: Tensor | None, visible: Tensor) -> Tensor:
-        """Run a layer on `x` (sentences * beams, n, width). The optional modules are fairseq's NormFormer options."""
-        before = layer.normalize_before
-
-        y = layer.self_attn_layer_norm(x) if before else x
-        queries, keys, values = project(layer.self_attn, y, "qkv")
+    def _remember(self, index: int, layer: Any, x: Tensor, packing: Packing) -> tuple[Tensor, Memory]:
+        """Add the keys and values of `x` (sentences * beams, n, width) to a layer's. Return its queries, and those."""
+        y = layer.self_attn_layer_norm(x) if layer.normalize_before else x
+        queries, keys, values = project(layer.self_attn, y, "qkv", packing)
         if past := self._past[index]:
             keys, values = torch.cat([past.keys, keys], 2), torch.cat([past.values, values], 2)
         self._past[index] = memory = Memory(keys, values)
-        y = attend(layer.self_attn, queries, memory, mask)
+        return queries, memory
+
+    def _add_self_attention(self, layer: Any, x: Tensor, attended: Tensor) -> Tensor:
+        """The optional modules, here and in `_feed_forward`, are fairseq's NormFormer options."""
         if layer.c_attn is not None:
-            y = y * layer.c_attn.repeat_interleave(layer.head_dim)
-        x = x + optional(layer.attn_ln, y)
-        x = x if before else layer.self_attn_layer_norm(x)
+            attended = attended * layer.c_attn.repeat_interleave(layer.head_dim)
+        x = x + optional(layer.attn_ln, attended)
+        return x if layer.normalize_before else layer.self_attn_layer_norm(x)
 
-        if source := self._source[index]:
-            y = layer.encoder_attn_layer_norm(x) if before else x
-            (queries,) = project(layer.encoder_attn, y.reshape(self.sentences, -1, y.size(-1)), "q")
-            if index == self._attention_layer:
-                last = slice(x.size(1) - 1, None, x.size(1))  # each beam's last column
-                seen = visible if visible.size(2) == 1 else visible[:, :, last]
-                self.attention = mean_weights(layer.encoder_attn, queries[:, :, last], source, seen)
-            x = x + attend(layer.encoder_attn, queries, source, visible).view_as(x)
-            x = x if before else layer.encoder_attn_layer_norm(x)
+    def _add_source(
+        self, index: int, layer: Any, x: Tensor, visible: Tensor | None, packing: Packing, shown: int
+    ) -> Tensor:
+        """Run a layer's cross-attention. If it is asked for, `attention` gets that of the last `shown` columns."""
+        if not (source := self._source[index]):
+            return x
+        y = layer.encoder_attn_layer_norm(x) if layer.normalize_before else x
+        if self._beams > 1:
+            y = y.reshape(self.sentences, -1, y.size(-1))
+        (queries,) = project(layer.encoder_attn, y, "q", packing)
+        if index == self._attention_layer:
+            weights = mean_weights(layer.encoder_attn, queries, source, visible)
+            self.attention = weights.unflatten(1, (self._beams, -1))[:, :, -shown:].flatten(1, 2)
+        x = x + attend(layer.encoder_attn, queries, source, visible, packing).view_as(x)
+        return x if layer.normalize_before else layer.encoder_attn_layer_norm(x)
 
-        y = layer.final_layer_norm(x) if before else x
+    def _feed_forward(self, layer: Any, x: Tensor) -> Tensor:
+        y = layer.final_layer_norm(x) if layer.normalize_before else x
         y = layer.fc2(optional(layer.ffn_layernorm, layer.activation_fn(layer.fc1(y))))
         x = (x if layer.w_resid is None else x * layer.w_resid) + y
-        return x if before else layer.final_layer_norm(x)
+        return x if layer.normalize_before else layer.final_layer_norm(x)
 
 
 class Ensemble:
@@ -181,6 +229,7 @@ class Ensemble:
         self._members = members
         self.sentences, self.device = members[0].sentences, members[0].device
         self.attention: Tensor | None = None
+        self.can_retract = all(getattr(member, "can_retract", False) for member in members)
 
     def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
         """Append `tokens` and return log-probabilities. Only members that are a `PrefixDecoder` take `scored`."""
@@ -195,3 +244,8 @@ class Ensemble:
         for member in self._members:
             member.select(sentences, beams)
         self.sentences = len(sentences)
+
+    def retract(self, counts: Sequence[int]) -> None:
+        """Forget so many of each sentence's last tokens in every member."""
+        for member in self._members:
+            member.retract(counts)

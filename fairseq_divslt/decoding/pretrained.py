@@ -9,6 +9,7 @@ from torch import Tensor
 from fairseq_divslt.decoding.attention import optional
 from fairseq_divslt.decoding.decoders import TransformerDecoder
 from fairseq_divslt.decoding.encoder import run_encoder_layers
+from fairseq_divslt.decoding.packing import Packing
 from fairseq_divslt.decoding.pretrained_layers import Stack
 
 GAP = -1  # no id of the vocabulary will do: T5 starts its output with its padding token
@@ -18,7 +19,8 @@ def encode_pretrained(stack: Stack, tokens: Tensor) -> Tensor:
     """Encode `tokens` (sentences, length), padded at the end with `GAP`, as (sentences, length, width)."""
     padding, length = tokens == GAP, tokens.size(1)
     mask = stack.with_bias(~padding[:, None, None, :] if padding.any() else None, length, length)
-    return run_encoder_layers(stack, stack.embed(tokens, torch.arange(length, device=tokens.device)), mask)
+    x = stack.embed(tokens, torch.arange(length, device=tokens.device))
+    return run_encoder_layers(stack, x, mask, Packing(~padding))
 
 
 class PretrainedDecoder(TransformerDecoder):

@@ -79,12 +79,13 @@ def assert_scores_are_the_forward_pass(backend, theirs, requests, monkeypatch):
     searched, search = [], searching.beam_search
 
     def watch(decoder, settings, limits, prefixes, *arguments, **keywords):
-        found = search(decoder, settings, limits, prefixes, *arguments, **keywords)
+        found = search(decoder, settings, limits, prefixes, *arguments, **keywords | {"scores_prefixes": True})
         searched.extend(zip(prefixes, found, strict=True))
         return found
 
+    continuations = backend.extend(requests)  # these leave out the forced tokens' scores where they can
     monkeypatch.setattr(searching, "beam_search", watch)
-    continuations = backend.extend(requests)
+    backend.extend(requests)
     for request, continuation in zip(requests, continuations, strict=True):
         hypotheses = dict(searched)[request.committed]
         assert continuation.tokens == tuple(hypotheses[0].tokens[:-1])
