@@ -11,13 +11,21 @@ import warnings
 from contextlib import redirect_stdout
 from pathlib import Path
 
-NAMES = ("chunk-decoding", "sweep", "stage-1", "reward", "loading", "memory", "scale")
+ON_ANY_DEVICE = ("live", "streams", "chunk-decoding", "sweep", "stage-1")
+NAMES = (*ON_ANY_DEVICE, "reward", "loading", "memory", "scale")
 
 
 def main() -> None:
+    """Run the benchmark that the command line names, and print its report."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=NAMES)
-    parser.add_argument("--quick", action="store_true", help="less work, to end within a minute")
+    parser.add_argument("--quick", action="store_true", help="less work, and rougher ratios")
+    parser.add_argument(
+        "--smoke", action="store_true", help="the least work that runs the code; its times mean nothing"
+    )
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help=f"of {', '.join(ON_ANY_DEVICE)}")
+    parser.add_argument("--source", type=Path, help="live, streams: English sentences (default: some built in)")
+    parser.add_argument("--model", default="google-t5/t5-small", help="live, streams: a T5 model's name or folder")
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--threads", type=int, help="default: torch's")
     parser.add_argument(
@@ -29,15 +37,25 @@ def main() -> None:
         "Without it, tiny models are trained on synthetic text",
     )
     args = parser.parse_args()
+    if args.device != "cpu" and args.name not in ON_ANY_DEVICE:
+        parser.error(f"{args.name} runs on the CPU alone")
+    args.quick |= args.smoke
     if args.threads:
         os.environ["OMP_NUM_THREADS"] = str(args.threads)
     logging.basicConfig(level=logging.WARNING)
     warnings.simplefilter("ignore")
     from benchmarks.harness import machine, show
 
+    from fairseq_divslt.compat.devices import find_device
+    from fairseq_divslt.errors import UserError
+
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         module = importlib.import_module(f"benchmarks.{args.name.replace('-', '_')}")
-        report = {"name": args.name, "quick": args.quick, **machine(), **module.run(args, Path(folder))}
+        try:
+            find_device(args.device)
+            report = {"name": args.name, "quick": args.quick, **machine(args.device), **module.run(args, Path(folder))}
+        except UserError as error:
+            sys.exit(f"benchmark: {error}")
     print(json.dumps(report, indent=2) if args.json else show(report))
     if not report.get("agree", True):
         sys.exit("benchmark: ours and the baseline disagree")

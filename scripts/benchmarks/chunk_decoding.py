@@ -1,8 +1,9 @@
-"""One stream through Transformer-base. Its weights are random, so each chunk runs to its cap of a token per token."""
+"""Times one stream through Transformer-base. Its weights are random, so each chunk runs to its cap on length."""
 
 import argparse
 import random
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,9 @@ from typing import Any
 
 import torch
 
-from benchmarks.harness import has_bfloat16, in_turn
+from benchmarks.ctranslate2_process import ONE_PASS, TOKEN_BY_TOKEN, Call, fastest_process
+from benchmarks.harness import has_bfloat16, in_turn, sized
+from benchmarks.rates import profile
 from benchmarks.stock import FairseqTranslator, build, training_config
 from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.backends.loading import load_backend
@@ -22,51 +25,62 @@ from fairseq_divslt.simul.predictors import load_predictor
 from fairseq_divslt.simul.sources.units import word_units
 from fairseq_divslt.simul.stream import Stream, written
 
-_VOCABULARY, _TOKENS, _CHUNK, _BEAM = 16000, 28, 4, 4
+_CHUNK, _BEAM = 4, 4
+_SMALL = "--encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 --encoder-ffn-embed-dim 64"
 
 
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
-    ctranslate2 = import_extra("ctranslate2", "benchmark")
-    words = [f"w{number}" for number in range(_VOCABULARY - 4)]
-    options = TranslatorOptions(str(_save_model(words, folder)), beam=_BEAM, max_len_a=1, max_len_b=0)
-    converter = import_extra("ctranslate2.converters", "benchmark").FairseqConverter(
-        str(options.checkpoint), str(folder)
-    )
+    """Time each system on one sentence, in each precision that it has on this device."""
+    vocabulary, length = (100, 8) if args.smoke else (16000, 28)
+    words = [f"w{number}" for number in range(vocabulary - 4)]
+    checkpoint = str(_save_model(words, _SMALL * args.smoke, folder))
+    options = TranslatorOptions(checkpoint, beam=_BEAM, max_len_a=1, max_len_b=0)
+    converter = import_extra("ctranslate2.converters", "benchmark").FairseqConverter(checkpoint, str(folder))
     converted = converter.convert(str(folder / "converted"))
 
-    reduced = ["bfloat16"] * has_bfloat16() + ["int8"]
-    systems: dict[str, Callable[[Sequence[str]], list[str]]] = {
-        "fairseq": partial(_stream, FairseqTranslator(options)),
-        **{f"ours {p}": partial(_stream, _ready(replace(options, precision=p))) for p in ["float32", *reduced]},
+    shared = ["float32", "int8" if args.device == "cpu" else "float16"]
+    sentence = random.Random(0).choices(words, k=length)
+    backends = {"fairseq": FairseqTranslator(options, args.device)} | {
+        f"ours {precision}": _ready(replace(options, precision=precision), args.device)
+        for precision in shared + ["bfloat16"] * has_bfloat16(args.device)
     }
-    for precision in ("float32", "int8"):
-        model = ctranslate2.Translator(converted, compute_type=precision, intra_threads=torch.get_num_threads())
-        systems[f"CTranslate2 {precision}"] = partial(_ctranslate2, model)
+    runs: dict[str, Callable[[], Any]] = {name: partial(_stream, each, sentence) for name, each in backends.items()}
+    _stream(backends["fairseq"], sentence[:_CHUNK])
+    warm = {name: run() for name, run in runs.items() if name != "fairseq"}
+    calls, libraries = _calls(sentence, warm["ours float32"]), {}
+    with ExitStack() as processes:
+        for precision in shared:
+            settings = {"device": args.device, "compute_type": precision, "intra_threads": torch.get_num_threads()}
+            libraries[precision], peer = fastest_process(converted, calls[1:2], settings, beam_size=_BEAM)
+            processes.enter_context(closing(peer))
+            for mode, flags in ((", one pass", ONE_PASS), ("", TOKEN_BY_TOKEN)):
+                runs[f"CTranslate2 {precision}{mode}"] = partial(peer.translate, calls, beam_size=_BEAM, **flags)
+        plain = ["fairseq", *(f"CTranslate2 {precision}" for precision in shared)]
+        seconds, outputs = in_turn(runs, sized(args, full=5, quick=1, smoke=1), once=plain)
 
-    draw = random.Random(0)
-    sentences = [draw.choices(words, k=_TOKENS) for _ in range(1 if args.quick else 3)]
-    for system in systems.values():
-        system(sentences[0][: 2 * _CHUNK])
-    runs = {name: lambda system=system: list(map(system, sentences)) for name, system in systems.items()}
-    seconds, outputs = in_turn(runs, 1 if args.quick else 5)
-    fastest = min((f"ours {precision}" for precision in reduced), key=seconds.__getitem__)
-    return {
-        "seconds a sentence": {name: own / len(sentences) for name, own in seconds.items()},
-        "agree": outputs["ours float32"] == outputs["fairseq"]
-        and all(len(output) == _TOKENS + 1 for own in outputs.values() for output in own),
-        "speedup": seconds["fairseq"] / seconds["ours float32"],
-        "ratios": {
-            "ours float32 over CTranslate2 float32": seconds["CTranslate2 float32"] / seconds["ours float32"],
-            **{f"ours {own} over fairseq": seconds["fairseq"] / seconds[f"ours {own}"] for own in reduced},
-            f"{fastest} over CTranslate2 int8": seconds["CTranslate2 int8"] / seconds[fastest],
-        },
+    def ratio(peer: str, precision: str) -> float:
+        return seconds[peer] / seconds[f"ours {precision}"]
+
+    lengths = {len(found[-1] if name.startswith("CTranslate2") else found) for name, found in outputs.items()}
+    peers = [name for name in runs if name == "fairseq" or name.startswith("CTranslate2 float32")]
+    ratios = {f"{p} over {name}": ratio(name, p) for p in shared for name in runs if f"2 {p}" in name}
+    report = {
+        "CTranslate2's fastest library": libraries,
+        "seconds a sentence": seconds,
+        "agree": outputs["ours float32"] == outputs["fairseq"] and lengths == {length + 1},
+        "speedup": ratio("fairseq", "float32"),
+        "speedup over the fastest peer": min(ratio(name, "float32") for name in peers),
+        "ratios": ratios,
     }
+    if args.device == "cpu":
+        report["profile"] = profile(runs["ours float32"], seconds["ours float32"], args.smoke)
+    return report
 
 
-def _save_model(words: Sequence[str], folder: Path) -> Path:
+def _save_model(words: Sequence[str], flags: str, folder: Path) -> Path:
     for lang in ("en", "xx"):
         (folder / f"dict.{lang}.txt").write_text("".join(f"{word} 1\n" for word in words))
-    cfg = training_config(f"{folder} -s en -t xx --arch transformer")
+    cfg = training_config(f"{folder} -s en -t xx --arch transformer {flags}")
     _, model = build(cfg)
     history = [{"criterion_name": "", "optimizer_name": "", "lr_scheduler_state": {}, "num_updates": 0}]
     state = {"args": cfg.model, "model": model.state_dict(), "optimizer_history": history}
@@ -74,9 +88,9 @@ def _save_model(words: Sequence[str], folder: Path) -> Path:
     return folder / "model.pt"
 
 
-def _ready(options: TranslatorOptions) -> Backend:
+def _ready(options: TranslatorOptions, device: str) -> Backend:
     backend = load_backend(options)
-    backend.to(torch.device("cpu"))
+    backend.to(torch.device(device))
     return backend
 
 
@@ -85,11 +99,13 @@ def _stream(backend: Backend, words: Sequence[str]) -> list[str]:
     return written(Stream(backend, policy).read_all(word_units(words))).split()
 
 
-def _ctranslate2(model: Any, words: Sequence[str]) -> list[str]:
-    """It takes no step for the end of sentence, so it does a little less work, and may rank the beams otherwise."""
-    output: list[str] = []
-    for end in range(_CHUNK, len(words) + 1, _CHUNK):
-        lengths = {"min_decoding_length": end + 1, "max_decoding_length": end + 1}
-        (result,) = model.translate_batch([words[:end]], [output] if output else None, beam_size=_BEAM, **lengths)
-        output = result.hypotheses[0]
-    return output
+def _calls(words: Sequence[str], output: Sequence[str]) -> list[Call]:
+    """Return CTranslate2's call for each chunk, after our `output` so far. It takes no step for the end of sentence."""
+    return [
+        (
+            list(words[:end]),
+            list(output[: end - _CHUNK + 1]) if end > _CHUNK else [],
+            {"min_decoding_length": end + 1, "max_decoding_length": end + 1},
+        )
+        for end in range(_CHUNK, len(words) + 1, _CHUNK)
+    ]

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from benchmarks.clips import video_corpus
-from benchmarks.harness import in_turn
+from benchmarks.harness import in_turn, sized
 from fairseq_divslt.corpora.sign.augmentation import _warp
 from fairseq_divslt.corpora.sign.caches import write_cache
 from fairseq_divslt.corpora.sign.corpus import Corpus
@@ -22,7 +22,7 @@ _BASELINE = "Pillow, opening each PNG and no more"
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     """Time loading from PNG files and from a cache, against only opening the files."""
     torch.set_num_threads(1)  # as in a worker
-    clips, frames = (8, 60) if args.quick else (16, 116)
+    clips, frames = sized(args, full=(16, 116), quick=(8, 60), smoke=(1, 4))
     plain = Corpus(video_corpus(folder, clips, frames))
     write_cache(plain, 224, folder / "cached")
 

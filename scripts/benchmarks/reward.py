@@ -1,4 +1,4 @@
-"""Sentence BLEU for a Stage 2 batch (32 clips, 8 samples and 6 references each), and for consensus search."""
+"""Times sentence BLEU for a Stage 2 batch (32 clips, 8 samples and 6 references each), and for consensus search."""
 
 import argparse
 import random
@@ -9,11 +9,12 @@ import numpy as np
 from sacrebleu.metrics import BLEU
 
 from benchmarks.clips import REFERENCES, paraphrases
-from benchmarks.harness import in_turn
+from benchmarks.harness import in_turn, sized
 from fairseq_divslt.metrics.bleu import max_rewards, statistics
 
 
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    """Time our scorer against sacreBLEU, sentence by sentence, and compare the scores."""
     draw, bleu = random.Random(0), BLEU(tokenize="none", effective_order=True)
     clips = [(texts[:8], texts[8:]) for texts in (paraphrases(draw, 8 + REFERENCES) for _ in range(32))]
     samples = paraphrases(draw, 64)
@@ -34,7 +35,7 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
             "sacreBLEU": lambda: [[score(one, other) for other in samples] for one in samples],
         },
     }
-    timed = {name: in_turn(runs, 5 if args.quick else 15) for name, runs in jobs.items()}
+    timed = {name: in_turn(runs, sized(args, full=15, quick=5, smoke=1)) for name, runs in jobs.items()}
     ratios = {name: seconds["sacreBLEU"] / seconds["ours"] for name, (seconds, _) in timed.items()}
     error = max(float(abs(found["ours"] - found["sacreBLEU"]).max()) for _, found in timed.values())
     return {

@@ -8,34 +8,39 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from fairseq.utils import apply_to_sample
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.clips import REFERENCES, video_corpus
-from benchmarks.harness import has_bfloat16, in_turn
+from benchmarks.harness import has_bfloat16, in_turn, sized
+from benchmarks.rates import product_rate
 from benchmarks.stock import build, training_config
 from fairseq_divslt.compat.fairseq_patches import prefer_plain_attention
 
 _CLIPS = 2
 _BASELINE = "a pass a pair, float32"
-_SAME_LAYOUT = "ours float32, unsliced, default layout"
+_SAME_LAYOUT = "a pass a clip, torch's defaults"
+_SMALL = "--encoder-layers 1 --decoder-layers 1"
 
 
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
-    """Time our grouped update against one pass for each pair, and check that both give the same loss and gradient."""
-    frames, slicing = (12, "--cnn-slice 12") if args.quick else (64, "")  # two slices either way
+    """Time our grouped update against a pass for each clip or each pair, and compare the losses and gradients."""
+    frames, slicing = sized(args, full=(64, ""), quick=(12, "--cnn-slice 12"), smoke=(2, f"--cnn-slice 2 {_SMALL}"))
     cfg = training_config(
         f"{video_corpus(folder, _CLIPS, frames)} --task diverse_sign_translation --arch divslt_base --no-augment "
         f"--pretrained-cnn none --dropout 0 --criterion multi_ref_cross_entropy {slicing}"
     )
     task, model = build(cfg)
+    model.to(args.device)
     criterion = task.build_criterion(cfg.criterion)
 
     def batches(strategy: str, groups: Sequence[Sequence[int]]) -> list[Any]:
         task.cfg.reference_strategy = strategy
         task.load_dataset("train")
         data = task.dataset("train")
-        return [data.collater([data[index] for index in group]) for group in groups]
+        collated = [data.collater([data[index] for index in group]) for group in groups]
+        return apply_to_sample(lambda tensor: tensor.to(args.device), collated)
 
     # Each of the baseline's batches holds both clips, so its batch statistics are those of an unsliced pass of ours.
     grouped = batches("grouped", [range(_CLIPS)])
@@ -44,27 +49,29 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     plain.encoder.front_end.slice_frames = whole.encoder.front_end.slice_frames = 0
     first_convolution = plain.encoder.front_end.resnet.embedder.embedder.convolution
     first_convolution.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
-    with FlopCounterMode(display=False) as counter:
-        same_layout = _Update(criterion, plain)(grouped)
+    plain_update = _Update(criterion, plain)
+    with FlopCounterMode(display=False) as counter:  # a first update makes the optimiser's state and the kernels
+        plain_update(grouped)
 
     runs = {
-        _BASELINE: partial(_Update(criterion, plain), pairs),
+        _BASELINE: partial(plain_update, pairs),
+        _SAME_LAYOUT: partial(plain_update, grouped),
         "ours float32": partial(_Update(criterion, model), grouped),
         "ours float32, unsliced": partial(_Update(criterion, whole), grouped),
     }
-    if has_bfloat16():
+    if has_bfloat16(args.device):
         runs["ours bfloat16"] = partial(_Update(criterion, copy.deepcopy(model).bfloat16()), grouped)
-    for update in runs.values():  # the first makes the optimiser's state, and oneDNN's kernels
-        update.func(update.args[0][:1])
-    seconds, results = in_turn(runs, 1 if args.quick else 3)
+    for name in runs.keys() - {_BASELINE, _SAME_LAYOUT}:
+        runs[name]()
+    seconds, results = in_turn(runs, 1 if args.smoke else 3, once=[_BASELINE])
 
     loss, gradient = results.pop(_BASELINE)
     # In channels-last, torch sums batch statistics in float32, and a random CNN's gradient magnifies that rounding.
-    checked = {_SAME_LAYOUT: same_layout, **results}
-    errors = {name: abs(value / loss - 1) for name, (value, _) in checked.items()}
-    gaps = {name: float((value - gradient).norm() / gradient.norm()) for name, (_, value) in checked.items()}
+    errors = {name: abs(value / loss - 1) for name, (value, _) in results.items()}
+    gaps = {name: float((value - gradient).norm() / gradient.norm()) for name, (_, value) in results.items()}
     rates = {
-        f"ours {name}": _product_rate(getattr(torch, name)) for name in ["float32"] + ["bfloat16"] * has_bfloat16()
+        f"ours {name}": product_rate(64 if args.smoke else 2048, getattr(torch, name), args.device)
+        for name in ["float32"] + ["bfloat16"] * has_bfloat16(args.device)
     }
     return {
         "frames a clip": frames,
@@ -73,6 +80,7 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         "relative error of the gradient": gaps,
         "agree": max(errors.values()) < 0.01 and gaps[_SAME_LAYOUT] < 0.01,
         "speedup": seconds[_BASELINE] / seconds["ours float32"],
+        "speedup over the fastest peer": seconds[_SAME_LAYOUT] / seconds["ours float32"],
         "ratios": {name: seconds[_BASELINE] / seconds[name] for name in results},
         "GFLOPS of a large matrix product": {name.removeprefix("ours "): rate / 1e9 for name, rate in rates.items()},
         "share of that rate, without recomputed work": {
@@ -106,11 +114,3 @@ class _Update:
         for master, weight in copies:
             weight.data.copy_(master)
         return total, self._weights[0].grad.float()
-
-
-def _product_rate(dtype: torch.dtype) -> float:
-    """Return the most operations a second that either of torch's two libraries reaches in a matrix product."""
-    size = 2048
-    x = torch.randn(size, size, dtype=dtype)
-    runs = {"usual": lambda: x @ x.T, "oneDNN": lambda: torch.ops.mkldnn._linear_pointwise(x, x, None, "none", [], "")}
-    return 2 * size**3 / min(min(in_turn(runs, 1)[0].values()) for _ in range(10))

@@ -1,69 +1,99 @@
 """Times a sweep of ICLP over 15 minimum lengths. Loading the models and scoring are left out on both sides."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fairseq_cli import train
-
-from benchmarks.harness import in_turn
-from benchmarks.stock import FairseqTranslator, training_config
+from benchmarks.harness import in_turn, measure_command, sized
+from benchmarks.rates import profile
+from benchmarks.stock import FairseqTranslator
+from fairseq_divslt.backends.base import Request
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.corpora.text.label_corpus import prepare_trees
 from fairseq_divslt.corpora.text.parallel import TextSettings, prepare_parallel
 from fairseq_divslt.demo.grammar import write_parallel_corpus
 from fairseq_divslt.simul.batched import run_together
 from fairseq_divslt.simul.loader import ModelLoader
-from fairseq_divslt.simul.sources.units import word_units
+from fairseq_divslt.simul.sources.units import text_prefix, word_units
 from fairseq_divslt.simul.stream import Stream
 from fairseq_divslt.storage.files import read_lines
 
+_BATCHED, _PLAIN = "fairseq, cached and batched", "fairseq, a stream a setting"
+_BATCH_SIZES = {"cpu": (32, 64, 128, 256), "cuda": (256, 1024, 4096)}
+
 
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
-    """Time our batched streams against a stream on fairseq's generator for each setting, and compare the outputs."""
-    models, source = args.recipe or (folder, _train_on_synthetic_text(folder))
-    sentences = [word_units(line.split()) for line in read_lines(source)][: 16 if args.quick else None]
+    """Time our batched streams against fairseq's generator, and compare the outputs.
+
+    The strong baseline is our own sweep with only its searches left to fairseq: it predicts labels once, searches
+    equal requests once, and has the batch size that suits it best. The plain one is slow, and gets fewer sentences.
+    """
+    models, source = args.recipe or (folder, _train_on_synthetic_text(folder, args.smoke))
+    sentences = [word_units(line.split()) for line in read_lines(source)][: sized(args, full=None, quick=100, smoke=2)]
+    few = sentences[: sized(args, full=16, quick=4, smoke=1)]
     values = {
         "mt_checkpoint": models / "translator/checkpoint_best.pt",
         "mt_data": models / "data-bin",
         "segmenter_checkpoint": models / "labels/lstm/checkpoint_best.pt",
     }
-    loader, theirs = ModelLoader("cpu"), FairseqTranslator(TranslatorOptions.from_values(values))
-    jobs = [loader.open(values | {"min_chunk": size}) for size in range(1, 16)]
+    loader, theirs = ModelLoader(args.device), FairseqTranslator(TranslatorOptions.from_values(values), args.device)
+    jobs = [loader.open(values | {"min_chunk": size}) for size in range(1, 3 if args.smoke else 16)]
+    their_jobs = [(theirs, policy) for _, policy in jobs]
+    whole = [Request(text_prefix(units), final=True) for units in sentences[:256]]
 
-    seconds, steps = in_turn(
-        {
-            "ours": lambda: run_together(jobs, sentences),
-            "fairseq, a stream a setting": lambda: [list(map(Stream(theirs, p).read_all, sentences)) for _, p in jobs],
-        },
-        1,
-    )
-    our_steps, their_steps = ([sentence for setting in found for sentence in setting] for found in steps.values())
-    differing = sum(a != b for a, b in zip(our_steps, their_steps, strict=True))
+    def in_batches_of(size: int) -> None:
+        theirs.batch_size = size
+        theirs.extend(whole)
+
+    run_together([*jobs, *their_jobs], few[:1])
+    trials, _ = in_turn({str(size): partial(in_batches_of, size) for size in _BATCH_SIZES[args.device]}, 1)
+    theirs.batch_size = int(min(trials, key=trials.__getitem__))
+    runs = {
+        "ours": partial(run_together, jobs, sentences),
+        _BATCHED: partial(run_together, their_jobs, sentences),
+        _PLAIN: lambda: [list(map(Stream(*job).read_all, few)) for job in their_jobs],
+    }
+    seconds, steps = in_turn(runs, 1)
+    differing = {
+        name: sum(
+            one != other
+            for our_setting, setting in zip(steps["ours"], steps[name], strict=True)
+            for one, other in zip(our_setting, setting, strict=False)
+        )
+        for name in (_BATCHED, _PLAIN)
+    }
+    each = {name: taken / len(few if name == _PLAIN else sentences) for name, taken in seconds.items()}
     return {
         "data": str(source) if args.recipe else "synthetic",
         "sentences": len(sentences),
+        "sentences of the plain baseline": len(few),
+        "fairseq's fastest batch size": theirs.batch_size,
         "seconds": seconds,
+        "seconds a sentence": each,
         "differing outputs": differing,
-        "agree": not differing,
-        "speedup": seconds["fairseq, a stream a setting"] / seconds["ours"],
+        "agree": not any(differing.values()),
+        "speedup": each[_PLAIN] / each["ours"],
+        "speedup over the fastest peer": each[_BATCHED] / each["ours"],
+        **({"profile": profile(runs["ours"], seconds["ours"], args.smoke)} if args.device == "cpu" else {}),
     }
 
 
-def _train_on_synthetic_text(folder: Path) -> Path:
-    write_parallel_corpus(folder, train=2000, held_out=100)
+def _train_on_synthetic_text(folder: Path, barely: bool) -> Path:
+    """Train a translator and a label predictor, each in a process of its own, and return the test set's source."""
+    write_parallel_corpus(folder, train=40 if barely else 2000, held_out=2 if barely else 100)
     splits = ("train", "valid")
     pairs = {split: (folder / f"{split}.en", folder / f"{split}.xx") for split in splits}
     prepare_parallel(pairs, TextSettings("en", "xx"), 200, False, folder / "data-bin")
     prepare_trees({split: [folder / f"{split}.ptb"] for split in splits}, 200, True, folder / "trees")
     for flags in (
-        f"{folder}/data-bin --arch transformer --encoder-layers 2 --decoder-layers 2 --encoder-embed-dim 64 "
+        "data-bin --arch transformer --encoder-layers 2 --decoder-layers 2 --encoder-embed-dim 64 "
         "--encoder-ffn-embed-dim 128 --encoder-attention-heads 4 --decoder-attention-heads 4 "
-        "--encoder-normalize-before --decoder-normalize-before --lr 3e-3 --max-epoch 3 "
-        f"--save-dir {folder}/translator",
-        f"{folder}/trees --task constituent_label_prediction --arch iclp_lstm --embed-dim 32 --hidden-size 64 "
-        f"--lr 1e-2 --max-epoch 1 --save-dir {folder}/labels/lstm",
+        "--encoder-normalize-before --decoder-normalize-before --lr 3e-3 "
+        f"--max-epoch {1 if barely else 3} --save-dir translator",
+        "trees --task constituent_label_prediction --arch iclp_lstm --embed-dim 32 --hidden-size 64 "
+        "--lr 1e-2 --max-epoch 1 --save-dir labels/lstm",
     ):
         common = "--optimizer adam --dropout 0 --max-tokens 500 --num-workers 0 --cpu --log-format none"
-        train.main(training_config(f"{flags} {common} --distributed-world-size 1"))
+        measure_command(f"fairseq-train {flags} {common} --distributed-world-size 1", folder, forked=True)
     return folder / "test.en"
