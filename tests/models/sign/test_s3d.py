@@ -5,6 +5,8 @@ import os
 
 import pytest
 import torch
+from gloss_systems import System
+from tiny import sign_corpus
 from torch.nn import functional
 
 from fairseq_divslt.errors import UserError
@@ -116,6 +118,16 @@ def test_a_network_of_heat_maps_takes_all_but_the_first_convolution_and_other_fi
     for name, message in (("", "--pretrained-s3d names"), (str(tmp_path / "absent.pt"), "No such file")):
         with pytest.raises(UserError, match=message):
             load_s3d(network, name)
+
+
+def test_it_is_a_front_end_of_other_architectures_too(tmp_path):
+    options = {"cnn": "s3d", "pretrained_s3d": "none", "frame_size": 8, "temporal_blocks": 1, "embed_dim": 8}
+    sign = System(sign_corpus(tmp_path, "video"), "divslt_tiny", **options)
+    inputs = sign.batch()["net_input"]
+    states = (~sign.model.encode(inputs)["encoder_padding_mask"][0]).sum(1)
+    assert states.tolist() == [math.ceil(frames / 8) for frames in inputs["src_lengths"].tolist()]
+    assert torch.equal(sign.model.encoder.output_lengths(inputs["src_lengths"]), states)
+    assert sign.model.encoder.frames_per_step == 8
 
 
 def test_a_heat_map_is_a_gaussian_at_its_point_and_empty_where_that_is_unseen():

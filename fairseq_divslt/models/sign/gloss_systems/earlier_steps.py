@@ -42,6 +42,7 @@ def start_from(model: Any, paths: str) -> set[str]:
                 raise UserError(f"--start-from: both {origins[name]} and {path} have {name}. Leave one of them out.")
             if not taken:
                 _check_corpus(model, state, path)
+            _check_options(model.cfg, state["cfg"].model, name, path)
             _copy(found, tensors, name, path)
             origins[name] = path
             taken.append(name)
@@ -52,6 +53,19 @@ def start_from(model: Any, paths: str) -> set[str]:
             )
         logger.info("%s starts %s", path, ", ".join(taken))
     return set(origins)
+
+
+def check_same_parts(model: Any, stored: dict[str, Tensor]) -> None:
+    """Refuse to go on training from the weights `stored` if they are of another step, or lack or add a part."""
+    ours, theirs = (
+        {name for name in _parts(one) if not name.startswith("ctc.")} for one in (model.state_dict(), stored)
+    )
+    if differing := sorted(ours ^ theirs):
+        raise UserError(
+            f"only one of the checkpoint and this model has {differing[0]}. To go on from it, give the --step and the "
+            "model flags that it was trained with. To start a later step from it, name it with --start-from, and give "
+            "a new --save-dir."
+        )
 
 
 def _parts(weights: dict[str, Tensor]) -> _Parts:
@@ -80,6 +94,15 @@ def _check_corpus(model: Any, state: dict[str, Any], path: Path) -> None:
         if pair and list(pair[0]) != list(pair[1]):
             raise UserError(
                 f"--start-from: {path} knows other {what} than this data has. Train all steps on one corpus."
+            )
+
+
+def _check_options(cfg: Any, trained: Any, part: str, path: Path) -> None:
+    """Refuse an option that changes what `part` computes, but not the shapes of its weights."""
+    for kind, name in (("encoder.recogniser.streams.", "temporal_blocks"), ("encoder.texts.", "attention_heads")):
+        if part.startswith(kind) and (value := getattr(trained, name)) != getattr(cfg, name):
+            raise UserError(
+                f"--start-from: {path} was trained with --{name.replace('_', '-')} {value}. Give that again."
             )
 
 

@@ -11,7 +11,7 @@ from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import ExtraLosses, SignModel, forced_logits, named_inputs, register_architecture
 from fairseq_divslt.models.sign.gloss_systems.config import GlossSystemConfig, check_options
-from fairseq_divslt.models.sign.gloss_systems.earlier_steps import start_from
+from fairseq_divslt.models.sign.gloss_systems.earlier_steps import check_same_parts, start_from
 from fairseq_divslt.models.sign.gloss_systems.encoder import GlossSystemEncoder
 from fairseq_divslt.models.sign.gloss_systems.heads import HeadsCtc
 from fairseq_divslt.models.sign.gloss_systems.recogniser import Recogniser, pyramid_weight
@@ -78,6 +78,11 @@ class MmtlbModel(SignModel):
         for name, text in self.encoder.texts.items():
             if f"encoder.texts.{name}" not in started:
                 load_text_model(self.cfg, self.spec, text, self.decoder.members[name])
+
+    def upgrade_state_dict_named(self, state_dict: dict[str, Any], name: str) -> None:
+        """Check that a checkpoint is of this step, before the checks that all sign models make."""
+        check_same_parts(self, state_dict)
+        super().upgrade_state_dict_named(state_dict, name)
 
     def extra_losses(self, encoded: Encoded, sample: dict[str, Any]) -> ExtraLosses:
         """Return the heads' CTC losses, their self-distillation and, in training, the pyramids' CTC losses."""
