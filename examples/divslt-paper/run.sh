@@ -15,6 +15,9 @@ fail() { echo "$0: $*" >&2; exit 2; }
 : "${STRATEGY:=pairs}" "${BETA_1:=0}" "${BETA_2:=1}" "${SEARCHES:=diverse-beam beam}" "${ARCH:=divslt_base}"
 : "${PRETRAIN:=none}" "${CTC:=0}" "${MBART:=facebook/mbart-large-cc25}" "${INPUT:=video}" "${SPLIT:=test}"
 : "${READING:=gfslt}"
+gloss_based=
+[[ ! $ARCH =~ ^(mmtlb|two_stream) ]] || gloss_based=yes
+[ -z "$gloss_based" ] || : "${EPOCHS_1:=40}" "${EPOCHS_2:=5}" "${BATCH:=1}"
 : "${EPOCHS_0:=80}" "${EPOCHS_1:=200}" "${EPOCHS_2:=30}" "${BATCH:=8}" "${GPUS:=1}" "${CONSENSUS:=0.2}"
 read -ra extra <<<"${TRAIN_FLAGS:-}"
 read -ra launcher <<<"${LAUNCHER:-}"
@@ -52,10 +55,14 @@ esac
 for search in $SEARCHES; do
     [[ $search =~ ^(diverse-beam|beam|consensus)$ ]] || fail "SEARCHES takes diverse-beam, beam and consensus, not $search."
 done
-((BATCH * GPUS > 0 && 32 % (BATCH * GPUS) == 0)) || fail "BATCH times GPUS must divide the paper's batch of 32."
+
+# What the papers of the gloss-based systems do differently is in a file of its own.
+batch=32 optimiser=(--optimizer sgd --momentum 0.9 --lr 0.03)
+data=$out/$INPUT model_name=$ARCH model=(--arch "$ARCH" --ctc-weight "$CTC")
+[ -z "$gloss_based" ] || . "$(dirname "$0")/gloss-systems.sh"
+((BATCH * GPUS > 0 && batch % (BATCH * GPUS) == 0)) || fail "BATCH times GPUS must divide the paper's batch of $batch."
 
 # Only the paper's own model has two readings (see docs/papers.md), and starts from mBART.
-data=$out/$INPUT model_name=$ARCH model=(--arch "$ARCH" --ctc-weight "$CTC")
 from_mbart=(--mbart-init decoder --activation-fn gelu)
 if [ "$ARCH" = divslt_base ] && [ "$READING" = gfslt ]; then
     model_name+=-gfslt from_mbart=(--mbart-init embeddings)
@@ -78,13 +85,13 @@ read -r clips pairs < <(divslt stats "$data/data" --json |
 
 task=("$data/data" --user-dir fairseq_divslt --task diverse_sign_translation)
 
-# train FOLDER STRATEGY EPOCHS FLAGS...: 32 items an update, however many fit in memory at once.
+# train FOLDER STRATEGY EPOCHS FLAGS...: $batch items an update, however many fit in memory at once.
 train() {
     local folder=$1 strategy=$2 epochs=$3 items=$clips
     [ "$strategy" != pairs ] || items=$pairs
     "${launcher[@]}" fairseq-train "${task[@]}" "${model[@]}" --reference-strategy "$strategy" --label-smoothing 0.2 \
-        --optimizer sgd --momentum 0.9 --lr 0.03 --lr-scheduler cosine --lr-period-updates $((epochs * ((items + 31) / 32))) \
-        --max-epoch "$epochs" --batch-size "$BATCH" --update-freq $((32 / BATCH / GPUS)) --distributed-world-size "$GPUS" \
+        "${optimiser[@]}" --lr-scheduler cosine --lr-period-updates $((epochs * ((items + batch - 1) / batch))) \
+        --max-epoch "$epochs" --batch-size "$BATCH" --update-freq $((batch / BATCH / GPUS)) --distributed-world-size "$GPUS" \
         --required-batch-size-multiple 1 --no-epoch-checkpoints --save-dir "$folder" "${@:4}" "${extra[@]}"
 }
 
@@ -105,8 +112,10 @@ evaluate() {
     done
 }
 
-base=$data/$model_name-ctc-$CTC/pretrain-$PRETRAIN start=()
-if [ "$PRETRAIN" != none ]; then
+base=$data/$model_name-ctc-$CTC/pretrain-$PRETRAIN start=() stage_2_rate=()
+if [ -n "$gloss_based" ]; then
+    train_earlier_steps
+elif [ "$PRETRAIN" != none ]; then
     train "$base" "$pretraining" "$EPOCHS_0" --criterion vision_language_pretraining
     start=(--finetune-from-model "$base/checkpoint_best.pt")
 fi
@@ -122,5 +131,5 @@ evaluate "$stage_1"
 [ "$STRATEGY" != first ] || exit 0
 stage_2=$stage_1/stage-2-beta-$BETA_2
 train "$stage_2" grouped "$EPOCHS_2" --criterion max_reward_rl --rl-beta "$BETA_2" \
-    --finetune-from-model "$stage_1/checkpoint_best.pt"
+    --finetune-from-model "$stage_1/checkpoint_best.pt" "${stage_2_rate[@]}"
 evaluate "$stage_2"
