@@ -18,7 +18,8 @@ def main(source: Path, out: Path) -> None:
     def sentences(split: str) -> pd.DataFrame:
         words = pd.read_csv(source / f"{split}_words.csv").sort_values("startframe")
         text = words.groupby("video")["word"].agg(" ".join)
-        return pd.DataFrame({"id": text.index, "clip": [f"tracks/{video}.npy" for video in text.index], "text": text})
+        clips = [f"tracks/{video}.npy" for video in text.index]
+        return pd.DataFrame({"id": text.index, "clip": clips, "gloss": text, "text": text})
 
     rest = sentences("train")
     valid = rest.iloc[::8]  # the corpus has no validation split
