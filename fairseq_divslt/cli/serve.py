@@ -5,9 +5,12 @@ import ipaddress
 import logging
 from pathlib import Path
 
+from fairseq_divslt.backends.declarations import Option
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.cli.common import Commands, add_command, add_device, check_url, positive_int
 from fairseq_divslt.errors import import_extra
+from fairseq_divslt.simul.policy import policy_options
+from fairseq_divslt.simul.registry import declared_policies
 from fairseq_divslt.web.limits import Limits
 
 logger = logging.getLogger(__name__)
@@ -19,13 +22,17 @@ def add_parser(commands: Commands) -> None:
     """Add `serve` to the subcommands of `divslt`."""
     parser = add_command(commands, "serve", "try models on a local page: sign, drop in a video, or type", _run)
     parser.add_argument("checkpoints", nargs="+", metavar="CKPT", help="a sign model, or what --mt-checkpoint takes")
-    parser.add_argument(
-        "--segmenter-checkpoint", type=Path, metavar="CKPT", help="a model that predicts cuts, to offer its policy too"
-    )
     parser.add_argument("--host", default="127.0.0.1", help="address to listen on (default: this machine only)")
     parser.add_argument("--port", type=int, default=8080, help="0 takes any free one (%(default)s)")
     parser.add_argument("--url", help="where browsers reach the page, if through a proxy or under another name")
     add_device(parser)
+    policy = parser.add_argument_group("policy", "The page starts with these, for each model that they suit.")
+    policy.add_argument("--segmenter", choices=declared_policies(), help="default: local-agreement")
+    policy.add_argument(
+        "--segmenter-checkpoint", type=Path, metavar="CKPT", help="a model that predicts cuts, to offer its policy too"
+    )
+    for declared in _latency_options():
+        declared.add_flag(policy)
     limits = parser.add_argument_group("limits")
     for flag, default, metavar, help in (
         ("--max-upload", Limits.upload_bytes // _MEGABYTE, "MB", "the largest video"),
@@ -39,15 +46,21 @@ def add_parser(commands: Commands) -> None:
             declared.add_flag(translator)
 
 
+def _latency_options() -> list[Option]:
+    return [declared for declared in policy_options({}) if declared.latency]
+
+
 def _run(args: argparse.Namespace) -> None:
     hosting = import_extra("fairseq_divslt.serving.hosting", "serve")
     check_url(args.url)
     with hosting.listen(args.host, args.port) as listener:  # first, so that a port in use is reported at once
-        from fairseq_divslt.web.models import load_models
+        from fairseq_divslt.web.models import load_models, start_with
         from fairseq_divslt.web.server import serve
 
         options = {name: value for name, value in vars(args).items() if name.startswith("mt_") and value is not None}
         models = load_models(args.checkpoints, args.device, args.segmenter_checkpoint, options)
+        given = {name: getattr(args, name) for name in ("segmenter", *(option.name for option in _latency_options()))}
+        start_with(models, {name: value for name, value in given.items() if value is not None})
         own = hosting.own_address(listener)
         if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             logger.warning("warning: the page has no login. Whoever can reach %s can use the models.", own)

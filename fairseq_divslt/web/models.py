@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from fairseq_divslt.backends.declarations import flag_of
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import USUAL_RATE
 from fairseq_divslt.simul.captioner import Captioner
@@ -32,8 +33,9 @@ class Setting:
 
     @property
     def description(self) -> str:
-        """The policy and its value, as the transcript shows them."""
-        return self.choice.name if self.value is None else f"{self.choice.name} {self.value:g}"
+        """The policy and its value, as the other commands take them."""
+        name, option = self.choice.name, self.choice.option
+        return f"{name} {flag_of(option)} {self.value:g}" if option else name
 
 
 class ServedModel:
@@ -43,6 +45,21 @@ class ServedModel:
         self.name, self._model, self.writes_spaces = name, model, model.writes_spaces
         self.reads = {"text": "text", "gloss": "glosses"}.get(model.input, "signing")
         self._choices = {choice.name: choice for choice in model.policies()}
+
+    def start_with(self, wishes: Mapping[str, Any]) -> set[str]:
+        """Offer the policy `wishes["segmenter"]` first, and the latency options at their values in `wishes`.
+
+        Return the names of the wishes that suit this model.
+        """
+        granted = set()
+        for name, choice in self._choices.items():
+            if choice.option and choice.option in wishes:
+                self._choices[name] = replace(choice, value=self.setting(name, wishes[choice.option]).value)
+                granted.add(choice.option)
+        if first := self._choices.get(wishes.get("segmenter", "")):
+            self._choices = {first.name: first} | self._choices
+            granted.add("segmenter")
+        return granted
 
     def describe(self) -> dict[str, Any]:
         """Return what the page needs to offer this model."""
@@ -102,6 +119,13 @@ def load_models(
                 "Give it such files with `divslt translate`."
             )
     return models
+
+
+def start_with(models: Sequence[ServedModel], wishes: Mapping[str, Any]) -> None:
+    """Set the policy and the latency options with which the page starts. Each must suit one of the `models`."""
+    granted = {name for model in models for name in model.start_with(wishes)}
+    if unmet := [name for name in wishes if name not in granted]:
+        raise UserError(f"{flag_of(unmet[0])} {wishes[unmet[0]]} suits none of these models. Leave it out.")
 
 
 def short_names(checkpoints: Sequence[str]) -> dict[str, str]:

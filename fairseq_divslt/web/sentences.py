@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from omnisteval import Instance
-from omnisteval.scoring import ALScorer
+from omnisteval.scoring import DALScorer
 
 from fairseq_divslt.simul.captioner import Caption
 
 
 @dataclass(frozen=True)
 class Lag:
-    """A sentence's Average Lagging, without compute time. The `unit` is ms, or what a typed source is counted in."""
+    """A sentence's Differentiable Average Lagging, without compute time, in ms or in what typing is counted in."""
 
     amount: float
     unit: str
@@ -40,6 +40,7 @@ class Sentences:
         self._by_words = by_words
         self.finished: list[FinishedSentence] = []
         self.committed = self.tentative = ""
+        self.start = 0.0  # of the sentence that had the latest caption
         self._written_at: list[float] = []  # for each word or character of `committed`
 
     def add(self, captions: Iterable[Caption], unit: str, policy: str) -> None:
@@ -47,6 +48,7 @@ class Sentences:
         for caption in captions:
             assert caption.time is not None and caption.start is not None
             self.committed, self.tentative = self.committed + caption.text, caption.tentative
+            self.start = caption.start
             words = self.committed.split()
             length = len(words) if self._by_words else len("".join(words))
             self._written_at += [caption.time] * (length - len(self._written_at))
@@ -63,8 +65,8 @@ class Sentences:
         return {"finished": finished, "caption": {"committed": self.committed.lstrip(), "tentative": self.tentative}}
 
     def _lag(self, start: float, end: float, unit: str) -> Lag | None:
-        """There is no reference, so the translation's own length sets the pace of the ideal translator."""
+        """This measure needs no reference, and stays above 0 even if a model guesses ahead of its source."""
+        if end <= start:
+            return None
         delays = [time - start for time in self._written_at]
-        ideal = "w" * len(delays)
-        amount = ALScorer().compute(Instance("", ideal, "char", source_length=end - start, emission_cu=delays))
-        return None if amount is None else Lag(amount, unit)
+        return Lag(DALScorer()([Instance(source_length=end - start, emission_cu=delays)]), unit)

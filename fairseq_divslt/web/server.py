@@ -84,6 +84,12 @@ def create_app(
         streams.close(name)
         return {}
 
+    @app.post("/api/streams/<name>/keep")
+    def keep_stream(name: str) -> dict[str, Any]:
+        """The page calls this during a pause, and during an upload, which reaches us only once it is whole."""
+        streams.keep(name)
+        return {}
+
     @app.post("/api/streams/<name>/text")
     def text(name: str) -> dict[str, Any]:
         with using(name, TypedFeed) as feed:

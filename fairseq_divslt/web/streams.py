@@ -61,6 +61,11 @@ class OpenStreams:
             entry.used, entry.busy = self._clock(), False
             self.close_idle()
 
+    def keep(self, name: str) -> None:
+        """Count the feed `name` as used just now, if it is open."""
+        if entry := self._entries.get(name):
+            entry.used = self._clock()
+
     def close(self, name: str) -> None:
         """Close the feed `name`, if it is open, as soon as no request is using it."""
         if entry := self._entries.get(name):

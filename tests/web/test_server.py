@@ -4,8 +4,9 @@ import pytest
 from web.signs import MARKUP
 from web.site import texts
 
+from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.subtitles import read_subtitles
-from fairseq_divslt.web.models import short_names
+from fairseq_divslt.web.models import short_names, start_with
 
 
 @pytest.mark.parametrize(
@@ -59,15 +60,16 @@ def test_only_what_is_on_offer_can_be_opened(site, changes, message):
 
 
 def test_streams_are_limited_and_an_idle_one_makes_room(site):
-    site.restart(streams=2, idle_seconds=10)
-    used, idle = site.tab("text"), site.tab("text")
+    site.restart(streams=3, idle_seconds=10)
+    used, kept, idle = (site.tab("text") for _ in range(3))
     site.now = 9
     used.type("a")
+    kept.post("keep")
     refusal = site.open("text")
     assert (refusal.status_code, "--max-streams" in refusal.json["message"]) == (503, True)
     site.now = 11
     assert site.open("text").status_code == 200
-    assert [tab.post("text", text="a", ends=False).status_code for tab in (used, idle)] == [200, 410]
+    assert [tab.post("text", text="a", ends=False).status_code for tab in (used, kept, idle)] == [200, 200, 410]
 
 
 def test_a_stream_at_work_holds_up_no_other_and_is_closed_only_afterwards(site):
@@ -101,6 +103,15 @@ def test_subtitles_keep_times_and_text(site, tmp_path, form):
     cues = read_subtitles(path)
     assert [(cue.start, cue.end) for cue in cues] == [(1, 2.5), (4000, 4100)]
     assert (cues[0].text, "<img" in content, "onerror" in cues[1].text) == ("明日は 雨", False, True)
+
+
+def test_the_page_starts_with_the_policy_and_the_values_that_suit_each_model(site):
+    start_with(site.models, {"segmenter": "fixed", "chunk_ms": 777, "chunk_size": 7})
+    offered = [model["policies"] for model in site.client.get("/api/models").json["models"]]
+    assert [(policies[0]["name"], policies[0]["value"]) for policies in offered] == [("fixed", 777), ("fixed", 7)]
+    for wishes, message in (({"segmenter": "iclp"}, "--segmenter iclp suits none"), ({"chunk_ms": 0}, "from 1")):
+        with pytest.raises(UserError, match=message):
+            start_with(site.models, wishes)
 
 
 def test_models_are_named_by_as_little_of_their_paths_as_tells_them_apart():

@@ -38,7 +38,7 @@ def test_a_new_policy_waits_for_the_next_sentence(site):
     assert tab.sign("RG", start=5)["caption"] == {"committed": "", "tentative": ""}
     (second,) = tab.sign("..", start=7)["finished"]
     assert [(s["text"], s["policy"]) for s in (first, second)] == [
-        ("Red Green", "local-agreement 300"),
+        ("Red Green", "local-agreement --chunk-ms 300"),
         ("Red Green", "none"),
     ]
     assert first["lag"]["amount"] < 1000 < second["end"] - second["start"] <= second["lag"]["amount"]

@@ -12,10 +12,10 @@ def test_words_are_committed_as_the_policy_allows_and_the_lag_is_worked_by_hand(
     assert tab.type("one two three")["caption"]["committed"] == "ONE TWO"
     update = tab.type("one two three four five", ends=True)
     (sentence,) = update["finished"]
-    assert (sentence["text"], sentence["policy"]) == ("ONE TWO THREE FOUR FIVE", "fixed 2")
+    assert (sentence["text"], sentence["policy"]) == ("ONE TWO THREE FOUR FIVE", "fixed --chunk-size 2")
     assert sentence["alternatives"][1] == "One Two Three Four Five"
-    # The words came after 2, 2, 4, 4 and 5 words, and ideally after 0, 1, 2, 3 and 4.
-    assert sentence["lag"] == {"amount": pytest.approx(7 / 5), "unit": "words"}
+    # The words came after 2, 2, 4, 4 and 5 words. One at a time, that is 2, 3, 4, 5 and 6, against 0, 1, 2, 3 and 4.
+    assert sentence["lag"] == {"amount": pytest.approx(2), "unit": "words"}
     assert update["caption"] == {"committed": "", "tentative": ""}
     assert texts(tab.type("six", ends=True)) == ["SIX"]
 

@@ -41,7 +41,8 @@ class _SigningFeed(Feed):
     def _update(self, ends: bool) -> dict[str, Any]:
         if ends:
             self._gather(self._captioner.finish())
-        return {**self._sentences.take_update(), "signing": self._captioner.signing, "ended": ends}
+        state = {"signing": self._captioner.signing, "start": self._sentences.start, "ended": ends}
+        return self._sentences.take_update() | state
 
 
 class CameraFeed(_SigningFeed):

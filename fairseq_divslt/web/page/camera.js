@@ -6,7 +6,8 @@ import { Refused, sleep, withStream } from "./network.js";
 
 const LONGEST_SIDE = 640; // pixels
 const LONGEST_WAIT_MS = 2000; // of a picture, before it is dropped
-const BEHIND_MS = 3000; // how long the page says so after it has dropped one
+const LONGEST_GAP_MS = 600; // between two pictures; a longer one means that the browser itself is short of time
+const BEHIND_MS = 3000; // how long the page says so after it has missed one
 
 const PROBLEMS = {
   NotAllowedError: "The camera was refused. Allow it in the browser's settings for this page, or choose a video.",
@@ -46,21 +47,25 @@ export async function runCamera(run) {
   const { model, limits } = run.state();
   const now = () => performance.now() - began;
   const waiting = [];
-  let [droppedAt, unplugged] = [-Infinity, false];
+  let [capturedAt, missedAt, unplugged] = [Infinity, -Infinity, false];
 
   function capture() {
     if (run.signal.aborted || video.readyState < video.HAVE_CURRENT_DATA) return;
-    waiting.push({ time: now(), jpeg: snapshot(video, canvas) });
-    while (waiting.length > limits.pictures || now() - waiting[0].time > LONGEST_WAIT_MS) {
-      if (waiting.length === 1) break;
+    const time = now();
+    let misses = time - capturedAt > LONGEST_GAP_MS + 1000 / model.pictureRate;
+    waiting.push({ time: (capturedAt = time), jpeg: snapshot(video, canvas) });
+    while (waiting.length > limits.pictures || time - waiting[0].time > LONGEST_WAIT_MS) {
       waiting.shift();
-      droppedAt = now();
-      if (!run.state().offline) run.dispatch("fellBehind");
+      misses = true;
+    }
+    if (misses && !run.state().offline) {
+      missedAt = time;
+      run.dispatch("fellBehind");
     }
   }
 
   async function send(post) {
-    [waiting.length, droppedAt] = [0, -Infinity];
+    [waiting.length, missedAt] = [0, -Infinity];
     run.dispatch("started");
     for (let ends = false; !ends; ) {
       while (!waiting.length && !run.signal.aborted) await sleep(10);
@@ -68,7 +73,7 @@ export async function runCamera(run) {
       ends = run.signal.aborted;
       const update = await post("pictures", { pictures, ends });
       const delay = pictures.length ? now() - pictures[0].time : undefined;
-      run.show({ ...update, delay, behind: now() - droppedAt < BEHIND_MS });
+      run.show({ ...update, delay, behind: now() - missedAt < BEHIND_MS });
     }
   }
 

@@ -24,7 +24,7 @@ const notify = (message) => dispatch("notify", message);
 
 /** Make a source's link to the page. Its `signal` aborts when the source is to stop, and its sentences go to `take`. */
 function linkTo(take, signal) {
-  let [open, lastEnd] = ["", 0]; // the committed text of the open sentence, and when the one before ended
+  let [open, start] = ["", 0]; // the committed text of the open sentence, and when it began
   return {
     signal,
     dispatch,
@@ -39,13 +39,13 @@ function linkTo(take, signal) {
         announce(text.startsWith(open) ? text.slice(open.length) : text);
         open = "";
       }
-      [open, lastEnd] = [update.caption.committed, update.finished.at(-1)?.end ?? lastEnd];
+      [open, start] = [update.caption.committed, update.start];
       for (const sentence of update.finished) take.add(sentence);
       dispatch("translated", update);
     },
 
     /** Keep the committed words of a sentence whose stream was lost at `time`, as it cannot be finished. */
-    breakOff(time, start = lastEnd) {
+    breakOff(time) {
       if (open) take.add({ text: open, start, end: time, alternatives: [], note: "broken off" });
       open = "";
     },
@@ -57,15 +57,16 @@ function start(detail, take, work) {
   if (state.phase !== "ready") return;
   dispatch("start", detail);
   const controller = new AbortController();
-  const found = () => (take.isEmpty && detail.source === "file" && !controller.signal.aborted ? `No signing was found in ${detail.file.name}.` : "");
-  const done = work(linkTo(take, controller.signal)).then(
-    () => dispatch("ended", found()),
-    (error) => {
-      dispatch("ended", error.message);
-      if (!(error instanceof Refused)) throw error;
-    },
-  );
-  running = { controller, done };
+  function onEnd() {
+    const isStopped = controller.signal.aborted;
+    dispatch("ended", detail.file && take.isEmpty && !isStopped ? `No signing was found in ${detail.file.name}.` : "");
+    if (!isStopped) startTyping(); // more may have been typed while the stream was closing
+  }
+  function onError(error) {
+    dispatch("ended", error.message);
+    if (!(error instanceof Refused)) throw error;
+  }
+  running = { controller, done: work(linkTo(take, controller.signal)).then(onEnd, onError) };
 }
 
 /** Stop the source that runs, if any, and wait for its last words. */

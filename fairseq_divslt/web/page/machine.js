@@ -49,10 +49,9 @@ function connected(state, { models, limits }) {
 function translated(state, { finished, caption, signing = false, behind = false, delay, progress = null }) {
   const last = finished.at(-1);
   const shown = caption.committed || caption.tentative ? caption : last && { committed: last.text, tentative: "" };
-  const stands = !signing && state.source !== "text" && !state.caption.tentative; // the last sentence, while at rest
   return {
     ...state,
-    caption: shown ?? (stands ? state.caption : NO_CAPTION),
+    caption: shown ?? (state.source === "text" ? NO_CAPTION : { ...state.caption, tentative: "" }),
     lag: last?.lag ?? state.lag,
     delay: delay ?? state.delay,
     signing,

@@ -7,6 +7,7 @@ import { Player } from "./player.js";
 const TICK_MS = 60;
 const LONGEST_LEAD_MS = 1500; // of the video over its translation
 const BEHIND_MS = 3000; // how long the page says so after the video has had to wait
+const MOST_UPLOADS = 3; // that may fail in a row
 
 async function check(file, limits) {
   if (file.size > limits.uploadBytes) {
@@ -22,7 +23,8 @@ async function check(file, limits) {
 export async function runRecording(run, file, hurries) {
   await check(file, run.state().limits);
   const player = new Player(file);
-  let [reached, settled, waitedAt, isOpen] = [0, 0, -Infinity, false]; // `settled` is where the last sentence was done
+  let [reached, settled] = [0, 0]; // how far the server has read, and where its last sentence ended
+  let [waitedAt, isOpen, failedUploads] = [-Infinity, false, 0];
 
   function pace() {
     const wanted = isOpen && run.state().phase === "running" && !hurries();
@@ -34,18 +36,33 @@ export async function runRecording(run, file, hurries) {
     }
   }
 
-  async function send(post) {
+  // A proxy may cut a large upload off without a word, which looks like a server that is down.
+  async function upload(post) {
     await check(file, run.state().limits);
-    const { duration } = await post(`video?start=${Math.round(settled)}`, file, run.signal).catch((error) => {
-      throw error instanceof Lost ? error : new Refused(`${file.name}: ${error.message}`);
-    });
+    try {
+      const answer = await post(`video?start=${Math.round(settled)}`, file, run.signal);
+      failedUploads = 0;
+      return answer;
+    } catch (error) {
+      if (!(error instanceof Lost)) throw new Refused(`${file.name}: ${error.message}`);
+      throw ++failedUploads < MOST_UPLOADS ? error : new Refused(`${file.name} could not be uploaded. It may be too large for a proxy.`);
+    }
+  }
+
+  // Neither an upload nor a pause makes requests, so the server must be told that the stream is still wanted.
+  async function send(post) {
+    const timer = setInterval(() => post("keep", {}).catch(() => {}), run.state().limits.idleMs / 4);
+    await upload(post)
+      .then(({ duration }) => play(post, duration))
+      .finally(() => clearInterval(timer));
+  }
+
+  async function play(post, duration) {
     [reached, player.time, isOpen] = [settled, settled, true];
     run.dispatch("started");
     for (let ended = false; !ended; ) {
-      const idleSince = performance.now();
-      const isHeld = () => run.state().phase === "paused" && performance.now() - idleSince < run.state().limits.idleMs / 4; // or its stream would be closed
       if (!hurries()) await sleep(TICK_MS);
-      while (isHeld()) await sleep(TICK_MS);
+      while (run.state().phase === "paused") await sleep(TICK_MS);
       const hurried = hurries() && run.state().phase === "running";
       const until = hurried || player.hasEnded ? null : player.time;
       const sent = performance.now();

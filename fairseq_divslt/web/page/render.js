@@ -26,7 +26,7 @@ export function render(state, before) {
 }
 
 function renderModel({ models, model }) {
-  const options = models.map(({ name, reads }) => element("option", { value: name }, `${name} (${reads})`));
+  const options = models.map(({ name, reads }) => element("option", { value: name }, `${reads[0].toUpperCase()}${reads.slice(1)}: ${name}`));
   byId("model").replaceChildren(...options);
   byId("model").value = model.name;
   byId("policy").replaceChildren(...model.policies.map(({ name }) => element("option", { value: name }, name === "none" ? "none: whole sentences" : name)));
@@ -65,7 +65,8 @@ function renderSource(state) {
 
 function renderCaption({ caption, lag, delay, behind, source }) {
   setText(byId("committed"), caption.committed);
-  setText(byId("tentative"), caption.tentative);
+  setText(byId("gap"), caption.committed && caption.tentative.startsWith(" ") ? " " : ""); // it gets no underline
+  setText(byId("tentative"), caption.tentative.trimStart());
   byId("tentative-label").hidden = !caption.tentative;
   byId("placeholder").hidden = Boolean(caption.committed || caption.tentative);
   setText(byId("lag"), lag ? describeLag(lag) : "–");

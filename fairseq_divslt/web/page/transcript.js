@@ -71,7 +71,7 @@ function alternatives(choices, onChoose) {
   const name = `alternatives-${groups++}`;
   const options = choices.map((choice, n) => {
     const radio = element("input", { type: "radio", name, checked: n === 0, onchange: () => onChoose(choice) });
-    return element("label", {}, radio, element("span", { dir: "auto" }, choice));
+    return element("label", {}, radio, element("span", { dir: "auto" }, choice), n ? "" : element("small", {}, "as written"));
   });
   const group = element("div", { role: "radiogroup", ariaLabel: "The wording to keep" }, ...options);
   return element("details", { open: true }, element("summary", {}, "Alternatives"), group);

@@ -36,6 +36,7 @@ export async function runTyping(run) {
   async function send(post) {
     run.dispatch("started");
     let answered = null; // the last request that the server has wholly dealt with
+    let waitingSince = null; // when the server last had nothing left to do
     while (!run.signal.aborted) {
       const [text, ...later] = box.value.split("\n");
       const request = { text, ends: later.length > 0 };
@@ -44,12 +45,15 @@ export async function runTyping(run) {
         await sleep(TICK_MS);
         continue;
       }
-      const [sent, slow] = [performance.now(), setTimeout(() => run.dispatch("fellBehind"), SLOW_MS)];
+      waitingSince ??= performance.now();
+      const slow = setTimeout(() => run.dispatch("fellBehind"), SLOW_MS);
       const update = await post("text", request).finally(() => clearTimeout(slow));
       const isDone = request.ends && !update.more;
       if (isDone && !box.value.startsWith(`${text}\n`)) continue; // it was edited in the meantime
       answered = update.more || isDone ? null : key;
-      run.show({ ...update, finished: timed(update.finished, text), delay: performance.now() - sent, behind: update.more });
+      const delay = performance.now() - waitingSince;
+      run.show({ ...update, finished: timed(update.finished, text), delay, behind: update.more && delay > SLOW_MS });
+      if (!update.more) waitingSince = null;
       if (isDone) {
         box.setRangeText("", 0, text.length + 1, "preserve");
         began = run.clock();

@@ -109,6 +109,14 @@ def test_after_a_refused_camera_a_bad_file_and_an_oversized_one_a_good_file_is_s
     assert (first.start, first.end, second.start) == pytest.approx((1, 3, 5), abs=0.4)
 
 
+def test_an_upload_that_is_always_cut_off_is_given_up(live):
+    page = live.open()
+    page.route("**/video?*", lambda route: route.abort())
+    page.set_input_files("#file", {"name": "a.mp4", "mimeType": "video/mp4", "buffer": b"video"})
+    expect(page.get_by_role("alert")).to_contain_text("a.mp4 could not be uploaded")
+    assert not len(live.site.streams)
+
+
 def test_a_file_that_the_browser_cannot_play_is_shown_paused_and_resumed_after_a_restart(live, tmp_path):
     page = live.open()
     page.set_input_files("#file", write_video(tmp_path / "long.avi", "RG" + "." * 300 + "BR", "mpeg4"))
@@ -118,7 +126,7 @@ def test_a_file_that_the_browser_cannot_play_is_shown_paused_and_resumed_after_a
     expect(page.locator("#activity")).to_have_text("Paused")
     live.stop()
     live.start()
-    click(page, "Translate the rest now")
+    click(page, "Skip ahead")
     expect(sentences(page)).to_have_text(["Blue Red", "Red Green"])
     assert saved(page, "VTT")[1][1].start == pytest.approx(302, abs=0.4)
 
@@ -130,6 +138,7 @@ def test_two_tabs_share_a_model_and_go_on_after_a_restart(live):
     typist.get_by_label("Type a sentence").fill("typed before ")
     for page in (signer, other):
         page.wait_for_function(BOTH_KINDS)
+    expect(typist.locator("#committed")).to_have_text("TYPED")
     assert len(live.site.streams) == 3
     click(other, "Stop")
     is_ready(other)
@@ -160,6 +169,7 @@ def test_typing_on_a_phone_with_a_change_of_policy(live):
     page.get_by_label("Type a sentence").press_sequentially("<b>one</b> two three ")
     expect(page.locator("#committed")).to_have_text("<B>ONE</B> TWO")
     expect(page.locator("#tentative")).to_have_text("THREE")
+    assert page.locator("#committed, #gap, #tentative").all_text_contents() == ["<B>ONE</B> TWO", " ", "THREE"]
     page.get_by_label("Chunk").fill("2")
     expect(page.locator("#tentative")).to_have_text("<B>ONE</B> TWO")
     page.get_by_label("Type a sentence").press("Home")
@@ -188,13 +198,13 @@ def test_another_sites_page_cannot_open_a_stream(live, new_page):
 
 def test_the_command_serves_a_real_checkpoint_on_loopback(video_model, new_page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", PATH)
-    command = ["divslt", "serve", video_model, "--port", "0", "--max-upload", "1", "--mt-beam", "1"]
+    command = ["divslt", "serve", video_model, "--port", "0", "--max-upload", "1", "--segmenter", "none"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             address, page = server.stdout.readline().strip(), new_page()
             assert address.startswith("http://127.0.0.1:")
             page.goto(address)
-            page.get_by_label("Policy").select_option("none")
+            expect(page.get_by_label("Policy")).to_have_value("none")
             page.set_input_files("#file", write_video(tmp_path / "signs.mp4", "R"))
             expect(page.get_by_text("Alternatives", exact=True).first).to_be_visible()
             body = {"model": page.input_value("#model"), "source": "file", "policy": "none"}
