@@ -67,18 +67,21 @@ def close_demo(shell: Shell) -> None:
 
 
 def how_to_serve(folder: Path, sign: bool, simul: bool) -> str:
-    """Say how to open the demo's `sign` model, its `simul` models or both on the live page, and what to try there."""
-    command, hints = ["divslt", "serve"], []
+    """Say how to open the demo's `sign` model, its `simul` models or both on the live page, and what to try there.
+
+    The command runs in `folder`, from which the translator's checkpoint finds its dictionaries.
+    """
+    models, flags, hints = [], [], []
     if sign:
-        command.append(str(folder / "sign/stage2/checkpoint_best.pt"))
-        hints.append(
-            f"Drop in {folder / _RECORDING}. The sign model knows only its stick figures, and not a real signer."
-        )
+        models.append("sign/stage2/checkpoint_best.pt")
+        flags.append("--chunk-ms 640")
+        hints.append(f"Drop {_RECORDING} on the page. The sign model knows its stick figures, and no real signer.")
     if simul:
-        command.append(str(folder / "simul/translator/checkpoint_best.pt"))
-        command += ["--segmenter-checkpoint", str(folder / "simul/iclp/checkpoint_best.pt")]
-        hints.append(f'With the text model, type "{EXAMPLE}".')
-    return "\n".join(["To watch these models translate live, in a browser:", f"  {shlex.join(command)}", *hints])
+        models.append("simul/translator/checkpoint_best.pt")
+        flags.append("--chunk-size 2 --segmenter-checkpoint simul/iclp/checkpoint_best.pt --min-chunk 5")
+        hints.append(f'For the text model, type "{EXAMPLE}".')
+    command = " ".join([f"cd {shlex.quote(str(folder.absolute()))} && divslt serve", *models, *flags])
+    return "\n".join(["To watch the translation arrive in a browser:", f"  {command}", *hints])
 
 
 def sign_demo(shell: Shell) -> SignResult:

@@ -19,9 +19,11 @@ def test_the_page_finds_each_sentence_of_the_demos_recording(site, tmp_path):
 
 def test_the_demo_ends_with_a_command_that_opens_the_models_that_it_made():
     def parsed(**jobs):
-        return _parser().parse_args(shlex.split(how_to_serve(Path("my demo"), **jobs).splitlines()[1])[1:])
+        words = shlex.split(how_to_serve(Path("my demo"), **jobs).splitlines()[1])
+        assert words[:4] == ["cd", str(Path.cwd() / "my demo"), "&&", "divslt"]
+        return _parser().parse_args(words[4:])
 
     both, sign = parsed(sign=True, simul=True), parsed(sign=True, simul=False)
-    assert both.checkpoints == ["my demo/sign/stage2/checkpoint_best.pt", "my demo/simul/translator/checkpoint_best.pt"]
-    assert both.segmenter_checkpoint == Path("my demo/simul/iclp/checkpoint_best.pt")
+    assert both.checkpoints == ["sign/stage2/checkpoint_best.pt", "simul/translator/checkpoint_best.pt"]
+    assert both.segmenter_checkpoint == Path("simul/iclp/checkpoint_best.pt")
     assert (sign.checkpoints, sign.segmenter_checkpoint) == (both.checkpoints[:1], None)
