@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from pose_corpus import pose_corpus
 from tiny import Sign
 
-from fairseq_divslt.corpora.sign.pose_augmentation import PoseAugmenter, face_camera
+from fairseq_divslt.corpora.sign.corpus import Corpus
+from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Training
+from fairseq_divslt.corpora.sign.pose_augmentation import PoseAugmenter, SignVariation, face_camera
 from fairseq_divslt.media.poses.skeleton import Part, Skeleton
 
 BODY = Part("body", ("left_shoulder", "right_shoulder", "nose"))
@@ -78,3 +82,33 @@ def test_only_training_is_augmented_anew_each_epoch_within_the_limit_of_frames(t
     sign.task.load_dataset("valid")
     for dataset in (plain.dataset, sign.task.dataset("valid")):
         assert source(dataset, 1) == source(dataset, 2)
+
+
+def test_a_sign_is_cut_to_an_excerpt_and_its_hand_takes_another_path_with_its_shape_kept():
+    arm = Part("body", ("nose", "right_elbow", "right_wrist", "right_thumb"))
+    vary = SignVariation(Skeleton((arm, Part("right_hand", ("wrist", "never seen")))))
+    poses = np.ones((20, 6, 3))
+    poses[:, :, 0], poses[:, 5] = np.arange(20)[:, None] + np.arange(1, 7), 0  # all move one unit a frame
+    before, found = poses.copy(), []
+    for seed in range(300):
+        clip = vary(poses, np.random.default_rng(seed))
+        start = int(clip[0, 0, 0]) - 1
+        nose, elbow, wrist, thumb, hand, unseen = (clip - poses[start : start + len(clip)]).transpose(1, 0, 2)
+        assert not nose.any() and not unseen.any() and not wrist[:, 2].any()
+        assert np.allclose([2 * elbow, thumb, hand], wrist)
+        found.append((start, len(clip), clip[1, 2, 0] - clip[0, 2, 0], wrist[0, 1]))
+    starts, lengths, speeds, shifts = np.array(found).T
+    assert (starts.min(), starts.max(), lengths.min(), lengths.max()) == (0, 8, 12, 20)
+    assert (speeds.min(), speeds.max(), shifts.std()) == pytest.approx((1 / 1.5, 1.5, 0.1), abs=0.015)
+    assert np.array_equal(poses, before)
+
+
+def test_only_isolated_signs_are_cut_short_and_batched_whatever_their_length(tmp_path):
+    corpus = Corpus(pose_corpus(tmp_path))
+    signs = corpus.clips("train")
+    sentences = [replace(clip, references=["a b"]) for clip in signs]
+    for clips, isolated in ((signs, True), (sentences, False)):
+        dataset = SignDataset(clips, corpus.spec, InputLimits(32, 300, 10), Training("grouped", True, 1))
+        assert (dataset.ordered_indices().tolist() != list(range(6))) == isolated
+        lengths = [dataset.set_epoch(epoch) or len(dataset[5].source) for epoch in range(40)]
+        assert (min(lengths) < 8) == isolated  # a change of speed leaves 8 of the 11 frames, or more
