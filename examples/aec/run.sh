@@ -8,20 +8,11 @@
 # Run it again to resume. Set SPLIT=valid while you tune, and SEEDS for other runs.
 set -euo pipefail
 [ $# = 2 ] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
-clips=$1/SEGMENTED_SIGN out=$2 here=$(dirname "$0")
+out=$2 here=$(dirname "$0")
 : "${SPLIT:=test}" "${SEEDS:=1 2 3}"
 
-mkdir -p "$out"
-if [ ! -d "$clips" ]; then
-    [ -d "$out/poses" ] || tar -xf "$clips.tar" -C "$out"
-    clips=$out/SEGMENTED_SIGN
-fi
-if [ ! -d "$out/poses" ]; then
-    python "$here/tables.py" "$clips" >"$out/clips.csv"
-    divslt prepare table --train "$out/clips.csv" --clips "$clips" --lang es --input video --frame-rate 15 \
-        --no-normalise --out "$out/video"
-    divslt cache poses "$out/video" --out "$out/poses"
-fi
+"$here/prepare.sh" "$1" "$out"
+[ -d "$out/poses" ] || divslt cache poses "$out/video" --out "$out/poses"
 
 task=("$out/poses" --user-dir fairseq_divslt --task diverse_sign_translation --num-workers 0)
 for seed in $SEEDS; do
@@ -35,4 +26,4 @@ for seed in $SEEDS; do
     awk -F '\t' -v seed="$seed" '/^T-/ { sign = $2; clips++ } /^D-/ { right += $3 == sign }
         END { printf "seed %s\t%d of %d\t%.1f%%\n", seed, right, clips, 100 * right / clips }' \
         "$out/seed-$seed/generate-$SPLIT.txt"
-done
+done | awk -F '\t' '{ print; sum += $3 } END { if (NR) printf "mean of %d\t\t%.1f%%\n", NR, sum / NR }'

@@ -18,6 +18,8 @@ clips_by_sign = defaultdict(list)
 for path in folder.glob("*/*.mp4"):
     sign, number = path.stem.rsplit("_", 1)
     clips_by_sign[sign.lower()].append((int(number), path.relative_to(folder)))
+if not clips_by_sign:
+    sys.exit(f"{folder} must hold a folder for each recording, with files named SIGN_NUMBER.mp4.")
 
 table = csv.writer(sys.stdout)
 table.writerow(["id", "clip", "text", "split"])
