@@ -5,31 +5,26 @@ A clip has one input or, in a corpus from `divslt join`, two: its video or featu
 
 import json
 import logging
-import math
 import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fairseq_divslt.corpora.sign.extractors import Extractor
+from fairseq_divslt.corpora.sign.corpus_spec import VERSION, CorpusSpec, check_readable, other_input_error
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.skeleton import Skeleton
 from fairseq_divslt.storage.files import iter_located_records
-from fairseq_divslt.storage.manifests import check_version, read_manifest, write_manifest
+from fairseq_divslt.storage.manifests import read_manifest, write_manifest
 from fairseq_divslt.storage.outputs import atomic_folder
-from fairseq_divslt.text.normalise import normalise
-from fairseq_divslt.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
 FORMAT = "sign-corpus"
-_VERSION = 2  # it added skeletons, second inputs and the times of glosses; what has none is written as version 1
 _STORED = ("id", "references", "authors", "path", "gloss", "signer", "start", "end", "length")
-_OF_AN_INPUT = ("input", "feature_size", "frame_rate", "skeleton", "extractor")  # among the fields of a spec
 _DATA_FOLDER = "features"  # the subfolder for clips that are stored within the corpus
 _POSE_FOLDER = "poses"  # that for second inputs, which always are
 
@@ -76,76 +71,11 @@ def read_author(row: Mapping[str, str], default: str, where: str) -> str:
     return author
 
 
-@dataclass(frozen=True)
-class CorpusSpec:
-    """All that a model must know of its corpus. Checkpoints carry it, so they translate without the folder."""
-
-    lang: str
-    input: str  # video, features, pose or gloss
-    normalised: bool
-    vocabulary: Vocabulary
-    glosses: Vocabulary | None = None
-    feature_size: int | None = None
-    frame_rate: float | None = None
-    skeleton: Skeleton | None = None  # of poses; those of format version 1 have none, and are read by position
-    extractor: Extractor | None = None  # what made the poses or features from video, if that is known
-    poses: "CorpusSpec | None" = None  # describes each clip's second input, as if the corpus held only that
-
-    @property
-    def inputs(self) -> dict[str, "CorpusSpec"]:
-        """Each input that a clip has, by name, described as if the corpus held only that one."""
-        return {self.input: replace(self, poses=None)} | ({"pose": self.poses} if self.poses else {})
-
-    def encode(self, reference: str) -> list[int]:
-        """Return the token ids of a reference, as the model is trained on it."""
-        return self.vocabulary.encode(normalise(reference) if self.normalised else reference)
-
-    def describe_input(self) -> str:
-        """Say what a clip consists of, for a message."""
-        first = f"{self.feature_size} features a frame" if self.feature_size else self.input
-        return f"{first} and poses" if self.poses else first
-
-    def portable(self) -> "CorpusSpec":
-        """Return the spec without the paths of this machine."""
-        extractor, poses = self.extractor and self.extractor.portable(), self.poses and self.poses.portable()
-        return replace(self, extractor=extractor, poses=poses)
-
-    def stored(self) -> dict[str, Any]:
-        """Return the spec as plain data, for a manifest or a checkpoint."""
-        stored = {**vars(self), "vocabulary": self.vocabulary.stored, "glosses": self.glosses and self.glosses.stored}
-        if skeleton := stored.pop("skeleton"):
-            stored["skeleton"] = skeleton.stored()
-        if extractor := stored.pop("extractor"):
-            stored["extractor"] = asdict(extractor)
-        if poses := stored.pop("poses"):
-            stored["inputs"] = {"pose": {key: value for key, value in poses.stored().items() if key in _OF_AN_INPUT}}
-        pretrained = self.vocabulary.stored["kind"] == "pretrained"  # version 1 would take its pieces for words
-        return {**stored, "version": _VERSION if skeleton or poses or pretrained else 1}
-
-    @classmethod
-    def restore(cls, stored: Mapping[str, Any]) -> "CorpusSpec":
-        """Rebuild the spec from what `stored` returned."""
-        check_version(stored["version"], _VERSION, "the checkpoint")
-        shared = {key: value for key, value in stored.items() if key not in (*_OF_AN_INPUT, "inputs")}
-        return cls(
-            lang=stored["lang"],
-            input=stored["input"],
-            normalised=stored["normalised"],
-            vocabulary=Vocabulary(stored["vocabulary"]),
-            glosses=stored["glosses"] and Vocabulary(stored["glosses"]),
-            feature_size=stored["feature_size"],
-            frame_rate=stored.get("frame_rate"),
-            skeleton=Skeleton.restore(stored["skeleton"]) if "skeleton" in stored else None,
-            extractor=Extractor(**stored["extractor"]) if "extractor" in stored else None,
-            poses=cls.restore(shared | stored["inputs"]["pose"]) if "inputs" in stored else None,
-        )
-
-
 class Corpus:
     """Reads a prepared folder. `clip_root` stands in for the stored one where the clips have moved."""
 
     def __init__(self, folder: Path, clip_root: Path | None = None) -> None:
-        manifest = read_manifest(folder, FORMAT, _VERSION, "divslt prepare")
+        manifest = read_manifest(folder, FORMAT, VERSION, "divslt prepare")
         self.folder = folder
         self.spec = CorpusSpec.restore(manifest["spec"])
         self.splits: list[str] = manifest["splits"]
@@ -178,9 +108,9 @@ class Corpus:
         """Return the clips of `split` as a model that was trained on the corpus `model` must read them."""
         held = self.spec.inputs
         if not model.inputs.keys() <= held.keys():
-            raise _other_input(model, self.spec, self.folder)
+            raise other_input_error(model, self.spec, self.folder)
         for name, needed in model.inputs.items():
-            _check_readable(needed, held[name], self.folder)
+            check_readable(needed, held[name], self.folder)
         clips = self.clips(split)
         if model.input != self.spec.input:
             clips = [clip.poses for clip in clips if clip.poses]
@@ -190,36 +120,6 @@ class Corpus:
             if "pose" in model.inputs:
                 (clip.poses or clip).model_skeleton = trained or (named and replace(named, depth=False))
         return clips
-
-
-def _other_input(model: CorpusSpec, data: CorpusSpec, folder: Path) -> UserError:
-    return UserError(f"the checkpoint reads {model.describe_input()}, but {folder} holds {data.describe_input()}.")
-
-
-def _check_readable(model: CorpusSpec, data: CorpusSpec, folder: Path) -> None:
-    """Refuse the input `data` of `folder` if it is not what a model that was trained on the input `model` expects."""
-    # A model of format version 1 knows no names and no depth.
-    size = 3 * len(data.skeleton) if data.skeleton and not model.skeleton else data.feature_size
-    if size != model.feature_size and not (data.skeleton and model.skeleton):
-        raise _other_input(model, data, folder)
-    if model.frame_rate and data.frame_rate and not math.isclose(model.frame_rate, data.frame_rate, rel_tol=0.01):
-        raise UserError(
-            f"the checkpoint reads {model.frame_rate:g} frames a second, and {folder} has {data.frame_rate:g}. "
-            f"Prepare it with --frame-rate {model.frame_rate:g}."
-        )
-    needed, used = (spec.extractor if spec.input == "features" else None for spec in (model, data))
-    if needed and used and not needed.gives_the_same_features(used):
-        raise UserError(
-            f"the checkpoint reads features from {needed.describe()}, but those in {folder} are from "
-            f"{used.describe()}. Cache them again with the checkpoint's."
-        )
-    if data.skeleton and model.skeleton:
-        try:
-            model.skeleton.positions_in(data.skeleton)
-        except ValueError as error:
-            raise UserError(f"the checkpoint cannot read {folder}: {error}.") from None
-        if model.skeleton.depth and not data.skeleton.depth:
-            raise UserError(f"the checkpoint reads depth, and {folder} has none. Prepare it with --depth.")
 
 
 def write_corpus(
@@ -264,7 +164,7 @@ def write_corpus(
                         row["inputs"] = {"pose": {"path": pose_files[poses.path], **cut}}
                     print(json.dumps(row), file=stream)
         manifest = {"splits": list(splits), "clip_root": _DATA_FOLDER if self_contained else root}
-        version = _VERSION if any(clip.gloss_times for clip in all_clips) else spec.stored()["version"]
+        version = VERSION if any(clip.gloss_times for clip in all_clips) else spec.stored()["version"]
         write_manifest(folder, FORMAT, version, {**manifest, "spec": spec.stored()})
     logger.info("wrote %s, with a vocabulary of %d%s", out, len(spec.vocabulary), root and f" and clips under {root}")
 

@@ -1,15 +1,10 @@
-"""Defines what all sign models share: their options, their encoders' first stages, and what a criterion calls.
-
-A clip's *frames* become vectors in a front end. Temporal blocks turn those into fewer *steps*, and the architecture's
-own layers turn the steps into the *states* that the decoder attends to.
-"""
+"""Defines what all sign models share: how they are built and registered, and what a criterion calls."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, make_dataclass
-from typing import Any, Optional
+from dataclasses import fields, make_dataclass
+from typing import Any
 
 import torch
-from fairseq.dataclass.constants import StrEnum
 from fairseq.models import FairseqEncoder, FairseqEncoderDecoderModel, register_model
 from torch import Tensor, nn
 
@@ -17,138 +12,18 @@ from fairseq_divslt.compat.options import option
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.sign import front_ends
-from fairseq_divslt.models.sign.batch_norm import NormSettings
-from fairseq_divslt.models.sign.clip_maps import ClipMaps, shortened
+from fairseq_divslt.models.sign.config import SignModelConfig
 from fairseq_divslt.models.sign.ctc import GlossCtc
-from fairseq_divslt.models.sign.front_end_choice import build_front_end, load_front_end
+from fairseq_divslt.models.sign.encoder import SignEncoder
+from fairseq_divslt.models.sign.front_end_choice import load_front_end
 from fairseq_divslt.models.sign.front_end_choice import skeleton_for as skeleton_for
 from fairseq_divslt.models.sign.mbart import Mbart
-from fairseq_divslt.models.sign.streaming import Streaming, StreamingConfig, check_streaming, match_checkpoint
-from fairseq_divslt.models.sign.temporal import TemporalBlocks, real_steps
+from fairseq_divslt.models.sign.streaming import check_streaming, match_checkpoint
 from fairseq_divslt.models.vocabulary_check import check_vocabulary, mark_vocabulary
-from fairseq_divslt.text.mbart import DEFAULT_MBART
 from fairseq_divslt.text.vocabulary import EOS, PAD, Vocabulary
 
 ARCHITECTURES: list[str] = []  # filled by `register_architecture`
 ExtraLosses = dict[str, tuple[float, Tensor]]  # by the name that it is logged under: a weight, and a loss for each clip
-
-
-class Cnn(StrEnum):
-    """Lists the choices of --cnn."""
-
-    resnet18 = "resnet18"
-    small = "small"
-    s3d = "s3d"
-
-
-class MbartInit(StrEnum):
-    """Lists the choices of --mbart-init."""
-
-    none = "none"
-    embeddings = "embeddings"
-    decoder = "decoder"
-
-
-@dataclass
-class SignModelConfig(StreamingConfig):
-    """Declares the options that all sign models have. The defaults are the DivSLT paper's."""
-
-    inputs: Optional[str] = option(  # noqa: UP045 - fairseq cannot read `|`
-        None, "which of a clip's inputs to read, with commas between: video, features, pose or gloss"
-    )
-    embed_dim: int = option(1024, "width of the temporal blocks, the encoder and the decoder")
-    encoder_layers: int = option(3, "number of encoder layers")
-    decoder_layers: int = option(3, "number of decoder layers")
-    dropout: float = option(0.1, "dropout probability")
-    temporal_blocks: int = option(2, "number of temporal blocks; each halves the frame rate (not for glosses)")
-    cnn: Cnn = option("resnet18", "the network that reads video frames")
-    pretrained_cnn: str = option("microsoft/resnet-18", "Hugging Face name or folder of ResNet-18 weights, or none")
-    pretrained_s3d: str = option("", "file of S3D's Kinetics weights, or none")
-    frame_size: int = option(224, "side of the crop that the CNN sees; frames are first resized to 8/7 of it")
-    cnn_slice: int = option(
-        100, "in training, the CNN takes more frames than this in slices, each with its own batch statistics; 0: never"
-    )
-    sync_batch_norm: bool = option(False, "with several workers, take batch statistics over the batches of all")
-    points: str = option("all", "the points of a pose to read: all, signing, parts or points, with commas between")
-    max_frames: int = option(300, "longer clips are subsampled to this many frames")
-    max_target_positions: int = option(1024, "most tokens in a reference or a translation")
-    ctc_weight: float = option(0.0, "weight of a CTC loss on the clips' glosses")
-    mbart_init: MbartInit = option("none", "what starts from mBART's weights")
-    pretrained_mbart: str = option(DEFAULT_MBART, "Hugging Face name or folder of the mBART for --mbart-init")
-
-
-def batch_settings(clip_weights: Tensor | None, training: bool, sync_batch_norm: bool) -> NormSettings:
-    """Say how a pass gathers its batch statistics, in which each clip counts `clip_weights` times."""
-    synchronised = sync_batch_norm and training and torch.distributed.is_initialized()
-    if not training or (clip_weights is not None and not synchronised and len(clip_weights.unique()) == 1):
-        clip_weights = None  # they would change nothing, and torch's own BatchNorm is faster
-    return NormSettings(clip_weights, synchronised)
-
-
-class SignEncoder(FairseqEncoder):
-    """Brings any input to steps of width --embed-dim. An architecture says how to `encode` those."""
-
-    def __init__(self, cfg: SignModelConfig, spec: CorpusSpec) -> None:
-        super().__init__(None)
-        self._sync_batch_norm = cfg.sync_batch_norm
-        self.front_end = self.build_front_end(cfg, spec)
-        self.temporal = self.build_temporal(cfg, spec)
-        self.streaming = Streaming.build(cfg, spec, self.temporal)
-
-    def build_front_end(self, cfg: SignModelConfig, spec: CorpusSpec) -> front_ends.FrontEnd:
-        """Build what reads one frame, or gloss, of the corpus's input."""
-        return build_front_end(cfg, spec, cfg.points)
-
-    def build_temporal(self, cfg: SignModelConfig, spec: CorpusSpec) -> TemporalBlocks | None:
-        """Build what brings the front end's vectors to fewer steps of width --embed-dim. Glosses need nothing."""
-        return None if spec.glosses else TemporalBlocks(self.front_end.width, cfg.embed_dim, cfg.temporal_blocks)
-
-    def forward(
-        self, src_tokens: Tensor, src_lengths: Tensor, clip_weights: Tensor | None = None, ended: Tensor | None = None
-    ) -> Encoded:
-        """Encode (clips, frames, ...), padded at the end. A clip counts `clip_weights` times in batch statistics.
-
-        `ended` is false for a clip of which only the start has arrived.
-        """
-        settings = batch_settings(clip_weights, self.training, self._sync_batch_norm)
-        frames = src_tokens[real_steps(src_lengths, src_tokens.size(1))]
-        if self.front_end.reads_clips:
-            return self.encode_vectors(*self.front_end(ClipMaps(frames, src_lengths), settings), settings, ended)
-        return self.encode_vectors(self.front_end(frames, settings.for_rows(src_lengths)), src_lengths, settings, ended)
-
-    def encode_vectors(
-        self, steps: Tensor, lengths: Tensor, settings: NormSettings, ended: Tensor | None = None
-    ) -> Encoded:
-        """Encode the front end's vectors, which are laid end to end for clips of these `lengths`."""
-        if self.temporal is not None:
-            steps, lengths = self.temporal(steps, lengths, settings)
-        real = real_steps(lengths, int(lengths.max()))
-        x = steps.new_zeros(*real.shape, steps.size(1)).masked_scatter(real[:, :, None], steps)
-        return self.encode(*self.streaming.mark_end(x, real, ended)) if self.streaming else self.encode(x, real)
-
-    def encode(self, x: Tensor, real: Tensor) -> Encoded:
-        """Turn `x` (clips, steps, width) into states. `real` is false at padding, which must change nothing."""
-        raise NotImplementedError
-
-    def output_lengths(self, frames: Tensor) -> Tensor:
-        """Return how many states clips with these numbers of `frames` give."""
-        steps = shortened(frames, self.front_end.stride)
-        steps = steps if self.temporal is None else self.temporal.output_lengths(steps)
-        return steps + 1 if self.streaming and self.streaming.end is not None else steps
-
-    @property
-    def frames_per_step(self) -> int:
-        """The number of frames k by which states advance: state s stands for the frames from s * k to (s + 1) * k."""
-        frames = 1 << 20  # so many that what is rounded at a clip's end counts for nothing
-        return round(frames / int(self.output_lengths(torch.tensor([frames]))))
-
-    def reorder_encoder_out(self, encoder_out: Encoded, new_order: Tensor) -> Encoded:
-        """Return the encodings of the clips at the positions `new_order`, which may repeat."""
-        axes = {"encoder_out": 1, "encoder_padding_mask": 0, "final_states": 1}
-        return {
-            key: [encoder_out[key][0].index_select(axis, new_order)] for key, axis in axes.items() if key in encoder_out
-        }
 
 
 def mean_state(encoded: Encoded) -> Tensor:

@@ -7,8 +7,8 @@ from fairseq.models import FairseqEncoder
 from torch import Tensor, nn
 
 from fairseq_divslt.decoding.decoders import Encoded
-from fairseq_divslt.models.sign.base import batch_settings
 from fairseq_divslt.models.sign.clip_maps import shortened
+from fairseq_divslt.models.sign.encoder import batch_settings
 from fairseq_divslt.models.sign.gloss_systems.recogniser import Recogniser
 from fairseq_divslt.models.sign.gloss_systems.translators import TRANSLATOR_KEYS
 from fairseq_divslt.models.sign.temporal import real_steps
