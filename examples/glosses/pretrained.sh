@@ -12,7 +12,7 @@ labels=$1 sheet=$2 lang=de out=$3
 : "${SAMPLES:=64}" "${CONSENSUS:=0.2 0.4}"
 source "$(dirname "$0")/common.sh"
 
-[ -d "$out/data" ] || prepare --vocab pretrained --pretrained-text "$MODEL"
+prepare --vocab pretrained --pretrained-text "$MODEL"
 train+=(--arch divslt_pretrained --dropout "$DROPOUT" --seed "${SEED:-1}" --disable-validation
     --save-interval-updates 100 --keep-interval-updates 1)
 # The rate falls to zero, so the last checkpoint is taken.

@@ -24,7 +24,7 @@ class TextEncoder(nn.Module):
     """Encodes vectors or glosses, between the tokens `before` and `after`. A subclass has the layers.
 
     Vectors, and the embeddings of glosses, are of about unit size in each dimension. They are multiplied by
-    `input_scale`, the size of the model's own embeddings, which is over 20 in T5 and under 0.1 in BART.
+    `input_scale`, the size of the model's own embeddings, which differs greatly between families.
     """
 
     input_scale: Tensor
