@@ -135,10 +135,11 @@ class SignCheckpoint:
         return [(search.to_text(hypothesis.tokens), hypothesis.score) for hypothesis in found[:top]]
 
     def _feature_deviations(self) -> np.ndarray | None:
-        front_end = getattr(self.model.encoder, "front_end", None)
-        if self.spec.input != "features" or not isinstance(front_end, Features):
-            return None
-        return (front_end.norm.running_var + front_end.norm.eps).sqrt().cpu().numpy()
+        """Return each feature's standard deviation in training, which the model keeps to standardise its input."""
+        for module in self.model.modules():
+            if isinstance(module, Features) and module.width == self.spec.feature_size:
+                return (module.norm.running_var + module.norm.eps).sqrt().cpu().numpy()
+        return None
 
     def _load_encoder(self, extractor: Extractor) -> FrozenCnn:
         assert extractor.frame_size

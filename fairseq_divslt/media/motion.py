@@ -13,6 +13,7 @@ from fairseq_divslt.media.frames import Frame
 from fairseq_divslt.media.poses.skeleton import Skeleton
 
 _SPAN = 0.15  # seconds: motion is the change since the latest frame that is at least this old
+_LONGEST_REPEAT = 0.2  # seconds for which a repeated frame counts as the first of its kind did
 _MOST_KEPT = 256  # frames, should their times stand still
 _THUMBNAIL, _CHANGED_GREY, _CHANGED_SHARE = 48, 12, 0.003  # a side in pixels; levels of 255; a share of the pixels
 _FEATURE_SPEED = 1.2  # standard deviations a second, as the root mean square over the features
@@ -53,10 +54,18 @@ class MotionMeter:
         self._sensitivity, self._deviations = sensitivity, deviations
         self._past: deque[tuple[float, np.ndarray]] = deque(maxlen=_MOST_KEPT)
         self._body: _Body | None = None
+        self._judged: Frame | None = None
+        self._activity = Activity.REST
 
     def __call__(self, frame: Frame) -> Activity:
         """Return the activity in the next frame."""
         frame = frame.poses or frame
+        if self._judged and self._judged.values is frame.values and frame.time < self._judged.time + _LONGEST_REPEAT:
+            return self._activity  # a slow camera's frame is repeated, and the signer has not stopped
+        self._judged, self._activity = frame, self._judge(frame)
+        return self._activity
+
+    def _judge(self, frame: Frame) -> Activity:
         if frame.skeleton is not None:
             self._body = self._body or _Body(frame.skeleton)
             now = self._body.place(frame.values)

@@ -59,7 +59,8 @@ class SentenceFinder:
         self._meter, self._pause, self._longest = meter, pauses.pause, pauses.longest or _USUAL_LONGEST
         self._trims = bool(pauses.trim)
         self._waiting: deque[Frame] = deque(maxlen=_MOST_WAITING)
-        self._previous: float | None = None
+        self._previous: float | None = None  # the time of the frame before
+        self._was_at_rest = True
         self._forget_sentence()
 
     def _forget_sentence(self) -> None:
@@ -67,7 +68,7 @@ class SentenceFinder:
         self._onset: float | None = None  # the time of its first motion
         self._start = self._end = -math.inf  # the times of the first and the last frame that are known to belong
         self._fall: float | None = None  # the time since which the hands have been falling
-        self._rising = self._trims
+        self._rising = False  # whether the hands have only risen since they left their rest
         self._moved = self._quiet = 0.0
 
     def push(self, frame: Frame) -> Found:
@@ -86,10 +87,12 @@ class SentenceFinder:
         else:
             self._quiet += seconds * (_HOLD_WEIGHT if activity is Activity.HOLD else 1)
         self._move_bounds(frame.time, activity)
-        frames = self._release(frame.time)
-        self.signing = self.signing or bool(frames)
         age = 0 if self._onset is None else frame.time - self._onset
         is_over = self._quiet + SLACK >= self._pause * min(1, 2 * (1 - age / self._longest))
+        if is_over and activity.moves:  # it is cut in mid-signing, so a fall was no lowering of the hands
+            self._end = frame.time
+        frames = self._release(frame.time)
+        self.signing = self.signing or bool(frames)
         found = Found(frames, is_over and self.signing)
         if is_over:
             self._forget_sentence()
@@ -105,7 +108,8 @@ class SentenceFinder:
     def _move_bounds(self, now: float, activity: Activity) -> None:
         """Update the times between which frames belong to the sentence."""
         if self._onset is None and activity.moves:
-            self._onset, self._start = now, now - _MARGIN
+            self._onset, self._start, self._rising = now, now - _MARGIN, self._trims and self._was_at_rest
+        self._was_at_rest = activity is Activity.REST
         if self._onset is None or activity is Activity.REST:
             self._fall = None
             return

@@ -64,6 +64,20 @@ def test_signing_without_a_pause_is_cut_at_the_longest_and_loses_no_frame():
     assert found[1:, 0] == pytest.approx(found[:-1, 1]) and found[-1, 1] > 29.6
 
 
+def test_a_cut_in_mid_signing_trims_nothing():
+    frames = pose_frames("hold 18")
+    for frame in frames:
+        frame.values[4, 1] += 60 * np.sin(5 * frame.time)  # up and down, and never as low as the waist
+    found = sentences(frames, longest=2, pause=5, trim=True)
+    assert len(found) > 5 and found[1:, 0] == pytest.approx(found[:-1, 1])
+
+
+def test_the_repeated_frames_of_a_slow_camera_are_trimmed_alike():
+    poses = list(perform(f"rest 1, {SIGN}, rest 1", 6))
+    frames = [Frame(n / 30, (n + 1) / 30, poses[n // 5], SKELETON) for n in range(5 * len(poses))]
+    assert sentences(frames, trim=True) == pytest.approx(np.array([[1.5, 3.5]]), abs=0.05)
+
+
 def test_frames_that_stop_for_a_while_end_a_sentence():
     frames = pose_frames("wave 9")
     assert sentences(frames[:20] + frames[60:]) == pytest.approx(np.array([[0, 2], [6, 9]]), abs=0.11)
