@@ -129,7 +129,8 @@ class SignTranslator:
         cure = "Cut it into sentences." if self._spec.glosses else "To translate each sentence, give --subtitles."
         sign.warn_if_long(clip.length, name, cure)
         seconds = clip.length / sign.rate
-        if not self._spec.glosses and seconds >= _SHORTEST_JUDGED and not sign.shows_signing(source, seconds):
+        can_tell = self._spec.input in ("video", "features") or self._spec.skeleton is not None
+        if can_tell and seconds >= _SHORTEST_JUDGED and not sign.shows_signing(source, seconds):
             logger.warning("%s: no signing is seen in it, so its translation is a guess", name)
 
     def _dataset(self, clip: Clip) -> SignDataset:
