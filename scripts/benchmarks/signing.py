@@ -1,0 +1,140 @@
+"""Times live captions of signing: from poses over half an hour, and from a video through the pose estimator.
+
+The model is `sign_graph` at its default size, on MediaPipe's points, with a vocabulary of PHOENIX's size. It is trained
+for a moment on one sentence, so that its drafts are as long as a real model's. They are made every 320 ms, under local
+agreement, and a sentence's end brings three alternatives. The poses are made up: five seconds of signing, one of rest.
+"""
+
+import argparse
+import resource
+import sys
+import time
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq import options, tasks
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from omegaconf import OmegaConf
+
+import fairseq_divslt
+from benchmarks.harness import sized
+from fairseq_divslt.corpora.sign.pose_inputs import PoseOptions
+from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
+from fairseq_divslt.media.frames import FrameClock, RawFrame
+from fairseq_divslt.media.poses.layouts import MEDIAPIPE
+from fairseq_divslt.media.video import Video
+from fairseq_divslt.simul.captioner import Caption
+from fairseq_divslt.simul.live_model import LiveModel
+
+_POSE_RATE, _VIDEO_RATE = 25, 12
+_SIGNING, _CYCLE = 5, 6  # seconds
+_WORDS, _VOCABULARY, _BATCH = 14, 2450, 3
+_POLICY = {"segmenter": "local-agreement", "chunk_ms": 320, "long_form": True}
+
+
+def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    """Report the time for a second of signing, with a causal encoder and with one that encodes each prefix again."""
+    periods, seconds, updates = sized(args, full=(30, 60, 150), quick=(2, 30, 150), smoke=(1, 1, 0))
+    data = _corpus(folder, _POSE_RATE)
+    report = {"poses, --streaming": _caption_poses(_checkpoint(data, "--streaming", updates), periods, seconds)}
+    if not args.smoke:
+        report["poses, encoded again"] = _caption_poses(_checkpoint(data, "", updates // 5), 1, seconds)
+    if args.video:
+        checkpoint = _checkpoint(_corpus(folder, _VIDEO_RATE), "--streaming", updates // 3)
+        report["video through MediaPipe"] = _caption_video(checkpoint, args.video, max(seconds // 6, 1))
+    return report
+
+
+def _poses(rate: int) -> np.ndarray:
+    """Return one cycle as (frames, points, 2), in pixels."""
+    noise, times = np.random.default_rng(0), np.arange(_CYCLE * rate) / rate
+    poses = noise.normal((320, 150), 15, (len(MEDIAPIPE), 2)) + noise.normal(0, 0.3, (len(times), len(MEDIAPIPE), 2))
+    for side, across in (("left", 50), ("right", -50)):
+        poses[:, MEDIAPIPE.joint(f"{side}_shoulder")] = 320 + across, 220
+        path = np.column_stack([across + 40 * np.sin(6 * times), np.where(times < _SIGNING, 90, 260)])
+        poses[:, [MEDIAPIPE.joint(f"{side}_wrist"), *MEDIAPIPE.indices(f"{side}_hand")]] += path[:, None]
+    return poses.astype(np.float32)
+
+
+def _corpus(folder: Path, rate: int) -> Path:
+    """Prepare a few clips of one sentence, and one more whose references fill the vocabulary."""
+    np.save(folder / "clip.npy", _poses(rate)[: _SIGNING * rate])
+    sentence = " ".join(f"word{number}" for number in range(_WORDS))
+    rows = [f"{number},clip.npy,{sentence}" for number in range(_BATCH)]
+    rows += [f"rest,clip.npy,word{number}" for number in range(_VOCABULARY)]
+    (table := folder / "train.csv").write_text("\n".join(["id,clip,text", *rows]))
+    settings = PrepareOptions("table", "en", "pose", frame_rate=rate, poses=PoseOptions("mediapipe"))
+    prepare_corpus({"train": table}, settings, folder / f"data-{rate}")
+    return folder / f"data-{rate}"
+
+
+def _checkpoint(data: Path, flags: str, updates: int) -> Path:
+    """Train on the corpus's first clips for so many `updates`, and save the model."""
+    fairseq_divslt.register()
+    command = (
+        f"--task diverse_sign_translation --arch sign_graph --criterion multi_ref_cross_entropy {flags} "
+        "--reference-strategy first --no-augment --max-target-positions 32"
+    )
+    parsed = options.parse_args_and_arch(options.get_training_parser(), [str(data), *command.split()])
+    cfg = convert_namespace_to_omegaconf(parsed)
+    torch.manual_seed(0)
+    task = tasks.setup_task(cfg.task)
+    model, criterion = task.build_model(cfg.model), task.build_criterion(cfg.criterion)
+    task.load_dataset("train")
+    dataset, optimiser = task.dataset("train"), torch.optim.Adam(model.parameters(), 3e-3)
+    for epoch in range(updates):
+        dataset.set_epoch(epoch + 1)
+        optimiser.zero_grad()
+        criterion(model, dataset.collater([dataset[index] for index in range(_BATCH)]))[0].backward()
+        optimiser.step()
+    state = {"cfg": OmegaConf.to_container(cfg, enum_to_str=True), "model": model.state_dict()}
+    history = [{"criterion_name": "", "optimizer_name": "", "lr_scheduler_state": {}, "num_updates": 0}]
+    state |= {"optimizer_history": history, "extra_state": {"train_iterator": {"epoch": 1}}}
+    torch.save({**state, "args": None, "task_state": task.state_dict()}, path := data.with_suffix(".pt"))
+    return path
+
+
+def _timed(work: Callable[[], list[Caption]], seconds: float) -> dict[str, Any]:
+    """Do the `work` for so many `seconds` of signing. It returns the captions."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    captions = work()
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    shares = {"share of real time": wall / seconds, "CPU-seconds a second": cpu / seconds}
+    text = "".join(one.text + " " * one.ends_sentence for one in captions)
+    counts = {"sentences": sum(one.ends_sentence for one in captions), "words": len(text.split())}
+    return {**counts, **shares, "peak MB so far": peak}
+
+
+def _caption_poses(checkpoint: Path, periods: int, seconds: int) -> dict[str, Any]:
+    """Caption one stream of `periods` times so many `seconds`, and report on the first period and the last."""
+    captioner, cycle = LiveModel(checkpoint).open(**_POLICY), _poses(_POSE_RATE)
+
+    def caption(start: int, length: int) -> list[Caption]:
+        numbers = range(start * _POSE_RATE, (start + length) * _POSE_RATE)
+        found = (captioner.push_frame(cycle[n % len(cycle)], 1000 * n / _POSE_RATE) for n in numbers)
+        return [one for captions in found for one in captions]
+
+    caption(0, warming := min(seconds, _CYCLE))  # the first calls of a process are slow
+    timings = [_timed(lambda n=n: caption(warming + n * seconds, seconds), seconds) for n in range(periods)]
+    return {f"seconds {n * seconds} to {(n + 1) * seconds}": timings[n] for n in sorted({0, periods - 1})}
+
+
+def _caption_video(checkpoint: Path, path: Path, seconds: int) -> dict[str, Any]:
+    """Caption up to so many `seconds` of the video, given as a camera gives them: as pictures, already decoded."""
+    with Video(str(path)) as video:
+        clock = FrameClock(_VIDEO_RATE)
+        shown = ((start, raw) for raw in video.raw_frames() for start, _ in clock.spans(raw))
+        first, *frames = (RawFrame(t, t, raw.content.whole()) for t, raw in islice(shown, seconds * _VIDEO_RATE + 1))
+    captioner = LiveModel(checkpoint).open(**_POLICY)
+    captioner.push_raw(first)  # which starts the estimator
+
+    def caption() -> list[Caption]:
+        return [one for raw in frames for one in captioner.push_raw(raw)] + captioner.finish()
+
+    timing = _timed(caption, len(frames) / _VIDEO_RATE)
+    return {"frames": len(frames), "frames a second": _VIDEO_RATE / timing["share of real time"], **timing}
