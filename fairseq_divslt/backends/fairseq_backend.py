@@ -17,6 +17,7 @@ from fairseq_divslt.decoding.decoders import Ensemble, PrefixDecoder, Transforme
 from fairseq_divslt.decoding.encoder import encode
 from fairseq_divslt.decoding.frozen import freeze
 from fairseq_divslt.decoding.padding import as_encoded, padded, unpadded
+from fairseq_divslt.decoding.screening import screen_for
 from fairseq_divslt.storage.files import file_checksum
 from fairseq_divslt.text.subwords import WORD_START
 from fairseq_divslt.text.vocabulary import BOS, EOS, PAD
@@ -50,7 +51,10 @@ class FairseqBackend(SearchingBackend):
     def to(self, device: torch.device, precision: str | None = None) -> None:
         self.device = device
         self._inside_word = torch.tensor(self.model.inside_word, device=device)
-        self._frozen = [freeze(network, device, precision or self.options.precision) for network in self.model.networks]
+        precision = precision or self.options.precision
+        self._frozen = [freeze(network, device, precision) for network in self.model.networks]
+        if (self.options.beam == 1 or self.trained_wait) and len(self._frozen) == 1:
+            self._screen = screen_for(self.model.network.decoder.output_projection, device, precision)
 
     def source_tokens(self, text: str) -> Tokens:
         return self.model.source_tokens(text)

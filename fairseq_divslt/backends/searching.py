@@ -19,6 +19,7 @@ from fairseq_divslt.decoding.decoders import PrefixDecoder, TransformerDecoder
 from fairseq_divslt.decoding.greedy import GreedyPath, greedy_search
 from fairseq_divslt.decoding.padding import padded
 from fairseq_divslt.decoding.prefix_scores import with_the_best_first
+from fairseq_divslt.decoding.screening import OutputScreen
 from fairseq_divslt.errors import UserError
 
 _UNCUT_LENGTH = 200  # the default --max-len-b of fairseq-generate
@@ -35,6 +36,7 @@ class SearchingBackend(Backend):
     text_end: int | None = None  # a token that ends the text, where the search goes on to a closing tag
     prefix_end: int | None = None  # closes an unfinished source, in a model that was trained to tell one by that
     no_repeat_ngram = 0
+    _screen: OutputScreen | None = None  # for greedy search with one large model
     _inside_word: Tensor  # (V): the tokens that are joined to the word before them
 
     @abstractmethod
@@ -178,7 +180,9 @@ class SearchingBackend(Backend):
         prefixes = [self.forced_first + search.request.committed for search in batch]
         if settings.beam == 1:
             guesses = batching.guesses(batch, self.device.type) if self._rows_are_independent else None
-            return greedy_search(decoder, settings, limits, prefixes, banned, guesses=guesses, **options)
+            return greedy_search(
+                decoder, settings, limits, prefixes, banned, guesses=guesses, screen=self._screen, **options
+            )
         if not (isinstance(decoder, TransformerDecoder) and any(search.request.committed for search in batch)):
             return beam_search(decoder, settings, limits, prefixes, banned, **options)
         decoder.keep_first_states()

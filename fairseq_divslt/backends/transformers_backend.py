@@ -52,7 +52,7 @@ class TransformersBackend(SearchingBackend):
     def to(self, device: torch.device, precision: str | None = None) -> None:
         wanted = device, precision or self.options.precision
         if wanted != self._ready_for:
-            self._network = self.model.load(*wanted)
+            self._network, self._screen = self.model.load(*wanted, is_greedy=self.options.beam == 1)
             self._inside_word = torch.tensor(self._spelling.inside_word, device=device)
             self.device, self._ready_for = device, wanted
 

@@ -15,6 +15,7 @@ from fairseq_divslt.decoding.constraints import SpecialTokens
 from fairseq_divslt.decoding.linear import make_ready
 from fairseq_divslt.decoding.pretrained import GAP
 from fairseq_divslt.decoding.pretrained_layers import MODEL_TYPES, EncoderDecoder
+from fairseq_divslt.decoding.screening import OutputScreen, screen_for
 from fairseq_divslt.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -55,8 +56,11 @@ class TransformersModel:
                 self.generation = transformers.GenerationConfig.from_dict(stored, _from_model_config=True)
         self.text_config = self.config.get_text_config() if self.is_chat else self.config
 
-    def load(self, device: torch.device, precision: str) -> Any:
-        """Return the network, ready to decode on `device`: an `EncoderDecoder`, or a chat model as it is."""
+    def load(self, device: torch.device, precision: str, is_greedy: bool) -> tuple[Any, OutputScreen | None]:
+        """Return the network, ready to decode on `device`, and a screen for its output if greedy search gains by one.
+
+        The network is an `EncoderDecoder`, or a chat model as it is.
+        """
         dtype = torch.float32 if device.type == "cpu" or precision == "int8" else getattr(torch, precision)
         with self._loading() as transformers:
             kind = transformers.AutoModelForCausalLM if self.is_chat else transformers.AutoModelForSeq2SeqLM
@@ -66,9 +70,10 @@ class TransformersModel:
             if report["missing_keys"]:  # transformers would fill them with random numbers
                 raise ValueError(f"it lacks the weights of {min(report['missing_keys'])}")
         if self.is_chat:
-            return make_ready(model, device, precision, pack=self.config.model_type in _PACKED_TYPES)
+            return make_ready(model, device, precision, pack=self.config.model_type in _PACKED_TYPES), None
         model = EncoderDecoder(model)  # this frees the layers that it has joined
-        return make_ready(model, device, precision)
+        screen = screen_for(model.decoder.output_layer, device, precision) if is_greedy else None
+        return make_ready(model, device, precision), screen
 
     def special_tokens(self) -> SpecialTokens:
         """Return the tokens that end a sentence and those that are suppressed, as `generate` would find them."""

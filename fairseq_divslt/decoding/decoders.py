@@ -90,29 +90,11 @@ class TransformerDecoder:
 
     def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
         """Append `tokens` and return log-probabilities, as `PrefixDecoder` describes."""
-        new, packing = tokens.size(2), UNPACKED
-        if not self._length and (tokens[:, 0, 0] == self.gap).any():
-            is_gap = (tokens[:, 0] == self.gap).cumprod(1)
-            self._gaps, packing = is_gap.sum(1), Packing(is_gap == 0) if self._beams == 1 else UNPACKED
-        steps = torch.arange(self._length, self._length + new, device=self.device)[None]  # (1 or rows, new)
-        if self._gaps is not None:
-            steps = (steps - self._gaps.repeat_interleave(self._beams)[:, None]).clamp(min=0)
-        x, mask = packing.pack(self._embed(tokens.flatten(0, 1), steps)), self._self_attention_mask(new)
-        visible, layers = self._source_mask(steps), self._module.layers
-        needed = new if self._keeps_states or scored is None else scored
-        for index, layer in enumerate(layers):
-            queries, memory = self._remember(index, layer, x, packing)
-            if index + 1 == len(layers) and needed < new:  # of the other columns, only the keys and values matter
-                x, packing, queries = packing.unpack(x)[:, -needed:], UNPACKED, queries[:, :, -needed:]
-                mask = None if mask is None else mask[:, :, -needed:]
-                visible = self._source_mask(steps[:, -needed:])
-            x = self._add_self_attention(layer, x, attend(layer.self_attn, queries, memory, mask, packing))
-            x = self._feed_forward(layer, self._add_source(index, layer, x, visible, packing, scored or 1))
-        x = packing.unpack(x)
-        if self._keeps_states:
-            self._keeps_states, self._first_states = False, x
-        self._length += new
-        return self._lprobs(x if scored is None else x[:, -scored:]).unflatten(0, tokens.shape[:2])
+        return self._lprobs(self._run(tokens, scored)).unflatten(0, tokens.shape[:2])
+
+    def read(self, tokens: Tensor, scored: int | None = None) -> Tensor:
+        """Do what `advance` does, but return the output layer's input."""
+        return self._features(self._run(tokens, scored)).unflatten(0, tokens.shape[:2])
 
     def keep_first_states(self) -> None:
         """Let `first_lprobs` score columns of the first pass later, if they turn out to matter."""
@@ -146,6 +128,32 @@ class TransformerDecoder:
             self._waits = None if self._waits is None else self._waits[sentences]
         self.sentences, self._beams = beams.shape
 
+    def _run(self, tokens: Tensor, scored: int | None) -> Tensor:
+        """Append `tokens`, and return the last layer's output for the `scored` columns: (rows, columns, width)."""
+        new, packing = tokens.size(2), UNPACKED
+        if not self._length and (tokens[:, 0, 0] == self.gap).any():
+            is_gap = (tokens[:, 0] == self.gap).cumprod(1)
+            self._gaps, packing = is_gap.sum(1), Packing(is_gap == 0) if self._beams == 1 else UNPACKED
+        steps = torch.arange(self._length, self._length + new, device=self.device)[None]  # (1 or rows, new)
+        if self._gaps is not None:
+            steps = (steps - self._gaps.repeat_interleave(self._beams)[:, None]).clamp(min=0)
+        x, mask = packing.pack(self._embed(tokens.flatten(0, 1), steps)), self._self_attention_mask(new)
+        visible, layers = self._source_mask(steps), self._module.layers
+        needed = new if self._keeps_states or scored is None else scored
+        for index, layer in enumerate(layers):
+            queries, memory = self._remember(index, layer, x, packing)
+            if index + 1 == len(layers) and needed < new:  # of the other columns, only the keys and values matter
+                x, packing, queries = packing.unpack(x)[:, -needed:], UNPACKED, queries[:, :, -needed:]
+                mask = None if mask is None else mask[:, :, -needed:]
+                visible = self._source_mask(steps[:, -needed:])
+            x = self._add_self_attention(layer, x, attend(layer.self_attn, queries, memory, mask, packing))
+            x = self._feed_forward(layer, self._add_source(index, layer, x, visible, packing, scored or 1))
+        x = packing.unpack(x)
+        if self._keeps_states:
+            self._keeps_states, self._first_states = False, x
+        self._length += new
+        return x if scored is None else x[:, -scored:]
+
     def _embed(self, tokens: Tensor, steps: Tensor) -> Tensor:
         """Return the first layer's input for `tokens` (rows, new), which stand at the positions `steps`."""
         module = self._module
@@ -155,10 +163,14 @@ class TransformerDecoder:
             x = x + module.embed_positions(tokens.new_full((1, int(steps.max()) + 1), EOS))[0][steps]
         return optional(module.layernorm_embedding, x)
 
+    def _features(self, x: Tensor) -> Tensor:
+        """Turn the last layer's output into the output layer's input."""
+        return optional(self._module.project_out_dim, optional(self._module.layer_norm, x))
+
     def _lprobs(self, x: Tensor) -> Tensor:
         """Turn the last layer's output into log-probabilities."""
         module = self._module
-        output = module.output_layer(optional(module.project_out_dim, optional(module.layer_norm, x)))
+        output = module.output_layer(self._features(x))
         output = output if self._temperature == 1 else output / self._temperature
         return module.get_normalized_probs((output, None), log_probs=True, sample=None).float()
 

@@ -21,6 +21,7 @@ from fairseq_divslt.decoding.constraints import (
     first_tokens,
 )
 from fairseq_divslt.decoding.decoders import PrefixDecoder, attention_peaks
+from fairseq_divslt.decoding.screening import OutputScreen
 
 
 @dataclass(frozen=True)
@@ -43,52 +44,34 @@ def greedy_search(
     starts: Rows,
     watched: Tensor | None = None,
     guesses: Rows | None = None,
+    screen: OutputScreen | None = None,
 ) -> list[list[GreedyPath]]:
     """Return each sentence's path, or none if the model gave it no finite score. See `beam_search` for the arguments.
 
-    `guesses` may follow the prefixes, and change no result. They are used if the decoder `can_retract` tokens.
-    The output layer does not run on the forced tokens, and a sentence leaves the batch as soon as it ends.
+    `guesses` may follow the prefixes, and are used if the decoder `can_retract` tokens. A `screen` takes the place of
+    the output layer of a `TransformerDecoder`. Neither changes a result. The output layer does not run on the forced
+    tokens, and a sentence leaves the batch as soon as it ends.
     """
     device, end, count = decoder.device, special.ends[0], decoder.sentences
     if guesses is None or not getattr(decoder, "can_retract", False):
         guesses = [()] * count
+    if len(special.ends) > 1 or settings.unknown_penalty:  # these rules change scores, and a screen has only bounds
+        screen = None
     guesses = [guess[: max(0, most - len(p))] for guess, p, most in zip(guesses, prefixes, max_lengths, strict=True)]
     paths = [GreedyPath(list(prefix), []) for prefix in prefixes]
-    columns = 1 + max(map(len, guesses))
-    guessed = [[*prefix, *guess] for prefix, guess in zip(prefixes, guesses, strict=True)]
-    lprobs = decoder.advance(first_tokens(starts, guessed, special.gap, device), scored=columns)[:, 0]
-    # Where a guess is not the longest, the columns before it repeat its first.
-    taken = [[max(0, len(guess) + column + 1 - columns) for column in range(columns)] for guess in guesses]
-    firsts = torch.arange(count, device=device), torch.tensor([columns - 1 - len(g) for g in guesses], device=device)
-    lengths = torch.tensor(list(map(len, prefixes)), device=device)
-    lprobs[firsts] = constrain_first(lprobs[firsts][:, None], lengths, banned_after_prefix, special)[:, 0]
-
-    def choose(lprobs: Tensor, sentences: Sequence[int], outputs: Rows) -> list[list[list[int]]]:
-        """Return the token, its peak and whether it is possible, for each column of `lprobs` (rows, columns, V).
-
-        `sentences` and `outputs` hold, for each column of each row, whose it is and the output before it.
-        """
-        flat, before = lprobs.flatten(0, 1)[:, None], lengths.new_empty(0, 0, 0)
-        if settings.no_repeat_ngram:
-            before = first_tokens([starts[sentence] for sentence in sentences], outputs, special.gap, device)
-        sizes = torch.tensor([list(map(len, outputs)), [max_lengths[s] for s in sentences]], device=device)
-        constrain(flat, before, sizes[0], sizes[1], settings, special)
-        best, chosen = flat.view_as(lprobs).max(2)
-        peaks = chosen if watched is None else attention_peaks(decoder, watched[running])
-        return torch.stack([chosen, peaks, best.isfinite()], 2).tolist()
-
+    chooser = _Chooser(decoder, screen, settings, special, starts, max_lengths, watched)
     running, failed = list(range(count)), set()
-    outputs = [guessed[s][: len(prefixes[s]) + length] for s in running for length in taken[s]]
-    choices = choose(lprobs, [sentence for sentence in running for _ in range(columns)], outputs)
+    choices = chooser.first_pass(prefixes, guesses, banned_after_prefix)
     while True:
         going_on, wrong = [], []
         for row, (sentence, row_choices) in enumerate(zip(running, choices, strict=True)):
             path, guess = paths[sentence], guesses[sentence]
-            for right, (token, peak, is_possible) in enumerate(row_choices[-1 - len(guess) :]):
-                path.tokens.append(token)
-                if not is_possible:
+            for right, (token, peak) in enumerate(row_choices[-1 - len(guess) :]):
+                if token is None:
                     failed.add(sentence)
-                if token == end or not is_possible:
+                    break
+                path.tokens.append(token)
+                if token == end:
                     break
                 if watched is not None:
                     path.peaks.append(peak)
@@ -103,8 +86,65 @@ def greedy_search(
             decoder.select(rows, torch.zeros_like(rows)[:, None])
             running = [running[row] for row in going_on]
         if any(wrong):
-            retracting: Any = decoder
-            retracting.retract(wrong)
-        guesses, outputs = [()] * count, [paths[sentence].tokens for sentence in running]
-        latest = torch.tensor([[output[-1:]] for output in outputs], device=device)
-        choices = choose(decoder.advance(latest)[:, 0], running, outputs)
+            chooser.decoder.retract(wrong)
+        guesses, choices = [()] * count, chooser.step(running, [paths[sentence].tokens for sentence in running])
+
+
+_Choices = list[list[tuple[int | None, int]]]  # for each scored column of each row, the best token and the peak
+
+
+@dataclass(frozen=True)
+class _Chooser:
+    """Runs the decoder's passes, and finds the best token that the rules allow. Its fields are `greedy_search`'s."""
+
+    decoder: Any
+    screen: OutputScreen | None
+    settings: BeamSettings
+    special: SpecialTokens
+    starts: Rows
+    max_lengths: Sequence[int]
+    watched: Tensor | None
+
+    def first_pass(self, prefixes: Rows, guesses: Rows, banned: Tensor | None) -> _Choices:
+        """Choose after each prefix, and after each token of its guess. A row's earlier columns mean nothing."""
+        device, columns, sentences = self.decoder.device, 1 + max(map(len, guesses)), range(len(prefixes))
+        guessed = [[*prefix, *guess] for prefix, guess in zip(prefixes, guesses, strict=True)]
+        states, scores = self._score(first_tokens(self.starts, guessed, self.special.gap, device), columns)
+        rows, firsts, lengths = torch.tensor(
+            [sentences, [columns - 1 - len(guess) for guess in guesses], list(map(len, prefixes))], device=device
+        )
+        scores[rows, firsts] = constrain_first(scores[rows, firsts, None], lengths, banned, self.special)[:, 0]
+        outputs = [row[: max(0, len(row) + 1 - columns + column)] for row in guessed for column in range(columns)]
+        return self._choose(states, scores, sentences, outputs)
+
+    def step(self, sentences: Sequence[int], outputs: Rows) -> _Choices:
+        """Choose after the `outputs` of these `sentences`, of which the decoder has read all but the last token."""
+        latest = torch.tensor([[output[-1:]] for output in outputs], device=self.decoder.device)
+        return self._choose(*self._score(latest, 1), sentences, outputs)
+
+    def _score(self, tokens: Tensor, columns: int) -> tuple[Any, Tensor]:
+        """Return the screen's input, if any, and the scores (rows, columns, V): bounds, or log-probabilities."""
+        if self.screen is None:
+            return None, self.decoder.advance(tokens, scored=columns)[:, 0].contiguous()
+        states = self.decoder.read(tokens, columns)[:, 0]
+        return states, self.screen.bounds(states)
+
+    def _choose(self, states: Any, scores: Tensor, sentences: Sequence[int], outputs: Rows) -> _Choices:
+        """Apply the rules and choose. `outputs` holds what comes before each column of each row."""
+        columns, device = scores.size(1), scores.device
+        owners = [sentence for sentence in sentences for _ in range(columns)]
+        lengths, limits = torch.tensor([list(map(len, outputs)), [self.max_lengths[s] for s in owners]], device=device)
+        before = lengths.new_empty(0, 0, 0)
+        if self.settings.no_repeat_ngram:
+            before = first_tokens([self.starts[sentence] for sentence in owners], outputs, self.special.gap, device)
+        constrain(scores.view(len(owners), 1, -1), before, lengths, limits, self.settings, self.special)
+        if self.screen is None:
+            best, chosen = scores.flatten(0, 1).max(1)
+            tokens = [token if token >= 0 else None for token in chosen.masked_fill(~best.isfinite(), -1).tolist()]
+        else:
+            tokens = self.screen.best(states, scores)
+        peaks = [0] * len(tokens)
+        if self.watched is not None:
+            peaks = attention_peaks(self.decoder, self.watched[list(sentences)]).flatten().tolist()
+        pairs = list(zip(tokens, peaks, strict=True))
+        return [pairs[first : first + columns] for first in range(0, len(pairs), columns)]

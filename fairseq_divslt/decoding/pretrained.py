@@ -31,9 +31,11 @@ class PretrainedDecoder(TransformerDecoder):
     def _embed(self, tokens: Tensor, steps: Tensor) -> Tensor:
         return self._module.embed(tokens, steps)
 
+    def _features(self, x: Tensor) -> Tensor:
+        return optional(self._module.layer_norm, x) * self._module.output_scale
+
     def _lprobs(self, x: Tensor) -> Tensor:
-        stack = self._module
-        return stack.output_layer(optional(stack.layer_norm, x) * stack.output_scale).float().log_softmax(-1)
+        return self._module.output_layer(self._features(x)).float().log_softmax(-1)
 
     def _self_attention_mask(self, new: int) -> Tensor | None:
         return self._module.with_bias(super()._self_attention_mask(new), new, self._length + new)

@@ -1,4 +1,4 @@
-"""A request's guess changes no answer of any family of models."""
+"""Neither a guess nor a screen changes an answer of any family of models."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ from translator_stand_ins import SENTENCES
 
 from fairseq_divslt.backends import searching
 from fairseq_divslt.backends.base import Request, TextPrefix
+from fairseq_divslt.decoding import screening
 from fairseq_divslt.decoding.decoders import TransformerDecoder
 
 SOURCES = [TextPrefix.of_words(sentence.split()) for sentence in SENTENCES[:3]]
@@ -33,3 +34,15 @@ def test_in_int8_a_request_shares_its_pass_with_no_guess_and_no_other_thread(ope
     monkeypatch.setattr(searching.Rounds, "answer", None)
     backend.extend([Request(SOURCES[0], guess=(95, 96))])
     assert guesses == [None]
+
+
+@pytest.mark.parametrize("family", ["t5", "marian", "bart"])
+def test_a_screen_changes_no_answer(opened, family, monkeypatch):
+    requests = [Request(s, tuple(range(90, 90 + n)), attention=True, guess=(95,)) for n, s in enumerate(SOURCES)]
+    expected = opened(family).extend(requests)
+    monkeypatch.setattr(screening, "LEAST_WEIGHTS", 0)
+    backend = opened.__wrapped__(family)
+    if backend._screen is None:
+        pytest.skip("this build of torch has no FBGEMM")
+    monkeypatch.setattr(backend._network.decoder, "output_layer", None)
+    assert backend.extend(requests) == expected
