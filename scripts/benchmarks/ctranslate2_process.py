@@ -42,9 +42,12 @@ class CTranslate2Process:
 def fastest_process(
     model: str, trial: Sequence[Call], settings: Mapping[str, Any], **options: Any
 ) -> tuple[str, CTranslate2Process]:
-    """Return the library that makes the `trial`'s calls fastest in one-pass mode, with a process that uses it."""
+    """Return the library that makes the `trial`'s calls fastest in one-pass mode, with a process that uses it.
+
+    Without a trial, it is the library that CTranslate2 chooses.
+    """
     is_x86 = settings["device"] == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
-    libraries = LIBRARIES if is_x86 else {"its default": {}}
+    libraries = LIBRARIES if is_x86 and trial else {"its default": {}}
     processes = {name: CTranslate2Process(model, environment, **settings) for name, environment in libraries.items()}
     seconds = dict.fromkeys(processes, math.inf)
     for name, process in 2 * list(processes.items()):

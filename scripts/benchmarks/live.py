@@ -45,7 +45,8 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     ]
     converter = import_extra("ctranslate2.converters", "benchmark").TransformersConverter(args.model)
     settings = {"device": args.device, "compute_type": "float32", "intra_threads": torch.get_num_threads()}
-    library, peer = fastest_process(converter.convert(str(folder / "converted")), calls[:8], settings, beam_size=1)
+    trial = [] if args.smoke else calls[:8]
+    library, peer = fastest_process(converter.convert(str(folder / "converted")), trial, settings, beam_size=1)
     with closing(peer):
         runs = {
             "ours": ours,

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from benchmarks.harness import in_turn
 from fairseq_divslt.decoding.kernels import HalfKernel, Int8Kernel, PackedKernel, SparseKernel
+from fairseq_divslt.decoding.screening import OutputScreen
 
 _WEIGHT_BYTES = {PackedKernel: 4, HalfKernel: 2, Int8Kernel: 1, SparseKernel: 4}
 
@@ -61,7 +62,16 @@ def profile(run: Callable[[], Any], seconds: float, is_small: bool) -> dict[str,
 
         return call
 
+    def screening(screen: Any, states: Tensor) -> Tensor:
+        start = time.perf_counter()
+        output = bounds(screen, states)
+        taken, weights = round(1e6 * (time.perf_counter() - start)), states.size(-1) * output.size(-1)
+        counts.update(microseconds=taken, counting=taken, bytes=weights, steps=states.numel() * output.size(-1))
+        return output
+
+    bounds = OutputScreen.bounds
     with ExitStack() as patches:
+        patches.enter_context(patch.object(OutputScreen, "bounds", screening))
         for kind in _WEIGHT_BYTES:
             patches.enter_context(patch.object(kind, "__call__", counting(kind)))
         total = 1e6 * in_turn({"run": run}, 1)[0]["run"] - counts["counting"] + counts["microseconds"]

@@ -21,7 +21,7 @@ from fairseq_divslt.compat.fairseq_patches import prefer_plain_attention
 _CLIPS = 2
 _BASELINE = "a pass a pair, float32"
 _SAME_LAYOUT = "a pass a clip, torch's defaults"
-_SMALL = "--encoder-layers 1 --decoder-layers 1"
+_SMALL = "--encoder-layers 1 --decoder-layers 1 --frame-size 32"
 
 
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
