@@ -3,73 +3,38 @@
 import argparse
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Optional
+from typing import Any
 
-import numpy as np
 import torch
 from fairseq.tasks import FairseqTask, register_task
-from omegaconf import II
 
 from fairseq_divslt.compat.learning_rates import scaled_learning_rates
-from fairseq_divslt.compat.options import option
 from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.corpora.dictionary import VocabularyDictionary
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus, CorpusSpec
-from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Strategy, Training
+from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Training
 from fairseq_divslt.corpora.sign.input_checks import check_same_input
 from fairseq_divslt.corpora.sign.input_choice import choose_inputs, gloss_clips
 from fairseq_divslt.corpora.sign.prefixes import Arrival, PrefixDataset
 from fairseq_divslt.corpora.sign.resting_starts import clips_start_at_rest
 from fairseq_divslt.decoding.beam_search import BeamSettings
-from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.metrics import bleu
 from fairseq_divslt.metrics.diverse import sentences
 from fairseq_divslt.models.sign.base import ARCHITECTURES, SignModel
 from fairseq_divslt.models.sign.batch_norm import average_running_statistics
 from fairseq_divslt.models.sign.ctc import learn_glosses
-from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
+from fairseq_divslt.tasks.counts import counts_to_log
+from fairseq_divslt.tasks.sign_options import SignTaskConfig, change_defaults, tokens_a_batch
 from fairseq_divslt.tasks.sign_recognition import as_recognition, build_recogniser
-from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
+from fairseq_divslt.tasks.sign_search import build_search
+from fairseq_divslt.tasks.sign_validation import Validation, log_validation_metrics
 from fairseq_divslt.text.normalise import is_unspaced
-from fairseq_divslt.text.vocabulary import PAD, Vocabulary
+from fairseq_divslt.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
-
-_TOKENS_NOT_GIVEN = -1  # the default of --max-tokens in fairseq-generate, until the input is known
-_DEFAULT_TOKENS, _DEFAULT_VIDEO_FRAMES = 12000, 1200  # fairseq's 12,000 would make batches of video of 2 GB
-
-
-@dataclass
-class SignTaskConfig(SearchConfig):
-    """Declares the task's options. Those given by `II` are copies of fairseq's own."""
-
-    data: Optional[str] = option(None, "folder made by `divslt prepare`")  # noqa: UP045 - fairseq cannot read `|`
-    clips: Optional[str] = option(None, "where the clips are now, if they have moved")  # noqa: UP045
-    reference_strategy: Strategy = option("grouped", "how a clip's references are trained on")
-    no_augment: bool = option(False, "train on centre crops of evenly chosen frames")
-    recognise: bool = option(False, "in fairseq-generate, give the glosses and their times in place of translations")
-    valid_beam: int = option(5, "beam of the search behind validation BLEU-MR")
-    valid_beam_groups: int = option(5, "its number of groups; with a beam of 1 and 1 group it is greedy")
-    valid_beam_strength: float = option(0.5, "its diversity strength")
-    train_subset: str = II("dataset.train_subset")
-    valid_subset: str = II("dataset.valid_subset")
-    disable_validation: bool = II("dataset.disable_validation")
-    cpu: bool = II("common.cpu")
-    fp16: bool = II("common.fp16")
-    bf16: bool = II("common.bf16")
-
-
-class _ChooseMetric(argparse.Action):
-    """Naming a metric undoes our default of maximising, unless it is ours or the user has asked for that."""
-
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
-        namespace.best_checkpoint_metric = values
-        if namespace.maximize_best_checkpoint_metric is not True:
-            namespace.maximize_best_checkpoint_metric = values in ("bleu_mr", "retrieval")
 
 
 @register_task("diverse_sign_translation", dataclass=SignTaskConfig)
@@ -82,25 +47,20 @@ class DiverseSignTranslationTask(FairseqTask):
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
         """Add the task's options, and change fairseq's defaults for the best checkpoint and the size of a batch."""
         super().add_args(parser)
-        if parser.get_default("best_checkpoint_metric"):
-            parser.add_argument_group("best checkpoint", conflict_handler="resolve").add_argument(
-                "--best-checkpoint-metric", action=_ChooseMetric, help="validation metric (default: highest bleu_mr)"
-            )
-            parser.set_defaults(best_checkpoint_metric="bleu_mr", maximize_best_checkpoint_metric=1)
-        if parser.get_default("beam"):
-            parser.set_defaults(max_tokens=_TOKENS_NOT_GIVEN)
+        change_defaults(parser)
 
     def __init__(self, cfg: SignTaskConfig, **kwargs: Any) -> None:
         super().__init__(cfg)
         self.state.add_factory("corpus", lambda: self.corpus.spec.stored())
         self.state.add_factory("ctc_glosses", lambda: learn_glosses(self.spec, self._training_clips()).stored)
-        self._valid_search = BeamSettings(cfg.valid_beam, cfg.valid_beam_groups, cfg.valid_beam_strength)
+        self._validation = Validation(
+            self, BeamSettings(cfg.valid_beam, cfg.valid_beam_groups, cfg.valid_beam_strength)
+        )
         self._limits: InputLimits | None = None
         self._chosen_inputs: list[str] = []  # empty where the model reads the corpus's first input
         self._arrival: Arrival | None = None
         self.model_in_training: SignModel | None = None
         self._recognises = cfg.recognise
-        self._bleu_orders: dict[str, int] = {}  # the longest n-gram that BLEU-MR counts, by split
 
     @cached_property
     def corpus(self) -> Corpus:
@@ -132,15 +92,6 @@ class DiverseSignTranslationTask(FairseqTask):
     def scoring_tokens(self, texts: Iterable[str]) -> list[bleu.Sentence]:
         """Split each of `texts` into the words, or characters, that validation and the Stage 2 reward count."""
         return sentences(texts, self.spec.lang, unspaced=self.unspaced)
-
-    def _bleu_order(self, split: str) -> int:
-        """Return 4 or, where the split's references are too short for any translation to score at that order, less."""
-        if split not in self._bleu_orders:
-            texts = (text for clip in self.dataset(split).clips for text in clip.references)
-            order = self._bleu_orders[split] = bleu.usable_order(self.scoring_tokens(texts))
-            if order < bleu.ORDER:
-                logger.info("the references of %s are short, so bleu_mr counts n-grams up to n = %d", split, order)
-        return self._bleu_orders[split]
 
     def _training_clips(self) -> list[Clip]:
         split = self.cfg.train_subset
@@ -242,9 +193,7 @@ class DiverseSignTranslationTask(FairseqTask):
         self, dataset: Any, max_tokens: int | None = None, max_sentences: int | None = None, *args: Any, **kwargs: Any
     ) -> Any:
         """Batch as fairseq does. If fairseq-generate was given no size of batch, choose one that suits the input."""
-        if max_tokens == _TOKENS_NOT_GIVEN:
-            default = _DEFAULT_VIDEO_FRAMES if self.spec.input == "video" else _DEFAULT_TOKENS
-            max_tokens = None if max_sentences else default
+        max_tokens = tokens_a_batch(max_tokens, max_sentences, self.spec)
         return super().get_batch_iterator(dataset, max_tokens, max_sentences, *args, **kwargs)
 
     def build_generator(self, models: list[SignModel], args: Any, **kwargs: Any) -> Any:
@@ -278,26 +227,9 @@ class DiverseSignTranslationTask(FairseqTask):
             log |= counts_to_log("gloss", model.ctc.count_errors(encoded, sample["glosses"]))
         if not getattr(criterion, "translates", True):
             return loss, sample_size, log
-        decode = self.spec.vocabulary.decode
-        # A barely trained model never stops, so cut it off at twice the clip's longest reference.
-        by_clip = (sample["references"] != PAD).sum(1).split(sample["reference_counts"].tolist())
-        found = Generator(self._valid_search, decode).search([model], [encoded], [2 * int(n.max()) for n in by_clip])
-        best = self.scoring_tokens(decode(hypotheses[0].tokens) for hypotheses in found)
-        groups = [
-            ([one], self.scoring_tokens(texts)) for one, texts in zip(best, sample["reference_texts"], strict=True)
-        ]
-        totals = np.sum([counts.multi[0] for counts in bleu.statistics(groups)], axis=0)
-        # Logs are summed over batches, so the order goes with a count of the batches, to be divided by it.
-        counts = [*totals.tolist(), self._bleu_order(sample["split"]), 1]
-        return loss, sample_size, {**log, **counts_to_log("bleu", counts)}
+        return loss, sample_size, log | self._validation.bleu_counts(model, encoded, sample)
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
         """Log BLEU-MR and the gloss error rate, from the counts of all batches and workers."""
         super().reduce_metrics(logging_outputs, criterion)
-        log_from_counts(logging_outputs, "bleu", {"bleu_mr": _validation_bleu})
-        log_from_counts(logging_outputs, "gloss", {"gloss_wer": lambda n: round(100 * n[0] / max(n[1], 1), 2)})
-
-
-def _validation_bleu(counts: list[int]) -> float:
-    *statistics, summed_orders, batches = counts
-    return round(bleu.corpus_bleu(statistics, summed_orders // batches if batches else bleu.ORDER), 3)
+        log_validation_metrics(logging_outputs)
