@@ -28,8 +28,10 @@ def project(attention: Any, x: Tensor, parts: str, packing: Packing = UNPACKED) 
     Here and in `attend`, states are packed as `packing` says, and what is by head is not.
     """
     if fused := getattr(attention, f"{parts}_proj", None):  # one part, or several whose weights have been joined
-        x = packing.unpack(fused(x))
-        return list(x.view(*x.shape[:2], len(parts), attention.num_heads, -1).permute(2, 0, 3, 1, 4).unbind())
+        x, heads = packing.unpack(fused(x)), attention.num_heads
+        if len(parts) == 1:
+            return [x.view(*x.shape[:2], heads, -1).transpose(1, 2)]
+        return list(x.view(*x.shape[:2], len(parts), heads, -1).permute(2, 0, 3, 1, 4).unbind())
     return [*project(attention, x, parts[0], packing), *project(attention, x, parts[1:], packing)]
 
 

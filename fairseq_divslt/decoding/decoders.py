@@ -224,7 +224,8 @@ class TransformerDecoder:
         if index == self._attention_layer:
             weights = mean_weights(layer.encoder_attn, queries, source, visible)
             self.attention = weights.unflatten(1, (self._beams, -1))[:, :, -shown:].flatten(1, 2)
-        x = x + attend(layer.encoder_attn, queries, source, visible, packing).view_as(x)
+        y = attend(layer.encoder_attn, queries, source, visible, packing)
+        x = x + (y.view_as(x) if self._beams > 1 else y)
         return x if layer.normalize_before else layer.encoder_attn_layer_norm(x)
 
     def _feed_forward(self, layer: Any, x: Tensor) -> Tensor:
