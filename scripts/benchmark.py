@@ -12,7 +12,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 ON_ANY_DEVICE = ("live", "streams", "chunk-decoding", "sweep", "stage-1")
-NAMES = (*ON_ANY_DEVICE, "reward", "loading", "memory", "scale")
+NAMES = (*ON_ANY_DEVICE, "reward", "loading", "memory", "scale", "signing")
 
 
 def main() -> None:
@@ -26,6 +26,7 @@ def main() -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help=f"of {', '.join(ON_ANY_DEVICE)}")
     parser.add_argument("--source", type=Path, help="live, streams: English sentences (default: some built in)")
     parser.add_argument("--model", default="google-t5/t5-small", help="live, streams: a T5 model's name or folder")
+    parser.add_argument("--video", type=Path, help="signing: a video of a signer, to time the pose estimator on")
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--threads", type=int, help="default: torch's")
     parser.add_argument(
