@@ -115,8 +115,8 @@ def load_models(
         models.append(served := ServedModel(name, model))
         if served.reads == "signing" and not model.takes_pictures:
             raise UserError(
-                f"{checkpoint} reads {model.input} files that it cannot make from video, and a page has only video. "
-                "Give it such files with `divslt translate`."
+                f"{checkpoint} cannot make its input ({model.input}) from video, which is all that a page has. "
+                "Give it files with `divslt translate`."
             )
     return models
 

@@ -105,7 +105,7 @@ def create_app(
     def video(name: str) -> dict[str, Any]:
         request.max_content_length = limits.upload_bytes
         with using(name, FileFeed) as feed:
-            return feed.load(request.stream, _time("start", {"start": request.args.get("start", 0, float)}))
+            return feed.load(request.stream, _time("start", {"start": request.args.get("start", 0.0, float)}))
 
     @app.post("/api/streams/<name>/play")
     def play(name: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import { byId, element, setText } from "../common/dom.js";
 
 const ANNOUNCED = 20; // pieces of text that stay in the screen readers' log
+const READS = { signing: "Signing", text: "Text", glosses: "Glosses" };
 const OFFLINE = "The server does not answer. Keep this page open: it goes on when the server is back.";
 const BEHIND = {
   camera: "The machine is falling behind. Some pictures are skipped, so signs may be missed.",
@@ -26,10 +27,10 @@ export function render(state, before) {
 }
 
 function renderModel({ models, model }) {
-  const options = models.map(({ name, reads }) => element("option", { value: name }, `${reads[0].toUpperCase()}${reads.slice(1)}: ${name}`));
-  byId("model").replaceChildren(...options);
+  const option = (value, text) => element("option", { value }, text);
+  byId("model").replaceChildren(...models.map(({ name, reads }) => option(name, `${READS[reads]}: ${name}`)));
   byId("model").value = model.name;
-  byId("policy").replaceChildren(...model.policies.map(({ name }) => element("option", { value: name }, name === "none" ? "none: whole sentences" : name)));
+  byId("policy").replaceChildren(...model.policies.map(({ name }) => option(name, name === "none" ? "none: whole sentences" : name)));
   byId("signing").hidden = model.reads !== "signing";
   byId("typing").hidden = model.reads === "signing";
   setText(byId("typed-label"), model.reads === "glosses" ? "Type the glosses of a sentence" : "Type a sentence");
@@ -40,7 +41,10 @@ function renderPolicy({ model, policy, value }) {
   byId("value-row").hidden = !policy.label;
   setText(byId("value-label"), policy.label ?? "");
   Object.assign(byId("value"), { min: policy.least, max: policy.most, step: policy.whole ? 1 : "any", value: value ?? "" });
-  const notes = [policy.label && "A lower number writes sooner, and errs more.", model.reads === "signing" && "A change holds from the next sentence."];
+  const notes = [
+    policy.label && "A lower number writes sooner, and errs more.",
+    model.reads === "signing" && "A change holds from the next sentence.",
+  ];
   setText(byId("policy-help"), [policy.summary, ...notes].filter(Boolean).join(" "));
 }
 

@@ -65,7 +65,8 @@ export async function runTyping(run) {
   // For subtitles, a line's sentences share the time in which it was typed.
   function timed(sentences, source) {
     const share = (run.clock() - began) / sentences.length;
-    return sentences.map((sentence, n) => ({ ...sentence, start: began + n * share, end: began + (n + 1) * share, source: n ? "" : source }));
+    const times = (n) => ({ start: began + n * share, end: began + (n + 1) * share });
+    return sentences.map((sentence, n) => ({ ...sentence, ...times(n), source: n ? "" : source }));
   }
 
   await withStream(run, "text", send);

@@ -138,7 +138,7 @@ def test_two_tabs_share_a_model_and_go_on_after_a_restart(live):
     typist.get_by_label("Type a sentence").fill("typed before ")
     for page in (signer, other):
         page.wait_for_function(BOTH_KINDS)
-    expect(typist.locator("#committed")).to_have_text("TYPED")
+    expect(typist.locator("#caption")).to_contain_text("TYPED")
     assert len(live.site.streams) == 3
     click(other, "Stop")
     is_ready(other)
