@@ -99,7 +99,7 @@ class SignCheckpoint:
         longest, unit = self.longest_clip or self.model.cfg.max_frames, "glosses" if self.spec.glosses else "frames"
         if length > _FAR_LONGER * longest:
             logger.warning(
-                "%s has %d %s, and the model was trained on no more than %d at a time, so most of it will be lost. %s",
+                "%s has %d %s, and the model was trained on no more than %d at a time, so much of it may be lost. %s",
                 *(what, length, unit, longest, cure),
             )
 
