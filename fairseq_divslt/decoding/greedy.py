@@ -75,6 +75,9 @@ def greedy_search(
                     break
                 if watched is not None:
                     path.peaks.append(peak)
+                if len(path.tokens) >= max_lengths[sentence]:  # it can only end, which needs no pass
+                    path.tokens.append(end)
+                    break
                 if right == len(guess) or token != guess[right]:
                     going_on.append(row)
                     wrong.append(len(guess) - right)

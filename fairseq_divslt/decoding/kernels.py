@@ -26,12 +26,15 @@ class PackedKernel(Kernel):
         self._bias = None if linear.bias is None else linear.bias.detach().to(dtype)
 
     def __call__(self, x: Tensor) -> Tensor:
+        return self._multiply(x) if self._dtype == torch.float32 else self._multiply(x.to(self._dtype)).float()
+
+    def _multiply(self, x: Tensor) -> Tensor:
         product = torch.ops.mkldnn._linear_pointwise.default
         rows = x.numel() // x.size(-1)
         if not (spare := -rows % _row_step(rows)):
-            return product(x.to(self._dtype), self._weight, self._bias, "none", [], "").float()
-        filled = functional.pad(x.reshape(rows, -1).to(self._dtype), (0, 0, 0, spare))
-        return product(filled, self._weight, self._bias, "none", [], "")[:rows].view(*x.shape[:-1], -1).float()
+            return product(x, self._weight, self._bias, "none", [], "")
+        filled = functional.pad(x.reshape(rows, -1), (0, 0, 0, spare))
+        return product(filled, self._weight, self._bias, "none", [], "")[:rows].view(*x.shape[:-1], -1)
 
 
 def _row_step(rows: int) -> int:

@@ -131,3 +131,9 @@ def test_the_best_hypothesis_is_best_by_its_whole_score(model, penalty):
     for source, hypotheses, tokens in zip(sources, found, best, strict=True):
         assert tokens == max((h.tokens for h in hypotheses), key=lambda output: score(source, output))
     assert penalty != 1 or best != [hypotheses[0].tokens for hypotheses in found]  # the cases are not all easy
+
+
+def test_the_end_at_the_limit_takes_no_pass(model):
+    decoder = decoder_for(model, [[5, EOS]], attention_layer=1)
+    ((tokens, _),) = greedy(decoder, [[5, EOS]], [[]], [3], None, min_length=3)
+    assert len(tokens) == 4 and tokens[-1] == EOS and decoder._length == 3
