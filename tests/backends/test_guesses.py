@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import pytest
+import torch
+from support import NEEDS_GPU
 from translator_stand_ins import SENTENCES
 
 from fairseq_divslt.backends import searching
@@ -45,4 +47,18 @@ def test_a_screen_changes_no_answer(opened, family, monkeypatch):
     if backend._screen is None:
         pytest.skip("this build of torch has no FBGEMM")
     monkeypatch.setattr(backend._network.decoder, "output_layer", None)
+    assert backend.extend(requests) == expected
+
+
+@NEEDS_GPU
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", ["t5", "marian"])
+@pytest.mark.parametrize("beam", [1, 3])
+def test_a_gpu_gives_the_answers_of_the_cpu(opened, family, beam):
+    requests = [
+        Request(s, tuple(range(90, 90 + 2 * n)), attention=True, guess=(95,) * n) for n, s in enumerate(SOURCES)
+    ]
+    backend = opened.__wrapped__(family, beam=beam)
+    expected = backend.extend(requests)
+    backend.to(torch.device("cuda"))
     assert backend.extend(requests) == expected
