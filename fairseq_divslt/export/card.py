@@ -95,11 +95,14 @@ def _data_facts(source: Source) -> dict[str, Any]:
     state, facts = source.task_state, dict[str, Any]()
     if source.task == "diverse_sign_translation":
         spec = CorpusSpec.restore(state["corpus"])
-        facts["Input"] = spec.input + (f", {spec.feature_size} numbers a frame" if spec.feature_size else "")
+        inputs = spec.inputs.values()
+        facts["Input"] = " and ".join(
+            one.input + (f", {one.feature_size} numbers a frame" if one.feature_size else "") for one in inputs
+        )
         facts["Frames a second"] = spec.frame_rate and f"{spec.frame_rate:g}"
-        extractor = state["corpus"].get("extractor") or {}
-        facts["Input made from video by"] = extractor.get("source") or extractor.get("kind")
-        facts["Its version, or weights' digest"] = extractor.get("version")
+        extractors = [one.extractor for one in inputs if one.extractor]
+        facts["Input made from video by"] = " and ".join(one.source or one.kind for one in extractors)
+        facts["Its version, or weights' digest"] = " and ".join(one.version for one in extractors if one.version)
         facts["Output language"] = spec.lang + (", lower-cased and without punctuation" if spec.normalised else "")
         facts["Vocabulary"] = f"{len(spec.vocabulary):,} ({spec.vocabulary.stored['kind']})"
         if text_model := TextModelSpec.of(spec.vocabulary):

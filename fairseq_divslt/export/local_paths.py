@@ -7,7 +7,7 @@ from typing import Any
 
 _NAMES_A_PLACE = re.compile(
     r"(^|_)(data|clips|dir|logdir|path|file|filename|model|encoder|codes|checkpoint|repo|project|json|once)$"
-    r"|^pretrained_|_init_method$"
+    r"|^pretrained_|_init_method$|^start_from$"
 )
 _HOLDS_A_PATH = re.compile(r"[/\\][^\W\d]|[^\W\d][/\\]|^~")  # a separator beside a letter: `1/3` is arithmetic
 _MAY_NAME_A_HUB_MODEL = re.compile(r"^pretrained_|(?<!_from)_(model|encoder)$")

@@ -26,6 +26,7 @@ TASKS = ("diverse_sign_translation", "translation", "constituent_label_predictio
 # Model options that matter only in training, and that may change from one stage to the next.
 _TRAINING_ONLY = re.compile(
     r"drop|^pretrained_|_init$|_path$|_weight$|_activations$|^cnn_slice$|^multi_path$|^sync|^freeze_"
+    r"|^start_from$|_lr_scale$"
 )
 
 
