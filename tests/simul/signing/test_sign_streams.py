@@ -88,6 +88,15 @@ def test_a_stream_that_waits_gives_the_offline_translation(signing, tmp_path, mo
     assert [step.text for step in steps] == [backend.text(best["tokens"].tolist())]
 
 
+def test_a_gloss_based_system_streams_at_its_own_spikes(signing, tmp_path):
+    arch = "--arch mmtlb_tiny --head-dim 8 --head-ffn-dim 8 --embed-dim 8 --ffn-embed-dim 8 --attention-heads 2"
+    backend, path = signing.backend("features", "", arch), write_source(tmp_path / "clip", "features")
+    stream = Stream(backend, signing.policy(backend, wait_k=1))
+    steps = stream.read_all(units_of(path, backend))
+    assert [step.read for step in steps[:-1]] == [n for n, unit in enumerate(stream.sentence.units, 1) if unit.text]
+    assert len(steps) > 1 and written(steps)
+
+
 def test_a_batch_of_requests_gets_the_answers_of_each_alone(signing):
     backend, words = signing.backend("gloss", "--streaming"), list("ABCDEAB")
     requests = [
