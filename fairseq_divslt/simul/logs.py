@@ -17,12 +17,12 @@ def delay_after(units: Sequence[Unit], read: int) -> float:
 def elapsed_times(units: Sequence[Unit], steps: Sequence[Step]) -> Iterator[float]:
     """Yield the milliseconds at which each step of a timed source is done, compute time included.
 
-    Work on a step starts once its unit has arrived and the step before is done. SimulEval's rule for speech would
+    Work on a unit starts once it has arrived and the one before is done. SimulEval's rule for speech would
     instead add all the compute time since the start, which on a talk grows without bound.
     """
     done = 0.0
     for step in steps:
-        done = max(done, delay_after(units, step.read)) + 1000 * step.seconds
+        done = max(done, delay_after(units, step.read)) + 1000 * step.seconds if step.done is None else step.done
         yield done
 
 

@@ -90,6 +90,8 @@ def build_policy(values: Mapping[str, Any], resources: Resources) -> Policy:
     commit_rule = declaration.commit_rule(**given_values(declaration.commit_rule, arguments))
     segmenter._prepare(resources)
     commit_rule._prepare(resources)
+    if backend and backend.input != "text" and options.read_unit:
+        raise UserError(f"leave out --read-unit: {backend.options.checkpoint} is a sign model.")
     if backend:
         _check_needs(segmenter, commit_rule, backend)
 

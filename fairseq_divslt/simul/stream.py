@@ -18,6 +18,7 @@ class Step:
 
     Of a clip, `read` counts the file's frames, and `translated` those that the model was given.
     `seconds` is the compute time since the step before. It is 0 where streams are translated together.
+    In a timed source, the step is `done` at that millisecond, if each unit is worked on as soon as it can be.
     """
 
     read: int
@@ -25,6 +26,7 @@ class Step:
     text: str
     ends_sentence: bool
     seconds: float = field(default=0.0, compare=False)
+    done: float | None = field(default=None, compare=False)
 
 
 # Work that pauses at each request, and goes on when it is sent the answer.
@@ -59,6 +61,7 @@ class Stream:
         self._read = self._earlier = 0  # units in all, and in the sentences before the open one
         self._has_written = self._space_is_due = False
         self._seconds = 0.0  # of compute time that no step has reported yet
+        self._done: float | None = None  # the millisecond at which the work on all timed units so far is done
 
     def read(self, unit: Unit | None, last: bool = False) -> list[Step]:
         """Take a unit, or None if the one before turns out to have been the `last`, and return the steps it led to."""
@@ -69,9 +72,14 @@ class Stream:
                 request = exchange.send(self.backend.extend([request])[0])
         except StopIteration as done:
             steps: list[Step] = done.value
-        self._seconds += time.perf_counter() - start
+        seconds = time.perf_counter() - start
+        self._seconds += seconds
+        if unit and unit.time is not None:
+            self._done = max(self._done or 0, unit.time)
+        if self._done is not None:
+            self._done += 1000 * seconds
         if steps:
-            steps[0] = replace(steps[0], seconds=self._seconds)
+            steps[0] = replace(steps[0], seconds=self._seconds, done=self._done)
             self._seconds = 0.0
         return steps
 

@@ -34,6 +34,7 @@ class TypedStream:
     def reset(self) -> None:
         """Drop what has been read, and start a new source."""
         unit, is_raw = self.stream.policy.read_unit, self.stream.backend.takes_raw_text
+        unit = "word" if self.stream.backend.input == "gloss" else unit
         self._units = TypedUnits(unit == "char" if unit or not is_raw else None)
         self._sample: list[Unit] = []
         self.stream.reset()

@@ -53,7 +53,8 @@ def _source(args: argparse.Namespace, backend: "Backend") -> "tuple[Path, Sequen
 
     text = " ".join(args.sentence)
     if not (backend.reads_frames or (backend.input == "gloss" and text.lower().endswith(TRANSCRIPTS))):
-        return Path("the sentence"), text_sources([text], args.read_unit, "the sentence")[0]
+        read_unit = "word" if backend.input == "gloss" else args.read_unit
+        return Path("the sentence"), text_sources([text], read_unit, "the sentence")[0]
     if not Path(text).exists():
         raise UserError(f"{args.mt_checkpoint} reads {backend.input}, and there is no file {text}.")
     sources = read_sources(Path(text), args.read_unit, backend)

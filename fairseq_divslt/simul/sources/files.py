@@ -32,6 +32,8 @@ def read_sources(path: Path, read_unit: str | None = None, backend: Backend | No
         if path.suffix.lower() in TRANSCRIPTS[1:]:  # JSON may hold keypoints
             raise UserError(f"{path} holds words, and {backend.options.checkpoint} reads {backend.input}.")
         return list(read_clips(path, cast("SignBackend", backend).checkpoint))
+    if backend and backend.input == "gloss":
+        read_unit = "word"  # a gloss is one unit, in Chinese too
     if path.suffix.lower() in TRANSCRIPTS:
         return _timed_sources([path], read_unit)
     lines = [] if path.suffix.lower() in _RECORDINGS else read_lines(path)
