@@ -47,6 +47,8 @@ class LiveModel:
         signing = cast("SignBackend", backend) if backend.reads_frames else None
         self.takes_pictures = bool(signing and signing.takes_pictures)
         self.frame_rate = signing.checkpoint.rate if signing else None
+        glosses = cast("SignBackend", backend).checkpoint.spec.glosses if backend.input == "gloss" else None
+        self.glosses: list[str] = glosses.stored["symbols"] if glosses else []  # those that a model of glosses reads
 
     def open(self, *, top: int = 3, **options: Any) -> Captioner:
         """Return a new stream under the policy that the `options` describe. A sentence ends with `top` alternatives."""
