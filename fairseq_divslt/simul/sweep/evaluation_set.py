@@ -55,7 +55,7 @@ def read_evaluation_set(args: argparse.Namespace, backend: Backend | None = None
     unit = SECONDS if is_timed(sources) else WORDS if all(piece.spaced for piece in chain(*sources)) else CHARACTERS
     _check_flags(args, timed=unit == SECONDS)
 
-    talks = _timed_talks(args, len(sources)) if unit == SECONDS else None
+    talks = _timed_talks(args, sources) if unit == SECONDS else None
     if talks is None:
         references = read_lines(args.target)
         check_alignment(sources, args.source, references, args.target)
@@ -122,10 +122,12 @@ def _check_flags(args: argparse.Namespace, timed: bool) -> None:
             raise UserError(f"{flag} needs a source with times, and {args.source} is plain text. Leave it out.")
 
 
-def _timed_talks(args: argparse.Namespace, count: int) -> list[list[Segment]] | None:
-    talks = (
-        listed_segments(args.segments, args.target, args.source) if args.segments else subtitle_segments(args.target)
-    )
+def _timed_talks(args: argparse.Namespace, sources: Sequence[Sequence[Unit]]) -> list[list[Segment]] | None:
+    count, clips = len(sources), [units.name for units in sources if isinstance(units, ClipUnits)]
+    if args.segments:
+        talks: list[list[Segment]] | None = listed_segments(args.segments, args.target, args.source, clips)
+    else:
+        talks = subtitle_segments(args.target)
     if talks is not None and len(talks) != count:
         raise UserError(
             f"{args.source} has {count} recordings, and {args.segments or args.target} is for {len(talks)}. "

@@ -1,6 +1,7 @@
 """Reads the references of timed talks, whose sentences must say when they were spoken."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,11 @@ def subtitle_segments(target: Path) -> list[list[Segment]] | None:
     return talks
 
 
-def listed_segments(listing: Path, target: Path, source: Path) -> list[list[Segment]]:
+def listed_segments(listing: Path, target: Path, source: Path, clips: Sequence[str] = ()) -> list[list[Segment]]:
     """Return each talk's segments, from a `listing` in MuST-C's form and a line of `target` for each of its entries.
 
     An entry has `wav`, which names its talk, and `offset` and `duration` in seconds. Where the files that `source`
-    lists, or its CTM recordings, have the talks' names, suffixes aside, the talks are put in that order.
+    lists, its CTM recordings or its `clips` have the talks' names, suffixes aside, the talks are put in that order.
     """
     entries, references = _entries(listing), read_lines(target)
     if len(entries) != len(references):
@@ -55,7 +56,9 @@ def listed_segments(listing: Path, target: Path, source: Path) -> list[list[Segm
         _append(talks.setdefault(name, []), reference.strip(), offset, duration, place)
 
     by_stem = {Path(name).stem: talk for name, talk in talks.items()}
-    if source.suffix.lower() == ".ctm":
+    if clips:
+        stems = [Path(name).stem for name in clips]
+    elif source.suffix.lower() == ".ctm":
         stems = [name if name in by_stem else Path(name).stem for name in ctm_names(source)]
     else:
         stems = [] if source.suffix.lower() in TRANSCRIPTS else [Path(name).stem for name in _listed_names(source)]

@@ -81,6 +81,21 @@ def test_a_sweep_times_its_streams_and_notices_a_changed_clip(signing, here, cap
         divslt(f"{sweep} --computation-aware")
 
 
+def test_a_recording_is_swept_sentence_by_sentence_and_its_rest_is_not_translated(signing, here, capsys):
+    moving, still = 4 * np.random.default_rng(0).random((2, 15, 3)), np.zeros((50, 3))
+    np.save("talk.npy", np.concatenate([still, moving[0], still, moving[1], still]))  # signing at 2 and 4.6 seconds
+    (here / "cuts.yaml").write_text("".join(f"- {{wav: talk, offset: {at}, duration: 0.6}}\n" for at in (2, 4.6)))
+    model = signing.checkpoint("features", "--streaming")
+    divslt(
+        f"simul sweep --source talk.npy --target refs.txt --segments cuts.yaml --mt-checkpoint {model} --out out "
+        "--segmenter none --json"
+    )
+    assert json.loads(capsys.readouterr().out)["talks"]
+    (line,) = instances(here / "out/full-sentence")
+    first, second = sorted(set(line["delays"]))
+    assert 2600 < first < 4600 and 5200 < second < line["source_length"] == 7200
+
+
 def test_translate_show_and_live_write_what_a_stream_does(signing, here, capsys, monkeypatch):
     backend, paths = signing.backend("features", "--streaming"), write_list(here, "features")
     stream = Stream(backend, signing.policy(backend, wait_k=1))
