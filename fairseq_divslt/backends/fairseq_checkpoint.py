@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.tasks.translation_vocabulary import text_settings
 
 _SHARED_DICTIONARIES = ("dict.txt", "model_dict.128k.txt")  # as mBART's archives and M2M-100's name theirs
+_GIVE_DICTIONARIES = "Give its data-bin as --mt-data, or put them beside the checkpoint."
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class OpenedCheckpoint:
 
 
 def open_checkpoint(path: Path, options: TranslatorOptions) -> OpenedCheckpoint:
-    """Open the checkpoint at `path`. Its dictionaries are in --mt-data, else where it was trained, else beside it."""
+    """Open the checkpoint at `path`, with the dictionaries in --mt-data or else those that `_data_folder` finds."""
     checkpoint = Checkpoint(path)
     config = checkpoint.task_config
     name = fairseq_tasks.task_name(config)
@@ -50,12 +51,13 @@ def open_checkpoint(path: Path, options: TranslatorOptions) -> OpenedCheckpoint:
         raise SignModelError(f"{path} is a sign model, and this needs a model of text.")
     if name not in TASKS:
         raise not_ours
-    folder = options.data or _data_folder(path, config)
+    record = checkpoint._saved_task.state.get(carried_files.KEY)
+    folder = options.data or _data_folder(path, config, record)
     stored = read_settings(folder)
     if name != PLAIN:
         config.source_lang, config.target_lang = fairseq_tasks.choose_languages(config, options, path)
         fairseq_tasks.find_listed_files(config, folder)
-    elif not (config.source_lang and config.target_lang) and folder.is_dir():
+    elif not (config.source_lang and config.target_lang):
         config.source_lang, config.target_lang = _direction(folder, stored, options, path)
     network, task = _build(checkpoint, folder)
     if name == BY_PAIR:
@@ -69,19 +71,29 @@ def open_checkpoint(path: Path, options: TranslatorOptions) -> OpenedCheckpoint:
         stored = stored.reversed()
     framing = fairseq_tasks.framing_of(config, task)
     dictionaries = task.source_dictionary, task.target_dictionary
-    record = checkpoint._saved_task.state.get(carried_files.KEY)  # --mt-data may name the data-bin before the prefixes
+    # The record comes first, as --mt-data may name the data-bin to which the prefixes were added.
     marks_prefixes = MARKS_PREFIXES in (text_settings(record) if record else stored_settings(folder))
     return OpenedCheckpoint(path, name, network, *dictionaries, framing, folder, stored, marks_prefixes)
 
 
-def _data_folder(path: Path, config: Any) -> Path:
-    """Return the folder that the model was trained on, or the checkpoint's own if only that has dictionaries."""
+def _data_folder(path: Path, config: Any, record: Mapping[str, Any] | None) -> Path:
+    """Return the first folder that has dictionaries: the one that the model was trained on, or the checkpoint's own.
+
+    If neither has, it is a temporary one with the files that the checkpoint carries as its `record`. The task's
+    `config` then takes the languages from there too.
+    """
     trained_on = Path(config.data.split(":")[0]) if config.data else path.parent
-    return next((folder for folder in (trained_on, path.parent) if any(folder.glob("*dict*.txt"))), trained_on)
+    found = next((folder for folder in (trained_on, path.parent) if any(folder.glob("*dict*.txt"))), None)
+    if found or not record:
+        return found or trained_on
+    config.source_lang, config.target_lang = record["languages"]
+    return carried_files.unpack_to_temporary_folder(record)
 
 
 def _direction(folder: Path, stored: TextSettings | None, options: TranslatorOptions, path: Path) -> tuple[str, str]:
     """Return the languages of a model whose checkpoint does not name them."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} is no folder, and should hold the dictionaries of {path}. {_GIVE_DICTIONARIES}")
     source, target = (stored.source_lang, stored.target_lang) if stored else infer_language_pair(str(folder))
     source, target = source or options.source_lang, target or options.target_lang
     if not (source and target):
@@ -108,10 +120,7 @@ def _build(checkpoint: Checkpoint, folder: Path) -> tuple[Any, Any]:
     files = [folder / f"dict.{language}.txt" for language in _languages_with_files(config)]
     missing = [file for file in files if not file.is_file()]
     if missing and not shared:
-        raise UserError(
-            f"{folder} lacks the dictionaries of {path}, such as {missing[0].name}. "
-            "Give its data-bin as --mt-data, or put them beside the checkpoint."
-        )
+        raise UserError(f"{folder} lacks the dictionaries of {path}, such as {missing[0].name}. {_GIVE_DICTIONARIES}")
     with tempfile.TemporaryDirectory() as gathered:
         for file in files if missing else []:
             shutil.copyfile(shared if shared and file in missing else file, Path(gathered, file.name))
