@@ -44,6 +44,7 @@ class ServedModel:
     def __init__(self, name: str, model: LiveModel) -> None:
         self.name, self._model, self.writes_spaces = name, model, model.writes_spaces
         self.reads = {"text": "text", "gloss": "glosses"}.get(model.input, "signing")
+        self.glosses = model.glosses
         self._choices = {choice.name: choice for choice in model.policies()}
 
     def start_with(self, wishes: Mapping[str, Any]) -> set[str]:

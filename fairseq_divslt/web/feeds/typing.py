@@ -8,6 +8,7 @@ from typing import Any
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.captioner import Caption
 from fairseq_divslt.simul.sources.characters import character_units, has_characters, is_character
+from fairseq_divslt.simul.sources.units import clean_word
 from fairseq_divslt.simul.talks.stops import CLOSERS, STOPS
 from fairseq_divslt.web.feeds.base import Feed
 from fairseq_divslt.web.limits import MOST_LINE, WORK_SECONDS
@@ -37,14 +38,16 @@ class TypedFeed(Feed):
         """
         if len(line) > MOST_LINE:
             raise UserError(f"A line may have {MOST_LINE:,} characters. Break this one into several.")
-        pieces, is_talk = _whole_pieces(line, ends), self.model.reads == "text" and bool(_INNER_STOP.search(line))
+        is_text = self.model.reads == "text"
+        pieces = _whole_pieces(line, ends) if is_text else self._whole_glosses(line, ends)
+        is_talk = is_text and bool(_INNER_STOP.search(line))
         if (setting, is_talk, pieces[: len(self._read)]) != (self._setting, self._is_talk, self._read):
             self._captioner.close()
             self._open(setting, long_form=is_talk)
             self._is_talk = is_talk
             self._start_line()
 
-        unit = "characters" if has_characters(line) else "words" if self.model.reads == "text" else "signs"
+        unit = "signs" if not is_text else "characters" if has_characters(line) else "words"
         deadline = time.monotonic() + WORK_SECONDS
         for piece in pieces[len(self._read) :]:
             self._read.append(piece)
@@ -61,6 +64,16 @@ class TypedFeed(Feed):
         committed = space.join([*(s.text for s in self._sentences.finished), self._sentences.committed.lstrip()])
         caption = {"committed": committed.rstrip(), "tentative": self._sentences.tentative}
         return {"finished": [], "caption": caption, "more": more}
+
+    def _whole_glosses(self, line: str, ends: bool) -> list[str]:
+        """Split `line` into spaces and whole glosses. Refuse an unknown one, which the model would guess at."""
+        pieces = re.findall(r" |\S+", re.sub(r"\s+", " ", line if ends else re.sub(r"\S+$", "", line)))
+        if unknown := [gloss for gloss in map(clean_word, "".join(pieces).split()) if gloss not in self.model.glosses]:
+            examples = " ".join(self.model.glosses[:3])
+            raise UserError(
+                f"The model does not know {unknown[0]}. Letter case counts: it reads {examples}, and so on."
+            )
+        return pieces
 
     def _start_line(self) -> None:
         self._read: list[str] = []

@@ -1,0 +1,22 @@
+"""Glosses that are typed on the live page."""
+
+import pytest
+from tiny import sign_corpus
+from untrained_sign import save_untrained
+
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.web.feeds.typing import TypedFeed
+from fairseq_divslt.web.models import load_models
+
+
+def test_a_gloss_is_read_whole_and_an_unknown_one_is_refused(tmp_path):
+    checkpoint = save_untrained(sign_corpus(tmp_path, "gloss"), tmp_path / "model.pt", "--max-target-positions 8")
+    (model,) = load_models([str(checkpoint)], "cpu", None, {})
+    assert sorted(model.glosses) == list("ABCDE")
+    model.glosses = [*model.glosses, "图书馆"]
+    feed = TypedFeed(model, setting := model.setting("none", None))
+    assert feed.read("A  b", False, setting)["finished"] == []  # it may yet become a gloss
+    (sentence,) = feed.read("A  图书馆\tB", True, setting)["finished"]
+    assert (sentence.end, sentence.lag.unit) == (3, "signs")
+    with pytest.raises(UserError, match="does not know b"):
+        feed.read("A b ", False, setting)
