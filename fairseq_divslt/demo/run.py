@@ -69,7 +69,7 @@ def close_demo(shell: Shell) -> None:
 def how_to_serve(folder: Path, sign: bool, simul: bool) -> str:
     """Say how to open the demo's `sign` model, its `simul` models or both on the live page, and what to try there.
 
-    The command runs in `folder`, from which the translator's checkpoint finds its dictionaries.
+    The command runs in `folder`, so that the paths of the models and the recording are short.
     """
     models, flags, hints = [], [], []
     if sign:
