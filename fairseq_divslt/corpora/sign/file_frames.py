@@ -98,6 +98,8 @@ def _array(path: Path, spec: CorpusSpec, rate: float) -> Iterator[RawFrame]:
         raise UserError(f"{path} gives {size} features a frame, and the model takes {spec.feature_size}.")
     for first in range(0, shape[0], _FRAMES_AT_ONCE):
         for number, row in enumerate(map_array(path)[first : first + _FRAMES_AT_ONCE], first):
+            if not is_video and not np.isfinite(row).all():
+                raise ValueError(f"frame {number + 1} holds NaN or infinity")
             content = Image.fromarray(np.array(row)) if is_video else np.array(row, np.float32).ravel()
             yield RawFrame(number / rate, (number + 1) / rate, content)
 

@@ -89,7 +89,7 @@ def test_a_camera_is_brought_to_the_rate_without_waiting_and_a_long_gap_is_not_f
     ("spec", "content", "message"),
     [
         (FEATURES, np.zeros((4, 5)), "gives 5 features a frame, and the model takes 3"),
-        (FEATURES, np.array([[0, 0, 0], [0, np.nan, 0]]), r"at 0\.04 seconds .*NaN"),
+        (FEATURES, np.array([[0, 0, 0], [0, np.nan, 0]]), r"bad\.npy .*frame 2 holds NaN"),
         (FEATURES, np.zeros((0, 3)), "has no frames"),
         (VIDEO, np.zeros((4, 3)), "the model reads video"),
         (POSES, np.ones((4, 7, 2)), "the skeleton has 5 points"),
