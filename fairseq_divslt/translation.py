@@ -108,6 +108,8 @@ class SignTranslator:
         sign.search(top, consensus)  # which refuses bad options before any work
         if frame_rate is not None and states_its_rate(path):
             raise UserError(f"{path} states its own frame rate. Leave --frame-rate out.")
+        if pauses.trim is not None and "pose" not in self._spec.inputs:
+            raise UserError("--trim and --no-trim need a model of poses, which show where the hands are.")
         if cuts_tier is not None and cuts is None:
             raise UserError("--cuts-tier needs an ELAN file as --cuts.")
         if not (frame_rate or self._spec.frame_rate or self._spec.glosses or states_its_rate(path)) and path.exists():
