@@ -7,7 +7,6 @@ agreement, and a sentence's end brings three alternatives. The poses are made up
 
 import argparse
 import resource
-import sys
 import time
 from collections.abc import Callable
 from itertools import islice
@@ -103,11 +102,12 @@ def _timed(work: Callable[[], list[Caption]], seconds: float) -> dict[str, Any]:
     wall, cpu = time.perf_counter(), time.process_time()
     captions = work()
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    pages = Path("/proc/self/statm")  # only Linux has it
+    resident = int(pages.read_text().split()[1]) * resource.getpagesize() / 1e6 if pages.exists() else None
     shares = {"share of real time": wall / seconds, "CPU-seconds a second": cpu / seconds}
     text = "".join(one.text + " " * one.ends_sentence for one in captions)
     counts = {"sentences": sum(one.ends_sentence for one in captions), "words": len(text.split())}
-    return {**counts, **shares, "peak MB so far": peak}
+    return {**counts, **shares, "resident MB at the end": resident}
 
 
 def _caption_poses(checkpoint: Path, periods: int, seconds: int) -> dict[str, Any]:
