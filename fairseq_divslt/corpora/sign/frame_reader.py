@@ -50,7 +50,7 @@ class FrameReader:
             if isinstance(content, np.ndarray):
                 read, second = self._from_array(content, raw.skeleton), None
             else:
-                read, second = self._see(content, spec), spec.poses and self._see(content, spec.poses)
+                read, second = self._see(content, spec), self._see(content, spec.poses) if spec.poses else None
         except ValueError as error:
             raise UserError(f"the frame at {raw.time:.2f} seconds cannot be read ({error}).") from None
         return [Frame(time, end, *read, second and Frame(time, end, *second)) for time, end in spans]

@@ -36,6 +36,7 @@ class EncoderCache:
         keys = torch.arange(max(first - context, 0), self._done, device=x.device)
         links = self._streaming.links(keys[-len(x) :], keys)
         x = encoder.layernorm_embedding(x + encoder.positions_at(keys[-len(x) :]))
+        layer: Any
         for depth, layer in enumerate(encoder.layers):
             x = x + self._attend(depth, layer.self_attn, layer.self_attn_layer_norm(x), links)
             x = x + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(x))))

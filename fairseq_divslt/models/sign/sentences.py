@@ -1,7 +1,7 @@
 """Encodes one sentence while its frames, or glosses, arrive. Nothing here can depend on a frame that has yet to come.
 
 A model that was trained with --streaming keeps its state. Any other encodes all that has arrived as if that were a
-clip, so that at the end it gives what it gives for the whole clip.
+clip, so that at the end it gives what it gives for the whole clip. Glosses get their closing token only then.
 """
 
 from collections.abc import Sequence
