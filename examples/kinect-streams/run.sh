@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Subtitles for new signers: each fold's Kinect signs are joined, with made-up rests, into one stream of about 13 minutes.
+# Subtitles for new signers: each fold's Kinect signs are joined, with made-up rests, into one stream of about 15 minutes.
 # It prints the word error rate of the ready-cut clips, and of the subtitles of the stream.
 #
 #   examples/kinect-streams/run.sh KINECT_OUT OUT
