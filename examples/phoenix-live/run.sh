@@ -32,5 +32,5 @@ divslt simul sweep --source "$out/$split.ctm" --target "$out/$split.de" "${model
     --policy "Paced wait-k" "--wait-k 2-4 --words-per-sign 1.75" \
     --policy "CTC spikes" "--spikes 2,4" \
     --policy "Learned boundaries" "--segmenter-checkpoint $out/boundaries/checkpoint_last.pt --threshold 0.4,0.6" \
-    --compare full-sentence alignatt/lag-2 --compare wait-k/wait-k-2 alignatt/lag-2 \
-    --compare paced-wait-k/wait-k-3 alignatt/lag-2
+    --compare full-sentence alignatt/lag-2 --compare full-sentence local-agreement/chunk-size-1 \
+    --compare wait-k/wait-k-2 local-agreement/chunk-size-1 --compare paced-wait-k/wait-k-2 local-agreement/chunk-size-1
