@@ -13,6 +13,13 @@ from pathlib import Path
 
 ON_ANY_DEVICE = ("live", "streams", "chunk-decoding", "sweep", "stage-1")
 NAMES = (*ON_ANY_DEVICE, "reward", "loading", "memory", "scale", "signing")
+_TAKEN_BY = {
+    "device": ON_ANY_DEVICE,
+    "source": ("live", "streams"),
+    "model": ("live", "streams"),
+    "recipe": ("sweep",),
+    "video": ("signing",),
+}
 
 
 def main() -> None:
@@ -38,8 +45,9 @@ def main() -> None:
         "Without it, tiny models are trained on synthetic text",
     )
     args = parser.parse_args()
-    if args.device != "cpu" and args.name not in ON_ANY_DEVICE:
-        parser.error(f"{args.name} runs on the CPU alone")
+    for option, names in _TAKEN_BY.items():
+        if getattr(args, option) != parser.get_default(option) and args.name not in names:
+            parser.error(f"--{option} is only for {', '.join(names)}")
     args.quick |= args.smoke
     if args.threads:
         os.environ["OMP_NUM_THREADS"] = str(args.threads)

@@ -63,7 +63,7 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
 
     lengths = {len(found[-1] if name.startswith("CTranslate2") else found) for name, found in outputs.items()}
     peers = [name for name in runs if name == "fairseq" or name.startswith("CTranslate2 float32")]
-    ratios = {f"{p} over {name}": ratio(name, p) for p in shared for name in runs if f"2 {p}" in name}
+    ratios = {f"over {name}": ratio(name, p) for p in shared for name in runs if name.startswith(f"CTranslate2 {p}")}
     report = {
         "CTranslate2's fastest library": libraries,
         "seconds a sentence": seconds,

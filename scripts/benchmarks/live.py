@@ -1,7 +1,7 @@
 """Times one live stream through T5, against transformers and CTranslate2.
 
-The peers answer the requests that our stream made, already tokenised, so all do the same work. Only our time includes
-the policy and the text processing.
+The peers answer the requests that our stream made, so all do the same work. No time includes tokenising, and only ours
+includes the policy.
 """
 
 import argparse

@@ -21,12 +21,13 @@ from fairseq_divslt.compat.fairseq_patches import prefer_plain_attention
 _CLIPS = 2
 _BASELINE = "a pass a pair, float32"
 _SAME_LAYOUT = "a pass a clip, torch's defaults"
+_UNSLICED = "ours float32, unsliced"  # the same computation as the baselines'; slices have their own batch statistics
 _SMALL = "--encoder-layers 1 --decoder-layers 1 --frame-size 32"
 
 
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     """Time our grouped update against a pass for each clip or each pair, and compare the losses and gradients."""
-    frames, slicing = sized(args, full=(64, ""), quick=(12, "--cnn-slice 12"), smoke=(2, f"--cnn-slice 2 {_SMALL}"))
+    frames, slicing = sized(args, full=(64, ""), quick=(8, "--cnn-slice 8"), smoke=(2, f"--cnn-slice 2 {_SMALL}"))
     cfg = training_config(
         f"{video_corpus(folder, _CLIPS, frames)} --task diverse_sign_translation --arch divslt_base --no-augment "
         f"--pretrained-cnn none --dropout 0 --criterion multi_ref_cross_entropy {slicing}"
@@ -57,13 +58,13 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         _BASELINE: partial(plain_update, pairs),
         _SAME_LAYOUT: partial(plain_update, grouped),
         "ours float32": partial(_Update(criterion, model), grouped),
-        "ours float32, unsliced": partial(_Update(criterion, whole), grouped),
+        _UNSLICED: partial(_Update(criterion, whole), grouped),
     }
     if has_bfloat16(args.device):
         runs["ours bfloat16"] = partial(_Update(criterion, copy.deepcopy(model).bfloat16()), grouped)
     for name in runs.keys() - {_BASELINE, _SAME_LAYOUT}:
         runs[name]()
-    seconds, results = in_turn(runs, 1 if args.smoke else 3, once=[_BASELINE])
+    seconds, results = in_turn(runs, sized(args, full=3, quick=2, smoke=1), once=[_BASELINE])
 
     loss, gradient = results.pop(_BASELINE)
     # In channels-last, torch sums batch statistics in float32, and a random CNN's gradient magnifies that rounding.
@@ -78,13 +79,15 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         "pairs a second": {name: _CLIPS * REFERENCES / taken for name, taken in seconds.items()},
         "relative error of the loss": errors,
         "relative error of the gradient": gaps,
-        "agree": max(errors.values()) < 0.01 and gaps[_SAME_LAYOUT] < 0.01,
+        "agree": max(errors.values()) < 0.01 and gaps[_SAME_LAYOUT] < 0.01 and gaps[_UNSLICED] < 0.15,
         "speedup": seconds[_BASELINE] / seconds["ours float32"],
-        "speedup over the fastest peer": seconds[_SAME_LAYOUT] / seconds["ours float32"],
+        "speedup over the fastest peer": seconds[_SAME_LAYOUT] / seconds[_UNSLICED],
+        "the same, in slices": seconds[_SAME_LAYOUT] / seconds["ours float32"],
         "ratios": {name: seconds[_BASELINE] / seconds[name] for name in results},
         "GFLOPS of a large matrix product": {name.removeprefix("ours "): rate / 1e9 for name, rate in rates.items()},
         "share of that rate, without recomputed work": {
-            name: counter.get_total_flops() / seconds[name] / rate for name, rate in rates.items()
+            name: counter.get_total_flops() / seconds[name] / rate
+            for name, rate in (rates | {_UNSLICED: rates["ours float32"]}).items()
         },
     }
 

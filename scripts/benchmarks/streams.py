@@ -1,7 +1,8 @@
 """Times 16 live streams that share a model, each in a thread, against the same streams one after another.
 
 Each stream is given its next word as soon as it has dealt with the last, so this is the most that the machine bears.
-A word's delay is the time from giving it to getting the text that it commits.
+A word's delay is the time from giving it to getting the text that it commits. One after another, that is the
+delay of a stream that has the machine to itself, and leaves out its wait for the others.
 """
 
 import argparse

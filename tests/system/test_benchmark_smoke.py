@@ -31,6 +31,7 @@ def script(tmp_path_factory):
 def test_a_benchmark_runs_and_agrees_with_its_baselines(run, script, t5, name):
     if name in ("live", "chunk-decoding"):
         pytest.importorskip("ctranslate2")
-    report = json.loads(run(f"{script} {name} --smoke --json --model {t5}").stdout)
-    assert report["name"] == name and report.get("agree", name in ("memory", "scale"))
+    model = f"--model {t5}" if name in ("live", "streams") else ""
+    report = json.loads(run(f"{script} {name} --smoke --json {model}").stdout)
+    assert report["name"] == name and report.get("agree", name in ("memory", "scale", "signing"))
     assert ("speedup over the fastest peer" in report) == (name in WITH_A_STRONG_BASELINE)
