@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # What --cnn-slice costs in accuracy: a small CNN learns AEC's 35 commonest signs from video, with and without slices.
-# A batch has about 210 frames. It prints the percentage of validation and of test clips that each run gets right.
+# A batch has about 210 frames. It prints each run's BLEU-1 on the validation and the test split.
 #
 #   examples/aec/slices.sh AEC OUT
 #
@@ -8,7 +8,7 @@
 set -euo pipefail
 [ $# = 2 ] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
 out=$2 here=$(dirname "$0")
-: "${SLICES:=0 100 16}" "${SEEDS:=1 2 3}"
+: "${SLICES:=0 100}" "${SEEDS:=1 2 3}"
 
 "$here/prepare.sh" "$1" "$out"
 [ -d "$out/frames" ] || divslt cache frames "$out/video" --frame-size 32 --out "$out/frames"
@@ -18,7 +18,7 @@ for seed in $SEEDS; do
     for slice in $SLICES; do
         run=$out/slice-$slice-seed-$seed
         if [ ! -f "$run.log" ]; then
-            # Both splits are scored once, after the last update. For single words, bleu_mr is the accuracy.
+            # Both splits are scored once, after the last update. For single words, bleu_mr is BLEU-1.
             fairseq-train "$out/frames" --user-dir fairseq_divslt --task diverse_sign_translation --num-workers 0 \
                 --arch divslt_tiny --embed-dim 64 --ffn-embed-dim 128 --encoder-layers 1 --decoder-layers 1 \
                 --temporal-blocks 1 --dropout 0 --no-augment --cnn-slice "$slice" --criterion multi_ref_cross_entropy \
