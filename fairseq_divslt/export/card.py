@@ -47,6 +47,7 @@ _USES = {
         f"{_SEGMENTER} TRANSLATOR --segmenter meaningful-unit --segmenter-checkpoint {{model}}",
     ),
 }
+_RECOGNISER_USE = "recognises the glosses of sign language", "divslt translate {model} {input} --glosses"
 _TO_FILL_IN = """## Data, results and limits
 
 A checkpoint does not record these. They are for the model's authors to fill in.
@@ -60,7 +61,7 @@ A checkpoint does not record these. They are for the model's authors to fill in.
 
 def model_card(name: str, latest: Source, sources: Sequence[Source], model: torch.nn.Module) -> str:
     """Return the card of `model`, which is saved as `name`, averages `sources`, and has the options of `latest`."""
-    purpose, commands = _USES[latest.task]
+    purpose, commands = _RECOGNISER_USE if _only_recognises(latest) else _USES[latest.task]
     reads_glosses = latest.task_state.get("corpus", {}).get("input") == "gloss"
     commands = commands.format(
         model=shlex.quote(name),
@@ -90,6 +91,10 @@ def model_card(name: str, latest: Source, sources: Sequence[Source], model: torc
     return "\n\n".join(sections)
 
 
+def _only_recognises(source: Source) -> bool:
+    return source.group("model").get("step") == "sign_to_gloss"
+
+
 def _data_facts(source: Source) -> dict[str, Any]:
     """Say what the model reads and writes. Facts that do not apply are left out."""
     state, facts = source.task_state, dict[str, Any]()
@@ -103,6 +108,8 @@ def _data_facts(source: Source) -> dict[str, Any]:
         extractors = [one.extractor for one in inputs if one.extractor]
         facts["Input made from video by"] = " and ".join(one.source or one.kind for one in extractors)
         facts["Its version, or weights' digest"] = " and ".join(one.version for one in extractors if one.version)
+        if _only_recognises(source):
+            return {name: value for name, value in facts.items() if value}
         facts["Output language"] = spec.lang + (", lower-cased and without punctuation" if spec.normalised else "")
         facts["Vocabulary"] = f"{len(spec.vocabulary):,} ({spec.vocabulary.stored['kind']})"
         if text_model := TextModelSpec.of(spec.vocabulary):

@@ -20,6 +20,12 @@ def test_the_card_names_both_inputs_and_what_made_them(tmp_path):
     card = model_card("model.pt", source, [source], torch.nn.Linear(1, 1))
     for fact in ("features, 3 numbers a frame and pose", "microsoft/resnet-18 and mediapipe", "ab12 and 0.10"):
         assert fact in card
+    assert "Output language" in card
+
+    options["model"]["step"] = "sign_to_gloss"
+    card = model_card("model.pt", source, [source], torch.nn.Linear(1, 1))
+    assert "divslt translate model.pt CLIP --glosses" in card
+    assert "Output language" not in card
 
 
 def test_the_checkpoints_of_earlier_steps_are_not_named():
