@@ -60,7 +60,10 @@ class DivsltPretrainedModel(SignModel):
             )
         if cfg.ctc_weight:
             raise UserError("--arch divslt_pretrained has no CTC head. For one, use --arch mmtlb.")
-        return super().build_model(cfg, task)
+        model = super().build_model(cfg, task)
+        if not any(weight.requires_grad for weight in model.parameters()):
+            raise UserError("--freeze-text leaves nothing to train. Freeze less, or give --gloss-input spellings.")
+        return model
 
     @classmethod
     def build_parts(cls, cfg: Any, spec: CorpusSpec, dictionary: Any, ctc_glosses: Any) -> tuple[SignEncoder, Any]:

@@ -157,6 +157,7 @@ def test_parts_can_be_frozen(stand_ins, parts, frozen):
     [
         ("--freeze-text encoder:3", "has only 2 layers"),
         ("--freeze-text encodr", "and not 'encodr'"),
+        ("--gloss-input pieces --freeze-text embeddings,encoder,decoder", "nothing to train"),
         ("--ctc-weight 1", "use --arch mmtlb"),
         ("--mbart-init decoder", "--vocab pretrained"),
         ("--pretrained-text {bart}", "has other sizes"),
@@ -186,6 +187,13 @@ def test_a_checkpoint_cannot_name_further_options_of_transformers(stand_ins):
     stored["text_model"]["sizes"]["attn_implementation"] = "someone/kernel"
     with pytest.raises(UserError, match="is damaged"):
         TextModelSpec.of(Vocabulary(stored))
+
+
+def test_glosses_that_the_vocabulary_cannot_spell_are_not_read_as_pieces(tmp_path):
+    task = Sign(sign_corpus(tmp_path, "gloss", references=["a b c d"])).task
+    cfg = TextModelConfig(embed_dim=16, ffn_embed_dim=32, gloss_input="pieces")
+    with pytest.raises(UserError, match="cannot spell 1 glosses, such as E"):
+        build_text_model(cfg, task.spec, task.target_dictionary, task.spec.glosses)
 
 
 def test_without_a_pretrained_model_it_is_a_new_transformer(tmp_path):

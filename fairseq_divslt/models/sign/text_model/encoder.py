@@ -46,6 +46,11 @@ class TextEncoder(nn.Module):
         names = glosses.symbols[len(SPECIALS) :] if glosses else []
         self._spellings = [[UNK]] * len(SPECIALS) + [vocabulary.spell(gloss) for gloss in names]
         by_gloss = glosses and cfg.gloss_input == "spellings"
+        if not by_gloss and (unspelled := [gloss for gloss in names if UNK in vocabulary.spell(gloss)]):
+            raise UserError(
+                f"the text's vocabulary cannot spell {len(unspelled)} glosses, such as {unspelled[0]}. "
+                "Give --gloss-input spellings, or prepare the data with --vocab pretrained."
+            )
         self.gloss_embedding = nn.Embedding(len(self._spellings), width) if by_gloss else None
 
     def embed(self, tokens: Tensor) -> Tensor:
