@@ -66,7 +66,7 @@ def _in_batches(points: Sequence[Point], sources: Sequence[Sequence[Unit]]) -> l
     batched = {backend: backend.for_batch() for backend in {point.backend for point in points}}
     if not isinstance(sources[0], ClipUnits):
         return run_together([(batched[point.backend], point.policy) for point in points], sources)
-    found = {}
+    found: dict[int, list[list[Step]]] = {}
     for backend in dict.fromkeys(point.backend for point in points):  # each model reads the clips in its own way
         clips = [read_once(cast(ClipUnits, clip), cast("SignBackend", backend).checkpoint) for clip in sources]
         jobs = {n: (batched[backend], point.policy) for n, point in enumerate(points) if point.backend is backend}
