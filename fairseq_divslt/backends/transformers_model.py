@@ -72,7 +72,7 @@ class TransformersModel:
         if self.is_chat:
             return make_ready(model, device, precision, pack=self.config.model_type in _PACKED_TYPES), None
         model = EncoderDecoder(model)  # this frees the layers that it has joined
-        screen = screen_for(model.decoder.output_layer, device, precision) if is_greedy else None
+        screen = screen_for(model.decoder.get_submodule("output_layer"), device, precision) if is_greedy else None
         return make_ready(model, device, precision), screen
 
     def special_tokens(self) -> SpecialTokens:
