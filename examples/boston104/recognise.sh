@@ -7,7 +7,7 @@
 set -euo pipefail
 [ $# = 2 ] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
 out=$2 generated=()
-: "${SPLIT:=test}" "${SEEDS:=1 2 3}"
+: "${SPLIT:=test}" "${SEEDS:=1}"
 
 python "$(dirname "$0")/tables.py" "$1" "$out"
 divslt prepare table --train "$out/real.csv" --valid "$out/valid.csv" --test "$out/test.csv" --lang en \
