@@ -16,8 +16,7 @@ fi
 
 # recognise FOLDER FLAGS...: trains a recogniser, and gives its word error rate.
 recognise() {
-    train "$1" first "$EPOCHS_GLOSS" --step sign_to_gloss --criterion gloss_recognition --pretrained-s3d "$S3D" \
-        --freeze-video-blocks 1 "${@:2}"
+    train "$1" first "$EPOCHS_GLOSS" --step sign_to_gloss --criterion gloss_recognition --pretrained-s3d "$S3D" "${@:2}"
     fairseq-generate "${task[@]}" --gen-subset "$SPLIT" --path "$1/checkpoint_best.pt" --batch-size "$BATCH" \
         --results-path "$1"
     echo "== $1, $SPLIT split"
@@ -43,11 +42,12 @@ join_poses() {
 
 # Trains the first two steps, and leaves the variables of run.sh set for the joint one, which is its Stage 1.
 train_earlier_steps() {
-    local one_stream=${ARCH/two_stream/mmtlb} recogniser translator
+    local one_stream=${ARCH/two_stream/mmtlb} recogniser translator frozen=()
+    [[ $INPUT != video || $S3D = none ]] || frozen=(--freeze-video-blocks 1) # only Kinetics' first block is worth keeping
     [ "$ARCH" = "$one_stream" ] || join_poses
     model=(--arch "$one_stream")
     recogniser=$data/$one_stream/sign-to-gloss
-    recognise "$recogniser"
+    recognise "$recogniser" "${frozen[@]}"
 
     translator=$data/$one_stream/gloss-to-text-$STRATEGY
     train "$translator" "$STRATEGY" "$EPOCHS_TEXT" --step gloss_to_text --criterion multi_ref_cross_entropy \
@@ -56,7 +56,7 @@ train_earlier_steps() {
     if [ "$ARCH" != "$one_stream" ]; then
         recognise "$recogniser-poses" --inputs pose
         model=(--arch "$ARCH")
-        recognise "$data/$ARCH/sign-to-gloss" \
+        recognise "$data/$ARCH/sign-to-gloss" "${frozen[@]}" \
             --start-from "$recogniser/checkpoint_best.pt:$recogniser-poses/checkpoint_best.pt"
         recogniser=$data/$ARCH/sign-to-gloss
     fi

@@ -28,7 +28,8 @@ def scaled_learning_rates(optimizer: Any, scales: Mapping[nn.Parameter, float]) 
     for group, parameters in originals:
         for scale in {scales[parameter] for parameter in parameters if parameter in scales}:
             scaled = [parameter for parameter in parameters if scales.get(parameter) == scale]
-            groups.append({**group, "params": scaled, "lr": group["lr"] * scale})
+            rates = {key: group[key] * scale for key in ("lr", "lr_old") if key in group}  # NAG keeps the last rate
+            groups.append({**group, "params": scaled, **rates})
         group["params"] = [parameter for parameter in parameters if parameter not in scales]
     try:
         yield

@@ -110,7 +110,9 @@ class DiverseSignTranslationTask(FairseqTask):
         if "corpus" not in state_dict:
             raise UserError("the checkpoint was not trained with --task diverse_sign_translation.")
         if self._limits and state_dict["corpus"] != self.state.corpus:
-            raise UserError("the checkpoints of an ensemble must have been trained on the same prepared data.")
+            raise UserError(
+                "the checkpoints of an ensemble must have been trained on the same prepared data and inputs."
+            )
         super().load_state_dict(state_dict)
         self.spec = CorpusSpec.restore(self.state.corpus)
         self.target_dictionary.use(self.spec.vocabulary)
@@ -177,6 +179,10 @@ class DiverseSignTranslationTask(FairseqTask):
                 if clip.poses and not Path(clip.poses.path).exists()
             ]
         )
+        if self._recognises and self.model_in_training and not any(clip.gloss.strip() for clip in clips):
+            raise UserError(
+                f"a recogniser is judged by its glosses, and the {split} split has none. Prepare it with them."
+            )
         if self._recognises and self.model_in_training is None:
             clips, spec = as_recognition(clips, spec, self.state.state_dict.get("ctc_glosses"))
             self.target_dictionary.use(spec.vocabulary)
@@ -199,7 +205,7 @@ class DiverseSignTranslationTask(FairseqTask):
     def build_generator(self, models: list[SignModel], args: Any, **kwargs: Any) -> Any:
         """Build our search or, for options that only fairseq's own has, that one."""
         if self._recognises:
-            return build_recogniser(models, args)
+            return build_recogniser(models, args, self.cfg.consensus)
         ours = build_search(self.cfg, args, self.spec, self.unspaced)
         return ours or super().build_generator(models, args, **kwargs)
 
@@ -223,7 +229,8 @@ class DiverseSignTranslationTask(FairseqTask):
         """Return a batch's loss, with the counts behind its BLEU-MR and its gloss error rate among what is logged."""
         encoded = model.eval().encode(sample["net_input"])
         loss, sample_size, log = super().valid_step({**sample, "encoded": encoded}, model, criterion)
-        if model.ctc:
+        # It is decided for the whole split, since all workers must log the same keys.
+        if model.ctc and any(clip.gloss.strip() for clip in self.dataset(sample["split"]).clips):
             log |= counts_to_log("gloss", model.ctc.count_errors(encoded, sample["glosses"]))
         if not getattr(criterion, "translates", True):
             return loss, sample_size, log

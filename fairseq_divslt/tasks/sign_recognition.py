@@ -29,17 +29,18 @@ def as_recognition(
     return clips, replace(spec, vocabulary=Vocabulary(stored_glosses), normalised=False)
 
 
-def build_recogniser(models: Sequence[SignModel], args: Any) -> "GlossGenerator":
+def build_recogniser(models: Sequence[SignModel], args: Any, consensus: float | None) -> "GlossGenerator":
     """Return the generator of glosses, and set fairseq's generation options `args` to print their times."""
     vocabularies = [model.ctc.glosses for model in models if model.ctc]
     if len(vocabularies) < len(models):
         raise UserError(_NO_HEAD)
     if any(glosses.symbols != vocabularies[0].symbols for glosses in vocabularies):
         raise UserError("to recognise together, the checkpoints must have been trained on the same glosses.")
-    if args.nbest > 1 or args.sampling or args.score_reference or args.prefix_size:
-        raise UserError(
-            "recognition gives one result a clip. Leave out --nbest, --sampling, --score-reference and --prefix-size."
-        )
+    searches = {"nbest": args.nbest > 1, "diverse-beam-groups": args.diverse_beam_groups > 0}
+    searches |= {"consensus": consensus is not None, "sampling": args.sampling}
+    searches |= {"score-reference": args.score_reference, "prefix-size": args.prefix_size}
+    if given := [flag for flag, is_given in searches.items() if is_given]:
+        raise UserError(f"recognition gives each clip's best path, with no search. Leave out --{given[0]}.")
     args.print_alignment = "hard"  # fairseq then prints a hypothesis's `alignment` as pairs, whatever they hold
     return GlossGenerator(vocabularies[0])
 

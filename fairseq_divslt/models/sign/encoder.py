@@ -55,7 +55,8 @@ class SignEncoder(FairseqEncoder):
         settings = batch_settings(clip_weights, self.training, self._sync_batch_norm)
         frames = src_tokens[real_steps(src_lengths, src_tokens.size(1))]
         if self.front_end.reads_clips:
-            return self.encode_vectors(*self.front_end(ClipMaps(frames, src_lengths), settings), settings, ended)
+            steps, lengths = self.front_end(ClipMaps(frames, src_lengths), settings)
+            return self.encode_vectors(steps, lengths, settings, ended)
         return self.encode_vectors(self.front_end(frames, settings.for_rows(src_lengths)), src_lengths, settings, ended)
 
     def encode_vectors(

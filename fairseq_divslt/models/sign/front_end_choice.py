@@ -1,5 +1,6 @@
 """Builds the front end that a model's options choose for a corpus's input, and fetches its pretrained weights."""
 
+import logging
 from typing import Any
 
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
@@ -10,6 +11,8 @@ from fairseq_divslt.models.sign.points import choose_points
 from fairseq_divslt.models.sign.s3d import VideoS3d
 from fairseq_divslt.models.sign.s3d_weights import load_s3d
 
+logger = logging.getLogger(__name__)
+
 
 def skeleton_for(flag: str, spec: CorpusSpec) -> Skeleton:
     """Return the corpus's skeleton or, if it has none, tell the user why `flag` cannot be used."""
@@ -18,7 +21,9 @@ def skeleton_for(flag: str, spec: CorpusSpec) -> Skeleton:
     if spec.input == "pose":
         raise UserError(f"{flag} needs the names of the points, which this corpus lacks. Prepare the data again.")
     cure = "Run `divslt cache poses` on it." if spec.input == "video" else "Prepare keypoints with --input pose."
-    raise UserError(f"{flag} is for poses, and this corpus holds {spec.input}. {cure}")
+    raise UserError(
+        f"{flag} is for poses, and this corpus holds {spec.input}. {cure} If it is a joined one, give --inputs pose."
+    )
 
 
 def build_front_end(cfg: Any, spec: CorpusSpec, points: str) -> front_ends.FrontEnd:
@@ -45,5 +50,8 @@ def load_front_end(front_end: Any, cfg: Any) -> None:
     """Fetch the weights that `front_end` starts from, if it is a pretrained network."""
     if isinstance(front_end, VideoS3d):
         load_s3d(front_end, cfg.pretrained_s3d)
-    elif isinstance(front_end, front_ends.ResNet18) and cfg.pretrained_cnn.lower() != "none":
+        return
+    if cfg.pretrained_s3d.lower() not in ("", "none") and "s3d" not in (cfg.cnn, getattr(cfg, "pose_network", "")):
+        logger.warning("--pretrained-s3d has no effect without --cnn s3d")
+    if isinstance(front_end, front_ends.ResNet18) and cfg.pretrained_cnn.lower() != "none":
         front_end.load_pretrained(cfg.pretrained_cnn, hint="Or train it from scratch with --pretrained-cnn none.")

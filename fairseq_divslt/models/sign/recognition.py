@@ -25,8 +25,11 @@ class TimedGloss:
 
 
 @torch.no_grad()
-def recognise(models: Sequence[SignModel], sample: dict[str, Any]) -> list[list[TimedGloss]]:
-    """Return the glosses of each clip in the batch `sample`: the best path of the `models`' mean probabilities."""
+def recognise(models: Sequence[SignModel], sample: dict[str, Any], rate: float | None = None) -> list[list[TimedGloss]]:
+    """Return the glosses of each clip in the batch `sample`: the best path of the `models`' mean probabilities.
+
+    `rate` is the clips' own number of frames a second, which counts if the models' corpus had none.
+    """
     for model in models:
         model.eval()  # it returns None once fairseq has prepared the model for inference
     by_model = [model.gloss_log_probs(model.encode(sample["net_input"])) for model in models]
@@ -34,7 +37,7 @@ def recognise(models: Sequence[SignModel], sample: dict[str, Any]) -> list[list[
         raise UserError("to recognise together, the checkpoints must agree in their glosses and --temporal-blocks.")
     first = models[0]
     assert first.ctc
-    per_step, rate = first.encoder.frames_per_step, first.spec.frame_rate or USUAL_RATE
+    per_step, rate = first.encoder.frames_per_step, first.spec.frame_rate or rate or USUAL_RATE
     clips = []
     for lprobs, length in zip(mean_log_probs(by_model).cpu(), sample["clip_lengths"], strict=True):
         most = first.cfg.max_frames

@@ -1,5 +1,6 @@
 """Declares and checks the options of `mmtlb` and `two_stream`."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any, Optional
 
@@ -9,6 +10,8 @@ from fairseq_divslt.compat.options import option
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.graph import GraphConfig
 from fairseq_divslt.models.sign.text_model import TextModelConfig
+
+logger = logging.getLogger(__name__)
 
 BLOCKS = 4
 
@@ -70,6 +73,23 @@ def check_options(cfg: Any) -> None:
         raise UserError(f"--head-dropout must be from 0 to below 1, not {cfg.head_dropout}.")
     if cfg.step == "sign_to_gloss" and not cfg.ctc_weight:
         raise UserError("--step sign_to_gloss trains by CTC alone, and so needs a --ctc-weight above 0.")
+
+
+def frozen_blocks(cfg: Any, stream: str) -> int:
+    """Return how many blocks of the stream with this name are frozen."""
+    return int(cfg.freeze_pose_blocks if stream == "pose" else cfg.freeze_video_blocks)
+
+
+def warn_of_idle_options(cfg: Any, streams: list[str]) -> None:
+    """Name the options that have no effect on a model of these `streams`. Steps share them, so it only warns."""
+    if len(streams) > 1:
+        return
+    idle = ["no_lateral", "no_joint_head"]
+    if not frozen_blocks(cfg, streams[0]):
+        idle += ["freeze_video_blocks", "freeze_pose_blocks"]
+    for name in idle:
+        if getattr(cfg, name):
+            logger.warning("%s has no effect on a model that reads only %s", _flag(name), streams[0])
 
 
 def _flag(name: str) -> str:

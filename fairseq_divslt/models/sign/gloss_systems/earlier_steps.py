@@ -20,6 +20,12 @@ logger = logging.getLogger(__name__)
 
 _PART = re.compile(r"(encoder\.recogniser\.\w+|encoder\.mappers|encoder\.texts|decoder\.members|ctc\.output)\.\w+")
 _OF_A_TEXT_MODEL = ("encoder.texts.", "decoder.members.")
+_UNSEEN_IN_SHAPES = (  # options, each with the parts that it concerns
+    ("encoder.recogniser.streams.", "temporal_blocks"),
+    ("encoder.recogniser.streams.video", "frame_size"),
+    *(("encoder.recogniser.streams.pose", name) for name in ("points", "heat_map_size")),
+    *(("encoder.texts.", name) for name in ("attention_heads", "activation_fn")),
+)
 _Parts = dict[str, dict[str, Tensor]]  # by the part's name, its tensors by their names within it
 
 
@@ -30,8 +36,13 @@ def start_from(model: Any, paths: str) -> set[str]:
     """
     ours, origins = _parts(model.state_dict()), dict[str, Path]()
     for path in map(Path, filter(None, paths.split(":"))):
+        if not path.exists():
+            raise UserError(
+                f"--start-from: {path} does not exist. A run that goes on from a checkpoint of this step can do "
+                "without it: leave --start-from out, and give --pretrained-s3d none --pretrained-text none."
+            )
         state = load_state(path)
-        stored, taken = _parts(state["model"]), []
+        stored, taken = _parts(state["model"]), list[str]()
         for name, tensors in ours.items():
             found = stored.get(name)
             if found is None and name.startswith(_OF_A_TEXT_MODEL):
@@ -52,6 +63,8 @@ def start_from(model: Any, paths: str) -> set[str]:
                 "one of the same inputs, or one of --step gloss_to_text for a model that translates."
             )
         logger.info("%s starts %s", path, ", ".join(taken))
+        if left := [name for name in stored if name not in ours and not name.endswith(".gloss")]:
+            logger.warning("%s also has %s, which this model lacks and leaves out", path, ", ".join(left))
     return set(origins)
 
 
@@ -89,6 +102,9 @@ def _check_corpus(model: Any, state: dict[str, Any], path: Path) -> None:
         "glosses": (task_state["ctc_glosses"]["symbols"], model.ctc.glosses.stored["symbols"])
         if model.ctc and "ctc_glosses" in task_state
         else None,
+        "input glosses": (trained.glosses.symbols, model.spec.glosses.symbols)
+        if trained.glosses and model.spec.glosses
+        else None,
     }
     for what, pair in compared.items():
         if pair and list(pair[0]) != list(pair[1]):
@@ -99,17 +115,21 @@ def _check_corpus(model: Any, state: dict[str, Any], path: Path) -> None:
 
 def _check_options(cfg: Any, trained: Any, part: str, path: Path) -> None:
     """Refuse an option that changes what `part` computes, but not the shapes of its weights."""
-    for kind, name in (("encoder.recogniser.streams.", "temporal_blocks"), ("encoder.texts.", "attention_heads")):
-        if part.startswith(kind) and (value := getattr(trained, name)) != getattr(cfg, name):
+    for kind, name in _UNSEEN_IN_SHAPES:
+        if part.startswith(kind) and (value := str(getattr(trained, name))) != str(getattr(cfg, name)):
             raise UserError(
                 f"--start-from: {path} was trained with --{name.replace('_', '-')} {value}. Give that again."
             )
 
 
 def _copy(found: dict[str, Tensor], tensors: dict[str, Tensor], part: str, path: Path) -> None:
+    """Copy the weights of one `part`. Only the embeddings of glosses may be left over: no later step reads any."""
+    surplus = [key for key in found if key not in tensors and "gloss_embedding" not in key]
+    unfit = [key for key, tensor in tensors.items() if key not in found or found[key].shape != tensor.shape]
+    if problems := unfit + surplus:
+        raise UserError(
+            f"--start-from: {part}{problems[0]} of {path} does not fit this model. "
+            "Give every step the same model flags."
+        )
     for key, tensor in tensors.items():
-        if key not in found or found[key].shape != tensor.shape:
-            raise UserError(
-                f"--start-from: {part}{key} of {path} does not fit this model. Give every step the same model flags."
-            )
         tensor.copy_(found[key])

@@ -28,7 +28,8 @@ class GlossSystemEncoder(FairseqEncoder):
     def __init__(self, cfg: Any, recogniser: Recogniser | None, texts: Mapping[str, Any]) -> None:
         super().__init__(None)
         self._sync_batch_norm = cfg.sync_batch_norm
-        self.recogniser, self.texts = recogniser, nn.ModuleDict(texts)
+        self.recogniser = recogniser
+        self.texts: Any = nn.ModuleDict(texts)
         self.mappers = nn.ModuleDict({name: Mapper(cfg.head_dim, texts[name].width) for name in texts if recogniser})
         self.frames_per_step = recogniser.stride if recogniser else 1
 

@@ -1,5 +1,6 @@
 """Registers `mmtlb`, which has one stream, and `two_stream`, which has one for video and one for poses."""
 
+import logging
 from typing import Any
 
 import torch
@@ -10,7 +11,12 @@ from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import ExtraLosses, SignModel, forced_logits, named_inputs, register_architecture
-from fairseq_divslt.models.sign.gloss_systems.config import GlossSystemConfig, check_options
+from fairseq_divslt.models.sign.gloss_systems.config import (
+    GlossSystemConfig,
+    check_options,
+    frozen_blocks,
+    warn_of_idle_options,
+)
 from fairseq_divslt.models.sign.gloss_systems.earlier_steps import check_same_parts, start_from
 from fairseq_divslt.models.sign.gloss_systems.encoder import GlossSystemEncoder
 from fairseq_divslt.models.sign.gloss_systems.heads import HeadsCtc
@@ -18,6 +24,8 @@ from fairseq_divslt.models.sign.gloss_systems.recogniser import Recogniser, pyra
 from fairseq_divslt.models.sign.gloss_systems.translators import Decoders, mixture
 from fairseq_divslt.models.sign.text_model import build_text_model, load_text_model
 from fairseq_divslt.text.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
 
 
 class MmtlbModel(SignModel):
@@ -71,10 +79,17 @@ class MmtlbModel(SignModel):
 
     def load_pretrained(self) -> None:
         """Take the parts that --start-from has, and fetch pretrained weights for the streams and text models left."""
+        if self.encoder.recogniser:
+            warn_of_idle_options(self.cfg, list(self.encoder.recogniser.streams))
         started = start_from(self, self.cfg.start_from or "")
         for name, stream in self.encoder.recogniser.streams.items() if self.encoder.recogniser else ():
             if f"encoder.recogniser.streams.{name}" not in started:
                 stream.load_pretrained(self.cfg)
+                has_weights = stream.is_spatial and self.cfg.pretrained_s3d.lower() != "none"
+                if frozen_blocks(self.cfg, name) and (name == "pose" or not has_weights):
+                    logger.warning(
+                        "the frozen blocks that read %s have random weights, unless a checkpoint fills them", name
+                    )
         for name, text in self.encoder.texts.items():
             if f"encoder.texts.{name}" not in started:
                 load_text_model(self.cfg, self.spec, text, self.decoder.members[name])

@@ -51,7 +51,7 @@ class Pyramid(nn.Module):
 
     def __init__(self, cfg: Any, stream: Stream, symbols: int) -> None:
         super().__init__()
-        self.levels = nn.ModuleList(_Level(cfg, stream, block, symbols) for block in _LOWER_BLOCKS)
+        self.levels: Any = nn.ModuleList(_Level(cfg, stream, block, symbols) for block in _LOWER_BLOCKS)
 
     def forward(self, blocks: Sequence[ClipMaps], settings: NormSettings) -> tuple[list[Tensor], list[Tensor]]:
         """Given the outputs of all `blocks`, return each lower level's log-probabilities, and then its padding."""

@@ -10,7 +10,7 @@ from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.models.sign.batch_norm import NormSettings
 from fairseq_divslt.models.sign.clip_maps import ClipMaps
-from fairseq_divslt.models.sign.gloss_systems.config import BLOCKS
+from fairseq_divslt.models.sign.gloss_systems.config import BLOCKS, frozen_blocks
 from fairseq_divslt.models.sign.gloss_systems.heads import Head
 from fairseq_divslt.models.sign.gloss_systems.lateral import Lateral
 from fairseq_divslt.models.sign.gloss_systems.pyramid import Pyramid
@@ -30,11 +30,11 @@ class Recogniser(nn.Module):
     def __init__(self, cfg: Any, spec: CorpusSpec, symbols: int) -> None:
         super().__init__()
         streams: dict[str, Any] = {name: build_stream(cfg, one) for name, one in spec.inputs.items()}
-        self.streams = nn.ModuleDict(streams)
+        self.streams: Any = nn.ModuleDict(streams)
         self.stride = math.prod(streams[spec.input].strides)
         widths = {name: stream.widths[-1] for name, stream in streams.items()}
         self._partners = dict(zip(streams, reversed(streams), strict=True))
-        self.laterals = nn.ModuleDict()  # by the stream that they lead to, after each block but the last
+        self.laterals: Any = nn.ModuleDict()  # by the stream that they lead to, after each block but the last
         if spec.poses and not cfg.no_lateral:
             for name, partner in self._partners.items():
                 ends = streams[partner], streams[name]
@@ -53,7 +53,7 @@ class Recogniser(nn.Module):
         """List the frozen blocks, and the connections that lead into them."""
         parts = []
         for name, stream in self.streams.items():
-            count = cfg.freeze_pose_blocks if name == "pose" else cfg.freeze_video_blocks
+            count = frozen_blocks(cfg, name)
             parts += [stream.block(index) for index in range(count)]
             if name in self.laterals:
                 parts += self.laterals[name][: max(count - 1, 0)]

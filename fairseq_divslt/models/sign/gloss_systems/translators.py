@@ -34,7 +34,7 @@ class Decoders(FairseqIncrementalDecoder):
 
     def __init__(self, dictionary: Any, members: Mapping[str, nn.Module]) -> None:
         super().__init__(dictionary)
-        self.members = nn.ModuleDict(members)
+        self.members: Any = nn.ModuleDict(members)
 
     def with_sources(self, encoded: Encoded) -> list[tuple[Any, Encoded]]:
         """Pair each decoder with its own translator's part of `encoded`."""

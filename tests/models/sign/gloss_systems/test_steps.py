@@ -66,6 +66,8 @@ def test_a_checkpoint_that_does_not_belong_is_refused(steps, both, tmp_path):
         (both, {"start_from": str(recogniser), "head_dim": 4}, "same model flags"),
         (both, {"start_from": str(recogniser), "inputs": "features"}, "has no part of this model"),
         (both, {"start_from": str(recogniser), "temporal_blocks": 2}, "--temporal-blocks 1"),
+        (both, {"start_from": str(joint), "decoder_layers": 0}, "layers.0.* does not fit"),
+        (both, {"start_from": str(tmp_path / "deleted.pt")}, "leave --start-from out"),
         (tmp_path / "other", {"start_from": str(recogniser)}, "other glosses"),
     ]:
         with pytest.raises(UserError, match=message):
