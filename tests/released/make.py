@@ -13,10 +13,13 @@ from pathlib import Path
 import numpy as np
 from bert_stand_in import save_bert
 from human_eval.helpers import Site, write_table, write_tone
+from joined_corpus import poses_for
 from released.observe import RESUMED, SIGN_MODELS, SWEEP, observe
 from support import QUIET, SIGN, Commands
+from text_stand_ins import text_stand_in
 from tiny import TRANSFORMER, sign_corpus
 
+from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.demo.grammar import write_parallel_corpus
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.references.reply_store import Reply, ReplyStore
@@ -54,6 +57,19 @@ def main(out, work):
     run("divslt prepare table --train poses.csv --lang en --input pose --skeleton coco-wholebody --out poses", work)
     sizes = "--embed-dim 8 --ffn-embed-dim 8 --attention-heads 2 --encoder-layers 1 --decoder-layers 1 --graph-dim 4"
     train("sign-graph", f"poses {SIGN} --criterion multi_ref_cross_entropy --arch sign_graph {sizes}")
+    stage_1 = f"{SIGN} --criterion multi_ref_cross_entropy"
+    train("streaming", f"poses {stage_1} --arch sign_graph {sizes} --streaming")
+    second_input = poses_for(work / "frames", work / "second-input")
+    shutil.copy(Corpus(second_input).clips("test")[0].path, work / "clip.poses.npy")
+    run(f"divslt join frames {second_input} --out both", work)
+    heads = "--head-dim 8 --head-ffn-dim 8 --frame-size 16 --translators joint --max-target-positions 16"
+    train("two-stream", f"both {stage_1} --arch two_stream_tiny {sizes} {heads}")
+    text_stand_in(work / "t5", width=8)
+    run(
+        f"divslt prepare table {tables} --lang en --input gloss --vocab pretrained --pretrained-text t5 --out pieces",
+        work,
+    )
+    train("pretrained", f"pieces {stage_1} --arch divslt_pretrained")
     run(f"{RESUMED} --max-update 2 --no-epoch-checkpoints", work)
     (work / "resumed/checkpoint_best.pt").unlink()
 
@@ -92,10 +108,10 @@ def main(out, work):
 
     out.mkdir()
     (work / "video/test0").rename(work / "clip")
-    folders = ["clip", "frames", "glosses", "resumed", "data-bin", "trees", "units", "sweep", "poses"]
+    folders = ["clip", "frames", "glosses", "resumed", "data-bin", "trees", "units", "sweep", "poses", "both", "pieces"]
     for path in [*work.glob("*.pt"), *(work / name for name in (*folders, "study.db", "replies.sqlite"))]:
         shutil.move(path, out)
-    for name in ("test.en", "test.xx", "one.npy"):
+    for name in ("test.en", "test.xx", "one.npy", "clip.poses.npy"):
         shutil.move(work / name, out)
     with chdir(shutil.copytree(out, work / "copy")):
         (out / "expected.json").write_text(json.dumps(observe(run), indent=1) + "\n")

@@ -45,8 +45,12 @@ def observe(run):
         (found,) = SignTranslator(f"{name}.pt").translate(["clip" if clip.path else clip.gloss], top=1)
         seen[name] = [found[0].text, found[0].score]
     if (here / "poses").exists():  # from format 2 on
-        (found,) = SignTranslator("sign-graph.pt").translate(["one.npy"], top=1)
-        seen["sign-graph"] = [found[0].text, found[0].score]
+        clips = {"sign-graph": "one.npy", "streaming": "one.npy", "two-stream": "clip", "pretrained": "A B"}
+        for name, clip in clips.items():
+            (found,) = SignTranslator(f"{name}.pt").translate([clip], top=1)
+            seen[name] = [found[0].text, found[0].score]
+        seen["both"] = [[clip.id, clip.length, clip.poses.length] for clip in Corpus(here / "both").clips("train")]
+        seen["pieces"] = Corpus(here / "pieces").spec.encode("a b c")
         seen["poses"] = [len(Corpus(here / "poses").spec.skeleton), Corpus(here / "poses").spec.feature_size]
     run(f"{RESUMED} --max-update 3", Path.cwd())
     optimiser = checkpoint_utils.load_checkpoint_to_cpu("resumed/checkpoint_last.pt")["last_optimizer_state"]
