@@ -12,6 +12,7 @@ from fairseq import utils
 
 from fairseq_divslt.backends.sign_checkpoint import SignCheckpoint
 from fairseq_divslt.backends.sign_recordings import between_pauses, within_cuts
+from fairseq_divslt.corpora.sign.clips import recorded_rate
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
 from fairseq_divslt.corpora.sign.file_frames import states_its_rate
@@ -85,7 +86,8 @@ class SignTranslator:
         glosses = []
         for clip in self._open(clips):
             dataset = self._dataset(self._opener.extract(clip))
-            glosses += recognise([self._model], utils.apply_to_sample(self._to_device, dataset.collater([dataset[0]])))
+            batch = utils.apply_to_sample(self._to_device, dataset.collater([dataset[0]]))
+            glosses += recognise([self._model], batch, recorded_rate(clip))
         return glosses
 
     def translate_recording(
