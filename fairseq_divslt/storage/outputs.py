@@ -4,6 +4,7 @@ One rule holds for every command: it never destroys an input, a file that we did
 kind. A folder that holds such a file is refused. A single file that cannot be told from ours is kept as a backup.
 """
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -55,11 +56,18 @@ def atomic_files(paths: Sequence[Path], inputs: Iterable[Path] = ()) -> Iterator
 
 
 def check_output_file(path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Refuse to write the file `path` if it is a folder, one of `inputs`, or another argument of the command."""
+    """Refuse to write the file `path` if it is a folder, one of `inputs`, or another argument of the command.
+
+    A place that cannot be written is refused too, so that a command which asks first loses no long work.
+    """
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name a file for the output.")
     if path.is_file() and _input_within(path, inputs):
         raise UserError(f"{path} is an input too. Name a new file for the output.")
+    if not _is_stream(path):
+        nearest = next(parent for parent in path.resolve().parents if parent.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise UserError(f"{path} cannot be written, as {nearest} is not a folder that you may write in.")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from fairseq_divslt.cli import main
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.current_command import running_command
 from fairseq_divslt.storage.manifests import MANIFEST, read_manifest, write_manifest
-from fairseq_divslt.storage.outputs import atomic_file, atomic_folder, check_output_folder
+from fairseq_divslt.storage.outputs import atomic_file, atomic_folder, check_output_file, check_output_folder
 
 
 def write(out, version, fail=False):
@@ -212,3 +212,13 @@ def test_a_second_run_is_told_of_the_first_until_that_is_killed(tmp_path):
         first.kill()
     write(out, 1)
     assert list(tmp_path.iterdir()) == [out]
+
+
+def test_a_file_that_cannot_be_written_is_refused_before_the_work(tmp_path, monkeypatch):
+    (tmp_path / "notes.txt").touch()
+    check_output_file(tmp_path / "new/folder/out.srt")
+    with pytest.raises(UserError, match=r"notes\.txt is not a folder that you may write in"):
+        check_output_file(tmp_path / "notes.txt/out.srt")
+    monkeypatch.setattr("os.access", lambda path, mode: path != tmp_path)  # root may write anywhere
+    with pytest.raises(UserError, match="cannot be written"):
+        check_output_file(tmp_path / "new/out.srt")
