@@ -41,6 +41,8 @@ def add_parsers(actions: Commands) -> None:
 def _run(args: argparse.Namespace) -> None:
     settings = expand(args, args.policy)
 
+    from fairseq_divslt.backends.loading import is_pretrained
+    from fairseq_divslt.backends.options import TranslatorOptions
     from fairseq_divslt.simul.loader import ModelLoader
     from fairseq_divslt.simul.sweep.comparison import compare
     from fairseq_divslt.simul.sweep.evaluation_set import read_evaluation_set
@@ -52,7 +54,10 @@ def _run(args: argparse.Namespace) -> None:
     from fairseq_divslt.storage.outputs import sole_writer
 
     loader = ModelLoader(args.device)
-    first_backend = loader.backend(vars(settings[0].args))  # it says whether the source is text or clips
+    # A checkpoint says whether the source is text or clips. A Hugging Face model reads text, and may have to be
+    # downloaded, so it waits until the files have been checked.
+    first = vars(settings[0].args)
+    first_backend = None if is_pretrained(TranslatorOptions.from_values(first).checkpoint) else loader.backend(first)
     evaluation_set = read_evaluation_set(args, first_backend)
     measures, points = evaluation_set.measures, open_points(settings, evaluation_set, args, loader)
     pairs = [[points.index(find_point(points, name, args.out)) for name in pair] for pair in args.compare]

@@ -80,9 +80,8 @@ def _one_at_a_time(points: Sequence[Point], sources: Sequence[Sequence[Unit]]) -
     found = []
     for point in points:
         stream = Stream(point.backend, point.policy)
-        stream.read_all(
-            list(islice(arriving(sources[0]), _WARM_UP))
-        )  # a model's first search is slower than any later one
+        # A model's first search is slower than any later one.
+        stream.read_all(list(islice(arriving(sources[0]), _WARM_UP)))
         found.append([stream.read_all(units) for units in sources])
     return found
 
