@@ -58,7 +58,7 @@ def test_the_example_cuts_and_commits_as_it_says(example, monkeypatch, place):
     [
         ("--segmenter absent.py:A", (), "no file"),
         ("--segmenter absent.module:A", (), "no module"),
-        ("--segmenter commas", (), "choose among align-att, fixed"),
+        ("--segmenter commas", (), "choose among align-att, ctc-spikes, fixed"),
         ("--segmenter my_policy.py:HoldBack", (), "derives from fairseq_divslt.simul.Segmenter"),
         ("--chunk-size 2 --commit-rule HoldBack", (), "no import path"),
         ("--segmenter my_policy.py:AfterCommas --longest 0", (), "--longest must be at least 1"),
