@@ -1,5 +1,6 @@
 """`divslt translate --subtitles`, with a model of random weights on a made-up signer."""
 
+import gc
 import json
 import tracemalloc
 from pathlib import Path
@@ -114,14 +115,17 @@ def test_mistakes_are_named_and_write_nothing(command, capsys, arguments, cuts, 
 
 
 def test_memory_does_not_grow_with_the_recording(command, translator):
-    peaks = []
-    for signs in (1, 3):
+    """A file is read in parts of 512 frames, so even the short recording must reach a second full one."""
+    held = {2: [], 6: []}
+    for signs, sizes in held.items():
         np.save("long.npy", perform(", ".join(["raise 0.5, wave 2, lower 0.5, gone 27"] * signs), 20))
         tracemalloc.start()
-        assert sum(1 for _ in translator.translate_recording("long.npy", 1, frame_rate=20)) == signs
-        peaks.append(tracemalloc.get_traced_memory()[1])
+        for _ in translator.translate_recording("long.npy", 1, frame_rate=20):
+            gc.collect()  # how much garbage is waiting depends on the tests before
+            sizes.append(tracemalloc.get_traced_memory()[0])
         tracemalloc.stop()
-    assert peaks[1] < 1.2 * peaks[0]
+        assert len(sizes) == signs
+    assert max(held[6]) < 1.2 * max(held[2])
 
 
 def test_text_stays_text_and_a_tier_is_chosen_by_name(tmp_path):
