@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The first step of run.sh and slices.sh: prepare.sh AEC OUT makes OUT/video, a corpus of AEC's 35 commonest signs.
+# The first step of the other scripts here: prepare.sh AEC OUT makes OUT/video, a corpus of AEC's 35 commonest signs.
 set -euo pipefail
 clips=$1/SEGMENTED_SIGN out=$2 here=$(dirname "$0")
 [ ! -d "$out/video" ] || exit 0

@@ -23,7 +23,5 @@ for seed in $SEEDS; do
     # The rate falls to zero, so the last checkpoint is taken.
     fairseq-generate "${task[@]}" --gen-subset "$SPLIT" --path "$out/seed-$seed/checkpoint_last.pt" \
         --results-path "$out/seed-$seed" >&2
-    awk -F '\t' -v seed="$seed" '/^T-/ { sign = $2; clips++ } /^D-/ { right += $3 == sign }
-        END { printf "seed %s\t%d of %d\t%.1f%%\n", seed, right, clips, 100 * right / clips }' \
-        "$out/seed-$seed/generate-$SPLIT.txt"
+    "$here/accuracy.sh" "seed $seed" "$out/seed-$seed/generate-$SPLIT.txt"
 done | awk -F '\t' '{ print; sum += $3 } END { if (NR) printf "mean of %d\t\t%.1f%%\n", NR, sum / NR }'

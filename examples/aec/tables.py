@@ -22,9 +22,9 @@ if not clips_by_sign:
     sys.exit(f"{folder} must hold a folder for each recording, with files named SIGN_NUMBER.mp4.")
 
 table = csv.writer(sys.stdout)
-table.writerow(["id", "clip", "text", "split"])
+table.writerow(["id", "clip", "text", "gloss", "split"])
 for sign, clips in sorted(clips_by_sign.items()):
     if len(clips) >= FEWEST_CLIPS:
         for rank, (_, path) in enumerate(sorted(clips)):
             split = "train" if 10 * rank < 7 * len(clips) else "valid" if 10 * rank < 8 * len(clips) else "test"
-            table.writerow([path.with_suffix(""), path, sign, split])
+            table.writerow([path.with_suffix(""), path, sign, sign, split])
