@@ -1,12 +1,14 @@
 """The three steps of training, and recognition, through the commands that users run."""
 
 import json
+import re
 import shutil
 
 import pytest
 import torch
 from gloss_systems import SMALLEST, System, shaken
 from support import QUIET, SIGN
+from tiny import Sign
 
 from fairseq_divslt.compat.checkpoints import load_state
 from fairseq_divslt.corpora.sign.corpus import Corpus
@@ -76,6 +78,25 @@ def test_a_checkpoint_that_does_not_belong_is_refused(steps, both, tmp_path):
         System(both, **SMALLEST).model.load_state_dict(load_state(recogniser)["model"])
 
 
+def test_the_parts_that_a_smaller_model_leaves_out_are_named(steps, both, caplog):
+    System(both, **SMALLEST, start_from=str(steps / "joint/checkpoint_best.pt"), translators="joint")
+    assert re.search(r"also has .*decoder\.members\.pose.*which this model lacks", caplog.text)
+
+
+def test_a_split_without_glosses_has_no_error_rate_and_cannot_judge_a_recogniser(both, tmp_path):
+    shutil.copytree(both, tmp_path / "data")
+    rows = tmp_path / "data/valid.jsonl"
+    rows.write_text(re.sub(r'"gloss": "[^"]*"', '"gloss": ""', rows.read_text()))
+    with pytest.raises(UserError, match="the valid split has none"):
+        Sign(tmp_path / "data", RECOGNISE, f"--arch mmtlb_tiny {MODEL}").task.load_dataset("valid")
+    for data, counts_errors in [(both, True), (tmp_path / "data", False)]:
+        system = shaken(data, "mmtlb_tiny")
+        system.task.load_dataset("valid")
+        valid = system.task.dataset("valid")
+        _, _, log = system.task.valid_step(valid.collater([valid[0]]), system.model, system.criterion)
+        assert any("gloss" in key for key in log) == counts_errors
+
+
 def test_generate_score_and_translate_agree_on_the_glosses_and_their_times(run, steps, both, tmp_path):
     run(f"fairseq-generate {both} {SIGN} {QUIET} --path joint/checkpoint_best.pt --recognise --results-path .", steps)
     lines = dict(line.split("\t", 1) for line in (steps / "generate-test.txt").read_text().splitlines() if "\t" in line)
@@ -110,3 +131,5 @@ def test_a_gloss_has_the_times_of_the_frames_behind_its_steps(both, monkeypatch)
         (found,) = recognise([system.model], {**batch, "clip_lengths": [length]})
         assert [one.gloss for one in found] == [first, second]
         assert [(round(25 * one.start), round(25 * one.end)) for one in found] == expected
+        (found,) = recognise([system.model], {**batch, "clip_lengths": [length]}, rate=10)
+        assert [(round(10 * one.start), round(10 * one.end)) for one in found] == expected

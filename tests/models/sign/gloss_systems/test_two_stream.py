@@ -208,6 +208,22 @@ def test_options_that_cannot_work_are_refused(both, arch, options, message):
         shaken(both, arch, **options)
 
 
+@pytest.mark.parametrize(
+    ("arch", "options", "warning"),
+    [
+        ("mmtlb_tiny", {"no_lateral": True}, "--no-lateral has no effect on a model that reads only features"),
+        ("mmtlb_tiny", {"freeze_pose_blocks": 1}, "--freeze-pose-blocks has no effect"),
+        ("mmtlb_tiny", {"pretrained_s3d": "s3d.pt", "inputs": "pose", "pose_network": "plain"}, "without --cnn s3d"),
+        ("two_stream_tiny", {"freeze_pose_blocks": 1}, "the frozen blocks that read pose have random weights"),
+    ],
+)
+def test_options_that_do_nothing_or_freeze_random_weights_are_named(both, caplog, arch, options, warning):
+    shaken(both, arch)
+    assert "WARNING" not in caplog.text
+    shaken(both, arch, **options)
+    assert warning in caplog.text
+
+
 def test_a_corpus_of_one_input_is_refused(both):
     with pytest.raises(UserError, match="Add poses with `divslt join`"):
         shaken(both.parent / "features/data")
