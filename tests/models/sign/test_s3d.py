@@ -120,6 +120,15 @@ def test_a_network_of_heat_maps_takes_all_but_the_first_convolution_and_other_fi
             load_s3d(network, name)
 
 
+@pytest.mark.parametrize("arch", ["mmtlb_tiny", "divslt_tiny"])
+def test_training_starts_from_the_file_that_the_flag_names(published, tmp_path, arch):
+    torch.save(published[0], tmp_path / "s3d.pt")
+    options = {"cnn": "s3d", "pretrained_s3d": str(tmp_path / "s3d.pt"), "frame_size": 8}
+    model = System(sign_corpus(tmp_path, "video"), arch, **options).model
+    (network,) = (module for module in model.modules() if isinstance(module, S3d))
+    assert torch.equal(network.base[0].conv_s.weight, published[0]["module.base.0.conv_s.weight"])
+
+
 def test_it_is_a_front_end_of_other_architectures_too(tmp_path):
     options = {"cnn": "s3d", "pretrained_s3d": "none", "frame_size": 8, "temporal_blocks": 1, "embed_dim": 8}
     sign = System(sign_corpus(tmp_path, "video"), "divslt_tiny", **options)

@@ -1,5 +1,7 @@
 """Each mechanism of the two systems, against what its definition says."""
 
+import re
+
 import pytest
 import torch
 from fairseq.sequence_generator import SequenceGenerator
@@ -114,12 +116,8 @@ def test_stage_1_trains_each_translator_apart_through_its_mapper_and_head(both):
     loss, _, _ = system.criterion(model, {**batch, "encoded": model.encode(batch["net_input"])})
     torch.testing.assert_close(loss, sum(each) / 3)
     for name, one in zip(("features", "pose", "joint"), each, strict=True):
-        parts = {
-            key.split(".")[-3 if "heads" in key else 2]
-            for key in reached_by(one, model)
-            if "mappers" in key or "heads" in key
-        }
-        assert parts == {name}
+        parts = {found[0] for key in reached_by(one, model) if (found := re.search(r"(heads|mappers)\.\w+", key))}
+        assert parts == {f"heads.{name}", f"mappers.{name}"}
 
 
 @pytest.mark.parametrize("temperature", [1.0, 0.5])
