@@ -9,8 +9,8 @@ __all__ = ["register"]
 
 
 def register() -> None:
-    """Make our tasks, models and criterions known to fairseq. Calling it again does nothing."""
-    for name in ("compat.fairseq_patches", "tasks", "models", "criterions"):
+    """Make our tasks, models, criterions and optimiser known to fairseq. Calling it again does nothing."""
+    for name in ("compat.fairseq_patches", "tasks", "models", "criterions", "optim"):
         importlib.import_module(f"{__name__}.{name}")
 
 

@@ -26,6 +26,7 @@ from fairseq_divslt.metrics.diverse import sentences
 from fairseq_divslt.models.sign.base import ARCHITECTURES, SignModel
 from fairseq_divslt.models.sign.batch_norm import average_running_statistics
 from fairseq_divslt.models.sign.ctc import learn_glosses
+from fairseq_divslt.optim.muon import mark_hidden_matrices
 from fairseq_divslt.tasks.counts import counts_to_log
 from fairseq_divslt.tasks.sign_options import SignTaskConfig, change_defaults, tokens_a_batch
 from fairseq_divslt.tasks.sign_recognition import as_recognition, build_recogniser
@@ -139,6 +140,7 @@ class DiverseSignTranslationTask(FairseqTask):
             if self.cfg.recognise:
                 raise UserError("--recognise is for fairseq-generate. Leave it out in training.")
             model.load_pretrained()
+            mark_hidden_matrices(model)
             self.model_in_training = model
         return model
 

@@ -1,0 +1,111 @@
+"""Defines `--optimizer muon` (Jordan et al., 2024), with which our small models learn more from each epoch.
+
+A *hidden matrix* is the weight of a linear or convolutional layer that no embedding shares. Muon moves it along its
+momentum, with all singular values brought near 1. Every other parameter follows AdamW.
+
+torch has a Muon too, but it leaves the other parameters to a second optimiser, for which fairseq's command line has no
+place, and it computes in bfloat16, which most CPUs only emulate.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from fairseq.dataclass import FairseqDataclass
+from fairseq.optim import FairseqOptimizer, register_optimizer
+from omegaconf import II
+from torch import Tensor, nn
+
+from fairseq_divslt.compat.options import option
+from fairseq_divslt.errors import UserError
+
+_MOMENTUM, _ADAM_BETAS = 0.95, (0.9, 0.98)
+_ITERATIONS, _POLYNOMIAL = 5, (3.4445, -4.7750, 2.0315)  # the method's own: steep at 0, and near 1 after five rounds
+_STEP_SIZE = 0.2  # the root mean square of a usual AdamW step, so that one --lr suits both (Liu et al., 2025)
+_MARK = "is_hidden_matrix"
+
+
+def mark_hidden_matrices(model: nn.Module) -> None:
+    """Mark the parameters that Muon orthogonalises. fairseq hands an optimiser the parameters without their layers."""
+    embeddings = {layer.weight for layer in model.modules() if isinstance(layer, nn.Embedding)}
+    for layer in model.modules():
+        if isinstance(layer, (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)) and layer.weight not in embeddings:
+            setattr(layer.weight, _MARK, True)
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring the singular values of each of (matrices, rows, columns) near 1, by Newton-Schulz iterations."""
+    if matrices.size(1) > matrices.size(2):  # the products below are smaller on the shorter side
+        return orthogonalise(matrices.mT).mT
+    linear, cubic, quintic = _POLYNOMIAL
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
+    return x
+
+
+class Muon(torch.optim.AdamW):
+    """Is AdamW, except on the marked hidden matrices."""
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        """Update every parameter that has a gradient."""
+        groups = [(group, group["params"]) for group in self.param_groups]
+        for group, parameters in groups:
+            by_shape = defaultdict(list)
+            for parameter in parameters:
+                if parameter.grad is not None and hasattr(parameter, _MARK):
+                    by_shape[parameter.shape].append(parameter)
+            for matrices in by_shape.values():
+                self._update(matrices, group["lr"], group["weight_decay"])
+            group["params"] = [parameter for parameter in parameters if not hasattr(parameter, _MARK)]
+        try:
+            super().step()
+        finally:
+            for group, parameters in groups:
+                group["params"] = parameters
+
+    def _update(self, matrices: Sequence[Any], rate: float, decay: float) -> None:
+        """Update hidden matrices of one shape together, by Nesterov's momentum."""
+        directions = []
+        for matrix in matrices:
+            state = self.state[matrix]
+            if not state:
+                state.update(step=torch.tensor(0.0), momentum=torch.zeros_like(matrix))  # AdamW's loading wants a step
+            directions.append(matrix.grad.lerp(state["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM), _MOMENTUM))
+        steps = orthogonalise(torch.stack(directions).flatten(2))
+        size = _STEP_SIZE * math.sqrt(max(steps.shape[1:]))
+        for matrix, step in zip(matrices, steps, strict=True):
+            matrix.mul_(1 - rate * decay).sub_(step.reshape(matrix.shape), alpha=rate * size)
+
+
+@dataclass
+class MuonConfig(FairseqDataclass):
+    """Declares the options of Muon."""
+
+    weight_decay: float = option(0.0, "each update first shrinks the weights by this share of the learning rate")
+    lr: list[float] = II("optimization.lr")  # noqa: RUF009 - it is a string, which omegaconf resolves
+
+
+@register_optimizer("muon", dataclass=MuonConfig)
+class FairseqMuon(FairseqOptimizer):
+    """Gives Muon the form that fairseq-train expects."""
+
+    def __init__(self, cfg: MuonConfig, params: Iterable[nn.Parameter]) -> None:
+        super().__init__(cfg)
+        params = list(params)
+        if not any(hasattr(parameter, _MARK) for parameter in params):
+            raise UserError(
+                "--optimizer muon needs --task diverse_sign_translation, and cannot act on the copies of the weights "
+                "that --fp16 and --bf16 keep. Use --amp, or --optimizer adam."
+            )
+        self._optimizer = Muon(params, betas=_ADAM_BETAS, **self.optimizer_config)
+
+    @property
+    def optimizer_config(self) -> dict[str, float]:
+        """Give the settings in which the command line overrides a checkpoint that it resumes."""
+        return {"lr": self.cfg.lr[0], "weight_decay": self.cfg.weight_decay}
