@@ -57,7 +57,11 @@ class SignEncoder(FairseqEncoder):
         if self.front_end.reads_clips:
             steps, lengths = self.front_end(ClipMaps(frames, src_lengths), settings)
             return self.encode_vectors(steps, lengths, settings, ended)
-        return self.encode_vectors(self.front_end(frames, settings.for_rows(src_lengths)), src_lengths, settings, ended)
+        return self.encode_vectors(self.read_frames(frames, src_lengths, settings), src_lengths, settings, ended)
+
+    def read_frames(self, frames: Tensor, lengths: Tensor, settings: NormSettings) -> Tensor:
+        """Return the front end's vector for each of `frames`, which lie end to end, in clips of these `lengths`."""
+        return self.front_end(frames, settings.for_rows(lengths))
 
     def encode_vectors(
         self, steps: Tensor, lengths: Tensor, settings: NormSettings, ended: Tensor | None = None

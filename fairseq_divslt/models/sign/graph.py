@@ -29,6 +29,13 @@ class GraphConfig(DivsltConfig):
     graph_dim: int = option(16, "width of each point's vector in the graph convolutions")
 
 
+@dataclass
+class SignGraphConfig(GraphConfig):
+    """Adds the option that `sign_graph` has, and the gloss-based systems' graphs lack."""
+
+    part_dropout: float = option(0.0, "chance that training hides the body, a hand or the face for all of a clip")
+
+
 class GraphConvolution(nn.Module):
     """Maps each point's vector, and a weighted sum of its neighbours' vectors, to a new vector.
 
@@ -122,20 +129,33 @@ class PoseGraph(FrontEnd):
             if points := [point for point in skeleton.indices(role) if point in chosen]:
                 self.parts[role] = PartGraph(cfg, skeleton, points, role)
 
-    def forward(self, features: Tensor, settings: NormSettings = PLAIN_NORM) -> Tensor:
-        """Map (frames, points * values) to (frames, --embed-dim)."""
+    def forward(self, features: Tensor, settings: NormSettings = PLAIN_NORM, shares: Tensor | None = None) -> Tensor:
+        """Map (frames, points * values) to (frames, --embed-dim). `shares` (parts, frames) weighs the parts."""
         poses = features.float().unflatten(1, (-1, self._values_per_point))
-        return torch.stack([part(poses, settings) for part in self.parts.values()]).sum(0).relu()
+        vectors = torch.stack([part(poses, settings) for part in self.parts.values()])
+        return (vectors if shares is None else vectors * shares[:, :, None].to(vectors.dtype)).sum(0).relu()
 
 
 class GraphEncoder(DivsltEncoder):
     """Is the DivSLT model's encoder, with the graphs as its front end."""
+
+    def __init__(self, cfg: SignGraphConfig, spec: CorpusSpec) -> None:
+        if not 0 <= cfg.part_dropout < 1:
+            raise UserError(f"--part-dropout must be from 0 to below 1, not {cfg.part_dropout}.")
+        super().__init__(cfg, spec)
+        self._part_dropout = nn.Dropout(cfg.part_dropout)
 
     def build_front_end(self, cfg: Any, spec: CorpusSpec) -> FrontEnd:
         """Build the graphs of the corpus's skeleton."""
         if min(cfg.graph_layers, cfg.graph_dim) < 1:
             raise UserError("--graph-layers and --graph-dim must be at least 1.")
         return PoseGraph(cfg, skeleton_for("--arch sign_graph", spec))
+
+    def read_frames(self, frames: Tensor, lengths: Tensor, settings: NormSettings) -> Tensor:
+        """Read the poses. In training, a part is dropped for a whole clip, so that no other frame stands in for it."""
+        graphs: Any = self.front_end
+        shares = self._part_dropout(torch.ones(len(graphs.parts), len(lengths), device=frames.device))
+        return graphs(frames, settings.for_rows(lengths), shares.repeat_interleave(lengths, 1))
 
 
 class GraphModel(DivsltModel):
@@ -150,7 +170,7 @@ class GraphModel(DivsltModel):
 register_architecture(
     "sign_graph",
     GraphModel,
-    GraphConfig,
+    SignGraphConfig,
     points="signing",
     embed_dim=96,
     ffn_embed_dim=192,

@@ -8,6 +8,7 @@ from tiny import SMALL, Sign, sign_corpus
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.skeleton import Part, Skeleton
+from fairseq_divslt.models.sign.batch_norm import PLAIN_NORM
 from fairseq_divslt.models.sign.front_ends import Features
 from fairseq_divslt.models.sign.graph import GraphConvolution, bone_directions, shape_of
 from fairseq_divslt.models.sign.points import parents_among
@@ -130,3 +131,18 @@ def test_bones_lead_away_from_the_first_point_and_skip_those_that_are_left_out()
     ring = Skeleton((Part("body", tuple("abcdefg"), ((1, 0), (2, 1), (2, 3), (3, 4), (4, 0), (6, 5))),))
     assert parents_among(ring, range(7)) == [0, 0, 1, 4, 0, 5, 5]
     assert parents_among(ring, [0, 2, 6]) == [0, 0, 2]
+
+
+def test_part_dropout_hides_a_part_for_all_of_a_clip_and_only_in_training(data):
+    model = build(data, "--part-dropout 0.25").model
+    encoder, frames, lengths = model.encoder, torch.zeros(1200, model.spec.feature_size), torch.full((400,), 3)
+    for index, part in enumerate(encoder.front_end.parts.values()):  # each part now gives 1 in a place of its own
+        part.forward = lambda poses, settings, index=index: torch.eye(4)[index].expand(len(poses), 4)
+    shares = encoder.train().read_frames(frames, lengths, PLAIN_NORM).view(400, 3, 4)
+    assert shares.unique().tolist() == pytest.approx([0, 1 / 0.75])
+    assert (shares == shares[:, :1]).all()
+    assert (shares[:, 0] == 0).float().mean(0).tolist() == pytest.approx([0.25] * 4, abs=0.07)
+    assert (shares[:, 0, 0] != shares[:, 0, 1]).any()
+    assert (encoder.eval().read_frames(frames, lengths, PLAIN_NORM) == 1).all()
+    with pytest.raises(UserError, match="--part-dropout must be from 0 to below 1"):
+        build(data, "--part-dropout 1")
