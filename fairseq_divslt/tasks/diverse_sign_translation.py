@@ -14,7 +14,7 @@ from fairseq_divslt.compat.learning_rates import scaled_learning_rates
 from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.corpora.dictionary import VocabularyDictionary
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus, CorpusSpec
-from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Training
+from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
 from fairseq_divslt.corpora.sign.input_checks import check_same_input
 from fairseq_divslt.corpora.sign.input_choice import choose_inputs, gloss_clips
 from fairseq_divslt.corpora.sign.prefixes import Arrival, PrefixDataset
@@ -28,7 +28,7 @@ from fairseq_divslt.models.sign.batch_norm import average_running_statistics
 from fairseq_divslt.models.sign.ctc import learn_glosses
 from fairseq_divslt.optim.muon import mark_hidden_matrices
 from fairseq_divslt.tasks.counts import counts_to_log
-from fairseq_divslt.tasks.sign_options import SignTaskConfig, change_defaults, tokens_a_batch
+from fairseq_divslt.tasks.sign_options import SignTaskConfig, change_defaults, tokens_a_batch, training_options
 from fairseq_divslt.tasks.sign_recognition import as_recognition, build_recogniser
 from fairseq_divslt.tasks.sign_search import build_search
 from fairseq_divslt.tasks.sign_validation import Validation, log_validation_metrics
@@ -188,7 +188,7 @@ class DiverseSignTranslationTask(FairseqTask):
         if self._recognises and self.model_in_training is None:
             clips, spec = as_recognition(clips, spec, self.state.state_dict.get("ctc_glosses"))
             self.target_dictionary.use(spec.vocabulary)
-        training = Training(str(cfg.reference_strategy), not cfg.no_augment, cfg.seed) if trains else None
+        training = training_options(cfg, spec) if trains else None
         assert self._limits, "build the model first: it sets the size of the frames"
         float64 = self.model_in_training is not None and (cfg.fp16 or cfg.bf16)
         dataset = partial(PrefixDataset, self._arrival) if self._arrival else SignDataset

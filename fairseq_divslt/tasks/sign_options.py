@@ -8,7 +8,10 @@ from omegaconf import II
 
 from fairseq_divslt.compat.options import option
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
-from fairseq_divslt.corpora.sign.dataset import Strategy
+from fairseq_divslt.corpora.sign.dataset import Strategy, Training
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.poses.mirror import Mirror
+from fairseq_divslt.models.sign.front_end_choice import skeleton_for
 from fairseq_divslt.tasks.sign_search import SearchConfig
 
 _TOKENS_NOT_GIVEN = -1  # the default of --max-tokens in fairseq-generate, until the input is known
@@ -23,6 +26,7 @@ class SignTaskConfig(SearchConfig):
     clips: Optional[str] = option(None, "where the clips are now, if they have moved")  # noqa: UP045
     reference_strategy: Strategy = option("grouped", "how a clip's references are trained on")
     no_augment: bool = option(False, "train on centre crops of evenly chosen frames")
+    mirror_poses: bool = option(False, "mirror half of the training clips, for signers of either handedness")
     recognise: bool = option(False, "in fairseq-generate, give the glosses and their times in place of translations")
     valid_beam: int = option(5, "beam of the search behind validation BLEU-MR")
     valid_beam_groups: int = option(5, "its number of groups; with a beam of 1 and 1 group it is greedy")
@@ -33,6 +37,17 @@ class SignTaskConfig(SearchConfig):
     cpu: bool = II("common.cpu")
     fp16: bool = II("common.fp16")
     bf16: bool = II("common.bf16")
+
+
+def training_options(cfg: SignTaskConfig, spec: CorpusSpec) -> Training:
+    """Return what `cfg` says about the training set of the corpus `spec`."""
+    if cfg.mirror_poses and cfg.no_augment:
+        raise UserError("--mirror-poses is a kind of augmentation. Leave it out, or --no-augment.")
+    try:
+        mirror = Mirror(skeleton_for("--mirror-poses", spec)) if cfg.mirror_poses else None
+    except ValueError as error:
+        raise UserError(f"--mirror-poses cannot swap the sides of this skeleton: {error}.") from None
+    return Training(str(cfg.reference_strategy), not cfg.no_augment, cfg.seed, mirror)
 
 
 class _ChooseMetric(argparse.Action):

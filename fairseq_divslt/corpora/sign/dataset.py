@@ -16,6 +16,7 @@ from fairseq_divslt.corpora.sign.clips import read_features, read_frames
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.corpora.sign.pose_augmentation import PoseAugmenter, SignVariation, face_camera
 from fairseq_divslt.errors import raise_problems
+from fairseq_divslt.media.poses.mirror import Mirror
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
 _LENGTH_JITTER = 0.05  # keeps the pairs of one clip, which are equally long, out of one batch
@@ -47,6 +48,7 @@ class Training:
     strategy: str
     augment: bool
     seed: int
+    mirror: Mirror | None = None
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,8 @@ class SignDataset(CompleteDataset):
         # Only the lengths are kept: the tokens of a large corpus would take more memory than its text.
         self._lengths = [[len(spec.encode(text)) + 1 for text in clip.references] for clip in clips]
         self._skeleton = (spec.poses or spec).skeleton
-        self._augment_poses = PoseAugmenter(self._skeleton) if self._skeleton else None
+        mirror = training.mirror if training else None
+        self._augment_poses = PoseAugmenter(self._skeleton, mirror) if self._skeleton else None
         # Poses are of isolated signs if nine in ten clips' references are one token, and then the end of the text.
         isolated = spec.skeleton and clips and np.mean([max(lengths) <= 2 for lengths in self._lengths]) >= 0.9
         self._vary_sign = SignVariation(spec.skeleton) if spec.skeleton and isolated else None

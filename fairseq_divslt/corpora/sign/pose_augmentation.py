@@ -1,4 +1,4 @@
-"""Varies poses in training, as other signers, cameras and pose estimators would. It never mirrors them.
+"""Varies poses in training, as other signers, cameras and pose estimators would.
 
 Poses here are (frames, points, values): each point's coordinates, and then 1 if it was seen or else 0.
 """
@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from fairseq_divslt.media.poses.mirror import Mirror
 from fairseq_divslt.media.poses.skeleton import Skeleton
 
 _MAX_DEGREES, _MAX_STRETCH, _MAX_SPEED_UP = 15, 1.2, 1.3
@@ -31,10 +32,13 @@ def face_camera(poses: np.ndarray, skeleton: Skeleton) -> np.ndarray:
 
 
 class PoseAugmenter:
-    """Rotates and stretches a clip of this `skeleton`, changes its speed, and drops some of its points."""
+    """Rotates and stretches a clip of this `skeleton`, changes its speed, and drops some of its points.
 
-    def __init__(self, skeleton: Skeleton) -> None:
-        self._axes = skeleton.axes
+    Given a `mirror`, it also mirrors half of the clips.
+    """
+
+    def __init__(self, skeleton: Skeleton, mirror: Mirror | None = None) -> None:
+        self._axes, self._mirror = skeleton.axes, mirror
         # Estimators lose a hand or a face as a whole, and the points of the body one by one.
         whole_parts = [points for role in ("left_hand", "right_hand", "face") if (points := skeleton.indices(role))]
         body_points = [[point] for point in skeleton.indices("body")]
@@ -49,7 +53,7 @@ class PoseAugmenter:
         poses = _transform(poses if keep_speed else _change_speed(poses, random), self._draw_transformation(random))
         for group in np.flatnonzero(random.random(len(self._lost_together)) < self._drop_chances):
             _drop(poses, self._lost_together[group], random)
-        return poses
+        return self._mirror(poses) if self._mirror and random.random() < 0.5 else poses
 
     def _draw_transformation(self, random: np.random.Generator) -> np.ndarray:
         """Stretch each axis by itself, which changes the aspect, and rotate in the picture or, with depth, in space."""

@@ -81,6 +81,16 @@ class Skeleton:
         """Return the position of a point of the body, such as "left_wrist", however this skeleton spells it."""
         return self._joints.get(_words(name))
 
+    def opposite_joints(self) -> list[tuple[int, int]]:
+        """Return the positions of the body's left and right points, in pairs. Raise ValueError if one is alone."""
+        pairs = {}
+        for words, position in self._joints.items():
+            if len(words & {"left", "right"}) == 1:
+                if (opposite := self._joints.get(words ^ {"left", "right"})) is None:
+                    raise ValueError(f"its point {self.names[position]} has no opposite")
+                pairs[words - {"left", "right"}] = (position, opposite) if "left" in words else (opposite, position)
+        return list(pairs.values())
+
     @cached_property
     def _joints(self) -> dict[frozenset[str], int]:
         points = [point for part in self.parts for point in part.points]

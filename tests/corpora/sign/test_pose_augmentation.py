@@ -3,11 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from pose_corpus import pose_corpus
-from tiny import Sign
+from tiny import Sign, sign_corpus
 
 from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Training
 from fairseq_divslt.corpora.sign.pose_augmentation import PoseAugmenter, SignVariation, face_camera
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.poses.mirror import Mirror
 from fairseq_divslt.media.poses.skeleton import Part, Skeleton
 
 BODY = Part("body", ("left_shoulder", "right_shoulder", "nose"))
@@ -112,3 +114,37 @@ def test_only_isolated_signs_are_cut_short_and_batched_whatever_their_length(tmp
         assert (dataset.ordered_indices().tolist() != list(range(6))) == isolated
         lengths = [dataset.set_epoch(epoch) or len(dataset[5].source) for epoch in range(40)]
         assert (min(lengths) < 8) == isolated  # a change of speed leaves 8 of the 11 frames, or more
+
+
+@pytest.mark.parametrize("flags", ["", "--streaming"])
+def test_the_flag_mirrors_half_of_the_training_clips_and_no_others(tmp_path, flags):
+    body = {"name": "body", "points": ["left_shoulder", "right_shoulder", "nose"], "edges": []}
+    data = pose_corpus(tmp_path, parts=[body, {"name": "face", "points": list("abcdefghijk"), "edges": []}])
+    plain, mirroring = (Sign(data, f"{flags} {more}") for more in ("", "--mirror-poses"))
+    mirror, mirrored = Mirror(plain.task.spec.skeleton), []
+    for epoch in range(1, 21):
+        batches = []
+        for sign in (plain, mirroring):
+            sign.dataset.set_epoch(epoch)
+            batches.append(sign.batch()["net_input"]["src_tokens"].unflatten(2, (-1, 3)).numpy())
+        for one, other in zip(*batches, strict=True):
+            mirrored.append(not np.array_equal(one, other))
+            assert not mirrored[-1] or other[:, :3] == pytest.approx(mirror(one)[:, :3])
+    assert 0.35 < np.mean(mirrored) < 0.65
+    for sign in (plain, mirroring):
+        sign.task.load_dataset("valid")
+    one, other = (
+        valid.collater([valid[5]]) for valid in (plain.task.dataset("valid"), mirroring.task.dataset("valid"))
+    )
+    assert one["net_input"]["src_tokens"].equal(other["net_input"]["src_tokens"])
+
+
+def test_mirroring_that_cannot_be_done_is_refused(tmp_path):
+    poses = pose_corpus(tmp_path / "poses")
+    for data, flags, message in [
+        (poses, "", "cannot swap the sides of this skeleton: its point body/left_(wrist|knee) has no opposite"),
+        (poses, "--no-augment", "a kind of augmentation"),
+        (sign_corpus(tmp_path / "features"), "", "--mirror-poses is for poses"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            Sign(data, f"--mirror-poses {flags}")
