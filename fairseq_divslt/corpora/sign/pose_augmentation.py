@@ -50,10 +50,12 @@ class PoseAugmenter:
 
         With `keep_speed` each frame stays in its place, as poses that are read beside their video must.
         """
+        if self._mirror and random.random() < 0.5:  # before the rotation, which a face would otherwise keep unmirrored
+            poses = self._mirror(poses)
         poses = _transform(poses if keep_speed else _change_speed(poses, random), self._draw_transformation(random))
         for group in np.flatnonzero(random.random(len(self._lost_together)) < self._drop_chances):
             _drop(poses, self._lost_together[group], random)
-        return self._mirror(poses) if self._mirror and random.random() < 0.5 else poses
+        return poses
 
     def _draw_transformation(self, random: np.random.Generator) -> np.ndarray:
         """Stretch each axis by itself, which changes the aspect, and rotate in the picture or, with depth, in space."""

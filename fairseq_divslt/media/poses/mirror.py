@@ -1,8 +1,12 @@
 """Mirrors poses, so that a right-handed signer looks like a left-handed one."""
 
+import logging
+
 import numpy as np
 
 from fairseq_divslt.media.poses.skeleton import Skeleton
+
+logger = logging.getLogger(__name__)
 
 
 class Mirror:
@@ -17,10 +21,12 @@ class Mirror:
         left, right = skeleton.indices("left_hand"), skeleton.indices("right_hand")
         if len(left) != len(right):
             raise ValueError(f"its left hand has {len(left)} points, and its right hand {len(right)}")
-        pairs = [*zip(left, right, strict=True), *skeleton.opposite_joints()]
-        if not pairs:
-            raise ValueError("none of its points is named as left or right")
-        for one, other in pairs:
+        body, joints = skeleton.indices("body"), skeleton.opposite_joints()
+        if not (joints if body else left):
+            raise ValueError("no point of its body is named as left or right, as in left_wrist")
+        if central := [skeleton.names[point] for point in body if not any(point in pair for pair in joints)]:
+            logger.info("mirroring takes these points to have no side: %s", ", ".join(central))
+        for one, other in [*zip(left, right, strict=True), *joints]:
             self._opposites[[one, other]] = other, one
 
     def __call__(self, poses: np.ndarray) -> np.ndarray:

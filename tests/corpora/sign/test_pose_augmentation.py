@@ -116,27 +116,32 @@ def test_only_isolated_signs_are_cut_short_and_batched_whatever_their_length(tmp
         assert (min(lengths) < 8) == isolated  # a change of speed leaves 8 of the 11 frames, or more
 
 
-@pytest.mark.parametrize("flags", ["", "--streaming"])
-def test_the_flag_mirrors_half_of_the_training_clips_and_no_others(tmp_path, flags):
+def test_half_of_the_clips_are_mirrored_and_a_face_turns_with_its_body():
+    skeleton = Skeleton((BODY, Part("face", ("one eye", "other eye"))))
+    poses = np.tile([[0.5, 0, 1], [-0.5, 0, 1], [0.2, 1, 1], [0.3, 1, 1], [0.1, 1, 1]], (4, 1, 1))
+    augment, sides = PoseAugmenter(skeleton, Mirror(skeleton)), []
+    for clip in (augment(poses, np.random.default_rng(seed)) for seed in range(300)):
+        if clip[..., -1].all():
+            left, right, nose, eye, other_eye = clip[0, :, :2]
+            assert eye - other_eye == pytest.approx(0.2 * (left - right))
+            assert nose == pytest.approx((eye + other_eye) / 2)
+            sides.append(nose @ (left - right) > 0)
+    assert 0.4 < np.mean(sides) < 0.6
+
+
+@pytest.mark.parametrize("flags", ["", "--streaming --prefix-share 0.9"])
+def test_the_flag_mirrors_training_clips_and_no_others(tmp_path, monkeypatch, flags):
     body = {"name": "body", "points": ["left_shoulder", "right_shoulder", "nose"], "edges": []}
     data = pose_corpus(tmp_path, parts=[body, {"name": "face", "points": list("abcdefghijk"), "edges": []}])
-    plain, mirroring = (Sign(data, f"{flags} {more}") for more in ("", "--mirror-poses"))
-    mirror, mirrored = Mirror(plain.task.spec.skeleton), []
-    for epoch in range(1, 21):
-        batches = []
-        for sign in (plain, mirroring):
-            sign.dataset.set_epoch(epoch)
-            batches.append(sign.batch()["net_input"]["src_tokens"].unflatten(2, (-1, 3)).numpy())
-        for one, other in zip(*batches, strict=True):
-            mirrored.append(not np.array_equal(one, other))
-            assert not mirrored[-1] or other[:, :3] == pytest.approx(mirror(one)[:, :3])
-    assert 0.35 < np.mean(mirrored) < 0.65
-    for sign in (plain, mirroring):
-        sign.task.load_dataset("valid")
-    one, other = (
-        valid.collater([valid[5]]) for valid in (plain.task.dataset("valid"), mirroring.task.dataset("valid"))
-    )
-    assert one["net_input"]["src_tokens"].equal(other["net_input"]["src_tokens"])
+    mirrored = []
+    monkeypatch.setattr(Mirror, "__call__", lambda self, poses: mirrored.append(poses) or poses)
+    Sign(data, flags).batch()
+    sign = Sign(data, f"{flags} --mirror-poses")
+    sign.task.load_dataset("valid")
+    assert len([sign.task.dataset("valid")[index] for index in range(6)]) == 6
+    assert not mirrored
+    sign.batch()
+    assert mirrored
 
 
 def test_mirroring_that_cannot_be_done_is_refused(tmp_path):

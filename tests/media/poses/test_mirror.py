@@ -31,7 +31,8 @@ def test_a_published_skeleton_swaps_its_wrists_and_hands_and_comes_back_when_mir
     [
         ([Part("body", ("left_wrist", "nose"))], "body/left_wrist has no opposite"),
         ([BODY, Part("left_hand", ("tip",))], "left hand has 1 points, and its right hand 0"),
-        ([Part("body", ("0", "1"))], "none of its points"),
+        ([Part("body", ("0", "1"))], "no point of its body"),
+        ([Part("left_arm", ("wrist",)), Part("left_hand", ("tip",)), Part("right_hand", ("tip",))], "no point of"),
     ],
 )
 def test_sides_that_cannot_be_paired_are_refused(parts, message):
