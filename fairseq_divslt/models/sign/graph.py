@@ -143,6 +143,9 @@ class GraphEncoder(DivsltEncoder):
         if not 0 <= cfg.part_dropout < 1:
             raise UserError(f"--part-dropout must be from 0 to below 1, not {cfg.part_dropout}.")
         super().__init__(cfg, spec)
+        graphs: Any = self.front_end
+        if cfg.part_dropout and len(graphs.parts) == 1:
+            raise UserError("--part-dropout would hide whole clips, since the model reads only one part. Leave it out.")
         self._part_dropout = nn.Dropout(cfg.part_dropout)
 
     def build_front_end(self, cfg: Any, spec: CorpusSpec) -> FrontEnd:

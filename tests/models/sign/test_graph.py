@@ -146,3 +146,5 @@ def test_part_dropout_hides_a_part_for_all_of_a_clip_and_only_in_training(data):
     assert (encoder.eval().read_frames(frames, lengths, PLAIN_NORM) == 1).all()
     with pytest.raises(UserError, match="--part-dropout must be from 0 to below 1"):
         build(data, "--part-dropout 1")
+    with pytest.raises(UserError, match="would hide whole clips"):
+        build(data, "--part-dropout 0.1 --points body")
