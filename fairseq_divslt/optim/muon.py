@@ -107,5 +107,5 @@ class FairseqMuon(FairseqOptimizer):
 
     @property
     def optimizer_config(self) -> dict[str, float]:
-        """Give the settings in which the command line overrides a checkpoint that it resumes."""
+        """Give the settings that come from the command line."""
         return {"lr": self.cfg.lr[0], "weight_decay": self.cfg.weight_decay}
