@@ -1,12 +1,12 @@
 # What the recipes of this folder share. They set labels, sheet, lang and out before they read it.
 split=${SPLIT:-test} generated=() names=()
 task=("$out/data" --user-dir fairseq_divslt --task diverse_sign_translation --num-workers 0)
-train=(fairseq-train "${task[@]}" --optimizer adam --adam-betas '(0.9, 0.98)' --clip-norm 1 --max-tokens-valid 8000
-    --no-epoch-checkpoints --log-format simple --log-interval 200)
-cross_entropy=(--criterion multi_ref_cross_entropy --label-smoothing 0.1 --weight-decay 0.05
-    --lr-scheduler polynomial_decay)
+train=(fairseq-train "${task[@]}" --clip-norm 1 --max-tokens-valid 8000 --no-epoch-checkpoints --log-format simple
+    --log-interval 200)
+adam=(--optimizer adam --adam-betas '(0.9, 0.98)')
+cross_entropy=(--criterion multi_ref_cross_entropy --label-smoothing 0.1 --lr-scheduler polynomial_decay)
 # Samples from a sharpened distribution are nearer to what a search finds, and the model keeps more of its diversity.
-reward=(--criterion max_reward_rl --rl-samples 8 --rl-temperature 0.5)
+reward=("${adam[@]}" --criterion max_reward_rl --rl-samples 8 --rl-temperature 0.5)
 diverse_beam=(--diverse-beam-groups 5 --diverse-beam-strength 0.5)
 
 # prepare FLAGS...

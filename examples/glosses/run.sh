@@ -26,7 +26,7 @@ prepare --vocab $vocabulary
 divslt stats "$out/data"
 
 train+=(--arch divslt_tiny --seed "${SEED:-1}")
-cross_entropy+=(--max-tokens 1500 --lr 3e-3 --warmup-updates 300)
+cross_entropy+=("${adam[@]}" --weight-decay 0.05 --max-tokens 1500 --lr 3e-3 --warmup-updates 300)
 "${train[@]}" "${cross_entropy[@]}" "${stage_1[@]}" --reference-strategy pairs --dropout 0.1 \
     --validate-interval 2 --save-interval 2 --save-dir "$out/stage-1"
 

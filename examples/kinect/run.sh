@@ -27,8 +27,8 @@ for arch in $ARCHS; do
         task=("$fold/data" --user-dir fairseq_divslt --task diverse_sign_translation --num-workers 0)
         clips=$(($(wc -l <"$fold/train.csv") - 1))
         # The rate falls to zero and the last checkpoint is taken, so no signer is held back to choose one.
-        fairseq-train "${task[@]}" --arch "$arch" --criterion multi_ref_cross_entropy --optimizer adam \
-            --weight-decay 0.05 --batch-size 32 --lr 3e-3 --lr-scheduler polynomial_decay --warmup-updates 50 \
+        fairseq-train "${task[@]}" --arch "$arch" --criterion multi_ref_cross_entropy --optimizer muon \
+            --weight-decay 0.05 --batch-size 32 --lr 6e-3 --lr-scheduler polynomial_decay --warmup-updates 50 \
             --total-num-update $((EPOCHS * ((clips + 31) / 32))) --max-epoch "$EPOCHS" --disable-validation \
             --save-interval "$EPOCHS" --no-epoch-checkpoints --log-format simple --save-dir "$fold/$arch" $FLAGS >&2
         fairseq-generate "${task[@]}" --path "$fold/$arch/checkpoint_last.pt" --results-path "$fold/$arch" >&2
