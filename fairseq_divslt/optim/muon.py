@@ -106,6 +106,6 @@ class FairseqMuon(FairseqOptimizer):
         self._optimizer = Muon(params, betas=_ADAM_BETAS, **self.optimizer_config)
 
     @property
-    def optimizer_config(self) -> dict[str, float]:
+    def optimizer_config(self) -> dict[str, Any]:
         """Give the settings that come from the command line."""
         return {"lr": self.cfg.lr[0], "weight_decay": self.cfg.weight_decay}
