@@ -1,16 +1,17 @@
 #!/usr/bin/env bash
 # New signers: 30 signs of Indian Sign Language as Kinect skeletons, with each signer left out in turn.
-# It trains sign_graph and divslt_tiny with their default flags, and prints the percentage of signs that each gets right.
+# It trains sign_graph with its default flags, and prints the percentage of signs that it gets right.
 #
 #   examples/kinect/run.sh KINECT OUT
 #
 # KINECT holds the files SIGN_SIGNER_TAKE.txt, or RawDataset.tar.xz as in Boyinglby/ADM_SignLangRecog.
 # Run it again to resume. FOLDS names the signers to leave out; FOLDS=tuning leaves out the first three together, and
-# keeps the others unscored while you tune. Set ARCHS, EPOCHS, or FLAGS for fairseq-train, each time with a new OUT.
+# keeps the others unscored while you tune. ARCHS names other architectures, each of which adds a column to the table.
+# Set EPOCHS, or FLAGS for fairseq-train, each time with a new OUT.
 set -euo pipefail
 [ $# = 2 ] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
 source=$1 out=$2 here=$(dirname "$0")
-: "${ARCHS:=sign_graph divslt_tiny}" "${EPOCHS:=25}" "${FLAGS:=}"
+: "${ARCHS:=sign_graph}" "${EPOCHS:=25}" "${FLAGS:=}"
 
 if [ -f "$source/RawDataset.tar.xz" ]; then
     mkdir -p "$out/unpacked"
