@@ -27,8 +27,6 @@ from fairseq_divslt.text.vocabulary import EOS
 
 logger = logging.getLogger(__name__)
 
-_WHOLE_LENGTH = 200  # tokens that a whole sentence's translation may have, as in fairseq-generate
-
 
 class SignBackend(Backend):
     """Searches with a sign model. Glosses come as a `TextPrefix`, and frames as a `FramePrefix`.
@@ -160,7 +158,8 @@ class SignBackend(Backend):
 
     def _limit(self, request: Request, states: int) -> int:
         """Return the most tokens that the translation may have. The options count the encoder's `states`."""
-        limit = max(int(self.options.max_len_a * states) + self.options.max_len_b, _WHOLE_LENGTH * request.final)
+        whole = self.checkpoint.spec.vocabulary.sentence_limit
+        limit = max(int(self.options.max_len_a * states) + self.options.max_len_b, whole * request.final)
         return int(min(limit, self.checkpoint.model.max_decoder_positions() - 1))
 
     def _batches(self, searches: Sequence[batching.Search], beam: int) -> Iterator[list[batching.Search]]:

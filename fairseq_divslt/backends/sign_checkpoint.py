@@ -121,6 +121,7 @@ class SignCheckpoint:
             raise UserError(f"ask for 1 to {MAX_TOP} translations a clip, not {top}.")
         beam = max(top, _PAPER_BEAM)
         options = GenerationConfig(beam=beam, nbest=top, diverse_beam_strength=_PAPER_STRENGTH)
+        options.max_len_b = self.spec.vocabulary.sentence_limit
         if consensus is None:
             options.diverse_beam_groups = beam
         search = build_search(SearchConfig(consensus=consensus, seed=1), options, self.spec)

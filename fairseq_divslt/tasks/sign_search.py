@@ -1,5 +1,6 @@
 """Builds the sign task's search from the options of `fairseq-generate`."""
 
+import logging
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Optional
@@ -14,6 +15,9 @@ from fairseq_divslt.decoding.consensus import ConsensusGenerator, ConsensusSetti
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.normalise import scoring_tokens
+from fairseq_divslt.text.vocabulary import USUAL_LIMIT
+
+logger = logging.getLogger(__name__)
 
 # Options of fairseq-generate that only fairseq's own generator has, with the value that leaves each off.
 _STOCK_GENERATOR_OPTIONS = {
@@ -53,6 +57,8 @@ def build_search(cfg: SearchConfig, args: Any, spec: CorpusSpec, unspaced: bool 
     ours = ["diverse_beam_groups"] * (args.diverse_beam_groups > 0) + ["consensus"] * (cfg.consensus is not None)
     if ours and len(clash := [*ours, *stock]) > 1:
         raise UserError(f"--{clash[1]} cannot be combined with --{clash[0]}.".replace("_", "-"))
+    if not args.max_len_a and args.max_len_b == USUAL_LIMIT < (limit := spec.vocabulary.sentence_limit):
+        logger.warning("the model writes bytes, and will be cut off at %d. Give --max-len-b %d.", USUAL_LIMIT, limit)
     if stock:
         return None
     if not args.temperature > 0:

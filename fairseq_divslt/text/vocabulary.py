@@ -6,11 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fairseq_divslt.text.mbart import MbartPieces
-from fairseq_divslt.text.pretrained_pieces import restore_pieces, spell_gloss
+from fairseq_divslt.text.pretrained_pieces import Bytes, restore_pieces, spell_gloss
 from fairseq_divslt.text.subwords import Characters, SentencePieces, Subwords, WholeWords
 
 SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")  # in the order of fairseq's Dictionary
 BOS, PAD, EOS, UNK = range(len(SPECIALS))
+USUAL_LIMIT = 200  # tokens of a translation, as in fairseq-generate
+_LIMIT_IN_BYTES = 1000
 
 
 def by_frequency(counts: Counter[str]) -> list[str]:
@@ -63,6 +65,11 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.symbols)
+
+    @property
+    def sentence_limit(self) -> int:
+        """Give the tokens that a search should allow a sentence, which are more if they are bytes."""
+        return _LIMIT_IN_BYTES if isinstance(self.subwords, Bytes) else USUAL_LIMIT
 
     def encode(self, line: str) -> list[int]:
         """Return the ids of the pieces of `line`, with UNK for an unknown piece and no end-of-sentence token."""
