@@ -1,4 +1,4 @@
-# What the recipes of this folder share. They set labels, sheet, lang and out before they read it.
+# What the recipes of this folder share. They set out before they read it, and labels, sheet and lang for prepare.
 split=${SPLIT:-test} generated=() names=()
 task=("$out/data" --user-dir fairseq_divslt --task diverse_sign_translation --num-workers 0)
 train=(fairseq-train "${task[@]}" --clip-norm 1 --max-tokens-valid 8000 --no-epoch-checkpoints --log-format simple

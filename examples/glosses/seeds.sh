@@ -1,18 +1,18 @@
 #!/usr/bin/env bash
-# The small model on PHOENIX14T-Div from several seeds: both stages of each, and their ensemble.
+# The small model on PHOENIX14T-Div from several seeds: both stages of each. ensemble.sh then joins them.
 #
 #   examples/glosses/seeds.sh LABELS DivSLT-DE.xlsx OUT
 #
 # The arguments are those of run.sh. Run it again to resume, or with further SEEDS. Set SPLIT=valid while you tune.
-# For a longer training, give another OUT and more EPOCHS, a DROPOUT of 0.1, and more REWARD_UPDATES (444 are an epoch).
+# For a longer training, give new SEEDS with more EPOCHS, a DROPOUT of 0.1, and more REWARD_UPDATES (444 are an epoch).
 set -euo pipefail
 [ $# = 3 ] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
 labels=$1 sheet=$2 lang=de out=$3
-: "${SEEDS:=1 2 3}" "${EPOCHS:=4}" "${DROPOUT:=0}" "${REWARD_UPDATES:=100}" "${CONSENSUS:=0.4}"
+: "${SEEDS:=1 2 3}" "${EPOCHS:=4}" "${DROPOUT:=0}" "${REWARD_UPDATES:=100}"
 source "$(dirname "$0")/common.sh"
 
 [ -d "$out/data" ] || prepare --vocab sentencepiece
-train+=(--arch divslt_tiny --dropout "$DROPOUT" --disable-validation) members=()
+train+=(--arch divslt_tiny --dropout "$DROPOUT" --disable-validation)
 for seed in $SEEDS; do
     # The rate falls to zero, so the last checkpoint is taken.
     first=$out/seed-$seed/stage-1/checkpoint_last.pt second=$out/seed-$seed/stage-2/checkpoint_last.pt
@@ -23,12 +23,5 @@ for seed in $SEEDS; do
         --finetune-from-model "$first" --save-dir "${second%/*}"
     translate "$first" "seed-$seed/stage-1/diverse-beam" "${diverse_beam[@]}"
     translate "$second" "seed-$seed/stage-2/diverse-beam" "${diverse_beam[@]}"
-    members+=("$second")
-done
-
-ensemble=$(IFS=:; echo "${members[*]}") name=ensemble-${SEEDS// /-}
-translate "$ensemble" "$name/diverse-beam" "${diverse_beam[@]}"
-for cost in $CONSENSUS; do
-    translate "$ensemble" "$name/consensus-$cost" --consensus "$cost"
 done
 score
