@@ -9,7 +9,7 @@ import torch
 from fairseq_divslt.decoding.beam_search import BeamSettings, Hypothesis, beam_search
 from fairseq_divslt.decoding.decoders import Decoder, Encoded, Ensemble
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.text.vocabulary import EOS
+from fairseq_divslt.text.vocabulary import EOS, USUAL_LIMIT
 
 _RETRIES = 5
 
@@ -27,7 +27,7 @@ class Generator:
     keep_repeats: bool = False
     temperature: float = 1.0
     max_length_a: float = 0.0
-    max_length_b: int = 200
+    max_length_b: int = USUAL_LIMIT
     eos: int = EOS
 
     @torch.no_grad()
