@@ -17,8 +17,8 @@ from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
 from fairseq_divslt.corpora.sign.resting_starts import clips_start_at_rest
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.media.elan import read_elan
-from fairseq_divslt.media.subtitle_writing import write_cues, write_tiers
+from fairseq_divslt.media.elan import read_elan, write_tiers
+from fairseq_divslt.media.subtitle_writing import write_cues
 from fairseq_divslt.media.subtitles import Cue, read_subtitles
 
 TWO_SIGNS = "rest 1, raise 0.5, wave 2, lower 0.5, gone 1, raise 0.5, wave 1, lower 0.5, rest 2"

@@ -145,7 +145,8 @@ def _subtitle(args: argparse.Namespace) -> None:
 
 
 def _write(path: Path, sentences: list["Sentence"], top: int, recording: Path) -> None:
-    from fairseq_divslt.media.subtitle_writing import write_cues, write_tiers
+    from fairseq_divslt.media.elan import write_tiers
+    from fairseq_divslt.media.subtitle_writing import write_cues
     from fairseq_divslt.media.subtitles import Cue
     from fairseq_divslt.media.video import VIDEO_SUFFIXES
 

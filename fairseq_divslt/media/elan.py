@@ -1,19 +1,25 @@
-"""Reads ELAN's .eaf files. A tier is one row of annotations, such as a signer's glosses or their translation."""
+"""Reads and writes ELAN files (.eaf). A tier is one row of annotations, such as a signer's glosses."""
 
+import mimetypes
+import os
+import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import pympi
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.subtitles import Cue
 from fairseq_divslt.storage.limits import MAX_UNPACKED
+from fairseq_divslt.storage.outputs import atomic_file
 
+_NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 _Span = tuple[float, float]  # milliseconds
 
 
@@ -48,6 +54,22 @@ def read_elan(path: Path) -> tuple[list[Tier], list[LinkedMedia]]:
         raise
     except Exception:  # pympi raises a bare Exception, or whatever its first missing attribute causes
         raise UserError(f"{path}: it is cut short, damaged, or no ELAN file. Open it in ELAN and save it.") from None
+
+
+def write_tiers(path: Path, tiers: Mapping[str, Iterable[Cue]], video: Path | None = None) -> None:
+    """Save an ELAN file with these `tiers`, by name, which opens with `video`."""
+    document = pympi.Eaf(author="")
+    document.remove_tier("default")
+    if video:
+        relative = "./" + quote(Path(os.path.relpath(video.absolute(), path.absolute().parent)).as_posix())
+        document.add_linked_file(video.absolute().as_uri(), relative, mimetypes.guess_type(video)[0] or "video/*")
+    for name, cues in tiers.items():
+        document.add_tier(name)
+        for cue in cues:
+            start = max(round(1000 * cue.start), 0)
+            document.add_annotation(name, start, max(round(1000 * cue.end), start + 1), _NOT_IN_XML.sub(" ", cue.text))
+    with atomic_file(path) as scratch:
+        document.to_file(str(scratch))
 
 
 def _linked(descriptor: dict[str, str], folder: Path) -> LinkedMedia:
