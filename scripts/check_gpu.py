@@ -28,6 +28,7 @@ def main() -> None:
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="on the CPU, the CUDA tests skip")
     parser.add_argument("--smoke", action="store_true", help="run the benchmarks at their smallest, to try this script")
     parser.add_argument("--minutes", type=float, default=10, help="what is not done by then is stopped (default: 10)")
+    parser.add_argument("--model", help="a T5 model's name or folder, for live and streams (default: t5-small)")
     args = parser.parse_args()
     deadline = time.monotonic() + 60 * args.minutes
     if unknown := set(args.checks) - {TESTS, *NAMES}:
@@ -47,7 +48,7 @@ def main() -> None:
             if name == TESTS:
                 result = _run_tests(device, deadline)
             else:
-                result, report = _run_benchmark(name, device, args.smoke, deadline)
+                result, report = _run_benchmark(name, device, args, deadline)
         except subprocess.TimeoutExpired:
             result = "FAILED: out of time"
         machine |= {key: report[key] for key in ("gpu", "cpu", "threads", "torch") if key in report}
@@ -73,10 +74,13 @@ def _run_tests(device: str, deadline: float) -> str:
     return f"FAILED: {summary}" if status or (device == "cuda" and skipped) else summary
 
 
-def _run_benchmark(name: str, device: str, is_smoke: bool, deadline: float) -> tuple[str, Mapping[str, Any]]:
-    """Return how a benchmark fared, and its report if it gave one."""
-    size = "--smoke" if is_smoke else "--quick"
-    status, output = _run([str(ROOT / "scripts/benchmark.py"), name, size, "--json", "--device", device], deadline)
+def _run_benchmark(name: str, device: str, args: argparse.Namespace, deadline: float) -> tuple[str, Mapping[str, Any]]:
+    """Return how a benchmark fared, and its report if it gave one. The whole report goes to standard error."""
+    flags = ["--smoke" if args.smoke else "--quick", "--json"]
+    if args.model and name in ("live", "streams"):
+        flags += ["--model", args.model]
+    status, output = _run([str(ROOT / "scripts/benchmark.py"), name, *flags, "--device", device], deadline)
+    print(output, file=sys.stderr)
     if not output:
         return f"FAILED: its exit status is {status}", {}
     report = json.loads(output)

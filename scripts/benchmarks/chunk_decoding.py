@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.ctranslate2_process import ONE_PASS, TOKEN_BY_TOKEN, Call, fastest_process
+from benchmarks.ctranslate2_process import IS_INSTALLED, ONE_PASS, TOKEN_BY_TOKEN, Call, fastest_process
 from benchmarks.harness import has_bfloat16, in_turn, sized
 from benchmarks.rates import profile
 from benchmarks.stock import FairseqTranslator, build, training_config
@@ -35,8 +35,9 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     words = [f"w{number}" for number in range(vocabulary - 4)]
     checkpoint = str(_save_model(words, _SMALL * args.smoke, folder))
     options = TranslatorOptions(checkpoint, beam=_BEAM, max_len_a=1, max_len_b=0)
-    converter = import_extra("ctranslate2.converters", "benchmark").FairseqConverter(checkpoint, str(folder))
-    converted = converter.convert(str(folder / "converted"))
+    if IS_INSTALLED:
+        converter = import_extra("ctranslate2.converters", "benchmark").FairseqConverter(checkpoint, str(folder))
+        converted = converter.convert(str(folder / "converted"))
 
     shared = ["float32", "int8" if args.device == "cpu" else "float16"]
     sentence = random.Random(0).choices(words, k=length)
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     warm = {name: run() for name, run in runs.items() if name != "fairseq"}
     calls, libraries = _calls(sentence, warm["ours float32"]), {}
     with ExitStack() as processes:
-        for precision in shared:
+        for precision in shared if IS_INSTALLED else ():
             settings = {"device": args.device, "compute_type": precision, "intra_threads": torch.get_num_threads()}
             libraries[precision], peer = fastest_process(converted, calls[1:2], settings, beam_size=_BEAM)
             processes.enter_context(closing(peer))
@@ -69,9 +70,10 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         "seconds a sentence": seconds,
         "agree": outputs["ours float32"] == outputs["fairseq"] and lengths == {length + 1},
         "speedup": ratio("fairseq", "float32"),
-        "speedup over the fastest peer": min(ratio(name, "float32") for name in peers),
         "ratios": ratios,
     }
+    if IS_INSTALLED:
+        report["speedup over the fastest peer"] = min(ratio(name, "float32") for name in peers)
     if args.device == "cpu":
         report["profile"] = profile(runs["ours float32"], seconds["ours float32"], args.smoke)
     return report

@@ -8,8 +8,10 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 from typing import Any
 
+IS_INSTALLED = find_spec("ctranslate2") is not None  # without it, no ratio over the fastest peer is reported
 # The libraries that it offers on x86. Without these variables it takes MKL on Intel's CPUs, and oneDNN on others.
 LIBRARIES = {
     "oneDNN": {"CT2_USE_MKL": "0"},

@@ -6,7 +6,7 @@ includes the policy.
 
 import argparse
 import math
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.ctranslate2_process import ONE_PASS, TOKEN_BY_TOKEN, fastest_process
+from benchmarks.ctranslate2_process import IS_INSTALLED, ONE_PASS, TOKEN_BY_TOKEN, fastest_process
 from benchmarks.harness import in_turn, sized
 from benchmarks.live_text import open_model, sentences
 from benchmarks.rates import profile
@@ -43,19 +43,19 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         (spell(list(plan.source)), spell(list(plan.request.committed)), {"max_decoding_length": plan.limit})
         for plan in map(backend._plan, requests)
     ]
-    converter = import_extra("ctranslate2.converters", "benchmark").TransformersConverter(args.model)
-    settings = {"device": args.device, "compute_type": "float32", "intra_threads": torch.get_num_threads()}
-    trial = [] if args.smoke else calls[:8]
-    library, peer = fastest_process(converter.convert(str(folder / "converted")), trial, settings, beam_size=1)
-    with closing(peer):
-        runs = {
-            "ours": ours,
-            _ONE_PASS: partial(peer.translate, calls, beam_size=1, **ONE_PASS),
-            _PLAIN: partial(peer.translate, calls, beam_size=1, **TOKEN_BY_TOKEN),
-            _TRANSFORMERS: lambda: [spell(list(generate(request))) for request in requests],
-        }
+    runs: dict[str, Any] = {"ours": ours, _TRANSFORMERS: lambda: [spell(list(generate(each))) for each in requests]}
+    library = None
+    with ExitStack() as processes:
+        if IS_INSTALLED:
+            converter = import_extra("ctranslate2.converters", "benchmark").TransformersConverter(args.model)
+            settings = {"device": args.device, "compute_type": "float32", "intra_threads": torch.get_num_threads()}
+            trial = [] if args.smoke else calls[:8]
+            library, peer = fastest_process(converter.convert(str(folder / "converted")), trial, settings, beam_size=1)
+            processes.enter_context(closing(peer))
+            for name, flags in ((_ONE_PASS, ONE_PASS), (_PLAIN, TOKEN_BY_TOKEN)):
+                runs[name] = partial(peer.translate, calls, beam_size=1, **flags)
         seconds, outputs = in_turn(runs, sized(args, full=3, quick=3, smoke=1), once=(_PLAIN, _TRANSFORMERS))
-    peers = [_ONE_PASS, _PLAIN, _TRANSFORMERS]
+    peers = [name for name in runs if name != "ours"]
     differing = {
         name: sum(found != spell(list(tokens)) for found, tokens in zip(outputs[name], expected, strict=True))
         for name in peers
@@ -69,7 +69,7 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         "differing outputs": differing,
         "agree": not differing[_TRANSFORMERS],
         "speedup": ratios[_TRANSFORMERS],
-        "speedup over the fastest peer": min(ratios.values()),
+        **({"speedup over the fastest peer": min(ratios.values())} if IS_INSTALLED else {}),
         "ratios": ratios,
         **({"profile": profile(ours, seconds["ours"], args.smoke)} if args.device == "cpu" else {}),
     }
