@@ -17,23 +17,16 @@ from fairseq_divslt.backends.sign_prefixes import Encoding, FramePrefix, Sentenc
 from fairseq_divslt.backends.sign_words import OutputWords
 from fairseq_divslt.decoding.beam_search import Hypothesis, beam_search
 from fairseq_divslt.decoding.constraints import BeamSettings
-from fairseq_divslt.decoding.decoders import Decoder, TransformerDecoder
-from fairseq_divslt.decoding.frozen import freeze
-from fairseq_divslt.decoding.padding import as_encoded, padded
+from fairseq_divslt.decoding.padding import padded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.ctc import best_path
-from fairseq_divslt.models.sign.transformer import DivsltModel
 from fairseq_divslt.text.vocabulary import EOS
 
 logger = logging.getLogger(__name__)
 
 
 class SignBackend(Backend):
-    """Searches with a sign model. Glosses come as a `TextPrefix`, and frames as a `FramePrefix`.
-
-    A model with fairseq's Transformer decoder is searched in batches, and shows its attention. Any other answers one
-    request at a time.
-    """
+    """Searches with a sign model. Glosses come as a `TextPrefix`, and frames as a `FramePrefix`."""
 
     def __init__(self, options: TranslatorOptions) -> None:
         options.refuse(["source_lang", "target_lang", *FAIRSEQ_ONLY], "a sign model")
@@ -48,20 +41,18 @@ class SignBackend(Backend):
         self._words = OutputWords(spec)
         self.input, self.lowercases, self.writes_spaces = spec.input, spec.normalised, self._words.spaced
         self.most_source_tokens = model.cfg.max_frames - 1
-        self.has_attention = type(model).start_decoding is DivsltModel.start_decoding
+        self.has_attention = model.attention_layers > 0
         self.recognises_signs = model.ctc is not None
         self.takes_pictures = spec.input == "video" or spec.extractor is not None
-        self._layer = options.attention_layer_of(len(model.decoder.layers)) if self.has_attention else None
+        self._layer = options.attention_layer_of(model.attention_layers) if self.has_attention else None
         self._encodings: dict[tuple[TextPrefix, bool], Encoding | None] | None = None  # only `for_batch` keeps them
 
     def to(self, device: torch.device, precision: str | None = None) -> None:
         """Make the model ready on `device`. The precision is that of the decoder."""
         precision = precision or self.options.precision
-        if not self.has_attention and precision != "float32":
-            raise UserError(f"{self.options.checkpoint} has no plain Transformer decoder, and runs only in float32.")
         self.checkpoint.to(device)
         self._device, self._inside_word = device, torch.tensor(self._words.inside_word, device=device)
-        self._frozen = freeze(self.checkpoint.model.decoder, device, precision) if self.has_attention else None
+        self._frozen = self.checkpoint.model.freeze_decoder(device, precision)
 
     def for_batch(self) -> "SignBackend":
         """Return a back end that encodes each prefix once, however many streams ask for it."""
@@ -163,9 +154,6 @@ class SignBackend(Backend):
         return int(min(limit, self.checkpoint.model.max_decoder_positions() - 1))
 
     def _batches(self, searches: Sequence[batching.Search], beam: int) -> Iterator[list[batching.Search]]:
-        if not self.has_attention:
-            yield from ([search] for search in searches)
-            return
         for must_write in (False, True):
             alike = [search for search in searches if _must_write(search.request) == must_write]
             yield from batching.decoder_batches(alike, beam, self._device.type, len(self._inside_word))
@@ -174,27 +162,20 @@ class SignBackend(Backend):
         self, batch: Sequence[batching.Search], encodings: Sequence[Encoding], beam: int
     ) -> list[list[Hypothesis]]:
         watches = any(search.request.attention for search in batch)
+        timed = [[end is not None for end in encoding.ends] for encoding in encodings]
         searched = beam_search(
-            self._decoder(encodings, watches),
+            self._frozen.start([encoding.encoded for encoding in encodings], self._layer if watches else None),
             BeamSettings(beam, min_length=_must_write(batch[0].request), length_penalty=self.options.lenpen),
             [search.limit for search in batch],
             [search.request.committed for search in batch],
             self._inside_word,
-            watched=padded([[True] * len(search.source) for search in batch], False, self._device) if watches else None,
+            watched=padded(timed, False, self._device) if watches else None,
         )
         if not all(searched):
             raise UserError(
                 f"{self.options.checkpoint} gives no translation a finite score: its training has diverged."
             )
         return searched
-
-    def _decoder(self, encodings: Sequence[Encoding], watches: bool) -> Decoder:
-        if self._frozen is None:
-            decoder: Decoder = self.checkpoint.model.start_decoding(encodings[0].encoded)
-            return decoder
-        dtype = self._frozen.embed_tokens.weight.dtype
-        encoded = as_encoded([encoding.encoded["encoder_out"][0][:, 0].to(dtype) for encoding in encodings])
-        return TransformerDecoder(self._frozen, encoded, attention_layer=self._layer if watches else None)
 
 
 def _must_write(request: Request) -> bool:
@@ -208,5 +189,5 @@ def _continuation(search: batching.Search, encoding: Encoding, hypothesis: Hypot
     if request.attention:
         source = request.source
         ends = [frame.end for frame in source.frames] if isinstance(source, FramePrefix) else range(1, len(source) + 1)
-        peaks = tuple(min(bisect_left(ends, encoding.ends[peak]), len(ends) - 1) for peak in hypothesis.peaks)
+        peaks = tuple(min(bisect_left(ends, encoding.ends[peak] or 0), len(ends) - 1) for peak in hypothesis.peaks)
     return Continuation(tokens, peaks[: len(tokens) - len(request.committed)], len(tokens) == search.limit)

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 class Encoding:
     """The encoder's output for one prefix. `ends` says, for each of its states, up to when it has read the source.
 
-    That is in seconds or, for glosses, a count of them.
+    That is in seconds or, for glosses, a count of them. A state that stands for no part of the source has None.
     """
 
     encoded: "Encoded"
-    ends: Sequence[float]
+    ends: Sequence[float | None]
 
 
 class SentenceEncoder:

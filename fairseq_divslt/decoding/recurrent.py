@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fairseq_divslt.decoding.decoders import Encoded
+from fairseq_divslt.text.vocabulary import PAD
 
 
 class RecurrentDecoder:
@@ -16,14 +17,18 @@ class RecurrentDecoder:
         self._source, self._padding = encoded["encoder_out"][0].transpose(0, 1), encoded["encoder_padding_mask"][0]
         self._state = module.first_state(encoded)  # (parts, sentences * beams, width)
         self.sentences, self.device = len(self._source), self._source.device
+        self.attention: Tensor | None = None
 
-    def advance(self, tokens: Tensor) -> Tensor:
-        """Append `tokens` and return log-probabilities, as `Decoder` describes."""
-        outputs = []
+    def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
+        """Append `tokens` and return log-probabilities, as `PrefixDecoder` describes. Padding changes no state."""
+        outputs, weights = [], []
         for column in tokens.flatten(0, 1).T:
-            self._state = self._module.step(column, self._state, self._source, self._padding, dropout=False)
-            outputs.append(self._state[-1])
-        logits = self._module.output_layer(torch.stack(outputs, 1)).float() / self._temperature
+            state, attention = self._module.step(column, self._state, self._source, self._padding, dropout=False)
+            self._state = torch.where((column == PAD)[:, None], self._state, state)
+            outputs.append(state[-1])
+            weights.append(attention)
+        self.attention = torch.stack(weights[-(scored or 1) :], 2).flatten(1, 2).float()
+        logits = self._module.output_layer(torch.stack(outputs[-(scored or 0) :], 1)).float() / self._temperature
         return logits.log_softmax(2).unflatten(0, tokens.shape[:2])
 
     def select(self, sentences: Tensor, beams: Tensor) -> None:

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from fairseq_divslt.compat.options import option
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
-from fairseq_divslt.decoding.decoders import Decoder, Encoded
+from fairseq_divslt.decoding.decoders import Encoded, PrefixDecoder
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.config import SignModelConfig
 from fairseq_divslt.models.sign.ctc import GlossCtc
+from fairseq_divslt.models.sign.decoder import FrozenDecoder, SignDecoder
 from fairseq_divslt.models.sign.encoder import SignEncoder
 from fairseq_divslt.models.sign.front_end_choice import load_front_end
 from fairseq_divslt.models.sign.front_end_choice import skeleton_for as skeleton_for
@@ -87,17 +88,40 @@ class SignModel(FairseqEncoderDecoderModel):
         raise NotImplementedError
 
     @classmethod
-    def build_decoder(cls, cfg: Any, dictionary: Any) -> Any:
-        """Build a fairseq decoder that has `embed_tokens` and `output_layer`, and takes `features_only`."""
+    def build_decoder(cls, cfg: Any, dictionary: Any) -> SignDecoder:
+        """Build the decoder that writes the symbols of `dictionary`."""
         raise NotImplementedError
 
     def build_text_encoder(self, layers: int) -> FairseqEncoder:
         """Build an encoder of sentences, whose output this model's decoder can read. Pre-training needs one."""
         raise NotImplementedError
 
-    def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> Decoder:
+    def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> PrefixDecoder:
         """Return the decoder, ready for a search to step through translations of the `encoded` clips."""
-        raise NotImplementedError
+        return self.decoder.start_decoding(encoded, temperature)
+
+    def freeze_decoder(self, device: torch.device, precision: str) -> FrozenDecoder:
+        """Return a copy of the decoder that searches for streams on `device`, in a precision of --mt-precision."""
+        return FrozenDecoder(self.decoder, device, precision)
+
+    @property
+    def attention_layers(self) -> int:
+        """The number of the decoder's layers that attend to the source, of which AlignAtt reads one."""
+        return self.decoder.attention_layers
+
+    def last_frames(self, encoded: Encoded, frames: int) -> list[int | None]:
+        """Return, for each state of one clip of so many `frames` or glosses, the index of the last that it stands for.
+
+        A text model's tags and its end of sentence stand for none.
+        """
+        streaming = self.encoder.streaming
+        counts = self.encoder.output_lengths(torch.arange(1, frames + 1))  # of steps, after each frame
+        if streaming and streaming.end is not None:
+            counts = counts - 1
+        steps = encoded["state_steps"][0][0].cpu() if "state_steps" in encoded else None
+        steps = torch.arange(len(encoded["encoder_out"][0])) if steps is None else steps
+        last = (torch.searchsorted(counts, steps + 1, right=True) - 1).clamp(min=0)
+        return [frame if step >= 0 else None for step, frame in zip(steps.tolist(), last.tolist(), strict=True)]
 
     def load_pretrained(self) -> None:
         """Fetch the weights that training starts from. A model that is loaded from a checkpoint needs none."""

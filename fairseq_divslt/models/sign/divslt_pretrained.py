@@ -6,7 +6,7 @@ from fairseq.models import FairseqEncoder
 from torch import Tensor
 
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
-from fairseq_divslt.decoding.decoders import Decoder, Encoded
+from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import SignEncoder, SignModel, register_architecture
 from fairseq_divslt.models.sign.front_ends import FrontEnd
@@ -74,10 +74,6 @@ class DivsltPretrainedModel(SignModel):
     def build_text_encoder(self, layers: int) -> FairseqEncoder:
         """Refuse vision-language pre-training, whose sentence encoder would be a second text model."""
         raise UserError("--arch divslt_pretrained has no vision-language pre-training. Start with Stage 1.")
-
-    def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> Decoder:
-        """Return the decoder in the form that our searches step through."""
-        return self.decoder.start_decoding(encoded, temperature)
 
     def load_pretrained(self) -> None:
         """Fetch the weights of the CNN, if there is one, and of the text model."""

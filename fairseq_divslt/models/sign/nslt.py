@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from fairseq.models import FairseqIncrementalDecoder
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fairseq_divslt.compat.options import option
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
-from fairseq_divslt.decoding.decoders import Decoder, Encoded
+from fairseq_divslt.decoding.decoders import Encoded, PrefixDecoder
 from fairseq_divslt.decoding.recurrent import RecurrentDecoder
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import SignEncoder, SignModel, SignModelConfig, register_architecture
+from fairseq_divslt.models.sign.decoder import SignDecoder
 from fairseq_divslt.models.sign.front_ends import Glosses
 from fairseq_divslt.text.vocabulary import PAD
 
@@ -60,7 +60,7 @@ class GruTextEncoder(GruEncoder):
         return Glosses(len(spec.vocabulary), cfg.embed_dim)
 
 
-class GruDecoder(FairseqIncrementalDecoder):
+class GruDecoder(SignDecoder):
     """Writes a sentence with GRU layers that attend to the encoder's states.
 
     Its own state is (layers + 1, sentences, width): each layer's, and then the attention's output, which feeds the next
@@ -68,6 +68,7 @@ class GruDecoder(FairseqIncrementalDecoder):
     """
 
     scaled_attention: Tensor
+    attention_layers = 1
 
     def __init__(self, cfg: NsltConfig, dictionary: Any) -> None:
         super().__init__(dictionary)
@@ -85,14 +86,25 @@ class GruDecoder(FairseqIncrementalDecoder):
         """Mark a checkpoint of the first release, which does not say so, as one with unscaled attention."""
         state_dict.setdefault(f"{name}.scaled_attention", torch.tensor(0))
 
+    def start_decoding(
+        self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None
+    ) -> PrefixDecoder:
+        """Begin a search, as `SignDecoder` describes. It always shows its one attention."""
+        return RecurrentDecoder(self, encoded, temperature)
+
     def first_state(self, encoded: Encoded) -> Tensor:
         """Start each layer where the encoder's layer of its depth ended, or else where the encoder's top one did."""
         finals = encoded["final_states"][0]
         layers = [finals[min(depth, len(finals) - 1)] for depth in range(len(self.layers))]
         return torch.stack([*layers, torch.zeros_like(finals[0])])
 
-    def step(self, tokens: Tensor, state: Tensor, source: Tensor, padding: Tensor, dropout: bool) -> Tensor:
-        """Return the state after one more token of each sentence. All clips of `source` have equally many sentences."""
+    def step(
+        self, tokens: Tensor, state: Tensor, source: Tensor, padding: Tensor, dropout: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Return the state after one more token of each sentence, and the attention (clips, sentences of each, source).
+
+        All clips of `source` have equally many sentences.
+        """
         x, layers = torch.cat([self.embed_tokens(tokens), state[-1]], 1), []
         for depth, cell in enumerate(self.layers):
             layers.append(cell(functional.dropout(x, self._dropout, dropout), state[depth]))
@@ -100,7 +112,7 @@ class GruDecoder(FairseqIncrementalDecoder):
         queries = self.query(x) * x.size(1) ** (-0.5 * self.scaled_attention)
         scores = queries.unflatten(0, (len(source), -1)) @ source.transpose(1, 2)
         weights = scores.float().masked_fill(padding[:, None], -math.inf).softmax(2).to(source.dtype)
-        return torch.stack([*layers, self.combine(torch.cat([(weights @ source).flatten(0, 1), x], 1)).tanh()])
+        return torch.stack([*layers, self.combine(torch.cat([(weights @ source).flatten(0, 1), x], 1)).tanh()]), weights
 
     def forward(
         self,
@@ -115,7 +127,7 @@ class GruDecoder(FairseqIncrementalDecoder):
         state, done = (stored["state"], stored["length"]) if stored else (self.first_state(encoder_out), 0)
         outputs = []
         for tokens in prev_output_tokens[:, done:].T:
-            state = self.step(tokens, state, source, padding, self.training)
+            state, _ = self.step(tokens, state, source, padding, self.training)
             outputs.append(state[-1])
         self.set_incremental_state(incremental_state, "gru", {"state": state, "length": prev_output_tokens.size(1)})
         features = torch.stack(outputs, 1)
@@ -160,10 +172,6 @@ class NsltModel(SignModel):
         if mbart := self.open_mbart():
             mbart.start_text_encoder(encoder, encoder.front_end.embedding)
         return encoder
-
-    def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> Decoder:
-        """Return the decoder in the form that our searches step through."""
-        return RecurrentDecoder(self.decoder, encoded, temperature)
 
 
 register_architecture(

@@ -72,15 +72,15 @@ class GrowingSentence:
             self._encoded, self._is_current = self._encode(), True
         return self._encoded
 
-    def state_times(self) -> list[float]:
-        """Return, for each state of `encoded`, the end of its last frame, or the count of glosses up to its own."""
+    def state_times(self) -> list[float | None]:
+        """Return, for each state of `encoded`, the end of its last frame, or the count of glosses up to its own.
+
+        A state that stands for no part of the source, such as a text model's language tag, has None.
+        """
         if (encoded := self.encoded()) is None:
             return []
-        encoder, frames = self._model.encoder, len(self._times)
-        counts = encoder.output_lengths(torch.arange(1, frames + 1))
-        counts = counts - (encoder.streaming is not None and encoder.streaming.end is not None) * 1
-        states = torch.arange(1, len(encoded["encoder_out"][0]) + 1)
-        return [self._times[max(read, 1) - 1] for read in torch.searchsorted(counts, states, right=True).tolist()]
+        frames = self._model.last_frames(encoded, len(self._times))
+        return [None if frame is None else self._times[frame] for frame in frames]
 
     def _take_new(self) -> None:
         new, self._new = self._new, []

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from fairseq_divslt.compat.options import option
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
-from fairseq_divslt.decoding.decoders import Decoder, Encoded, TransformerDecoder
+from fairseq_divslt.decoding.decoders import Encoded, PrefixDecoder, TransformerDecoder
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import SignEncoder, SignModel, SignModelConfig, register_architecture
+from fairseq_divslt.models.sign.decoder import SignDecoder
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
 
@@ -80,6 +81,21 @@ class DivsltEncoder(SignEncoder):
         return self.layer_norm(x)
 
 
+class DivsltDecoder(TransformerDecoderBase, SignDecoder):
+    """Is fairseq's Transformer decoder."""
+
+    @property
+    def attention_layers(self) -> int:
+        """The number of its layers, which all attend to the source."""
+        return len(self.layers)
+
+    def start_decoding(
+        self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None
+    ) -> PrefixDecoder:
+        """Begin a search, as `SignDecoder` describes."""
+        return TransformerDecoder(self, encoded, temperature, attention_layer=attention_layer)
+
+
 class DivsltModel(SignModel):
     """Joins that encoder to fairseq's Transformer decoder."""
 
@@ -89,9 +105,9 @@ class DivsltModel(SignModel):
         return DivsltEncoder(cfg, spec)
 
     @classmethod
-    def build_decoder(cls, cfg: DivsltConfig, dictionary: Any) -> TransformerDecoderBase:
+    def build_decoder(cls, cfg: DivsltConfig, dictionary: Any) -> DivsltDecoder:
         """Build fairseq's Transformer decoder, whose input and output share their embeddings."""
-        return TransformerDecoderBase(_fairseq_config(cfg), dictionary, Embedding(len(dictionary), cfg.embed_dim, PAD))
+        return DivsltDecoder(_fairseq_config(cfg), dictionary, Embedding(len(dictionary), cfg.embed_dim, PAD))
 
     def build_text_encoder(self, layers: int) -> TransformerEncoderBase:
         """Build fairseq's Transformer encoder of sentences, for pre-training."""
@@ -101,10 +117,6 @@ class DivsltModel(SignModel):
         if mbart := self.open_mbart():
             mbart.start_text_encoder(encoder, encoder.embed_tokens)
         return encoder
-
-    def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> Decoder:
-        """Return the decoder in the form that our searches step through."""
-        return TransformerDecoder(self.decoder, encoded, temperature)
 
 
 def _fairseq_config(cfg: DivsltConfig) -> TransformerConfig:

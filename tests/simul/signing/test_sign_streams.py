@@ -157,7 +157,6 @@ def test_a_pause_ends_a_sentence_of_timed_glosses(signing):
     [
         (("features", "--ctc-weight 0"), {"spikes": 1}, "recognises none. Train it with --ctc-weight"),
         (("features", "--ctc-weight 0"), {"wait_k": 1}, "recognises none"),
-        (("features", "", "--arch nslt --embed-dim 16"), {"lag_ms": 100}, "shows none. Try local-agreement"),
         (("gloss", ""), {"segmenter": "wait-k"}, "needs --wait-k"),
         (("features", ""), {"chunk_size": 1, "chunk_unit": "subwords"}, "no subwords"),
     ],

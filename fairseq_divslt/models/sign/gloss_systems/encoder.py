@@ -10,7 +10,6 @@ from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.models.sign.clip_maps import shortened
 from fairseq_divslt.models.sign.encoder import batch_settings
 from fairseq_divslt.models.sign.gloss_systems.recogniser import Recogniser
-from fairseq_divslt.models.sign.gloss_systems.translators import TRANSLATOR_KEYS
 from fairseq_divslt.models.sign.temporal import real_steps
 from fairseq_divslt.models.sign.text_model import Mapper
 
@@ -56,7 +55,7 @@ class GlossSystemEncoder(FairseqEncoder):
             ]
         if not sources:
             sources = [{"encoder_out": encoded["head_states"], "encoder_padding_mask": encoded["step_padding"]}]
-        return encoded | {key: [source[key][0] for source in sources] for key in TRANSLATOR_KEYS}
+        return encoded | {key: [source[key][0] for source in sources] for key in sources[0]}
 
     def output_lengths(self, frames: Tensor) -> Tensor:
         """Return how many steps the heads have for clips with these numbers of `frames`."""

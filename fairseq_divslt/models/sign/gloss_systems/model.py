@@ -8,7 +8,7 @@ from fairseq.models import FairseqEncoder
 from torch import Tensor, nn
 
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
-from fairseq_divslt.decoding.decoders import Decoder, Encoded
+from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import ExtraLosses, SignModel, forced_logits, named_inputs, register_architecture
 from fairseq_divslt.models.sign.gloss_systems.config import (
@@ -124,12 +124,6 @@ class MmtlbModel(SignModel):
         if self.cfg.text_lr_scale == 1:
             return {}
         return dict.fromkeys([*self.encoder.texts.parameters(), *self.decoder.parameters()], self.cfg.text_lr_scale)
-
-    def start_decoding(self, encoded: Encoded, temperature: float = 1.0, **options: Any) -> Decoder:
-        """Return the ensemble of translators, ready for a search."""
-        if not self.translates:
-            raise UserError("a model of --step sign_to_gloss only recognises. Use `divslt translate --glosses`.")
-        return self.decoder.start_decoding(encoded, temperature, **options)
 
     def translator_logits(self, encoded: Encoded, texts: Tensor, clips: Tensor) -> list[Tensor]:
         """Return each translator's own logits."""

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fairseq.models import FairseqIncrementalDecoder
+import torch
 from torch import Tensor, nn
 
-from fairseq_divslt.decoding.decoders import Decoder, Encoded, Ensemble
+from fairseq_divslt.decoding.decoders import Decoder, Encoded, Ensemble, PrefixDecoder
+from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.ctc import mean_log_probs
+from fairseq_divslt.models.sign.decoder import SignDecoder
 
 TRANSLATOR_KEYS = ("encoder_out", "encoder_padding_mask")  # the encoder's output has one of each for each translator
 
@@ -29,7 +31,7 @@ class _TemperedEnsemble(Ensemble):
         return lprobs if self._temperature == 1 else (lprobs / self._temperature).log_softmax(-1)
 
 
-class Decoders(FairseqIncrementalDecoder):
+class Decoders(SignDecoder):
     """Holds the translators' decoders by their heads' names. A model that only recognises has none."""
 
     def __init__(self, dictionary: Any, members: Mapping[str, nn.Module]) -> None:
@@ -53,12 +55,26 @@ class Decoders(FairseqIncrementalDecoder):
         ]
         return mixture(logits), None
 
-    def start_decoding(self, encoded: Encoded, temperature: float = 1.0, **options: Any) -> Decoder:
-        """Return the ensemble in the form that our searches step through. Each member gets the `options`."""
+    @property
+    def attention_layers(self) -> int:
+        """The number of layers that attend to the source in each member."""
+        return min((member.attention_layers for member in self.members.values()), default=0)
+
+    def start_decoding(
+        self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None
+    ) -> PrefixDecoder:
+        """Begin a search with the ensemble, which shows the mean of its members' attention."""
         pairs = self.with_sources(encoded)
+        if not pairs:
+            raise UserError("a model of --step sign_to_gloss only recognises. Use `divslt translate --glosses`.")
         if len(pairs) == 1:
-            return pairs[0][0].start_decoding(pairs[0][1], temperature, **options)
-        return _TemperedEnsemble([member.start_decoding(source, **options) for member, source in pairs], temperature)
+            return pairs[0][0].start_decoding(pairs[0][1], temperature, attention_layer)
+        members = [member.start_decoding(source, 1.0, attention_layer) for member, source in pairs]
+        return _TemperedEnsemble(members, temperature)
+
+    def frozen(self, device: torch.device, precision: str) -> "Decoders":
+        """Return an ensemble of the members' frozen copies."""
+        return Decoders(self.dictionary, {name: one.frozen(device, precision) for name, one in self.members.items()})
 
     def max_positions(self) -> int:
         """Return the most tokens that every member can write."""

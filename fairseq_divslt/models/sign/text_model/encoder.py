@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_divslt.decoding.decoders import Encoded
@@ -67,7 +68,7 @@ class TextEncoder(nn.Module):
 
     def forward(self, vectors: Tensor, real: Tensor) -> Encoded:
         """Encode `vectors` (clips, steps, width), which are padded at the end, where `real` is false."""
-        return self._encode(vectors * self.input_scale, real.sum(1))
+        return self._encode(vectors * self.input_scale, real.sum(1), real.cumsum(1) - 1)
 
     def read_glosses(self, glosses: Tensor, real: Tensor) -> Encoded:
         """Encode the ids `glosses` (clips, glosses), which are padded in the same way. A last `</s>` is left out."""
@@ -76,11 +77,11 @@ class TextEncoder(nn.Module):
             return self(self.gloss_embedding(glosses), real)
         rows = [row[:count] for row, count in zip(glosses.tolist(), real.sum(1).tolist(), strict=True)]
         pieces = [glosses.new_tensor([piece for gloss in row for piece in self._spellings[gloss]]) for row in rows]
-        return self.read_pieces(pad_sequence(pieces, True, PAD), glosses.new_tensor(list(map(len, pieces))))
-
-    def read_pieces(self, pieces: Tensor, lengths: Tensor) -> Encoded:
-        """Encode the first `lengths` of each row of `pieces`, which are ids of the text's vocabulary."""
-        return self._encode(self.embed(pieces), lengths)
+        owners = [
+            glosses.new_tensor([n for n, gloss in enumerate(row) for _ in self._spellings[gloss]]) for row in rows
+        ]
+        x = self.embed(pad_sequence(pieces, True, PAD))
+        return self._encode(x, glosses.new_tensor(list(map(len, pieces))), pad_sequence(owners, True))
 
     @torch.no_grad()
     def follow_embeddings(self) -> None:
@@ -91,7 +92,11 @@ class TextEncoder(nn.Module):
             means = [table[pieces].mean(0) for pieces in self._spellings]
             self.gloss_embedding.weight.copy_(torch.stack(means) / self.input_scale)
 
-    def _encode(self, x: Tensor, lengths: Tensor) -> Encoded:
+    def _encode(self, x: Tensor, lengths: Tensor, steps: Tensor) -> Encoded:
+        """Encode the first `lengths` of each row of `x`. `steps` says which step or gloss of the clip each came from.
+
+        The result's `state_steps` says so for each state, with -1 for the tokens around the clip.
+        """
         longest = int(lengths.max())
         if self.max_states and longest + self.added_states > self.max_states:
             raise UserError(
@@ -105,4 +110,5 @@ class TextEncoder(nn.Module):
         places = torch.where(places < ends, places, places + longest - lengths[:, None]).clamp(max=x.size(1) - 1)
         real = real_steps(lengths + self.added_states, x.size(1))
         states = self.run_layers(x.gather(1, places[:, :, None].expand_as(x)), real)
-        return {"encoder_out": [states], "encoder_padding_mask": [~real]}
+        steps = functional.pad(steps[:, :longest], (self._before, self.added_states - self._before), value=-1)
+        return {"encoder_out": [states], "encoder_padding_mask": [~real], "state_steps": [steps.gather(1, places)]}

@@ -1,18 +1,20 @@
 """Builds a text model from transformers' layers, with a row of its embeddings for each piece of the corpus."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import torch
-from fairseq.models import FairseqIncrementalDecoder
 from torch import Tensor, nn
 
-from fairseq_divslt.decoding.decoders import Encoded
-from fairseq_divslt.decoding.pretrained_layers import T5_TYPES, Stack
+from fairseq_divslt.decoding.decoders import Encoded, PrefixDecoder
+from fairseq_divslt.decoding.linear import make_ready
+from fairseq_divslt.decoding.pretrained_layers import T5_TYPES
 from fairseq_divslt.errors import import_extra
+from fairseq_divslt.models.sign.decoder import SignDecoder
 from fairseq_divslt.models.sign.text_model.config import TextModelConfig
 from fairseq_divslt.models.sign.text_model.encoder import TextEncoder
-from fairseq_divslt.models.sign.text_model.searching import TextSearchDecoder
+from fairseq_divslt.models.sign.text_model.searching import SearchStack
 from fairseq_divslt.text.pretrained_model import TextModelSpec
 from fairseq_divslt.text.vocabulary import BOS, EOS, PAD, Vocabulary
 
@@ -43,7 +45,7 @@ class PretrainedTextEncoder(TextEncoder):
         return self.transformer, _layers(self.transformer)
 
 
-class PretrainedTextDecoder(FairseqIncrementalDecoder):
+class PretrainedTextDecoder(SignDecoder):
     """Runs the decoder `transformer` of a transformers model. It takes the `</s>` that starts a text as its own start.
 
     The output layer has its own weights, also where the model ties them to the embeddings: transformers 5 no longer
@@ -94,11 +96,22 @@ class PretrainedTextDecoder(FairseqIncrementalDecoder):
         ).last_hidden_state[:, start.size(1) - 1 :]
         return states if features_only else self.output_layer(states), None
 
-    def start_decoding(self, encoded: Encoded, temperature: float = 1.0, **options: Any) -> TextSearchDecoder:
-        """Return the decoder in the form that our searches step through. `options` are `TransformerDecoder`'s."""
-        stack = Stack(self.transformer, self._spec.model_type)  # anew each time, since it copies some of the weights
-        stack.output_layer, stack.output_scale = self.output_projection, self._spec.output_scale
-        return TextSearchDecoder(stack, encoded, self._spec.start, temperature, **options)
+    @property
+    def attention_layers(self) -> int:
+        """The number of its layers, which all attend to the source."""
+        return len(_layers(self.transformer))
+
+    def start_decoding(
+        self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None
+    ) -> PrefixDecoder:
+        """Begin a search, as `SignDecoder` describes. The stack is made anew, since it copies weights that train."""
+        stack = SearchStack(self.transformer, self.output_projection, self._spec)
+        return stack.start_decoding(encoded, temperature, attention_layer)
+
+    def frozen(self, device: torch.device, precision: str) -> nn.Module:
+        """Return a copy of the stack, which decodes on `device` in `precision`."""
+        stack = SearchStack(self.transformer, self.output_projection, self._spec)
+        return make_ready(deepcopy(stack), device, precision)
 
     def _step(self, tokens: Tensor, encoded: Encoded, state: dict[str, Any]) -> Tensor:
         """Take a step of fairseq's own generator, with each beam as a sentence. Log-probabilities serve as logits."""

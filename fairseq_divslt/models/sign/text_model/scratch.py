@@ -5,22 +5,17 @@ from copy import deepcopy
 from typing import Any
 
 import torch
-from fairseq.models.transformer import TransformerDecoderBase, TransformerEncoderBase
+from fairseq.models.transformer import TransformerEncoderBase
 from torch import Tensor, nn
 
-from fairseq_divslt.decoding.decoders import Encoded, TransformerDecoder
 from fairseq_divslt.models.sign.text_model.config import TextModelConfig
 from fairseq_divslt.models.sign.text_model.encoder import TextEncoder
-from fairseq_divslt.models.sign.transformer import DivsltModel
+from fairseq_divslt.models.sign.transformer import DivsltDecoder, DivsltModel
 from fairseq_divslt.text.vocabulary import EOS, PAD, Vocabulary
 
 
-class ScratchDecoder(TransformerDecoderBase):
-    """Is the DivSLT model's decoder, with the methods that a text model's has."""
-
-    def start_decoding(self, encoded: Encoded, temperature: float = 1.0, **options: Any) -> TransformerDecoder:
-        """Return the decoder in the form that our searches step through. `options` are `TransformerDecoder`'s."""
-        return TransformerDecoder(self, encoded, temperature, **options)
+class ScratchDecoder(DivsltDecoder):
+    """Is the DivSLT model's decoder, with the method that a text model's has."""
 
     def parts(self) -> tuple[nn.Module, Sequence[nn.Module]]:
         """Return the module that holds the Transformer, and its layers, lowest first."""
