@@ -1,13 +1,18 @@
 import gc
 import os
+import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models are tiny, and pytest runs a process a core
 
 import quick_hydra  # noqa: F401
 from support import Commands
+
+gc.set_threshold(20_000)  # at the usual 700, collections slow the imports and Hydra down
 
 
 def pytest_collection_modifyitems(items):
@@ -24,9 +29,28 @@ def corpora():
 
 
 @pytest.fixture(scope="session")
-def run(tmp_path_factory):
+def run():
     """Runs a command line as `support.Commands` does."""
-    return Commands(tmp_path_factory.mktemp("bin"))
+    with closing(Commands()) as commands:
+        yield commands
+
+
+@pytest.fixture(scope="session")
+def built_once(tmp_path_factory, worker_id):
+    """`built_once(name, build)` gives a folder that `build(folder)` has filled, once for all of a run's workers."""
+    base = tmp_path_factory.getbasetemp()
+
+    def folder_of(name, build):
+        folder = (base if worker_id == "master" else base.parent) / f"once-{name}"
+        with FileLock(f"{folder}.lock"):
+            if not (done := Path(f"{folder}.done")).exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                build(folder)
+                done.touch()
+        return folder
+
+    return folder_of
 
 
 @pytest.fixture(scope="session")

@@ -1,26 +1,43 @@
 """Spares the tests most of the second that Hydra takes each time fairseq turns a command line into its options.
 
-Hydra parses some 300 overrides with ANTLR, nearly all of them the same defaults each time, and copies its whole store
-of schemas, which it then only reads. Commands that a test starts `fresh` run Hydra as it is.
+Each time, Hydra parses some 300 overrides with ANTLR, nearly all of them the same defaults, reads and merges the same
+files, and copies its whole store of schemas. Commands that a test starts `fresh` run Hydra as it is.
 """
 
 import copy
 import sys
 
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import ConfigRepository
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-_parse_rule, _parsed = OverridesParser.parse_rule, {}
+
+def _remember(owner, name, key):
+    """Let a method give copies of its first result for each `key` of its arguments."""
+    method, results = getattr(owner, name), {}
+
+    def remembered(self, *args, **kwargs):
+        if (known_as := key(self, *args, **kwargs)) not in results:
+            results[known_as] = method(self, *args, **kwargs)
+        return copy.deepcopy(results[known_as])
+
+    setattr(owner, name, remembered)
 
 
-def _parse_once(parser, text, rule):
-    if (text, rule) not in _parsed:
-        _parsed[text, rule] = _parse_rule(parser, text, rule)
-    return copy.deepcopy(_parsed[text, rule])
+def _places(repository):
+    return tuple(source.full_path() for source in repository.get_sources())
 
 
-OverridesParser.parse_rule = _parse_once
+_remember(OverridesParser, "parse_rule", lambda parser, text, rule: (text, rule))
 ConfigStore.__deepcopy__ = lambda store, memo: store
+if hasattr(ConfigLoaderImpl, "_compose_config_from_defaults_list"):  # conda-forge's fairseq has an older Hydra
+    _remember(ConfigRepository, "load_config", lambda repository, config_path: (_places(repository), config_path))
+    _remember(
+        ConfigLoaderImpl,
+        "_compose_config_from_defaults_list",
+        lambda loader, defaults, repo: (_places(repo), *(default.config_path for default in defaults)),
+    )
 
 if "fairseq" in sys.modules:  # as in the process that commands are forked from, which hands the defaults down to them
     from fairseq import options

@@ -1,23 +1,17 @@
 """Runs the real commands in tests."""
 
-import gc
-import logging
-import multiprocessing
 import os
-import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
-import threading
-from concurrent.futures import ProcessPoolExecutor
-from importlib.metadata import entry_points
-from multiprocessing.connection import Listener
+from functools import cached_property
 from pathlib import Path
 
-import killing
 import pytest
+import warm
 
 ROOT = Path(__file__).parents[1]
 QUIET = "--num-workers 0 --cpu --log-format json"
@@ -29,58 +23,23 @@ NEEDS_GPU = pytest.mark.skipif("not __import__('torch').cuda.is_available()", re
 DEVICES = ["cpu", pytest.param("cuda", marks=[NEEDS_GPU, pytest.mark.gpu])]
 SIGN = "--user-dir fairseq_divslt --task diverse_sign_translation"
 PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-_FAIRSEQ = ("fairseq-train", "fairseq-generate", "fairseq-preprocess", "simuleval")
-_PRELOADED = [
-    *("fairseq", "torch._dynamo", "simuleval.evaluator", "matplotlib.figure", "sacremoses", "nltk.tree"),
-    *("transformers.models.bert.modeling_bert", "transformers.models.auto.tokenization_auto"),
-    "tests.quick_hydra",
-]
-_STAND_IN = """#!{} -IS
-import os, sys
-from multiprocessing.connection import Client
-with Client({!r}) as connection:
-    connection.send(([{!r}, *sys.argv[1:]], os.getcwd(), dict(os.environ)))
-    status, out, err = connection.recv()
-print(out, end="")
-print(err, end="", file=sys.stderr)
-sys.exit(status)
-"""
+_PROGRAMS = ("divslt", "fairseq-train", "fairseq-generate", "fairseq-preprocess", "fairseq-validate", "simuleval")
+_WITHOUT_TORCH = ("prepare", "score", "human", "stats", "join", "draw", "review", "paraphrase", "demo", "--help")
 
 
-def _child(argv, cwd, environment, folder):
-    os.chdir(cwd)
-    os.environ.clear()
-    os.environ.update(environment)
-    for number, name in ((1, "out"), (2, "err")):
-        os.dup2(os.open(Path(folder) / name, os.O_WRONLY | os.O_CREAT), number)
-    gc.freeze()
-    sys.argv = argv
-    logging.root.handlers.clear()  # importing fairseq has set logging up, which the command means to do
-    multiprocessing.set_start_method("fork", force=True)
-    if "KILL_AT" in environment:
-        killing.arm(int(environment["KILL_AT"]))
-    try:
-        if argv[0].endswith(".py"):
-            runpy.run_path(argv[0], run_name="__main__")
-            return
-        sys.exit(entry_points(group="console_scripts")[argv[0]].load()())
-    except Exception:
-        sys.excepthook(*sys.exc_info())
-        sys.exit(1)
-    finally:
-        gc.collect()  # a forked process ends without running the finalisers that are left
+def backups(folder):
+    """The texts of the files that outputs have replaced in `folder`, sorted."""
+    return sorted(path.read_text("utf-8-sig") for path in Path(folder).glob(".divslt-backups/*/*"))
 
 
 class Commands:
-    """Each command gets a process of its own. To save seconds, it is forked from one that has imported fairseq.
+    """Each command gets a process of its own. To save seconds, it is forked from the server in `warm.py`.
 
-    So are the commands of a recipe: stand-ins on its path hand them to us.
+    So are the commands of a recipe, and torchrun's workers: they find that server's stand-ins on their path.
     """
 
-    def __init__(self, folder):
-        self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(_PRELOADED)
-        self._stand_ins, self._listener = folder, None
+    def __init__(self):
+        self._server = self._folder = None
 
     def __call__(self, command, cwd=None, ok=True, fresh=False, env=None, stdin=None):
         """Give the finished process, having checked that it succeeded, or failed if not `ok`.
@@ -88,15 +47,8 @@ class Commands:
         `fresh` starts the program itself, as those that need no torch always are. A command `NAME.py` runs that script.
         """
         argv = shlex.split(command)
-        environment = {**os.environ, "PATH": PATH, **(env or {})}
-        if argv[0].endswith("/run.sh") and not fresh:
-            environment["PATH"] = os.pathsep.join([self._serve(), PATH])
-        with tempfile.TemporaryDirectory() as folder:
-            cwd = cwd or folder
-            if fresh or stdin is not None or not _is_slow_to_start(argv):
-                result = subprocess.run(argv, cwd=cwd, env=environment, capture_output=True, text=True, input=stdin)
-            else:
-                result = subprocess.CompletedProcess(argv, *self._fork(argv, cwd, environment))
+        is_warm = not fresh and (_is_slow_to_start(argv) or command.startswith(TORCHRUN))
+        result = self._start(argv, cwd, {"PATH": self.warm_path if is_warm else PATH, **(env or {})}, stdin)
         assert (result.returncode == 0) == ok, f"{command}\n{result.stdout[-1500:]}\n{result.stderr[-3000:]}"
         return result
 
@@ -106,41 +58,39 @@ class Commands:
         assert "Traceback" not in message, message
         return message
 
-    def call(self, function, *args):
-        """Return `function(*args)`, computed in a process of its own, which may start further ones."""
-        with ProcessPoolExecutor(1, self._context) as pool:
-            return pool.submit(function, *args).result()
-
     def killed(self, command, cwd, moment):
         """Kill the command as `killing.arm` does, or with 0 let it end. Give the number of its changes."""
-        environment = {**os.environ, "PATH": PATH, "KILL_AT": str(moment)}
-        status, _, message = self._fork(shlex.split(command), cwd, environment)
-        assert status == (-9 if moment else 0), message
+        result = self._start(shlex.split(command), cwd, {"PATH": self.warm_path, "KILL_AT": str(moment)})
+        assert result.returncode == (-9 if moment else 0), result.stderr
         return (cwd / "changes").stat().st_size
 
-    def _fork(self, argv, cwd, environment):
+    @cached_property
+    def warm_path(self):
+        """A PATH on which the commands start warm, for a test that talks to one through pipes. No signal reaches it."""
+        self._folder = folder = tempfile.mkdtemp(prefix="divslt-warm-")  # a socket's path must be short
+        for name in (*_PROGRAMS, "run-script"):
+            Path(folder, name).write_text(warm.STAND_IN.format(python=sys.executable, name=name, folder=folder))
+            Path(folder, name).chmod(0o755)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._server = subprocess.Popen([sys.executable, warm.__file__, folder], cwd=folder, **pipes)
+        self._server.stdout.readline()
+        return os.pathsep.join([folder, PATH])
+
+    def close(self):
+        if self._server:
+            self._server.communicate()
+            shutil.rmtree(self._folder)
+
+    def _start(self, argv, cwd, env, stdin=None):
+        argv = ["run-script", *argv] if argv[0].endswith(".py") else argv
         with tempfile.TemporaryDirectory() as folder:
-            process = self._context.Process(target=_child, args=(argv, cwd, environment, folder))
-            process.start()
-            process.join()
-            return process.exitcode, *((Path(folder) / name).read_text(encoding="utf-8") for name in ("out", "err"))
-
-    def _serve(self):
-        def answer():
-            with self._listener.accept() as connection:
-                threading.Thread(target=answer, daemon=True).start()
-                connection.send(self._fork(*connection.recv()))
-
-        if not self._listener:
-            self._listener = Listener(family="AF_UNIX")
-            for name in (*_FAIRSEQ, "divslt"):
-                (self._stand_ins / name).write_text(_STAND_IN.format(sys.executable, self._listener.address, name))
-                (self._stand_ins / name).chmod(0o755)
-            threading.Thread(target=answer, daemon=True).start()
-        return str(self._stand_ins)
+            options = {"cwd": cwd or folder, "env": os.environ | env, "input": stdin or ""}
+            return subprocess.run(argv, capture_output=True, encoding="utf-8", **options)
 
 
 def _is_slow_to_start(argv):
     if argv[:2] == ["divslt", "simul"]:
         return argv[2] not in ("agent", "gather") and (argv[2] != "segment" or "--segmenter-checkpoint" in argv)
-    return argv[0] in _FAIRSEQ or argv[0].endswith(".py") or argv[:2] in (["divslt", "cache"], ["divslt", "export"])
+    if argv[0] == "divslt":
+        return len(argv) > 1 and argv[1] not in _WITHOUT_TORCH
+    return argv[0] in _PROGRAMS or argv[0].endswith((".py", ".sh"))

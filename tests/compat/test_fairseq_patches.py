@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from compat.loader_workers import count_loader_workers
 from compat.plain_translator import EVAL_BLEU, TRAIN
 from fairseq import checkpoint_utils, utils
 from fairseq.file_io import PathManager
@@ -163,7 +162,7 @@ def test_a_users_mistake_gets_no_traceback_from_fairseq(run):
 
 def test_loader_workers_end_with_their_epoch(tmp_path, run):
     """It runs in a process of its own, since a worker that is forked from pytest's threads can hang."""
-    assert run.call(count_loader_workers, tmp_path) == (3, 1, 1)
+    assert run(f"{ROOT}/tests/compat/loader_workers.py", tmp_path).stdout.split()[-3:] == ["3", "1", "1"]
 
 
 def test_notices_that_no_user_can_act_on_are_hidden(folder):

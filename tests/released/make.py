@@ -38,7 +38,7 @@ def write_poses(work):
 
 
 def main(out, work):
-    run = Commands(work)
+    run = Commands()
 
     def train(name, flags):
         run(f"{TRAIN} {flags} --no-save-optimizer-state --no-epoch-checkpoints --disable-validation", work)
