@@ -79,8 +79,8 @@ def text_corpus(folder, model, kind="gloss", rows=ROWS, **options):
     for split in ("train", "valid", "test"):
         lines = ["id,clip,gloss,text"]
         for number, (gloss, *texts) in enumerate(rows):
-            np.save(folder / f"{number}.npy", noise.normal(size=(3 + 4 * number, 3)))
-            lines += [f"{split}{number},{number}.npy,{gloss},{text}" for text in texts]
+            np.save(folder / f"{split}{number}.npy", noise.normal(size=(3 + 4 * number, 3)))
+            lines += [f"{split}{number},{split}{number}.npy,{gloss},{text}" for text in texts]
         files[split] = folder / f"{split}.csv"
         files[split].write_text("\n".join(lines), encoding="utf-8")
     options = PrepareOptions("table", "de", kind, vocabulary="pretrained", pretrained_text=str(model), **options)

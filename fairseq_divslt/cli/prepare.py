@@ -40,6 +40,7 @@ def add_parser(commands: Commands) -> None:
         help="recordings: the tier of translations, by name or type; * stands for any text; may be repeated",
     )
     parser.add_argument("--gloss-tier", action="append", metavar="NAME", help="recordings: likewise, of glosses")
+    parser.add_argument("--tier-table", type=Path)
     parser.add_argument("--allow-overlaps", action="store_true", help="recordings: keep a signer's overlapping cues")
     parser.add_argument(
         "--split-by",
@@ -163,7 +164,9 @@ def _run(args: argparse.Namespace) -> None:
         frame_rate=args.frame_rate,
         skip_bad_clips=args.skip_bad_clips,
         poses=PoseOptions(args.skeleton, args.depth, args.picture_size),
-        tiers=TierChoice(tuple(args.text_tier or ()), tuple(args.gloss_tier or ()), args.allow_overlaps),
+        tiers=TierChoice(
+            tuple(args.text_tier or ()), tuple(args.gloss_tier or ()), args.allow_overlaps, args.tier_table
+        ),
         splitting=SplitOptions(args.split_by, args.folds, args.fold, args.split_seed),
     )
     prepare_corpus(given_splits(args), options, args.out)

@@ -1,4 +1,7 @@
-"""Reads and writes ELAN files (.eaf). A tier is one row of annotations, such as a signer's glosses."""
+"""Reads and writes ELAN files (.eaf). A tier is one row of annotations, such as a signer's glosses.
+
+Files are read as plain XML, since pympi, which writes them, rejects many that the format's schema allows.
+"""
 
 import mimetypes
 import os
@@ -7,12 +10,14 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import pympi
+from lxml import etree
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.subtitles import Cue
@@ -20,10 +25,11 @@ from fairseq_divslt.storage.limits import MAX_UNPACKED
 from fairseq_divslt.storage.outputs import atomic_file
 
 _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
+_MILLISECONDS = {"milliseconds": 1, "PAL-frames": 40, "NTSC-frames": 1001 / 30}  # in each of the schema's units
 _Span = tuple[float, float]  # milliseconds
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tier:
     """A tier's annotations in order of time, each with the times that ELAN shows for it."""
 
@@ -31,6 +37,13 @@ class Tier:
     kind: str  # ELAN's "tier type", which the tiers of several signers share
     participant: str  # its own or, failing that, its parent's
     cues: list[Cue]
+    untimed: tuple[str, ...] = ()  # the texts of the annotations that nobody has aligned, which are not among `cues`
+    video: str = ""  # a pattern for the name of the video that shows the participant, if the user has given one
+
+    def check_timed(self, path: Path) -> None:
+        """Refuse a tier of the file `path` whose text cannot all be placed in time."""
+        if self.untimed:
+            raise UserError(f"{path}, tier {self.name}: {self.untimed[0]!r} has no times. Align it in ELAN.")
 
 
 @dataclass(frozen=True)
@@ -38,7 +51,8 @@ class LinkedMedia:
     """A recording that an ELAN file refers to."""
 
     paths: list[Path]  # where it may be, the likeliest first
-    offset: float  # seconds of the recording that come before the annotations' time 0
+    offset: float = 0  # seconds of the recording that come before the annotations' time 0
+    address: str = ""  # as the file has it
 
 
 def read_elan(path: Path) -> tuple[list[Tier], list[LinkedMedia]]:
@@ -46,13 +60,12 @@ def read_elan(path: Path) -> tuple[list[Tier], list[LinkedMedia]]:
     if path.stat().st_size > MAX_UNPACKED:
         raise UserError(f"{path}: over the limit of {MAX_UNPACKED >> 20} MiB for an ELAN file. Split it.")
     try:
-        document = pympi.Eaf(str(path.absolute()), suppress_version_warning=True)
-        spans = _spans(document)
-        media = [_linked(descriptor, path.parent) for descriptor in document.media_descriptors]
-        return [_tier(document, name, spans, path) for name in document.tiers], media
-    except OSError:
-        raise
-    except Exception:  # pympi raises a bare Exception, or whatever its first missing attribute causes
+        document = etree.fromstring(path.read_bytes(), etree.XMLParser(remove_comments=True))
+        (header,) = document.findall("HEADER")
+        links = header.findall("MEDIA_DESCRIPTOR") or [{"MEDIA_URL": header.get("MEDIA_FILE")}]  # the oldest form
+        media = [linked for link in links if (linked := _linked(link, path.parent)).paths]
+        return _tiers(document, _MILLISECONDS[header.get("TIME_UNITS", "milliseconds")], path), media
+    except (etree.XMLSyntaxError, KeyError, ValueError):
         raise UserError(f"{path}: it is cut short, damaged, or no ELAN file. Open it in ELAN and save it.") from None
 
 
@@ -60,9 +73,11 @@ def write_tiers(path: Path, tiers: Mapping[str, Iterable[Cue]], video: Path | No
     """Save an ELAN file with these `tiers`, by name, which opens with `video`."""
     document = pympi.Eaf(author="")
     document.remove_tier("default")
-    if video:
-        relative = "./" + quote(Path(os.path.relpath(video.absolute(), path.absolute().parent)).as_posix())
-        document.add_linked_file(video.absolute().as_uri(), relative, mimetypes.guess_type(video)[0] or "video/*")
+    if video:  # ELAN takes what follows `file://` for a plain path, and decodes no percent signs
+        video = video.parent.resolve() / video.name
+        relative = Path(os.path.relpath(video, path.parent.resolve())).as_posix()
+        urls = f"file:///{video.as_posix().lstrip('/')}", relative if relative.startswith("../") else f"./{relative}"
+        document.add_linked_file(*(_NOT_IN_XML.sub(" ", u) for u in urls), mimetypes.guess_type(video)[0] or "video/*")
     for name, cues in tiers.items():
         document.add_tier(name)
         for cue in cues:
@@ -72,65 +87,81 @@ def write_tiers(path: Path, tiers: Mapping[str, Iterable[Cue]], video: Path | No
         document.to_file(str(scratch))
 
 
-def _linked(descriptor: dict[str, str], folder: Path) -> LinkedMedia:
+def list_tiers(tiers: Iterable[Tier]) -> str:
+    """Name each of the `tiers` with its number of annotations, for a message. Tiers of one name count as one."""
+    counts: dict[str, int] = defaultdict(int)
+    for tier in tiers:
+        counts[tier.name] += len(tier.cues)
+    return ", ".join(f"{name!r} ({count} annotations)" for name, count in counts.items()) or "(there is none)"
+
+
+def _linked(descriptor: Any, folder: Path) -> LinkedMedia:
     """The absolute address usually points into the annotator's computer, so it is tried last."""
-    urls = [descriptor[key] for key in ("RELATIVE_MEDIA_URL", "MEDIA_URL") if descriptor.get(key)]
+    urls = [url for key in ("RELATIVE_MEDIA_URL", "MEDIA_URL") if (url := descriptor.get(key))]
     typed = [url.removeprefix("file://").removeprefix("file:").replace("\\", "/") for url in urls]
     paths = [folder / spelling for url in typed for spelling in (url, unquote(url))]
-    ordered = [*paths[:2], *(folder / path.name for path in paths), *paths[2:]]
-    return LinkedMedia(list(dict.fromkeys(ordered)), int(descriptor.get("TIME_ORIGIN", 0)) / 1000)
+    ordered = dict.fromkeys([*paths[:2], *(folder / path.name for path in paths), *paths[2:]])
+    offset = int(descriptor.get("TIME_ORIGIN") or 0) / 1000
+    return LinkedMedia([path for path in ordered if path.suffix], offset, descriptor.get("MEDIA_URL") or "")
 
 
-def _tier(document: Any, name: str, spans: dict[str, _Span], path: Path) -> Tier:
-    timed, referring, attributes, _ = document.tiers[name]
-    texts = {key: fields[2] for key, fields in timed.items()} | {key: fields[1] for key, fields in referring.items()}
-    participant, ancestor = "", name
-    for _ in document.tiers:  # no line of ancestors is longer than this
-        if ancestor and not participant:
-            participant = document.tiers[ancestor][2].get("PARTICIPANT", "").strip()
-            ancestor = document.tiers[ancestor][2].get("PARENT_REF", "")
-    cues = []
-    for key in sorted(texts, key=spans.__getitem__):
-        start, end = (time / 1000 for time in spans[key])
-        text = unicodedata.normalize("NFC", " ".join(texts[key].split()))
-        cues.append(Cue(start, end, text, f"{path}, tier {name} at {start:.3f} s", participant))
-    return Tier(name, attributes.get("LINGUISTIC_TYPE_REF", ""), participant, cues)
+def _tiers(document: Any, unit: float, path: Path) -> list[Tier]:
+    """Return the tiers in the file's order. They are read parents first, since a tier takes times from its parent."""
+    aligned = document.iterfind("TIME_ORDER/TIME_SLOT[@TIME_VALUE]")
+    slots = {slot.get("TIME_SLOT_ID"): unit * int(slot.get("TIME_VALUE")) for slot in aligned}
+    elements = {element.attrib["TIER_ID"]: element for element in document.iterfind("TIER")}
+    parents = {name: {element.get("PARENT_REF")} & elements.keys() for name, element in elements.items()}
+    spans: dict[str, _Span] = {}  # by the annotation's id
+    tiers: dict[str, Tier] = {}
+    for name in TopologicalSorter(parents).static_order():
+        element = elements[name]
+        spans |= _own_spans(element, slots) | _shared_spans(element, spans)
+        inherited = next((tiers[parent].participant for parent in parents[name]), "")
+        participant = element.get("PARTICIPANT", "").strip() or inherited
+        cues, untimed = [], []
+        for annotation in element.iterfind("ANNOTATION/*"):
+            text = unicodedata.normalize("NFC", " ".join(annotation.findtext("ANNOTATION_VALUE", "").split()))
+            if span := spans.get(annotation.get("ANNOTATION_ID")):
+                start, end = (time / 1000 for time in span)
+                cues.append(Cue(start, end, text, f"{path}, tier {name} at {start:.3f} s", participant))
+            elif text:
+                untimed.append(text)
+        cues.sort(key=lambda cue: (cue.start, cue.end))
+        tiers[name] = Tier(name, element.get("LINGUISTIC_TYPE_REF", ""), participant, cues, tuple(untimed))
+    return [tiers[name] for name in elements]
 
 
-def _spans(document: Any) -> dict[str, _Span]:
-    """Return every annotation's times. Those that have none of their own share their parent's span equally."""
-    slots = dict(document.timeslots)
-    spans: dict[str, _Span] = {}
-    children: dict[str, list[list[str]]] = defaultdict(list)  # by parent, each tier's children in their order
-    for timed, referring, _, _ in sorted(document.tiers.values(), key=lambda tier: _depth(document, tier)):
-        _fill_untimed_slots(slots, {start: end for start, end, *_ in timed.values()})
-        spans |= {key: (slots[start], slots[end]) for key, (start, end, *_) in timed.items()}
-        following = {previous: key for key, (_, _, previous, _) in referring.items() if previous}
-        for key, (parent, _, previous, _) in referring.items():
-            if not previous:
-                children[parent].append(siblings := [key])
-                while siblings[-1] in following:
-                    siblings.append(following.pop(siblings[-1]))
-    parents = list(spans)
-    for parent in parents:  # which grows as it is walked
-        for siblings in children.pop(parent, []):
-            spans |= dict(zip(siblings, pairwise(_divided(*spans[parent], len(siblings))), strict=True))
-            parents += siblings
-    return spans
+def _own_spans(tier: Any, slots: dict[str, float]) -> dict[str, _Span]:
+    """Return the times of the annotations that lie between two time slots.
 
-
-def _depth(document: Any, tier: Any) -> int:
-    parent = tier[2].get("PARENT_REF")
-    return 1 + _depth(document, document.tiers[parent]) if parent else 0
-
-
-def _fill_untimed_slots(slots: dict[str, Any], end_by_start: dict[str, str]) -> None:
-    """Space the boundaries that nobody has aligned evenly between the aligned ones around them."""
-    for start in [slot for slot in end_by_start if slots[slot] is not None]:
+    Within a run of adjoining annotations, slots that nobody has aligned are spaced evenly, and added to `slots`.
+    """
+    bounds = {
+        one.attrib["ANNOTATION_ID"]: (one.get("TIME_SLOT_REF1"), one.get("TIME_SLOT_REF2"))
+        for one in tier.iterfind("ANNOTATION/ALIGNABLE_ANNOTATION")
+    }
+    end_by_start = dict(bounds.values())
+    for start in [slot for slot in end_by_start if slot in slots]:
         run = [start, end_by_start[start]]
-        while slots[run[-1]] is None:
+        while run[-1] not in slots and run[-1] in end_by_start:
             run.append(end_by_start.pop(run[-1]))
-        slots.update(zip(run, _divided(slots[start], slots[run[-1]], len(run) - 1), strict=True))
+        if run[-1] in slots:
+            slots.update(zip(run, _divided(slots[start], slots[run[-1]], len(run) - 1), strict=True))
+    return {key: (slots[start], slots[end]) for key, (start, end) in bounds.items() if start in slots and end in slots}
+
+
+def _shared_spans(tier: Any, spans: Mapping[str, _Span]) -> dict[str, _Span]:
+    """Return the times of the annotations that refer to a parent. Those in a row share its span equally."""
+    referring = tier.findall("ANNOTATION/REF_ANNOTATION")
+    following = {one.get("PREVIOUS_ANNOTATION"): one.attrib["ANNOTATION_ID"] for one in referring}
+    shared: dict[str, _Span] = {}
+    for first in referring:
+        if not first.get("PREVIOUS_ANNOTATION") and (span := spans.get(first.get("ANNOTATION_REF"))):
+            row = [first.get("ANNOTATION_ID")]
+            while row[-1] in following:
+                row.append(following.pop(row[-1]))
+            shared.update(zip(row, pairwise(_divided(*span, len(row))), strict=True))
+    return shared
 
 
 def _divided(start: float, end: float, parts: int) -> list[float]:

@@ -2,6 +2,7 @@
 
 import csv
 import random
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,7 @@ def video_corpus(folder: Path, clips: int, frames: int) -> Path:
             pixels = np.roll(shapes, frame, 1).clip(max=250) + noise.integers(0, 3, (260, 210, 1), np.uint8)
             Image.fromarray(pixels).save(folder / f"clip{clip}/{frame:04}.png", compress_level=3)
     names = [f"clip{clip}" for clip in range(clips)]
-    tables = {"train": write_table(folder / "train.csv", names), "valid": write_table(folder / "valid.csv", names[:1])}
+    held = [shutil.copytree(folder / names[0], folder / "held-out").name]
+    tables = {"train": write_table(folder / "train.csv", names), "valid": write_table(folder / "valid.csv", held)}
     prepare_corpus(tables, PrepareOptions("table", "en", "video"), folder / "data")
     return folder / "data"

@@ -21,13 +21,13 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
 
 
 def _measure(folder: Path, factor: float, is_smoke: bool) -> dict[str, float]:
-    """The clips are features of 116 frames. They are links to one file, which each is read from anew."""
+    """The clips are features of 116 frames. Those of a split are links to one file, which each is read from anew."""
     folder.mkdir()
-    np.save(folder / "clip.npy", np.random.default_rng(0).normal(size=(116, 512)).astype(np.float32))
     for split, count in _CLIPS.items():
+        np.save(folder / f"{split}.npy", np.random.default_rng(0).normal(size=(116, 512)).astype(np.float32))
         names = [f"{split}{number}.npy" for number in range(int(count * factor))]
         for name in names:
-            (folder / name).symlink_to("clip.npy")
+            (folder / name).symlink_to(f"{split}.npy")
         write_table(folder / f"{split}.csv", names)
     draw = random.Random(0)
     texts = [paraphrases(draw, 3 + REFERENCES) for _ in range(int(_CLIPS["test"] * factor))]

@@ -1,5 +1,6 @@
 """Reads a clip: frames from a video file or a folder of images, or features from an array or a file of poses."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,30 +11,42 @@ import numpy as np
 from PIL import Image
 
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.arrays import map_array
 from fairseq_divslt.media.frame_folders import check_image, frame_files, read_image
 from fairseq_divslt.media.poses.features import NoSignerError, pose_features
-from fairseq_divslt.media.poses.keypoint_files import is_keypoint_file
-from fairseq_divslt.media.poses.layouts import LAYOUT_CHOICES
+from fairseq_divslt.media.poses.keypoint_files import are_fractions, is_keypoint_file
+from fairseq_divslt.media.poses.layouts import LAYOUT_CHOICES, is_from_mediapipe
 from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
 from fairseq_divslt.media.poses.reading import Signer, read_signer
-from fairseq_divslt.media.poses.skeleton import Skeleton
+from fairseq_divslt.media.poses.skeleton import FRACTIONS, Skeleton
 from fairseq_divslt.media.video import Video
 from fairseq_divslt.storage.limits import check_length
+
+logger = logging.getLogger(__name__)
 
 
 class ClipError(UserError):
     """One clip is missing or unreadable. It takes a message alone, since torch's data loader raises it again so."""
 
-    summary = ""  # the message without its cure
-
     @classmethod
     def about(cls, clip: Clip, fault: str, cure: str) -> "ClipError":
         """Build the error from what is wrong with `clip` and how to mend it."""
-        error = cls(f"{clip.origin}: {fault}. {cure}" if clip.origin else f"{fault}.")
-        error.summary = f"{clip.origin}: {fault}"
-        return error
+        return cls(f"{clip.origin}: {fault}. {cure}" if clip.origin else f"{fault}.")
+
+
+def leave_out(faults: Sequence[str], skip_bad_clips: bool, enough_remain: bool) -> None:
+    """Refuse a corpus for the `faults` of its clips or, with `skip_bad_clips`, name each as left out.
+
+    A split without one good clip points to a wrong path or option. Unless `enough_remain`, it is refused in any case.
+    """
+    if not (skip_bad_clips and enough_remain):
+        try:
+            raise_problems(faults)
+        except UserError as error:
+            raise UserError(f"{error}" + "\nTo leave such clips out, add --skip-bad-clips." * enough_remain) from None
+    for fault in faults:
+        logger.warning("left out: %s", fault)
 
 
 @contextmanager
@@ -189,12 +202,28 @@ def read_features(clip: Clip, needs_signer: bool = False) -> np.ndarray:
 
 def _signer_features(signer: Signer, clip: Clip, needs_signer: bool) -> np.ndarray:
     signer = signer.matched_to(clip.model_skeleton) if clip.model_skeleton else signer
+    if needs_signer:
+        check_unit(signer.points, signer.skeleton)
     try:
         return pose_features(signer)
     except NoSignerError:
         if needs_signer or not clip.length:
             raise
         return np.zeros((clip.length, len(signer.skeleton) * signer.skeleton.values_per_point), np.float32)
+
+
+def check_unit(points: np.ndarray, skeleton: Skeleton) -> None:
+    """Raise ValueError for MediaPipe's points in another unit than those of training, which `skeleton` records.
+
+    In fractions of a picture that is not square, a signer has other proportions than in pixels.
+    """
+    wants_fractions = skeleton.picture_size == FRACTIONS
+    if is_from_mediapipe(skeleton) and np.isfinite(points).any() and are_fractions(points) != wants_fractions:
+        units = "pixels", "fractions of the picture"
+        raise ValueError(
+            f"its points are in {units[not wants_fractions]}, and those of training in {units[wants_fractions]}: "
+            f"{'divide' if wants_fractions else 'multiply'} x by the picture's width, and y by its height"
+        )
 
 
 def _changed(clip: Clip, length: int) -> ValueError:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fairseq_divslt.corpora.sign.clips import reading
+from fairseq_divslt.corpora.sign.clips import check_unit, reading
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.corpora.sign.new_clips import why_no_video
 from fairseq_divslt.errors import UserError
@@ -116,6 +116,7 @@ def _pose_file(path: Path, skeleton: Skeleton | None) -> Iterator[RawFrame]:
         if points.shape[-1] < skeleton.axes:
             raise ValueError("its points have no depth, which is needed")
         signer = follow(points[:, :, positions, : skeleton.axes], confidence[:, :, positions])
+        check_unit(signer, skeleton)
         for number, pose in enumerate(signer, first):
             yield RawFrame(number / rate, (number + 1) / rate, pose, skeleton)
 
@@ -132,5 +133,7 @@ def _keypoints(path: Path, skeleton: Skeleton, rate: float) -> Iterator[RawFrame
     for first in range(0, frames, _FRAMES_AT_ONCE):
         part = load_keypoints(path, skeleton)[first : first + _FRAMES_AT_ONCE]
         points, confidence = split_keypoints(np.concatenate([part, sample]), skeleton)
-        for number, pose in enumerate(follow(points[: len(part)], confidence[: len(part)]), first):
+        signer = follow(points[: len(part)], confidence[: len(part)])
+        check_unit(signer, skeleton)
+        for number, pose in enumerate(signer, first):
             yield RawFrame(number / rate, (number + 1) / rate, pose, skeleton)

@@ -36,6 +36,7 @@ def check_same_input(checkpoint: Path, trained: CorpusSpec, data: CorpusSpec) ->
             "Cache them again with the former, or start afresh in a new --save-dir."
         )
     if trained.frame_rate and data.frame_rate and not math.isclose(trained.frame_rate, data.frame_rate, rel_tol=0.01):
-        logger.warning(
-            "%s was trained on %g frames a second, and the data has %g", checkpoint, trained.frame_rate, data.frame_rate
+        raise UserError(
+            f"{checkpoint} reads {trained.frame_rate:g} frames a second, and the data has {data.frame_rate:g}. "
+            f"Prepare it with --frame-rate {trained.frame_rate:g}, or start afresh in a new --save-dir."
         )

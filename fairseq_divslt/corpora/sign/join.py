@@ -5,8 +5,9 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
+from fairseq_divslt.corpora.sign.clips import leave_out
 from fairseq_divslt.corpora.sign.corpus import FORMAT, Clip, Corpus, CorpusSpec, write_corpus
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.outputs import check_output_folder
 
 logger = logging.getLogger(__name__)
@@ -25,15 +26,7 @@ def join_corpora(one: Corpus, other: Corpus, out: Path, skip_bad_clips: bool = F
     for split in dict.fromkeys([*first.splits, *poses.splits]):
         splits[split], found = _match(split, first, poses)
         faults += found
-    # A split without one good clip points to a wrong folder, and is refused in any case.
-    if not (skip_bad_clips and all(splits.values())):
-        try:
-            raise_problems(faults)
-        except UserError as error:
-            hint = " To leave such clips out, add --skip-bad-clips." if all(splits.values()) else ""
-            raise UserError(f"{error}\nPrepare both corpora from the same clips, at one --frame-rate.{hint}") from None
-    for fault in faults:
-        logger.warning("left out: %s", fault)
+    leave_out(faults, skip_bad_clips, all(splits.values()))
     write_corpus(out, spec, splits, first.clip_root, (lambda clip: Path(clip.path)) if first.stores_its_clips else None)
     for split, clips in splits.items():
         logger.info("%s: %d clips, each with %s and poses", split, len(clips), spec.input)
@@ -74,4 +67,4 @@ def _match(split: str, first: Corpus, poses: Corpus) -> tuple[list[Clip], list[s
             joined.append(replace(clip, path=str(Path(clip.path).absolute()), poses=partner))
     for clip in unmatched.values():
         faults.append(f"{clip.origin}: {clip.id} has no {kind} in the {split} split of {first.folder}.")
-    return joined, faults
+    return joined, [f"{fault} Prepare both corpora from the same clips, at one --frame-rate." for fault in faults]

@@ -22,10 +22,9 @@ from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.corpora.sign.extractors import Extractor
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.estimator import Estimate, PoseEstimator
-from fairseq_divslt.media.poses.keypoint_files import are_fractions, is_keypoint_file
-from fairseq_divslt.media.poses.layouts import MEDIAPIPE, is_from_mediapipe
+from fairseq_divslt.media.poses.keypoint_files import is_keypoint_file
+from fairseq_divslt.media.poses.layouts import MEDIAPIPE
 from fairseq_divslt.media.poses.pose_files import is_pose_file
-from fairseq_divslt.media.poses.reading import read_signer
 from fairseq_divslt.media.poses.skeleton import FRACTIONS, Skeleton
 
 logger = logging.getLogger(__name__)
@@ -43,9 +42,7 @@ class ClipOpener:
         """Read all of the file, and return it as a clip. Pass it through `extract` before use."""
         spec = self._spec
         if not self._needs_extractor(path):
-            clip = open_clip(path, spec)
-            self._warn_of_other_scale(clip)
-            return clip
+            return open_clip(path, spec)
         clip = Clip(path.stem, [], str(path), rate=spec.frame_rate)
         clip.length = count_frames(clip)
         if not spec.extractor:
@@ -77,18 +74,6 @@ class ClipOpener:
         if self._spec.input == "video" or is_pose_file(str(path)):
             return False
         return not is_keypoint_file(path) if self._spec.input == "pose" else path.suffix.lower() != ".npy"
-
-    def _warn_of_other_scale(self, clip: Clip) -> None:
-        """Fractions of a picture that is not square have other proportions than its pixels."""
-        if (skeleton := clip.skeleton) and is_from_mediapipe(skeleton):
-            with reading(clip):
-                in_fractions = are_fractions(read_signer(clip, skeleton).points)
-            if in_fractions != (skeleton.picture_size == FRACTIONS):
-                units = ["pixels", "fractions of the picture"]
-                logger.warning(
-                    "%s is in %s, and the training poses were in %s: unless the picture is square, it is distorted",
-                    *(clip.path, units[in_fractions], units[not in_fractions]),
-                )
 
     @cached_property
     def estimator(self) -> PoseEstimator:

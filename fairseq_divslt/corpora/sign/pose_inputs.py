@@ -56,7 +56,7 @@ def choose_skeleton(
     skeleton = replace(skeleton, depth=depth, picture_size=options.picture_size)
     if clip_root and clip_root.is_file():
         _take_from_one_pickle(clips, clip_root, skeleton)
-    if is_from_mediapipe(skeleton) and not options.picture_size and _holds_fractions(training[0], skeleton):
+    if is_from_mediapipe(skeleton) and not options.picture_size and _hold_fractions(training, skeleton):
         skeleton = replace(skeleton, picture_size=FRACTIONS)
     for clip in clips:
         clip.skeleton = skeleton
@@ -73,10 +73,14 @@ def _commonest_skeleton(clips: Sequence[Clip]) -> Skeleton | None:
     return Counter(found).most_common(1)[0][0] if found else None
 
 
-def _holds_fractions(clip: Clip, skeleton: Skeleton) -> bool:
-    with suppress(ClipError), reading(clip):
-        return are_fractions(read_signer(replace(clip, start=None, end=None), skeleton, clip.features).points)
-    return False
+def _hold_fractions(clips: Sequence[Clip], skeleton: Skeleton) -> bool:
+    """Tell whether most clips' points are fractions of the picture. The others are refused when they are measured."""
+    votes = []
+    for clip in clips[:: 1 + len(clips) // _FILES_ASKED]:
+        with suppress(ClipError), reading(clip):
+            if np.isfinite(points := read_signer(clip, skeleton, clip.features).points).any():
+                votes.append(are_fractions(points))
+    return 2 * sum(votes) > len(votes)
 
 
 def _take_from_one_pickle(clips: Sequence[Clip], path: Path, skeleton: Skeleton) -> None:

@@ -12,14 +12,24 @@ from statistics import median_low
 
 from tqdm import tqdm
 
-from fairseq_divslt.corpora.sign.clips import ClipError, measure_clip, recorded_rate
+from fairseq_divslt.corpora.sign.clips import ClipError, leave_out, measure_clip, recorded_rate
 from fairseq_divslt.corpora.sign.corpus import FORMAT, Clip, CorpusSpec, write_corpus
 from fairseq_divslt.corpora.sign.pose_inputs import PoseOptions, choose_skeleton, known_estimator, signer_points
 from fairseq_divslt.corpora.sign.readers.annotations import TierChoice
-from fairseq_divslt.corpora.sign.readers.formats import FORMATS
+from fairseq_divslt.corpora.sign.readers.clip_tables import read_clip_table
+from fairseq_divslt.corpora.sign.readers.recordings import read_recordings
 from fairseq_divslt.corpora.sign.readers.reference_sheets import add_references
+from fairseq_divslt.corpora.sign.readers.releases import FRAME_RATES, RELEASES
 from fairseq_divslt.corpora.sign.readers.split_files import SplitFile
-from fairseq_divslt.corpora.sign.splits import SplitOptions, Splits, apply_split_column, draw_splits, report_overlap
+from fairseq_divslt.corpora.sign.splits import (
+    SplitOptions,
+    Splits,
+    apply_split_column,
+    draw_splits,
+    report_shared_signers,
+    shared_clips,
+    unify_spellings,
+)
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.storage.outputs import check_output_folder
 from fairseq_divslt.text.mbart import DEFAULT_MBART, MbartPieces
@@ -73,26 +83,29 @@ def prepare_corpus(files: Mapping[str, Path | Sequence[Path]], options: PrepareO
     options.poses.check(options.input)
     options.splitting.check(list(files))
     if options.format != "recordings" and options.tiers != TierChoice():
-        raise UserError("--text-tier, --gloss-tier and --allow-overlaps belong to `divslt prepare recordings`.")
+        raise UserError("--text-tier, --gloss-tier, --tier-table and --allow-overlaps belong to the format recordings.")
     # Fetched first, since checking the clips can take an hour.
     mbart = MbartPieces.load(options.mbart or DEFAULT_MBART) if options.vocabulary == "mbart" else None
     text_model = PretrainedText(options.pretrained_text, options.lang) if options.pretrained_text else None
     splits = _read_splits(files, options)
     _refuse_repeated_ids(splits)
     _settle(splits, [(clip, fault) for clip in _all(splits) if (fault := _row_fault(clip))], options)
+    _settle(splits, shared_clips(splits), options)
     if options.reference_sheet:
         add_references(_all(splits), options.reference_sheet)
-    report_overlap(splits)
+    report_shared_signers(splits)
 
     glosses = feature_size = rate = skeleton = None
     if options.input == "gloss":
-        _measure_glosses(_all(splits))
+        _measure_glosses(splits, options)
         glosses = Vocabulary.learn([clip.gloss for clip in splits["train"]], "words")
     else:
         rate = _frame_rate(splits["train"], options)
+        for clip in _all(splits):
+            clip.rate = rate
         if options.input == "pose":
             skeleton = choose_skeleton(splits["train"], _all(splits), options.poses, options.clip_root)
-        feature_size = _measure_clips(splits, rate, options)
+        feature_size = _measure_clips(splits, options)
     vocabulary = _learn_vocabulary(splits["train"], options, mbart, text_model)
     spec = CorpusSpec(options.lang, options.input, options.normalise, vocabulary, glosses, feature_size, rate)
     spec = replace(spec, skeleton=skeleton, extractor=known_estimator(skeleton))
@@ -103,16 +116,13 @@ def prepare_corpus(files: Mapping[str, Path | Sequence[Path]], options: PrepareO
 
 def _read_splits(files: Mapping[str, Path | Sequence[Path]], options: PrepareOptions) -> Splits:
     paths = {split: [given] if isinstance(given, Path) else given for split, given in files.items()}
-    splits: Splits = {split: [] for split in paths}
-    for split, given in paths.items():
-        for path in given:
-            clips = FORMATS[options.format].read(
-                SplitFile(path, split, options.input, options.clip_root, options.tiers)
-            )
-            if options.format == "recordings" and len(given) > 1 and path.is_dir():  # each may have a `take1`
-                for clip in clips:
-                    clip.id = f"{path.resolve().name}/{clip.id}"
-            splits[split] += clips
+    sources = [SplitFile(path, split, options.input, options.clip_root) for split in paths for path in paths[split]]
+    if options.format == "recordings":
+        splits = read_recordings(sources, options.tiers, options.skip_bad_clips)
+    else:
+        read = RELEASES.get(options.format, read_clip_table)
+        splits = {split: [clip for one in sources if one.split == split for clip in read(one)] for split in paths}
+    unify_spellings(_all(splits))
     splits = apply_split_column(splits, paths)
     return draw_splits(splits, options.splitting) if options.splitting.by else splits
 
@@ -133,50 +143,43 @@ def _refuse_repeated_ids(splits: Splits) -> None:
     )
 
 
-def _row_fault(clip: Clip) -> ClipError | None:
+def _row_fault(clip: Clip) -> str | None:
     if not all(map(normalise, clip.references)):
-        return ClipError.about(
-            clip, f"a reference of {clip.id} is empty, or only punctuation", "Fill it in, or remove it."
-        )
+        return f"{clip.origin}: a reference of {clip.id} is empty, or only punctuation. Fill it in, or remove it."
     if clip.path and clip.end is not None and clip.end <= (clip.start or 0):
         fault = f"the end ({clip.end:g}) is not after the start ({clip.start or 0:g})"
-        return ClipError.about(clip, fault, "Give both as times from the beginning of the file.")
+        return f"{clip.origin}: {fault}. Give both as times from the beginning of the file."
     return None
 
 
-def _settle(splits: Splits, faults: Sequence[tuple[Clip, ClipError]], options: PrepareOptions) -> None:
+def _settle(splits: Splits, faults: Sequence[tuple[Clip, str]], options: PrepareOptions) -> None:
     """Refuse the corpus for its bad clips or, if the user has asked for that, name each and leave it out."""
-    bad = {id(clip) for clip, _ in faults}
+    bad = {id(clip): fault for clip, fault in faults}
     kept = {split: [clip for clip in clips if id(clip) not in bad] for split, clips in splits.items()}
-    # A split without one good clip points to a wrong path or option, and is refused in any case.
-    excused = {id(clip) for split in splits if options.skip_bad_clips and kept[split] for clip in splits[split]}
-    try:
-        raise_problems([str(fault) for clip, fault in faults if id(clip) not in excused])
-    except UserError as error:
-        hint = "\nTo leave such clips out, add --skip-bad-clips." if all(kept.values()) else ""
-        raise UserError(f"{error}{hint}") from None
-    for _, fault in faults:
-        logger.warning("left out: %s", fault.summary)
+    hopeless = [bad[id(clip)] for split in splits if not kept[split] for clip in splits[split]]
+    leave_out(hopeless or list(bad.values()), options.skip_bad_clips, not hopeless)
     for split, clips in splits.items():
         if lost := len(clips) - len(kept[split]):
             logger.warning("%s: %d of %d clips are left out", split, lost, len(clips))
     splits.update(kept)
 
 
-def _measure_glosses(clips: Sequence[Clip]) -> None:
-    for clip in clips:
+def _measure_glosses(splits: Splits, options: PrepareOptions) -> None:
+    """Count each clip's glosses. One without any teaches nothing, but stays in a held-out split, to keep that whole."""
+    for clip in _all(splits):
         clip.length = len(clip.gloss.split())
-    if empty := [clip for clip in clips if not clip.length]:
-        if len(empty) == len(clips):
-            raise UserError(f"{clips[0].origin}: no glosses, here or in any other clip. Choose another --input.")
-        logger.warning(
-            "%d clips have no glosses, and are kept with an empty input: %s, ...", len(empty), empty[0].origin
-        )
+    cure = "Add them" + ", name their tier with --gloss-tier" * (options.format == "recordings")
+    faults = [
+        (c, f"{c.origin}: no glosses. {cure}, or choose another --input.") for c in splits["train"] if not c.length
+    ]
+    _settle(splits, faults, options)
+    if empty := [clip.origin for clip in _all(splits) if not clip.length]:
+        logger.warning("%d held-out clips have no glosses, and so an empty input: %s, ...", len(empty), empty[0])
 
 
 def _frame_rate(clips: Sequence[Clip], options: PrepareOptions) -> float | None:
     """Return the one rate at which every clip is read, so that a sign takes as many frames from any camera."""
-    released = FORMATS[options.format].frame_rate
+    released = FRAME_RATES.get(options.format)
     if released and options.frame_rate not in (None, released) and any(Path(clip.path).is_dir() for clip in clips):
         raise UserError(
             f"the frame folders of {options.format} are read whole, at {released:g} frames a second. Leave out "
@@ -192,16 +195,14 @@ def _frame_rate(clips: Sequence[Clip], options: PrepareOptions) -> float | None:
     return median_low(rates) if rates else released
 
 
-def _measure_clips(splits: Splits, rate: float | None, options: PrepareOptions) -> int | None:
+def _measure_clips(splits: Splits, options: PrepareOptions) -> int | None:
     """Read every clip and set its length. Return the number of features a frame, if the input has any."""
 
-    def measure(clip: Clip) -> int | ClipError | None:
-        clip.rate = rate
+    def measure(clip: Clip) -> int | str | None:
         try:
             return measure_clip(clip, options.input)
         except ClipError as error:
-            error.__context__ = None  # with the traceback, it would keep the clip's frames in memory
-            return error.with_traceback(None)
+            return str(error)
 
     clips = _all(splits)
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
@@ -214,11 +215,11 @@ def _measure_clips(splits: Splits, rate: float | None, options: PrepareOptions) 
     cure = "Use one pose estimator for all." if options.input == "pose" else "Save each as (frames, features)."
     faults = []
     for clip, result in zip(clips, results, strict=True):
-        if isinstance(result, ClipError):
+        if isinstance(result, str):
             faults.append((clip, result))
         elif result != usual:
             fault = f"{clip.path or clip.id} has {result} features a frame, and other clips have {usual}"
-            faults.append((clip, ClipError.about(clip, fault, cure)))
+            faults.append((clip, f"{clip.origin}: {fault}. {cure}"))
     _settle(splits, faults, options)
     return usual
 

@@ -2,18 +2,22 @@
 
 import hashlib
 import logging
-from collections import Counter
+import math
+import os
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_divslt.corpora.sign.corpus import Clip
+from fairseq_divslt.corpora.sign.readers.split_files import fold_case, name_key
 from fairseq_divslt.errors import UserError, raise_problems
 
 logger = logging.getLogger(__name__)
 
 Splits = dict[str, list[Clip]]
 
+_SPLITS = ("train", "valid", "test")
 _SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("valid", "validation", "validate", "val", "dev", "development"), "valid"),
@@ -46,7 +50,7 @@ def apply_split_column(given: Splits, files: Mapping[str, Sequence[Path]]) -> Sp
     A table that names several splits supplies those that have no flag, and its own. One that names a single split
     is used as its flag says, so that a table of test clips can be given as --valid too.
     """
-    splits: Splits = {split: [] for split in ("train", "valid", "test")}
+    splits: Splits = {split: [] for split in _SPLITS}
     problems = []
     for flag, clips in given.items():
         named = {_SPELLINGS.get(clip.split.lower(), clip.split) for clip in clips}
@@ -75,7 +79,7 @@ def draw_splits(splits: Splits, options: SplitOptions) -> Splits:
     if "valid" in splits:
         raise UserError(f"{splits['valid'][0].origin}: the table has its own splits. Remove them, or --split-by.")
     groups = [clip.signer if by == "signer" else clip.recording or clip.path for clip in clips]
-    cure = "Give it in a column of that name" + (", or as the ELAN tier's participant." if by == "signer" else ".")
+    cure = "Give it in a column of that name" + (", for recordings in a --tier-table." if by == "signer" else ".")
     raise_problems([f"{c.origin}: {c.id} has no {by}. {cure}" for c, g in zip(clips, groups, strict=True) if not g])
     held_out = ["valid"] if "test" in splits else ["test", "valid"]
     sizes = Counter(groups)
@@ -112,21 +116,65 @@ def _deal(sizes: Mapping[str, int], folds: int, seed: int) -> dict[str, int]:
     return fold_of
 
 
-def report_overlap(splits: Splits) -> None:
-    """Warn of the clips and the signers that a held-out split shares with train."""
+def unify_spellings(clips: Sequence[Clip]) -> None:
+    """Give each signer, and each recording, one spelling: `Ana` and `ana` must not count as two people."""
+    for field in ("signer", "recording"):
+        spellings: dict[str, str] = {}
+        key = name_key if field == "signer" else fold_case
+        for name in sorted({getattr(clip, field) for clip in clips}):
+            if (usual := spellings.setdefault(key(name), name)) != name:
+                logger.info("the %s %r is taken to be %r", field, name, usual)
+        for clip in clips:
+            setattr(clip, field, spellings[key(getattr(clip, field))])
 
-    def source(clip: Clip) -> tuple[object, ...]:
-        return (clip.path, clip.start, clip.end) if clip.path else (clip.id, clip.gloss)
 
-    trained_on, signers = set(map(source, splits["train"])), {clip.signer for clip in splits["train"]} - {""}
+def shared_clips(splits: Splits) -> list[tuple[Clip, str]]:
+    """Return each clip that a later split holds too, in whole or for the most part, with what to say about it.
+
+    A split with the very rows of another is no mistake: the user has named one file for both.
+    """
+    distinct: Splits = {}
     for split, clips in splits.items():
-        if split == "train":
-            continue
-        if shared := [clip.id for clip in clips if source(clip) in trained_on]:
-            logger.warning(
-                "%s shares %d clips with train, such as %s: it is not held out", split, len(shared), shared[0]
-            )
-        if familiar := [clip.signer for clip in clips if clip.signer in signers]:
+        rows = [clip.origin for clip in clips]
+        if twin := next((other for other in distinct if [clip.origin for clip in splits[other]] == rows), None):
+            logger.warning("%s is %s once more, so it is not held out from it", split, twin)
+        else:
+            distinct[split] = clips
+    shared = {}
+    running: dict[tuple[object, str], list[Clip]] = defaultdict(list)  # by source and split, those that have not ended
+    everything = [(clip, split) for split, clips in distinct.items() for clip in clips]
+    for clip, split in sorted(everything, key=lambda pair: pair[0].start or 0):
+        source = _source(clip)
+        for other in distinct.keys() - {split}:
+            running[source, other] = [one for one in running[source, other] if _end(one) > (clip.start or 0)]
+            for one in running[source, other]:
+                shorter = min(_end(clip) - (clip.start or 0), _end(one) - (one.start or 0))
+                if min(_end(clip), _end(one)) - (clip.start or 0) >= shorter / 2:
+                    (_, earlier), (later, held) = sorted(
+                        [(split, clip), (other, one)], key=lambda p: _SPLITS.index(p[0])
+                    )
+                    fault = f"{earlier.id} is also in {later} ({held.origin}), so that split is not held out"
+                    shared[id(earlier)] = earlier, f"{earlier.origin}: {fault}. Remove one of the two."
+        running[source, split].append(clip)
+    return list(shared.values())
+
+
+def _source(clip: Clip) -> object:
+    """Return what a clip is cut from. Glosses have no file, and are known by their recording or else by their row."""
+    if clip.path:
+        return os.path.realpath(clip.path)
+    return (clip.recording, clip.signer) if clip.recording and clip.end else (clip.id, clip.gloss, clip.references[0])
+
+
+def _end(clip: Clip) -> float:
+    return math.inf if clip.end is None else clip.end
+
+
+def report_shared_signers(splits: Splits) -> None:
+    """Say which signers a held-out split shares with train, as the official splits of most corpora do."""
+    signers = {clip.signer for clip in splits["train"]} - {""}
+    for split, clips in splits.items():
+        if split != "train" and (familiar := [clip.signer for clip in clips if clip.signer in signers]):
             logger.warning(
                 "%s: %d of %d clips are by signers who are in train too (%s), so it is no test on new signers",
                 *(split, len(familiar), len(clips), _some(sorted(set(familiar)))),

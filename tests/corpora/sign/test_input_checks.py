@@ -20,8 +20,9 @@ def test_training_does_not_go_on_with_the_hands_swapped_or_with_other_axes(tmp_p
         check_fit(saved(tmp_path, first.spec), second)
 
 
-def test_another_frame_rate_is_pointed_out(tmp_path, caplog):
+def test_training_does_not_go_on_at_another_frame_rate(tmp_path):
     task = Sign(pose_corpus(tmp_path)).task
     task.spec = replace(task.spec, frame_rate=25.0)
-    check_fit(saved(tmp_path, replace(task.spec, frame_rate=50.0)), task)
-    assert "trained on 50 frames a second, and the data has 25" in caplog.text
+    check_fit(saved(tmp_path, replace(task.spec, frame_rate=25.1)), task)
+    with pytest.raises(UserError, match=r"50 frames a second, and the data has 25\. Prepare it with --frame-rate 50"):
+        check_fit(saved(tmp_path, replace(task.spec, frame_rate=50.0)), task)

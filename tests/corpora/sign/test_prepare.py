@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import shlex
 from pathlib import Path
 
@@ -8,8 +9,10 @@ import pytest
 from miniatures import CHINESE, GERMAN, draw_frames, phoenix, write_video
 
 from fairseq_divslt.cli import main
-from fairseq_divslt.corpora.sign.clips import read_frames
+from fairseq_divslt.corpora.sign.clips import open_clip, read_frames
 from fairseq_divslt.corpora.sign.corpus import Corpus
+from fairseq_divslt.corpora.sign.file_frames import file_frames
+from fairseq_divslt.errors import UserError
 
 TABLE = "prepare table --train t.csv --lang de --out out --input"
 
@@ -140,12 +143,44 @@ def test_a_repeated_id_in_a_release_is_refused(divslt):
     assert "row 3: train/a came before" in divslt(f"{TABLE.replace('table', 'phoenix')} gloss", ok=False)
 
 
-def test_a_test_clip_that_is_also_trained_on_is_named(divslt, caplog):
+def test_a_test_clip_that_is_also_trained_on_is_refused_or_taken_out_of_train(divslt):
+    Path("link.mp4").symlink_to(video("a.mp4"))
+    table("a,a.mp4,x,0,0.2", "b,a.mp4,y,0.28,0.4", header="id,clip,text,start,end")
+    table("c,link.mp4,z,0.04,0.3", header="id,clip,text,start,end", name="test.csv")
+    message = divslt(f"{TABLE} video --test test.csv", ok=False)
+    assert "t.csv, row 2: a is also in test (test.csv, row 2)" in message and "row 3" not in message
+    divslt(f"{TABLE} video --test test.csv --skip-bad-clips")
+    assert [[clip.id for clip in Corpus(Path("out")).clips(split)] for split in ("train", "test")] == [["b"], ["c"]]
+
+
+def test_one_file_may_be_named_for_two_splits(divslt, caplog):
     video("a.mp4")
-    table("a,a.mp4,x,0,0.2", header="id,clip,text,start,end")
-    table("b,a.mp4,x,0,0.2", "c,a.mp4,x,0.2,0.4", header="id,clip,text,start,end", name="test.csv")
-    divslt(f"{TABLE} video --test test.csv")
-    assert "test shares 1 clips with train, such as b" in caplog.text
+    table("a,a.mp4,x")
+    divslt(f"{TABLE} video --test t.csv")
+    assert "test is train once more" in caplog.text
+
+
+def test_a_clip_without_glosses_is_not_trained_on_but_keeps_a_test_split_whole(divslt):
+    for name in ("t.csv", "test.csv"):
+        table(f"a{name}|X|x", f"b{name}||y", header="name|orth|translation", name=name)
+    command = f"{TABLE.replace('table', 'phoenix')} gloss --test test.csv"
+    assert "t.csv, row 3: no glosses" in divslt(command, ok=False)
+    divslt(f"{command} --skip-bad-clips")
+    assert [len(Corpus(Path("out")).clips(split)) for split in ("train", "test")] == [1, 2]
+
+
+@pytest.mark.parametrize(("usual", "odd", "cure"), [(1, 400, "divide"), (400, 1, "multiply")])
+def test_points_in_another_unit_are_refused_in_a_corpus_a_clip_and_a_recording(divslt, usual, odd, cure):
+    for name, scale in (("a", odd), ("b", usual), ("c", usual)):
+        np.save(f"{name}.npy", scale * np.random.default_rng(0).uniform(0.1, 0.9, (4, 543, 2)))
+    table("a,a.npy,x", "b,b.npy,y", "c,c.npy,z")
+    assert re.search(f"row 2: .*a.npy .*{cure} x", divslt(f"{TABLE} pose --skeleton mediapipe", ok=False))
+    divslt(f"{TABLE} pose --skeleton mediapipe --skip-bad-clips")
+    spec = Corpus(Path("out")).spec
+    for read in (open_clip, lambda path, spec: list(file_frames(path, spec))):
+        assert read(Path("b.npy"), spec)
+        with pytest.raises(UserError, match=f"{cure} x by the picture's width"):
+            read(Path("a.npy"), spec)
 
 
 @pytest.mark.parametrize("kind", ["words", "characters", "sentencepiece --vocab-size 40"])

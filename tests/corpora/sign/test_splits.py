@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from recording_files import prepare
 
+from fairseq_divslt.corpora.sign.corpus import Clip
+from fairseq_divslt.corpora.sign.splits import shared_clips
 from fairseq_divslt.errors import UserError
 
 ROWS = ["1,A,a,Train", "1,,also a,", "2,B,b,dev", "1,C,c,test", "3,D,d,training"]
@@ -62,3 +64,31 @@ def test_shared_signers_are_reported(caplog):
     glosses("split,signer", ["1,A,a,train,ana", "2,B,b,valid,ben", "3,C,c,test,ana", "4,D,d,test,eva"])
     (warning,) = [message for message in caplog.messages if "signers" in message]
     assert warning.startswith("test: 1 of 2 clips are by signers who are in train too (ana)")
+
+
+@pytest.mark.parametrize(
+    ("by", "names"), [("signer", ["José Paz", "JOSÉ_PAZ", "jose\u0301  paz"]), ("recording", ["Day1", "day1", "DAY1"])]
+)
+def test_a_name_in_several_spellings_is_held_out_as_one(by, names):
+    rows = [f"{n},{'SAME' if name in names else name},x,{name}" for n, name in enumerate([*names, "B", "C"])]
+    for fold in (1, 2, 3):
+        splits = glosses(by, rows, f"--split-by {by} --fold {fold}")
+        assert sorted(splits.values()) == [["B"], ["C"], ["SAME"] * 3]
+
+
+def test_shared_clips_are_those_that_comparing_all_pairs_finds():
+    draw = random.Random(0)
+
+    def clip(name):
+        start = draw.randrange(40)
+        return Clip(name, ["x"], draw.choice("ab"), start=start, end=start + draw.randint(1, 9), origin=name)
+
+    def mostly_same(one, other):
+        ours, theirs = set(range(one.start, one.end)), set(range(other.start, other.end))
+        return one.path == other.path and 2 * len(ours & theirs) >= min(len(ours), len(theirs))
+
+    for _ in range(50):
+        splits = {split: [clip(f"{split}{n}") for n in range(8)] for split in ("train", "valid", "test")}
+        pairs = [(splits["train"], splits["valid"] + splits["test"]), (splits["valid"], splits["test"])]
+        expected = {one.id for earlier, later in pairs for one in earlier if any(mostly_same(one, o) for o in later)}
+        assert {one.id for one, _ in shared_clips(splits)} == expected

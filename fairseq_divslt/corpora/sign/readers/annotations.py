@@ -1,127 +1,155 @@
-"""Finds the sentences in a recording's subtitles or ELAN file: their times, translations, signers and glosses."""
+"""Finds the sentences in recordings' subtitles or ELAN files: their times, translations, signers and glosses."""
 
 import logging
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from fairseq_divslt.corpora.sign.corpus import Clip
+from fairseq_divslt.corpora.sign.readers.split_files import TOLERATED_OVERLAP, fits, name_key
 from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.media.elan import Tier
+from fairseq_divslt.media.elan import Tier, list_tiers
 from fairseq_divslt.media.subtitles import Cue
 
 logger = logging.getLogger(__name__)
 
-_TOLERATED_OVERLAP = 0.1  # seconds: times that were set by hand often cross by a frame or two
 _TRANSLATION = re.compile("transl|tradu|übersetz|vertaling", re.IGNORECASE)
+_NO_TRANSLATION = re.compile(r"glos|[ck]omm?ent|remark|(?<![a-z])not(e|es|as|iz|izen)(?![a-z])", re.IGNORECASE)
+_SIGNER_MARK = re.compile(r"(signer|[a-z])?\d*")  # a word of a tier's name such as A, S1 or 2
+
+_Owner = tuple[str, str]  # whose signing a tier describes: the signer and the video, either of which may be unknown
 
 
 @dataclass(frozen=True)
 class TierChoice:
-    """The flags --text-tier, --gloss-tier and --allow-overlaps."""
+    """The flags --text-tier, --gloss-tier, --allow-overlaps and --tier-table."""
 
     text: Sequence[str] = ()
     gloss: Sequence[str] = ()
     allow_overlaps: bool = False
+    table: Path | None = None
 
 
-def read_sentences(tiers: Sequence[Tier], choice: TierChoice, path: Path) -> list[Clip]:
-    """Return a clip, as yet without id or path, for each annotation with text on the chosen `tiers` of `path`.
+def choose_tiers(files: Sequence[Sequence[Tier]], choice: TierChoice, where: str) -> tuple[set[Tier], set[Tier]]:
+    """Return the tiers of translations and those of glosses, chosen once among the tiers of all `files`."""
+    tiers = [tier for file in files for tier in file]
+    gloss, text = _named(tiers, choice.gloss, "--gloss-tier", where), _named(tiers, choice.text, "--text-tier", where)
+    if not choice.text:
+        text = _evident([[tier for tier in file if tier not in gloss] for file in files], where)
+    unread = set(filter(has_text, tiers)) - text - gloss
+    for role, chosen in (("translations", text), ("glosses", gloss), ("not read", unread)):
+        if chosen:
+            logger.info("%s: %s", role, list_tiers(tier for tier in tiers if tier in chosen))
+    return text, gloss
 
-    Where several of one signer's text tiers have an annotation with the same times, each adds a reference.
+
+def has_text(tier: Tier) -> bool:
+    """Tell whether anything is written on `tier`."""
+    return bool(tier.untimed) or any(cue.text for cue in tier.cues)
+
+
+def _named(tiers: Sequence[Tier], names: Sequence[str], flag: str, where: str) -> set[Tier]:
+    """Return the tiers that `names` choose: by name, in any letter case and with `*` for any text, or else by type."""
+    chosen: set[Tier] = set()
+    for name in names:
+        found = [tier for tier in tiers if fits(tier.name, name)] or [tier for tier in tiers if fits(tier.kind, name)]
+        if not found:
+            raise UserError(f"{where}: there is no tier {name!r}. Choose {flag} from: {list_tiers(tiers)}.")
+        chosen.update(found)
+    return chosen
+
+
+def _evident(files: Sequence[Sequence[Tier]], where: str) -> set[Tier]:
+    """Return the tiers of translations, if the corpus leaves no doubt.
+
+    They are those that are called a translation, if their names differ only in whose they are, and each signer has
+    just one. Where none is called so, the corpus must have a single tier with text.
     """
-    gloss_tiers = _named(tiers, choice.gloss, "--gloss-tier", path)
-    if choice.text:
-        text_tiers = _named(tiers, choice.text, "--text-tier", path)
+    plain = {file[0] for file in files if len(file) == 1 and file[0].name in ("srt", "vtt")}  # as in `talk.srt`
+    tiers = [tier for file in files for tier in file if tier not in plain]
+    filled = [tier for tier in tiers if has_text(tier)]
+    possible = {tier for tier in tiers if not _NO_TRANSLATION.search(tier.name)}
+    if chosen := {tier for tier in possible if _TRANSLATION.search(tier.name)}:
+        names = {_without_signer(tier) for tier in filled if tier in chosen}
     else:
-        text_tiers = _evident([tier for tier in tiers if tier not in gloss_tiers], path)
-    clips: dict[tuple[str, float, float], Clip] = {}
-    for tier in text_tiers:
+        chosen, names = possible.intersection(filled), {name_key(tier.name) for tier in filled}
+
+    def one_for_each_signer(file: Sequence[Tier]) -> bool:
+        written = [name_key(tier.participant) for tier in file if tier in chosen and has_text(tier)]
+        served = {name_key(tier.participant) for tier in file if tier in chosen}
+        unserved = {name_key(tier.participant) for tier in file if tier in possible and has_text(tier)} - served - {""}
+        return len(set(written)) == len(written) and ("" in served or not unserved)
+
+    if filled and not (len(names) == 1 and chosen and all(map(one_for_each_signer, files))):
+        raise UserError(
+            f"{where}: say which tier holds the translations. Choose --text-tier from: {list_tiers(tiers)}."
+        )
+    return chosen | plain
+
+
+def _without_signer(tier: Tier) -> str:
+    signer = name_key(tier.participant).split()
+    return " ".join(
+        word for word in name_key(tier.name).split() if not (word in signer or _SIGNER_MARK.fullmatch(word))
+    )
+
+
+def read_sentences(text: Sequence[Tier], gloss: Sequence[Tier], allow_overlaps: bool) -> list[Clip]:
+    """Return a clip for each annotation on one recording's `text` tiers.
+
+    A clip has no id as yet, and its tier's `video` in place of a path. Where several of one signer's text tiers have an
+    annotation with the same times, each adds a reference.
+    """
+    clips: dict[tuple[_Owner, float, float], Clip] = {}
+    for tier in text:
         cues = [cue for cue in tier.cues if cue.text]
-        if len(cues) < len(tier.cues):
-            empty = next(cue for cue in tier.cues if not cue.text)
-            logger.warning("%s: no text, so it is left out (%d such in all)", empty.origin, len(tier.cues) - len(cues))
-        if not choice.allow_overlaps:
-            _refuse_overlaps(cues)
+        if empty := [cue for cue in tier.cues if not cue.text]:
+            logger.warning("%s: no text, so it is left out (%d such in all)", empty[0].origin, len(empty))
+        if not allow_overlaps:  # one signer signs one sentence at a time
+            cure = "Correct the times, give each signer a tier or a voice, or keep both cues with --allow-overlaps."
+            raise_problems([f"{fault}. {cure}" for _, _, fault in overlaps(cues, lambda cue: name_key(cue.speaker))])
         for cue in cues:
-            if clip := clips.get(key := (cue.speaker, cue.start, cue.end)):
-                clip.add_reference(cue.text, "corpus")
-            else:
-                clips[key] = Clip("", [cue.text], signer=cue.speaker, start=cue.start, end=cue.end, origin=cue.origin)
+            new = Clip("", [], tier.video, signer=cue.speaker, start=cue.start, end=cue.end, origin=cue.origin)
+            key = (name_key(cue.speaker), tier.video), cue.start, cue.end
+            clips.setdefault(key, new).add_reference(cue.text, "corpus")
     sentences = sorted(clips.values(), key=lambda clip: clip.start or 0)
-    _add_glosses(sentences, [cue for tier in gloss_tiers for cue in tier.cues if cue.text])
+    _add_glosses(sentences, gloss)
     return sentences
 
 
-def _named(tiers: Sequence[Tier], names: Sequence[str], flag: str, path: Path) -> list[Tier]:
-    """Return the tiers that `names` choose: by name, in any letter case and with `*` for any text, or else by type."""
-    chosen: dict[str, Tier] = {}
-    for name in names:
-        pattern = name.casefold().replace("[", "[[]")
-        found = (
-            [tier for tier in tiers if tier.name == name]
-            or [tier for tier in tiers if fnmatchcase(tier.name.casefold(), pattern)]
-            or [tier for tier in tiers if tier.kind.casefold() == name.casefold()]
-        )
-        if not found:
-            raise UserError(f"{path} has no tier {name!r}. Choose {flag} from: {_listed(tiers)}.")
-        chosen |= {tier.name: tier for tier in found}
-    return list(chosen.values())
-
-
-def _evident(tiers: Sequence[Tier], path: Path) -> list[Tier]:
-    """Return the only tier with text or, failing that, each signer's only tier that is called a translation."""
-    filled = [tier for tier in tiers if any(cue.text for cue in tier.cues)]
-    if len(filled) <= 1:
-        return filled
-    called = [tier for tier in filled if _TRANSLATION.search(tier.name)]
-    if not called or len({tier.participant for tier in called}) < len(called):
-        raise UserError(f"{path}: say which tier holds the translations. Choose --text-tier from: {_listed(filled)}.")
-    return called
-
-
-def _listed(tiers: Sequence[Tier]) -> str:
-    return ", ".join(f"{tier.name!r} ({len(tier.cues)} annotations)" for tier in tiers) or "(it has none)"
-
-
-def _refuse_overlaps(cues: Sequence[Cue]) -> None:
-    """One signer signs one sentence at a time, so cues that overlap are mistimed, or are those of two signers."""
+def overlaps(cues: Iterable[Cue], group: Callable[[Cue], str]) -> Iterator[tuple[Cue, Cue, str]]:
+    """Yield each of the ascending `cues` that overlaps an earlier one of its `group`, that one, and a message."""
     latest: dict[str, Cue] = {}
-    problems = []
     for cue in cues:
-        before = latest.setdefault(cue.speaker, cue)
-        if before is not cue and (overlap := min(before.end, cue.end) - cue.start) > _TOLERATED_OVERLAP:
-            problems.append(
-                f"{cue.origin} overlaps {before.origin.rpartition(', ')[2]} by {overlap:.2f} seconds. Correct the "
-                "times, give each signer a tier or a voice, or keep both cues with --allow-overlaps."
-            )
-        latest[cue.speaker] = max(before, cue, key=lambda one: one.end)
-    raise_problems(problems)
+        before = latest.setdefault(group(cue), cue)
+        if before is not cue and (seconds := min(before.end, cue.end) - cue.start) > TOLERATED_OVERLAP:
+            yield cue, before, f"{cue.origin} overlaps {before.origin.rpartition(', ')[2]} by {seconds:.2f} seconds"
+        latest[group(cue)] = max(before, cue, key=lambda one: one.end)
 
 
-def _add_glosses(sentences: Sequence[Clip], glosses: Sequence[Cue]) -> None:
-    """Give each sentence the glosses whose middle lies within it: its signer's, and those of no stated signer."""
-    by_signer: dict[str, list[Cue]] = defaultdict(list)
-    for gloss in sorted(glosses, key=_middle):
-        by_signer[gloss.speaker].append(gloss)
-    unused = set(glosses)
+def _add_glosses(sentences: Sequence[Clip], tiers: Sequence[Tier]) -> None:
+    """Give each sentence the glosses whose middle lies within it, unless they are of another signer or video."""
+    by_owner: dict[_Owner, list[Cue]] = defaultdict(list)
+    glosses = [(cue, tier.video) for tier in tiers for cue in tier.cues if cue.text]
+    for gloss, video in sorted(glosses, key=lambda pair: _middle(pair[0])):
+        by_owner[name_key(gloss.speaker), video].append(gloss)
+    unused = {gloss for gloss, _ in glosses}
     for clip in sentences:
-        start, end = clip.start or 0, clip.end or 0
+        start, end, ours = clip.start or 0, clip.end or 0, (name_key(clip.signer), clip.path)
         within: list[Cue] = []
-        for cues in [by_signer[clip.signer], by_signer[""]] if clip.signer else by_signer.values():
-            within += cues[bisect_left(cues, start, key=_middle) : bisect_left(cues, end, key=_middle)]
+        for theirs, cues in by_owner.items():
+            if not any(one and other and one != other for one, other in zip(ours, theirs, strict=True)):
+                within += cues[bisect_left(cues, start, key=_middle) : bisect_left(cues, end, key=_middle)]
         unused -= set(within)
         words: list[str] = []
         for gloss in sorted(within, key=lambda cue: (cue.start, cue.end)):
             times = [round(max(gloss.start, start) - start, 3), round(min(gloss.end, end) - start, 3)]
             count = len(gloss.text.split())
-            # A sign with both hands stands on the tier of each.
             if words[-count:] == gloss.text.split() and sum(times) / 2 < clip.gloss_times[-1][1]:
-                continue
+                continue  # a sign with both hands stands on the tier of each
             words += gloss.text.split()
             clip.gloss_times += [times] * count
         clip.gloss = " ".join(words)

@@ -1,6 +1,5 @@
 """Reads a user's own table of clips, with the names that people give to its columns."""
 
-import logging
 import re
 from collections.abc import Sequence
 
@@ -9,8 +8,6 @@ from fairseq_divslt.corpora.sign.readers.split_files import SplitFile, read_seco
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.storage.tables import Table, read_table
 from fairseq_divslt.text.normalise import normalise
-
-logger = logging.getLogger(__name__)
 
 _CLIP_COLUMNS = ("clip", "gloss", "signer", "start", "end", "duration", "split", "recording")
 _UNIT = r"(?:s|secs?|seconds?|ms|msecs?|millis|milliseconds?|ssmsec|hhmmss\w*)"
@@ -23,9 +20,9 @@ _SPELLINGS = {  # of a header, without its spaces and punctuation
     "signer": r"(?:signer|speaker|participant)(?:id|name)?",
     "recording": r"recording(?:id|name)?",
 }
-_LOOKS_LIKE_A_CUT_OR_SPLIT = re.compile(
-    r"start|begin|onset|offset|time|split|fold(?!er)|\b(end\w*|stop|from|to|until|in|out|set|phase|train|test)\b"
-)
+_LIKE_A_CUT = re.compile(r"start|begin|onset|offset|time|\b(end\w*|stop|from|to|until|in|out)\b")
+_LIKE_A_SPLIT = re.compile(r"split|fold(?!er)|\b(set|phase|train|test)\b")
+_NUMBER_BUT_NO_DATE = re.compile(r"(?!\d+[-/]\d+[-/]\d|\d+\.\d+\.\d{4})\d")
 
 
 def read_clip_table(file: SplitFile) -> list[Clip]:
@@ -94,14 +91,7 @@ def _read_columns(file: SplitFile, source: str) -> tuple[Table, dict[str, float]
     spelled = {name: header for name in _SPELLINGS if (header := _find_column(file, table.header, name))}
     if "end" in spelled or "start" not in spelled:
         spelled.pop("duration", None)
-    for header in table.header:
-        words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", header).lower()
-        if _LOOKS_LIKE_A_CUT_OR_SPLIT.search(words) and header not in spelled.values():
-            logger.warning(
-                "%s: the column %r is not read. If it cuts clips, name it start or end, and give seconds. "
-                "If it assigns them to splits, name it split.",
-                *(file.path, header),
-            )
+    _refuse_unread_columns(file, table.header, spelled)
     if not spelled:
         return table, {}
     table = read_table(file.path, required, [*optional, *spelled.values()])
@@ -109,6 +99,26 @@ def _read_columns(file: SplitFile, source: str) -> tuple[Table, dict[str, float]
     columns = {names.get(header, header): cells for header, cells in table.columns.items()}
     units = {name: _unit(name, header) for name, header in spelled.items() if name in ("start", "end", "duration")}
     return Table(table.path, table.numbers, columns), units
+
+
+def _refuse_unread_columns(file: SplitFile, headers: Sequence[str], spelled: dict[str, str]) -> None:
+    """Refuse a column that may cut the clips or assign them to splits, where no column that is read does so.
+
+    To pass over it could put whole recordings in the place of sentences, or test clips into training.
+    """
+    is_cut = file.input == "gloss" or ("start" in spelled and spelled.keys() & {"end", "duration"})
+    for header in dict.fromkeys(header for header in headers if header not in spelled.values()):
+        words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", header).lower()
+        may_cut, may_split = _LIKE_A_CUT.search(words) and not is_cut, _LIKE_A_SPLIT.search(words)
+        if may_cut or (may_split and "split" not in spelled):
+            cells = set(read_table(file.path, ["id", "text"], [header]).columns[header]) - {""}
+            if any(map(_NUMBER_BUT_NO_DATE.match, cells)) if may_cut else len(cells) > 1:
+                cure = (
+                    "cuts the clips, name it start or end and give seconds"
+                    if may_cut
+                    else "holds splits, name it split"
+                )
+                raise UserError(f"{file.path}: the column {header!r} is unknown. If it {cure}. If not, name it note.")
 
 
 def _match(name: str, header: str) -> re.Match[str] | None:

@@ -4,13 +4,11 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from fairseq_divslt.corpora.sign.readers.split_files import read_seconds
+from fairseq_divslt.corpora.sign.readers.split_files import TOLERATED_OVERLAP, read_seconds
 from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.media.elan import read_elan
+from fairseq_divslt.media.elan import list_tiers, read_elan
 from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, Cue, read_subtitles
 from fairseq_divslt.storage.tables import read_table
-
-_TOLERATED_OVERLAP = 0.1  # seconds: times that were set by hand often cross by a frame or two
 
 
 def read_cuts(path: Path, tier: str | None = None) -> list[Cue]:
@@ -29,7 +27,7 @@ def read_cuts(path: Path, tier: str | None = None) -> list[Cue]:
     cuts = sorted(cuts, key=lambda cut: cut.start)
     problems = [f"{cut.origin}: it must end after it starts. Correct it." for cut in cuts if cut.end <= cut.start]
     for before, cut in pairwise(cuts):
-        if before.end > cut.start + _TOLERATED_OVERLAP or before.end >= cut.end > cut.start:
+        if before.end > cut.start + TOLERATED_OVERLAP or before.end >= cut.end > cut.start:
             problems.append(f"{cut.origin} overlaps {before.origin.rpartition(', ')[2]}. Correct the times.")
     raise_problems(problems)
     return [cuts[0], *(replace(cut, start=max(cut.start, before.end)) for before, cut in pairwise(cuts))]
@@ -50,13 +48,14 @@ def _from_table(path: Path) -> list[Cue]:
 def _from_elan(path: Path, name: str | None) -> list[Cue]:
     """Take the tier of that `name` or, without one, the times that all tiers with annotations agree on."""
     tiers, media = read_elan(path)
-    chosen = [tier for tier in tiers if tier.cues]
+    chosen = [tier for tier in tiers if tier.cues or tier.untimed]
     if name is not None:
         chosen = [t for t in tiers if t.name == name] or [t for t in tiers if t.name.casefold() == name.casefold()]
     times = {tuple((cue.start, cue.end) for cue in tier.cues) for tier in chosen}
     if len(times) > 1 or (name is not None and not chosen):
-        listed = ", ".join(f"{tier.name!r} ({len(tier.cues)} annotations)" for tier in tiers)
-        raise UserError(f"{path}: say which tier holds the sentences. Choose --cuts-tier from: {listed}.")
+        raise UserError(f"{path}: say which tier holds the sentences. Choose --cuts-tier from: {list_tiers(tiers)}.")
+    for tier in chosen:
+        tier.check_timed(path)
     if len(offsets := {linked.offset for linked in media} or {0.0}) > 1:
         raise UserError(f"{path} links recordings with different offsets. Keep one, or export the tier as subtitles.")
     (offset,) = offsets

@@ -1,150 +1,197 @@
 """Reads folders of recordings, each a video or a file of poses beside its subtitles or its ELAN file."""
 
+import filecmp
 import logging
-import re
-import unicodedata
+import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from fairseq_divslt.corpora.sign.clips import leave_out
 from fairseq_divslt.corpora.sign.corpus import Clip
-from fairseq_divslt.corpora.sign.readers.annotations import read_sentences
-from fairseq_divslt.corpora.sign.readers.split_files import SplitFile
+from fairseq_divslt.corpora.sign.readers.annotations import TierChoice, choose_tiers, has_text, overlaps, read_sentences
+from fairseq_divslt.corpora.sign.readers.cameras import MediaFiles, TierTable, choose_camera, visible_files
+from fairseq_divslt.corpora.sign.readers.split_files import SplitFile, name_key
 from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.media.elan import LinkedMedia, Tier, read_elan
-from fairseq_divslt.media.poses.keypoint_files import KEYPOINT_SUFFIXES
-from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, read_subtitles
+from fairseq_divslt.media.elan import LinkedMedia, Tier, list_tiers, read_elan
+from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, Cue, read_subtitles
 from fairseq_divslt.media.video import VIDEO_SUFFIXES
 
 logger = logging.getLogger(__name__)
 
-_ANNOTATIONS = (".eaf", *SUBTITLE_SUFFIXES)
-_MEDIA = {"video": VIDEO_SUFFIXES, "pose": (".pose", *KEYPOINT_SUFFIXES), "gloss": ()}
 
-_Files = dict[tuple[Path, str], list[Path]]  # by their folder and their name without suffix
+@dataclass(eq=False)
+class _Recording:
+    source: SplitFile
+    name: Path  # the path of its annotations, without their suffix
+    path: Path  # its ELAN file, or the first of its subtitles
+    tiers: list[Tier]
+    videos: list[LinkedMedia]
+    clips: list[Clip] = field(default_factory=list)
 
 
-def read_recordings(file: SplitFile) -> list[Clip]:
-    """Return a clip for each annotated sentence under the folder `file.path`, or in that one annotation file."""
-    if file.input not in _MEDIA:
+def read_recordings(sources: Sequence[SplitFile], choice: TierChoice, skip_bad_clips: bool) -> dict[str, list[Clip]]:
+    """Return, by split, a clip for each annotated sentence in `sources`, which are folders or annotation files."""
+    if (kind := sources[0].input) == "features":
         raise UserError("recordings are cut by time, and features cannot be. Give --input video, pose or gloss.")
-    given = file.path.resolve()
-    if not given.exists():
-        raise UserError(f"{file.path} does not exist.")
-    folder = given if given.is_dir() else given.parent
-    files = _visible_files(folder, recursive=given.is_dir())
-    annotations = [path for path in files if path.suffix.lower() in _ANNOTATIONS and given in (folder, path)]
-    if not annotations:
-        raise UserError(f"{file.path} holds no .eaf, .srt or .vtt file. Name a folder of them, or one such file.")
-    media: _Files = defaultdict(list)
-    for path in _visible_files(file.root.resolve(), recursive=True) if file.root else files:
-        if path.suffix.lower() in _MEDIA[file.input]:
-            media[Path() if file.root else path.parent, _name(path.stem)].append(path)
-    clips, problems = [], []
-    for recording, group in _by_recording(annotations, media, file).items():
-        try:
-            clips += _read_recording(recording.relative_to(folder), group, media, file)
-        except UserError as error:
-            problems.append(str(error))
-    raise_problems(problems)
-    if not clips:
-        raise UserError(f"{file.path}: no annotation has any text.")
-    used = {clip.path for clip in clips}
-    if given.is_dir() and not file.root:
-        unused = [p for paths in media.values() for p in paths if str(p) not in used and p.suffix != ".txt"]
-        if unused:
-            logger.warning("%s has no annotated sentence, and is left out (%d such in all)", unused[0], len(unused))
-    return clips
+    media, table = MediaFiles(kind, sources[0].root), TierTable(choice.table)
+    recordings, faults = [], []
+    for source in sources:
+        for name, paths in _annotation_files(source.path, media).items():
+            try:
+                recordings.append(_read(source, name, paths, table))
+            except UserError as error:
+                faults.append(str(error))
+    leave_out(faults, skip_bad_clips, bool(recordings))
+    faults = _find_sentences(recordings, choice)
+    if kind == "gloss":
+        for recording in recordings:
+            recording.clips = [replace(clip, path="") for clip in recording.clips]
+    else:
+        faults += [fault for recording in recordings for fault in _find_media(recording, media, choice.allow_overlaps)]
+        _report_unused_media(recordings, media)
+    _unite_copies(recordings)
+    splits: dict[str, list[Clip]] = {source.split: [] for source in sources}
+    for recording in recordings:
+        source = recording.source
+        for clip in recording.clips:
+            if source.path.is_dir() and sum(one.split == source.split for one in sources) > 1:
+                clip.id = f"{source.path.resolve().name}/{clip.id}"  # each folder may have a `take1`
+            splits[source.split].append(clip)
+    leave_out(faults, skip_bad_clips, all(splits.values()))
+    raise_problems([f"{source.path}: no annotation has any text." for source in sources if not splits[source.split]])
+    return splits
 
 
-def _visible_files(folder: Path, recursive: bool) -> list[Path]:
-    paths = folder.rglob("*") if recursive else folder.iterdir()
-    return sorted(p for p in paths if not any(part.startswith(".") for part in p.relative_to(folder).parts))
-
-
-def _name(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
-
-
-def _beside(recording: Path, media: _Files, file: SplitFile) -> list[Path]:
-    """Return the media that have the name of `recording`, in its folder or anywhere under --clips."""
-    return media.get((Path() if file.root else recording.parent, _name(recording.name)), [])
-
-
-def _by_recording(annotations: Sequence[Path], media: _Files, file: SplitFile) -> dict[Path, list[Path]]:
+def _annotation_files(given: Path, media: MediaFiles) -> dict[Path, list[Path]]:
     """Group the files by their path without suffix. Subtitles named `talk.en.srt` are the tier `en` of `talk`."""
+    if not given.exists():
+        raise UserError(f"{given} does not exist.")
     groups: dict[Path, list[Path]] = defaultdict(list)
-    for path in annotations:
-        recording = path.with_suffix("")
-        has_label = path.suffix.lower() != ".eaf" and not _beside(recording, media, file)
-        if has_label and (file.input == "gloss" or _beside(recording.with_suffix(""), media, file)):
-            recording = recording.with_suffix("")
-        groups[recording].append(path)
+    for path in visible_files(given.resolve(), recursive=True) if given.is_dir() else [given.resolve()]:
+        if path.suffix.lower() in (".eaf", *SUBTITLE_SUFFIXES):
+            name = path.with_suffix("")
+            if path.suffix.lower() != ".eaf" and not media.named(name):
+                has_label = not media.suffixes or media.named(name.with_suffix("")) or name.suffix[1:].isalpha()
+                name = name.with_suffix("") if has_label else name
+            groups[name].append(path)
+    if not groups:
+        raise UserError(f"{given} holds no .eaf, .srt or .vtt file. Name a folder of them, or one such file.")
     return groups
 
 
-def _read_recording(name: Path, annotations: list[Path], media: _Files, file: SplitFile) -> list[Clip]:
-    linked: list[LinkedMedia] = []
-    if elan := next((path for path in annotations if path.suffix.lower() == ".eaf"), None):
-        for other in annotations:
-            if other != elan:
-                logger.warning("%s is passed over for %s", other, elan.name)
-        tiers, linked = read_elan(elan)
-    else:
-        tiers = [Tier(p.stem[len(name.name) + 1 :] or p.suffix[1:], "", "", read_subtitles(p)) for p in annotations]
-    path = elan or annotations[0]
-    clips = read_sentences(tiers, file.tiers, path)
-    if not clips:
-        logger.warning("%s has no sentence", path)
-    signers = {clip.signer for clip in clips}
-    recordings = {} if file.input == "gloss" else _find_media(path, name.name, linked, signers, media, file)
-    for number, clip in enumerate(clips, 1):
-        clip.id, clip.recording = f"{name.as_posix()}-{number}", str(path.with_name(name.name))
-        if recordings:
-            found, offset = recordings[clip.signer]
-            clip.path, clip.start, clip.end = str(found), (clip.start or 0) + offset, (clip.end or 0) + offset
-    return clips
+def _read(source: SplitFile, name: Path, paths: list[Path], table: TierTable) -> _Recording:
+    if elan := next((path for path in paths if path.suffix.lower() == ".eaf"), None):
+        for other in sorted(set(paths) - {elan}):
+            logger.warning("%s is passed over for %s", other, elan.name)
+        tiers, links = read_elan(elan)
+        # One video that is linked in two formats is one camera.
+        videos = {one.paths[0].with_suffix(""): one for one in links if one.paths[0].suffix.lower() in VIDEO_SUFFIXES}
+        return _Recording(source, name, elan, [table.describe(tier, elan, name) for tier in tiers], [*videos.values()])
+    labels = {path: path.stem[len(name.name) + 1 :] or path.suffix[1:].lower() for path in paths}
+    tiers = [table.describe(Tier(label, "", "", read_subtitles(path)), path, name) for path, label in labels.items()]
+    return _Recording(source, name, paths[0], tiers, [])
 
 
-def _find_media(
-    annotation: Path, name: str, linked: Sequence[LinkedMedia], signers: set[str], media: _Files, file: SplitFile
-) -> dict[str, tuple[Path, float]]:
-    """Return each signer's recording and its offset. Of several, a signer's is the one whose name holds theirs."""
-    found: dict[Path, float] = {}
-    links = [link for link in linked if link.paths and link.paths[0].suffix.lower() in VIDEO_SUFFIXES]
-    for link in links:  # a file of poses goes by the name of its video
-        namesakes = [path for wanted in link.paths for path in _beside(wanted.with_suffix(""), media, file)]
-        exact = [path for path in link.paths if file.input == "video" and not file.root]
-        places = [*exact, *(path.with_suffix(".pose") for path in link.paths if file.input == "pose"), *namesakes]
-        if place := next(filter(Path.is_file, places), None):
-            found[place.parent.resolve() / place.name] = link.offset
-    if not found:
-        beside = _beside(annotation.with_name(name), media, file)
-        if len({path.parent for path in beside}) == 1:  # one recording, perhaps in several formats
-            beside = [min(beside, key=lambda path: _MEDIA[file.input].index(path.suffix.lower()))]
-        found = dict.fromkeys(beside, links[0].offset if len(links) == 1 else 0)
-    if signers and not found:
-        names = dict.fromkeys([*(link.paths[0].stem for link in links), name])
-        raise UserError(
-            f"{annotation}: its {file.input} file is not found. Put {' or '.join(names)}, ending in "
-            f"{', '.join(_MEDIA[file.input])}, beside it, or give the folder that holds it as --clips."
-        )
-    if len(found) == 1 and len(signers) > 1:
-        if len(links) > 1:
-            raise UserError(
-                f"{annotation}: of its videos ({', '.join(link.paths[0].name for link in links)}) only "
-                f"{min(found).name} is found, and it has several signers. Put the others beside it, or unlink them."
+def _find_sentences(recordings: Sequence[_Recording], choice: TierChoice) -> list[str]:
+    """Give each recording its clips, as yet without a file. Return what is wrong with those that lack a chosen tier."""
+    where = f"{recordings[0].path}" + (f" and {len(recordings) - 1} more" if len(recordings) > 1 else "")
+    chosen = choose_tiers([recording.tiers for recording in recordings], choice, where)
+    faults, problems = [], []
+    for recording in recordings:
+        path, tiers, given = recording.path, recording.tiers, recording.source.path.resolve()
+        text, gloss = ([tier for tier in tiers if tier in role] for role in chosen)
+        if any(map(has_text, tiers)) and (not text or (choice.gloss and not gloss)):
+            flag = "--gloss-tier" if text else "--text-tier"
+            faults.append(f"{path} has none of the chosen tiers. Repeat {flag} to add one of: {list_tiers(tiers)}.")
+            continue
+        try:
+            for tier in text + gloss:
+                tier.check_timed(path)
+            recording.clips = read_sentences(text, gloss, choice.allow_overlaps)
+        except UserError as error:
+            problems.append(str(error))
+        if not any(map(has_text, text)):
+            logger.warning("%s has no translation, and so no sentence", path)
+        for number, clip in enumerate(recording.clips, 1):
+            clip.id = f"{recording.name.relative_to(given if given.is_dir() else given.parent).as_posix()}-{number}"
+    raise_problems(problems)
+    return faults
+
+
+def _find_media(recording: _Recording, media: MediaFiles, allow_overlaps: bool) -> list[str]:
+    """Give each clip its signer's file. Drop those whose file is missing, and return a message for each file."""
+    by_signer: dict[tuple[str, str], list[Clip]] = defaultdict(list)
+    for clip in recording.clips:
+        by_signer[clip.signer, clip.path].append(clip)
+    faults = []
+    for (signer, video), clips in by_signer.items():
+        link = choose_camera(recording.name, recording.videos, signer, video, clips[0].origin)
+        if not (found := media.find(link, clips[0].origin)):
+            names = " or ".join(dict.fromkeys(path.stem for path in link.paths))
+            faults.append(
+                f"{recording.path}: its {recording.source.input} file is not found. Put {names}, ending in "
+                f"{', '.join(media.suffixes)}, beside it, give its folder as --clips, or name it in a --tier-table."
             )
-        logger.warning("%s: %s share one picture, and a model is not told who signs", annotation, sorted(signers))
-    chosen = {}
-    for signer in signers:
-        pattern = rf"(?<![^\W_]){re.escape(_name(signer))}(?![^\W_])"
-        theirs = [path for path in found if signer and re.search(pattern, _name(path.stem))]
-        if len(theirs) != 1 and len(found) > 1 and (len(signers) > 1 or not links):
+        elif len(recording.videos) > 1 or video:
+            logger.info("%s: %s is cut from %s", recording.path.name, signer or clips[0].id, found.name)
+        for clip in clips:
+            clip.path = str(found or "")
+            clip.start, clip.end = (clip.start or 0) + link.offset, (clip.end or 0) + link.offset
+    recording.clips = [clip for clip in recording.clips if clip.path]
+    shown = [Cue(clip.start or 0, clip.end or 0, clip.path, clip.origin, clip.signer) for clip in recording.clips]
+    for cue, before, fault in overlaps([] if allow_overlaps else shown, lambda cue: cue.text):
+        if name_key(cue.speaker) != name_key(before.speaker):
             raise UserError(
-                f"{annotation}: which of {', '.join(map(str, found))} shows {signer or 'the signer'}? Put each "
-                "signer's name, as the tier's participant has it, into the name of one file."
+                f"{fault}, and {Path(cue.text).name} shows both signers, so a model could not tell whom to translate. "
+                "Crop a video for each and name it in a --tier-table, or keep both sentences with --allow-overlaps."
             )
-        path = (theirs or list(found))[0]  # one signer from several cameras: ELAN's first is its master
-        chosen[signer] = path, found[path]
-    return chosen
+    return faults
+
+
+def _report_unused_media(recordings: Sequence[_Recording], media: MediaFiles) -> None:
+    """Count the files in the given folders that no clip is cut from, and no ELAN file links."""
+    known = {Path(clip.path).with_suffix("") for recording in recordings for clip in recording.clips}
+    known |= {path.with_suffix("") for recording in recordings for link in recording.videos for path in link.paths}
+    folders = {recording.source.path.resolve() for recording in recordings if not recording.source.root}
+    files = [file for folder in sorted(folders) if folder.is_dir() for file in visible_files(folder, recursive=True)]
+    suffixes = set(media.suffixes) - {".txt"}
+    if unused := [file for file in files if file.suffix.lower() in suffixes and file.with_suffix("") not in known]:
+        logger.warning("%s has no annotated sentence, and is left out (%d such in all)", unused[0], len(unused))
+
+
+def _unite_copies(recordings: Sequence[_Recording]) -> None:
+    """Read a copy of an annotation file once, and count all files that annotate one video as one recording.
+
+    A copy has the same sentences, cut from the same file or from a copy of that. It is kept if it was given for another
+    split, with the original's files, so that the check for shared clips finds it.
+    """
+    originals: dict[Hashable, list[_Recording]] = defaultdict(list)  # by their sentences
+    first_users: dict[Hashable, Path] = {}  # of each video
+    merged_into: dict[Path, Path] = {}
+
+    def united(name: Path) -> Path:
+        return united(merged_into[name]) if name in merged_into else name
+
+    for recording in sorted(recordings, key=lambda one: len(str(one.path))):  # a copy's name is the longer
+        sentences = tuple((c.start, c.end, name_key(c.signer), c.gloss, *c.references) for c in recording.clips)
+        for original in originals[sentences] if sentences else []:
+            pairs = list(zip(recording.clips, original.clips, strict=True))
+            if all(a == b or filecmp.cmp(a, b, shallow=False) for a, b in {(c.path, o.path) for c, o in pairs}):
+                for clip, twin in pairs:
+                    clip.path = twin.path
+                if original.source.split == recording.source.split:
+                    logger.info("%s is a copy of %s, and is read once", recording.path, original.path)
+                    recording.clips = []
+                    break
+        if recording.clips:
+            originals[sentences].append(recording)
+            videos: list[Hashable] = [*{os.path.realpath(clip.path) for clip in recording.clips if clip.path}]
+            for video in videos or [sentences, *(link.address for link in recording.videos if link.address)]:
+                ours, theirs = united(recording.name), united(first_users.setdefault(video, recording.name))
+                if ours != theirs:
+                    merged_into[max(ours, theirs)] = min(ours, theirs)
+    for recording in recordings:
+        for clip in recording.clips:
+            clip.recording = str(united(recording.name))

@@ -177,3 +177,13 @@ def _split_name(file: SplitFile, valid: str) -> str:
     """Return the release's name for the split: the one in the file's name, or else the one that it is given as."""
     named = [word for word in re.findall("[a-z]+", file.path.name.lower()) if word in ("train", valid, "test")]
     return named[-1] if named else valid if file.split == "valid" else file.split
+
+
+RELEASES = {
+    "gfslt": read_gfslt,
+    "phoenix": read_phoenix,
+    "csl-daily": read_csl_daily,
+    "signjoey": read_signjoey,
+    "how2sign": read_how2sign,
+}
+FRAME_RATES = {"phoenix": 25, "csl-daily": 30}  # of the releases that come as folders of frames

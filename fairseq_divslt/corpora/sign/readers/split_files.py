@@ -1,14 +1,17 @@
-"""What every reader of a sign corpus starts from: one split's file, and where its clips are."""
+"""What every reader of a sign corpus starts from: one split's file, and the paths, names and times typed in it."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from fairseq_divslt.corpora.sign.readers.annotations import TierChoice
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.keypoint_files import KEYPOINT_SUFFIXES
+
+TOLERATED_OVERLAP = 0.1  # seconds: times that were set by hand often cross by a frame or two
 
 # The endings that are tried for a clip that is found by its name
 _SUFFIXES = {"video": ("", ".mp4"), "features": (".npy",), "pose": (".pose", *KEYPOINT_SUFFIXES, "")}
@@ -22,7 +25,6 @@ class SplitFile:
     split: str  # train, valid or test
     input: str
     root: Path | None = None  # --clips
-    tiers: TierChoice = field(default_factory=TierChoice)
 
     def root_or(self, in_release: str) -> Path:
         """Return --clips, or else the folder of this file. `in_release` leads from there to a release's videos."""
@@ -55,3 +57,18 @@ def read_seconds(cell: str, where: str) -> float | None:
     if len(parts) > 3 or not all(0 <= part < 1e9 for part in parts):
         raise UserError(f"{where}: {cell!r} is not a time. Write seconds (83.5) or minutes and seconds (1:23.5).")
     return sum(part * 60.0**power for power, part in enumerate(reversed(parts)))
+
+
+def fold_case(text: str) -> str:
+    """Return `text` in one form for all letter cases, and for both ways to store an accent."""
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def name_key(name: str) -> str:
+    """Return the words of a name, so that `Ana María` and `ana_maría` compare equal."""
+    return re.sub(r"[\s_.,()\[\]@:-]+", " ", fold_case(name)).strip() or name
+
+
+def fits(name: str, pattern: str) -> bool:
+    """Tell whether `name` fits a user's `pattern`, in any letter case, where `*` stands for any text."""
+    return fnmatchcase(fold_case(name), fold_case(pattern).replace("[", "[[]"))

@@ -35,9 +35,27 @@ def test_usual_spellings_of_times_cut_the_clip(header, cells):
     assert cut(header, cells).length == 18
 
 
-def test_unread_columns_like_times_or_splits_are_named(caplog):
-    assert cut("start_frame,to,fold,gender,folder", "3,9,1,f,x").length == 50
-    assert [record.args[1] for record in caplog.records if "is not read" in record.msg] == ["start_frame", "to", "fold"]
+@pytest.mark.parametrize(
+    ("header", "rows", "unknown"),
+    [
+        ("start_frame,gender", ["3,f"], "start_frame"),
+        ("start,to", ["1,3"], "to"),
+        ("Timecode", ["00:01-00:03"], "Timecode"),
+        ("start,end,phase", ["0,1,train", "1,2,test"], "phase"),
+    ],
+)
+def test_a_column_that_may_cut_or_split_the_clips_is_not_passed_over(header, rows, unknown):
+    Path("t.csv").write_text(f"id,clip,text,{header}\n" + "".join(f"{n},a.mp4,x,{row}\n" for n, row in enumerate(rows)))
+    with pytest.raises(UserError, match=f"t.csv: the column '{unknown}' is unknown"):
+        prepare("table --train t.csv --input video")
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "length"),
+    [("start,end,start_frame", "1,2,10", 10), ("timestamp,from,set,folder", "2024-05-01 10:00,Lima,train,1", 50)],
+)
+def test_columns_that_cannot_change_the_result_are_passed_over(header, cells, length):
+    assert cut(header, cells).length == length
 
 
 def test_two_spellings_of_one_column_are_refused():

@@ -11,7 +11,8 @@ from miniatures import CHINESE, ENGLISH, GERMAN, SPLITS, clip_features, clip_len
 from fairseq_divslt.cli import main
 from fairseq_divslt.corpora.sign.clips import read_features, read_frames
 from fairseq_divslt.corpora.sign.corpus import Corpus
-from fairseq_divslt.corpora.sign.readers.formats import FORMATS
+from fairseq_divslt.corpora.sign.readers.clip_tables import read_clip_table
+from fairseq_divslt.corpora.sign.readers.releases import RELEASES
 from fairseq_divslt.corpora.sign.readers.split_files import SplitFile
 from fairseq_divslt.errors import UserError
 
@@ -24,7 +25,7 @@ def prepare(arguments, out):
 
 
 def read(form, path, input_kind, split="train", root=None):
-    return FORMATS[form].read(SplitFile(path, split, input_kind, root))
+    return RELEASES.get(form, read_clip_table)(SplitFile(path, split, input_kind, root))
 
 
 @pytest.mark.parametrize(
@@ -157,7 +158,7 @@ def test_bad_rows(tmp_path, rows, message):
 
 @pytest.mark.parametrize(("input_kind", "length"), [("video", 2), ("pose", 86), ("gloss", 11)])
 def test_the_real_phoenix_sample(corpora, tmp_path, input_kind, length):
-    arguments = f"phoenix --train {corpora / PHOENIX.format('train')} --test {corpora / PHOENIX.format('test')}"
+    arguments = f"phoenix --train {corpora / PHOENIX.format('test')} --test {corpora / PHOENIX.format('test')}"
     if input_kind == "pose":
         pytest.importorskip("pose_format")
         arguments += f" --clips {corpora}/phoenix14t"
