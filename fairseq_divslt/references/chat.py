@@ -26,11 +26,13 @@ Result = TypeVar("Result")
 # Seconds before each further try, where the server names none. Limits are mostly by the minute.
 _WAITS = {"limit": (1, 2, 4, 8, 16, 32, 60, 60), "fault": (1, 2, 4, 8)}
 _LONGEST_WAIT = 600
-# Some servers answer one prompt with an error where others give a finish reason. It must not end the run.
-_ENDINGS_AS_ERRORS: dict[Ending, str] = {
-    "refused": "content_filter|content_policy_violation|data_inspection_failed|Content Exists Risk",
-    "cut off": "max_tokens or model output limit was reached",
-}
+# How servers say that one prompt got no whole reply, in a finish reason or in an error. It must not end the run.
+_FILTERED = re.compile(
+    r"content[_ ]?(filter|policy_violation|exists risk)|data_inspection_failed|prohibited_content|block_?reason"
+    r"|(input|prompt) was flagged|^(safety|recitation|blocklist|spii|sensitive|refusal|guardrail_intervened)$",
+    re.IGNORECASE,
+)
+_CUT_OFF = re.compile(r"max_tokens or model output limit was reached|^(length|model_length|max_tokens)$", re.IGNORECASE)
 _RESUME = "The same command goes on from the replies so far."
 
 
@@ -66,6 +68,11 @@ class _RetryError(Exception):
     def __init__(self, reason: str, kind: str = "fault", wait: float | None = None) -> None:
         super().__init__(reason)
         self.kind, self.wait = kind, wait
+
+
+def _ending(said: str) -> Ending | None:
+    """Tell whether a finish reason or an error says that the reply was refused or cut off."""
+    return "refused" if _FILTERED.search(said) else "cut off" if _CUT_OFF.search(said) else None
 
 
 class Chat:
@@ -171,9 +178,8 @@ class Chat:
         except self._openai.APIConnectionError:
             raise _RetryError("cannot be reached, or broke off") from None
         except self._openai.APIStatusError as error:
-            for ending, pattern in _ENDINGS_AS_ERRORS.items():
-                if error.status_code < 500 and re.search(pattern, str(error.body)):
-                    return Reply("", ending, server.max_tokens)
+            if error.status_code < 500 and (ending := _ending(str(error.body))):
+                return Reply("", ending, server.max_tokens)
             if error.param == "max_tokens" and error.code == "unsupported_parameter" and "max_tokens" in options:
                 self._limit_name = "max_completion_tokens"  # OpenAI's newer models know only this; Ollama, the other
                 raise _RetryError("takes max_completion_tokens", wait=0) from None
@@ -198,8 +204,12 @@ class Chat:
         """Parse the body of a response. Its shape is checked here, because the client library does not check it."""
         try:
             completion = json.loads(body)
+            if not completion.get("choices") and (ending := _ending(str(completion))):
+                return Reply("", ending, self._server.max_tokens)
             choice = completion["choices"][0]
-            message, finish = choice["message"], choice.get("finish_reason")
+            finish = choice.get("finish_reason") or ""
+            message = choice.get("message") or ({} if finish else choice["message"])  # a filter may leave it out
+            ending = "refused" if message.get("refusal") else _ending(finish) or "complete"
             content = message.get("content") or ""
             if isinstance(content, list):  # of parts, among them a model's reasoning
                 content = "".join(part["text"] for part in content if part["type"] == "text")
@@ -211,9 +221,7 @@ class Chat:
             self._count(**{name: usage[name] for name in names if isinstance(usage.get(name), int)})
         if finish in ("error", "abort", "aborted", "insufficient_system_resource"):  # the text may stop anywhere
             raise _RetryError("gives up in the middle of its reply")
-        if message.get("refusal") or finish == "content_filter":
-            return Reply("", "refused", self._server.max_tokens)
-        return Reply(text, "cut off" if finish in ("length", "model_length") else "complete", self._server.max_tokens)
+        return Reply("" if ending == "refused" else text, ending, self._server.max_tokens)
 
     def _count(self, **amounts: int) -> None:
         with self._tally_lock:

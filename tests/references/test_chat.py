@@ -148,6 +148,24 @@ def test_an_error_about_one_sentence_spares_the_rest(paraphrase, server, fields)
     assert paraphrase("ab", ONE)["short"] == 1
 
 
+@pytest.mark.parametrize(
+    ("status", "body", "trouble"),
+    [
+        (200, {"choices": [{"finish_reason": "content_filter: OTHER", "message": None}]}, "refused"),
+        (200, {"choices": [{"finish_reason": "SAFETY", "message": {"content": "1. Half a"}}]}, "refused"),
+        (200, {"choices": None, "promptFeedback": {"blockReason": "OTHER"}}, "refused"),
+        (200, {"error": {"code": "content_filter"}}, "refused"),
+        (403, {"error": {"message": "Your input was flagged for violence"}}, "refused"),
+        (200, {"choices": [{"finish_reason": "length"}]}, "cut off"),
+        (200, {"choices": [{"finish_reason": "some new reason"}]}, "no numbered list in the reply"),
+    ],
+)
+def test_a_filtered_reply_is_reported_and_spares_the_rest(paraphrase, server, caplog, status, body, trouble):
+    server.answer = lambda request: (status, body, {}) if request.sentence == "a" else None
+    assert paraphrase("ab", "--concurrency 1") == {"clips": 2, "references": 2, "flagged": 0, "short": 1}
+    assert f"({trouble}), such as 'a'" in caplog.text
+
+
 def test_a_reply_in_parts(paraphrase, server):
     parts = [{"type": "thinking", "thinking": "1. A draft"}, {"type": "text", "text": "1. One\n2. Two"}]
     server.answer = lambda request: server.completion(parts)
