@@ -36,12 +36,16 @@ TRUE_SCORES = (1.3, 1.7, 2.3, 3.0, 3.7, 4.3, 4.7)
 POOL = 12
 METHODS = ("none", "shift", "moderated", "ordinal")
 
-# Ways in which ratings come about. In all but the first, they do not follow the ordinal model.
+# Ways in which ratings come about.
 SCENARIOS = {
     "plain": "a rating is the true score plus the pool's bias, the rater's and normal noise, rounded onto the scale",
     "continuous": "true scores are not whole numbers, and the consensus is off by noise",
     "uneven": "raters differ in how much of the scale they use and in their noise, which has heavy tails",
     "tastes": "each rater has a further bias for each system",
+    "steady": "as plain, with a third of the noise",
+    "steady_continuous": "as continuous, with a third of the noise",
+    "careful": "nobody has a bias, and one rating in twenty is a point off",
+    "unanimous": "every rating is the true score",
 }
 
 
@@ -58,7 +62,7 @@ def simulate_ratings(
     pools: int, items: int, calibration_items: int, seed: int, scenario: str = "plain", clicker: bool = False
 ) -> pd.DataFrame:
     """Give XSTS ratings of `items` a system, with a direction for each pool. With `clicker`, rater 0 is random."""
-    rng, whole = np.random.default_rng(seed), scenario != "continuous"
+    rng, whole = np.random.default_rng(seed), not scenario.endswith("continuous")
     sizes = [*[items] * len(TRUE_SCORES), calibration_items]
     system, item = np.repeat(np.arange(len(sizes)), sizes), np.concatenate([np.arange(size) for size in sizes])
     names = np.array([*map(str, TRUE_SCORES), ""])[system]
@@ -71,8 +75,11 @@ def simulate_ratings(
         if scenario == "uneven":
             impressions += (truth[:, None] - 3) * rng.uniform(-0.3, 0.2, POOL)[raters]
             impressions += rng.uniform(0.2, 0.7, POOL)[raters] * rng.standard_t(4, raters.shape)
+        elif scenario in ("careful", "unanimous"):
+            slip = 0.05 if scenario == "careful" else 0
+            impressions = truth[:, None] + rng.choice([-1, 0, 1], raters.shape, p=[slip / 2, 1 - slip, slip / 2])
         else:
-            impressions += rng.normal(0, 0.6, raters.shape)
+            impressions += rng.normal(0, 0.2 if scenario.startswith("steady") else 0.6, raters.shape)
         if scenario == "tastes":
             impressions += rng.normal(0, 0.3, (len(sizes), POOL))[system[:, None], raters]
         scores = impressions.round().clip(1, 5).astype(int)
@@ -112,11 +119,8 @@ def measure_scenario(folder: Path, pools: int, scenario: str, methods: Sequence[
 
 
 def measure_calibration(folder: Path, pools: int) -> dict[str, Any]:
-    """Measure every method in the plain scenario, and the ordinal model against `shift` in the others."""
-    figures: dict[str, Any] = {"pools": pools}
-    for scenario in SCENARIOS:
-        figures[scenario] = measure_scenario(folder, pools, scenario, METHODS if scenario == "plain" else METHODS[1::2])
-    return figures
+    """Measure every method in every scenario."""
+    return {"pools": pools} | {scenario: measure_scenario(folder, pools, scenario) for scenario in SCENARIOS}
 
 
 def measure_clicker(folder: Path, pools: int) -> dict[str, Any]:

@@ -47,7 +47,7 @@ def add_parser(actions: Commands) -> None:
 
     test_set = parser.add_argument_group("test set")
     test_set.add_argument("--source", type=Path, metavar="FILE", help="line-aligned sources")
-    test_set.add_argument("--ref", dest="reference", type=Path, metavar="FILE", help="line-aligned references")
+    test_set.add_argument("--references", "--ref", dest="reference", type=Path, metavar="FILE", help="line-aligned too")
     corpus = test_set.add_mutually_exclusive_group()
     corpus.add_argument("--data", type=Path, help="a prepared sign corpus, for its clips and references")
     corpus.add_argument(

@@ -33,7 +33,7 @@ def add_parser(actions: Commands) -> None:
         "--calibration",
         choices=["shift", "moderated", "ordinal", "none"],
         default="shift",
-        help="of XSTS (default: shift); the intervals of ordinal hold near the ends of the scale too",
+        help="of XSTS (default: shift); ordinal is more exact near the ends of the scale",
     )
     parser.add_argument(
         "--column",

@@ -11,7 +11,7 @@ from pathlib import Path
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.human_eval.campaign import new_campaign
 from fairseq_divslt.human_eval.inputs.sentence_ids import sample_sentences
-from fairseq_divslt.human_eval.items import MAX_CHARACTERS, Media, Pair
+from fairseq_divslt.human_eval.items import MAX_CHARACTERS, REFERENCE, Media, Pair, lookalikes
 from fairseq_divslt.human_eval.languages import Languages, direction_languages
 from fairseq_divslt.human_eval.panels import PanelStore, appearance, with_languages
 from fairseq_divslt.human_eval.protocols import MOS, Protocol
@@ -45,7 +45,15 @@ def create_campaign(path: Path, design: Design, pairs: Sequence[Pair], practice:
     pairs = [_as_shown(pair, design) for pair in pairs]
     if len(pairs) > MAX_PAIRS:
         raise UserError(f"{len(pairs)} items are more than the {MAX_PAIRS} that a campaign holds. Use --sample.")
-    raise_problems([*_repeated_ids(pairs), *_missing_sides(pairs, design), *_overlong([*pairs, *practice])])
+    raise_problems(
+        [
+            *lookalikes("system", ((pair.origin, pair.system) for pair in pairs)),
+            *lookalikes("direction", ((pair.origin, pair.direction) for pair in pairs)),
+            *_repeated_ids(pairs),
+            *_missing_sides(pairs, design),
+            *_unfit_texts([*pairs, *practice]),
+        ]
+    )
     directions = sorted({pair.direction for pair in pairs})
     check_raters(protocol, directions, design.raters)
     with new_campaign(path, protocol) as db:
@@ -118,7 +126,11 @@ def _missing_sides(pairs: Sequence[Pair], design: Design) -> Iterator[str]:
             )
 
 
-def _overlong(pairs: Sequence[Pair]) -> Iterator[str]:
+def _unfit_texts(pairs: Sequence[Pair]) -> Iterator[str]:
+    """A system's own <unk> is its real output. Elsewhere it hides a word that raters need, as in fairseq's logs."""
     for pair in pairs:
         if any(isinstance(side, str) and len(side) > MAX_CHARACTERS for _, side in pair.sides()):
             yield f"{pair.origin}: a text of over {MAX_CHARACTERS} characters. Split it into sentences."
+        given = [side for role, side in pair.sides() if role != "target" or pair.system == REFERENCE]
+        if any(isinstance(side, str) and "<unk>" in side for side in given):
+            yield f"{pair.origin}: raters would see <unk> for a word. Give the raw text as --source or --references."

@@ -6,12 +6,15 @@ A *pair* holds the sides that are rated together, and says which system and sent
 
 import os
 import re
+import unicodedata
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fairseq_divslt.media.transcode import is_recording
 
 MAX_CHARACTERS = 5000
+REFERENCE = "reference"  # the name of the references, where they are rated as a system
 
 _MEDIA_NAME = re.compile(
     r"\.(wav|flac|mp3|ogg|oga|opus|m4a|aac|aiff?|sph|wma|caf|amr|mka|w64"
@@ -83,3 +86,16 @@ def text_or_media(cell: str, folder: Path, origin: str) -> Side:
     else:
         is_path = has_slash and has_suffix and os.path.isdir(path.parent)  # noqa: PTH112
     return Media(path, origin, may_be_text=True) if is_path or _MEDIA_NAME.search(cell) else cell
+
+
+def lookalikes(kind: str, names: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Describe each name that differs from an earlier one only in letter case or a final stop, and so may be a slip.
+
+    `names` holds the place and the name of each `kind` of thing, such as a system.
+    """
+    spellings: dict[str, list[str]] = {}
+    for origin, name in names:
+        earlier = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), [name])
+        if name not in earlier:
+            earlier.append(name)
+            yield f"{origin}: is the {kind} {name!r} the same as {earlier[0]!r}? Spell them alike, or further apart."

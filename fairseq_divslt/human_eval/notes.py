@@ -1,17 +1,24 @@
 """Writes the notes that a reader must know before quoting a report's figures."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 
 import pandas as pd
 
+from fairseq_divslt.human_eval.protocols import Protocol
 from fairseq_divslt.human_eval.ratings import Ratings
-from fairseq_divslt.human_eval.results import ALL_PAIRS_UP_TO, Report
+from fairseq_divslt.human_eval.results import ALL_PAIRS_UP_TO, Report, Result
 
-_FEW_ITEMS = 20  # below this, a percentile bootstrap is clearly too narrow
-_NEAR_END = 0.5  # points
+FEW_ITEMS = 20  # below this, a plain percentile bootstrap is clearly too narrow
+
+_NEAR_END = 1  # point
 _RATERS_NAMED = 5
+
+
+def is_near_end(result: Result, protocol: Protocol) -> bool:
+    """Tell whether a score lies where the pool's bias acts otherwise than on the calibration items as a whole."""
+    low, high = protocol.scale[0] + _NEAR_END, protocol.scale[-1] - _NEAR_END
+    return not (low <= result.raw <= high and low <= result.score <= high)
 
 
 def write_notes(report: Report, ratings: Ratings, calibration: str) -> list[str]:
@@ -35,23 +42,16 @@ def _on_calibration(report: Report, frame: pd.DataFrame, calibration: str) -> It
     elif uncalibrated:
         where = f" in {', '.join(uncalibrated)}" if any(uncalibrated) else ""
         yield f"Scores{where} are uncalibrated: no calibration item has been rated. Compare them within one pool only."
-    low, high = report.protocol.scale[0] + _NEAR_END, report.protocol.scale[-1] - _NEAR_END
-    scores = [score for r in report.results if r.calibrated is not None for score in (r.raw, r.score)]
-    if calibration != "ordinal" and any(not low <= score <= high for score in scores):
+    near_end = any(r.calibrated is not None and is_near_end(r, report.protocol) for r in report.results)
+    if near_end and calibration != "ordinal":
         yield (
-            f"A score lies outside {low} to {high}. So near the scale's end, the pool's bias acts otherwise than on "
-            "the calibration items, and the interval does not allow for that. That of --calibration ordinal does."
+            "A score lies within a point of the scale's end, where the pool's bias acts otherwise. Its interval is "
+            "widened to hold that of --calibration ordinal, which is more exact there."
         )
 
 
 def _on_ratings(report: Report, ratings: Ratings) -> Iterator[str]:
     frame = ratings.frame
-    for column in ("direction", "question", "system", "rater"):
-        first: dict[str, str] = {}
-        for name in frame[column].unique():
-            if (other := first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)) != name:
-                yield f"The {column}s {other!r} and {name!r} count as two. If they are one, spell them alike."
-                break
     if report.protocol.raters and report.protocol.extra_raters and not ratings.from_campaign:  # late ones add up
         most = report.protocol.raters + report.protocol.extra_raters
         if crowded := int((frame["unit"][frame["consensus"].isna()].value_counts() > most).sum()):
@@ -82,8 +82,8 @@ def _on_statistics(report: Report) -> Iterator[str]:
     sizes = [result.items for result in report.results]
     if report.method != "none":
         sizes += [pool.items for pool in report.calibration]
-    if min(sizes) < _FEW_ITEMS:
-        yield f"Intervals that rest on under {_FEW_ITEMS} test or calibration items are too narrow."
+    if min(sizes) < FEW_ITEMS:
+        yield f"Intervals that rest on under {FEW_ITEMS} test or calibration items are widened for that, and are rough."
     systems = max(Counter((result.direction, result.question) for result in report.results).values())
     if systems > 1 and not report.comparisons:
         yield "No systems are compared: that takes two or more item ids that both systems have ratings for."

@@ -7,6 +7,7 @@ A panel is one side of an item as the campaign stores it: a dict with the side's
 import hashlib
 import json
 import logging
+import re
 import sqlite3
 from typing import Any
 
@@ -65,7 +66,7 @@ class PanelStore:
 
     def _panel(self, side: Side, may_be_empty: bool) -> Panel:
         if isinstance(side, str):
-            return {"kind": "text", "text": " ".join(side.split())}
+            return {"kind": "text", "text": _readable(side)}
         if (side, may_be_empty) not in self._converted:
             self._converted[side, may_be_empty] = self._convert(side, may_be_empty)
             if len(self._converted) % 100 == 0:
@@ -87,6 +88,13 @@ class PanelStore:
         if (digest := hashlib.sha256(content).digest()) not in self._ids:
             self._ids[digest] = self._db.execute("INSERT INTO media (content) VALUES (?)", [content]).lastrowid
         return self._ids[digest]
+
+
+def _readable(text: str) -> str:
+    """Join the pieces of SentencePiece, BPE and Moses, whose marks would tell raters the system and lower its score."""
+    if text.startswith("▁"):
+        text = text.replace(" ", "").replace("▁", " ")
+    return " ".join(re.sub(r"(?<=[^\s@])@@( |$)", "", text.replace(" @-@ ", "-")).split())
 
 
 def appearance(panels: list[Panel]) -> str:

@@ -12,6 +12,7 @@ import pandas as pd
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.human_eval.campaign import Campaign, is_campaign
 from fairseq_divslt.human_eval.export import rating_table
+from fairseq_divslt.human_eval.items import lookalikes
 from fairseq_divslt.human_eval.json_lines import is_json_lines, read_json_lines
 from fairseq_divslt.human_eval.progress import Unfinished, unfinished_items
 from fairseq_divslt.human_eval.protocols import PROTOCOLS, Protocol, parse_score
@@ -91,6 +92,9 @@ def _parse_table(
     ours = cells["campaign_item"] != ""  # another tool's column may mean something else
     discarded = cells["discarded"].isin(marks) & ours
     frame = _checked(table, cells[~discarded] if discarded.any() else cells, chosen)
+    for column in () if ours.all() else ("direction", "question", "system", "rater"):  # a campaign's cannot be changed
+        firsts = frame[column].drop_duplicates().items()
+        raise_problems(list(lookalikes(column, ((table.where(index), name) for index, name in firsts))))
     return Ratings(chosen, frame, None if conditions else unfinished, int(discarded.sum()), bool(ours.all()))
 
 

@@ -9,11 +9,12 @@ from itertools import combinations, pairwise
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri, stdtrit
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.human_eval.agreement import RaterBias, measure_agreement
-from fairseq_divslt.human_eval.calibration import CALIBRATIONS
-from fairseq_divslt.human_eval.notes import write_notes
+from fairseq_divslt.human_eval.agreement import measure_agreement
+from fairseq_divslt.human_eval.calibration import CALIBRATIONS, OrdinalCalibration
+from fairseq_divslt.human_eval.notes import FEW_ITEMS, is_near_end, write_notes
 from fairseq_divslt.human_eval.progress import Unfinished
 from fairseq_divslt.human_eval.protocols import DISAGREEMENT, Protocol
 from fairseq_divslt.human_eval.rater_checks import check_raters_of
@@ -38,12 +39,17 @@ def score_ratings(ratings: Ratings, calibration: str = "shift", resamples: int =
         raise UserError("--seed must not be negative.")
     resampler = Resampler(resamples, seed)
     for group, rows in frame.groupby(["direction", "question"], observed=True):
-        items = _item_scores(rows, protocol)
-        results = _score_group(report, group, items, resampler)
+        items, known, ordinal = _item_scores(rows, protocol), rows["consensus"].notna(), None
         agreement, biases = measure_agreement(group, rows)
-        if report.method == "ordinal" and results and items["consensus"].notna().any():
-            results, biases = _with_ordinal_fit(rows, protocol, results, biases)
-        report.results += results
+        if report.method != "none" and known.any():
+            ordinal = OrdinalCalibration(rows[known])
+            if report.method == "ordinal":
+                biases = [replace(bias, offset=ordinal.offsets[bias.rater]) for bias in biases]
+        by_system = rows[~known].groupby("system", observed=True)
+        for result in _score_group(report, group, items, resampler):
+            if ordinal and (report.method == "ordinal" or is_near_end(result, protocol)):
+                result = _with_ordinal(result, report.method, *ordinal.score(by_system.get_group(result.system)))
+            report.results.append(result)
         report.agreement.append(agreement)
         report.raters += biases
         if ratings.unfinished is None:
@@ -79,15 +85,16 @@ def _item_scores(rows: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
 def _score_group(report: Report, group: _Group, items: pd.DataFrame, resampler: Resampler) -> list[Result]:
     """Give the group's results, best first, and add its pool's bias and its comparisons to `report`."""
     errors = (items["score"] - items["consensus"]).dropna().to_numpy()
-    bias = bias_draws = None
+    scale, bias, bias_draws = report.protocol.scale, None, None
     if report.protocol.calibrates and len(errors):
-        bias, bias_draws = float(errors.mean()), resampler.means(errors, group)
+        bias, bias_draws = float(errors.mean()), _draw_means(resampler, errors, group)
         report.calibration.append(PoolBias(*group, len(errors), bias, *_interval(bias_draws, len(errors))))
     systems = dict(iter(items[items["consensus"].isna()].groupby("system", observed=True)))
     results = []
     for system, rows in systems.items():
         scores = rows["score"].to_numpy()
-        raw, draws = float(scores.mean()), resampler.means(scores, (*group, system))
+        raw = float(scores.mean())
+        draws = _draw_means(resampler, scores, (*group, system)).clip(scale[0], scale[-1])
         calibrated: dict[str, float] = {}
         if bias is not None and bias_draws is not None and report.method != "none":
             calibrated = {name: float(calibrate(raw, bias)) for name, calibrate in CALIBRATIONS.items()}
@@ -112,18 +119,24 @@ def _score_group(report: Report, group: _Group, items: pd.DataFrame, resampler: 
     return results
 
 
-def _with_ordinal_fit(
-    rows: pd.DataFrame, protocol: Protocol, results: list[Result], biases: list[RaterBias]
-) -> tuple[list[Result], list[RaterBias]]:
-    """Put the ordinal model's scores and intervals into a group's `results`, and its offsets into `biases`."""
-    from fairseq_divslt.human_eval.ordinal import fit_ordinal  # scipy is slow to import
+def _with_ordinal(result: Result, method: str, score: float, low: float, high: float) -> Result:
+    """Put the ordinal calibration's figures into `result`. Under another `method`, they only widen its interval."""
+    if method == "ordinal":
+        result = replace(result, calibrated=score)
+    if result.ci_low is None or result.ci_high is None:
+        return result
+    if method != "ordinal":
+        low, high = min(low, result.ci_low), max(high, result.ci_high)
+    return replace(result, ci_low=low, ci_high=high)
 
-    fit, calibrated = fit_ordinal(rows, protocol.scale), []
-    for result in results:
-        score, low, high = fit.scores[result.system]
-        result = replace(result, ci_low=low, ci_high=high) if result.items > 1 else result
-        calibrated.append(replace(result, calibrated=score))
-    return calibrated, [replace(bias, offset=fit.offsets[bias.rater]) for bias in biases]
+
+def _draw_means(resampler: Resampler, values: np.ndarray, key: tuple[str, ...]) -> np.ndarray:
+    """Resample the mean of `values`. A bootstrap of few is too narrow, so it is then spread to Student's t."""
+    draws, count = resampler.means(values, key), len(values)
+    if not 1 < count < FEW_ITEMS:
+        return draws
+    spread = stdtrit(count - 1, 0.975) / ndtri(0.975) * np.sqrt(count / (count - 1))
+    return values.mean() + spread * (draws - values.mean())
 
 
 def _interval(draws: np.ndarray, items: int) -> tuple[float | None, float | None]:
@@ -143,7 +156,7 @@ def _comparisons(group: _Group, systems: dict[str, pd.DataFrame], resampler: Res
                 *key,
                 len(shared),
                 float(differences.mean()),
-                *central_interval(resampler.means(differences, key), interpolate=True),
+                *central_interval(_draw_means(resampler, differences, key), interpolate=True),
                 resampler.sign_flip_p(differences, key),
             )
 

@@ -1,7 +1,6 @@
 """Tells the organiser what a new campaign holds, and what about it would spoil the study."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,8 +10,6 @@ from fairseq_divslt.human_eval.panels import Panel
 from fairseq_divslt.human_eval.protocols import MOS, Protocol
 
 logger = logging.getLogger(__name__)
-
-_SUBWORD_MARKS = re.compile(r"@@( |$)|▁| @-@ ")  # of BPE, SentencePiece and Moses
 
 
 class Item(NamedTuple):
@@ -26,7 +23,6 @@ def log_summary(items: Sequence[Item], empty: Sequence[Pair], protocol: Protocol
     """Log the counts of `items`, and any warnings. `empty` holds a pair for each empty translation."""
     for direction in sorted({item.pairs[0].direction for item in items}):
         _log_direction(direction, [item for item in items if item.pairs[0].direction == direction], protocol)
-    _warn_of_model_tokens(items)
     if empty:
         logger.warning(
             "%d translations are empty, and will be rated as %s. One is at %s.",
@@ -58,29 +54,3 @@ def _log_direction(direction: str, items: Sequence[Item], protocol: Protocol) ->
 def _form(panels: list[Panel]) -> str:
     """Name the kinds of an item's first and last side, as in "audio to text"."""
     return " to ".join(panel["kind"] for panel in (panels[0], panels[-1])[: len(panels)])
-
-
-def _warn_of_model_tokens(items: Sequence[Item]) -> None:
-    """Warn once for the sources and references, and once for each system. A system's <unk> is its real output."""
-    in_given: list[str] = []
-    by_system: dict[str, list[str]] = {}
-    for panels, pairs in items:
-        given, outputs = (
-            [panel.get("text", "") for panel in panels if (panel["role"] == "target") == is_output]
-            for is_output in (False, True)
-        )
-        if any("<unk>" in text or _SUBWORD_MARKS.search(text) for text in given):
-            in_given.append(pairs[0].origin)
-        if any(map(_SUBWORD_MARKS.search, outputs)):
-            for pair in pairs:
-                by_system.setdefault(pair.system or "the calibration items", []).append(pair.origin)
-    if in_given:
-        logger.warning(
-            "%s: raters will see <unk> or subword marks. Give the raw text as --source or --ref.", in_given[0]
-        )
-    for system, origins in sorted(by_system.items()):
-        logger.warning(
-            "%s: raters will see subword marks in %d translations of %s, and can tell it by them. "
-            "Join the pieces first, as fairseq-generate does with --post-process.",
-            *(origins[0], len(origins), system),
-        )

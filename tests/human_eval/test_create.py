@@ -46,8 +46,15 @@ def test_three_kinds_of_output_line_up(human):
 def test_sources_and_references_come_from_the_output(human):
     write_generated("b.txt", [(0, "ei@@ ns", "one", ["won"])])
     site = human.site("--generated b=b.txt --rate-reference")
-    assert "subword marks" in human.log
-    assert site.items() == [("ei@@ ns", "one"), ("ei@@ ns", "won")]
+    assert site.items() == [("eins", "one"), ("eins", "won")]
+
+
+def test_a_word_that_the_vocabulary_lost_is_refused_where_raters_need_it(human):
+    write_generated("b.txt", [(0, "ein <unk>", "a <<unk>>", ["a <unk>"])])
+    write_lines(Path("raw"), ["ein Okapi"])
+    for flags in ("", "--source raw --no-source", "--source raw --rate-reference"):
+        assert "b.txt, sentence 1: raters would see <unk>" in human.error(f"{CREATE} --generated b=b.txt {flags}")
+    assert human.site("--generated b=b.txt --source raw").items() == [("ein Okapi", "a <unk>")]
 
 
 @pytest.mark.parametrize("target", ["text", "speech"])
@@ -173,6 +180,7 @@ def test_what_would_spoil_a_study_is_reported(human):
         ("--simuleval a=two", "two, line 1: not a line of SimulEval's"),
         ("--hyp a=two", "no source to compare with"),
         ("--source two --hyp a=two a=two", "given more often"),
+        ("--source two --hyp a=two A=two", "is the system 'A' the same as 'a'?"),
         ("--source two --hyp a=two --no-source", "no reference to show"),
         ("--source two --hyp a=lost", "lost, line 2: absent.wav does not exist"),
         ("--source two --hyp a=broken", "broken, line 1: broken.wav cannot be played"),

@@ -99,13 +99,13 @@ def test_an_empty_speech_output_is_rated_as_silence(human):
         assert (len(samples), samples.any()) == (rate, False)
 
 
-def test_subword_marks_in_a_translation_are_warned_of(human):
-    outputs = {"source": "the cat", "pieces": "▁die ▁Kat ze", "bpe": "die Kat@@ ze", "clean": "die <unk> a@b.de"}
-    for name, line in outputs.items():
+def test_subword_pieces_are_joined(human):
+    outputs = {"pieces": "▁die ▁Kat ze", "bpe": "die Kat@@ ze", "moses": "E @-@ Mail", "clean": "a@b.de @@ x▁y"}
+    for name, line in {**outputs, "source": "the cat"}.items():
         write_lines(Path(name), [line])
-    human(f"{XSTS} --source source --hyp pieces=pieces bpe=bpe clean=clean")
-    warned = [name for name in outputs if f"subword marks in 1 translations of {name}," in human.log]
-    assert warned == ["pieces", "bpe"]
+    human(f"{XSTS} --source source --hyp pieces=pieces bpe=bpe moses=moses clean=clean")
+    shown = [stored_items()[name, "1"][1]["text"] for name in outputs]
+    assert shown == ["die Katze", "die Katze", "E-Mail", outputs["clean"]]
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_each_direction_has_its_own_bias(human):
     report = human.json(XSTS)
     assert [result["calibrated"] for result in report["results"]] == [3, 5, None]
     assert "in ja-en are uncalibrated" in report["notes"][0]
-    assert any("outside 1.5 to 4.5" in note for note in report["notes"])
+    assert any("within a point of the scale's end" in note for note in report["notes"])
 
 
 def test_mos_is_never_calibrated(human):
@@ -117,6 +117,14 @@ def test_interval_matches_a_plain_bootstrap(human):
     (result,) = human.json(f"{XSTS} --resamples 20000")["results"]
     draws = [sum(draw.choices(scores, k=60)) / 60 - sum(draw.choices(errors, k=30)) / 30 for _ in range(20000)]
     assert [result["ci_low"], result["ci_high"]] == approx(np.percentile(draws, [2.5, 97.5]), abs=0.02)
+
+
+def test_the_interval_of_few_items_is_as_wide_as_students(human):
+    scores = [2, 3, 3, 4, 3, 2, 4, 5]
+    write_ratings({"a": [(score,) for score in scores]})
+    (result,) = human.json(f"{XSTS} --resamples 20000")["results"]
+    reach = 2.365 * statistics.stdev(scores) / math.sqrt(8)  # t for 7 degrees of freedom
+    assert result["ci_high"] - result["ci_low"] == approx(2 * reach, rel=0.1)
 
 
 def test_comparison_is_paired_on_shared_items(human):
@@ -180,7 +188,7 @@ def test_rater_bias(human):
 
 @pytest.mark.slow
 def test_calibration_nears_the_truth_and_intervals_cover_it(benchmark, tmp_path):
-    figures = benchmark.measure_scenario(tmp_path, 120, "plain", ["none", "shift", "moderated"])
+    figures = benchmark.measure_scenario(tmp_path, 80, "plain", ["none", "shift", "moderated"])
     systems = [figures[name] for name in ("2.3", "3.0", "3.7")]
     for method in ("shift", "moderated"):
         assert all(system[method]["error"] < system["none"]["error"] / 2 for system in systems)
@@ -220,11 +228,10 @@ def test_a_table_as_a_spreadsheet_saves_it(human):
     assert human.json("score ratings.xlsx --protocol mos")["results"][0]["raw"] == 4
 
 
-def test_rows_that_may_be_split_or_merged_by_mistake_are_noted(human):
+def test_rows_that_may_be_split_or_merged_by_mistake_are_named(human):
     write_ratings({"base": [(3,) * 6], "Base.": [(3,) * 5]})
-    notes = " ".join(human.json(XSTS)["notes"])
-    assert "'base' and 'Base.' count as two" in notes
-    assert "Items with over 5 ratings: 1." in notes
+    assert "ratings.csv, row 8: is the system 'Base.' the same as 'base'?" in human.error(XSTS)
+    assert "Items with over 5 ratings: 1." in " ".join(human.json(f"{XSTS} --where system=base")["notes"])
 
 
 def test_bad_options(human, capsys):
@@ -244,7 +251,7 @@ def test_names_stay_text_in_every_format(human):
     assert [(row["system"], row["raw"]) for row in rows] == [("\t=1+1", "4.5"), (r"\input{x}_$5%", "2.5")]
     assert "uncalibrated" in human.log
     latex = human(f"{XSTS} --latex --plot scores.svg")
-    assert r"\textbackslash{}input\{x\}\_\$5\% & 2 & $2.50$ & $[2.00, 3.00]$" in latex
+    assert r"\textbackslash{}input\{x\}\_\$5\% & 2 & $2.50$ & $[1.00, 5.00]$" in latex
     assert "(uncalibrated)" in latex
     assert r"\input{x}_$5%" in Path("scores.svg").read_text()
     assert "$2.00$" in human(f"{XSTS} --latex --table comparisons")

@@ -8,10 +8,8 @@ from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.inputs import corpora, outputs, tables
 from fairseq_divslt.human_eval.inputs.sentence_ids import with_ids
-from fairseq_divslt.human_eval.items import Media, Pair
+from fairseq_divslt.human_eval.items import REFERENCE, Media, Pair
 from fairseq_divslt.human_eval.protocols import Protocol
-
-_REFERENCE = "reference"  # its name as a system
 
 
 @dataclass(frozen=True)
@@ -76,12 +74,12 @@ def _aligned_pairs(inputs: Inputs, protocol: Protocol) -> list[Pair]:
         given.append(corpora.read_fleurs(inputs.fleurs[0], inputs.fleurs[1], inputs.split, spoken))
     if inputs.rate_reference and not inputs.pairs:
         known = next((each for each in (*given, *systems.values()) if any(each.references)), None)
-        if known is None or protocol.translations > 1 or _REFERENCE in systems:
+        if known is None or protocol.translations > 1 or REFERENCE in systems:
             raise UserError(
                 "--rate-reference needs references, a protocol that shows one translation, "
-                f"and no other system named {_REFERENCE}."
+                f"and no other system named {REFERENCE}."
             )
-        systems[_REFERENCE] = outputs.Sentences(known.path, known.size, translations=[[r] for r in known.references])
+        systems[REFERENCE] = outputs.Sentences(known.path, known.size, translations=[[r] for r in known.references])
     if given and not systems:
         raise UserError(
             f"{given[0].path} belongs to no system. Add --hyp, --generated, --simuleval or --rate-reference."
