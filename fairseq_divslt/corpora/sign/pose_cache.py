@@ -35,7 +35,7 @@ def write_pose_cache(corpus: Corpus, out: Path, workers: int | None = None, skip
     if is_cached(clips[0]):
         raise UserError(f"{corpus.folder} holds frames squeezed into squares. Give the corpus that they came from.")
     workers = min(workers or _usable_cores(), len(clips))
-    estimator = PoseEstimator(workers)
+    estimator = PoseEstimator()
     waiting = waiting_folder(out, "poses")
     with sole_writer(waiting):
         files = {id(clip): waiting / _file_name(clip, estimator.version) for clip in clips}

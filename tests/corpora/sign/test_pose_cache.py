@@ -28,9 +28,6 @@ def test_an_interrupted_run_goes_on_and_empty_clips_are_reported(monkeypatch, ca
 
         version = "0"
 
-        def __init__(self, threads):
-            pass
-
         def __call__(self, pictures):
             lengths.append(length := len(list(pictures)))
             if len(lengths) == 3:
@@ -65,9 +62,6 @@ def test_on_a_mount_point_nothing_is_written_beside_the_output(monkeypatch):
         """Is interrupted at its third clip."""
 
         version = "0"
-
-        def __init__(self, threads):
-            pass
 
         def __call__(self, pictures):
             lengths.append(length := len(list(pictures)))
