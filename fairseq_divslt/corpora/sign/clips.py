@@ -14,12 +14,13 @@ from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.arrays import map_array
 from fairseq_divslt.media.frame_folders import check_image, frame_files, read_image
+from fairseq_divslt.media.poses.conventions import check_unit
 from fairseq_divslt.media.poses.features import NoSignerError, pose_features
-from fairseq_divslt.media.poses.keypoint_files import are_fractions, is_keypoint_file
-from fairseq_divslt.media.poses.layouts import LAYOUT_CHOICES, is_from_mediapipe
+from fairseq_divslt.media.poses.keypoint_files import is_keypoint_file
+from fairseq_divslt.media.poses.layouts import LAYOUT_CHOICES
 from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
 from fairseq_divslt.media.poses.reading import Signer, read_signer
-from fairseq_divslt.media.poses.skeleton import FRACTIONS, Skeleton
+from fairseq_divslt.media.poses.skeleton import Skeleton
 from fairseq_divslt.media.video import Video
 from fairseq_divslt.storage.limits import check_length
 
@@ -210,20 +211,6 @@ def _signer_features(signer: Signer, clip: Clip, needs_signer: bool) -> np.ndarr
         if needs_signer or not clip.length:
             raise
         return np.zeros((clip.length, len(signer.skeleton) * signer.skeleton.values_per_point), np.float32)
-
-
-def check_unit(points: np.ndarray, skeleton: Skeleton) -> None:
-    """Raise ValueError for MediaPipe's points in another unit than those of training, which `skeleton` records.
-
-    In fractions of a picture that is not square, a signer has other proportions than in pixels.
-    """
-    wants_fractions = skeleton.picture_size == FRACTIONS
-    if is_from_mediapipe(skeleton) and np.isfinite(points).any() and are_fractions(points) != wants_fractions:
-        units = "pixels", "fractions of the picture"
-        raise ValueError(
-            f"its points are in {units[not wants_fractions]}, and those of training in {units[wants_fractions]}: "
-            f"{'divide' if wants_fractions else 'multiply'} x by the picture's width, and y by its height"
-        )
 
 
 def _changed(clip: Clip, length: int) -> ValueError:

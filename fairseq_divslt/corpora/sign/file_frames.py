@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fairseq_divslt.corpora.sign.clips import check_unit, reading
+from fairseq_divslt.corpora.sign.clips import reading
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.corpora.sign.new_clips import why_no_video
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.arrays import map_array
 from fairseq_divslt.media.frame_folders import IMAGE_SUFFIXES, numbered_files, read_image
 from fairseq_divslt.media.frames import USUAL_RATE, RawFrame
-from fairseq_divslt.media.poses.keypoint_files import is_keypoint_file, load_keypoints, split_keypoints
+from fairseq_divslt.media.poses.conventions import check_unit, split_keypoints
+from fairseq_divslt.media.poses.keypoint_files import is_keypoint_file, load_keypoints
 from fairseq_divslt.media.poses.people import SignerFollower
 from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
 from fairseq_divslt.media.poses.skeleton import Skeleton
@@ -109,13 +110,9 @@ def _pose_file(path: Path, skeleton: Skeleton | None) -> Iterator[RawFrame]:
     with open_pose_file(path) as file:
         frames, rate, in_file = file.frames, file.rate, file.skeleton(with_edges=False)
     skeleton, follow = skeleton or Skeleton(in_file.parts), SignerFollower()
-    positions = skeleton.positions_in(in_file)
     for first in range(0, frames, _FRAMES_AT_ONCE):
         with open_pose_file(path) as file:
-            points, confidence = file.read(first, min(first + _FRAMES_AT_ONCE, frames))
-        if points.shape[-1] < skeleton.axes:
-            raise ValueError("its points have no depth, which is needed")
-        signer = follow(points[:, :, positions, : skeleton.axes], confidence[:, :, positions])
+            signer = follow(*file.read_as(skeleton, first, min(first + _FRAMES_AT_ONCE, frames)))
         check_unit(signer, skeleton)
         for number, pose in enumerate(signer, first):
             yield RawFrame(number / rate, (number + 1) / rate, pose, skeleton)

@@ -13,7 +13,8 @@ from fairseq_divslt.corpora.sign.clips import ClipError, reading, recorded_skele
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.extractors import Extractor
 from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.media.poses.keypoint_files import are_fractions, arrange_keypoints
+from fairseq_divslt.media.poses.conventions import are_fractions
+from fairseq_divslt.media.poses.keypoint_files import arrange_keypoints
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE, find_skeleton, is_from_mediapipe
 from fairseq_divslt.media.poses.reading import read_signer
 from fairseq_divslt.media.poses.skeleton import FRACTIONS, Skeleton

@@ -18,9 +18,8 @@ from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.dataset import Item, SignDataset
 from fairseq_divslt.corpora.sign.pose_augmentation import face_camera
 from fairseq_divslt.media.frames import USUAL_RATE
-from fairseq_divslt.media.poses.features import NoSignerError, pose_features
+from fairseq_divslt.media.poses.features import NoSignerError, RunningFeatures, hold_missing, pose_features
 from fairseq_divslt.media.poses.reading import Signer, read_signer
-from fairseq_divslt.media.poses.running import RunningFeatures, hold_missing
 from fairseq_divslt.text.normalise import is_unspaced
 from fairseq_divslt.text.vocabulary import EOS
 

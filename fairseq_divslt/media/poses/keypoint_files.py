@@ -5,6 +5,7 @@ Every form becomes one array of (frames, people, points, values), with NaN where
 
 import json
 import math
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,18 @@ from typing import Any
 import numpy as np
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.media.arrays import map_array
+from fairseq_divslt.media.arrays import map_array, read_arrays
 from fairseq_divslt.media.frame_folders import numbered_files
-from fairseq_divslt.media.poses.layouts import LAYOUT_CHOICES, MEDIAPIPE, OPENPOSE
-from fairseq_divslt.media.poses.part_order import in_usual_order
+from fairseq_divslt.media.poses.keypoint_text import parse_keypoints
+from fairseq_divslt.media.poses.layouts import LAYOUT_CHOICES, OPENPOSE
 from fairseq_divslt.media.poses.skeleton import Skeleton
-from fairseq_divslt.storage.files import read_lines
+from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.storage.limits import MAX_CLIP_VALUES, MAX_UNPACKED
 from fairseq_divslt.storage.pickles import read_pickle
 
-KEYPOINT_SUFFIXES = (".npy", ".pkl", ".pickle", ".json", ".txt")
+_TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
+KEYPOINT_SUFFIXES = (".npy", ".npz", ".pkl", ".pickle", ".json", *_TEXT_SUFFIXES)
 _SCORE_KEYS = ("scores", "keypoint_scores", "confidence")
-_LARGEST_FRACTION = 5  # of the picture's side: points out of view pass 1, but pixels pass this
 
 
 def is_keypoint_file(path: Path) -> bool:
@@ -42,23 +43,29 @@ def load_keypoints(path: Path, skeleton: Skeleton) -> np.ndarray:
 @lru_cache(2)  # the sentences of a long recording come one after another
 def _parsed(path: Path, skeleton: Skeleton, _version: tuple[int, int]) -> np.ndarray:
     content: Any
+    suffix = path.suffix.lower()
     try:
         if path.is_dir():
-            content = [_read_json(file) for file in numbered_files(path, {".json"})]
-        elif path.suffix.lower() == ".json":
+            content = map(_read_json, numbered_files(path, {".json"}))
+        elif suffix == ".json":
             content = _read_json(path)
-        elif path.suffix.lower() == ".txt":
-            content = np.loadtxt([line.replace(",", " ") for line in read_lines(path)], ndmin=2)
+        elif suffix in _TEXT_SUFFIXES:
+            _check_size(path)
+            content = parse_keypoints(iter_lines(path), skeleton)
         else:
-            content = read_pickle(path)
+            content = read_arrays(path) if suffix == ".npz" else read_pickle(path)
     except UserError as error:  # so that it counts as this one clip's fault
         raise ValueError(str(error).removeprefix(f"{path}: ").split(". ")[0]) from None
     return arrange_keypoints(content, skeleton)
 
 
-def _read_json(path: Path) -> Any:
+def _check_size(path: Path) -> None:
     if path.stat().st_size > MAX_UNPACKED:
-        raise ValueError(f"it is over the limit of {MAX_UNPACKED >> 20} MiB for JSON: save it as .npy")
+        raise ValueError(f"it is over the limit of {MAX_UNPACKED >> 20} MiB for text and JSON: save it as .npy")
+
+
+def _read_json(path: Path) -> Any:
+    _check_size(path)
     try:
         return json.loads(path.read_bytes())
     except (ValueError, RecursionError):
@@ -67,20 +74,30 @@ def _read_json(path: Path) -> Any:
 
 def arrange_keypoints(content: Any, skeleton: Skeleton) -> np.ndarray:
     """Turn what a file holds into (frames, people, points, values)."""
+    names = f"; it has {', '.join(map(str, list(content)[:8]))}" if isinstance(content, dict) and content else ""
     try:
         if isinstance(content, dict) and "keypoints" in content:
             scores = next((content[key] for key in _SCORE_KEYS if key in content), None)
             content = content["keypoints"] if scores is None else _with_scores(content["keypoints"], scores, skeleton)
+        elif isinstance(content, dict) and [type(value) for value in content.values()] == [np.ndarray]:
+            (content,) = content.values()
         if isinstance(content, np.ndarray):
             return _by_person(content, skeleton)
-        if not isinstance(content, list | tuple) or not content:
+        if not isinstance(content, list | tuple | Iterator):
             raise TypeError
-        frames = [_openpose_frame(frame) if isinstance(frame, dict) else np.asarray(frame, "f4") for frame in content]
-    except (TypeError, KeyError, IndexError):
+        frames = (_openpose_frame(frame) if isinstance(frame, dict) else _numbers(frame) for frame in content)
+        return _padded(_by_person(frame[None], skeleton)[0] if frame.size else None for frame in frames)
+    except (TypeError, KeyError, IndexError, AttributeError):
         raise ValueError(
-            "it holds neither frames of keypoints, nor `keypoints` with `scores`, nor OpenPose's `people`"
+            f"it holds neither frames of keypoints, nor `keypoints` with `scores`, nor OpenPose's `people`{names}"
         ) from None
-    return _padded([_by_person(frame[None], skeleton)[0] if frame.size else None for frame in frames])
+
+
+def _numbers(frame: Any) -> np.ndarray:
+    try:
+        return np.asarray(frame, "f4")
+    except (ValueError, OverflowError):
+        raise ValueError("a frame holds text, or people or points of different lengths") from None
 
 
 def _with_scores(keypoints: Any, scores: Any, skeleton: Skeleton) -> list[np.ndarray]:
@@ -89,10 +106,10 @@ def _with_scores(keypoints: Any, scores: Any, skeleton: Skeleton) -> list[np.nda
         raise ValueError(f"it has keypoints for {len(keypoints)} frames, and scores for {len(scores)}")
     frames = []
     for frame_points, frame_scores in zip(keypoints, scores, strict=True):
-        points = np.asarray(frame_points, "f4")
+        points = _numbers(frame_points)
         if points.size:
             unused_depth = np.zeros_like(points[..., :1]) if points.shape[-1] == 2 and not skeleton.depth else None
-            columns = [points, unused_depth, np.asarray(frame_scores, "f4").reshape(*points.shape[:-1], 1)]
+            columns = [points, unused_depth, _numbers(frame_scores).reshape(*points.shape[:-1], 1)]
             points = np.concatenate([column for column in columns if column is not None], axis=-1)
         frames.append(points)
     return frames
@@ -128,45 +145,20 @@ def _by_person(array: np.ndarray, skeleton: Skeleton) -> np.ndarray:
     return array
 
 
-def _padded(frames: list[np.ndarray | None]) -> np.ndarray:
-    shapes = {frame.shape for frame in frames if frame is not None}
+def _padded(coming: Iterable[np.ndarray | None]) -> np.ndarray:
+    """Stack frames of (people, points, values), of which None shows nobody."""
+    frames, shapes = [], set()
+    for frame in coming:
+        frames.append(frame)
+        shapes |= set() if frame is None else {frame.shape}
+        if len(frames) * math.prod(max(shapes, default=(1,))) > MAX_CLIP_VALUES:
+            raise ValueError(f"it is over the limit of {MAX_CLIP_VALUES:,} numbers a file")
     if not shapes:
         raise ValueError("no signer is seen in it")
     if len({shape[1:] for shape in shapes}) > 1:
         raise ValueError("its frames differ in the number of values that a point has")
-    if len(frames) * math.prod(max(shapes)) > MAX_CLIP_VALUES:
-        raise ValueError(f"it is over the limit of {MAX_CLIP_VALUES:,} numbers a file")
     padded = np.full((len(frames), *max(shapes)), np.nan, np.float32)
     for row, frame in zip(padded, frames, strict=True):
         if frame is not None:
             row[: len(frame)] = frame
     return padded
-
-
-def split_keypoints(keypoints: np.ndarray, skeleton: Skeleton) -> tuple[np.ndarray, np.ndarray]:
-    """Return the coordinates (frames, people, points, axes) and the confidences of arranged `keypoints`.
-
-    A point is (x, y), (x, y, z, confidence), or has three values: the third is then z if the skeleton has depth or is
-    MediaPipe's, and else the confidence. Exporters mark a missing point by NaN, by zeros, or by a confidence of zero.
-    """
-    keypoints = np.array(keypoints, np.float32)
-    is_mediapipe = skeleton.names == MEDIAPIPE.names
-    has_confidence = keypoints.shape[-1] > (3 if skeleton.depth or is_mediapipe else 2)
-    points = keypoints[..., : skeleton.axes]
-    seen = np.isfinite(points).all(axis=-1) & points.any(axis=-1)
-    confidence = np.where(seen, keypoints[..., -1] if has_confidence else 1, 0).astype(np.float32)
-    if is_mediapipe:
-        order = in_usual_order(np.where(seen[..., None], points, np.nan)[:, 0])
-        points, confidence = points[:, :, order], confidence[:, :, order]
-        for part in ("face", "left_hand", "right_hand"):  # MediaPipe leaves their visibility at 0, or unset
-            found = seen[:, :, order][:, :, skeleton.indices(part)]
-            if not (confidence[:, :, skeleton.indices(part)] > 0).any():
-                confidence[:, :, skeleton.indices(part)] = found
-    if skeleton.picture_size and are_fractions(points[confidence > 0]):
-        points = points * np.array([*skeleton.picture_size, 1][: skeleton.axes], np.float32)
-    return points, confidence
-
-
-def are_fractions(points: np.ndarray) -> bool:
-    """Tell whether `points` (..., axes) are given as fractions of the picture's sides, and not in pixels."""
-    return not (np.abs(points[..., :2]) > _LARGEST_FRACTION).any()

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from fairseq_divslt.errors import import_extra
+from fairseq_divslt.media.poses.conventions import are_pixels
 from fairseq_divslt.media.poses.layouts import is_from_mediapipe
-from fairseq_divslt.media.poses.skeleton import Part, Skeleton
+from fairseq_divslt.media.poses.skeleton import FRACTIONS, Part, Skeleton
 
 _COUNTS = {0.1: "<HHH", 0.2: "<fIH"}  # by format version: frames a second, frames, people
 _IN_METRES = "POSE_WORLD_LANDMARKS"  # MediaPipe's second copy of the body, which is not in the picture's coordinates
@@ -54,6 +55,18 @@ class PoseFile:
         body = body_reader.read(self._header, self._reader, start_frame=first, end_frame=end)
         kept = np.array([part.name != _IN_METRES for part in self._header.components for _ in part.points])
         return np.ma.getdata(body.data)[:, :, kept], body.confidence[:, :, kept]
+
+    def read_as(self, skeleton: Skeleton, first: int, end: int) -> tuple[np.ndarray, np.ndarray]:
+        """Do as `read` does, for the points of `skeleton`, which are found by name, and with its axes and its unit."""
+        positions = skeleton.positions_in(self.skeleton(with_edges=False))
+        points, confidence = self.read(first, end)
+        if points.shape[-1] < skeleton.axes:
+            raise ValueError("its points have no depth, which is needed")
+        points, confidence = points[:, :, positions, : skeleton.axes], confidence[:, :, positions]
+        picture = self._header.dimensions
+        if skeleton.picture_size == FRACTIONS and picture.width and picture.height and are_pixels(points):
+            points = points / np.array([picture.width, picture.height, 1][: skeleton.axes], np.float32)
+        return points, confidence
 
 
 def is_pose_file(path: str) -> bool:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fairseq_divslt.media.poses.keypoint_files import load_keypoints, split_keypoints
+from fairseq_divslt.media.poses.conventions import check_unit, split_keypoints
+from fairseq_divslt.media.poses.keypoint_files import load_keypoints
 from fairseq_divslt.media.poses.people import follow_signer
 from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
 from fairseq_divslt.media.poses.skeleton import Skeleton
@@ -23,8 +24,9 @@ class Signer:
     repeats: np.ndarray | int = 1  # how often each frame occurs at the corpus's frame rate; 0 drops it
 
     def matched_to(self, skeleton: Skeleton) -> "Signer":
-        """Return the points of `skeleton`, found by name, with its axes."""
+        """Return the points of `skeleton`, found by name, with its axes. Raise ValueError for another unit."""
         points = self.points[:, skeleton.positions_in(self.skeleton), : skeleton.axes]
+        check_unit(points, skeleton)
         return Signer(skeleton, points, self.repeats)
 
 
@@ -51,17 +53,14 @@ def _from_pose_file(clip: Excerpt, skeleton: Skeleton | None) -> Signer:
         first, end = _frame_range(clip, file.frames, file.rate)
         rate = clip.rate or file.rate
         check_length((end - first) * max(rate / file.rate, 1), file.values_per_frame)
-        points, confidence = file.read(first, end)
-    in_file = file.skeleton(with_edges=False)
-    if skeleton is None:
-        skeleton = Skeleton(in_file.parts)
-        seen = (confidence > 0) & np.isfinite(points[..., :2]).all(axis=-1)
+        is_unnamed = skeleton is None
+        skeleton = skeleton or Skeleton(file.skeleton(with_edges=False).parts)
+        points, confidence = file.read_as(skeleton, first, end)
+    if is_unnamed:
+        seen = (confidence > 0) & np.isfinite(points).all(axis=-1)
         person = [np.where(seen, confidence, 0).sum(axis=(0, 2)).argmax()]
         points, confidence = points[:, person], confidence[:, person]
-    positions = skeleton.positions_in(in_file)
-    if points.shape[-1] < skeleton.axes:
-        raise ValueError("its points have no depth, which is needed")
-    signer = follow_signer(points[:, :, positions, : skeleton.axes], confidence[:, :, positions])
+    signer = follow_signer(points, confidence)
     ticks = [0, *(max(ticks_before(frame / file.rate, rate), 1) for frame in range(1, len(signer) + 1))]
     return Signer(skeleton, signer, np.diff(ticks))
 

@@ -16,9 +16,8 @@ from fairseq_divslt.corpora.sign.prefixes import is_kept, whole_clip_poses
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import Frame
-from fairseq_divslt.media.poses.features import NoSignerError
+from fairseq_divslt.media.poses.features import NoSignerError, RunningFeatures
 from fairseq_divslt.media.poses.reading import Signer
-from fairseq_divslt.media.poses.running import RunningFeatures
 from fairseq_divslt.models.sign.base import SignModel
 from fairseq_divslt.models.sign.batch_norm import PLAIN_NORM
 from fairseq_divslt.models.sign.encoder_cache import EncoderCache

@@ -3,16 +3,19 @@
 import json
 import pickle
 from dataclasses import replace
-from itertools import permutations
+from itertools import permutations, product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from recording_files import divslt, prepare
 
 from fairseq_divslt.corpora.sign.clips import open_clip, read_features
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.media import arrays
+from fairseq_divslt.media.poses import keypoint_files
 from fairseq_divslt.media.poses.layouts import LAYOUTS, MEDIAPIPE
 from fairseq_divslt.media.poses.pose_files import open_pose_file, write_pose_file
 from fairseq_divslt.media.poses.skeleton import Part, Skeleton
@@ -146,3 +149,104 @@ def test_points_are_matched_by_name_in_a_corpus_in_another_and_in_a_new_clip():
     released = replace(model, skeleton=None, feature_size=12)  # which reads no depth
     (clip,) = Corpus(Path("from-pose")).clips_for("train", released)
     assert same(read_features(clip), read_features(open_clip(Path("a.pose"), released)))
+
+
+THREE = Skeleton((Part("body", ("a", "b", "c")),))
+TABLES = {
+    "spaces": {"sep": " "},
+    "commas": {},
+    "semicolons and decimal commas": {"sep": ";", "decimal": ","},
+    "tabs and decimal commas": {"sep": "\t", "decimal": ","},
+    "quoted decimal commas": {"decimal": ","},
+    "UTF-8 from Excel": {"encoding": "utf-8-sig", "lineterminator": "\r\n"},
+    "a delimiter at each end": {"sep": ";", "lineterminator": ";\n"},
+}
+
+
+def loaded(name, text=None):
+    if text is not None:
+        Path(name).write_text(text)
+    keypoint_files._parsed.cache_clear()
+    return keypoint_files.load_keypoints(Path(name), THREE)[:, 0]
+
+
+@pytest.mark.parametrize("how", TABLES.values(), ids=TABLES)
+def test_a_table_gives_its_numbers_however_it_was_saved(how):
+    random = np.random.default_rng(0)
+    for values, header, index in product((2, 3, 4), ("none", "numbers", "names"), (False, True)):
+        points = random.uniform(-300, 300, (5, 3, values)).round(random.integers(3))
+        points[random.random((5, 3)) < 0.2] = np.nan
+        names = [f"{point} {axis}" for point in "abc" for axis in "xyzc"[:values]] if header == "names" else None
+        table = pd.DataFrame(points.reshape(5, -1), columns=names)
+        missing = "nan" if how.get("sep") == " " else ""
+        table.to_csv("a.csv", header=header != "none", index=index, na_rep=missing, index_label="frame", **how)
+        np.testing.assert_allclose(loaded("a.csv"), points, rtol=1e-6, err_msg=Path("a.csv").read_text())
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1,5 2,5 3 4,25 5,5 6,5", [1.5, 2.5, 3, 4.25, 5.5, 6.5]),
+        ("1,5 2,5 3,4", [1, 5, 2, 5, 3, 4]),
+        ("1,5,1 2,5,1 3,4,1", [1, 5, 1, 2, 5, 1, 3, 4, 1]),
+        ("1, 5, 2, 5, 3, 4", [1, 5, 2, 5, 3, 4]),
+        ("# made by a program\n\n  1e0  5  2\t5 3 4 # the first\n", [1, 5, 2, 5, 3, 4]),
+    ],
+)
+def test_the_number_of_points_tells_a_decimal_comma_from_a_delimiter(text, expected):
+    assert loaded("a.txt", text).ravel().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.txt", "", "no frames"),
+        ("a.txt", "1 2 3 4 5 6\n\n1 2 3", "line 3 has 3 numbers, and the first has 6"),
+        ("a.csv", "1,2,3,4,5,6\n1,2,3,4,5,six", "line 2 holds 'six', which is no number"),
+        ("a.csv", "x0,x1,x2,y0,y1,y2\n1,2,3,4,5,6", "column x1 follows x0"),
+        ("a.json", "[[[1, 2], [3], [4, 5]]]", "points of different lengths"),
+        ("a.json", '{"frames": [], "fps": 25}', "it has frames, fps"),
+        ("a.npz", "PK", r"not a \.npz file"),
+    ],
+)
+def test_a_refusal_names_its_cause(name, text, message):
+    with pytest.raises(ValueError, match=message):
+        loaded(name, text)
+
+
+def test_an_archive_holds_one_array_or_keypoints_with_scores():
+    points = np.arange(12.0).reshape(2, 3, 2)
+    np.savez_compressed("a.npz", points)
+    assert same(loaded("a.npz"), points)
+    np.savez("a.npz", keypoints=points, scores=np.full((2, 3), 0.5), fps=25)
+    assert same(loaded("a.npz")[..., [0, 1, -1]], np.dstack([points, np.full((2, 3), 0.5)]))
+    np.savez("a.npz", left=points, right=points)
+    with pytest.raises(ValueError, match="it has left, right"):
+        loaded("a.npz")
+    np.savez("a.npz", np.array([print]))
+    with pytest.raises(ValueError, match="of numbers"):
+        loaded("a.npz")
+
+
+def test_text_json_and_archives_have_limits(monkeypatch):
+    monkeypatch.setattr(keypoint_files, "MAX_UNPACKED", 1000)
+    monkeypatch.setattr(arrays, "MAX_CLIP_VALUES", 1000)
+    np.savez_compressed("a.npz", np.zeros((200, 3, 2)))
+    for name, text in (("a.txt", "?" * 1001), ("a.json", "?" * 1001), ("a.npz", None)):
+        with pytest.raises(ValueError, match=r"over the limit .* save it as \.npy"):
+            loaded(name, text)
+
+
+def test_poses_in_pixels_are_converted_or_refused_for_a_model_of_fractions():
+    points, confidence, _ = signer(MEDIAPIPE, axes=3)
+    np.save("pixels.npy", pixels := np.where(confidence[..., None] > 0, points[..., :2], np.nan))
+    np.save("a.npy", pixels / SIZE)
+    expected, of_fractions = features("a.npy", "--skeleton mediapipe"), Corpus(Path("data")).spec
+    assert same(read_features(open_clip(Path("a.pose"), of_fractions)), expected)
+    with pytest.raises(UserError, match=r"pixels\.npy.* divide x by the picture's width"):
+        open_clip(Path("pixels.npy"), of_fractions)
+    of_pixels = Corpus(Path("from-pose")).spec
+    with pytest.raises(UserError, match=r"a\.npy.* multiply x by the picture's width"):
+        open_clip(Path("a.npy"), of_pixels)
+    np.save("centred.npy", (pixels - 150) / 100)  # whose proportions are those of pixels
+    assert same(*(read_features(open_clip(Path(name), of_pixels)) for name in ("centred.npy", "a.pose")))
