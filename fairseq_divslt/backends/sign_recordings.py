@@ -11,7 +11,7 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import RawFrame
 from fairseq_divslt.media.pauses import Found, Pauses
 from fairseq_divslt.media.subtitles import Cue
-from fairseq_divslt.media.timing import SLACK, WholeRecording, check_cut
+from fairseq_divslt.media.timing import SLACK, Cut, check_cut
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ def within_cuts(
                     sentence.add(new := reader.push(raw))
                     moves = moves or any(meter(frame).moves for frame in new)
         try:
-            check_cut(WholeRecording(start=cut.start, end=cut.end), reached)
+            check_cut(Cut(start=cut.start, end=cut.end), reached)
         except ValueError:
             raise UserError(
                 f"{cut.origin}: it ends at {cut.end:g} seconds, and the recording at {reached:.2f}. "

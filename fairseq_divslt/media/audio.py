@@ -1,12 +1,14 @@
-"""Sound as an array of samples: collected from decoded frames, kept within full scale, and written as WAV."""
+"""Sound as an array of samples: decoded, collected, kept within full scale, and written as WAV."""
 
 import io
 import wave
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import av
 import numpy as np
+from av.container import InputContainer
 
 _FULL_SCALE = 2**15  # of 16-bit samples
 _GAP = 0.1  # seconds; a smaller jump in a track's times is taken for rounding
@@ -54,23 +56,37 @@ def silence(seconds: float, rate: int = 16_000) -> Sound:
     return Sound(np.zeros((round(seconds * rate), 1), np.float32), rate)
 
 
+def decode_sound(container: InputContainer) -> Iterator[av.AudioFrame]:
+    """Yield the frames of the first sound track, if there is one."""
+    is_joined = False  # MP3 files play on when they are joined end to end, though the later ones' tags are no sound
+    for packet in container.demux(audio=0) if container.streams.audio else ():
+        try:
+            yield from (frame for frame in packet.decode() if isinstance(frame, av.AudioFrame))
+        except av.InvalidDataError:
+            is_joined = is_joined or (container.format.name == "mp3" and b"ID3" in bytes(packet))
+            if not is_joined:
+                raise
+
+
 def collect_sound(frames: Iterable[av.AudioFrame]) -> Sound | None:
     """Join decoded frames, or give None if there are none.
 
-    The sample rate stays, and more than two channels are mixed to stereo. A gap between frames becomes silence, so
-    that what follows keeps its time.
+    The first frame's sample rate stays, and more than two channels are mixed to stereo. A gap between frames becomes
+    silence, so that what follows keeps its time.
     """
     pieces: list[np.ndarray] = []
-    converter, count = None, 0
-    for frame in frames:
-        if converter is None:
-            channels, rate, start = min(len(frame.layout.channels), 2), frame.sample_rate, frame.time or 0
-            converter = av.AudioResampler("flt", "mono" if channels == 1 else "stereo", rate)
-        if frame.time is not None and (gap := round((frame.time - start) * rate) - count) > _GAP * rate:
-            pieces.append(np.zeros((gap, channels), np.float32))
-            count += gap
-        pieces += [converted.to_ndarray().reshape(-1, channels) for converted in converter.resample(frame)]
-        count += frame.samples
+    count = 0
+    for _, alike in groupby(frames, lambda frame: (frame.sample_rate, frame.layout.name, frame.format.name)):
+        converter = None  # each takes only the kind of frame that it first met
+        for frame in alike:
+            if not count:
+                channels, rate, start = min(len(frame.layout.channels), 2), frame.sample_rate, frame.time or 0
+            converter = converter or av.AudioResampler("flt", "mono" if channels == 1 else "stereo", rate)
+            if frame.time is not None and (gap := round((frame.time - start) * rate) - count) > _GAP * rate:
+                pieces.append(np.zeros((gap, channels), np.float32))
+                count += gap
+            pieces += [converted.to_ndarray().reshape(-1, channels) for converted in converter.resample(frame)]
+            count += round(frame.samples * rate / frame.sample_rate)
     if not count:
         return None
     sound = Sound(np.concatenate(pieces), rate, start)

@@ -14,9 +14,11 @@ from fairseq_divslt.media.audio import Sound
 _MAX_SIDE = 1280  # pixels; larger video is scaled down
 _NOMINAL_RATE = 25  # frames a second, for the encoder's planning only: each picture has its own time
 _TICK = Fraction(1, 1000)  # of the output's clock, in seconds
+# A browser can start playing early if the index comes first, and sound lies beside the pictures of the same time.
+_MUXING = {"movflags": "faststart", "max_interleave_delta": "0"}
 
 
-class Picture(NamedTuple):
+class TimedPicture(NamedTuple):
     """An upright frame of video."""
 
     time: float  # seconds from the start
@@ -24,15 +26,15 @@ class Picture(NamedTuple):
     pixel_shape: Fraction = Fraction(1)  # a pixel's width over its height
 
 
-def encode_mp4(pictures: Iterable[Picture], sound: Sound | None = None) -> bytes:
+def encode_mp4(pictures: Iterable[TimedPicture], sound: Sound | None = None) -> bytes:
     """Give a file with square pixels and no tags. The first sample of `sound` plays at time 0."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "video.mp4"
-        with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
+        with av.open(str(path), "w", options=_MUXING) as container:
             video = container.add_stream("libx264", _NOMINAL_RATE, {"crf": "20", "preset": "veryfast"})
             video.codec_context.time_base = _TICK
             video.codec_context.colorspace = video.codec_context.color_range = 1  # untagged, browsers guess by size
-            track = _SoundTrack(container.add_stream("aac", 48000), sound) if sound else None
+            audio = container.add_stream("aac", 48000) if sound else None
             tick = -1
             for picture in pictures:
                 if tick < 0:
@@ -42,33 +44,18 @@ def encode_mp4(pictures: Iterable[Picture], sound: Sound | None = None) -> bytes
                 )
                 frame.pts = tick = max(round(picture.time / _TICK), tick + 1)
                 frame.time_base, frame.pict_type = _TICK, av.video.frame.PictureType.NONE
-                container.mux([*video.encode(frame), *(track.encode_until(picture.time) if track else [])])
+                container.mux(video.encode(frame))
             if tick < 0:
                 raise ValueError("it has no frames")
-            container.mux([*video.encode(), *(track.finish() if track else [])])
+            container.mux(video.encode())
+            if sound and audio:
+                whole = av.AudioFrame.from_ndarray(np.ravel(sound.samples)[None], "flt", sound.layout)
+                whole.sample_rate, whole.time_base, whole.pts = sound.rate, Fraction(1, sound.rate), 0
+                container.mux([*audio.encode(whole), *audio.encode()])
         return path.read_bytes()
 
 
-class _SoundTrack:
-    """Encodes a sound piece by piece, so that it lies beside the pictures of the same time in the file."""
-
-    def __init__(self, stream: av.AudioStream, sound: Sound) -> None:
-        self._stream, self._sound, self._done = stream, sound, 0
-
-    def encode_until(self, time: float) -> list[av.Packet]:
-        samples = self._sound.samples[self._done : round(time * self._sound.rate)]
-        if not len(samples):
-            return []
-        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples).reshape(1, -1), "flt", self._sound.layout)
-        frame.sample_rate, frame.time_base, frame.pts = self._sound.rate, Fraction(1, self._sound.rate), self._done
-        self._done += len(samples)
-        return self._stream.encode(frame)
-
-    def finish(self) -> list[av.Packet]:
-        return [*self.encode_until(len(self._sound.samples) / self._sound.rate), *self._stream.encode()]
-
-
-def _display_size(picture: Picture) -> tuple[int, int]:
+def _display_size(picture: TimedPicture) -> tuple[int, int]:
     """Give the width and height in square pixels. H.264 needs both to be even."""
     sides = float(picture.frame.width * picture.pixel_shape), float(picture.frame.height)
     scale = min(1, _MAX_SIDE / max(sides))

@@ -19,8 +19,8 @@ class Excerpt(Protocol):
 
 
 @dataclass
-class WholeRecording:
-    """The excerpt that is all of a recording, at its own frame rate."""
+class Cut:
+    """An excerpt that belongs to no corpus. By default it is all of a recording, at its own frame rate."""
 
     path: str = ""
     start: float | None = None

@@ -3,9 +3,11 @@
 import struct
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property, reduce
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import av
@@ -13,13 +15,15 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
+from fairseq_divslt.media.cut_off import check_whole
 from fairseq_divslt.media.frames import USUAL_RATE, RawFrame
-from fairseq_divslt.media.timing import SLACK, Excerpt, WholeRecording, check_cut, ticks_before
+from fairseq_divslt.media.poses.keypoint_files import KEYPOINT_SUFFIXES
+from fairseq_divslt.media.timing import SLACK, Cut, Excerpt, check_cut, ticks_before
 from fairseq_divslt.storage.limits import check_frame_size, check_length
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv", ".mts", ".mxf", ".ogv")
 
-_CLOCK_RATE = 1000
+_CLOCK_RATE = 1000  # FFmpeg gives this as the frame rate of a browser's recording, which states none
 
 
 def open_recording(path: str) -> InputContainer:
@@ -35,11 +39,25 @@ def picture_stream(container: InputContainer) -> av.VideoStream | None:
     return next((stream for stream in container.streams.video if not stream.disposition & still), None)
 
 
+def clock_zero(container: InputContainer) -> float:
+    """Return the time stamp, in seconds, at which a player's clock shows 0: that of the track that starts first."""
+    return (container.start_time or 0) / av.time_base
+
+
 class Video:
-    """An open video file. Times are in seconds from its first frame."""
+    """An open video file. Times are in seconds on a player's clock, as those of subtitles and of ELAN are."""
+
+    _first_picture: "_VideoPicture | None" = None
+    _path: Path | None = None  # a pipe has none
 
     def __init__(self, path: str) -> None:
-        self._container = open_recording(path)
+        try:
+            self._container, self._path = open_recording(path), Path(path)
+        except av.InvalidDataError:
+            if Path(path).suffix.lower() in ("", *VIDEO_SUFFIXES):
+                raise
+            poses = ", ".join((".pose", *KEYPOINT_SUFFIXES))
+            raise ValueError(f"it is no video; a model of features reads .npy, and one of poses {poses}") from None
 
     def __enter__(self) -> "Video":
         return self
@@ -55,68 +73,78 @@ class Video:
 
     @property
     def rate(self) -> float:
-        """The frames a second. For a browser's recording, which states none, FFmpeg gives its clock's 1,000."""
+        """The frames a second. Frames go by their own times, so the usual rate serves where the file states none."""
         stated = (self._stream.average_rate, self._stream.guessed_rate)
         return next((float(rate) for rate in stated if rate and rate < _CLOCK_RATE), USUAL_RATE)
 
     @property
+    def pixel_shape(self) -> Fraction:
+        """A pixel's width over its height."""
+        return self._stream.sample_aspect_ratio or Fraction(1)
+
+    @cached_property
+    def _delay(self) -> float:
+        """The time of the first frame, which is above 0 where the sound starts first.
+
+        It counts in whole frames, so that the few milliseconds by which encoders pad the sound move no cut.
+        """
+        late = float((self._stream.start_time or 0) * (self._stream.time_base or 0)) - clock_zero(self._container)
+        return max(int((late + SLACK) * self.rate), 0) / self.rate
+
+    @property
     def _stamps_are_out_of_order(self) -> bool:
-        """AVI stamps its frames in the order of storage. With B-frames, that is not the order of showing."""
+        """Whether this is AVI with B-frames, which stamps its frames in the order of storage, and not of showing."""
         return self._container.format.name == "avi" and self._stream.codec_context.has_b_frames
 
     def images(self, clip: Excerpt, indices: Sequence[int], size: int) -> list[Image.Image]:
         """Return as many of the frames at the ascending `indices` as the clip has, as squares of `size` pixels."""
-        scaler = VideoReformatter()  # setting one up costs more than scaling a small frame
         images: list[Image.Image] = []
-        turns = None
         for index, frame in enumerate(self.frames(clip)):
             while len(images) < len(indices) and indices[len(images)] == index:
-                turns = upright_turns(frame) if turns is None else turns
-                images.append(_VideoPicture(frame, scaler, turns).square(size))
+                images.append(self._picture(frame).square(size))
             if len(images) == len(indices):
                 break
         return images
 
     def pictures(self, clip: Excerpt) -> Iterator[Image.Image]:
         """Yield each of the clip's frames as a player shows it: upright, at its own size, and with square pixels."""
-        scaler, stretch = VideoReformatter(), self._stream.sample_aspect_ratio or 1
-        turns = None
-        for frame in self.frames(clip):
-            turns = upright_turns(frame) if turns is None else turns
-            yield _VideoPicture(frame, scaler, turns, float(stretch)).whole()
+        return (self._picture(frame).whole() for frame in self.frames(clip))
 
     def raw_frames(self) -> Iterator[RawFrame]:
         """Yield every frame of the file with its times, however many there are."""
-        check_frame_size(self._stream.codec_context.width, self._stream.codec_context.height)
-        scaler, stretch = VideoReformatter(), self._stream.sample_aspect_ratio or 1
-        turns = None
-        for frame, time, until in self._cut(WholeRecording()):
-            check_frame_size(frame.width, frame.height)
-            if turns is None:
-                turns = upright_turns(frame)
-                frame.reformat(16, 16, "rgb24")  # FFmpeg decodes some colour spaces that it cannot convert
-            yield RawFrame(time, until, _VideoPicture(frame, scaler, turns, float(stretch)))
+        for frame, time, until in self._cut(Cut()):
+            yield RawFrame(time, until, self._picture(frame))
 
     def frames(self, clip: Excerpt) -> Iterator[av.VideoFrame]:
-        """Yield the clip's frames, dropped or repeated to give `clip.rate` a second."""
-        check_frame_size(self._stream.codec_context.width, self._stream.codec_context.height)
-        if duration := self._stated_duration():
-            check_cut(clip, duration)
-            check_length((min(clip.end or duration, duration) - (clip.start or 0)) * (clip.rate or self.rate))
-        count, first = 0, None
+        """Yield the clip's frames, dropped or repeated to give `clip.rate` a second.
+
+        In a cut that starts before the picture does, the first frame stands still until its time, as in a player.
+        """
+        if end := self._stated_end():
+            check_cut(clip, end)
+            check_length((min(clip.end or end, end) - (clip.start or 0)) * (clip.rate or self.rate))
+        count, first = 0, clip.start if clip.start is not None and clip.start < self._delay else None
         for frame, time, until in self._cut(clip):
-            check_frame_size(frame.width, frame.height)
             first = time if first is None else first
             total = max(ticks_before(until - first, clip.rate), count, 1) if clip.rate else count + 1
             check_length(total)
             yield from [frame] * (total - count)
             count = total
 
+    def _picture(self, frame: av.VideoFrame) -> "_VideoPicture":
+        """Wrap a frame. All are turned as the first is, and share one scaler, which is slow to set up."""
+        if self._first_picture is None:
+            frame.reformat(16, 16, "rgb24")  # FFmpeg decodes some colour spaces that it cannot convert
+            self._first_picture = _VideoPicture(frame, VideoReformatter(), upright_turns(frame), self.pixel_shape)
+        return replace(self._first_picture, frame=frame)
+
     def _cut(self, clip: Excerpt) -> Iterator[tuple[av.VideoFrame, float, float]]:
         """Yield each frame from start to end, with the times when it appears and when it goes."""
+        check_frame_size(self._stream.codec_context.width, self._stream.codec_context.height)
         held = None
         frame, time = None, 0.0
         for frame, time in self._decode_from(clip.start or 0):
+            check_frame_size(frame.width, frame.height)
             if held:
                 yield *held, time
             if clip.end is not None and time + SLACK >= clip.end:
@@ -124,8 +152,11 @@ class Video:
             if time + SLACK >= (clip.start or 0):
                 held = frame, time
         reached = time + self._duration_of(frame) if frame else 0
-        if (stated := self._stated_duration()) and reached < stated - 0.1 - 2 / self.rate:
+        if (stated := self._stated_end()) and reached < stated - 0.1 - 2 / self.rate:
             raise ValueError(f"it is cut short: it stops after {reached:.2f} of its {stated:.2f} seconds")
+        if self._container.format.name == "asf" and self._path and self._path.is_file():
+            with open_recording(str(self._path)) as container:  # WMV states only the length of its longest track
+                check_whole(container, self._path)
         check_cut(clip, reached)
         if held:
             yield *held, reached
@@ -133,13 +164,14 @@ class Video:
     def _decode_from(self, start: float) -> Iterator[tuple[av.VideoFrame, float]]:
         """Begin at or before `start`. A seek can land late in a file without an index, and is then tried earlier."""
         stream = self._stream
-        if not start or not stream.time_base or self._stamps_are_out_of_order:
+        if start <= self._delay or not stream.time_base or self._stamps_are_out_of_order:
             return self._decode()
         if stream.start_time is None:
             raise ValueError("its frames carry no times to cut by")
         margin = 0.0
         while True:
-            self._container.seek(stream.start_time + int((start - margin) / stream.time_base), stream=stream)
+            stamp = stream.start_time + int((start - self._delay - margin) / stream.time_base)
+            self._container.seek(stamp, stream=stream)
             frames = self._decode()
             first = next(frames, None)
             if (first and first[1] <= start + SLACK) or margin > start:
@@ -150,7 +182,7 @@ class Video:
         stream = self._stream
         reordered = self._stamps_are_out_of_order
         stored_at: deque[int | None] = deque()
-        time = -1 / self.rate
+        time = self._delay - 1 / self.rate
         for packet in self._container.demux(stream):
             if packet.is_corrupt:
                 raise ValueError("it is cut short, or damaged")
@@ -160,7 +192,7 @@ class Video:
                 assert isinstance(frame, av.VideoFrame)
                 stamp = stored_at.popleft() if stored_at else frame.pts
                 if stamp is not None and stream.time_base:
-                    time = float((stamp - (stream.start_time or 0)) * stream.time_base)
+                    time = self._delay + float((stamp - (stream.start_time or 0)) * stream.time_base)
                 else:
                     time += 1 / self.rate
                 yield frame, time
@@ -169,18 +201,19 @@ class Video:
         stated = getattr(frame, "duration", None)  # absent from early releases of PyAV
         return float(stated * self._stream.time_base) if stated and self._stream.time_base else 1 / self.rate
 
-    def _stated_duration(self) -> float | None:
-        """Return the picture's duration if the header states it. Elsewhere FFmpeg guesses, or gives the sound's."""
+    def _stated_end(self) -> float | None:
+        """Return when the picture ends, if the header states it. Elsewhere FFmpeg guesses, or gives the sound's end."""
         stream, formats = self._stream, self._container.format.name.split(",")
         if not stream.time_base:
             return None
         if "avi" in formats and stream.frames:
-            return float(stream.frames * stream.time_base)
+            return self._delay + float(stream.frames * stream.time_base)
         if "mp4" in formats and stream.duration:
-            return float(stream.duration * stream.time_base)
+            return self._delay + float(stream.duration * stream.time_base)
         if "matroska" in formats and (tag := stream.metadata.get("DURATION")):  # the time of the end
             hours, minutes, seconds = map(float, tag.split(":"))
-            return 3600 * hours + 60 * minutes + seconds - float((stream.start_time or 0) * stream.time_base)
+            first = float((stream.start_time or 0) * stream.time_base)
+            return self._delay + 3600 * hours + 60 * minutes + seconds - first
         return None
 
 
@@ -191,7 +224,7 @@ class _VideoPicture:
     frame: av.VideoFrame
     scaler: VideoReformatter
     turns: list[Image.Transpose]
-    stretch: float = 1
+    stretch: Fraction
 
     def whole(self) -> Image.Image:
         width = max(round(self.frame.width * self.stretch), 1)

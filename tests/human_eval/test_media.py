@@ -37,7 +37,7 @@ def test_sound_stays_with_its_video_and_tags_go(tmp_path):
         for _ in range(10):
             container.mux(video.encode(av.VideoFrame.from_image(Image.new("RGB", (48, 32)))))
         container.mux(video.encode())
-    kind, content, _ = astuple(convert(Media(tmp_path / "talk.mkv", "")))
+    kind, content, *_ = astuple(convert(Media(tmp_path / "talk.mkv", "")))
     assert (kind, len(pictures(content))) == ("video", 10)
     assert b"secret-system" not in content
     with av.open(io.BytesIO(content)) as container:

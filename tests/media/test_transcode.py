@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from pytest import approx
 
-from fairseq_divslt.media.transcode import transcode
+from fairseq_divslt.media.transcode import NoSoundError, transcode
 
 RATE = 16000
 CODECS = {
@@ -24,6 +24,7 @@ CODECS = {
     "ogg": "libopus",
     "flac": "flac",
     "mka": "flac",
+    "wma": "wmav2",
 }
 
 
@@ -37,9 +38,10 @@ def encode(stream, samples, start=0):
     return stream.encode(frame)
 
 
-def write_sound(path, samples, codec=None, **options):
+def write_sound(path, samples, codec=None, rate=RATE, **options):
     with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec or CODECS[path.suffix[1:]], RATE, layout="mono")
+        stream = container.add_stream(codec or CODECS[path.suffix[1:]], rate, layout="mono")
+        stream.bit_rate = 32000
         container.mux([*encode(stream, samples), *stream.encode()])
     return path
 
@@ -79,6 +81,55 @@ def test_a_wav_that_was_written_to_a_pipe_is_whole(tmp_path, stated):
     head, _, rest = path.read_bytes().partition(b"data")
     path.write_bytes(head + b"data" + struct.pack("<I", stated) + rest[4:])
     assert len(wav_samples(transcode(path).content)) == RATE
+
+
+def write_varied_mp3(path, seconds):
+    """Silence and then noise at a variable bit rate, so that a guess at the length from the first frames is far off."""
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, seconds * RATE).astype(np.float32)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libmp3lame", RATE, {"flags": "+qscale", "global_quality": "200"}, layout="mono")
+        container.mux([*encode(stream, noise * (np.arange(len(noise)) > len(noise) / 2)), *stream.encode()])
+    return path
+
+
+@pytest.mark.parametrize("second", ["alike", "another rate", "varied", "with a cover"])
+def test_mp3_files_that_are_joined_end_to_end_play_on(tmp_path, second):
+    one, other = tmp_path / "a.mp3", tmp_path / "b.mp3"
+    write_varied_mp3(one, 4) if second == "varied" else write_sound(one, tone(4))
+    write_sound(other, tone(1), rate=22050 if second == "another rate" else RATE)
+    cover = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
+    one.write_bytes(one.read_bytes() + (cover_tag(cover) if second == "with a cover" else b"") + other.read_bytes())
+    samples = wav_samples(transcode(one).content)
+    assert len(samples) / RATE == approx(5.2, abs=0.2)
+    assert samples[-RATE * 9 // 10 : -RATE // 5].std() == approx(tone(1).std(), rel=0.1)
+
+
+def test_an_mp3_of_variable_rate_is_refused_when_cut_between_frames(tmp_path):
+    path = write_varied_mp3(tmp_path / "a.mp3", 4)
+    with av.open(str(path)) as container:
+        late = list(container.demux())[-20].pos
+    path.write_bytes(path.read_bytes()[:late])
+    with pytest.raises(ValueError, match=r"stops after 3\.\d+ of its 4\.00"):
+        transcode(path)
+
+
+def test_an_empty_flac_holds_no_sound(tmp_path):
+    (tmp_path / "a.flac").touch()  # which is what libsndfile writes for no samples
+    with pytest.raises(NoSoundError):
+        transcode(tmp_path / "a.flac")
+
+
+def test_frames_of_16_bits_keep_their_grey_and_have_no_sound(tmp_path):
+    Image.fromarray(np.full((16, 16), 100 * 257, np.uint16)).save(tmp_path / "1.png")
+    playable = transcode(tmp_path)
+    with av.open(io.BytesIO(playable.content)) as container:
+        assert next(container.decode(video=0)).to_ndarray(format="rgb24") == approx(100, abs=3)
+    assert not playable.has_sound
+
+
+@pytest.mark.parametrize("beeps", [[], [1]])
+def test_a_video_tells_whether_it_has_sound(tmp_path, beeps):
+    assert transcode(write_talk(tmp_path / "talk.mkv", 0, beeps)).has_sound == bool(beeps)
 
 
 def test_a_tag_after_the_sound_is_no_damage(tmp_path):
@@ -122,9 +173,10 @@ def write_talk(path, picture_start, beeps):
         (0.5, [0], (), 1.5, [0]),
         (5, [6], (), 1, [1]),
         (0, [1], (0.6, 2), 0.4, [0.4]),
-        (0.5, [0, 1.5], (0.6, 2), 0.4, [0.4]),
+        (0.5, [0, 1.5], (1.1, 2.5), 0.4, [0.4]),
+        (0.5, [0, 1.5], (0.4, 2), 1.1, [1.1]),
     ],
-    ids=["late sound", "gap", "late picture", "late clock", "cut", "cut from a late picture"],
+    ids=["late sound", "gap", "late picture", "late clock", "cut", "cut from a late picture", "cut before it"],
 )
 def test_sound_and_picture_keep_their_offset(tmp_path, picture_start, beeps, cut, white_at, heard_at):
     content = transcode(write_talk(tmp_path / "talk.mkv", picture_start, beeps), *cut).content
@@ -150,12 +202,16 @@ def test_pixels_that_are_not_square_turn_with_the_picture(tmp_path, degrees, siz
     assert (frame.width, frame.height) == size
 
 
-def test_cover_art_is_no_picture(tmp_path):
-    path, cover = write_sound(tmp_path / "a.mp3", tone(0.5), id3v2_version="0"), io.BytesIO()
-    Image.new("RGB", (16, 16)).save(cover, "PNG")
-    body = b"\0image/png\0\3\0" + cover.getvalue()
+def cover_tag(image):
+    image.save(cover := io.BytesIO(), "JPEG")
+    body = b"\0image/jpeg\0\3\0" + cover.getvalue()
     tag = b"APIC" + struct.pack(">IH", len(body), 0) + body
-    path.write_bytes(b"ID3\3\0\0" + bytes([0, 0, len(tag) >> 7, len(tag) & 127]) + tag + path.read_bytes())
+    return b"ID3\3\0\0" + bytes([0, 0, len(tag) >> 7, len(tag) & 127]) + tag
+
+
+def test_cover_art_is_no_picture(tmp_path):
+    path = write_sound(tmp_path / "a.mp3", tone(0.5), id3v2_version="0")
+    path.write_bytes(cover_tag(Image.new("RGB", (16, 16))) + path.read_bytes())
     with av.open(str(path)) as container:
         assert container.streams.video
     assert transcode(path).kind == "audio"
