@@ -11,7 +11,7 @@ from fairseq_divslt.demo.grammar import EXAMPLE, write_parallel_corpus
 from fairseq_divslt.demo.shell import Shell
 from fairseq_divslt.demo.signing import write_recording, write_signing_corpus
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.plots import CurvePoint, plot_curves
+from fairseq_divslt.simul.sweep.report import CurvePoint, plot_curves
 from fairseq_divslt.storage.backups import keep_as_backup
 from fairseq_divslt.storage.tables import read_table
 

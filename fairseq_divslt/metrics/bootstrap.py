@@ -44,6 +44,21 @@ class Interval:
         """Whether the whole interval lies on one side of 0, which marks a difference as significant."""
         return self.low > 0 or self.high < 0
 
+    def shown(self, difference: bool = False) -> str:
+        """Write it for a table. A `difference` gets signs, and a star if it is significant."""
+        value, low, high = (f"{number:{'+' * difference}.2f}" for number in (self.value, self.low, self.high))
+        return f"{'*' * (difference and self.excludes_zero())}{value} [{low}, {high}]"
+
+
+def paired_p_value(differences: np.ndarray) -> float:
+    """Return the p-value of sacreBLEU's `--paired-bs`, from a score's difference on the items and on each resample.
+
+    Equal scores get 1, where sacreBLEU would call them different.
+    """
+    observed, resampled = abs(differences[0]), abs(differences[1:])
+    as_large = np.count_nonzero(resampled - resampled.mean() >= observed) if observed else len(resampled)
+    return float(as_large + 1) / (len(resampled) + 1)
+
 
 def resample_weights(items: int, resamples: int = RESAMPLES, seed: int = SEED) -> Iterator[np.ndarray]:
     """Yield how many times each item counts: first once each, for the test set itself, and then in each resample."""

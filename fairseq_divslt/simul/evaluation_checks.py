@@ -9,17 +9,20 @@ from sacrebleu.metrics import BLEU
 
 from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.metrics.text_forms import MOSES_ESCAPES, SUBWORD_MARKS, TextForm
+from fairseq_divslt.simul.logs import output_units, source_text
 from fairseq_divslt.simul.policy import Policy
 from fairseq_divslt.simul.source_checks import check_sources
 from fairseq_divslt.simul.sources.files import NO_SPEECH, is_timed, read_sources
 from fairseq_divslt.simul.sources.units import Unit
 from fairseq_divslt.storage.files import read_lines
-from fairseq_divslt.text.writing import lacks_case, looks_unspaced
+from fairseq_divslt.text.writing import looks_unspaced
 
 logger = logging.getLogger(__name__)
 
 _BY_SPACES = ("13a", "intl", "none")  # BLEU tokenisers that find no words in unspaced text
 _LEAST_SPACES = 0.05  # as a share of the characters: German has over 0.1, and raw Japanese next to none
+_LONGEST_PASSAGE = {"word": 100, "char": 200}  # in a reference, on average; longer ones are whole talks
 
 
 def check_evaluation(args: argparse.Namespace, backend: Backend, policy: Policy) -> None:
@@ -42,14 +45,17 @@ def check_evaluation(args: argparse.Namespace, backend: Backend, policy: Policy)
     check_scoring(args, backend)
     if not options.get("source"):
         return
+    check_source_marks(sources, Path(args.source), backend)
     if options.get("target"):
-        references = read_lines(Path(args.target))
+        references, unit = read_lines(Path(args.target)), options.get("eval_latency_unit")
         check_alignment(sources, Path(args.source), references, Path(args.target))
-        check_references(references, args, backend)
+        check_references(references, Path(args.target), unit)
+        if are_talks(references, unit or "word") and not options.get("output"):
+            raise UserError(
+                "SimulEval scores a talk as one sentence. Add --output, and run `divslt simul score` on it."
+            )
     for warning in check_sources(sources, Path(args.source), backend, policy):
         logger.warning("%s", warning)
-    if policy.long_form:
-        logger.warning("SimulEval scores a talk as one sentence. For figures to publish, run `divslt simul score`.")
 
 
 def check_scoring(args: argparse.Namespace, backend: Backend | None) -> None:
@@ -89,9 +95,16 @@ def check_alignment(sources: Sequence[Sequence[Unit]], source: Path, references:
             raise UserError(f"{target}, line {number}: the reference is empty. Fill it in, or remove the pair.")
 
 
-def check_references(references: Sequence[str], args: argparse.Namespace, backend: Backend | None) -> None:
-    """Refuse `references` that the scoring flags in `args` would count wrongly, and warn where BLEU says little."""
-    target, unit, tokeniser = args.target, vars(args).get("eval_latency_unit"), vars(args).get("sacrebleu_tokenizer")
+def check_source_marks(sources: Sequence[Sequence[Unit]], source: Path, backend: Backend) -> None:
+    """Refuse text that was prepared for a model's training, unless this model reads each such marked word whole."""
+    for marks in (SUBWORD_MARKS, MOSES_ESCAPES):
+        if backend.input == "text" and backend.count_tokens(marks.example) > 1:
+            marks.refuse(list(map(source_text, sources)), source)
+
+
+def check_references(references: Sequence[str], target: Path, unit: str | None) -> None:
+    """Refuse `references`, from the file `target`, that would be counted wrongly in the latency `unit`."""
+    SUBWORD_MARKS.refuse(references, target)
     if unit == "char" and _is_spaced(references) and not looks_unspaced(references):
         raise UserError(
             f"{target} has spaces between its words, which --eval-latency-unit char counts there but takes out of the "
@@ -102,15 +115,19 @@ def check_references(references: Sequence[str], args: argparse.Namespace, backen
             f"{target} has no spaces between its words, so BLEU would be 0 and a sentence would count as one word. "
             "Add --eval-latency-unit char, and --sacrebleu-tokenizer ja-mecab (or zh, or char)."
         )
-    if backend and backend.lowercases and lacks_case([line.lower() for line in references], references):
-        logger.warning(
-            "warning: this model writes in lower case, and BLEU counts every word with a capital in %s as wrong. "
-            "Score on lower-cased references.",
-            target,
-        )
-    tokenise = BLEU(tokenize=tokeniser).tokenizer
-    if not any(len(tokenise(line).split()) >= 4 for line in references):
-        logger.warning("warning: no line of %s has four words, so BLEU is 0 however good the output is.", target)
+
+
+def are_talks(references: Sequence[str], unit: str) -> bool:
+    """Tell whether `references` are whole talks. Scored as one sentence, a talk gets too high a BLEU and any lag."""
+    lengths = [len(output_units(reference, unit)) for reference in references]
+    return sum(lengths) > _LONGEST_PASSAGE[unit] * sum(map(bool, lengths))
+
+
+def written_form(backend: Backend) -> TextForm:
+    """Return the form in which a model writes. A sign model that lacks capitals was trained without punctuation too."""
+    if not backend.lowercases:
+        return TextForm.AS_WRITTEN
+    return TextForm.LOWER_CASE if backend.input == "text" else TextForm.PLAIN
 
 
 def _is_spaced(lines: Sequence[str]) -> bool:

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fairseq_divslt.simul.sources.clips import source_text
-from fairseq_divslt.simul.sources.units import Unit
+from fairseq_divslt.simul.sources.units import NamedUnits, Unit
 from fairseq_divslt.simul.stream import Step
 
 
@@ -26,19 +25,29 @@ def elapsed_times(units: Sequence[Unit], steps: Sequence[Step]) -> Iterator[floa
         yield done
 
 
+def output_units(text: str, latency_unit: str) -> list[str]:
+    """Split a translation into the words, or with `char` the characters, that each get a delay."""
+    return text.split() if latency_unit == "word" else list("".join(text.split()))
+
+
+def source_text(units: Sequence[Unit]) -> str:
+    """Return what stands for a source in a log: its words or, as OmniSTEval expects of a recording, its name."""
+    return units.name if isinstance(units, NamedUnits) else " ".join(unit.text for unit in units)
+
+
 def instance_record(
     index: int, units: Sequence[Unit], reference: str, steps: Sequence[Step], latency_unit: str
 ) -> dict[str, Any]:
     """Return what SimulEval logs when an agent takes these `steps`. `latency_unit` is `word` or `char`."""
-    by_words, timed = latency_unit == "word", bool(units) and units[0].time is not None
+    timed = bool(units) and units[0].time is not None
     output = [
         (piece, delay_after(units, step.read), elapsed if timed else 0)
         for step, elapsed in zip(steps, elapsed_times(units, steps), strict=True)
-        for piece in (step.text.split() if by_words else "".join(step.text.split()))
+        for piece in output_units(step.text, latency_unit)
     ]
     return {
         "index": index,
-        "prediction": (" " if by_words else "").join(piece for piece, _, _ in output),
+        "prediction": (" " if latency_unit == "word" else "").join(piece for piece, _, _ in output),
         "delays": [delay for _, delay, _ in output],
         "elapsed": [elapsed for _, _, elapsed in output],
         "prediction_length": len(output),

@@ -28,6 +28,9 @@ def check(folder, source, target, tokenisers, unit, bleu):
         ((ENGLISH, RAW, "moses mecab", "word", "ja-mecab"), {3: "char"}, "Add --eval-latency-unit char"),
         ((ENGLISH, RAW, "moses mecab", "char", "13a"), {4: "ja-mecab"}, "BLEU would find no words"),
         ((ENGLISH, SEGMENTED, "none none", "char", "ja-mecab"), {1: RAW}, "has spaces between its words"),
+        ((ENGLISH, "Er lie@@ st.", "none none", "word", "13a"), {1: "Er liest."}, "target, line 1: .* subword marks"),
+        (("He re@@ ads.", ENGLISH, "none none", "word", "13a"), {0: ENGLISH}, "source, line 1: .* subword marks"),
+        ((ENGLISH, f"{ENGLISH} " * 26, "none none", "word", "13a"), {1: ENGLISH}, "a talk as one sentence"),
         ((ENGLISH, ENGLISH, "moses moses", "char", "13a"), {3: "word"}, "leave that flag out"),
     ],
 )
@@ -38,20 +41,15 @@ def test_a_setting_that_gives_wrong_scores_is_refused_until_it_is_mended(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("source", "target", "lowercases", "warning"),
+    ("source", "target", "warning"),
     [
-        (ENGLISH, ENGLISH, True, "lower-cased references"),
-        (ENGLISH, "book", False, "BLEU is 0"),
-        (" ".join([ENGLISH] * 8), ENGLISH, False, "--long-form"),
-        ("so " * 101, ENGLISH, False, "--long-form"),
+        (" ".join([ENGLISH] * 8), ENGLISH, "--long-form"),
+        ("so " * 101, ENGLISH, "--long-form"),
     ],
 )
-def test_what_would_give_a_misleading_score_is_warned_of(
-    tmp_path, caplog, monkeypatch, source, target, lowercases, warning
-):
+def test_what_would_give_a_misleading_score_is_warned_of(tmp_path, caplog, source, target, warning):
     check(tmp_path, "so " * 90 + ENGLISH, ENGLISH, "moses moses", "word", "13a")
     assert not caplog.text
-    monkeypatch.setattr(Echo, "lowercases", lowercases)
     check(tmp_path, source, target, "moses moses", "word", "13a")
     assert warning in caplog.text
 

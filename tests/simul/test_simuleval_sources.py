@@ -66,6 +66,7 @@ def test_timed_words_give_milliseconds_with_and_without_compute_time(folder, wor
         instances(tmp_path), batched(folder, monkeypatch, work, "talks.ctm", flags), strict=True
     ):
         assert logged | {"elapsed": 0} == expected | {"elapsed": 0}
+        assert logged["source"] == f"t{logged['index']}"
         assert all(delay % 300 == 250 for delay in logged["delays"])
         assert all(late > delay for late, delay in zip(logged["elapsed"], logged["delays"], strict=True))
     scores = read_table(tmp_path / "scores.tsv", ["DAL", "DAL_CA"]).columns

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.simul.sources.units import Unit
+from fairseq_divslt.simul.sources.units import NamedUnits, Unit
 from fairseq_divslt.storage.files import iter_lines, read_lines
 
 if TYPE_CHECKING:
@@ -48,13 +48,13 @@ class FrameUnit(Unit):
         return cls("", time=milliseconds(frame.end), start=milliseconds(frame.time), frame=frame)
 
 
-class ClipUnits(list[Unit]):
+class ClipUnits(NamedUnits):
     """The times of a clip's frames. The frames themselves stay in the file at `path` until they are `arriving`."""
 
     def __init__(self, path: Path, name: str, checkpoint: "SignCheckpoint") -> None:
-        self.path, self.name, self.checkpoint = path, name, checkpoint
+        self.path, self.checkpoint = path, checkpoint
         frames = checkpoint.frames_of(path)
-        super().__init__(Unit("", time=milliseconds(raw.end), start=milliseconds(raw.time)) for raw in frames)
+        super().__init__((Unit("", time=milliseconds(raw.end), start=milliseconds(raw.time)) for raw in frames), name)
 
     @property
     def has_own_times(self) -> bool:
@@ -111,11 +111,6 @@ def read_once(clip: ClipUnits, checkpoint: "SignCheckpoint") -> list[Unit]:
     """Return all of a clip as the model in `checkpoint` reads it, so that many streams need one pose estimator."""
     with checkpoint.reader() as reader:
         return [ReadUnit("", True, unit.time, unit.start, frames=reader.push(unit.raw)) for unit in _raw_units(clip)]
-
-
-def source_text(units: Sequence[Unit]) -> str:
-    """Return what stands for a source in a log: its words, or the name of its clip."""
-    return units.name if isinstance(units, ClipUnits) else " ".join(unit.text for unit in units)
 
 
 def _raw_units(clip: ClipUnits) -> Iterator[RawUnit]:

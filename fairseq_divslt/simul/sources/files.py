@@ -9,8 +9,8 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.sources.characters import line_units
 from fairseq_divslt.simul.sources.clips import read_clips
 from fairseq_divslt.simul.sources.timed import timed_units
-from fairseq_divslt.simul.sources.transcripts import TRANSCRIPTS, read_transcript
-from fairseq_divslt.simul.sources.units import Unit
+from fairseq_divslt.simul.sources.transcripts import TRANSCRIPTS, ctm_names, read_transcript
+from fairseq_divslt.simul.sources.units import NamedUnits, Unit
 from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.text.writing import looks_unspaced
 
@@ -73,4 +73,5 @@ def _timed_sources(paths: Sequence[Path], read_unit: str | None) -> list[list[Un
     sources = [timed_units(spans, by_character) for _, spans in recordings]
     if silent := [path for (path, _), units in zip(recordings, sources, strict=True) if not units]:
         raise UserError(f"{silent[0]} holds a recording without words.")
-    return sources
+    is_one_ctm = len(paths) == 1 and paths[0].suffix.lower() == ".ctm"
+    return list(map(NamedUnits, sources, ctm_names(paths[0]) if is_one_ctm else [path.name for path, _ in recordings]))

@@ -26,6 +26,14 @@ class Unit:
     start: float | None = None
 
 
+class NamedUnits(list[Unit]):
+    """The units of one recording. Logs and lists of cuts know it by its `name`."""
+
+    def __init__(self, units: Iterable[Unit], name: str) -> None:
+        super().__init__(units)
+        self.name = name
+
+
 def clean_word(word: str) -> str:
     """Compose accents and drop a byte-order mark, as our file readers do and SimulEval's does not."""
     if len(word) > MAX_WORD:

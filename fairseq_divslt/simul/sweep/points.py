@@ -1,4 +1,4 @@
-"""Loads and checks every point of a sweep, before anything is translated. A point is one policy at one setting."""
+"""Loads and checks every point of a sweep, before anything is translated."""
 
 import argparse
 import logging
@@ -11,13 +11,13 @@ from typing import Any
 from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.backends.declarations import flag_of
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.evaluation_checks import check_scoring
+from fairseq_divslt.simul.evaluation_checks import check_scoring, check_source_marks
 from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.policy import Policy
 from fairseq_divslt.simul.source_checks import check_sources
-from fairseq_divslt.simul.sweep.evaluation_set import EvaluationSet, check_all_references, stored_identity
-from fairseq_divslt.simul.sweep.settings import Setting, point_folder
-from fairseq_divslt.simul.sweep.store import PointStore
+from fairseq_divslt.simul.sweep.evaluation_set import EvaluationSet, stored_identity
+from fairseq_divslt.simul.sweep.settings import PlannedPoint, point_folder
+from fairseq_divslt.simul.sweep.store import PointStore, finished_points
 from fairseq_divslt.storage.files import file_checksum
 
 logger = logging.getLogger(__name__)
@@ -25,54 +25,58 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Point:
-    """A policy on the curve named `curve`, the back end that it translates with, and where its results are kept."""
+    """A policy at one setting, the back end that it translates with, and where its results are kept."""
 
-    curve: str
     backend: Backend
     policy: Policy
     store: PointStore
 
 
 def open_points(
-    settings: Sequence[Setting], evaluation_set: EvaluationSet, args: argparse.Namespace, loader: ModelLoader
-) -> list[Point]:
-    """Return a point for each setting. `args` holds the sweep's own flags, such as `--out` and `--device`."""
+    planned: Sequence[PlannedPoint], evaluation_set: EvaluationSet, args: argparse.Namespace, loader: ModelLoader
+) -> tuple[list[Point], list[PointStore]]:
+    """Return the `planned` points, and the others that earlier commands have finished in `--out` on this test set.
+
+    `args` holds the sweep's own flags, such as `--out` and `--device`.
+    """
     checksum, test_set = cache(file_checksum), stored_identity(evaluation_set, args)
 
     @cache
     def checked_identity(backend: Backend) -> dict[str, Any]:
         check_scoring(args, backend)
-        check_all_references(evaluation_set, args, backend)
+        check_source_marks(evaluation_set.sources, args.source, backend)
         return backend.identity()
 
     points: dict[Path, Point] = {}
     warnings: dict[str, None] = {}
-    for setting in settings:
-        backend, policy = loader.open(vars(setting.args) | ({"long_form": True} if evaluation_set.talks else {}))
+    for plan in planned:
+        backend, policy = loader.open(vars(plan.args) | ({"long_form": True} if evaluation_set.talks else {}))
         if policy.read_unit != args.read_unit:
             raise UserError("all policies read the source in the same unit. Give --read-unit outside --policy.")
-        inputs = {**policy.identity, **test_set, **checked_identity(backend), **policy.identity}  # the policy's first
+        inputs = {**policy.identity, **test_set, **checked_identity(backend), **policy.identity}
         warnings |= dict.fromkeys(check_sources(evaluation_set.sources, args.source, backend, policy))
         identity = {flag_of(name): checksum(v) if isinstance(v, Path) else v for name, v in inputs.items()}
-        curve = setting.curve or policy.name
+        curve = plan.curve or policy.name
         folder = args.out / point_folder(curve, policy.setting)
         if folder in points:
             raise UserError(
                 f"two points would share {folder}. Give their policies different names, and ranges only to the "
                 "flag that sets each one's latency."
             )
-        points[folder] = Point(curve, backend, policy, PointStore(folder, identity))
+        points[folder] = Point(backend, policy, PointStore(folder, curve, policy.setting, identity))
     for warning in warnings:
         logger.warning("%s", warning)
-    return list(points.values())
+    opened = list(points.values())
+    shared = {flag_of(name): value for name, value in test_set.items()}
+    return opened, finished_points(args.out, shared, [point.store for point in opened])
 
 
-def find_point(points: Sequence[Point], name: str, out: Path) -> Point:
-    """Return the point whose folder, within `out` or not, is `name`. `ICLP/min-chunk 5` finds `iclp/min-chunk-5`."""
+def find_point(stores: Sequence[PointStore], name: str, out: Path) -> int:
+    """Return the place of the point whose folder is `name`. `ICLP/min-chunk 5` finds `iclp/min-chunk-5` in `out`."""
     curve, _, setting = name.strip("/").rpartition("/")
     folders = Path(name), out / name, out / point_folder(curve, setting), out / point_folder(name, "")
-    found = next((point for point in points if point.store.folder in folders), None)
+    found = next((place for place, store in enumerate(stores) if store.folder in folders), None)
     if found is None:
-        examples = ", ".join(str(point.store.folder.relative_to(out)) for point in points[:20])
+        examples = ", ".join(str(store.folder.relative_to(out)) for store in stores[:20])
         raise UserError(f"--compare {name}: the sweep has no such point. Name one by its folder: {examples}.")
     return found

@@ -6,7 +6,7 @@ from itertools import accumulate, islice, pairwise
 from typing import TYPE_CHECKING, cast
 
 from fairseq_divslt.simul.batched import run_together
-from fairseq_divslt.simul.logs import instance_record
+from fairseq_divslt.simul.evaluation_checks import written_form
 from fairseq_divslt.simul.sources.clips import ClipUnits, arriving, read_once
 from fairseq_divslt.simul.sources.units import Unit, text_prefix
 from fairseq_divslt.simul.stream import Step, Stream
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# A block of sources is translated at every point, and then saved. These bound its size.
+# A block of sources is translated at every point, and then saved. These bound its size, and so the memory.
 _BLOCK_SOURCES = 512
 _BLOCK_STREAMS = 8192  # sources times points
 _BLOCK_UNITS = 500_000  # units times points, which only talks reach
-_BLOCK_FRAMES = 4096  # of clips, which are held as the model reads them: a longer one is read again at each point
+_BLOCK_FRAMES = 4096  # held in memory for all points to share; a longer clip is read anew for each point
 _WARM_UP = 5  # units that are translated before any time is taken
 
 
@@ -37,13 +37,9 @@ def translate_points(points: Sequence[Point], evaluation_set: EvaluationSet) -> 
         end = start + _block_size(sources[start : start + _BLOCK_SOURCES], len(todo))
         due = [(point, done) for point, done in todo if done < end]
         for (point, done), found in zip(due, translate([point for point, _ in due], sources[start:end]), strict=True):
+            form = written_form(point.backend)
             point.store.add(
-                (
-                    instance_record(
-                        index, sources[index], evaluation_set.references[index], steps, evaluation_set.latency_unit
-                    ),
-                    _chunk_lengths(point, sources[index], steps),
-                )
+                (evaluation_set.logged(index, steps, form), _chunk_lengths(point, sources[index], steps))
                 for index, steps in enumerate(found, start)
                 if index >= done
             )

@@ -5,8 +5,10 @@ statistics that can be summed, so a resample costs a weighted sum.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from omnisteval import Instance as Sentence
@@ -14,20 +16,64 @@ from omnisteval.scoring import ALScorer, DALScorer, LAALScorer, YAALScorer
 from sacrebleu.metrics import BLEU, CHRF
 
 from fairseq_divslt.metrics import bleu
-from fairseq_divslt.metrics.bootstrap import RESAMPLES, SEED, Interval, resample_weights
-from fairseq_divslt.simul.sweep.measures import LATENCIES, SECONDS, WITH_COMPUTATION, Measures
+from fairseq_divslt.metrics.bootstrap import RESAMPLES, SEED, Interval, paired_p_value, resample_weights
+from fairseq_divslt.metrics.text_forms import TextForm
 
-MOST_DEGENERACY = 20  # percentage points, either way: OmniSTEval's bound
+WORDS, SUBWORDS, CHARACTERS, SECONDS = "source words", "source subwords", "source characters", "seconds"
+MAIN_SCORES = ("bleu", "chrf", "al", "laal", "length_ratio")
+WITH_COMPUTATION = "ca_"  # starts the key of a computation-aware latency, as in OmniSTEval
+_LATENCIES = {"al": "AL", "laal": "LAAL", "yaal": "YAAL", "dal": "DAL", "first_word": "first word"}
+_MOST_DEGENERACY = 20  # percentage points, either way: OmniSTEval's bound
+_CASES = {TextForm.LOWER_CASE: "lc", TextForm.PLAIN: "lc+nopunct"}  # for the signature
 
 
 @dataclass(frozen=True)
-class Scores:
-    """One system's scores. Each array holds the score on the test set, and then that on each resample.
+class Measures:
+    """Says which scores a test set gets, and how they are counted. The last three are SimulEval's options."""
 
-    NaN stands for a score that is undefined, as YAAL is for a system that never writes before a sentence has ended.
+    unit: str = WORDS  # of the lag
+    talks: bool = False  # each output is resegmented into the reference's sentences
+    computation_aware: bool = False  # every latency is given a second time, with the compute time added
+    bleu_order: int = bleu.ORDER  # lower where the references are too short for 4-grams
+    tokeniser: str = "13a"
+    latency_unit: str = "word"  # of the output: "word" or "char"
+    use_reference_length: bool = True
+
+    @property
+    def names(self) -> dict[str, str]:
+        """Map each score's key, as in JSON and `results.tsv`, to the name under which it is shown."""
+        lags = {key: f"Long{name}" if self.talks and name.isupper() else name for key, name in _LATENCIES.items()}
+        names = {"bleu": "BLEU" if self.bleu_order == bleu.ORDER else f"BLEU-{self.bleu_order}", "chrf": "chrF"}
+        names |= {"al": lags["al"], "laal": lags["laal"], "length_ratio": "length ratio", **lags}
+        if not self.talks:
+            names["degeneracy"] = "degeneracy"
+        if self.computation_aware:
+            names |= {WITH_COMPUTATION + key: f"{name} (CA)" for key, name in lags.items()}
+        return names
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    """The scores of a `curve`, which is a policy's name, at one `setting`. Its log is in `folder`.
+
+    Each array in `resampled` holds a score on the test set, and then that on each resample. NaN stands for a score
+    that is undefined, as YAAL is for a system that never writes before a sentence has ended.
     """
 
+    curve: str
+    setting: str
+    folder: Path
     resampled: Mapping[str, np.ndarray]
+
+    @property
+    def name(self) -> str:
+        """Name the run for a reader, as in `ICLP --min-chunk 5`."""
+        return f"{self.curve} {self.setting}".strip()
+
+    @property
+    def degenerate(self) -> bool:
+        """Tell whether OmniSTEval's test finds that YAAL misstates how much is written before the sentences end."""
+        return "degeneracy" in self.resampled and abs(self.value("degeneracy")) > _MOST_DEGENERACY
 
     def value(self, key: str) -> float:
         """Return a score on the test set itself."""
@@ -38,81 +84,112 @@ class Scores:
         values = self.resampled[key]
         return None if np.isnan(values[0]) else Interval.of(values[~np.isnan(values)])
 
-    @property
-    def degenerate(self) -> bool:
-        """Tell whether OmniSTEval's test finds that YAAL misstates how much is written before the sentences end."""
-        return "degeneracy" in self.resampled and abs(self.value("degeneracy")) > MOST_DEGENERACY
+    def record(self) -> dict[str, Any]:
+        """Return the run's row of `results.tsv`, which is also its JSON. An undefined score is None."""
+        record: dict[str, Any] = {"policy": self.curve}
+        record["setting"] = self.setting.removeprefix("--")  # a spreadsheet would take the dashes for a formula
+        for key in self.resampled:
+            interval = self.interval(key)
+            for part, suffix in (("value", ""), ("low", "_ci_low"), ("high", "_ci_high")):
+                record[key + suffix] = interval and round(getattr(interval, part), 4)
+        return (
+            record | ({"degenerate": self.degenerate} if "degeneracy" in record else {}) | {"folder": str(self.folder)}
+        )
+
+    def less(self, baseline: "ScoredRun") -> dict[str, tuple[Interval, float] | None]:
+        """Return each score's difference from the `baseline`'s with its p-value, or None where either is undefined."""
+        found: dict[str, tuple[Interval, float] | None] = {}
+        for key, values in self.resampled.items():
+            differences = values - baseline.resampled[key]
+            defined = differences[~np.isnan(differences)]
+            found[key] = None if np.isnan(differences[0]) else (Interval.of(defined), paired_p_value(defined))
+        return found
+
+
+def best_within(runs: Sequence[ScoredRun], limits: Mapping[str, float]) -> ScoredRun | None:
+    """Return the run with the highest BLEU, and of equals the lowest LAAL, that keeps to all the `limits`.
+
+    A run whose YAAL misstates its lag keeps to no limit on YAAL.
+    """
+    within = [run for run in runs if all(run.value(key) <= most for key, most in limits.items())]
+    within = [run for run in within if not (run.degenerate and any(key.endswith("yaal") for key in limits))]
+    return max(within, key=lambda run: (run.value("bleu"), -run.value("laal")), default=None)
 
 
 class Scorer:
-    """Scores any number of systems on the same resamples, so that their scores can be compared in pairs.
+    """Scores any number of systems in one `form` of text and on the same resamples, so that they can be compared."""
 
-    The first three arguments stand for SimulEval's `--sacrebleu-tokenizer`, `--eval-latency-unit` and the absence of
-    `--no-use-ref-len`.
-    """
+    def __init__(self, measures: Measures, form: TextForm = TextForm.AS_WRITTEN) -> None:
+        self._measures, self._form, self._form_matters = measures, form, False
+        self._tokeniser, self._chrf = BLEU(tokenize=measures.tokeniser).tokenizer, CHRF()
+        self._words = cache(lambda text: self._tokeniser(text.rstrip()).split())
+        self._chrf_row = cache(lambda output, wanted: self._chrf._extract_corpus_statistics([output], [[wanted]])[0])
 
-    def __init__(self, tokeniser: str, latency_unit: str, use_reference_length: bool, measures: Measures) -> None:
-        self.measures, self._use_reference_length = measures, use_reference_length
-        self._bleu, self._chrf = BLEU(tokenize=tokeniser), CHRF()
-        self._words, self._chrf_row = cache(self._tokenised), cache(self._character_statistics)
-        self.signature = (
-            f"tok:{self._bleu.tokenizer.signature()}|unit:{latency_unit}|"
-            f"length:{'reference' if use_reference_length else 'output'}|bs:{RESAMPLES}|seed:{SEED}"
-        )
+    @property
+    def signature(self) -> str:
+        """Name all that the scores so far depend on, besides the texts and their delays."""
+        measures = self._measures
+        fields = {
+            "tok": self._tokeniser.signature(),
+            "case": _CASES[self._form] if self._form_matters else None,
+            "order": measures.bleu_order if measures.bleu_order < bleu.ORDER else None,
+            "unit": measures.latency_unit,
+            "length": "reference" if measures.use_reference_length else "output",
+            "bs": RESAMPLES,
+            "seed": SEED,
+        }
+        return "|".join(f"{name}:{value}" for name, value in fields.items() if value)
 
-    def __call__(self, sentences: Sequence[Sentence]) -> Scores:
-        """Score one system. As in SimulEval, a sentence with no output is left out of the latency."""
-        tables = self._quality_rows(sentences)
-        if not self._use_reference_length:
-            sentences = [replace(sentence, reference=None) for sentence in sentences]
-        prefixes = ("", WITH_COMPUTATION) if self.measures.computation_aware else ("",)
+    def __call__(self, records: Sequence[dict[str, Any]]) -> dict[str, np.ndarray]:
+        """Score one system's sentences. As in SimulEval, one with no output is left out of the latency."""
+        measures = self._measures
+        sentences = [Sentence.from_dict(record, measures.latency_unit) for record in records]
+        texts = [(self._in_form(sentence.prediction), self._in_form(sentence.reference)) for sentence in sentences]
+        matched = bleu.statistics(([self._words(output)], [self._words(reference)]) for output, reference in texts)
+        tables = {"bleu": np.array([counts.multi[0] for counts in matched])}
+        tables["chrf"] = np.array([self._chrf_row(*pair) for pair in texts])
+        for sentence, (_, reference) in zip(sentences, texts, strict=True):
+            sentence.reference = reference if measures.use_reference_length else None
+        prefixes = ("", WITH_COMPUTATION) if measures.computation_aware else ("",)
         for prefix in prefixes:
-            lags = np.array([self._lags(sentence, computation_aware=bool(prefix)) for sentence in sentences], float)
+            lags = np.array([_lags(sentence, bool(prefix), measures.talks) for sentence in sentences], float)
             tables |= {f"{prefix}lags": np.nan_to_num(lags), f"{prefix}defined": ~np.isnan(lags)}
-        if "degeneracy" in self.measures.names:
+        if not measures.talks:
             tables["degeneracy"] = np.array(list(map(_degeneracy_row, sentences)))
         sums = _resampled_sums(tables)
 
         found = {
-            "bleu": np.array([bleu.corpus_bleu(row) for row in sums["bleu"].tolist()]),
+            "bleu": np.array([bleu.corpus_bleu(row, measures.bleu_order) for row in sums["bleu"].tolist()]),
             "chrf": np.array([self._chrf._compute_f_score(row) for row in sums["chrf"].tolist()]),
             "length_ratio": sums["bleu"][:, 0] / sums["bleu"][:, 1].clip(min=1),
         }
-        per_unit = 1000 if self.measures.unit == SECONDS else 1  # the logs hold milliseconds
+        per_unit = 1000 if measures.unit == SECONDS else 1  # the logs hold milliseconds
         for prefix in prefixes:
             means = _ratio(sums[f"{prefix}lags"], sums[f"{prefix}defined"]) / per_unit
-            found |= {prefix + key: column for key, column in zip(LATENCIES, means.T, strict=True)}
-        if "degeneracy" in sums:
+            found |= {prefix + key: column for key, column in zip(_LATENCIES, means.T, strict=True)}
+        if not measures.talks:
             early, written, after_lag, length = sums["degeneracy"].T
             found["degeneracy"] = 100 * (_ratio(after_lag, length) - _ratio(early, written))
-        return Scores({key: found[key] for key in self.measures.names})
+        return {key: found[key] for key in measures.names}
 
-    def _quality_rows(self, sentences: Sequence[Sentence]) -> dict[str, np.ndarray]:
-        texts = [(sentence.prediction, sentence.reference) for sentence in sentences]
-        matched = bleu.statistics(([self._words(output)], [self._words(reference)]) for output, reference in texts)
-        return {
-            "bleu": np.array([counts.multi[0] for counts in matched]),
-            "chrf": np.array([self._chrf_row(*pair) for pair in texts]),
-        }
+    def _in_form(self, text: str) -> str:
+        formed = self._form.apply(text, spaced=self._measures.latency_unit == "word")
+        self._form_matters |= formed.split() != text.split()
+        return formed
 
-    def _tokenised(self, text: str) -> bleu.Sentence:
-        return list(self._bleu.tokenizer(text.rstrip()).split())
 
-    def _character_statistics(self, prediction: str, reference: str) -> list[int]:
-        return list(self._chrf._extract_corpus_statistics([prediction], [[reference]])[0])
-
-    def _lags(self, sentence: Sentence, computation_aware: bool) -> list[float | None]:
-        """Return a sentence's latencies in the order of `LATENCIES`, with None for one that is undefined."""
-        delays = sentence.emission_ca if computation_aware else sentence.emission_cu
-        if not delays or not sentence.source_length:
-            return [None] * len(LATENCIES)
-        return [
-            ALScorer(computation_aware).compute(sentence),
-            LAALScorer(computation_aware).compute(sentence),
-            YAALScorer(computation_aware, self.measures.talks).compute(sentence),
-            DALScorer(computation_aware)([sentence]),
-            delays[0],
-        ]
+def _lags(sentence: Sentence, computation_aware: bool, of_a_talk: bool) -> list[float | None]:
+    """Return a sentence's latencies in the order of `_LATENCIES`, with None for one that is undefined."""
+    delays = sentence.emission_ca if computation_aware else sentence.emission_cu
+    if not delays or not sentence.source_length:
+        return [None] * len(_LATENCIES)
+    return [
+        ALScorer(computation_aware).compute(sentence),
+        LAALScorer(computation_aware).compute(sentence),
+        YAALScorer(computation_aware, of_a_talk).compute(sentence),
+        DALScorer(computation_aware)([sentence]),
+        delays[0],
+    ]
 
 
 def _degeneracy_row(sentence: Sentence) -> list[float]:

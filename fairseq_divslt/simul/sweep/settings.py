@@ -1,4 +1,4 @@
-"""Expands policies, whose flags may hold ranges, into the points of a sweep."""
+"""Expands policies, whose flags may hold ranges, into the points of a sweep. A point is one policy at one setting."""
 
 import argparse
 import copy
@@ -44,15 +44,15 @@ def number_ranges(kind: type) -> Callable[[str], Values]:
 
 
 @dataclass(frozen=True)
-class Setting:
+class PlannedPoint:
     """One point of a sweep: the name of its curve, and its flags as the agent would take them."""
 
     curve: str
     args: argparse.Namespace
 
 
-def expand(shared: argparse.Namespace, policies: Sequence[Sequence[str]]) -> list[Setting]:
-    """Return a setting for each value in the ranges of each policy, after that of the full sentence.
+def expand(shared: argparse.Namespace, policies: Sequence[Sequence[str]]) -> list[PlannedPoint]:
+    """Return a point for each value in the ranges of each policy, after that of the full sentence.
 
     A policy is a curve's name and its flags, which override the `shared` ones.
     """
@@ -60,7 +60,7 @@ def expand(shared: argparse.Namespace, policies: Sequence[Sequence[str]]) -> lis
     given = [(FULL_SENTENCE, "--segmenter none")] if shared.mt_checkpoint else []
     if not policies and shared.segmenter != "none":
         given.append(("", ""))
-    settings = []
+    points = []
     for name, flags in [*given, *policies]:
         try:
             args = parser.parse_args(shlex.split(flags), copy.copy(shared))
@@ -70,10 +70,10 @@ def expand(shared: argparse.Namespace, policies: Sequence[Sequence[str]]) -> lis
         if name == FULL_SENTENCE and args.segmenter == "none":
             ranges = {key: Values(values[:1]) for key, values in ranges.items()}
         for values in product(*ranges.values()):
-            settings.append(Setting(name, argparse.Namespace(**vars(args) | dict(zip(ranges, values, strict=True)))))
-            if len(settings) > MAX_POINTS:
+            points.append(PlannedPoint(name, argparse.Namespace(**vars(args) | dict(zip(ranges, values, strict=True)))))
+            if len(points) > MAX_POINTS:
                 raise UserError(f"a sweep takes at most {MAX_POINTS} points. Narrow the ranges.")
-    return settings
+    return points
 
 
 def point_folder(curve: str, setting: str) -> Path:

@@ -4,32 +4,42 @@ Each finished source is added to a journal, so a killed sweep can go on. `instan
 """
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+import logging
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.simul.sweep.settings import point_folder
 from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.manifests import check_version
 from fairseq_divslt.storage.outputs import atomic_file
+
+logger = logging.getLogger(__name__)
 
 _VERSION = 1
 INSTANCES = "instances.log"
 _IDENTITY, _JOURNAL, _CHUNKS = "point.json", "unfinished.jsonl", "chunks.json"
 _RESEGMENTED = "instances.resegmented.jsonl"
+_RENAMED = {"--target": "--references", "--segments": "--cuts"}  # a stored key, and the flag that messages name
 
 Instance = dict[str, Any]  # a line of SimulEval's instances.log
 
 
 class PointStore:
-    """A point's folder. Its `identity` is all that the translations depend on: one made with another is refused."""
+    """The `folder` of the point at one `setting` on the `curve`, which is a policy's name.
 
-    def __init__(self, folder: Path, identity: Mapping[str, Any]) -> None:
-        self.folder, self._identity = folder, {"version": _VERSION, **identity}
+    Its `identity` is all that the translations depend on, by flag. A folder that was made with another is refused.
+    """
+
+    def __init__(self, folder: Path, curve: str, setting: str, identity: Mapping[str, Any]) -> None:
+        self.folder, self.curve, self.setting = folder, curve, setting
+        self._identity = {"version": _VERSION, "curve": curve, "setting": setting, **identity}
         if (folder / _IDENTITY).exists():
-            stored = self._load(_IDENTITY)[0]
+            (stored,) = _load(folder / _IDENTITY)
             check_version(stored["version"], _VERSION, str(folder))
-            if changed := [key for key, value in identity.items() if stored.get(key) != value]:
+            if changed := [_RENAMED.get(key, key) for key, value in identity.items() if stored.get(key) != value]:
                 raise UserError(f"{folder} was made with another {changed[0]}. Remove it, or name a new --out.")
         elif folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
             raise UserError(f"{folder} holds files that no sweep made. Name a new --out.")
@@ -55,33 +65,52 @@ class PointStore:
             journal.writelines(json.dumps(entry) + "\n" for entry in translated)
 
     def finish(self) -> None:
-        """Turn the journal into a folder that `simuleval --score-only` reads."""
-        instances, chunks = zip(*self._load(_JOURNAL), strict=True)
+        """Turn the journal into the files that `simuleval --output` would have written."""
+        instances, chunks = zip(*_load(self.folder / _JOURNAL), strict=True)
         self._write("config.yaml", [{"source_type": "text", "target_type": "text"}])  # JSON is YAML
         self._write(_CHUNKS, [chunks])
         self._write(INSTANCES, instances)
         (self.folder / _JOURNAL).unlink()
 
-    def instances(self) -> list[Instance]:
-        """Return the lines of the finished point's log."""
-        return self._load(INSTANCES)
-
-    def resegmented(self, cut: Callable[[list[Instance]], list[dict[str, Any]]]) -> list[dict[str, Any]]:
-        """Return the sentences into which `cut` divides the logged talks. That is slow, so they are stored too."""
+    def sentences(self, cut: Callable[[list[Instance]], list[dict[str, Any]]], talks: bool) -> list[dict[str, Any]]:
+        """Return the sentences into which `cut` divides the log. Those of `talks` take seconds, and so are stored."""
+        if not talks:
+            return cut(_load(self.folder / INSTANCES))
         if not (self.folder / _RESEGMENTED).exists():
-            self._write(_RESEGMENTED, cut(self.instances()))
-        return self._load(_RESEGMENTED)
-
-    def chunk_lengths(self) -> list[int]:
-        """Return the length of every chunk, in source tokens."""
-        return [length for sentence in self._load(_CHUNKS)[0] for length in sentence]
+            self._write(_RESEGMENTED, cut(_load(self.folder / INSTANCES)))
+        return _load(self.folder / _RESEGMENTED)
 
     def _write(self, name: str, lines: Iterable[Any]) -> None:
         with atomic_file(self.folder / name) as scratch:
             scratch.write_text("".join(json.dumps(line) + "\n" for line in lines), encoding="utf-8")
 
-    def _load(self, name: str) -> list[Any]:
-        try:
-            return [json.loads(line) for line in read_lines(self.folder / name)]
-        except ValueError:
-            raise UserError(f"{self.folder / name} is damaged. Remove its folder, and run the sweep again.") from None
+
+def finished_points(out: Path, test_set: Mapping[str, Any], others: Sequence[PointStore]) -> list[PointStore]:
+    """Return the finished points in `out`, but for the `others`, whose identity includes that of the `test_set`."""
+    curves = {str(point_folder(store.curve, "")): store.curve for store in others}
+    logs = [*out.glob(f"*/{INSTANCES}"), *out.glob(f"*/*/{INSTANCES}")]
+    folders = {log.parent for log in logs if log.with_name(_IDENTITY).exists()} - {store.folder for store in others}
+    found = []
+    for folder in sorted(folders, key=lambda path: re.sub(r"(?<![.\d])\d+", lambda n: n[0].zfill(9), str(path))):
+        (stored,), (curve, *setting) = _load(folder / _IDENTITY), folder.relative_to(out).parts
+        if any(stored.get(key) != value for key, value in test_set.items()):
+            logger.warning("%s is left out of the table, as it was made on another test set", folder)
+            continue
+        # The first release stored no names, so those of its points are read from their folders.
+        flags = re.sub(r"-?([a-z][a-z-]*)-([\d.]+)", r" --\1 \2", "".join(setting)).strip()
+        found.append(
+            PointStore(folder, curves.get(curve, stored.get("curve", curve)), stored.get("setting", flags), {})
+        )
+    return found
+
+
+def chunk_lengths(folder: Path) -> list[int]:
+    """Return the length of every chunk of the point in `folder`, in source tokens or frames."""
+    return [length for sentence in _load(folder / _CHUNKS)[0] for length in sentence]
+
+
+def _load(path: Path) -> list[Any]:
+    try:
+        return [json.loads(line) for line in read_lines(path)]
+    except ValueError:
+        raise UserError(f"{path} is damaged. Remove its folder, and run the sweep again.") from None

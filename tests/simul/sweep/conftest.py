@@ -12,16 +12,22 @@ from fairseq_divslt.simul import loader
 
 
 class Copier(Echo):
-    """Translates a text into itself. As `stopper`, it ends the translation of every prefix with a full stop."""
+    """Translates a text into itself.
+
+    As `stopper`, it ends the translation of every prefix with a full stop. As `lower`, it writes in lower case. As
+    `pieces`, it reads a token for every three letters.
+    """
 
     def __init__(self, options):
         super().__init__()
         self.options, self.batches = options, []
+        self.lowercases = options.checkpoint == "lower"
 
     def extend(self, requests):
         self.batches.append(len(requests))
         stop = "." * (self.options.checkpoint == "stopper")
-        new = [request.source.text.split()[len(self.text(request.committed).split()) :] for request in requests]
+        form = str.lower if self.lowercases else str
+        new = [form(r.source.text).split()[len(self.text(r.committed).split()) :] for r in requests]
         return [
             Continuation(tokens(" ".join([*self.text(request.committed).split(), *words]) + stop * (not request.final)))
             for request, words in zip(requests, new, strict=True)
@@ -31,7 +37,7 @@ class Copier(Echo):
         return False
 
     def count_tokens(self, text):
-        return len(text.split())
+        return len(text) // 3 if self.options.checkpoint == "pieces" else len(text.split())
 
     def identity(self):
         return {"mt_checkpoint": self.options.checkpoint}
@@ -48,6 +54,7 @@ class Simul:
         (self.folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
 
     def printed(self, command, status=0):
+        self._capsys.readouterr()
         found = main(["simul", *shlex.split(command)])
         captured = self._capsys.readouterr()
         assert found == status, captured.err

@@ -12,11 +12,7 @@ from sacrebleu.significance import PairedTest
 from simuleval.evaluator.instance import LogInstance
 from simuleval.evaluator.scorers.latency_scorer import ALScorer, DALScorer, LAALScorer
 
-from fairseq_divslt.simul.sweep.comparison import compare
-from fairseq_divslt.simul.sweep.measures import SECONDS, Measures
-from fairseq_divslt.simul.sweep.report import Result, best_within
-from fairseq_divslt.simul.sweep.scores import Scorer
-from fairseq_divslt.simul.sweep.sentences import logged_sentences
+from fairseq_divslt.simul.sweep.scores import SECONDS, Measures, ScoredRun, Scorer, best_within
 
 
 def instance(prediction, delays, reference, length, elapsed=None):
@@ -37,7 +33,9 @@ def random_log(seed, errors=0.2, count=40):
 
 
 def scored(log, use_reference_length=True, **measures):
-    return Scorer("13a", "word", use_reference_length, Measures(**measures))(logged_sentences(log, "word"))
+    sentences = [line | {"emission_cu": line["delays"], "emission_ca": line["elapsed"]} for line in log]
+    scorer = Scorer(Measures(use_reference_length=use_reference_length, **measures))
+    return ScoredRun("", "", Path(), scorer(sentences))
 
 
 def test_a_sentence_worked_by_hand():
@@ -75,12 +73,12 @@ def test_a_system_that_writes_one_word_early_and_the_rest_at_the_end_is_degenera
 
 def test_an_undefined_lag_is_no_number_and_is_within_no_limit():
     logs = {"late": [instance("a b c d", [4] * 4, "a b c d", 4)], "mute": [instance("", [], "a b c d", 4)]}
-    late, mute = (Result(name, "", scored(log), Path()) for name, log in logs.items())
+    late, mute = map(scored, logs.values())
     assert [late.record()[key] for key in ("al", "yaal", "yaal_ci_low", "degenerate")] == [4, None, None, False]
-    assert mute.record()["al"] is None and math.isnan(mute.scores.value("dal"))
+    assert mute.record()["al"] is None and math.isnan(mute.value("dal"))
     assert best_within([late, mute], {"yaal": 100}) is None
     assert best_within([mute, late], {"al": 4}) is late
-    assert compare(late, mute).differences["al"] is None
+    assert mute.less(late)["al"] is None
 
 
 def test_a_timed_lag_is_in_seconds():
@@ -92,22 +90,22 @@ def test_a_timed_lag_is_in_seconds():
 def test_the_paired_test_is_sacrebleus(errors, caplog):
     caplog.set_level(logging.ERROR, "sacrebleu")
     logs = {"one": random_log(1), "other": random_log(2, errors)}
-    one, other = (Result(name, "", scored(log), Path()) for name, log in logs.items())
+    one, other = map(scored, logs.values())
     systems = [(name, [line["prediction"] for line in log]) for name, log in logs.items()]
     references = [[line["reference"] for line in logs["one"]]]
     metrics = {"BLEU": BLEU(references=references), "chrF2": CHRF(references=references)}
     _, theirs = PairedTest(systems, metrics, None, test_type="bs", n_samples=1000)()
     for key, name in (("bleu", "BLEU"), ("chrf", "chrF2")):
-        ours, (before, after) = compare(one, other).differences[key], theirs[name]
-        assert ours.p_value == pytest.approx(after.p_value, abs=1.5e-3)  # sacreBLEU sums in single precision
-        assert ours.interval.value == pytest.approx(after.score - before.score)
+        (gap, p_value), (before, after) = other.less(one)[key], theirs[name]
+        assert p_value == pytest.approx(after.p_value, abs=1.5e-3)  # sacreBLEU sums in single precision
+        assert gap.value == pytest.approx(after.score - before.score)
 
 
 def test_pairing_finds_a_small_steady_difference_and_none_between_equals():
     log = [line for line in random_log(1) if line["delays"]]
     later = [line | {"delays": [delay + 0.01 for delay in line["delays"]]} for line in log]
-    one, other = (Result("", "", scored(lines), Path()) for lines in (log, later))
-    assert one.scores.interval("dal").high > other.scores.value("dal")
-    differences = compare(one, other).differences
-    assert differences["dal"].interval.low == pytest.approx(0.01) and differences["dal"].p_value < 0.01
-    assert (differences["bleu"].interval.high, differences["bleu"].p_value) == (0, 1)
+    one, other = scored(log), scored(later)
+    assert one.interval("dal").high > other.value("dal")
+    differences = other.less(one)
+    assert differences["dal"][0].low == pytest.approx(0.01) and differences["dal"][1] < 0.01
+    assert (differences["bleu"][0].high, differences["bleu"][1]) == (0, 1)

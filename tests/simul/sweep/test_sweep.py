@@ -8,6 +8,7 @@ import pytest
 import sacrebleu
 from simul_runs import AGENT, MODEL, POLICIES, instances
 
+from fairseq_divslt.cli import main
 from fairseq_divslt.simul.sweep.settings import number_ranges
 from fairseq_divslt.storage.tables import read_table
 
@@ -34,9 +35,22 @@ def work(tmp_path_factory, folder, sources):
 
 def sweep(work, out, policies, flags=""):
     curves = " ".join(f"--policy {name} {shlex.quote(policy)}" for name, policy in policies.items())
-    return (
-        f"divslt simul sweep {MODEL} {SHORT} --source {work}/source --target {work}/target --out {out} {curves} {flags}"
-    )
+    files = f"--source {work}/source --references {work}/target --out {out}"
+    return f"divslt simul sweep {MODEL} {SHORT} {files} {curves} {flags}"
+
+
+@pytest.fixture
+def divslt(folder, monkeypatch, capsys, caplog):
+    """Runs a command in this process, draws no plot, and gives its messages."""
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr("fairseq_divslt.simul.sweep.report.write_report", lambda *_: None)
+
+    def call(command, status=0):
+        caplog.clear()
+        assert main(shlex.split(command)[1:]) == status
+        return caplog.text + capsys.readouterr().err
+
+    return call
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +135,7 @@ def test_a_sweep_that_is_killed_as_it_writes_ends_as_an_unbroken_one(folder, wor
         assert results() == whole
 
 
-def test_a_sweep_goes_on_from_its_journal_and_other_inputs_are_refused(folder, work, run, swept, tmp_path):
+def test_a_sweep_goes_on_from_its_journal_and_other_inputs_are_refused(folder, work, divslt, swept, tmp_path):
     shutil.copytree(work / "out", tmp_path / "out")
     point = tmp_path / "out/range/chunk-size-2"
     whole, chunks = instances(point), json.loads((point / "chunks.json").read_text())
@@ -132,15 +146,15 @@ def test_a_sweep_goes_on_from_its_journal_and_other_inputs_are_refused(folder, w
     shutil.rmtree(tmp_path / "out/range/chunk-size-4")
 
     command = sweep(work, tmp_path / "out", {"range": "--chunk-size 2-4"})
-    assert "2 of 4 points are finished" in run(command, folder).stderr
+    assert "2 of 4 points are finished" in divslt(command)
     assert instances(point) == whole
     assert instances(tmp_path / "out/range/chunk-size-4") == instances(work / "out/range/chunk-size-4")
-    assert "was made with another --mt-beam" in run.error(f"{command} --mt-beam 2", cwd=folder)
+    assert "was made with another --mt-beam" in divslt(f"{command} --mt-beam 2", 1)
     shutil.copytree(folder / "bin", tmp_path / "moved")
-    assert "4 of 4 points are finished" in run(f"{command} --mt-data {tmp_path}/moved", folder).stderr
+    assert "4 of 4 points are finished" in divslt(f"{command} --mt-data {tmp_path}/moved")
     symbols = (tmp_path / "moved/dict.xx.txt").read_text().splitlines(keepends=True)
     (tmp_path / "moved/dict.xx.txt").write_text("".join(reversed(symbols)))
-    assert "was trained with another vocabulary" in run.error(f"{command} --mt-data {tmp_path}/moved", cwd=folder)
+    assert "was trained with another vocabulary" in divslt(f"{command} --mt-data {tmp_path}/moved", 1)
 
 
 @pytest.mark.parametrize(
@@ -153,8 +167,8 @@ def test_a_sweep_goes_on_from_its_journal_and_other_inputs_are_refused(folder, w
         ("--chunk-size 2 --colour red", "--colour"),
     ],
 )
-def test_a_wrong_policy_is_refused_before_any_work(folder, work, run, tmp_path, flags, message):
-    assert message in run.error(sweep(work, tmp_path / "out", {"one": flags}), cwd=folder)
+def test_a_wrong_policy_is_refused_before_any_work(work, divslt, tmp_path, flags, message):
+    assert message in divslt(sweep(work, tmp_path / "out", {"one": flags}), 1)
     assert not (tmp_path / "out").exists()
 
 

@@ -1,0 +1,139 @@
+"""Reads the logs of a sweep's points and of `simuleval`'s runs, and scores them all in the same way."""
+
+import json
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.metrics.text_forms import TextForm, check_comparable
+from fairseq_divslt.simul.logs import delay_after, output_units
+from fairseq_divslt.simul.sources.units import text_prefix
+from fairseq_divslt.simul.sweep.evaluation_set import EvaluationSet
+from fairseq_divslt.simul.sweep.resegmentation import resegment
+from fairseq_divslt.simul.sweep.scores import SECONDS, ScoredRun, Scorer
+from fairseq_divslt.simul.sweep.store import INSTANCES, Instance, PointStore
+from fairseq_divslt.storage.files import iter_lines
+
+logger = logging.getLogger(__name__)
+
+_STOPS = tuple(".!?。．！？")
+_FEWEST_WRITES = 5  # from which to judge a model's habit
+
+
+@dataclass(frozen=True)
+class LoggedRun:
+    """A run that is to be scored. `sentences` reads them from its log, in the form in which OmniSTEval stores them."""
+
+    curve: str
+    setting: str
+    folder: Path
+    sentences: Callable[[], list[dict[str, Any]]]  # not a list, as those of a thousand points would fill the memory
+    form: TextForm | None  # in which its model writes, if that is at hand
+
+
+def point_run(store: PointStore, evaluation_set: EvaluationSet, form: TextForm | None = None) -> LoggedRun:
+    """Return the run of a sweep's finished point."""
+    read = partial(store.sentences, partial(_sentences, evaluation_set), bool(evaluation_set.talks))
+    return LoggedRun(store.curve, store.setting, store.folder, read, form)
+
+
+def simuleval_run(run: Path, evaluation_set: EvaluationSet, form: TextForm | None, kept: Sequence[int]) -> LoggedRun:
+    """Read the log at `run`, which must be of this test set. If there are `kept` lines, only they count."""
+    path, sources = run / INSTANCES if run.is_dir() else run, evaluation_set.sources
+    lines = [(f"{path}, line {number}", line) for number, line in enumerate(iter_lines(path), 1) if line.strip()]
+    if len(lines) != len(sources):
+        raise UserError(
+            f"{path} has {len(lines)} lines, and the test set has {len(sources)} "
+            f"{'talks' if evaluation_set.talks else 'lines'}. Finish the run, or give the files that it translated."
+        )
+    found = _sentences(evaluation_set, [_checked(*line, index, evaluation_set) for index, line in enumerate(lines)])
+    return LoggedRun(str(run), "", run, lambda: [found[place] for place in kept] or found, form)
+
+
+def _checked(place: str, line: str, index: int, evaluation_set: EvaluationSet) -> Instance:
+    source = evaluation_set.sources[index]
+    expected = delay_after(source, len(source))
+    try:
+        instance = json.loads(line)
+        units = output_units(instance["prediction"], evaluation_set.measures.latency_unit)
+        delays, length = list(map(float, instance["delays"])), float(instance["source_length"])
+        elapsed = list(map(float, instance.get("elapsed") or [0] * len(delays)))
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise UserError(f"{place}: not a line of SimulEval's {INSTANCES}.") from None
+    if instance.get("index", index) != index:
+        raise UserError(f"{place} is for source {instance['index']}, not {index}. Sort the lines by their index.")
+    if not len(units) == len(delays) == len(elapsed):
+        raise UserError(
+            f"{place}: {len(delays)} delays for {len(units)} units of output. Give the run's own --eval-latency-unit."
+        )
+    if not math.isclose(length, expected):
+        raise UserError(
+            f"{place}: its source has the length {length:g}, and that in the test set has {expected:g}. "
+            "Give the files that the run translated."
+        )
+    if evaluation_set.measures.computation_aware and delays and (elapsed == delays or not any(elapsed)):
+        raise UserError(f"{place} holds no compute times. Leave out --computation-aware.")
+    return {"prediction": instance["prediction"], "delays": delays, "elapsed": elapsed, "source_length": length}
+
+
+def _sentences(evaluation_set: EvaluationSet, instances: Sequence[Instance]) -> list[dict[str, Any]]:
+    """Resegment the talks of a log, or else take each line as one sentence. The references are the test set's."""
+    if evaluation_set.talks:
+        return resegment(instances, evaluation_set.talks, evaluation_set.measures.latency_unit)
+    return [
+        line | {"reference": reference, "emission_cu": line["delays"], "emission_ca": line["elapsed"]}
+        for line, reference in zip(instances, evaluation_set.references, strict=True)
+    ]
+
+
+def unseen_lines(evaluation_set: EvaluationSet, seen: Path) -> list[int]:
+    """Return the places of the sentences whose source, spacing aside, is no line of the file `seen`."""
+    if evaluation_set.talks or evaluation_set.measures.unit == SECONDS:
+        raise UserError("--leave-out compares lines of text, so it takes neither talks nor timed sources.")
+    texts = [text_prefix(units).text for units in evaluation_set.sources]
+    found = set(texts).intersection(" ".join(line.split()) for line in iter_lines(seen))
+    kept = [place for place, text in enumerate(texts) if text not in found]
+    if not kept:
+        raise UserError(f"every source is a line of {seen}, so nothing is left to score.")
+    logger.info("left out %d of %d sentences, whose source is in %s", len(texts) - len(kept), len(texts), seen)
+    return kept
+
+
+def score_runs(runs: Sequence[LoggedRun], evaluation_set: EvaluationSet) -> tuple[list[ScoredRun], str]:
+    """Score all `runs` in one form of text, which each of their models can write. Return the signature too."""
+    form = TextForm.of_references(evaluation_set.references)
+    for run in runs:
+        sentences = run.sentences()
+        outputs, references = ([sentence[key] for sentence in sentences] for key in ("prediction", "reference"))
+        check_comparable(outputs, run.folder, references, "--references")
+        form = max(form, TextForm.of_outputs(outputs, references) if run.form is None else run.form)
+    scorer = Scorer(evaluation_set.measures, form)
+    return [ScoredRun(run.curve, run.setting, run.folder, scorer(run.sentences())) for run in runs], scorer.signature
+
+
+def advise_holding_stops(runs: Sequence[LoggedRun], latency_unit: str) -> None:
+    """Name those of the `runs` in which most writes before a sentence's end finished with a stop."""
+    curves = []
+    for run in runs:
+        stops = []
+        for sentence in run.sentences():
+            timed = zip(
+                sentence.get("emission_cu", []), output_units(sentence["prediction"], latency_unit), strict=True
+            )
+            for delay, write in groupby(timed, key=lambda pair: pair[0]):
+                if 0 < delay < sentence.get("source_length", 0):
+                    stops.append(list(write)[-1][1].endswith(_STOPS))
+        if len(stops) >= _FEWEST_WRITES and 2 * sum(stops) > len(stops):
+            curves.append(run.curve)
+    if curves:
+        logger.warning(
+            "the model ends most unfinished sentences with a full stop, which is then written, under: %s. That can "
+            "cost several BLEU. Try --mt-hold-stop on validation data, and give all policies the same choice.",
+            "; ".join(dict.fromkeys(curves)),
+        )

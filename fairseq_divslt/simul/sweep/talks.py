@@ -1,0 +1,183 @@
+"""Finds the sentences of a talk's reference, and the stretch of the source that each one translates."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, read_subtitles
+from fairseq_divslt.simul.logs import output_units
+from fairseq_divslt.simul.sources.units import Unit
+from fairseq_divslt.simul.talks.stops import CLOSERS, Stop, stop_of
+from fairseq_divslt.storage.files import read_lines
+
+_CUTS_OF_ONE_TALK = (*SUBTITLE_SUFFIXES, ".eaf", ".csv", ".tsv", ".xlsx")
+# How many sentences of the source and of the reference may translate each other, and the negative log of how often.
+_GROUPS = {(1, 1): 0.0, (1, 2): 2.3, (2, 1): 2.3, (2, 2): 4.4, (1, 3): 4.6, (3, 1): 4.6}
+_LENGTH_VARIANCE = 6.8  # of a translation's length, for each character of its source
+_MOST_PAIRED = 5000  # sentences of one talk, on either side
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One sentence of a talk: its reference, and where its source starts and how long it is, in the unit of delays."""
+
+    reference: str
+    offset: float
+    duration: float
+
+
+Talk = list[Segment]
+
+
+def join_documents(
+    ids: Path, sentences: Sequence[Sequence[Unit]], references: Sequence[str], spaced: bool
+) -> tuple[list[list[Unit]], list[Talk]]:
+    """Join the sentences that have the same id in the file `ids` into talks. Empty pairs of lines are passed over."""
+    names = [line.strip() for line in read_lines(ids)]
+    while len(names) > len(sentences) and not names[-1]:
+        names.pop()
+    if len(names) != len(sentences):
+        raise UserError(f"{ids} has {len(names)} lines, and --source has {len(sentences)}. Give an id for each line.")
+    lines = [line for line, units in enumerate(sentences) if units or references[line].strip()]
+    talks: dict[str, tuple[list[Unit], Talk]] = {}
+    for name, (first, *others) in groupby(lines, names.__getitem__):
+        if not name:
+            raise UserError(f"{ids}, line {first + 1}: the id is empty. Name the document of that line.")
+        if name in talks:
+            raise UserError(
+                f"{ids}, line {first + 1}: document {name} comes again after another. Keep a document's lines "
+                "together, or give this one another id."
+            )
+        units, talk = talks[name] = [], []
+        for line in (first, *others):
+            talk.append(Segment(references[line].strip(), len(units), len(sentences[line])))
+            units += [replace(unit, spaced=spaced or not units) for unit in sentences[line][:1]]
+            units += sentences[line][1:]
+    return [units for units, _ in talks.values()], [talk for _, talk in talks.values()]
+
+
+def subtitled_talks(references: Path) -> list[Talk] | None:
+    """Return each talk's cues if `references` is a subtitle file or lists such files, and None if it is plain text."""
+    paths = [references]
+    if references.suffix.lower() not in SUBTITLE_SUFFIXES:
+        paths = [references.parent / line.strip() for line in read_lines(references) if line.strip()]
+    if not paths or any(path.suffix.lower() not in SUBTITLE_SUFFIXES for path in paths):
+        return None
+    talks: list[Talk] = [[] for _ in paths]
+    for path, talk in zip(paths, talks, strict=True):
+        for cue in read_subtitles(path):
+            if cue.text:
+                _append(talk, cue.text, cue.start, cue.end - cue.start, cue.origin)
+        if not talk:
+            raise UserError(f"{path} holds no subtitles.")
+    return talks
+
+
+def cut_talks(cuts: Path, references: Path, recordings: Sequence[str]) -> dict[str, Talk]:
+    """Return each talk by its name in the file `cuts`, which says when each line of `references` was spoken.
+
+    Where the names are those of the `recordings`, suffixes aside, the talks are put in that order.
+    """
+    entries, lines = list(_cut_entries(cuts, recordings[0])), read_lines(references)
+    if len(entries) != len(lines):
+        raise UserError(f"{cuts} lists {len(entries)} cuts and {references} has {len(lines)} lines. Give one for each.")
+    talks: dict[str, Talk] = {}
+    for number, ((name, offset, duration, place), line) in enumerate(zip(entries, lines, strict=True), 1):
+        if not line.strip():
+            raise UserError(f"{references}, line {number}: the reference is empty. Fill it in, or remove its cut.")
+        _append(talks.setdefault(name, []), line.strip(), offset, duration, place)
+
+    by_stem = {Path(name).stem: name for name in talks}
+    stems = [name if name in by_stem else Path(name).stem for name in recordings]
+    if len(by_stem) < len(talks) or len(set(stems)) != len(talks) or not by_stem.keys() & stems:
+        return talks
+    if missing := [stem for stem in stems if stem not in by_stem]:
+        raise UserError(f"{cuts} has no cut of {missing[0]}, which --source holds. Give the two the same name.")
+    return {by_stem[stem]: talks[by_stem[stem]] for stem in stems}
+
+
+def _cut_entries(cuts: Path, only_recording: str) -> Iterator[tuple[str, float, float, str]]:
+    """Yield each cut's recording, its start and duration in seconds, and its place for messages."""
+    if cuts.suffix.lower() in _CUTS_OF_ONE_TALK:
+        yield from ((only_recording, cut.start, cut.end - cut.start, cut.origin) for cut in read_cuts(cuts))
+        return
+    try:
+        entries = yaml.load("\n".join(read_lines(cuts)), yaml.BaseLoader)  # which makes only text, lists and maps
+    except yaml.YAMLError as error:
+        raise UserError(f"{cuts} is neither YAML nor JSON: {' '.join(str(error).split())}") from None
+    if not isinstance(entries, list):
+        raise UserError(f"{cuts} holds no list. Write each cut as `- {{wav: a.wav, offset: 0, duration: 2.5}}`.")
+    for number, entry in enumerate(entries, 1):
+        try:
+            yield str(entry["wav"]), float(entry["offset"]), float(entry["duration"]), f"{cuts}, cut {number}"
+        except (KeyError, TypeError, ValueError):
+            raise UserError(f"{cuts}, cut {number} needs a wav, and an offset and a duration in seconds.") from None
+
+
+def _append(talk: Talk, reference: str, offset: float, duration: float, place: str) -> None:
+    """Add a segment whose times are in seconds."""
+    if not (0 <= offset < math.inf and 0 < duration < math.inf):
+        raise UserError(f"{place} starts at {offset:g} seconds and lasts {duration:g}. Correct its times.")
+    if talk and 1000 * offset < talk[-1].offset:
+        raise UserError(f"{place} starts before the one above it. Put each talk's references in the order of time.")
+    talk.append(Segment(reference, 1000 * offset, 1000 * duration))
+
+
+def pair_sentences(source: Sequence[Unit], reference: str, latency_unit: str) -> Talk | None:
+    """Divide a talk and its reference at their stops, and pair the sentences. Return None if they cannot be paired."""
+    if not source:
+        return []
+    sides = [unit.text for unit in source], output_units(reference, latency_unit)
+    edges = [_sentence_edges(side) for side in sides]
+    places = [np.cumsum([0, *map(len, side)])[at] for side, at in zip(sides, edges, strict=True)]
+    pairs = max(map(len, edges)) <= _MOST_PAIRED and places[0][-1] and _paired_edges(*places)
+    if not pairs:
+        return None
+    talk, space = [], " " * (latency_unit == "word")
+    for (first, start), (after, end) in pairwise((edges[0][i], edges[1][j]) for i, j in pairs):
+        begins, ends = source[first].start, source[after - 1].time
+        offset, duration = (first, after - first) if begins is None or ends is None else (begins, ends - begins)
+        talk.append(Segment(space.join(sides[1][start:end]), offset, duration))
+    return talk
+
+
+def _sentence_edges(words: Sequence[str]) -> list[int]:
+    """Return the place of each sentence's first word, and then the number of words."""
+    starts = [
+        place
+        for place, (word, following) in enumerate(pairwise(words), 1)
+        if stop_of(word, None, cased=True) is Stop.SURE
+        or (stop_of(word, None, cased=True) is Stop.LIKELY and following.strip(CLOSERS) and not following[0].islower())
+    ]
+    return [0, *starts, len(words)]
+
+
+def _paired_edges(source: np.ndarray, target: np.ndarray) -> list[tuple[int, int]]:
+    """Pair the edges of two texts' sentences, given in characters from the start, or return none.
+
+    A long sentence has a long translation, so the likeliest pairing is that in which the lengths between one pair of
+    edges and the next agree best (Gale and Church 1993).
+    """
+    source, target = (side * (max(source[-1], target[-1]) / side[-1]) for side in (source, target))
+    costs = np.full((len(source), len(target)), np.inf)
+    costs[0, 0], chosen, groups = 0, np.zeros(costs.shape, np.int8), list(_GROUPS)
+    for row in range(1, len(source)):
+        options = np.full((len(groups), len(target)), np.inf)
+        for option, ((down, across), penalty) in zip(options, _GROUPS.items(), strict=True):
+            if down <= row:
+                one, other = source[row] - source[row - down], target[across:] - target[:-across]
+                mismatch = (one - other) ** 2 / (_LENGTH_VARIANCE * (one + other))
+                option[across:] = costs[row - down, :-across] + penalty + mismatch
+        costs[row], chosen[row] = options.min(0), options.argmin(0)
+    path = [(len(source) - 1, len(target) - 1)] if costs[-1, -1] < np.inf else []
+    while path and path[-1] != (0, 0):
+        (row, column), (down, across) = path[-1], groups[chosen[path[-1]]]
+        path.append((row - down, column - across))
+    return path[::-1]
