@@ -19,7 +19,7 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.tasks.translation_vocabulary import (
     dictionary_symbols,
     record_vocabulary,
-    warn_of_newer_dictionaries,
+    refuse_newer_dictionaries,
 )
 
 TASKS = ("diverse_sign_translation", "translation", "constituent_label_prediction", "boundary_prediction")
@@ -103,7 +103,7 @@ def _settle_vocabulary(source: Source, saved: SavedTask, data: Path | None) -> N
             languages = infer_language_pair(str(folder))
         if not all((folder / f"dict.{lang}.txt").is_file() for lang in languages):
             raise UserError(f"{folder} lacks the dictionaries of {source.path}. Give its data-bin as --data.")
-        warn_of_newer_dictionaries(saved, folder, str(languages[1]))
+        refuse_newer_dictionaries(saved, folder, str(languages[1]))
         source.task_state[carried_files.KEY] = record_vocabulary(folder, *map(str, languages))
     task["source_lang"], task["target_lang"] = source.task_state[carried_files.KEY]["languages"]
 

@@ -10,7 +10,6 @@ Importing this module patches `TranslationTask` to make the record, and gives it
 """
 
 import json
-import logging
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -25,8 +24,6 @@ from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.corpora.text.parallel import SUBWORD_MODEL
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.manifests import MANIFEST, check_version, read_inventory
-
-logger = logging.getLogger(__name__)
 
 _VERSION = 1
 _PLACEHOLDER = re.compile(r"madeupword\d+")  # fairseq pads a dictionary with these, and people rename them to add tags
@@ -64,14 +61,14 @@ def text_settings(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check_translation_checkpoint(task: TranslationTask, saved: SavedTask) -> None:
-    """Refuse a checkpoint whose dictionaries differ from the task's. Warn if its subwords or text settings differ."""
+    """Refuse a checkpoint whose dictionaries, subword model or text settings differ from those of the task's data."""
     current = task.state.state_dict.get(carried_files.KEY)
     if current is None:
         return
     folder = Path(utils.split_paths(task.cfg.data)[0])
     trained = saved.state.get(carried_files.KEY)
     if trained is None:
-        warn_of_newer_dictionaries(saved, folder, task.cfg.target_lang)
+        refuse_newer_dictionaries(saved, folder, task.cfg.target_lang)
         return
     sides = zip(current["languages"], dictionary_symbols(trained), dictionary_symbols(current), strict=True)
     for lang, then, now in sides:
@@ -83,20 +80,23 @@ def check_translation_checkpoint(task: TranslationTask, saved: SavedTask) -> Non
                 "recovers its dictionaries."
             )
     if changed := _changed_preparation(trained, current):
-        logger.warning("%s was prepared otherwise than the training data of %s: %s", folder, saved.path, changed)
+        raise UserError(
+            f"{folder} was prepared otherwise than the training data of {saved.path} ({changed}), so the model would "
+            f"misread its text. Prepare it alike. `divslt export {saved.path} --out model.pt --vocabulary FOLDER` "
+            "recovers the subword model and the settings."
+        )
 
 
-def warn_of_newer_dictionaries(saved: SavedTask, folder: Path, lang: str) -> None:
-    """Warn if `folder` seems to have been prepared again since a checkpoint that carries no vocabulary was saved."""
+def refuse_newer_dictionaries(saved: SavedTask, folder: Path, lang: str) -> None:
+    """Refuse `folder` if it seems to have been prepared again since a checkpoint without a record was saved."""
     dictionary = folder / f"dict.{lang}.txt"
     if not saved.data or Path(utils.split_paths(saved.data)[0]).resolve() != folder.resolve():
         return  # another folder, such as a test set's, may well be newer
     if saved.path.is_file() and dictionary.stat().st_mtime > saved.path.stat().st_mtime + _COPYING_SECONDS:
-        logger.warning(
-            "%s is newer than %s, which does not record its vocabulary. If the data was prepared again after "
-            "training, and not just copied, the model's words are scrambled.",
-            dictionary,
-            saved.path,
+        raise UserError(
+            f"{dictionary} is newer than {saved.path}, which does not record its vocabulary. If the data was prepared "
+            "again after training, the model's words would be scrambled: use the data-bin that it was trained on. If "
+            f"it was only copied, run `touch {saved.path}`."
         )
 
 
@@ -116,7 +116,8 @@ def _changed_preparation(trained: Mapping[str, Any], current: Mapping[str, Any])
     changes = [f"{name} differs" for name in differing if not name.startswith("dict.")]  # counts do not matter
     then, now = text_settings(trained), text_settings(current)
     if all(then.get(side) == now.get(side) for side in ("source_lang", "target_lang")):
-        changes += [f"{key} was {old}, and is {now[key]}" for key, old in then.items() if now.get(key, old) != old]
+        keys = sorted(then.keys() & now.keys() & {"source_tokeniser", "target_tokeniser", "lowercase"})
+        changes += [f"{key} was {then[key]}, and is {now[key]}" for key in keys if then[key] != now[key]]
     return "; ".join(changes)
 
 

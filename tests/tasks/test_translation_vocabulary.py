@@ -84,22 +84,23 @@ def test_other_counts_and_a_renamed_placeholder_change_no_word(here, caplog):
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
 
 
-def test_other_settings_or_another_subword_model_are_warned_of(here, caplog):
+def test_other_settings_or_another_subword_model_are_refused(here):
     manifest = Path("data-bin/divslt.json")
     manifest.write_text(manifest.read_text().replace('"lowercase": false', '"lowercase": true'))
     Path("data-bin/sentencepiece.model").write_bytes(b"another")
-    Checkpoint(MODEL).build()
-    assert "sentencepiece.model differs; lowercase was False, and is True" in caplog.text
+    with pytest.raises(UserError, match=r"sentencepiece\.model differs; lowercase was False, and is True"):
+        Checkpoint(MODEL).build()
 
 
-@pytest.mark.parametrize("hours_later", [-1, 1])
-def test_a_checkpoint_that_carries_nothing_is_warned_of_a_newer_dictionary(tmp_path, monkeypatch, caplog, hours_later):
+def test_a_checkpoint_that_carries_nothing_is_refused_a_newer_dictionary_until_it_is_touched(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(RELEASED / "data-bin", "data-bin")
-    saved = Path(shutil.copy(RELEASED / "wait-k.pt", ".")).stat().st_mtime
-    os.utime("data-bin/dict.xx.txt", (saved, saved + 3600 * hours_later))
-    Checkpoint(Path("wait-k.pt")).build()
-    assert ("dict.xx.txt is newer than wait-k.pt" in caplog.text) == (hours_later > 0)
+    path, prepared = Path(shutil.copy(RELEASED / "wait-k.pt", ".")), Path("data-bin/dict.xx.txt").stat().st_mtime
+    os.utime(path, (prepared, prepared - 3600))
+    with pytest.raises(UserError, match=r"dict\.xx\.txt is newer than wait-k\.pt.*`touch wait-k\.pt`"):
+        Checkpoint(path).build()
+    os.utime(path, (prepared, prepared + 3600))
+    assert Checkpoint(path).build()[0].decoder.k
 
 
 def test_stock_fairseq_loads_a_plain_transformer_that_carries_its_vocabulary(here, run):

@@ -1,6 +1,5 @@
 """Builds the front end that a model's options choose for a corpus's input, and fetches its pretrained weights."""
 
-import logging
 from typing import Any
 
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
@@ -10,8 +9,6 @@ from fairseq_divslt.models.sign import front_ends
 from fairseq_divslt.models.sign.points import choose_points
 from fairseq_divslt.models.sign.s3d import VideoS3d
 from fairseq_divslt.models.sign.s3d_weights import load_s3d
-
-logger = logging.getLogger(__name__)
 
 
 def skeleton_for(flag: str, spec: CorpusSpec) -> Skeleton:
@@ -52,6 +49,6 @@ def load_front_end(front_end: Any, cfg: Any) -> None:
         load_s3d(front_end, cfg.pretrained_s3d)
         return
     if cfg.pretrained_s3d.lower() not in ("", "none") and "s3d" not in (cfg.cnn, getattr(cfg, "pose_network", "")):
-        logger.warning("--pretrained-s3d has no effect without --cnn s3d")
+        raise UserError("--pretrained-s3d has no effect without --cnn s3d. Give that too, or leave it out.")
     if isinstance(front_end, front_ends.ResNet18) and cfg.pretrained_cnn.lower() != "none":
         front_end.load_pretrained(cfg.pretrained_cnn, hint="Or train it from scratch with --pretrained-cnn none.")

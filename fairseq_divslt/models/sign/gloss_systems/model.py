@@ -1,6 +1,5 @@
 """Registers `mmtlb`, which has one stream, and `two_stream`, which has one for video and one for poses."""
 
-import logging
 from typing import Any
 
 import torch
@@ -25,11 +24,11 @@ from fairseq_divslt.models.sign.gloss_systems.translators import Decoders, mixtu
 from fairseq_divslt.models.sign.text_model import build_text_model, load_text_model
 from fairseq_divslt.text.vocabulary import Vocabulary
 
-logger = logging.getLogger(__name__)
-
 
 class MmtlbModel(SignModel):
     """Recognises glosses, and translates the states that they are recognised from. --step says which half it has."""
+
+    _frozen_at_random = ""  # the name of a stream whose frozen blocks still wait for a checkpoint's weights
 
     @property
     def translates(self) -> bool:  # type: ignore[override]
@@ -87,9 +86,7 @@ class MmtlbModel(SignModel):
                 stream.load_pretrained(self.cfg)
                 has_weights = stream.is_spatial and self.cfg.pretrained_s3d.lower() != "none"
                 if frozen_blocks(self.cfg, name) and (name == "pose" or not has_weights):
-                    logger.warning(
-                        "the frozen blocks that read %s have random weights, unless a checkpoint fills them", name
-                    )
+                    self._frozen_at_random = name
         for name, text in self.encoder.texts.items():
             if f"encoder.texts.{name}" not in started:
                 load_text_model(self.cfg, self.spec, text, self.decoder.members[name])
@@ -98,6 +95,16 @@ class MmtlbModel(SignModel):
         """Check that a checkpoint is of this step, before the checks that all sign models make."""
         check_same_parts(self, state_dict)
         super().upgrade_state_dict_named(state_dict, name)
+        self._frozen_at_random = ""
+
+    def set_num_updates(self, num_updates: int) -> None:
+        """Refuse to train behind frozen random weights. fairseq calls this after it has loaded any checkpoint."""
+        if name := self._frozen_at_random:
+            raise UserError(
+                f"the frozen blocks that read {name} would keep random weights. Start them from a checkpoint with "
+                f"--start-from, or leave out --freeze-{'pose' if name == 'pose' else 'video'}-blocks."
+            )
+        super().set_num_updates(num_updates)
 
     def extra_losses(self, encoded: Encoded, sample: dict[str, Any]) -> ExtraLosses:
         """Return the heads' CTC losses, their self-distillation and, in training, the pyramids' CTC losses."""

@@ -199,6 +199,7 @@ def test_frozen_blocks_keep_their_weights_and_statistics(both):
         ("two_stream_tiny", {"step": "sign_to_gloss", "ctc_weight": 0.0}, "--ctc-weight above 0"),
         ("two_stream_tiny", {"freeze_pose_blocks": 5}, "from 0 to 4"),
         ("two_stream_tiny", {"pose_network": "s3d"}, "--temporal-blocks 2"),
+        ("mmtlb_tiny", {"pretrained_s3d": "s3d.pt"}, "without --cnn s3d"),
     ],
 )
 def test_options_that_cannot_work_are_refused(both, arch, options, message):
@@ -206,20 +207,20 @@ def test_options_that_cannot_work_are_refused(both, arch, options, message):
         shaken(both, arch, **options)
 
 
-@pytest.mark.parametrize(
-    ("arch", "options", "warning"),
-    [
-        ("mmtlb_tiny", {"no_lateral": True}, "--no-lateral has no effect on a model that reads only features"),
-        ("mmtlb_tiny", {"freeze_pose_blocks": 1}, "--freeze-pose-blocks has no effect"),
-        ("mmtlb_tiny", {"pretrained_s3d": "s3d.pt", "inputs": "pose", "pose_network": "plain"}, "without --cnn s3d"),
-        ("two_stream_tiny", {"freeze_pose_blocks": 1}, "the frozen blocks that read pose have random weights"),
-    ],
-)
-def test_options_that_do_nothing_or_freeze_random_weights_are_named(both, caplog, arch, options, warning):
-    shaken(both, arch)
+def test_options_that_a_model_of_one_stream_has_no_use_for_are_named(both, caplog):
+    shaken(both, "mmtlb_tiny")
     assert "WARNING" not in caplog.text
-    shaken(both, arch, **options)
-    assert warning in caplog.text
+    shaken(both, "mmtlb_tiny", no_lateral=True, freeze_pose_blocks=1)
+    assert "--no-lateral has no effect on a model that reads only features" in caplog.text
+    assert "--freeze-pose-blocks has no effect" in caplog.text
+
+
+def test_frozen_random_weights_are_not_trained_on_unless_a_checkpoint_fills_them(both):
+    system = shaken(both, freeze_pose_blocks=1)
+    with pytest.raises(UserError, match=r"read pose would keep random weights.*--freeze-pose-blocks"):
+        system.task.train_step(system.batch(), system.model, system.criterion, None, 0)
+    system.model.load_state_dict(shaken(both).model.state_dict())
+    system.model.set_num_updates(0)
 
 
 def test_a_corpus_of_one_input_is_refused(both):
