@@ -26,7 +26,7 @@ from fairseq_divslt.media.pauses import Pauses, SentenceFinder
 from fairseq_divslt.models.sign.front_ends import Features
 from fairseq_divslt.models.sign.frozen_cnn import FrozenCnn
 from fairseq_divslt.models.sign.sentences import GrowingSentence, start_sentence
-from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
+from fairseq_divslt.tasks.sign_search import NOT_GIVEN, SearchConfig, build_search
 
 logger = logging.getLogger(__name__)
 
@@ -121,7 +121,7 @@ class SignCheckpoint:
             raise UserError(f"ask for 1 to {MAX_TOP} translations a clip, not {top}.")
         beam = max(top, _PAPER_BEAM)
         options = GenerationConfig(beam=beam, nbest=top, diverse_beam_strength=_PAPER_STRENGTH)
-        options.max_len_b = self.spec.vocabulary.sentence_limit
+        options.max_len_b = NOT_GIVEN
         if consensus is None:
             options.diverse_beam_groups = beam
         search = build_search(SearchConfig(consensus=consensus, seed=1), options, self.spec)

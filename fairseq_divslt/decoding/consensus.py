@@ -63,10 +63,11 @@ class ConsensusGenerator(Generator):
     consensus: ConsensusSettings = field(kw_only=True)
     to_tokens: Callable[[str], Sequence[str]] = field(kw_only=True)  # the units of BLEU
 
-    def search(self, models: Sequence[Any], encoded: Sequence[Encoded], limits: list[int]) -> list[list[Hypothesis]]:
-        """Return each clip's picks, none longer than its entry in `limits`."""
-        limits = self._within_positions(models, limits)
-        beams, found = super().search(models, encoded, limits), []
+    def _choose(
+        self, models: Sequence[Any], encoded: Sequence[Encoded], beams: list[list[Hypothesis]], limits: list[int]
+    ) -> list[list[Hypothesis]]:
+        """Return each clip's picks among its `beams` and its samples, none longer than its entry in `limits`."""
+        found = []
         for part in torch.arange(len(limits)).split(_SAMPLES_AT_ONCE // self.consensus.samples):
             clips = part.tolist()
             part_encoded = pick_clips(models, encoded, clips)

@@ -1,5 +1,6 @@
 """Offers our beam search in the form that `fairseq-generate` calls, without repeated translations."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,15 @@ from fairseq_divslt.decoding.decoders import Decoder, Encoded, Ensemble
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.vocabulary import EOS, USUAL_LIMIT
 
+logger = logging.getLogger(__name__)
+
 _RETRIES = 5
+
+
+def is_looping(tokens: Sequence[int]) -> bool:
+    """Tell whether the last quarter of `tokens`, and at least three, only repeats an earlier stretch of them."""
+    size = max(3, len(tokens) // 4)
+    return any(tokens[first : first + size] == tokens[-size:] for first in range(len(tokens) - size))
 
 
 @dataclass
@@ -28,6 +37,8 @@ class Generator:
     temperature: float = 1.0
     max_length_a: float = 0.0
     max_length_b: int = USUAL_LIMIT
+    lengthens: bool = False  # nobody chose the limit, so it may stop only a model that repeats itself
+    warns: bool = True  # if it has done that
     eos: int = EOS
 
     @torch.no_grad()
@@ -54,12 +65,42 @@ class Generator:
         ]
 
     def search(self, models: Sequence[Any], encoded: Sequence[Encoded], limits: list[int]) -> list[list[Hypothesis]]:
-        """Return each clip's hypotheses, best first, none longer than its entry in `limits`.
+        """Return each clip's hypotheses, best first, none longer than its entry in `limits` or the models' positions.
+
+        With `lengthens`, a clip of which a hypothesis reaches the limit without looping is searched again at twice it.
+        """
+        most = min(model.max_decoder_positions() for model in models) - 1
+        limits = [min(limit, most) for limit in limits]
+        found, clips = [list[Hypothesis]() for _ in limits], list(range(len(limits)))
+        while clips:
+            searched = self._beams(models, pick_clips(models, encoded, clips), [limits[clip] for clip in clips])
+            cut = []
+            for clip, ranked in zip(clips, searched, strict=True):
+                found[clip], limit = ranked, limits[clip]
+                goes_on = any(len(one.tokens) > limit and not is_looping(one.tokens[:-1]) for one in ranked)
+                if self.lengthens and goes_on and limit < most:
+                    limits[clip] = min(2 * limit, most)
+                    cut.append(clip)
+            clips = cut
+        found = self._choose(models, encoded, found, limits)
+        for (best, *_), limit in zip(found, limits, strict=True):
+            if self.lengthens and self.warns and len(best.tokens) > limit:
+                cause = "only repeats itself" if is_looping(best.tokens[:-1]) else "has no more positions"
+                logger.warning("a translation does not end, and is cut at %d tokens: the model %s", limit, cause)
+        return found
+
+    def _choose(
+        self, models: Sequence[Any], encoded: Sequence[Encoded], beams: list[list[Hypothesis]], limits: list[int]
+    ) -> list[list[Hypothesis]]:
+        """Return each clip's results, given what beam search has found within these `limits`."""
+        return beams
+
+    def _beams(self, models: Sequence[Any], encoded: Sequence[Encoded], limits: list[int]) -> list[list[Hypothesis]]:
+        """Return each clip's hypotheses by beam search, best first.
 
         Where repeats leave a clip fewer than `top` sentences, the gap is filled by searching it again with four times
         the strength (or twice the beam, if there is one group).
         """
-        limits = self._within_positions(models, limits)
 
         def run(clips: list[int], settings: BeamSettings) -> list[list[Hypothesis]]:
             decoder = self._decoder(models, pick_clips(models, encoded, clips))
@@ -82,10 +123,6 @@ class Generator:
             for clip, hypotheses in zip(short, run(short, settings), strict=True):
                 self._merge(found[clip], hypotheses, self.top)
         return [sorted(texts.values(), key=lambda hypothesis: -hypothesis.score) for texts in found]
-
-    def _within_positions(self, models: Sequence[Any], limits: list[int]) -> list[int]:
-        longest = min(model.max_decoder_positions() for model in models) - 1
-        return [min(limit, longest) for limit in limits]
 
     def _decoder(self, models: Sequence[Any], encoded: Sequence[Encoded]) -> Decoder:
         decoders = [

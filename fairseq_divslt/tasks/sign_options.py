@@ -12,9 +12,8 @@ from fairseq_divslt.corpora.sign.dataset import Strategy, Training
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.mirror import Mirror
 from fairseq_divslt.models.sign.front_end_choice import skeleton_for
-from fairseq_divslt.tasks.sign_search import SearchConfig
+from fairseq_divslt.tasks.sign_search import NOT_GIVEN, SearchConfig
 
-_TOKENS_NOT_GIVEN = -1  # the default of --max-tokens in fairseq-generate, until the input is known
 _DEFAULT_TOKENS, _DEFAULT_VIDEO_FRAMES = 12000, 1200  # fairseq's 12,000 would make batches of video of 2 GB
 
 
@@ -60,18 +59,18 @@ class _ChooseMetric(argparse.Action):
 
 
 def change_defaults(parser: argparse.ArgumentParser) -> None:
-    """Change the defaults of a fairseq command's `parser` for the best checkpoint and the size of a batch."""
+    """Change the defaults of a fairseq command's `parser` for the best checkpoint, the limits, and the score."""
     if parser.get_default("best_checkpoint_metric"):
         parser.add_argument_group("best checkpoint", conflict_handler="resolve").add_argument(
             "--best-checkpoint-metric", action=_ChooseMetric, help="validation metric (default: highest bleu_mr)"
         )
         parser.set_defaults(best_checkpoint_metric="bleu_mr", maximize_best_checkpoint_metric=1)
     if parser.get_default("beam"):
-        parser.set_defaults(max_tokens=_TOKENS_NOT_GIVEN)
+        parser.set_defaults(max_tokens=NOT_GIVEN, max_len_b=NOT_GIVEN, scoring="divslt")
 
 
 def tokens_a_batch(max_tokens: int | None, max_sentences: int | None, spec: CorpusSpec) -> int | None:
     """Return --max-tokens or, if fairseq-generate was given no size of batch, one that suits the input."""
-    if max_tokens != _TOKENS_NOT_GIVEN:
+    if max_tokens != NOT_GIVEN:
         return max_tokens
     return None if max_sentences else _DEFAULT_VIDEO_FRAMES if spec.input == "video" else _DEFAULT_TOKENS

@@ -1,11 +1,11 @@
 """Builds the sign task's search from the options of `fairseq-generate`."""
 
-import logging
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Optional
 
 from fairseq.dataclass import FairseqDataclass
+from fairseq.scoring import BaseScorer, register_scorer
 from omegaconf import II
 
 from fairseq_divslt.compat.options import option
@@ -17,7 +17,7 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.normalise import scoring_tokens
 from fairseq_divslt.text.vocabulary import USUAL_LIMIT
 
-logger = logging.getLogger(__name__)
+NOT_GIVEN = -1  # the default of --max-len-b and --max-tokens in fairseq-generate, until the model is known
 
 # Options of fairseq-generate that only fairseq's own generator has, with the value that leaves each off.
 _STOCK_GENERATOR_OPTIONS = {
@@ -47,6 +47,19 @@ class SearchConfig(FairseqDataclass):
     seed: int = II("common.seed")
 
 
+@register_scorer("divslt", dataclass=FairseqDataclass)
+class NoScore(BaseScorer):
+    """Takes the place of fairseq-generate's BLEU, which would count subwords, and only each clip's first reference."""
+
+    def score(self) -> float:
+        """Give no number."""
+        return float("nan")
+
+    def result_string(self) -> str:
+        """End the output with the command that scores it."""
+        return "score this output with `divslt score --generated FILE --data DATA`"
+
+
 def build_search(cfg: SearchConfig, args: Any, spec: CorpusSpec, unspaced: bool = False) -> Generator | None:
     """Return the search that `cfg` and fairseq's generation options `args` ask for.
 
@@ -57,8 +70,11 @@ def build_search(cfg: SearchConfig, args: Any, spec: CorpusSpec, unspaced: bool 
     ours = ["diverse_beam_groups"] * (args.diverse_beam_groups > 0) + ["consensus"] * (cfg.consensus is not None)
     if ours and len(clash := [*ours, *stock]) > 1:
         raise UserError(f"--{clash[1]} cannot be combined with --{clash[0]}.".replace("_", "-"))
-    if not args.max_len_a and args.max_len_b == USUAL_LIMIT < (limit := spec.vocabulary.sentence_limit):
-        logger.warning("the model writes bytes, and will be cut off at %d. Give --max-len-b %d.", USUAL_LIMIT, limit)
+    lengthens = args.max_len_b == NOT_GIVEN and not args.max_len_a
+    if lengthens:  # fairseq's own generator cannot go on from a limit, so it gets only that of the model's positions
+        args.max_len_b = 1 << 20 if stock else spec.vocabulary.sentence_limit
+    elif args.max_len_b == NOT_GIVEN:
+        args.max_len_b = USUAL_LIMIT
     if stock:
         return None
     if not args.temperature > 0:
@@ -78,6 +94,7 @@ def build_search(cfg: SearchConfig, args: Any, spec: CorpusSpec, unspaced: bool 
         "temperature": args.temperature,
         "max_length_a": args.max_len_a,
         "max_length_b": args.max_len_b,
+        "lengthens": lengthens,
     }
     if cfg.consensus is None:
         if args.nbest > args.beam:

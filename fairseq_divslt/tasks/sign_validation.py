@@ -26,9 +26,10 @@ class Validation:
     def bleu_counts(self, model: SignModel, encoded: Encoded, sample: dict[str, Any]) -> dict[str, int]:
         """Translate the `encoded` clips of the batch `sample`, and return the counts behind BLEU-MR, to be logged."""
         decode = self._task.spec.vocabulary.decode
-        # A barely trained model never stops, so cut it off at twice the clip's longest reference.
+        # A barely trained model never stops, so one that only repeats itself is cut at twice the longest reference.
         by_clip = (sample["references"] != PAD).sum(1).split(sample["reference_counts"].tolist())
-        found = Generator(self._search, decode).search([model], [encoded], [2 * int(n.max()) for n in by_clip])
+        search = Generator(self._search, decode, lengthens=True, warns=False)
+        found = search.search([model], [encoded], [2 * int(n.max()) for n in by_clip])
         best = self._task.scoring_tokens(decode(hypotheses[0].tokens) for hypotheses in found)
         groups = [
             ([one], self._task.scoring_tokens(texts))

@@ -56,8 +56,10 @@ def test_50_clips_give_50_outputs_of_three_different_sentences(generate, search)
     assert [len(set(hypotheses)) for hypotheses in generate(search)] == [3] * 50
 
 
-def test_the_raw_groups_can_be_asked_for(generate):
+def test_the_raw_groups_can_be_asked_for_and_no_bleu_of_one_reference_is_printed(generate, tmp_path):
     raw = generate(f"{DIVERSE} --diverse-beam-strength 0 --keep-repeats")
+    last = (tmp_path / "generate-test.txt").read_text().splitlines()[-1]
+    assert last.startswith("Generate test") and "divslt score" in last and "BLEU" not in last
     assert {(len(hypotheses), len(set(hypotheses))) for hypotheses in raw} == {(3, 1)}
 
 
