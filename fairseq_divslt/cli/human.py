@@ -4,9 +4,8 @@ import argparse
 import json
 import logging
 import math
-import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -52,13 +51,6 @@ def add_parser(commands: Commands) -> None:
         default=30,
         metavar="MINUTES",
         help="an item left unrated for this long may go to another rater (default: 30)",
-    )
-    serve.add_argument(
-        "--add-raters",
-        action="append",
-        default=[],
-        metavar="POOL",
-        help="names joined by commas, the size that a pool grows to, or +N for N more; DIRECTION=POOL is for one",
     )
 
     raters = _campaign_parser(actions, "raters", "list, add or retire raters, also while the server runs", _raters)
@@ -128,7 +120,6 @@ def _serve(args: argparse.Namespace) -> None:
     check_url(args.url)
     with Campaign(args.campaign) as campaign, hosting.listen(args.host, args.port) as listener:
         with campaign.transaction(write=True) as db:
-            raters.add_raters(db, campaign.protocol, args.add_raters)
             raters.remember_address(db, args.url or hosting.own_address(listener))
             links = raters.list_links(db)
         _print_links([link for link in links if link.link])
@@ -145,18 +136,16 @@ def _raters(args: argparse.Namespace) -> None:
     if args.discard and not args.retire:
         raise UserError("--discard needs --retire NAME, to say whose ratings to set aside.")
     check_url(args.url)
-    # Unlike `serve --add-raters`, this command is not run again at each restart, so a number means that many more.
-    specs = [re.sub(r"(^|=)\s*(\d+)\s*$", r"\1+\2", spec) for spec in args.add]
     changing = bool(args.add or args.retire)
     with Campaign(args.campaign) as campaign, campaign.transaction(write=changing) as db:
-        added = raters.change_raters(db, campaign.protocol, specs, args.retire, args.discard) if changing else []
+        added = raters.change_raters(db, campaign.protocol, args.add, args.retire, args.discard) if changing else []
         links = [
             link for link in raters.list_links(db, args.url) if not changing or (link.direction, link.rater) in added
         ]
     if any(link.link and link.link.startswith("/") for link in links):
         logger.warning("The links lack their start, as the server's address is not known yet. Give it as --url.")
     if args.json:
-        print(json.dumps({"raters": _rows(links)}, indent=2))
+        print(json.dumps({"raters": _rows(map(asdict, links))}, indent=2))
     else:
         _print_links(links)
 
@@ -171,16 +160,14 @@ def _status(args: argparse.Namespace) -> None:
     from fairseq_divslt.human_eval.campaign import Campaign
     from fairseq_divslt.human_eval.holdups import find_holdups
     from fairseq_divslt.human_eval.progress import direction_progress, rater_progress, reported_items
-    from fairseq_divslt.human_eval.rater_checks import check_campaign_raters
+    from fairseq_divslt.human_eval.rater_checks import check_raters_of
+    from fairseq_divslt.human_eval.ratings import read_ratings
 
     with Campaign(args.campaign) as campaign:
-        tables = {
-            "directions": _rows(direction_progress(campaign)),
-            "raters": _rows(rater_progress(campaign)),
-            "checks": _rows(check_campaign_raters(campaign)),
-            "reports": _rows(reported_items(campaign)),
-        }
-        holdups = find_holdups(campaign)
+        directions, raters = direction_progress(campaign), rater_progress(campaign)
+        reports, holdups = reported_items(campaign), find_holdups(campaign)
+    checks = check_raters_of(read_ratings(args.campaign).frame) if any(row["ratings"] for row in raters) else []
+    tables = dict(zip(_STATUS_TABLES, map(_rows, (directions, raters, map(asdict, checks), reports)), strict=True))
     if args.json:
         print(json.dumps({"protocol": campaign.protocol.name, **tables, "holdups": holdups}, indent=2))
         return
@@ -192,9 +179,9 @@ def _status(args: argparse.Namespace) -> None:
     print(*texts, "\n".join(holdups) or "Every item is finished.", sep="\n\n")
 
 
-def _rows(records: Sequence[Any]) -> list[dict[str, Any]]:
-    """Turn dataclasses into a table's rows, in which a campaign without directions has None as its direction."""
-    return [{**asdict(record), "direction": record.direction or None} for record in records]
+def _rows(records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Give a table's rows, in which a campaign without directions has None as its direction."""
+    return [record | {"direction": record["direction"] or None} for record in records]
 
 
 def _export(args: argparse.Namespace) -> None:

@@ -6,6 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from fairseq_divslt.cli.common import Commands, add_command, positive_int
+from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.protocols import PROTOCOLS
 
 logger = logging.getLogger(__name__)
@@ -89,13 +90,16 @@ def _run(args: argparse.Namespace) -> None:
     from fairseq_divslt.human_eval.create import Design, create_campaign
     from fairseq_divslt.human_eval.inputs.gather import Inputs, gather_pairs
     from fairseq_divslt.human_eval.inputs.tables import builtin_practice, read_practice
-    from fairseq_divslt.human_eval.languages import Languages, direction_languages, stated_languages
+    from fairseq_divslt.human_eval.languages import Languages, language_tag, languages_of
 
     protocol = PROTOCOLS[args.protocol]
     pairs = gather_pairs(Inputs(**{field.name: getattr(args, field.name) for field in fields(Inputs)}), protocol)
     practice = read_practice(args.practice, protocol) if args.practice else builtin_practice(protocol)
-    languages = stated_languages(args.source_lang, args.target_lang)
-    if args.data and not direction_languages(args.direction).target:
+    for code in filter(None, (args.source_lang, args.target_lang)):
+        if not language_tag(code):
+            raise UserError(f"{code!r} is not a language code. Give one such as ar, zh-Hant or pa_Arab.")
+    languages = Languages(language_tag(args.source_lang), language_tag(args.target_lang))
+    if args.data and not languages_of(args.direction).target:
         languages = languages.otherwise(Languages(target=Corpus(args.data).spec.lang))
     design = Design(protocol, args.raters, args.sample, args.seed, not args.no_source, languages)
     create_campaign(args.out, design, pairs, () if args.no_practice else practice)

@@ -10,7 +10,7 @@ from fairseq_divslt.cli.common import Commands, add_command, format_table, plot_
 from fairseq_divslt.human_eval.protocols import PROTOCOLS
 
 if TYPE_CHECKING:
-    from fairseq_divslt.human_eval.results import Report
+    from fairseq_divslt.human_eval.report import Report
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,15 @@ def add_parser(actions: Commands) -> None:
         default="shift",
         help="of XSTS (default: shift); ordinal is more exact near the ends of the scale",
     )
-    parser.add_argument(
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="print all tables as JSON")
+    formats.add_argument("--csv", action="store_true", help="print one table as CSV")
+    formats.add_argument("--latex", action="store_true", help="print one table for booktabs")
+    parser.add_argument("--table", choices=_TABLES, help="the one table to print (for CSV and LaTeX, default: results)")
+    parser.add_argument("--plot", type=plot_path, metavar="FILE", help="also draw the scores, as .png, .pdf or .svg")
+
+    rows = parser.add_argument_group("columns and rows")
+    rows.add_argument(
         "--column",
         type=_renaming,
         action="append",
@@ -43,21 +51,17 @@ def add_parser(actions: Commands) -> None:
         metavar="OURS=YOURS",
         help="a column that has another name, as in rater=listener; may be repeated",
     )
-    parser.add_argument(
+    rows.add_argument(
         "--where",
         action="append",
         default=[],
         metavar="COLUMN=VALUE",
         help="keep only these rows, or with != only the others; may be repeated",
     )
-    parser.add_argument("--resamples", type=positive_int, default=2000, metavar="N", help="(default: 2000)")
-    parser.add_argument("--seed", type=int, default=1, help="of the resampling (default: 1)")
-    formats = parser.add_mutually_exclusive_group()
-    formats.add_argument("--json", action="store_true", help="print all tables as JSON")
-    formats.add_argument("--csv", action="store_true", help="print one table as CSV")
-    formats.add_argument("--latex", action="store_true", help="print one table for booktabs")
-    parser.add_argument("--table", choices=_TABLES, help="the one table to print (for CSV and LaTeX, default: results)")
-    parser.add_argument("--plot", type=plot_path, metavar="FILE", help="also draw the scores, as .png, .pdf or .svg")
+
+    intervals = parser.add_argument_group("intervals")
+    intervals.add_argument("--resamples", type=positive_int, default=2000, metavar="N", help="(default: 2000)")
+    intervals.add_argument("--seed", type=int, default=1, help="of the resampling (default: 1)")
 
 
 def _renaming(text: str) -> tuple[str, str]:

@@ -27,15 +27,25 @@ def add_parser(commands: Commands) -> None:
     """Add `divslt paraphrase` to `commands`."""
     summary = "write extra references with a language model, or mend and rewrite a system's output"
     parser = add_command(commands, "paraphrase", summary, _run)
-    group = parser.add_argument_group("sentences")
-    source = group.add_mutually_exclusive_group(required=True)
+    source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--data", type=Path, help="add references to this prepared corpus")
     source.add_argument("--table", type=Path, nargs="+", metavar="FILE", help="or to tables with columns id and text")
     source.add_argument("--generated", type=Path, metavar="FILE", help="mend and rewrite fairseq-generate's output")
     source.add_argument("--hyp", type=Path, metavar="FILE", help="or any system's output, one sentence a line")
+    parser.add_argument("--lang", help="language code (default: that of --data)")
+    parser.add_argument("--server", required=True, metavar="URL", help="an OpenAI-compatible API, mostly ending in /v1")
+    parser.add_argument("--model", required=True, metavar="NAME")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        help="a .tsv, .csv or .xlsx table; for a system's output, a folder. Replies are kept in OUT.replies.sqlite",
+    )
+    parser.add_argument("--json", action="store_true")
+
+    group = parser.add_argument_group("sentences")
     group.add_argument("--split", nargs="+", help="of --data (default: all)")
     group.add_argument("--limit", type=positive_int, metavar="N", help="try the first N clips only")
-    group.add_argument("--lang", help="language code (default: that of --data)")
     group.add_argument("--language-name", metavar="NAME", help="in English, for a language other than de, en and zh")
 
     group = parser.add_argument_group("paraphrases")
@@ -46,17 +56,8 @@ def add_parser(commands: Commands) -> None:
         default="optional",
         help="whether the model first lists keywords, and must then use them (default: optional)",
     )
-    group.add_argument(
-        "--out",
-        type=Path,
-        required=True,
-        help="a .tsv, .csv or .xlsx table; for a system's output, a folder. Replies are kept in OUT.replies.sqlite",
-    )
-    group.add_argument("--json", action="store_true")
 
-    group = parser.add_argument_group("server")
-    group.add_argument("--server", required=True, metavar="URL", help="an OpenAI-compatible API, mostly ending in /v1")
-    group.add_argument("--model", required=True, metavar="NAME")
+    group = parser.add_argument_group("requests")
     group.add_argument(
         "--key-variable", metavar="NAME", help="environment variable with the key (default: OPENAI_API_KEY, if set)"
     )
@@ -78,8 +79,7 @@ def _run(args: argparse.Namespace) -> None:
 
 def _add_references(args: argparse.Namespace) -> dict[str, int]:
     from fairseq_divslt.corpora.sign.corpus import Corpus
-    from fairseq_divslt.references import sources
-    from fairseq_divslt.references.added import paraphrase_clips, write_references
+    from fairseq_divslt.references.added import checked_clips, paraphrase_clips, table_clips, write_references
     from fairseq_divslt.storage.table_writer import check_table_name
     from fairseq_divslt.text.normalise import language_code
 
@@ -90,8 +90,8 @@ def _add_references(args: argparse.Namespace) -> dict[str, int]:
         corpus = Corpus(args.data)
         clips = [clip for split in args.split or corpus.splits for clip in corpus.clips(split)]
     else:
-        clips = [clip for path in args.table for clip in sources.table_clips(path)]
-    clips = sources.checked_clips(clips)[: args.limit]
+        clips = [clip for path in args.table for clip in table_clips(path)]
+    clips = checked_clips(clips)[: args.limit]
     lang, count = language_code(args.lang or corpus.spec.lang), args.count or 5
     with _paraphraser(args, lang, count) as paraphraser:
         references = paraphrase_clips(clips, paraphraser, lang, args.model)
@@ -106,13 +106,12 @@ def _add_references(args: argparse.Namespace) -> dict[str, int]:
 
 
 def _rewrite(args: argparse.Namespace) -> dict[str, int]:
-    from fairseq_divslt.references import sources
-    from fairseq_divslt.references.rewriting import rewrite
+    from fairseq_divslt.references.rewriting import generated_outputs, line_outputs, rewrite
     from fairseq_divslt.storage.outputs import check_output_folder
     from fairseq_divslt.text.normalise import language_code
 
     check_output_folder(args.out)
-    outputs = sources.generated_outputs(args.generated) if args.generated else sources.line_outputs(args.hyp)
+    outputs = generated_outputs(args.generated) if args.generated else line_outputs(args.hyp)
     lang = language_code(args.lang)
     with _paraphraser(args, lang, args.count or 3) as paraphraser:
         return rewrite(outputs[: args.limit], paraphraser, lang, args.out)

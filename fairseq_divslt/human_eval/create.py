@@ -1,22 +1,25 @@
 """Makes a campaign out of pairs: samples and checks them, merges those that look alike, and stores them shuffled."""
 
 import json
+import logging
 import random
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.human_eval.campaign import new_campaign
 from fairseq_divslt.human_eval.inputs.sentence_ids import sample_sentences
 from fairseq_divslt.human_eval.items import MAX_CHARACTERS, REFERENCE, Media, Pair, lookalikes
-from fairseq_divslt.human_eval.languages import Languages, direction_languages
-from fairseq_divslt.human_eval.panels import PanelStore, appearance, with_languages
+from fairseq_divslt.human_eval.languages import Languages, languages_of
+from fairseq_divslt.human_eval.panels import Panel, PanelStore, appearance, with_languages
 from fairseq_divslt.human_eval.protocols import MOS, Protocol
 from fairseq_divslt.human_eval.raters import add_raters, check_raters
-from fairseq_divslt.human_eval.summary import Item, log_summary
+
+logger = logging.getLogger(__name__)
 
 MAX_PAIRS = 200_000
 
@@ -34,7 +37,14 @@ class Design:
 
     def languages_of(self, direction: str) -> Languages:
         """Give the languages of the items in `direction`, as far as they are known."""
-        return self.languages.otherwise(direction_languages(direction))
+        return self.languages.otherwise(languages_of(direction))
+
+
+class _Page(NamedTuple):
+    """What one page shows, and the pairs that its ratings count for: several, if systems wrote the same."""
+
+    panels: list[Panel]
+    pairs: list[Pair]
 
 
 def create_campaign(path: Path, design: Design, pairs: Sequence[Pair], practice: Sequence[Pair] = ()) -> None:
@@ -58,10 +68,10 @@ def create_campaign(path: Path, design: Design, pairs: Sequence[Pair], practice:
     check_raters(protocol, directions, design.raters)
     with new_campaign(path, protocol) as db:
         store = PanelStore(db, spoken=protocol is MOS)
-        merged: dict[tuple[str, str], Item] = {}
+        merged: dict[tuple[str, str], _Page] = {}
         for pair in pairs:
             panels = store.panels(pair)
-            merged.setdefault((pair.direction, appearance(panels)), Item(panels, [])).pairs.append(pair)
+            merged.setdefault((pair.direction, appearance(panels)), _Page(panels, [])).pairs.append(pair)
         for pair in practice:
             direction = pair.direction or (directions[0] if len(directions) == 1 else "")
             languages = Languages(pair.lang, pair.lang).otherwise(design.languages_of(direction))
@@ -73,10 +83,10 @@ def create_campaign(path: Path, design: Design, pairs: Sequence[Pair], practice:
         items = draw.sample(list(merged.values()), len(merged))
         _insert_items(db, items, design)
         add_raters(db, protocol, design.raters)
-    log_summary(items, store.empty, protocol)
+    _log_summary(items, store.empty, protocol)
 
 
-def _insert_items(db: sqlite3.Connection, items: Sequence[Item], design: Design) -> None:
+def _insert_items(db: sqlite3.Connection, items: Sequence[_Page], design: Design) -> None:
     """An item that stands in several directions is stored alike in each, so that `add_raters` can recognise it."""
     directions_of = Counter(appearance(item.panels) for item in items)
     for number, (panels, pairs) in enumerate(items, 1):
@@ -134,3 +144,40 @@ def _unfit_texts(pairs: Sequence[Pair]) -> Iterator[str]:
         given = [side for role, side in pair.sides() if role != "target" or pair.system == REFERENCE]
         if any(isinstance(side, str) and "<unk>" in side for side in given):
             yield f"{pair.origin}: raters would see <unk> for a word. Give the raw text as --source or --references."
+
+
+def _log_summary(items: Sequence[_Page], empty: Sequence[Pair], protocol: Protocol) -> None:
+    """Log the counts of `items`, and any warnings. `empty` holds a pair for each empty translation."""
+    for direction in sorted({item.pairs[0].direction for item in items}):
+        _log_direction(direction, [item for item in items if item.pairs[0].direction == direction], protocol)
+    if empty:
+        logger.warning(
+            "%d translations are empty, and will be rated as %s. One is at %s.",
+            *(len(empty), "a second of silence" if protocol is MOS else "such", empty[0].origin),
+        )
+
+
+def _log_direction(direction: str, items: Sequence[_Page], protocol: Protocol) -> None:
+    tests, calibration = (
+        Counter(_form(panels) for panels, pairs in items for pair in pairs if (pair.consensus is None) == is_test)
+        for is_test in (True, False)
+    )
+    prefix = direction and f"{direction}: "
+    for kind, forms in (("test", tests), ("calibration", calibration)):
+        for form, count in sorted(forms.items()):
+            logger.info("%s%d %s items (%s)", prefix, count, kind, form)
+    sizes = Counter(pair.system for item in items for pair in item.pairs if pair.consensus is None)
+    logger.info("%sitems by system: %s", prefix, ", ".join(f"{name!r} {n}" for name, n in sorted(sizes.items())))
+    if len(set(sizes.values())) > 1:
+        logger.warning("%sThe systems have unequal numbers of items. Check their names and rows.", prefix)
+    if merged := tests.total() + calibration.total() - len(items):
+        logger.info("%s%d of them equal another item, and share its ratings", prefix, merged)
+    if protocol.calibrates and not calibration:
+        logger.warning("%sWithout --calibration-items, scores will be uncalibrated.", prefix)
+    for form in sorted(set(calibration) - set(tests)):
+        logger.warning("%sNo test item is %s, so raters can tell these calibration items apart.", prefix, form)
+
+
+def _form(panels: list[Panel]) -> str:
+    """Name the kinds of an item's first and last side, as in "audio to text"."""
+    return " to ".join(panel["kind"] for panel in (panels[0], panels[-1])[: len(panels)])

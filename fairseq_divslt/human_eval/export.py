@@ -1,7 +1,8 @@
 """Exports a campaign's raw ratings, with one row for each system, item, rater and question."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TextIO
@@ -9,8 +10,7 @@ from typing import Any, TextIO
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.human_eval.inputs.tables import target_columns
-from fairseq_divslt.human_eval.progress import unfinished_items
-from fairseq_divslt.human_eval.unfinished_column import write_cells
+from fairseq_divslt.human_eval.progress import Unfinished, unfinished_items
 from fairseq_divslt.storage.outputs import atomic_file
 from fairseq_divslt.storage.table_writer import write_csv, write_table
 from fairseq_divslt.storage.tables import Table
@@ -20,6 +20,7 @@ _COLUMNS = [
     *("rated_at", "seconds", "corrections", "late", "discarded"),
 ]
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
+_LONGEST_CELL = 32_767  # characters, in a spreadsheet
 
 
 def rating_table(campaign: Campaign) -> Table:
@@ -78,5 +79,20 @@ def _full_rows(campaign: Campaign) -> tuple[list[str], list[tuple[Any, ...]]]:
     header = [*_COLUMNS, "unfinished", "source", "reference", *target_columns(campaign.protocol)]
     item_column = _COLUMNS.index("campaign_item")
     ratings = list(_ratings(campaign))
-    unfinished = write_cells(unfinished_items(campaign), len(ratings))
+    # An item that nobody has rated has no row, so the first row lists all unfinished items, if they fit in a cell.
+    listed = json.dumps({"rows": len(ratings), "unfinished": list(map(astuple, unfinished_items(campaign)))})
+    unfinished = [listed if len(listed) <= _LONGEST_CELL else "", *[""] * (len(ratings) - 1)]
     return header, [(*row, cell, *shown(row[item_column])) for row, cell in zip(ratings, unfinished, strict=True)]
+
+
+def read_unfinished(cells: Sequence[str]) -> list[Unfinished] | None:
+    """Read an export's column `unfinished`. Give None if it lists nothing, or rows have been added or removed since."""
+    try:
+        (listed,) = map(json.loads, filter(None, cells))
+        items = [
+            Unfinished(str(direction), str(system), str(item), int(raters), int(needed))
+            for direction, system, item, raters, needed in listed["unfinished"]
+        ]
+        return items if listed["rows"] == len(cells) else None
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+        return None

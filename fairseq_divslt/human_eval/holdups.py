@@ -4,9 +4,9 @@ import shlex
 import sqlite3
 from collections.abc import Iterator
 
+from fairseq_divslt.human_eval.assignment import HELD
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.human_eval.progress import raters_lacking, timestamp
-from fairseq_divslt.human_eval.tally import HELD
 
 _NAMED = 10  # raters in one sentence
 

@@ -11,7 +11,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fairseq_divslt.media.transcode import is_recording
+import av
+
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.transcode import NoSoundError, Playable, is_recording, transcode
 
 MAX_CHARACTERS = 5000
 REFERENCE = "reference"  # the name of the references, where they are rated as a system
@@ -73,7 +76,7 @@ def text_or_media(cell: str, folder: Path, origin: str) -> Side:
     A path mistaken for text would be shown to raters and could tell them the system, so a doubtful cell is a path.
     That covers a name with a recording's suffix, a missing file in a folder that exists, and any existing file or
     folder, except for a bare word that only happens to name a folder or a file that is no recording.
-    `origin` is the cell's file and row. Whether the recording can be played is found out later, by `media.convert`.
+    `origin` is the cell's file and row. Whether the recording can be played is found out later, by `convert`.
     """
     cell = cell.strip()
     path = folder / cell.replace("\\", "/")
@@ -99,3 +102,24 @@ def lookalikes(kind: str, names: Iterable[tuple[str, str]]) -> Iterator[str]:
         if name not in earlier:
             earlier.append(name)
             yield f"{origin}: is the {kind} {name!r} the same as {earlier[0]!r}? Spell them alike, or further apart."
+
+
+def convert(media: Media, may_be_empty: bool = False) -> Playable | None:
+    """Convert `media` to WAV or MP4, or raise a `UserError` that names the row which listed it and the cure.
+
+    Even what browsers could play is converted, as its format or its tags could show which system made it.
+    With `may_be_empty`, which is for a system that said nothing, a sound file without samples gives None.
+    """
+    # A sentence that ends like a file's name, such as "Open intro.mp3", is taken for a path.
+    if_text = " If this is text, end it in a full stop." if media.may_be_text else ""
+    if not os.path.exists(media.path):  # noqa: PTH110 (Path.exists fails on a name that is too long)
+        cure = "Correct the path." if media.may_be_text else "Put it there, or list the sources in --source."
+        raise UserError(f"{media.origin}: {media.path} does not exist. {cure}{if_text}")
+    try:
+        return transcode(media.path, media.start, media.end, media.rate)
+    except (OSError, ValueError, EOFError, av.FFmpegError) as error:
+        if may_be_empty and isinstance(error, NoSoundError):
+            return None
+        undecodable = isinstance(error, av.InvalidDataError | EOFError)
+        reason = "it is cut short, or damaged" if undecodable else getattr(error, "strerror", None) or error
+        raise UserError(f"{media.origin}: {media.path} cannot be played ({reason}). Replace it.{if_text}") from None

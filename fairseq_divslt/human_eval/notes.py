@@ -7,7 +7,7 @@ import pandas as pd
 
 from fairseq_divslt.human_eval.protocols import Protocol
 from fairseq_divslt.human_eval.ratings import Ratings
-from fairseq_divslt.human_eval.results import ALL_PAIRS_UP_TO, Report, Result
+from fairseq_divslt.human_eval.report import ALL_PAIRS_UP_TO, Report, SystemScore
 
 FEW_ITEMS = 20  # below this, a plain percentile bootstrap is clearly too narrow
 
@@ -15,7 +15,7 @@ _NEAR_END = 1  # point
 _RATERS_NAMED = 5
 
 
-def is_near_end(result: Result, protocol: Protocol) -> bool:
+def is_near_end(result: SystemScore, protocol: Protocol) -> bool:
     """Tell whether a score lies where the pool's bias acts otherwise than on the calibration items as a whole."""
     low, high = protocol.scale[0] + _NEAR_END, protocol.scale[-1] - _NEAR_END
     return not (low <= result.raw <= high and low <= result.score <= high)

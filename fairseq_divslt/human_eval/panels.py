@@ -12,9 +12,8 @@ import sqlite3
 from typing import Any
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.human_eval.items import Media, Pair, Side
+from fairseq_divslt.human_eval.items import Media, Pair, Side, convert
 from fairseq_divslt.human_eval.languages import Languages
-from fairseq_divslt.human_eval.media import convert
 from fairseq_divslt.media.audio import silence
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.human_eval.results import Report, Result
+from fairseq_divslt.human_eval.report import Report, SystemScore
 from fairseq_divslt.storage.figures import plot_style, save_plot
 
 _MAX_INCHES = 100
@@ -34,7 +34,7 @@ def plot_report(report: Report, path: Path) -> None:
     save_plot(figure, path)
 
 
-def _draw_panel(axes: Axes, results: list[Result], report: Report) -> None:
+def _draw_panel(axes: Axes, results: list[SystemScore], report: Report) -> None:
     places = range(len(results))
     calibrated = results[0].calibrated is not None
     for place, result in enumerate(results):

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from statistics import median
+from typing import Any
 
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.human_eval.raters import rater_status
@@ -19,45 +20,6 @@ class Unfinished:
     item: str
     raters: int  # who have rated it
     needed: int  # more
-
-
-@dataclass(frozen=True)
-class DirectionProgress:
-    """Counts of one direction's items and ratings."""
-
-    direction: str
-    items: int
-    finished: int
-    disputed: int  # items that called for extra raters
-    ratings: int  # that count
-    needed: int  # more ratings, not counting disagreements to come
-    beyond_pool: int  # items that need more raters than the pool has left for them
-
-
-@dataclass(frozen=True)
-class RaterProgress:
-    """What one rater has done."""
-
-    direction: str
-    rater: str
-    practised: int  # practice items
-    ratings: int
-    median_seconds: float | None  # from being handed an item to saving its rating
-    last_rating: str | None
-    late: int  # ratings that came after the item had gone to another rater
-    reports: int  # of broken items
-    status: str  # active, retired or discarded
-
-
-@dataclass(frozen=True)
-class ReportedItem:
-    """A rater's report that a system's item is broken."""
-
-    direction: str
-    system: str
-    item: str
-    rater: str
-    problem: str
 
 
 def timestamp(seconds: float) -> str:
@@ -75,15 +37,15 @@ def unfinished_items(campaign: Campaign) -> list[Unfinished]:
         return [Unfinished(*row) for row in rows]
 
 
-def reported_items(campaign: Campaign) -> list[ReportedItem]:
+def reported_items(campaign: Campaign) -> list[dict[str, Any]]:
     """List the raters' reports of broken items."""
     with campaign.transaction() as db:
         rows = db.execute(
-            """SELECT direction, system, entries.name, raters.name, report
-               FROM assignments JOIN entries USING (item) JOIN raters ON raters.id = rater
+            """SELECT direction, system, entries.name AS item, raters.name AS rater, report AS problem
+               FROM assignments JOIN entries USING (item) JOIN raters ON raters.id = assignments.rater
                WHERE report IS NOT NULL ORDER BY 1, 2, 3, 4"""
         )
-        return [ReportedItem(*row) for row in rows]
+        return list(map(dict, rows))
 
 
 def raters_lacking(db: sqlite3.Connection) -> list[tuple[str, int]]:
@@ -102,8 +64,12 @@ def raters_lacking(db: sqlite3.Connection) -> list[tuple[str, int]]:
     return [(direction, lacking) for direction, lacking in rows]
 
 
-def direction_progress(campaign: Campaign) -> list[DirectionProgress]:
-    """Count each direction's items and ratings."""
+def direction_progress(campaign: Campaign) -> list[dict[str, Any]]:
+    """Count each direction's items and ratings.
+
+    An item is `disputed` if it called for extra raters, and `beyond_pool` if it needs more than the pool has left for
+    it. The ratings that are `needed` leave out those that disagreements will yet call for.
+    """
     with campaign.transaction() as db:
         beyond_pool = Counter(direction for direction, _ in raters_lacking(db))
         rows = db.execute(
@@ -113,11 +79,11 @@ def direction_progress(campaign: Campaign) -> list[DirectionProgress]:
                FROM items GROUP BY direction ORDER BY direction""",
             [campaign.protocol.raters],
         )
-        return [DirectionProgress(**row, beyond_pool=beyond_pool[row["direction"]]) for row in rows]
+        return [dict(row, beyond_pool=beyond_pool[row["direction"]]) for row in rows]
 
 
-def rater_progress(campaign: Campaign) -> list[RaterProgress]:
-    """Count and time each rater's work."""
+def rater_progress(campaign: Campaign) -> list[dict[str, Any]]:
+    """Count and time each rater's work. A rating is `late` if it came after its item had gone to another rater."""
     seconds = defaultdict(list)
     with campaign.transaction() as db:
         for rater, taken in db.execute("SELECT rater, rated_at - shown_at FROM assignments WHERE scores IS NOT NULL"):
@@ -129,16 +95,16 @@ def rater_progress(campaign: Campaign) -> list[RaterProgress]:
                GROUP BY raters.id ORDER BY direction, raters.id"""
         ).fetchall()
     return [
-        RaterProgress(
-            direction=row["direction"],
-            rater=row["name"],
-            practised=row["practised"],
-            ratings=len(seconds[row["id"]]),
-            median_seconds=median(seconds[row["id"]]) if seconds[row["id"]] else None,
-            last_rating=None if row["latest"] is None else timestamp(row["latest"]),
-            late=row["late"],
-            reports=row["reports"],
-            status=rater_status(row["retired"], row["discarded"]),
-        )
+        {
+            "direction": row["direction"],
+            "rater": row["name"],
+            "practised": row["practised"],
+            "ratings": len(seconds[row["id"]]),
+            "median_seconds": median(seconds[row["id"]]) if seconds[row["id"]] else None,
+            "last_rating": None if row["latest"] is None else timestamp(row["latest"]),
+            "late": row["late"],
+            "reports": row["reports"],
+            "status": rater_status(row["retired"], row["discarded"]),
+        }
         for row in raters
     ]

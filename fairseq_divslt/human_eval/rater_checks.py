@@ -10,9 +10,6 @@ import numpy as np
 import pandas as pd
 
 from fairseq_divslt.human_eval.agreement import mean_of_others, none_if_nan
-from fairseq_divslt.human_eval.campaign import Campaign
-from fairseq_divslt.human_eval.progress import rater_progress
-from fairseq_divslt.human_eval.ratings import campaign_ratings
 
 ENOUGH_RATINGS = 10  # with fewer, a figure is mostly chance: it raises no flag, and does not rank the rater
 
@@ -34,13 +31,6 @@ class RaterCheck:
     correlation: float | None  # Pearson's, with that mean
     median_seconds: float | None
     flag: str  # the ways in which the rater stands out, joined by commas; "" if there is none
-
-
-def check_campaign_raters(campaign: Campaign) -> list[RaterCheck]:
-    """Check the raters of an open campaign, which may have no ratings yet."""
-    if not any(rater.ratings for rater in rater_progress(campaign)):
-        return []
-    return check_raters_of(campaign_ratings(campaign).frame)
 
 
 def check_raters_of(frame: pd.DataFrame) -> list[RaterCheck]:

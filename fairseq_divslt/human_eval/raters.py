@@ -1,7 +1,7 @@
 """Adds raters to a campaign and retires them. The raters of one direction are its *pool*.
 
-A *spec* names raters on the command line: `NAME,NAME`, a number that the pool grows to, or `+N` for N more.
-It is for every direction, unless it starts with `DIRECTION=`.
+A *spec* names raters on the command line, as `NAME,NAME` or as a number. In a new campaign the number is the size of
+the pool, and later it is that many more. A spec is for every direction, unless it starts with `DIRECTION=`.
 """
 
 import logging
@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from itertools import count, islice
 
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.human_eval.assignment import HELD, recount, recount_pool
 from fairseq_divslt.human_eval.protocols import Protocol
-from fairseq_divslt.human_eval.tally import HELD, recount, recount_pool
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def check_raters(protocol: Protocol, directions: Sequence[str], specs: Sequence[
     """Refuse specs that would not fill a new campaign's pools, before any time has gone into converting media."""
     pools = {direction: _Pool(direction) for direction in directions}
     for spec in specs:
-        _grow(pools, spec)
+        _grow(pools, spec, is_new=True)
     least = protocol.raters or 1
     for pool in pools.values():
         if len(pool.active) < least:
@@ -59,10 +59,10 @@ def check_raters(protocol: Protocol, directions: Sequence[str], specs: Sequence[
 def add_raters(db: sqlite3.Connection, protocol: Protocol, specs: Sequence[str]) -> list[tuple[str, str]]:
     """Add the raters that `specs` name, and give the direction and name of each. A known name is passed over."""
     pools = _read_pools(db)
-    added = []
+    added, is_new = [], not any(pool.active or pool.retired for pool in pools.values())
     for spec in specs:
-        if not (new := _grow(pools, spec)):
-            logger.warning("%s adds nobody: %s", spec, _why_nobody(pools, spec))
+        if not (new := _grow(pools, spec, is_new)):
+            logger.warning("%s adds nobody who is not in the pool already.", spec)
         added += new
     db.executemany(
         "INSERT INTO raters (direction, name, token) VALUES (?, ?, ?)",
@@ -168,16 +168,18 @@ def _names(people: str) -> list[str]:
     return [name for name in dict.fromkeys(" ".join(part.split()) for part in people.split(",")) if name]
 
 
-def _grow(pools: dict[str, _Pool], spec: str) -> list[tuple[str, str]]:
+def _grow(pools: dict[str, _Pool], spec: str, is_new: bool) -> list[tuple[str, str]]:
     """Add one spec's raters to `pools`, and give the direction and name of each."""
     chosen, people = _parse(pools, spec)
     added = []
     for pool in chosen:
         taken = {*pool.active, *pool.retired}
         if people.removeprefix("+").isdecimal():
-            missing = int(people) if people.startswith("+") else max(int(people) - len(pool.active), 0)
+            missing = max(int(people) - len(pool.active), 0) if is_new and people.isdecimal() else int(people)
             numbered = (f"{pool.direction if len(pools) > 1 else 'rater'}-{number}" for number in count(1))
             names = list(islice((name for name in numbered if name not in taken), min(missing, MAX_RATERS + 1)))
+        elif retired := [name for name in _names(people) if name in pool.retired]:
+            raise UserError(f"{retired[0]} is retired, and their link is closed. Give another name.")
         else:
             names = [name for name in _names(people) if name not in taken]
         pool.active += names
@@ -185,15 +187,6 @@ def _grow(pools: dict[str, _Pool], spec: str) -> list[tuple[str, str]]:
             raise UserError(f"A pool may have up to {MAX_RATERS} raters.")
         added += [(pool.direction, name) for name in names]
     return added
-
-
-def _why_nobody(pools: dict[str, _Pool], spec: str) -> str:
-    chosen, people = _parse(pools, spec)
-    if people.isdecimal():
-        return f"a number is the size that a pool grows to. {chosen[0]} already. For {people} more, write +{people}."
-    if retired := [name for pool in chosen for name in _names(people) if name in pool.retired]:
-        return f"{retired[0]} is retired, and a closed link stays closed."
-    return "it has no name that is new to the pool."
 
 
 def _warn_of_small_pools(protocol: Protocol, pools: dict[str, _Pool]) -> None:

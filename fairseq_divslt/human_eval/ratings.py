@@ -1,7 +1,10 @@
 """Reads and checks ratings, from any tool's table or from a campaign."""
 
+import json
 import logging
 import re
+import sys
+from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +14,11 @@ import pandas as pd
 
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.human_eval.campaign import Campaign, is_campaign
-from fairseq_divslt.human_eval.export import rating_table
+from fairseq_divslt.human_eval.export import rating_table, read_unfinished
 from fairseq_divslt.human_eval.items import lookalikes
-from fairseq_divslt.human_eval.json_lines import is_json_lines, read_json_lines
 from fairseq_divslt.human_eval.progress import Unfinished, unfinished_items
 from fairseq_divslt.human_eval.protocols import PROTOCOLS, Protocol, parse_score
-from fairseq_divslt.human_eval.unfinished_column import read_cells
+from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.storage.tables import Table, read_table
 
 logger = logging.getLogger(__name__)
@@ -24,7 +26,6 @@ logger = logging.getLogger(__name__)
 _REQUIRED = ("system", "item", "rater", "score")
 _OPTIONAL = ("direction", "question", "consensus", "seconds")
 _EXPORTED = ("protocol", "campaign_item", "discarded")  # in our own exports
-_UNFINISHED = "unfinished"  # the column of `unfinished_column`
 _NOT_DISCARDED = ("", "0", "0.0", "false", "no", "na")  # as we, pandas, spreadsheets and R write it
 _ITEM = ["direction", "question", "system", "item"]
 
@@ -64,15 +65,32 @@ def read_ratings(
             table, unfinished = rating_table(campaign), unfinished_items(campaign)
         return _parse_table(table, names, protocol, conditions, unfinished)
     required = list(dict.fromkeys(names[role] for role in (*_REQUIRED, *columns)))
-    optional = [*names.values(), _UNFINISHED, *(names.get(column, column) for column, _, _ in conditions)]
-    table = read_json_lines(path, required, optional) if is_json_lines(path) else read_table(path, required, optional)
-    return _parse_table(table, names, protocol, conditions, read_cells(table.columns.get(_UNFINISHED, ())))
+    optional = [*names.values(), "unfinished", *(names.get(column, column) for column, _, _ in conditions)]
+    is_json_lines = path.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
+    table = (_read_json_lines if is_json_lines else read_table)(path, required, optional)
+    return _parse_table(table, names, protocol, conditions, read_unfinished(table.columns.get("unfinished", ())))
 
 
-def campaign_ratings(campaign: Campaign) -> Ratings:
-    """Read all the ratings of an open campaign."""
-    names = {role: role for role in (*_REQUIRED, *_OPTIONAL, *_EXPORTED)}
-    return _parse_table(rating_table(campaign), names, None, (), unfinished_items(campaign))
+def _read_json_lines(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
+    """Read the named keys, in any letter case, as `read_table` reads columns. Null or no value is an empty cell."""
+    columns: dict[str, list[str]] = {name: [] for name in (*required, *optional)}
+    numbers = array("q")
+    keys: set[str] = set()
+    for number, line in enumerate(iter_lines(path), 1):
+        if not line.strip():
+            continue
+        try:
+            record = {key.casefold(): value for key, value in json.loads(line).items()}
+        except (ValueError, AttributeError, RecursionError):
+            raise UserError(f"{path}, row {number}: not a whole JSON object. Write one rating a line.") from None
+        numbers.append(number)
+        keys.update(record)
+        for name, cells in columns.items():
+            value = record.get(name.casefold())
+            cells.append("" if value is None else sys.intern(str(value).strip()))
+    if missing := [name for name in required if name.casefold() not in keys]:
+        raise UserError(f"{path}: no row has the key {missing[0]}. Add it, or give yours with --column.")
+    return Table(path, numbers, {name: cells for name, cells in columns.items() if name.casefold() in keys})
 
 
 def _parse_table(

@@ -9,7 +9,7 @@ CREATE TABLE campaign (
 CREATE TABLE media (id INTEGER PRIMARY KEY, content BLOB NOT NULL);
 
 -- What a page shows. `panels` is a JSON list of {role, kind, text, lang (optional)} or {role, kind, media, file}.
--- The three counts follow from the assignments: tally.py keeps them.
+-- The three counts follow from the assignments: assignment.recount keeps them.
 CREATE TABLE items (
     id INTEGER PRIMARY KEY,  -- in shuffled order
     direction TEXT NOT NULL,

@@ -19,7 +19,7 @@ from fairseq_divslt.human_eval.progress import Unfinished
 from fairseq_divslt.human_eval.protocols import DISAGREEMENT, Protocol
 from fairseq_divslt.human_eval.rater_checks import check_raters_of
 from fairseq_divslt.human_eval.ratings import Ratings
-from fairseq_divslt.human_eval.results import ALL_PAIRS_UP_TO, Comparison, PoolBias, Report, Result
+from fairseq_divslt.human_eval.report import ALL_PAIRS_UP_TO, PairedDifference, PoolBias, Report, SystemScore
 from fairseq_divslt.metrics.bootstrap import MAX_RESAMPLES, MIN_RESAMPLES, Resampler, central_interval
 
 _Group = tuple[str, str]  # a direction and a question
@@ -82,7 +82,7 @@ def _item_scores(rows: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
     )
 
 
-def _score_group(report: Report, group: _Group, items: pd.DataFrame, resampler: Resampler) -> list[Result]:
+def _score_group(report: Report, group: _Group, items: pd.DataFrame, resampler: Resampler) -> list[SystemScore]:
     """Give the group's results, best first, and add its pool's bias and its comparisons to `report`."""
     errors = (items["score"] - items["consensus"]).dropna().to_numpy()
     scale, bias, bias_draws = report.protocol.scale, None, None
@@ -101,7 +101,7 @@ def _score_group(report: Report, group: _Group, items: pd.DataFrame, resampler: 
             if report.method in CALIBRATIONS:
                 draws = CALIBRATIONS[report.method](draws, bias_draws)
         results.append(
-            Result(
+            SystemScore(
                 *group,
                 system,
                 len(scores),
@@ -119,7 +119,7 @@ def _score_group(report: Report, group: _Group, items: pd.DataFrame, resampler: 
     return results
 
 
-def _with_ordinal(result: Result, method: str, score: float, low: float, high: float) -> Result:
+def _with_ordinal(result: SystemScore, method: str, score: float, low: float, high: float) -> SystemScore:
     """Put the ordinal calibration's figures into `result`. Under another `method`, they only widen its interval."""
     if method == "ordinal":
         result = replace(result, calibrated=score)
@@ -143,7 +143,7 @@ def _interval(draws: np.ndarray, items: int) -> tuple[float | None, float | None
     return central_interval(draws, interpolate=True) if items > 1 else (None, None)
 
 
-def _comparisons(group: _Group, systems: dict[str, pd.DataFrame], resampler: Resampler) -> Iterator[Comparison]:
+def _comparisons(group: _Group, systems: dict[str, pd.DataFrame], resampler: Resampler) -> Iterator[PairedDifference]:
     """Compare every two systems on the items that both have. The pool's bias falls on both, so raw scores serve."""
     ids = {system: rows["item"].cat.codes.to_numpy() for system, rows in systems.items()}
     scores = {system: rows["score"].to_numpy() for system, rows in systems.items()}
@@ -152,7 +152,7 @@ def _comparisons(group: _Group, systems: dict[str, pd.DataFrame], resampler: Res
         if len(shared) > 1:
             differences = scores[system][ours] - scores[other][theirs]
             key = (*group, system, other)
-            yield Comparison(
+            yield PairedDifference(
                 *key,
                 len(shared),
                 float(differences.mean()),

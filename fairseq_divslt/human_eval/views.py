@@ -8,9 +8,9 @@ import sqlite3
 from typing import Any
 
 from fairseq_divslt.human_eval import assignment
+from fairseq_divslt.human_eval.languages import languages_of, text_direction
 from fairseq_divslt.human_eval.protocols import Protocol
 from fairseq_divslt.human_eval.words import page_words
-from fairseq_divslt.human_eval.writing_direction import languages_of, text_direction
 
 PRACTICE = "practice-"  # with its number, a practice item's ticket
 

@@ -11,8 +11,8 @@ from importlib.resources import files
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.human_eval.languages import language_tag
 from fairseq_divslt.human_eval.protocols import Protocol
-from fairseq_divslt.human_eval.writing_direction import language_tag
 from fairseq_divslt.storage.tables import read_table
 
 logger = logging.getLogger(__name__)

@@ -9,9 +9,10 @@ from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
 from fairseq_divslt.corpora.sign.corpus import Clip, read_author
-from fairseq_divslt.errors import raise_problems
-from fairseq_divslt.references.checks import changed_numbers
+from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.references.checks import changed_numbers, wording
 from fairseq_divslt.references.paraphrase import Paraphraser
+from fairseq_divslt.references.prompts import MAX_SENTENCE, TOO_LONG
 from fairseq_divslt.storage.table_writer import write_table
 from fairseq_divslt.storage.tables import read_table
 
@@ -49,6 +50,35 @@ def read_references(path: Path) -> list[Reference]:
     return [
         Reference(**{"flag": "", "model": "", **row, "author": read_author(row, "model", where)}) for where, row in rows
     ]
+
+
+def table_clips(path: Path) -> list[Clip]:
+    """Read clips from a table with the columns id and text. The first row of an id gives its original reference."""
+    clips: dict[str, Clip] = {}
+    for where, row in read_table(path, ["id", "text"]).rows():
+        if not row["id"]:
+            raise UserError(f"{where}: the id is empty. Fill it in, or remove the row.")
+        clips.setdefault(row["id"], Clip(row["id"], [], origin=where)).add_reference(row["text"], "corpus")
+    return list(clips.values())
+
+
+def checked_clips(clips: Sequence[Clip]) -> list[Clip]:
+    """Return one clip for each id, refusing an empty or overlong sentence, and an id that has two sentences.
+
+    Ids must be unambiguous because added references are joined to their clips by id alone.
+    """
+    firsts: dict[str, Clip] = {}
+    problems = []
+    for clip in clips:
+        first, sentence = firsts.setdefault(clip.id, clip), clip.references[0]
+        if not wording(sentence):
+            problems.append(f"{clip.origin}: the text is empty, or only punctuation. Fill it in, or remove the row.")
+        elif len(sentence) > MAX_SENTENCE:
+            problems.append(f"{clip.origin}: {TOO_LONG}")
+        elif sentence != first.references[0]:
+            problems.append(f"{clip.origin}: {clip.id} has another sentence in {first.origin}. Give each its own id.")
+    raise_problems(problems)
+    return list(firsts.values())
 
 
 def paraphrase_clips(clips: Sequence[Clip], paraphraser: Paraphraser, lang: str, model: str) -> list[Reference]:

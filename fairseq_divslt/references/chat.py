@@ -5,10 +5,13 @@ import json
 import logging
 import re
 import threading
+import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -16,12 +19,11 @@ from urllib.parse import urlsplit
 from tqdm import tqdm
 
 from fairseq_divslt.errors import UserError, import_extra
-from fairseq_divslt.references.pacing import Pacer, StoppedError, retry_after
 from fairseq_divslt.references.reply_store import Ending, Reply, ReplyStore
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
+_Answer = TypeVar("_Answer")
 
 # Seconds before each further try, where the server names none. Limits are mostly by the minute.
 _WAITS = {"limit": (1, 2, 4, 8, 16, 32, 60, 60), "fault": (1, 2, 4, 8)}
@@ -60,6 +62,49 @@ class Server:
             raise UserError("give --server as http://HOST:PORT/v1 or https://HOST/v1, with no key or password in it.")
         if not re.fullmatch(r"[!-~]*", self.key):
             raise UserError("the API key holds a space or a character outside ASCII. Copy it again.")
+
+
+class StoppedError(Exception):
+    """The run is ending, so this request was not sent."""
+
+
+class Pacer:
+    """Lets threads send requests in turn, at most `requests_per_minute` of them between all the threads."""
+
+    def __init__(self, requests_per_minute: int | None = None) -> None:
+        self._gap = 60 / requests_per_minute if requests_per_minute else 0.0
+        self._next = 0.0
+        self._lock, self._stopped = threading.Lock(), threading.Event()
+
+    def wait(self) -> None:
+        """Block until a request may be sent. Raise StoppedError once `stop` has been called."""
+        delay = 0.0
+        while not self._stopped.wait(delay):
+            with self._lock:
+                now = time.monotonic()
+                if (delay := self._next - now) <= 0:
+                    self._next = now + self._gap
+                    return
+        raise StoppedError
+
+    def pause(self, seconds: float) -> None:
+        """Hold back every thread for `seconds`, since a server's rate limit counts all of them together."""
+        with self._lock:
+            self._next = max(self._next, time.monotonic() + seconds)
+
+    def stop(self) -> None:
+        """Make every call of `wait`, now and later, raise StoppedError."""
+        self._stopped.set()
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds that a response's `headers` ask us to wait, or None if they do not say."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            return max(0.0, unit * float(headers[name]))
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None
 
 
 class _RetryError(Exception):
@@ -106,13 +151,13 @@ class Chat:
             counts = (self._tally[name] for name in ("new", "prompt_tokens", "completion_tokens", "kept"))
             logger.info("%d new replies (%d tokens in, %d out), %d from earlier runs", *counts)
 
-    def map(self, job: Callable[[str], Result], sentences: Sequence[str], title: str) -> dict[str, Result]:
+    def map(self, job: Callable[[str], _Answer], sentences: Sequence[str], title: str) -> dict[str, _Answer]:
         """Run `job`, which may call `ask`, on each different sentence in parallel, and return the results by sentence.
 
         `title` labels the progress bar. On an error or Ctrl-C, the replies to requests already sent are still stored.
         """
 
-        def guarded(sentence: str) -> Result:
+        def guarded(sentence: str) -> _Answer:
             try:
                 return job(sentence)
             except Exception:

@@ -8,6 +8,7 @@ from dataclasses import astuple, dataclass
 from fairseq_divslt.errors import UserError
 
 MAX_SENTENCE = 2000  # characters, in what is sent and in what is taken from a reply
+TOO_LONG = f"more than {MAX_SENTENCE} characters. Give one sentence at a time."
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,34 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from fairseq_divslt.corpora.text.generated import read_whole_run
+from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.references.checks import changed_numbers, wording
 from fairseq_divslt.references.paraphrase import Paraphraser
+from fairseq_divslt.references.prompts import MAX_SENTENCE, TOO_LONG
+from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.manifests import write_manifest
 from fairseq_divslt.storage.outputs import atomic_folder
 
 logger = logging.getLogger(__name__)
 
 _FORMAT, _VERSION = "rewritten-output", 1
+
+
+def generated_outputs(path: Path) -> list[str]:
+    """Return each clip's top hypothesis from the output of `fairseq-generate`, in the corpus's order."""
+    outputs = [sentence.hypotheses[0] for sentence in read_whole_run(path)]
+    raise_problems([f"{path}, line D-{n}: {TOO_LONG}" for n, text in enumerate(outputs) if len(text) > MAX_SENTENCE])
+    return outputs
+
+
+def line_outputs(path: Path) -> list[str]:
+    """Read a system's output, one sentence a line, refusing an empty file or an overlong line."""
+    lines = read_lines(path)
+    if not any(map(wording, lines)):
+        raise UserError(f"{path} is empty.")
+    raise_problems([f"{path}, line {n}: {TOO_LONG}" for n, line in enumerate(lines, 1) if len(line) > MAX_SENTENCE])
+    return lines
 
 
 def rewrite(outputs: Sequence[str], paraphraser: Paraphraser, lang: str, out: Path) -> dict[str, int]:

@@ -2,14 +2,17 @@ import json
 import runpy
 import shlex
 from contextlib import ExitStack
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
 from human_eval.helpers import Site, write_table
 from support import ROOT
 
-from fairseq_divslt.cli import main
+from fairseq_divslt import cli
 from fairseq_divslt.human_eval.campaign import Campaign
+
+_cached_parser = cache(cli._parser)  # building it takes longer than most of these commands
 
 
 class Human:
@@ -20,7 +23,7 @@ class Human:
 
     def _run(self, arguments):
         self._caplog.clear()
-        status = main(["human", *shlex.split(arguments)])
+        status = cli.main(["human", *shlex.split(arguments)])
         self.log = self._caplog.text
         return status, self._capsys.readouterr()
 
@@ -54,6 +57,7 @@ class Human:
 @pytest.fixture
 def human(tmp_path, monkeypatch, capsys, caplog):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cli, "_parser", _cached_parser)
     with ExitStack() as stack:
         yield Human(tmp_path, capsys, caplog, stack)
 

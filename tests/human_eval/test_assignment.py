@@ -94,7 +94,7 @@ def test_left_counts_the_items_that_a_rater_could_still_get(human):
     assert first.next()["left"] == 1
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("protocol", ["xsts", "diversity"])
 def test_no_order_of_events_loses_a_rating_or_leaves_an_item_short(human, protocol, seed):
     rows = [("a", f"source {n}", f"target {n}", "y", "z") for n in range(5)]

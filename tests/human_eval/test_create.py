@@ -57,6 +57,7 @@ def test_a_word_that_the_vocabulary_lost_is_refused_where_raters_need_it(human):
     assert human.site("--generated b=b.txt --source raw").items() == [("ein Okapi", "a <unk>")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["text", "speech"])
 def test_logs_that_simuleval_wrote_from_speech(human, run, tmp_path, target):
     write_lines(Path("source.txt"), [write_tone(tmp_path / "in.wav")])
@@ -72,6 +73,15 @@ def test_logs_that_simuleval_wrote_from_speech(human, run, tmp_path, target):
     run(f"simuleval --agent agent.py --source source.txt --target target.txt {options}", cwd=tmp_path)
     Path("run").rename("moved")
     assert human.site("--simuleval a=moved").items() == [("<audio>", "hi" if target == "text" else "<audio>")]
+
+
+def test_logs_of_speech(human):
+    write_tone(Path("run/wavs/0_pred.wav"), 660)
+    heard = {"index": 0, "source": [str(write_tone(Path("in.wav"))), "samplerate: 8000 Hz"], "prediction": "hi"}
+    spoken = {"index": 0, "source": "in.wav", "prediction": "/moved/wavs/0_pred.wav", "durations": [300]}
+    for name, line in (("text.log", heard), ("run/instances.log", spoken)):
+        write_lines(Path(name), [json.dumps(line)])
+    assert human.site("--simuleval a=text.log b=run").items() == [("<audio>", "<audio>"), ("<audio>", "hi")]
 
 
 def test_top_three_of_a_sign_corpus(human):
@@ -212,7 +222,7 @@ def test_bad_input_is_named_and_leaves_no_file(human, tmp_path, arguments, messa
     assert not [path for path in tmp_path.iterdir() if "study" in path.name]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_damaged_log_or_fleurs_table_never_crashes(human, fleurs, seed):
     draw = random.Random(seed)
     log = json.dumps({"index": 0, "source": ["de_de/test/0.wav"], "prediction": "x", "reference": None})

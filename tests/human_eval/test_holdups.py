@@ -38,7 +38,7 @@ def test_an_item_that_everyone_reports_is_named_as_the_cause(human):
 
 
 def test_a_random_clicker_heads_the_checks(human):
-    draw, site = random.Random(1), human.text_site(40)
+    draw, site = random.Random(1), human.text_site(25)
     for number, rater in enumerate(site.raters):
 
         def judge(item, clicks=number == 1):

@@ -10,8 +10,7 @@ from PIL import Image
 from pytest import approx
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.human_eval.items import Media, text_or_media
-from fairseq_divslt.human_eval.media import convert
+from fairseq_divslt.human_eval.items import Media, convert, text_or_media
 from fairseq_divslt.media.transcode import Playable
 
 

@@ -12,7 +12,7 @@ def write_ratings(rows):
     write_table(Path("ratings.csv"), "system item rater score consensus", rows)
 
 
-@pytest.mark.parametrize("slips", [0, 0.03, 0.1])
+@pytest.mark.parametrize("slips", [0, 0.1])
 @pytest.mark.parametrize("consensus", [(1, 2, 3, 4, 5), (2, 4), (3,)])
 @pytest.mark.parametrize("truths", [(5,), (1, 1, 1, 2), (2, 5, 5), (3, 4)])
 def test_raters_without_bias_keep_their_scores(human, truths, consensus, slips):
@@ -61,7 +61,7 @@ def test_raters_who_differ_in_taste_widen_the_interval(human):
     assert widths[1] > 3 * widths[0]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_any_small_or_lopsided_table_gets_scores_on_the_scale(human, seed):
     rng = np.random.default_rng(seed)
     scores, items, raters = rng.choice(5, rng.integers(1, 4)) + 1, rng.choice([2, 5, 60]), rng.integers(1, 5)

@@ -5,7 +5,7 @@ import numpy as np
 from human_eval.helpers import write_table
 from pytest import approx
 
-from fairseq_divslt.human_eval.rater_checks import check_campaign_raters, check_raters_of
+from fairseq_divslt.human_eval.rater_checks import check_raters_of
 from fairseq_divslt.human_eval.ratings import read_ratings
 
 
@@ -49,12 +49,16 @@ def test_each_kind_of_carelessness_is_named(human):
 
 def test_a_running_campaign_is_checked(human):
     site = human.text_site(1)
-    assert check_campaign_raters(site.campaign) == []
+
+    def disagreements():
+        return [(check["rater"], check["disagreement"]) for check in human.json("status study.db")["checks"]]
+
+    assert disagreements() == []
     site.raters[0].rate(4)
-    assert [check.disagreement for check in check_campaign_raters(site.campaign)] == [None]
+    assert disagreements() == [("rater-1", None)]
     site.raters[1].rate(4)
     site.raters[2].rate(1)
-    assert [(check.rater, check.disagreement) for check in check_campaign_raters(site.campaign)] == [
+    assert disagreements() == [
         ("rater-3", 3),
         ("rater-1", 1.5),
         ("rater-2", 1.5),

@@ -1,4 +1,4 @@
-"""`divslt human raters` and `serve --add-raters`, on a campaign whose server is running."""
+"""`divslt human raters`, on a campaign whose server is running."""
 
 from pathlib import Path
 
@@ -27,14 +27,6 @@ def test_an_added_rater_gets_a_link_that_works_at_once(human, serve):
     assert "zoe adds nobody" in human.log
 
 
-def test_add_raters_says_when_a_number_adds_nobody(human, serve):
-    human.text_site(1)
-    assert len(serve("--add-raters 1")) == 5
-    assert "The pool has 5 raters already. For 1 more, write +1." in human.log
-    assert len(serve("--add-raters +1")) == 6
-    assert len(serve("--add-raters 7")) == len(serve("--add-raters 7")) == 7
-
-
 def test_retiring_closes_the_link_frees_the_item_and_keeps_the_ratings(human, serve):
     site = human.text_site(2)
     leaving, *others = site.raters
@@ -46,9 +38,9 @@ def test_retiring_closes_the_link_frees_the_item_and_keeps_the_ratings(human, se
     assert [len(rater.rate_all(lambda _: [3])) for rater in others] == [2, 2, 1, 0]
     assert (progress(human)["finished"], progress(human)["ratings"]) == (2, 6)
     assert human("raters study.db").splitlines()[0] == "rater-1\tretired"
-    assert serve("--add-raters rater-1") == ["rater-2", "rater-3", "rater-4", "rater-5"]
-    assert "rater-1 is retired" in human.log
-    assert serve("--add-raters 5")[-1] == "rater-6"
+    assert serve() == ["rater-2", "rater-3", "rater-4", "rater-5"]
+    assert "rater-1 is retired" in human.error("raters study.db --add rater-1")
+    assert human("raters study.db --add 1").startswith("rater-6")
 
 
 def test_discarding_sets_ratings_aside_and_hands_their_items_out_again(human):

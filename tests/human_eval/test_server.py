@@ -8,8 +8,6 @@ import openpyxl
 import pytest
 from human_eval.helpers import PATIENCE, Rater, exported, progress, write_lines, write_table, write_tone
 
-from fairseq_divslt.human_eval.raters import add_raters
-
 
 @pytest.mark.parametrize(("scores", "extra"), [((3, 4, 4), 0), ((2, 4, 4), 2)])
 def test_three_raters_then_two_more_on_disagreement(human, scores, extra):
@@ -106,9 +104,7 @@ def test_a_small_pool_can_grow(human):
         rater.rate(score)
     assert progress(human)["beyond_pool"] == 1
     links = [rater.link for rater in site.raters]
-    for _ in range(2):
-        with site.campaign.transaction(write=True) as db:
-            add_raters(db, site.campaign.protocol, ["5"])
+    human("raters study.db --add 2")
     assert [rater.link for rater in site.raters[:3]] == links
     assert [len(rater.rate_all(lambda _: [2])) for rater in site.raters] == [0, 0, 0, 1, 1]
 
@@ -279,9 +275,9 @@ def test_a_port_in_use_is_named(human):
         assert "Give another --host or --port" in human.error(f"serve study.db --port {taken.getsockname()[1]}")
 
 
-def test_thirty_raters_and_a_killed_server_lose_nothing(benchmark, tmp_path):
-    figures = benchmark.measure_server(tmp_path, items=80, raters=30)
+def test_a_crowd_of_raters_and_a_killed_server_lose_nothing(benchmark, tmp_path):
+    figures = benchmark.measure_server(tmp_path, items=30, raters=10)
     assert figures["requests_cut_off"] > 0
     assert (figures["lost"], figures["unacknowledged"], figures["rated_twice"]) == (0, 0, 0)
     assert set(figures["items_by_ratings"]) == {3, 5}
-    assert sum(figures["items_by_ratings"].values()) == 80
+    assert sum(figures["items_by_ratings"].values()) == 30

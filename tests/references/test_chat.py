@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fairseq_divslt.references import chat, pacing
+from fairseq_divslt.references import chat
 from fairseq_divslt.references.reply_store import ReplyStore
 
 KEY = "made-up-key-123"
@@ -27,8 +27,8 @@ def clock(monkeypatch):
             clock.now += timeout
             return self.is_set()
 
-    monkeypatch.setattr(pacing, "time", clock)
-    monkeypatch.setattr(pacing, "threading", SimpleNamespace(Lock=threading.Lock, Event=Event))
+    monkeypatch.setattr(chat, "time", clock)
+    monkeypatch.setattr(chat, "threading", SimpleNamespace(Lock=threading.Lock, Event=Event))
     return clock
 
 
@@ -64,7 +64,7 @@ def test_a_429_is_waited_out(paraphrase, server, clock, headers, expected):
 
 
 def test_a_pause_holds_back_other_threads(clock):
-    pacer = pacing.Pacer()
+    pacer = chat.Pacer()
     pacer.pause(20)
     pacer.pause(0)
     thread = threading.Thread(target=pacer.wait)
@@ -74,9 +74,9 @@ def test_a_pause_holds_back_other_threads(clock):
 
 
 def test_each_form_of_retry_after():
-    assert pacing.retry_after({"retry-after-ms": "1500", "retry-after": "2"}) == 1.5
-    assert pacing.retry_after({"retry-after": formatdate(1030, usegmt=True)}) == 30
-    assert pacing.retry_after({"retry-after": "soon"}) is None
+    assert chat.retry_after({"retry-after-ms": "1500", "retry-after": "2"}) == 1.5
+    assert chat.retry_after({"retry-after": formatdate(1030, usegmt=True)}) == 30
+    assert chat.retry_after({"retry-after": "soon"}) is None
 
 
 @pytest.mark.parametrize(

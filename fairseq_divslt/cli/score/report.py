@@ -44,8 +44,7 @@ def _video(shown: Mapping[str, Clip], result: ClipResult) -> bytes | str:
     """Convert the clip to what browsers play. One that cannot be read costs the report only its video."""
     if not (clip := shown.get(result.id)):
         return ""
-    from fairseq_divslt.human_eval.items import Media
-    from fairseq_divslt.human_eval.media import convert
+    from fairseq_divslt.human_eval.items import Media, convert
 
     try:
         if not Path(clip.path).exists():

@@ -8,7 +8,7 @@ from pathlib import Path
 from fairseq_divslt.corpora.sign.clips import is_cached
 from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.human_eval.inputs.outputs import Sentences, read_fairseq
+from fairseq_divslt.human_eval.inputs.outputs import AlignedInput, read_fairseq
 from fairseq_divslt.human_eval.items import Media, Side
 from fairseq_divslt.metrics.score_inputs import corpus_references, generated_hypotheses
 from fairseq_divslt.storage.files import iter_lines
@@ -28,7 +28,7 @@ class _Reading:
     gender: str
 
 
-def read_fleurs(source_folder: Path, target_folder: Path, split: str, spoken_references: bool) -> Sentences:
+def read_fleurs(source_folder: Path, target_folder: Path, split: str, spoken_references: bool) -> AlignedInput:
     """Read a FLEURS test set, with a position for each row of the source language's table.
 
     Only sentences that both languages recorded are kept. With `spoken_references`, the references are recordings.
@@ -48,7 +48,7 @@ def read_fleurs(source_folder: Path, target_folder: Path, split: str, spoken_ref
         *(len(shared), len(sources), len(ids), len(readings)),
     )
     audio = [reading.audio for reading in readings]
-    return Sentences(source_folder / f"{split}.tsv", len(readings), audio, references, ids=dict(sorted(ids.items())))
+    return AlignedInput(source_folder / f"{split}.tsv", len(readings), audio, references, ids=dict(sorted(ids.items())))
 
 
 def _read_readings(folder: Path, split: str) -> list[_Reading]:
@@ -85,7 +85,7 @@ def _match(sources: list[_Reading], targets: list[_Reading]) -> list[tuple[_Read
     return matches
 
 
-def read_sign_corpus(corpus: Corpus, split: str) -> Sentences:
+def read_sign_corpus(corpus: Corpus, split: str) -> AlignedInput:
     """Read the clips and references of `split`. A corpus of other input than video gives no sources to show."""
     clips = corpus.clips(split)
     if corpus.spec.input == "video" and any(map(is_cached, clips)):
@@ -93,7 +93,7 @@ def read_sign_corpus(corpus: Corpus, split: str) -> Sentences:
             f"{corpus.folder} holds cached frames, which cannot be played. Give the folder that it came from."
         )
     videos = [Media(Path(clip.path), clip.origin, clip.start, clip.end, clip.rate) for clip in clips]
-    return Sentences(
+    return AlignedInput(
         corpus.folder / f"{split}.jsonl",
         len(clips),
         videos if corpus.spec.input == "video" else (),
@@ -102,7 +102,7 @@ def read_sign_corpus(corpus: Corpus, split: str) -> Sentences:
     )
 
 
-def read_sign_output(path: Path, corpus: Corpus, split: str) -> Sentences:
+def read_sign_output(path: Path, corpus: Corpus, split: str) -> AlignedInput:
     """Read the output of `fairseq-generate`, and check it against the corpus's references."""
     generated_hypotheses(path, corpus_references(corpus, split), top=1)
     return replace(read_fairseq(path), sources=(), references=())

@@ -79,7 +79,7 @@ def _aligned_pairs(inputs: Inputs, protocol: Protocol) -> list[Pair]:
                 "--rate-reference needs references, a protocol that shows one translation, "
                 f"and no other system named {REFERENCE}."
             )
-        systems[REFERENCE] = outputs.Sentences(known.path, known.size, translations=[[r] for r in known.references])
+        systems[REFERENCE] = outputs.AlignedInput(known.path, known.size, translations=[[r] for r in known.references])
     if given and not systems:
         raise UserError(
             f"{given[0].path} belongs to no system. Add --hyp, --generated, --simuleval or --rate-reference."
@@ -87,7 +87,7 @@ def _aligned_pairs(inputs: Inputs, protocol: Protocol) -> list[Pair]:
     return outputs.align(given, systems, protocol.translations) if systems else []
 
 
-def _read_systems(inputs: Inputs, corpus: Corpus | None, ranks: int) -> dict[str, outputs.Sentences]:
+def _read_systems(inputs: Inputs, corpus: Corpus | None, ranks: int) -> dict[str, outputs.AlignedInput]:
     hyp_files: dict[str, list[Path]] = {}
     for name, path in inputs.hyp:
         hyp_files.setdefault(name, []).append(path)

@@ -13,7 +13,7 @@ from fairseq_divslt.storage.files import iter_lines, read_lines
 
 
 @dataclass
-class Sentences:
+class AlignedInput:
     """What one input tells of a test set, by position. A list is empty where it tells nothing."""
 
     path: Path
@@ -31,28 +31,28 @@ def read_side(path: Path) -> list[Side]:
     return [text_or_media(line, path.parent, f"{path}, line {number}") for number, line in enumerate(lines, 1)]
 
 
-def read_test_side(path: Path, role: str) -> Sentences:
+def read_test_side(path: Path, role: str) -> AlignedInput:
     """Read the test set's sources or references, as `role` says. Empty lines at the end stand for no sentence."""
     sides = read_side(path)
     if not (size := _filled(sides)):
         raise UserError(f"{path} is empty.")
-    return Sentences(path, size, sources=sides) if role == "source" else Sentences(path, size, references=sides)
+    return AlignedInput(path, size, sources=sides) if role == "source" else AlignedInput(path, size, references=sides)
 
 
-def read_aligned(paths: Sequence[Path]) -> Sentences:
+def read_aligned(paths: Sequence[Path]) -> AlignedInput:
     """Read one system's line-aligned output. `paths` has a file for each rank of translation, best first."""
     ranks = [read_side(path) for path in paths]
     size = min(map(len, ranks))
     for path, sides in zip(paths, ranks, strict=True):
         if any(sides[size:]):
             raise UserError(f"{path} has {len(sides)} lines and another rank's file has {size}. Align them by line.")
-    return Sentences(paths[0], size, translations=list(zip(*ranks, strict=False)))
+    return AlignedInput(paths[0], size, translations=list(zip(*ranks, strict=False)))
 
 
-def read_fairseq(path: Path) -> Sentences:
+def read_fairseq(path: Path) -> AlignedInput:
     """Read the sources, references and translations in the output of `fairseq-generate`."""
     generated = read_whole_run(path)
-    return Sentences(
+    return AlignedInput(
         path,
         len(generated),
         [sentence.source or "" for sentence in generated],
@@ -61,7 +61,7 @@ def read_fairseq(path: Path) -> Sentences:
     )
 
 
-def read_simuleval(path: Path) -> Sentences:
+def read_simuleval(path: Path) -> AlignedInput:
     """Read a SimulEval run. `path` is an `instances.log`, or the folder that holds one."""
     path = path / "instances.log" if path.is_dir() else path
     found: dict[int, tuple[Side, Side, Side]] = {}
@@ -80,7 +80,7 @@ def read_simuleval(path: Path) -> Sentences:
     if (missing := next((index for index in range(len(found) or 1) if index not in found), None)) is not None:
         raise UserError(f"{path} has no output for sentence {missing}. Run SimulEval on the whole test set.")
     sources, references, predictions = zip(*(found[index] for index in range(len(found))), strict=True)
-    return Sentences(path, len(found), sources, references, [[prediction] for prediction in predictions])
+    return AlignedInput(path, len(found), sources, references, [[prediction] for prediction in predictions])
 
 
 def _simuleval_sides(instance: dict, folder: Path, origin: str) -> tuple[Side, Side, Side]:
@@ -95,7 +95,7 @@ def _simuleval_sides(instance: dict, folder: Path, origin: str) -> tuple[Side, S
     return source, (instance.get("reference") or "").strip(), prediction
 
 
-def align(given: Sequence[Sentences], systems: Mapping[str, Sentences], ranks: int) -> list[Pair]:
+def align(given: Sequence[AlignedInput], systems: Mapping[str, AlignedInput], ranks: int) -> list[Pair]:
     """Give a pair for each system and sentence, with its best `ranks` translations.
 
     Sources and references come from the first of `given` that has them, and else from the systems' own files.
@@ -109,7 +109,7 @@ def align(given: Sequence[Sentences], systems: Mapping[str, Sentences], ranks: i
                 f"{min(each.size, test_set.size) + 1} has no partner. Give files of one test set, in one order."
             )
     nothing = [""] * test_set.size
-    with_sources = next((each for each in inputs if any(each.sources)), Sentences(test_set.path, 0, nothing))
+    with_sources = next((each for each in inputs if any(each.sources)), AlignedInput(test_set.path, 0, nothing))
     references = next((each.references for each in inputs if any(each.references)), nothing)
     pairs = []
     for system, outputs in systems.items():
@@ -125,7 +125,7 @@ def align(given: Sequence[Sentences], systems: Mapping[str, Sentences], ranks: i
     return pairs
 
 
-def _test_set(inputs: Sequence[Sentences]) -> Sentences:
+def _test_set(inputs: Sequence[AlignedInput]) -> AlignedInput:
     """Pick the input that best knows the number of sentences: an empty last line may or may not be a translation."""
     corpora = (each for each in inputs if each.ids)
     if known := next(corpora, None) or next((each for each in inputs if each.sources or each.references), None):
@@ -138,11 +138,11 @@ def _filled(lines: Sequence[object]) -> int:
     return max((number for number, line in enumerate(lines, 1) if line), default=0)
 
 
-def _runs_past(sentences: Sentences, size: int) -> bool:
+def _runs_past(sentences: AlignedInput, size: int) -> bool:
     return any([*sentences.sources[size:], *sentences.references[size:], *map(any, sentences.translations[size:])])
 
 
-def _check_same_sources(outputs: Sentences, wanted: Sentences) -> None:
+def _check_same_sources(outputs: AlignedInput, wanted: AlignedInput) -> None:
     """Tokenisers and vocabularies change some sentences. If most differ, this is another test set or another order."""
     texts = [
         (_letters(ours), _letters(theirs))

@@ -1,6 +1,6 @@
 import pytest
 
-from fairseq_divslt.human_eval.writing_direction import languages_of, text_direction
+from fairseq_divslt.human_eval.languages import languages_of, text_direction
 
 MOSTLY_LATIN = "Microsoft اشترت Activision."
 MOSTLY_ARABIC = "He said السلام عليكم ورحمة الله."
@@ -11,10 +11,13 @@ MOSTLY_ARABIC = "He said السلام عليكم ورحمة الله."
     [
         ("en-ar", ("en", "ar")),
         ("EN_he", ("en", "he")),
-        ("eng_Latn-arb_Arab", ("en-Latn", "arb-Arab")),
+        ("eng_Latn-arb_Arab", ("en-Latn", "ar-Arab")),
         ("en_us-ar_eg", ("en-US", "ar-EG")),
         ("ja-zh-Hant", ("ja", "zh-Hant")),
         ("en-us-ar", ("", "")),  # en and us-AR, or en-US and ar
+        ("cmn_hans_cn-jp", ("zh-Hans-CN", "ja")),
+        ("fra-kor", ("fr", "ko")),
+        ("test-set", ("", "")),
         ("pilot", ("", "")),
         ("", ("", "")),
     ],
@@ -26,7 +29,7 @@ def test_the_languages_of_a_direction(direction, languages):
 @pytest.mark.parametrize(
     ("text", "language", "expected"),
     [
-        *((MOSTLY_LATIN, language, "rtl") for language in ("ar", "ar-EG", "arz", "ur", "pa-Arab")),
+        *((MOSTLY_LATIN, language, "rtl") for language in ("ar", "ar-EG", "arz", "ajp", "pbt", "yid", "ur", "pa-Arab")),
         *((MOSTLY_ARABIC, language, "ltr") for language in ("en", "ks-Deva")),
         *((MOSTLY_ARABIC, language, "rtl") for language in ("", "ku", "xyz")),
         (MOSTLY_LATIN, "", "ltr"),
