@@ -8,6 +8,7 @@ import pytest
 from filelock import FileLock
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models are tiny, and pytest runs a process a core
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or a process that has looked for a GPU cannot use one in its forks
 
 import quick_hydra  # noqa: F401
 from support import Commands

@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from benchmarks.harness import in_turn, measure_command, sized
 from benchmarks.rates import profile
 from benchmarks.stock import FairseqTranslator
@@ -95,5 +97,6 @@ def _train_on_synthetic_text(folder: Path, barely: bool) -> Path:
         "--lr 1e-2 --max-epoch 1 --save-dir labels/lstm",
     ):
         common = "--optimizer adam --dropout 0 --max-tokens 500 --num-workers 0 --cpu --log-format none"
-        measure_command(f"fairseq-train {flags} {common} --distributed-world-size 1", folder, forked=True)
+        can_fork = not torch.cuda.is_initialized()  # fairseq seeds CUDA even with --cpu, which a fork could not do
+        measure_command(f"fairseq-train {flags} {common} --distributed-world-size 1", folder, forked=can_fork)
     return folder / "test.en"
