@@ -1,20 +1,37 @@
-"""Reads text files line by line, be they plain, gzipped or pipes."""
+"""Reads text files, be they plain, gzipped or pipes, in the encodings that people save them in."""
 
+import codecs
 import gzip
 import hashlib
 import io
 import json
+import logging
+import re
 import shutil
 import tempfile
 import unicodedata
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from functools import partial
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
+
+import charset_normalizer
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.storage.limits import MAX_LINE, unpacked_limit
+from fairseq_divslt.storage.limits import MAX_JSON, MAX_LINE, MAX_NESTING, unpacked_limit
+
+logger = logging.getLogger(__name__)
+
+_ENCODINGS = {
+    "utf_8": "UTF-8",
+    "utf_16": "UTF-16",
+    "cp1252": "Windows-1252",
+    "cp932": "Shift JIS",
+    "gb18030": "GB 18030",
+}
+_SAMPLED_LINES = 200  # enough to tell the encoding by
 
 _Record = TypeVar("_Record")
 
@@ -51,45 +68,122 @@ def file_checksum(path: Path) -> str:
     return digest.hexdigest()
 
 
-def iter_lines(path: Path) -> Generator[str, None, None]:
-    """Yield the lines of a UTF-8 file, plain or `.gz`, without their ends and with accents composed.
+def open_unpacked(path: Path) -> io.BufferedIOBase:
+    """Open a file or a pipe to read its bytes, unpacking them if they are gzipped."""
+    file = rereadable(path)
+    with file.open("rb") as stream:
+        packed = stream.read(2) == b"\x1f\x8b"
+    return gzip.open(file) if packed else file.open("rb")
 
-    Only a line feed ends a line, so a stray U+2028 or carriage return cannot shift aligned files. The exception is a
-    file that has no line feeds between its lines, as old Mac programs save: there a carriage return ends a line.
-    """
-    number = 0
+
+def is_longer(path: Path, size: int) -> bool:
+    """Tell whether a file unpacks to more than `size` bytes, without keeping any of them."""
+    with _naming_faults(path), open_unpacked(path) as stream:
+        stream.seek(size)
+        return bool(stream.read(1))
+
+
+@contextmanager
+def _naming_faults(path: Path) -> Iterator[None]:
     try:
-        packed, file = path.suffix == ".gz", rereadable(path)
-        with gzip.open(file) if packed else file.open("rb") as stream:
-            if packed:  # a pass that keeps nothing, so that the refusal comes before any line has been worked on
-                limit = unpacked_limit(file.stat().st_size)
-                if stream.seek(limit + 1) > limit:
-                    raise UserError(
-                        f"{path}: unpacks to over {limit >> 20} MiB, the limit for its size. Unpack it first."
-                    )
-                stream.seek(0)
-            for number, line in enumerate(_byte_lines(stream), 1):
-                if len(line) > MAX_LINE:
-                    raise UserError(
-                        f"{path}, line {number}: over the limit of {MAX_LINE >> 20} MiB a line. Is it text?"
-                    )
-                yield unicodedata.normalize("NFC", line.decode("utf-8-sig").rstrip("\r\n"))
-    except UnicodeDecodeError:
-        raise UserError(f"{path}, line {number}: not UTF-8 text. Save the file as UTF-8.") from None
+        yield
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from None
 
 
-def _byte_lines(stream: Any) -> Iterator[bytes]:
-    """Yield each line with its end, cutting off one that is longer than the limit."""
-    first = stream.readline(MAX_LINE + 1)
-    if b"\r" in first.rstrip(b"\r\n") and (not first.endswith(b"\n") or not stream.peek(1)):
-        stream.seek(0)
-        with io.TextIOWrapper(stream, "latin-1") as text:  # which takes any line end, and leaves the bytes as they are
-            yield from (line.encode("latin-1") for line in iter(partial(text.readline, MAX_LINE + 1), ""))
-    elif first:
-        yield first
-        yield from iter(partial(stream.readline, MAX_LINE + 1), b"")
+def iter_lines(path: Path) -> Generator[str, None, None]:
+    """Yield the lines of a text file, without their ends and with accents composed.
+
+    Only a line feed ends a line, so a stray U+2028 or carriage return cannot shift aligned files. The exception is a
+    file that has no line feeds between its lines, as old Mac programs save: there a carriage return ends a line.
+    """
+    with _naming_faults(path), open_unpacked(path) as stream:
+        if is_longer(path, limit := unpacked_limit(rereadable(path).stat().st_size)):
+            raise UserError(f"{path}: unpacks to over {limit >> 20} MiB, the limit for its size. Unpack it first.")
+        encoding = _encoding(path)
+        text = io.TextIOWrapper(cast(IO[bytes], stream), encoding, "surrogateescape", newline="\n")
+        number = 0
+        try:
+            first = text.readline(MAX_LINE + 1)
+            ends_at_returns = "\r" in first.rstrip("\r\n") and not (first.endswith("\n") and text.read(1))
+            text.seek(0)
+            text.reconfigure(newline=None if ends_at_returns else "\n")
+            while line := text.readline(MAX_LINE + 1):
+                if len(line) > MAX_LINE:
+                    raise UserError(
+                        f"{path}, line {number + 1}: over the limit of {MAX_LINE >> 20} MiB a line. Is it text?"
+                    )
+                line.encode()  # fails on the surrogates that stand for bytes outside the encoding
+                number += 1
+                yield unicodedata.normalize("NFC", line.removeprefix("\ufeff").rstrip("\r\n"))
+        except UnicodeError:
+            raise UserError(
+                f"{path}, line {number + 1}: not {_ENCODINGS[encoding]} text. Save the whole file as UTF-8."
+            ) from None
+
+
+def _encoding(path: Path) -> str:
+    """Return the encoding of a text file, and log it unless it is UTF-8.
+
+    charset-normalizer judges by a few stretches of what it is given. So it gets only lines that are not ASCII, or
+    one `don’t` in a long file could become `don稚`. It is not asked about UTF-8, which it can take for Shift JIS.
+    """
+    sample: list[bytes] = []
+    with open_unpacked(path) as stream:
+        while len(sample) < _SAMPLED_LINES and (block := stream.read(1 << 16)):
+            if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # whose lines are not those of its bytes
+                return _logged(path, "utf_16")
+            rest = stream.readline(MAX_LINE)
+            if not (block := block + rest).isascii():
+                sample += [line for line in block.splitlines(keepends=True) if not line.isascii()]
+            if len(rest) == MAX_LINE:
+                break
+    if 2 * sum(line.decode(errors="ignore").encode() == line for line in sample) >= len(sample):
+        return "utf_8"  # a damaged line among sound ones is then refused, and does not garble them
+    best = charset_normalizer.from_bytes(b"".join(sample), cp_isolation=list(_ENCODINGS)).best()
+    if best is None:
+        raise UserError(f"{path}: not text in any of {', '.join(_ENCODINGS.values())}. Save the file as UTF-8.")
+    return _logged(path, best.encoding)
+
+
+@cache
+def _logged(path: Path, encoding: str) -> str:
+    """Say how a file is read, once however often it is read, and return `encoding`."""
+    logger.info("%s is read as %s", path, _ENCODINGS[encoding])
+    return encoding
+
+
+def read_lines(path: Path) -> list[str]:
+    """Return all the lines that `iter_lines` yields."""
+    return list(iter_lines(path))
+
+
+def read_json_values(path: Path) -> list[Any]:
+    """Return the one value in a user's JSON file, or all of them if it has one on each line."""
+    if is_longer(path, MAX_JSON):
+        raise UserError(f"{path}: over the limit of {MAX_JSON >> 20} MiB for JSON. Split it.")
+    text, values, end = "\n".join(iter_lines(path)), [], 0
+    too_deep = UserError(f"{path}: over the limit of {MAX_NESTING} levels for JSON's nesting.")
+    decoder, filled = json.JSONDecoder(strict=False), re.compile(r"\S")
+    try:
+        while start := filled.search(text, end):
+            value, end = decoder.raw_decode(text, start.start())
+            values.append(value)
+    except ValueError as error:
+        raise UserError(f"{path}: not valid JSON ({error}). Correct it, or save it again.") from None
+    except RecursionError:
+        raise too_deep from None
+    level = values
+    for _ in range(MAX_NESTING):
+        containers = (value.values() if isinstance(value, dict) else value for value in level if _is_nested(value))
+        level = [value for container in containers for value in container if _is_nested(value)]
+    if level:
+        raise too_deep
+    return values
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, (dict, list))
 
 
 def iter_records(path: Path, build: Callable[[Any], _Record]) -> Iterator[_Record]:
@@ -105,8 +199,3 @@ def iter_located_records(path: Path, build: Callable[[Any, str], _Record]) -> It
             yield build(json.loads(line), where)
         except (ValueError, TypeError):
             raise UserError(f"{where}: damaged. Prepare the data again.") from None
-
-
-def read_lines(path: Path) -> list[str]:
-    """Return all the lines that `iter_lines` yields."""
-    return list(iter_lines(path))

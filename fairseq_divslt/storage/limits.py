@@ -3,7 +3,9 @@
 MAX_FRAMES = 20_000  # in a clip: 11 minutes at 30 frames a second
 MAX_SIDE = 8192  # pixels: 8K video fits
 MAX_CLIP_VALUES = 2**27  # numbers in one clip's features or poses: 512 MiB in float32
-MAX_LINE = 2**24  # bytes
+MAX_LINE = 2**24  # characters
+MAX_JSON = 2**25  # bytes: a day of speech, as Whisper saves its timed words
+MAX_NESTING = 100  # levels of lists and objects in JSON
 MAX_SCORED = 100_000  # characters in a sentence to score: ROUGE and word errors take time quadratic in its length
 MAX_ROWS = 10_000_000  # of a table
 MAX_UNPACKED = 2**28  # bytes, of a table or a gzipped file

@@ -1,7 +1,6 @@
 """The one reader of users' tables: CSV, TSV and xlsx, as people and spreadsheets save them."""
 
 import csv
-import gzip
 import re
 import unicodedata
 import zipfile
@@ -14,12 +13,13 @@ from itertools import chain, islice
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.storage.files import iter_lines, rereadable
+from fairseq_divslt.storage.files import is_longer, iter_lines
 from fairseq_divslt.storage.limits import MAX_ROWS, MAX_UNPACKED
 
 _DELIMITERS = "\t,;|"
 _SELDOM_QUOTED = "\t|"
 _HEADER_WITHIN = 20  # rows: titles and notes may stand above the header
+_BLANK = ("", "```")  # rows that hold nothing: a table that was copied from a chat may end in its fence
 _ROWS_AT_ONCE = 256
 _MOST_SHARED = 1 << 20  # different cells that are remembered
 
@@ -72,7 +72,10 @@ def read_table(
     """
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         return _collect(path, iter(_sheet_records(path, required)), required, optional)
-    _check_text_file(path)
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise UserError(f"{path}: {path.suffix} files are not read. Save it as xlsx or CSV.")
+    if is_longer(path, MAX_UNPACKED):
+        raise _too_large(path)
     top = list(islice(_text_lines(path), _HEADER_WITHIN))
     for delimiter in _DELIMITERS:
         for start, line in enumerate(top):
@@ -93,19 +96,8 @@ def _is_header(cells: Iterable[str], required: Sequence[str]) -> bool:
     return {_key(name) for name in required} <= {_key(cell) for cell in cells}
 
 
-def _check_size(path: Path, size: int) -> None:
-    if size > MAX_UNPACKED:
-        raise UserError(f"{path}: over the limit of {MAX_UNPACKED >> 20} MiB for a table, unpacked. Split it.")
-
-
-def _check_text_file(path: Path) -> None:
-    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
-        raise UserError(f"{path}: {path.suffix} files are not read. Save it as xlsx or CSV.")
-    with suppress(OSError, EOFError, zlib.error):  # iter_lines names these
-        if path.suffix == ".gz":
-            with gzip.open(rereadable(path)) as stream:
-                _check_size(path, stream.seek(MAX_UNPACKED + 1))
-        _check_size(path, rereadable(path).stat().st_size)
+def _too_large(path: Path) -> UserError:
+    return UserError(f"{path}: over the limit of {MAX_UNPACKED >> 20} MiB for a table, unpacked. Split it.")
 
 
 def _text_lines(path: Path) -> Iterator[str]:
@@ -166,7 +158,8 @@ def _sheet_records(path: Path, required: Sequence[str]) -> list[_Record]:
     first_row = ""
     try:
         with zipfile.ZipFile(path) as archive:  # which never unpacks more than it states
-            _check_size(path, sum(member.file_size for member in archive.infolist()))
+            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:
+                raise _too_large(path)
         with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
             for sheet in book.worksheets:
                 sheet.reset_dimensions()  # some writers state too few rows
@@ -203,7 +196,7 @@ def _collect(path: Path, records: Iterator[_Record], required: Sequence[str], op
     numbers = array("I")
     columns: dict[str, list[str]] = {name: [] for name in positions}
     shared: dict[str, str] = {}
-    filled = (record for record in records if "".join(record[1]).strip() and record[1] != header)
+    filled = (record for record in records if "".join(record[1]).strip() not in _BLANK and record[1] != header)
     while rows := list(islice(filled, _ROWS_AT_ONCE)):
         for number, cells in rows:
             if len(cells) > width and "".join(cells[width:]).strip():

@@ -41,7 +41,7 @@ def test_gaps_keep_the_alignment_and_are_reported(caplog):
         ({"r2": "a\nb\nc\n"}, "r2 has 3 lines and r1 has 2, so line 3 has no partner"),
         ({"r1": "\nb\n"}, "r1, line 1: the reference is empty"),
         ({"r1": "\n"}, "r1 is empty"),
-        ({"h": "a\nü\n".encode("latin-1")}, "h, line 2: not UTF-8"),
+        ({"h": "ü\n".encode() + b"\xfc\n"}, "h, line 2: not UTF-8"),
     ],
 )
 def test_misaligned_files_are_named_with_the_row(changed, message):
