@@ -1,21 +1,53 @@
-"""Reads SubRip (.srt) and WebVTT (.vtt) subtitles as cues: stretches of time, each with its text."""
+"""Reads SubRip (.srt) and WebVTT (.vtt) subtitles as cues: stretches of time, each with what is said in it, once."""
 
 import html
+import logging
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice, pairwise
 from pathlib import Path
 
-import pysubs2
+from pysubs2.time import timestamp_to_ms
 
 from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.storage.files import read_lines
+from fairseq_divslt.storage.files import iter_lines
+
+logger = logging.getLogger(__name__)
 
 SUBTITLE_SUFFIXES = (".srt", ".vtt")
 
-_TIMING_LINE = re.compile(r"\s*\d+:\d\S*\s*(-+ ?>|[–—→]|\d+:\d+:\d)|\s*-?\d\S*\s*-->")  # sound or mistyped
-_VOICE = re.compile(r"<v(?:\.\S+)?\s+([^>]+)>")
-# Tags of style, WebVTT's times of single words, and SubStation's overrides such as {\an8}
-_MARKUP = re.compile(r"</?(?:[ibusvc]|font|lang|ruby|rt|span|em|strong)\b[^<>]*>|<[\d:.]+>|\{\\[^}]*\}", re.IGNORECASE)
+_EXAMPLE = "00:00:01,000 --> 00:00:02,500"
+_TIME = r"(?:(\d{1,4}):)?(\d\d?):(\d\d?)[.,](\d{1,3})\d*"
+_TIMES = re.compile(rf"(?:\d+\s+)?{_TIME}\s*(?:[-–—]+ ?>|[-–—→]|\s)\s*{_TIME}(?:\s+[\w-]+:\S+)*(?:\s+(.*))?")
+_TIMES_WITH_ARROW = re.compile(r"-?\d+:\d+[:.,]\d\S*\s*-+ ?>|.*-->\s*\d+:\d+[:.,]\d")  # sound or mistyped
+_LIKE_TIMES = re.compile(r"\W*\d+[:.,;]\d+[:.,;]\d.*\d[:.,;]\d|.*-->")  # text, unless it stands where times should
+_COMMENT = re.compile(r"(NOTE|WEBVTT)(\s|$)|(STYLE|REGION)$")
+
+_INVISIBLE = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]")  # marks of direction or byte order
+_VOICE = re.compile(r"<v(?:\.[^\s<>]+)?\s+([^<>]+)>")
+_MARKUP = re.compile(
+    r"<r[tp]\b[^<>]*>[^<]*"  # ruby: a reading that is shown above the text
+    r"|</?(?:[ibusvcp]|font|lang|ruby|r[btp]|span|em|strong)\b[^<>]*>"
+    r"|<[\d:.]+>"  # WebVTT's times of single words
+    r"|\{\\[^{}]*\}",  # SubStation's overrides, such as {\an8}
+    re.IGNORECASE,
+)
+_HIGHLIGHT_END = re.compile(r"</(?:[ubc]|font|span)>", re.IGNORECASE)
+_SOUNDS = (
+    "applause|applauding|cheers|cheering|laughter|laughs|laughing|sighs|coughs|music|silence|noise|inaudible|"
+    "applaus|beifall|lachen|gelächter|musik|applaudissements|rires|musique|aplausos|risas|música|"
+    "拍手|笑|笑い|音楽|掌声|笑声|音乐"
+)
+_NO_SPEECH = re.compile(
+    r"(?<![a-z0-9])\[[^\[\]]{1,80}\](?![a-z0-9])"  # by convention, square brackets hold a sound or the speaker's name
+    rf"|[(（【*]\s*(?:{_SOUNDS})\.?\s*[)）】*]"  # round ones may hold speech too
+    rf"|^\s*\((?:\w+ (?:{_SOUNDS})|(?:{_SOUNDS}) \w+)\)\s*$"
+    r"|[♪♫♬]+|(?<!\S)>>+",  # singing, and a change of speaker
+    re.IGNORECASE | re.MULTILINE,
+)
+_INSTANT = 0.05  # seconds: too short for a cue to be read, or for a gap between two to be seen
+_MOST_ROLLING = 4  # lines on the screen
 
 
 @dataclass(frozen=True)
@@ -29,40 +61,174 @@ class Cue:
     speaker: str = ""
 
 
-def read_subtitles(path: Path, in_file_order: bool = False) -> list[Cue]:
+@dataclass
+class _Screen:
+    """A cue as it is shown, which may repeat text from the one before."""
+
+    start: float
+    end: float
+    lines: list[str]
+    origin: str
+    speaker: str
+    highlighted: int  # how many characters come before the end of its highlight, or 0 if it has none
+
+
+def is_subtitles(path: Path) -> bool:
+    """Tell whether a file holds subtitles, by its name or else by its first lines."""
+    if path.suffix.lower() in SUBTITLE_SUFFIXES:
+        return True
+    top = islice(filter(None, _clean_lines(path)), 6)
+    return any(line.startswith("WEBVTT") or (_TIMES_WITH_ARROW.match(line) and line[0] != "[") for line in top)
+
+
+def read_subtitles(path: Path, in_file_order: bool = False, glosses: bool = False) -> list[Cue]:
     """Return the cues of an SRT or VTT file in order of time, or else `in_file_order`, those without text too.
 
-    pysubs2 would take a cue with mistyped times, or WebVTT's comments, for text of the cue before. So the file is
-    divided into cues here, and pysubs2 reads each one's times.
+    Text that is shown in several cues is kept once. Notes such as `[Music]` are left out, unless the file holds
+    `glosses`, whose brackets are notation.
     """
-    lines = read_lines(path)
-    is_vtt = path.suffix.lower() == ".vtt" or next(filter(str.strip, lines), "").lstrip().startswith("WEBVTT")
-    starts = [number for number, line in enumerate(lines) if _TIMING_LINE.match(line)]
-    if not starts:
-        raise UserError(f"{path}: no subtitles in it. A cue begins with a line like 00:00:01,000 --> 00:00:02,500.")
-    is_numbered = starts[0] > 0 and "".join(lines[: starts[0]]).strip()[-1:].isdecimal()
-    cues, problems = [], []
-    for count, (first, following) in enumerate(zip(starts, [*starts[1:], None], strict=True), 1):
-        timing, *body = lines[first:following]
-        events = pysubs2.SSAFile.from_string(timing, "srt") or pysubs2.SSAFile.from_string(timing, "vtt")
-        if not events or timing.lstrip().startswith("-") or events[0].end < events[0].start:
-            fault = "ends before it starts" if events and events[0].end < events[0].start else "is no pair of times"
-            problems.append(
-                f"{path}, line {first + 1}: {timing.strip()!r} {fault}. Write it like 00:00:01,000 --> 00:00:02,500."
-            )
-            continue
-        marked_up = " ".join(_text_lines(body, is_vtt, is_numbered and following is not None))
-        text = " ".join(html.unescape(_MARKUP.sub("", re.sub(r"<br ?/?>|\\N", " ", marked_up))).split())
-        speaker = voice[1].strip() if (voice := _VOICE.search(marked_up)) else ""
-        cues.append(Cue(events[0].start / 1000, events[0].end / 1000, text, f"{path}, cue {count}", speaker))
-    raise_problems(problems)
+    screens = _screens(path)
+    shown = sum(len(screen.lines) for screen in screens)
+    screens = _without_rolling(_without_redrawing(screens))
+    if repeats := shown - sum(len(screen.lines) for screen in screens):
+        logger.info("%s: %d lines that only stay on the screen from the cue before are read once", path, repeats)
+    texts = ["\n".join(screen.lines) for screen in screens]
+    if not glosses:
+        texts = without_sounds(texts, path)
+    cues = [
+        Cue(screen.start, screen.end, " ".join(text.split()), screen.origin, screen.speaker)
+        for screen, text in zip(screens, texts, strict=True)
+    ]
     return cues if in_file_order else sorted(cues, key=lambda cue: cue.start)
 
 
-def _text_lines(body: list[str], is_vtt: bool, ends_in_number: bool) -> list[str]:
-    """Return a cue's text from the lines up to the next cue's times, among which is that cue's number or name."""
-    if is_vtt:
-        return body[: body.index("")] if "" in body else body
-    while body and not body[-1].strip():
-        body = body[:-1]
-    return body[:-1] if body and ends_in_number and body[-1].strip().isdecimal() else body
+def without_sounds(texts: Sequence[str], path: Path) -> list[str]:
+    """Return the `texts` of the file at `path` without notes on what is not speech, such as `[Music]`."""
+    kept = [_NO_SPEECH.sub("", text) for text in texts]
+    if changed := [text for text, rest in zip(texts, kept, strict=True) if text != rest]:
+        example = next(_NO_SPEECH.finditer(changed[0]))[0].strip()
+        logger.info("%s: notes such as %s are not speech, and are left out in %d places", path, example, len(changed))
+    return [rest if rest == text or any(map(str.isalnum, rest)) else "" for text, rest in zip(texts, kept, strict=True)]
+
+
+def _clean_lines(path: Path) -> Iterator[str]:
+    return (_INVISIBLE.sub("", part).strip() for line in iter_lines(path) for part in line.split("\r"))
+
+
+def _screens(path: Path) -> list[_Screen]:
+    """Divide a file into its cues. pysubs2 would take mistyped times, or comments, for text of the cue before."""
+    lines = list(_clean_lines(path))
+    starts: list[int] = []
+    has_text = True  # whether any has come since the last times
+    for index, line in enumerate(lines):
+        follows_cue = has_text and (not index or not lines[index - 1] or lines[index - 1].isdecimal())
+        if _TIMES_WITH_ARROW.match(line) or _is_only_times(line) or (follows_cue and _LIKE_TIMES.match(line)):
+            starts.append(index)
+            has_text = False
+        elif line:
+            has_text = True
+    if not starts:
+        raise UserError(f"{path}: no subtitles in it. A cue begins with a line like {_EXAMPLE}.")
+    is_numbered = "".join(lines[: starts[0]])[-1:].isdecimal()
+    screens, problems = [], []
+    for count, (first, following) in enumerate(zip(starts, [*starts[1:], None], strict=True), 1):
+        timing, *body = lines[first:following]
+        if times := _TIMES.fullmatch(timing):
+            start, end = (timestamp_to_ms(times.groups("0")[n : n + 4]) / 1000 for n in (0, 4))
+        if not times or end < start:
+            fault = "ends before it starts" if times else "is no pair of times"
+            problems.append(f"{path}, line {first + 1}: {timing[:80]!r} {fault}. Write it like {_EXAMPLE}.")
+            continue
+        body = _without_comments(body if following is None else _without_label(body, is_numbered))
+        marked_up = re.sub(r"(?i:<br ?/?>)|\\N", "\n", "\n".join([times[9] or "", *body]))
+        voice, highlight = _VOICE.search(marked_up), _HIGHLIGHT_END.search(marked_up)
+        highlighted = len("".join(_plain(marked_up[: highlight.start()]))) if highlight else 0
+        speaker = voice[1].strip() if voice else ""
+        screens.append(_Screen(start, end, _plain(marked_up), f"{path}, cue {count}", speaker, highlighted))
+    raise_problems(problems)
+    return screens
+
+
+def _is_only_times(line: str) -> bool:
+    return bool((times := _TIMES.fullmatch(line)) and not times[9])
+
+
+def _without_label(body: list[str], is_numbered: bool) -> list[str]:
+    """Take the next cue's number or name off the lines that lie between two cues' times."""
+    last = max((index for index, line in enumerate(body) if line), default=-1)
+    stands_apart, touches_times = last > 0 and not body[last - 1], last == len(body) - 1 >= 0
+    if is_numbered and last >= 0 and body[last].isdecimal():
+        return body[:last] if stands_apart or touches_times else body
+    return body[:last] if stands_apart and touches_times else body
+
+
+def _without_comments(body: list[str]) -> list[str]:
+    """Drop WebVTT's comments and styles, each of which lasts from one empty line to the next."""
+    text, *blocks = "\n".join(["", *body]).split("\n\n")
+    return [text, *(block for block in blocks if not _COMMENT.match(block.lstrip("\n").partition("\n")[0]))]
+
+
+def _plain(marked_up: str) -> list[str]:
+    """Return the lines of a cue that have text, without their markup."""
+    text = _INVISIBLE.sub("", html.unescape(_MARKUP.sub("", marked_up)))
+    return [" ".join(line.split()) for line in text.split("\n") if line.strip()]
+
+
+def _without_redrawing(screens: list[_Screen]) -> list[_Screen]:
+    """Join the cues that show one text again and again, while a highlight moves through it or it grows by a word.
+
+    A text that someone repeats stays, since its highlight starts anew. Growth counts only where most cues grow.
+    """
+    is_painted = _is_usual([_grows(before, screen) for before, screen in pairwise(screens)])
+    kept = screens[:1]
+    for screen in screens[1:]:
+        before = kept[-1]
+        length = len("".join(before.lines))
+        if before.highlighted:
+            moves_on = before.highlighted < (screen.highlighted or length)
+        else:
+            moves_on = 0 < screen.highlighted < length
+        if (moves_on and screen.lines == before.lines) or (is_painted and _grows(before, screen)):
+            before.lines, before.end = screen.lines, max(before.end, screen.end)
+            before.highlighted = screen.highlighted or before.highlighted
+        else:
+            kept.append(screen)
+    return kept
+
+
+def _grows(before: _Screen, screen: _Screen) -> bool:
+    """Tell whether a cue directly follows the one `before`, and only adds to its last line."""
+    if not before.lines or screen.lines[:-1] != before.lines[:-1] or screen.lines in ([], before.lines):
+        return False
+    return screen.start - before.end < _INSTANT and screen.lines[-1].startswith(before.lines[-1])
+
+
+def _without_rolling(screens: list[_Screen]) -> list[_Screen]:
+    """Keep each line once where captions roll, as YouTube's do: a line moves up, and the next comes beneath it.
+
+    That counts only where most cues roll, since elsewhere a line that comes again has been said again.
+    """
+    carried = [_carried_lines(before, screen) for before, screen in pairwise(screens)]
+    if not _is_usual([count > 0 for count, screen in zip(carried, screens[1:], strict=True) if screen.lines]):
+        return screens
+    kept = screens[:1]
+    for count, screen in zip(carried, screens[1:], strict=True):
+        screen.lines = screen.lines[count:]
+        if screen.lines or not count:
+            kept.append(screen)
+    return kept
+
+
+def _carried_lines(before: _Screen, screen: _Screen) -> int:
+    """Count the lines at the top of a cue that were at the bottom of the one `before`, if captions roll."""
+    lines, is_flash = screen.lines, screen.end - screen.start < _INSTANT
+    counts = [count for count in range(1, min(len(lines), _MOST_ROLLING) + 1) if lines[:count] == before.lines[-count:]]
+    if is_flash or not counts:  # YouTube shows a line alone for 10 ms as it moves up
+        return max(counts, default=0)
+    if counts[0] < len(lines):  # a cue that is shown for longer brings a new line if it can
+        return max(count for count in counts if count < len(lines))
+    return len(lines) if len(lines) < len(before.lines) else 0
+
+
+def _is_usual(cases: Sequence[bool]) -> bool:
+    return sum(cases) >= max(2, len(cases) / 2)

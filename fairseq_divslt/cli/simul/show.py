@@ -48,8 +48,8 @@ def _show(args: argparse.Namespace) -> None:
 
 def _source(args: argparse.Namespace, backend: "Backend") -> "tuple[Path, Sequence[Unit]]":
     """Return where the source comes from, and its units."""
+    from fairseq_divslt.media.transcripts import TRANSCRIPTS
     from fairseq_divslt.simul.sources.files import read_sources, text_sources
-    from fairseq_divslt.simul.sources.transcripts import TRANSCRIPTS
 
     text = " ".join(args.sentence)
     if not (backend.reads_frames or (backend.input == "gloss" and text.lower().endswith(TRANSCRIPTS))):

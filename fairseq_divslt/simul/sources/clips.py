@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.simul.sources.units import NamedUnits, Unit
-from fairseq_divslt.storage.files import iter_lines, read_lines
+from fairseq_divslt.storage.files import iter_lines
+from fairseq_divslt.storage.lists import read_list
 
 if TYPE_CHECKING:
     from fairseq_divslt.backends.sign_checkpoint import SignCheckpoint
@@ -77,17 +78,11 @@ def read_clips(path: Path, checkpoint: "SignCheckpoint") -> list[ClipUnits]:
     if path.is_dir() or not is_list(path):
         return [ClipUnits(path, str(path), checkpoint)]
     clips, problems = [], []
-    names = [line.strip() for line in read_lines(path)]
-    while names and not names[-1]:
-        names.pop()
-    for number, name in enumerate(names, 1):
+    for name, file in read_list(path, "clip", "The model reads frames, not text."):
         try:
-            if not name or not (path.parent / name).exists():
-                found = f"there is no clip {path.parent / name}" if name else "it is empty"
-                raise UserError(f"{found}. The model reads frames, so give on each line a path from the list's folder.")
-            clips.append(ClipUnits(path.parent / name, name, checkpoint))
+            clips.append(ClipUnits(file, name, checkpoint))
         except UserError as error:
-            problems.append(f"{path}, line {number}: {error}")
+            problems.append(f"{path}: {error}")
     raise_problems(problems)
     return clips
 
@@ -96,7 +91,7 @@ def is_list(path: Path) -> bool:
     """Tell whether the file at `path` is a list of clips. Keypoints come as .txt too, but start with a number."""
     if path.suffix.lower() not in _LISTS:
         return False
-    if not path.is_file():  # a pipe can be read only once
+    if not path.is_file():  # keypoints are not read from a pipe
         return True
     first = next((line for line in iter_lines(path) if line.strip()), "")
     return not re.fullmatch(r"([-+.\de]+|nan)([\s,;]+([-+.\de]+|nan))+[\s,;]*", first.strip(), re.I)

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, cast
 
 from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES
+from fairseq_divslt.media.transcripts import TRANSCRIPTS, Transcript, is_transcript, read_transcripts
 from fairseq_divslt.simul.sources.characters import line_units
 from fairseq_divslt.simul.sources.clips import read_clips
 from fairseq_divslt.simul.sources.timed import timed_units
-from fairseq_divslt.simul.sources.transcripts import TRANSCRIPTS, ctm_names, read_transcript
 from fairseq_divslt.simul.sources.units import NamedUnits, Unit
 from fairseq_divslt.storage.files import read_lines
+from fairseq_divslt.storage.lists import lists_files, read_list
 from fairseq_divslt.text.writing import looks_unspaced
 
 if TYPE_CHECKING:
@@ -29,23 +31,36 @@ def read_sources(path: Path, read_unit: str | None = None, backend: Backend | No
     of transcripts or clips, each line is a path from the list's folder. Clips need the `backend` that reads them.
     """
     if backend and backend.reads_frames:
-        if path.suffix.lower() in TRANSCRIPTS[1:]:  # JSON may hold keypoints
+        if path.suffix.lower() in (".ctm", *SUBTITLE_SUFFIXES):  # JSON and tables may hold keypoints
             raise UserError(f"{path} holds words, and {backend.options.checkpoint} reads {backend.input}.")
         return list(read_clips(path, cast("SignBackend", backend).checkpoint))
-    if backend and backend.input == "gloss":
+    glosses = backend is not None and backend.input == "gloss"
+    if glosses:
         read_unit = "word"  # a gloss is one unit, in Chinese too
-    if path.suffix.lower() in TRANSCRIPTS:
-        return _timed_sources([path], read_unit)
-    lines = [] if path.suffix.lower() in _RECORDINGS else read_lines(path)
-    names = [line.strip() for line in lines if line.strip()]
-    if path.suffix.lower() in _RECORDINGS or (names and all(name.lower().endswith(_RECORDINGS) for name in names)):
+    transcripts = source_transcripts(path, glosses)
+    if not transcripts:
+        return text_sources(read_lines(path), read_unit, str(path))
+    texts = (span.text for transcript in transcripts for span in transcript.spans)
+    by_character = read_unit == "char" if read_unit else looks_unspaced(texts)
+    sources = [timed_units(transcript.spans, by_character) for transcript in transcripts]
+    if silent := [transcript.path for transcript, units in zip(transcripts, sources, strict=True) if not units]:
+        raise UserError(f"{silent[0]} holds a recording without words.")
+    names = (transcript.name if transcript.path == path else transcript.path.name for transcript in transcripts)
+    return list(map(NamedUnits, sources, names))
+
+
+def source_transcripts(path: Path, glosses: bool = False) -> list[Transcript]:
+    """Return the recordings in a transcript or a list of transcripts. Prose has none."""
+    if path.suffix.lower() in _RECORDINGS or is_transcript(path):
+        files = [path]
+    else:
+        files = [file for _, file in read_list(path)] if lists_files(path, TRANSCRIPTS + _RECORDINGS) else []
+    if any(file.suffix.lower() in _RECORDINGS for file in files):
         raise UserError(
             f"{path} is or names a recording. {NO_SPEECH} Signing needs a model of video, poses or features as "
             "--mt-checkpoint."
         )
-    if names and all(name.lower().endswith(TRANSCRIPTS) for name in names):
-        return _timed_sources([path.parent / name for name in names], read_unit)
-    return text_sources(lines, read_unit, str(path))
+    return [transcript for file in files for transcript in read_transcripts(file, glosses)]
 
 
 def text_sources(lines: Sequence[str], read_unit: str | None, origin: str) -> list[list[Unit]]:
@@ -63,15 +78,3 @@ def text_sources(lines: Sequence[str], read_unit: str | None, origin: str) -> li
 def is_timed(sources: Sequence[Sequence[Unit]]) -> bool:
     """Tell whether the units of `sources` have times, so that their delays are in milliseconds."""
     return any(units[0].time is not None for units in sources if units)
-
-
-def _timed_sources(paths: Sequence[Path], read_unit: str | None) -> list[list[Unit]]:
-    recordings = [(path, spans) for path in paths for spans in read_transcript(path)]
-    by_character = (
-        read_unit == "char" if read_unit else looks_unspaced(span.text for _, spans in recordings for span in spans)
-    )
-    sources = [timed_units(spans, by_character) for _, spans in recordings]
-    if silent := [path for (path, _), units in zip(recordings, sources, strict=True) if not units]:
-        raise UserError(f"{silent[0]} holds a recording without words.")
-    is_one_ctm = len(paths) == 1 and paths[0].suffix.lower() == ".ctm"
-    return list(map(NamedUnits, sources, ctm_names(paths[0]) if is_one_ctm else [path.name for path, _ in recordings]))

@@ -140,7 +140,6 @@ def test_units_are_found_among_the_signs_that_a_stream_recognises(signing, here)
     ("kind", "lines", "flags", "message"),
     [
         ("features", "0.npy\nmissing.npy", "", r"list.txt, line 2: there is no clip"),
-        ("features", "0.npy\n\n1.npy", "", r"list.txt, line 2: it is empty"),
         ("features", "some words of text", "", "The model reads frames"),
         ("features", "long.npy", "", "lasts over 120 seconds.*--long-form"),
         ("features", "0.npy", "--mt-source-lang de", "is a sign model"),
