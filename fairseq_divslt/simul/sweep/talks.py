@@ -11,11 +11,12 @@ import yaml
 
 from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, read_subtitles
+from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, is_subtitles, read_subtitles
 from fairseq_divslt.simul.logs import output_units
 from fairseq_divslt.simul.sources.units import Unit
 from fairseq_divslt.simul.talks.stops import CLOSERS, Stop, stop_of
 from fairseq_divslt.storage.files import read_lines
+from fairseq_divslt.storage.lists import lists_files, read_list
 
 _CUTS_OF_ONE_TALK = (*SUBTITLE_SUFFIXES, ".eaf", ".csv", ".tsv", ".xlsx")
 # How many sentences of the source and of the reference may translate each other, and the negative log of how often.
@@ -65,10 +66,11 @@ def join_documents(
 
 def subtitled_talks(references: Path) -> list[Talk] | None:
     """Return each talk's cues if `references` is a subtitle file or lists such files, and None if it is plain text."""
-    paths = [references]
-    if references.suffix.lower() not in SUBTITLE_SUFFIXES:
-        paths = [references.parent / line.strip() for line in read_lines(references) if line.strip()]
-    if not paths or any(path.suffix.lower() not in SUBTITLE_SUFFIXES for path in paths):
+    if is_subtitles(references):
+        paths = [references]
+    elif lists_files(references, SUBTITLE_SUFFIXES):
+        paths = [path for _, path in read_list(references)]
+    else:
         return None
     talks: list[Talk] = [[] for _ in paths]
     for path, talk in zip(paths, talks, strict=True):

@@ -7,7 +7,7 @@ from pathlib import Path
 from fairseq_divslt.corpora.sign.readers.split_files import TOLERATED_OVERLAP, read_seconds
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.elan import list_tiers, read_elan
-from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, Cue, read_subtitles
+from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, Cue, is_subtitles, read_subtitles
 from fairseq_divslt.storage.tables import read_table
 
 
@@ -18,7 +18,7 @@ def read_cuts(path: Path, tier: str | None = None) -> list[Cue]:
         raise UserError(f"{path} does not exist.")
     if tier is not None and suffix != ".eaf":
         raise UserError(f"--cuts-tier is for an ELAN file, and {path} is none.")
-    if suffix in SUBTITLE_SUFFIXES:
+    if suffix in SUBTITLE_SUFFIXES or (suffix in ("", ".txt", ".gz") and is_subtitles(path)):
         cuts = read_subtitles(path)
     else:
         cuts = _from_elan(path, tier) if suffix == ".eaf" else _from_table(path)
