@@ -16,7 +16,7 @@ from fairseq_divslt.corpora.sign.clips import recorded_rate
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
 from fairseq_divslt.corpora.sign.file_frames import states_its_rate
-from fairseq_divslt.corpora.sign.prefixes import PrefixDataset
+from fairseq_divslt.corpora.sign.prefixes import ArrivingClips
 from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.pauses import Pauses
@@ -140,7 +140,7 @@ class SignTranslator:
     def _dataset(self, clip: Clip) -> SignDataset:
         cfg, streaming = self._model.cfg, self._model.encoder.streaming
         arguments = [clip], self._spec, InputLimits(cfg.frame_size, cfg.max_frames, cfg.max_target_positions), None
-        return PrefixDataset(streaming.arrival, *arguments) if streaming else SignDataset(*arguments)
+        return ArrivingClips(streaming.arrival, *arguments) if streaming else SignDataset(*arguments)
 
     def _to_device(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self._sign.device)

@@ -13,9 +13,9 @@ from untrained_sign import save_untrained
 
 from fairseq_divslt import translation
 from fairseq_divslt.cli import main
+from fairseq_divslt.corpora.sign.clips import clips_start_at_rest
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
-from fairseq_divslt.corpora.sign.resting_starts import clips_start_at_rest
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.elan import read_elan, write_tiers
 from fairseq_divslt.media.subtitle_writing import write_cues

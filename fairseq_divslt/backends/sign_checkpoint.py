@@ -13,10 +13,10 @@ from PIL import Image
 
 from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.compat.devices import find_device
-from fairseq_divslt.corpora.sign.extractors import Extractor
+from fairseq_divslt.corpora.sign.corpus_spec import Extractor
 from fairseq_divslt.corpora.sign.file_frames import file_frames
 from fairseq_divslt.corpora.sign.frame_reader import FrameReader
-from fairseq_divslt.corpora.sign.joined_clips import opener_for
+from fairseq_divslt.corpora.sign.new_clips import ClipOpener
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError
@@ -58,7 +58,7 @@ class SignCheckpoint:
 
     def to(self, device: torch.device) -> None:
         """Move the model to `device`. Readers that are made from now on use a frozen encoder there too."""
-        self.device, self.opener = device, opener_for(self.spec, self._load_encoder)
+        self.device, self.opener = device, ClipOpener(self.spec, self._load_encoder)
         self.model.to(device)
 
     def frames_of(self, path: str | PathLike[str], rate: float | None = None) -> Iterator[RawFrame]:

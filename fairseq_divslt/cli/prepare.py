@@ -1,122 +1,80 @@
-"""`divslt prepare`."""
+"""The command `divslt prepare`, which checks a sign corpus and writes the folder that fairseq-train reads."""
 
 import argparse
 import re
 from pathlib import Path
 
-from fairseq_divslt.cli.common import SPLITS, Commands, add_command, given_splits, positive_int
+from fairseq_divslt.cli.common import Commands, add_command, given_splits, positive_int
 from fairseq_divslt.errors import UserError
 
-_FORMATS = ("table", "recordings", "phoenix", "csl-daily", "how2sign", "gfslt", "signjoey")
+_FORMATS = {
+    "table": "CSV, TSV or xlsx with columns id, clip, text (optional: gloss, signer, start, end, author, split, "
+    "recording)",
+    "recordings": "folders of videos or poses beside .eaf, .srt or .vtt files",
+    "phoenix": "PHOENIX-2014-T.*.corpus.csv",
+    "csl-daily": "split_1.txt, for every split",
+    "how2sign": "how2sign_realigned_*.csv",
+    "gfslt": "the labels.* files of GFSLT-VLP and Uni-Sign",
+    "signjoey": "the pickles of SignJoey and SLRT",
+}
 
 
 def add_parser(commands: Commands) -> None:
     """Add the command and its arguments."""
-    summary = "check a sign corpus and prepare it for fairseq-train"
-    parser = add_command(commands, "prepare", summary, _run)
-    parser.add_argument(
-        "format",
-        nargs="?",  # see _format
-        choices=_FORMATS,
-        help="table: CSV, TSV or xlsx with columns id, clip, text (optional: gloss, signer, start, end, author, "
-        "split, recording); recordings: folders of videos or poses beside .eaf, .srt or .vtt files; "
-        "phoenix: PHOENIX-2014-T.*.corpus.csv; csl-daily: split_1.txt, for every split; "
-        "how2sign: how2sign_realigned_*.csv; gfslt: the labels.* files of GFSLT-VLP and Uni-Sign; "
-        "signjoey: the pickles of SignJoey and SLRT",
-    )
-    for split in SPLITS:
-        parser.add_argument(f"--{split}", type=Path, nargs="+", required=split == "train", metavar="FILE")
-    parser.add_argument("--lang", required=True, help="code of the spoken language, such as de or zh")
-    parser.add_argument(
-        "--input",
-        choices=["video", "features", "pose", "gloss"],
-        help="video: files or frame folders; features: a .npy file a clip; pose: .pose files, or see --skeleton "
-        "(default for recordings: video)",
-    )
-    parser.add_argument(
-        "--text-tier",
-        action="append",
-        metavar="NAME",
-        help="recordings: the tier of translations, by name or type; * stands for any text; may be repeated",
-    )
-    parser.add_argument("--gloss-tier", action="append", metavar="NAME", help="recordings: likewise, of glosses")
-    parser.add_argument("--tier-table", type=Path)
-    parser.add_argument("--allow-overlaps", action="store_true", help="recordings: keep a signer's overlapping cues")
-    parser.add_argument(
-        "--split-by",
-        choices=["signer", "recording"],
-        help="hold whole signers or recordings of --train out, for validation and test",
-    )
-    parser.add_argument("--folds", type=positive_int, metavar="N", help="deal them into N folds (default: up to 10)")
-    parser.add_argument("--fold", type=positive_int, metavar="K", help="test on fold K, and validate on the next (1)")
-    parser.add_argument("--split-seed", type=positive_int, metavar="N", help="another seed deals other folds (1)")
-    parser.add_argument(
-        "--skeleton",
-        metavar="NAME",
-        help="the points of keypoints in .npy, .pkl, .json or .txt files: mediapipe, coco-wholebody, openpose, "
-        "or a JSON file that describes them",
-    )
-    parser.add_argument(
-        "--depth",
-        action=argparse.BooleanOptionalAction,
-        help="whether the points' z is read (default: yes, unless it is MediaPipe's guess)",
-    )
-    parser.add_argument(
-        "--picture-size",
-        type=_picture_size,
-        metavar="WxH",
-        help="the video's size, for keypoints that are fractions of it",
-    )
-    parser.add_argument(
-        "--clips",
-        type=Path,
-        metavar="ROOT",
-        help="where clip paths start (default: at each FILE, or at a release's frames)",
-    )
-    parser.add_argument(
-        "--frame-rate",
-        type=_frame_rate,
-        metavar="FPS",
-        help="read videos and poses at this rate (default: that of the training clips); for features, state theirs",
-    )
-    parser.add_argument(
-        "--skip-bad-clips",
-        action="store_true",
-        help="name and leave out clips that are missing, unreadable or without text",
-    )
-    parser.add_argument(
-        "--references",
-        type=Path,
-        metavar="SHEET",
-        help="added references: a DivSLT sheet, or a table with columns id, text (optional: author)",
-    )
-    parser.add_argument(
+    parser = add_command(commands, "prepare", "check a sign corpus and prepare it for fairseq-train", _run)
+    parser.usage = "%(prog)s FORMAT --train FILE [--valid FILE] [--test FILE] --lang CODE --input KIND --out DATA ..."
+    add, described = parser.add_argument, "; ".join(f"{name}: {files}" for name, files in _FORMATS.items())
+    add("format", nargs="?", choices=_FORMATS, metavar="FORMAT", help=described)  # optional for the sake of _format
+    add("--train", type=Path, nargs="+", required=True, metavar="FILE", help="the clips to train on")
+    add("--valid", type=Path, nargs="+", metavar="FILE", help="those that choose the best checkpoint")
+    add("--test", type=Path, nargs="+", metavar="FILE", help="those that are scored")
+    add("--lang", required=True, metavar="CODE", help="the spoken language, such as de or zh")
+    kinds = "video: files or frame folders (the default for recordings); features: .npy files; pose: see --skeleton"
+    add("--input", choices=["video", "features", "pose", "gloss"], help=kinds)
+    add("--out", type=Path, required=True, metavar="DATA", help="the folder to write")
+
+    add = parser.add_argument_group("clips").add_argument
+    add("--clips", type=Path, metavar="ROOT", help="where clip paths start (default: at each FILE, or its frames)")
+    rate = "read videos and poses at this rate (default: that of the training clips); for features, state theirs"
+    add("--frame-rate", type=_frame_rate, metavar="FPS", help=rate)
+    skip = "name and leave out clips that are missing, unreadable, without text, or in a held-out split too"
+    add("--skip-bad-clips", action="store_true", help=skip)
+
+    tiers = "A tier is chosen by its name or type, where * stands for any text. Both flags may be repeated."
+    add = parser.add_argument_group("recordings", tiers).add_argument
+    add("--text-tier", action="append", default=[], metavar="NAME", help="the translations (default: if evident)")
+    add("--gloss-tier", action="append", default=[], metavar="NAME", help="the glosses")
+    table = "says who signs a tier, and in which video: columns tier, signer, video, file; a row such as *_A,,*_left"
+    add("--tier-table", type=Path, metavar="TABLE", help=table)
+    add("--allow-overlaps", action="store_true", help="keep sentences that overlap, of one signer or in one picture")
+
+    add = parser.add_argument_group("splits that are drawn from --train").add_argument
+    add("--split-by", choices=["signer", "recording"], help="hold whole ones out, for validation and test")
+    add("--folds", type=positive_int, metavar="N", help="deal them into N folds (default: up to 10)")
+    add("--fold", type=positive_int, metavar="K", help="test on fold K, and validate on the next (default: 1)")
+    add("--split-seed", type=positive_int, metavar="N", help="another seed deals other folds (default: 1)")
+
+    add = parser.add_argument_group("poses").add_argument
+    points = "the points of files other than .pose: mediapipe, coco-wholebody, openpose, or a JSON file of your own"
+    add("--skeleton", metavar="NAME", help=points)
+    depth = "whether the points' z is read (default: yes, unless it is MediaPipe's guess)"
+    add("--depth", action=argparse.BooleanOptionalAction, help=depth)
+    add("--picture-size", type=_picture_size, metavar="WxH", help="the video's, for keypoints that are fractions of it")
+
+    add = parser.add_argument_group("text").add_argument
+    sheet = "added references: a DivSLT sheet, or a table with columns id, text (optional: author)"
+    add("--references", type=Path, metavar="SHEET", help=sheet)
+    add(
         "--vocab",
         choices=["words", "characters", "sentencepiece", "mbart", "pretrained"],
         help="the units that the model writes (default: words; characters for Chinese and Japanese); "
         "mbart: those of mBART's pieces that the training text uses, as --mbart-init needs; "
         "pretrained: likewise those of the model --pretrained-text, which training then starts from",
     )
-    parser.add_argument(
-        "--pretrained-text",
-        metavar="NAME",
-        help="Hugging Face name or folder of the T5, mT5, ByT5, BART or mBART for --vocab pretrained",
-    )
-    parser.add_argument(
-        "--pretrained-mbart",
-        metavar="NAME",
-        help="Hugging Face name or folder of the mBART for --vocab mbart (default: facebook/mbart-large-cc25)",
-    )
-    parser.add_argument(
-        "--vocab-size",
-        type=positive_int,
-        metavar="N",
-        help="keep at most N units (default: all; 2000 for sentencepiece)",
-    )
-    parser.add_argument(
-        "--no-normalise", "--no-normalize", action="store_true", help="train on text with its case and punctuation"
-    )
-    parser.add_argument("--out", type=Path, required=True, metavar="DATA")
+    add("--vocab-size", type=positive_int, metavar="N", help="keep at most N (default: all; 2000 for sentencepiece)")
+    add("--pretrained-text", metavar="NAME", help="Hugging Face name or folder of a T5, mT5, ByT5, BART or mBART")
+    add("--pretrained-mbart", metavar="NAME", help="likewise, for --vocab mbart (default: facebook/mbart-large-cc25)")
+    add("--no-normalise", "--no-normalize", action="store_true", help="train on text with its case and punctuation")
 
 
 def _frame_rate(text: str) -> float:
@@ -164,9 +122,7 @@ def _run(args: argparse.Namespace) -> None:
         frame_rate=args.frame_rate,
         skip_bad_clips=args.skip_bad_clips,
         poses=PoseOptions(args.skeleton, args.depth, args.picture_size),
-        tiers=TierChoice(
-            tuple(args.text_tier or ()), tuple(args.gloss_tier or ()), args.allow_overlaps, args.tier_table
-        ),
+        tiers=TierChoice(tuple(args.text_tier), tuple(args.gloss_tier), args.allow_overlaps, args.tier_table),
         splitting=SplitOptions(args.split_by, args.folds, args.fold, args.split_seed),
     )
     prepare_corpus(given_splits(args), options, args.out)

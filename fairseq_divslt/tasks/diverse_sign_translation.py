@@ -13,12 +13,11 @@ from fairseq.tasks import FairseqTask, register_task
 from fairseq_divslt.compat.learning_rates import scaled_learning_rates
 from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.corpora.dictionary import VocabularyDictionary
+from fairseq_divslt.corpora.sign.clips import clips_start_at_rest
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus, CorpusSpec
+from fairseq_divslt.corpora.sign.corpus_spec import check_same_input
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
-from fairseq_divslt.corpora.sign.input_checks import check_same_input
-from fairseq_divslt.corpora.sign.input_choice import choose_inputs, gloss_clips
-from fairseq_divslt.corpora.sign.prefixes import Arrival, PrefixDataset
-from fairseq_divslt.corpora.sign.resting_starts import clips_start_at_rest
+from fairseq_divslt.corpora.sign.prefixes import ArrivingClips, SourceArrival
 from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.metrics import bleu
@@ -59,7 +58,7 @@ class DiverseSignTranslationTask(FairseqTask):
         )
         self._limits: InputLimits | None = None
         self._chosen_inputs: list[str] = []  # empty where the model reads the corpus's first input
-        self._arrival: Arrival | None = None
+        self._arrival: SourceArrival | None = None
         self.model_in_training: SignModel | None = None
         self._recognises = cfg.recognise
 
@@ -96,13 +95,13 @@ class DiverseSignTranslationTask(FairseqTask):
 
     def _training_clips(self) -> list[Clip]:
         split = self.cfg.train_subset
-        return gloss_clips(self.corpus, split) if self._chosen_inputs == ["gloss"] else self.corpus.clips(split)
+        return self.corpus.gloss_clips(split) if self._chosen_inputs == ["gloss"] else self.corpus.clips(split)
 
     def read_inputs(self, names: list[str]) -> None:
         """Serve only the inputs with these `names` or, given none, the first. A checkpoint records just those."""
         self._chosen_inputs = names
         if set(names or [self.spec.input]) != set(self.spec.inputs):
-            self.spec = choose_inputs(self.corpus, names, self.cfg.train_subset)
+            self.spec = self.corpus.with_inputs(names, self.cfg.train_subset)
             self.state.merge_state_dict({"corpus": self.spec.stored()})
             logger.info("of each clip's inputs, the model reads %s", " and ".join(self.spec.inputs))
 
@@ -168,7 +167,7 @@ class DiverseSignTranslationTask(FairseqTask):
         if trains and not cfg.disable_validation and split in cfg.valid_subset.split(","):
             raise UserError(f"{split} cannot serve for training and validation. Prepare it as --valid too.")
         of_glosses = self._chosen_inputs == ["gloss"]
-        clips = gloss_clips(self.corpus, split) if of_glosses else self.corpus.clips_for(split, spec)
+        clips = self.corpus.gloss_clips(split) if of_glosses else self.corpus.clips_for(split, spec)
         raise_problems(
             [
                 f"{clip.origin}: {clip.path} does not exist. If the clips have moved, give their folder as --clips."
@@ -191,7 +190,7 @@ class DiverseSignTranslationTask(FairseqTask):
         training = training_options(cfg, spec) if trains else None
         assert self._limits, "build the model first: it sets the size of the frames"
         float64 = self.model_in_training is not None and (cfg.fp16 or cfg.bf16)
-        dataset = partial(PrefixDataset, self._arrival) if self._arrival else SignDataset
+        dataset = partial(ArrivingClips, self._arrival) if self._arrival else SignDataset
         self.datasets[split] = dataset(clips, spec, self._limits, training, split, float64)
         if trains:  # checkpoints carry these, so that a recording's sentences can be cut as the training clips were
             longest, from_rest = max(clip.length for clip in clips), clips_start_at_rest(clips)

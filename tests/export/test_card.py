@@ -5,7 +5,7 @@ import torch
 from joined_corpus import joined_corpus
 
 from fairseq_divslt.corpora.sign.corpus import Corpus
-from fairseq_divslt.corpora.sign.extractors import Extractor
+from fairseq_divslt.corpora.sign.corpus_spec import Extractor
 from fairseq_divslt.export.card import model_card
 from fairseq_divslt.export.local_paths import without_local_paths
 from fairseq_divslt.export.sources import Source

@@ -12,7 +12,7 @@ import numpy as np
 from fairseq_divslt.corpora.sign.augmentation import resized_side
 from fairseq_divslt.corpora.sign.clips import read_frames
 from fairseq_divslt.corpora.sign.corpus import FORMAT, Clip, Corpus, clip_paths, write_corpus
-from fairseq_divslt.corpora.sign.extractors import Extractor
+from fairseq_divslt.corpora.sign.corpus_spec import Extractor
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.outputs import check_output_folder
 

@@ -2,9 +2,10 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import av
 import numpy as np
@@ -14,6 +15,7 @@ from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.arrays import map_array
 from fairseq_divslt.media.frame_folders import check_image, frame_files, read_image
+from fairseq_divslt.media.motion import shows_raised_hand
 from fairseq_divslt.media.poses.conventions import check_unit
 from fairseq_divslt.media.poses.features import NoSignerError, pose_features
 from fairseq_divslt.media.poses.keypoint_files import is_keypoint_file
@@ -26,9 +28,11 @@ from fairseq_divslt.storage.limits import check_length
 
 logger = logging.getLogger(__name__)
 
+_Answer = TypeVar("_Answer")
+
 
 class ClipError(UserError):
-    """One clip is missing or unreadable. It takes a message alone, since torch's data loader raises it again so."""
+    """One clip is missing or unreadable. Its only argument is the message, from which torch's loader rebuilds it."""
 
     @classmethod
     def about(cls, clip: Clip, fault: str, cure: str) -> "ClipError":
@@ -106,23 +110,13 @@ def _check_kind(clip: Clip, input_kind: str) -> None:
 def recorded_rate(clip: Clip) -> float | None:
     """Return the frames a second of a video or .pose file. Folders of images and keypoints state none."""
     with reading(clip) as path:
-        if path.is_dir():
+        if path.is_dir() or is_keypoint_file(path):
             return None
         if is_pose_file(clip.path):
             with open_pose_file(path) as file:
                 return float(file.rate)
-        if is_keypoint_file(path):
-            return None
         with Video(clip.path) as video:
             return video.rate
-
-
-def recorded_skeleton(clip: Clip) -> Skeleton | None:
-    """Return the skeleton of a .pose file. Other files name no points."""
-    if not is_pose_file(clip.path):
-        return None
-    with reading(clip) as path, open_pose_file(path) as file:
-        return file.skeleton()
 
 
 def count_frames(clip: Clip) -> int:
@@ -153,7 +147,7 @@ def read_frames(clip: Clip, indices: Sequence[int], size: int) -> np.ndarray:
         if path.is_dir():
             files = frame_files(path)
             if clip.length and len(files) != clip.length:
-                raise _changed(clip, len(files))
+                raise changed_length(clip, len(files))
             frames = [read_image(files[index], size) for index in indices if index < len(files)]
         else:
             with Video(clip.path) as video:
@@ -182,7 +176,7 @@ def _cached_frames(clip: Clip, indices: Sequence[int], size: int) -> np.ndarray:
     if frames.dtype != np.uint8 or frames.shape[1:] != (size, size, 3):
         raise ClipError.about(clip, f"{clip.path} was cached for another --frame-size", "Cache it for the model's.")
     if len(frames) != clip.length:
-        raise _changed(clip, len(frames))
+        raise changed_length(clip, len(frames))
     return np.asarray(frames if len(indices) == len(frames) else frames[list(indices)])
 
 
@@ -197,8 +191,19 @@ def read_features(clip: Clip, needs_signer: bool = False) -> np.ndarray:
         if not (finite := np.isfinite(features).all(axis=1)).all():
             raise ValueError(f"frame {finite.argmin() + 1} holds NaN or infinity")
         if clip.length and len(features) != clip.length:
-            raise _changed(clip, len(features))
+            raise changed_length(clip, len(features))
         return features
+
+
+def signer_points(clip: Clip) -> np.ndarray:
+    """Return the signer's (frames, points, axes) at the corpus's frame rate: not normalised, and NaN where unseen."""
+    with reading(clip):
+        signer = read_signer(clip, clip.skeleton, clip.features)
+        signer = signer.matched_to(clip.model_skeleton) if clip.model_skeleton else signer
+        points = np.repeat(signer.points, signer.repeats, axis=0)
+        if len(points) != clip.length:
+            raise changed_length(clip, len(points))
+        return points
 
 
 def _signer_features(signer: Signer, clip: Clip, needs_signer: bool) -> np.ndarray:
@@ -213,7 +218,8 @@ def _signer_features(signer: Signer, clip: Clip, needs_signer: bool) -> np.ndarr
         return np.zeros((clip.length, len(signer.skeleton) * signer.skeleton.values_per_point), np.float32)
 
 
-def _changed(clip: Clip, length: int) -> ValueError:
+def changed_length(clip: Clip, length: int) -> ValueError:
+    """Say that a prepared `clip` has another `length` now. Raise it within `reading`."""
     change = "it is cut short: " if length < clip.length else ""
     return ValueError(f"{change}it had {clip.length} frames when it was prepared, and has {length} now")
 
@@ -232,3 +238,25 @@ def _as_features(array: np.ndarray) -> np.ndarray:
         raise ValueError(f"its shape is {array.shape}: save it without the leading batch axis")
     check_length(len(array), math.prod(array.shape[1:]))
     return np.array(array, np.float32).reshape(len(array), -1)
+
+
+def ask_some(clips: Sequence[Clip], question: Callable[[Clip], _Answer | None], most: int = 25) -> list[_Answer]:
+    """Return the answers of at most `most` evenly spread `clips`. Unreadable ones are passed over, and named later."""
+    answers = []
+    for clip in clips[:: 1 + len(clips) // most]:
+        with suppress(ClipError), reading(clip):
+            if (answer := question(clip)) is not None:
+                answers.append(answer)
+    return answers
+
+
+def clips_start_at_rest(clips: Sequence[Clip]) -> bool:
+    """Tell whether most of the `clips` show lowered hands when their signer is first seen. Only poses can."""
+
+    def starts_at_rest(clip: Clip) -> bool:
+        assert clip.skeleton
+        points = read_signer(clip, clip.skeleton, clip.features).points
+        return not shows_raised_hand(points[np.isfinite(points).any(axis=(1, 2)).argmax()], clip.skeleton)
+
+    votes = ask_some([poses for clip in clips if (poses := clip.poses or clip).skeleton], starts_at_rest)
+    return 2 * sum(votes) > len(votes)

@@ -14,19 +14,20 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_divslt.corpora.sign.corpus_spec import VERSION, CorpusSpec, check_readable, other_input_error
+from fairseq_divslt.corpora.sign.corpus_spec import VERSION, CorpusSpec, check_readable
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.skeleton import Skeleton
 from fairseq_divslt.storage.files import iter_located_records
 from fairseq_divslt.storage.manifests import read_manifest, write_manifest
 from fairseq_divslt.storage.outputs import atomic_folder
+from fairseq_divslt.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
 FORMAT = "sign-corpus"
 _STORED = ("id", "references", "authors", "path", "gloss", "signer", "start", "end", "length")
 _DATA_FOLDER = "features"  # the subfolder for clips that are stored within the corpus
-_POSE_FOLDER = "poses"  # that for second inputs, which always are
+_POSE_FOLDER = "poses"  # the subfolder for second inputs, which are always stored within it
 
 AUTHORS = ("corpus", "model", "reviewed")  # the corpus's makers; a language model; a model, then checked by a person
 
@@ -46,9 +47,9 @@ class Clip:
     origin: str = field(default="", compare=False)  # the file and row, for messages; not stored
     authors: list[str] = field(default_factory=list)  # of each reference, from AUTHORS; "corpus" unless given
     rate: float | None = None  # the corpus's frame rate, at which a video or pose file is read; else its own
-    features: np.ndarray | None = field(default=None, compare=False, repr=False)  # or keypoints: in place of a file
+    features: np.ndarray | None = field(default=None, compare=False, repr=False)  # or keypoints, held in memory
     skeleton: Skeleton | None = field(default=None, compare=False, repr=False)  # the points that its poses have
-    model_skeleton: Skeleton | None = field(default=None, compare=False, repr=False)  # those to take; by default all
+    model_skeleton: Skeleton | None = field(default=None, compare=False, repr=False)  # those that are read, if fewer
     gloss_times: list[list[float]] = field(default_factory=list)  # each gloss's start and end, from the clip's start
     split: str = field(default="", compare=False)  # as a table's `split` column has it; not stored
     recording: str = field(default="", compare=False)  # what it was cut from, for --split-by; not stored
@@ -106,20 +107,38 @@ class Corpus:
 
     def clips_for(self, split: str, model: CorpusSpec) -> list[Clip]:
         """Return the clips of `split` as a model that was trained on the corpus `model` must read them."""
-        held = self.spec.inputs
-        if not model.inputs.keys() <= held.keys():
-            raise other_input_error(model, self.spec, self.folder)
-        for name, needed in model.inputs.items():
-            check_readable(needed, held[name], self.folder)
+        check_readable(model, self.spec, "the checkpoint", self.folder)
         clips = self.clips(split)
         if model.input != self.spec.input:
             clips = [clip.poses for clip in clips if clip.poses]
-        named, trained = held.get("pose", self.spec).skeleton, (model.poses or model).skeleton
+        named, trained = (self.spec.poses or self.spec).skeleton, (model.poses or model).skeleton
         for clip in clips:
             clip.poses = clip.poses if model.poses else None
             if "pose" in model.inputs:
                 (clip.poses or clip).model_skeleton = trained or (named and replace(named, depth=False))
         return clips
+
+    def gloss_clips(self, split: str) -> list[Clip]:
+        """Return the clips of `split` with their glosses as their only input."""
+        clips = [replace(c, path="", poses=None, skeleton=None, length=len(c.gloss.split())) for c in self.clips(split)]
+        if empty := [clip for clip in clips if not clip.length]:
+            if len(empty) == len(clips):
+                raise UserError(f"the model reads glosses, and the {split} split of {self.folder} has none.")
+            logger.warning("%d clips have no glosses, and so an empty input: %s, ...", len(empty), empty[0].origin)
+        return clips
+
+    def with_inputs(self, names: Sequence[str], training_split: str) -> CorpusSpec:
+        """Describe the corpus as if it held only the inputs with these `names` or, given none, only its first."""
+        spec, held = self.spec, self.spec.inputs
+        if list(names) == ["gloss"] and "gloss" not in held:
+            glosses = Vocabulary.learn([clip.gloss for clip in self.gloss_clips(training_split)], "words")
+            return CorpusSpec(spec.lang, "gloss", spec.normalised, spec.vocabulary, glosses)
+        if "gloss" in names and len(names) > 1:
+            raise UserError("--inputs gloss reads the glosses in place of the other inputs. Name it alone.")
+        if absent := [name for name in names if name not in held]:
+            cure = "Add poses with `divslt join`." if absent[0] == "pose" else f"Give --inputs {','.join(held)}."
+            raise UserError(f"the model is to read {absent[0]}, and {self.folder} holds {' and '.join(held)}. {cure}")
+        return spec if len(names) > 1 else held[names[0] if names else spec.input]
 
 
 def write_corpus(
@@ -132,8 +151,8 @@ def write_corpus(
     """Write a prepared folder to `out`.
 
     Clips stay where they are. Their paths are stored relative to `clip_root` or, failing that, to the folder that
-    holds them all. Features that are in memory are saved within `out`, which can then be moved as a whole. So is the
-    array or the file that `contents` returns for each clip, which takes the clip's place. So are second inputs.
+    holds them all. Three things are saved within `out` instead: features that are in memory, second inputs, and the
+    array or file that `contents` returns for each clip, which takes the clip's place.
     """
     if spec.input == "pose":  # new poses of a joined corpus's video take the place of both its inputs
         spec = replace(spec, poses=None)

@@ -6,15 +6,41 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fairseq_divslt.corpora.sign.extractors import Extractor
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.media.poses.skeleton import Skeleton
+from fairseq_divslt.media.poses.layouts import is_from_mediapipe
+from fairseq_divslt.media.poses.skeleton import FRACTIONS, Skeleton
 from fairseq_divslt.storage.manifests import check_version
 from fairseq_divslt.text.normalise import normalise
 from fairseq_divslt.text.vocabulary import Vocabulary
 
-VERSION = 2  # it added skeletons, second inputs and the times of glosses; what has none is written as version 1
-_OF_AN_INPUT = ("input", "feature_size", "frame_rate", "skeleton", "extractor")  # among the fields of a spec
+# Version 2 of the format added skeletons, second inputs and the times of glosses. A corpus with none of them is written
+# as version 1, which the first release can read.
+VERSION = 2
+_OF_AN_INPUT = ("input", "feature_size", "frame_rate", "skeleton", "extractor")  # the fields that describe one input
+
+
+@dataclass(frozen=True)
+class Extractor:
+    """Identifies what turned video into a corpus's poses or features: a pose estimator, or a frozen encoder."""
+
+    kind: str  # "mediapipe" or "encoder"
+    source: str = ""  # an encoder's Hugging Face name, or the absolute path of its folder or checkpoint
+    version: str = ""  # MediaPipe's version, unknown for a user's own poses; or a digest of the encoder's weights
+    frame_size: int | None = None  # the side of the crop that an encoder was given
+
+    def describe(self) -> str:
+        """Name the extractor, for a message or a model card."""
+        if self.kind == "mediapipe":
+            return f"MediaPipe Holistic {self.version}".strip()
+        return f"the frozen encoder {self.source} (weights {self.version[:8]}) at {self.frame_size} pixels"
+
+    def gives_the_same_features(self, other: "Extractor") -> bool:
+        """Tell whether both are one encoder, wherever each was loaded from."""
+        return replace(self, source="") == replace(other, source="")
+
+    def portable(self) -> "Extractor":
+        """Return the extractor with a local path cut to its last name, for a model that is to be published."""
+        return replace(self, source=Path(self.source).name) if Path(self.source).is_absolute() else self
 
 
 @dataclass(frozen=True)
@@ -82,32 +108,60 @@ class CorpusSpec:
         )
 
 
-def other_input_error(model: CorpusSpec, data: CorpusSpec, folder: Path) -> UserError:
-    """Say that `folder` holds the input `data`, and not the one that a `model` was trained on."""
-    return UserError(f"the checkpoint reads {model.describe_input()}, but {folder} holds {data.describe_input()}.")
+def same_rate(one: float | None, other: float | None) -> bool:
+    """Tell whether two frame rates agree, as 29.97 and 30 do. An unknown one agrees with any."""
+    return not (one and other) or math.isclose(one, other, rel_tol=0.01)
 
 
-def check_readable(model: CorpusSpec, data: CorpusSpec, folder: Path) -> None:
-    """Refuse the input `data` of `folder` if it is not what a model that was trained on the input `model` expects."""
-    # A model of format version 1 knows no names and no depth.
-    size = 3 * len(data.skeleton) if data.skeleton and not model.skeleton else data.feature_size
-    if size != model.feature_size and not (data.skeleton and model.skeleton):
-        raise other_input_error(model, data, folder)
-    if model.frame_rate and data.frame_rate and not math.isclose(model.frame_rate, data.frame_rate, rel_tol=0.01):
+def check_readable(model: CorpusSpec, data: CorpusSpec, checkpoint: str | Path, folder: str | Path) -> None:
+    """Refuse the `data` in `folder` unless it has each input as the corpus `model` of a `checkpoint` had."""
+    for name, needed in model.inputs.items():
+        if not (held := data.inputs.get(name)) or not _same_size(needed, held):
+            raise UserError(f"{checkpoint} reads {model.describe_input()}, but {folder} holds {data.describe_input()}.")
+        if not same_rate(needed.frame_rate, held.frame_rate):
+            raise UserError(
+                f"{checkpoint} reads {needed.frame_rate:g} frames a second, and {folder} has {held.frame_rate:g}. "
+                f"Prepare it with --frame-rate {needed.frame_rate:g}."
+            )
+        ours, theirs = needed.extractor, held.extractor
+        if name == "features" and ours and theirs and not ours.gives_the_same_features(theirs):
+            raise UserError(
+                f"{checkpoint} reads features from {ours.describe()}, but those in {folder} are from "
+                f"{theirs.describe()}. Cache them again with the checkpoint's."
+            )
+        if needed.skeleton and held.skeleton:
+            try:
+                _check_points(needed.skeleton, held.skeleton)
+            except ValueError as error:
+                raise UserError(f"{checkpoint} cannot read {folder}: {error}.") from None
+
+
+def _same_size(needed: CorpusSpec, held: CorpusSpec) -> bool:
+    """Named points are matched by name. A model of format version 1 reads all points, each as x, y and whether seen."""
+    if held.skeleton:
+        return bool(needed.skeleton) or 3 * len(held.skeleton) == needed.feature_size
+    return held.feature_size == needed.feature_size
+
+
+def _check_points(needed: Skeleton, held: Skeleton) -> None:
+    needed.positions_in(held)
+    if needed.depth and not held.depth:
+        raise ValueError("the model reads depth, and it has none. Prepare it with --depth")
+    if is_from_mediapipe(needed) and (needed.picture_size == FRACTIONS) != (held.picture_size == FRACTIONS):
+        raise ValueError("the points of one are pixels, and of the other fractions. Prepare those with --picture-size")
+
+
+def check_same_input(checkpoint: Path, trained: CorpusSpec, data: CorpusSpec) -> None:
+    """Refuse to train on from a `checkpoint` if a feature of `data` means something else than in its corpus, `trained`.
+
+    fairseq compares only the shapes of the weights, which stay the same when, say, two points change places.
+    """
+    if trained.inputs.keys() != data.inputs.keys():
+        raise UserError(f"{checkpoint} reads {trained.describe_input()}, but the data holds {data.describe_input()}.")
+    check_readable(trained, data, checkpoint, "the data")
+    ours, theirs = (trained.poses or trained).skeleton, (data.poses or data).skeleton
+    if ours and theirs and (ours.positions_in(theirs) != list(range(len(theirs))) or ours.depth != theirs.depth):
         raise UserError(
-            f"the checkpoint reads {model.frame_rate:g} frames a second, and {folder} has {data.frame_rate:g}. "
-            f"Prepare it with --frame-rate {model.frame_rate:g}."
+            f"{checkpoint} was trained on {ours.describe()}, and the data has other points, another "
+            "order of them, or other axes. Prepare it with the same skeleton, or start afresh in a new --save-dir."
         )
-    needed, used = (spec.extractor if spec.input == "features" else None for spec in (model, data))
-    if needed and used and not needed.gives_the_same_features(used):
-        raise UserError(
-            f"the checkpoint reads features from {needed.describe()}, but those in {folder} are from "
-            f"{used.describe()}. Cache them again with the checkpoint's."
-        )
-    if data.skeleton and model.skeleton:
-        try:
-            model.skeleton.positions_in(data.skeleton)
-        except ValueError as error:
-            raise UserError(f"the checkpoint cannot read {folder}: {error}.") from None
-        if model.skeleton.depth and not data.skeleton.depth:
-            raise UserError(f"the checkpoint reads depth, and {folder} has none. Prepare it with --depth.")

@@ -1,6 +1,6 @@
 """Serves clips and their references to fairseq, as items that it can batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,7 +52,7 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Item:
+class SignItem:
     """Holds one clip as it goes into a batch."""
 
     index: int
@@ -61,6 +61,7 @@ class Item:
     texts: list[str]  # every reference that a reward or a metric may use
     gloss: str
     poses: Tensor | None = None  # a second input, with as many frames
+    ended: bool = True  # false for the start of a clip, of which more is to come
 
 
 class SignDataset(CompleteDataset):
@@ -90,10 +91,10 @@ class SignDataset(CompleteDataset):
         self._skeleton = (spec.poses or spec).skeleton
         mirror = training.mirror if training else None
         self._augment_poses = PoseAugmenter(self._skeleton, mirror) if self._skeleton else None
-        # Poses are of isolated signs if nine in ten clips' references are one token, and then the end of the text.
+        # Clips are taken for isolated signs if nine in ten have references of one token, besides the end of the text.
         isolated = spec.skeleton and clips and np.mean([max(lengths) <= 2 for lengths in self._lengths]) >= 0.9
         self._vary_sign = SignVariation(spec.skeleton) if spec.skeleton and isolated else None
-        self._kept_poses: dict[int, np.ndarray] = {}
+        self._kept_poses: dict[tuple[str, int], np.ndarray] = {}  # by their form and their clip
         self._kept_bytes = 0
         self._check_lengths()
         self.set_epoch(1)
@@ -143,26 +144,31 @@ class SignDataset(CompleteDataset):
         jitter = self._random(1).uniform(-_LENGTH_JITTER, _LENGTH_JITTER, len(self)) if self.training else 0
         return np.argsort(self.sizes * (1 + jitter), kind="stable")
 
-    def __getitem__(self, index: int) -> Item:
+    def __getitem__(self, index: int) -> SignItem:
         number, references = self._items[index]
         clip = self.clips[number]
         random = self._random(2, int(index)) if self.training and self.training.augment and clip.path else None
         targets = [torch.tensor([*self.spec.encode(clip.references[one]), EOS]) for one in references]
         texts = clip.references[:1] if self._strategy == "first" else clip.references
         source, poses = self._both_inputs(number, random) if self.spec.poses else (self._source(number, random), None)
-        return Item(int(index), source, targets, texts, clip.gloss, poses)
+        return SignItem(int(index), source, targets, texts, clip.gloss, poses)
 
     def _source(self, number: int, random: np.random.Generator | None) -> Tensor:
         clip = self.clips[number]
-        if self._augment_poses:
-            poses = self._poses(number)
-            if random is not None:
-                poses = self._augment_poses(self._vary_sign(poses, random) if self._vary_sign else poses, random)
-            chosen = augmentation.choose_frames(len(poses), self.limits.max_frames, random)
-            return torch.from_numpy(poses[chosen]).flatten(1)
+        if self._skeleton:
+            poses = self._varied(self._poses(number), random)
+            return torch.from_numpy(poses[self._choose(len(poses), random)]).flatten(1)
         if self.spec.glosses:
             return torch.tensor([*self.spec.glosses.encode(clip.gloss), EOS])
-        return self._frames(clip, augmentation.choose_frames(clip.length, self.limits.max_frames, random), random)
+        return self._frames(clip, self._choose(clip.length, random), random)
+
+    def _choose(self, length: int, random: np.random.Generator | None) -> list[int]:
+        return augmentation.choose_frames(length, self.limits.max_frames, random)
+
+    def _varied(self, poses: np.ndarray, random: np.random.Generator | None) -> np.ndarray:
+        if random is None or not self._augment_poses:
+            return poses
+        return self._augment_poses(self._vary_sign(poses, random) if self._vary_sign else poses, random)
 
     def _both_inputs(self, number: int, random: np.random.Generator | None) -> tuple[Tensor, Tensor]:
         """Return the same frames of a clip's first input and of its poses, whose speed therefore stays as it is."""
@@ -181,18 +187,28 @@ class SignDataset(CompleteDataset):
         return torch.from_numpy(augmentation.crop_frames(frames, self.limits.frame_size, random))
 
     def _poses(self, number: int) -> np.ndarray:
-        """Return a clip's (frames, points, values). In training, as many clips as fit are read only once."""
-        if (poses := self._kept_poses.get(number)) is None:
-            clip, skeleton = self.clips[number], self._skeleton
-            assert skeleton is not None
+        """Return a clip's (frames, points, values), normalised as a whole."""
+
+        def read(clip: Clip) -> np.ndarray:
+            assert self._skeleton
             features = read_features(clip.poses or clip)
-            poses = face_camera(features.reshape(len(features), len(skeleton), -1), skeleton)
+            return face_camera(features.reshape(len(features), len(self._skeleton), -1), self._skeleton)
+
+        return self._kept("normalised", number, read)
+
+    def _kept(self, form: str, number: int, read: Callable[[Clip], np.ndarray]) -> np.ndarray:
+        """Return the poses that `read` gives for a clip. In training, as many as fit in memory are read only once."""
+        if (poses := self._kept_poses.get((form, number))) is None:
+            poses = read(self.clips[number])
             if self.training and self._kept_bytes + poses.nbytes <= _KEPT_POSE_BYTES:
-                self._kept_poses[number], self._kept_bytes = poses, self._kept_bytes + poses.nbytes
+                self._kept_poses[form, number], self._kept_bytes = poses, self._kept_bytes + poses.nbytes
         return poses
 
-    def collater(self, items: Sequence[Item]) -> dict[str, Any]:
-        """Pad `items` into a batch. `references` has all its targets, and `target` each clip's first, for fairseq."""
+    def collater(self, items: Sequence[SignItem]) -> dict[str, Any]:
+        """Pad `items` into a batch. `references` has all its targets, and `target` each clip's first, for fairseq.
+
+        If any item is only the start of a clip's frames, `ended` in the batch's `net_input` says which are whole.
+        """
         if not items:
             return {}
         target = pad_sequence([item.targets[0] for item in items], True, PAD)
@@ -200,6 +216,8 @@ class SignDataset(CompleteDataset):
         inputs = {"src_tokens": pad_sequence([item.source for item in items], True)}
         if poses := [item.poses for item in items if item.poses is not None]:
             inputs["poses"] = pad_sequence(poses, True)
+        if not self.spec.glosses and not all(ended := [item.ended for item in items]):
+            inputs["ended"] = torch.tensor(ended)
         return {
             "id": torch.tensor([item.index for item in items]),
             "nsentences": len(items),

@@ -1,12 +1,12 @@
 """`divslt join`: one corpus whose clips have two inputs, from a corpus of video or features and one of poses."""
 
 import logging
-import math
 from dataclasses import replace
 from pathlib import Path
 
 from fairseq_divslt.corpora.sign.clips import leave_out
 from fairseq_divslt.corpora.sign.corpus import FORMAT, Clip, Corpus, CorpusSpec, write_corpus
+from fairseq_divslt.corpora.sign.corpus_spec import same_rate
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.outputs import check_output_folder
 
@@ -41,7 +41,7 @@ def _joined_spec(first: Corpus, poses: Corpus) -> CorpusSpec:
     if not poses.spec.skeleton:
         raise UserError(f"{poses.folder} does not name its points, since the first release made it. Prepare it again.")
     rates = first.spec.frame_rate, poses.spec.frame_rate
-    if rates[0] and rates[1] and not math.isclose(rates[0], rates[1], rel_tol=0.01):
+    if not same_rate(*rates):
         raise UserError(
             f"{first.folder} has {rates[0]:g} frames a second, and {poses.folder} has {rates[1]:g}. "
             "Prepare both with one --frame-rate."

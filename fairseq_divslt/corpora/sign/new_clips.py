@@ -10,36 +10,42 @@ import numpy as np
 
 from fairseq_divslt.corpora.sign.augmentation import resized_side
 from fairseq_divslt.corpora.sign.caches import FrameEncoder
-from fairseq_divslt.corpora.sign.clips import (
-    count_frames,
-    measure_clip,
-    open_clip,
-    read_frames,
-    read_pictures,
-    reading,
-)
+from fairseq_divslt.corpora.sign.clips import count_frames, measure_clip, open_clip, read_frames, read_pictures, reading
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
-from fairseq_divslt.corpora.sign.extractors import Extractor
+from fairseq_divslt.corpora.sign.corpus_spec import Extractor
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.estimator import Estimate, PoseEstimator
-from fairseq_divslt.media.poses.keypoint_files import is_keypoint_file
+from fairseq_divslt.media.poses.keypoint_files import KEYPOINT_SUFFIXES, is_keypoint_file
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE
 from fairseq_divslt.media.poses.pose_files import is_pose_file
 from fairseq_divslt.media.poses.skeleton import FRACTIONS, Skeleton
 
 logger = logging.getLogger(__name__)
 
-_FRAMES_AT_ONCE = 1024  # that are held as pixels
+_FRAMES_AT_ONCE = 1024  # are held in memory as pixels
 
 
 class ClipOpener:
-    """Opens files for a model of the corpus `spec`. `load_encoder` is called once, when a video first needs one."""
+    """Opens files for a model of the corpus `spec`. `load_encoder` is called once, when a video first needs one.
+
+    A model of two inputs gets a video's poses as its corpus did or, failing that, from a file beside the clip.
+    """
 
     def __init__(self, spec: CorpusSpec, load_encoder: Callable[[Extractor], FrameEncoder]) -> None:
         self._spec, self._load_encoder = spec, load_encoder
+        self._poses = ClipOpener(spec.poses, load_encoder) if spec.poses else None
 
     def check(self, path: Path) -> Clip:
         """Read all of the file, and return it as a clip. Pass it through `extract` before use."""
+        clip = self._check_input(path)
+        if self._poses:
+            source = path if path.suffix.lower() != ".npy" and self._poses._spec.extractor else _poses_beside(path)
+            clip.poses = self._poses.check(source)
+            if (length := clip.poses.length) != clip.length:
+                raise UserError(f"{path} has {clip.length} frames, and {source} has {length}. Give the same clip's.")
+        return clip
+
+    def _check_input(self, path: Path) -> Clip:
         spec = self._spec
         if not self._needs_extractor(path):
             return open_clip(path, spec)
@@ -52,6 +58,8 @@ class ClipOpener:
     def extract(self, clip: Clip) -> Clip:
         """Return a checked clip as the model reads it: itself, or the poses or features of its video."""
         spec = self._spec
+        if self._poses and clip.poses:
+            clip = replace(clip, poses=self._poses.extract(clip.poses))
         if not self._needs_extractor(Path(clip.path)):
             return clip
         if spec.input == "features":
@@ -65,7 +73,7 @@ class ClipOpener:
             found = estimator(read_pictures(clip))
         hands = MEDIAPIPE.indices("left_hand") + MEDIAPIPE.indices("right_hand")
         if found.confidence.any() and not found.confidence[:, hands].any():
-            logger.warning("%s: no hand is found in it, so its translation is a guess", clip.path)
+            logger.warning("%s: no hand is found in it, so it is translated from the arms and face alone", clip.path)
         clip = replace(clip, features=points_for(spec.skeleton, found)[:, None], skeleton=spec.skeleton)
         measure_clip(clip, "pose")
         return clip
@@ -99,6 +107,21 @@ class ClipOpener:
                 f"{encoder.extractor.describe()}. Name the first with --encoder."
             )
         return encoder
+
+
+def _poses_beside(path: Path) -> Path:
+    """Find the one file of poses that has the clip's name, with or without `.poses` before its suffix."""
+    suffixes = [f"{mark}{suffix}" for mark in ("", ".poses") for suffix in (".pose", *KEYPOINT_SUFFIXES)]
+    stem = path.name if path.is_dir() else path.stem
+    found = [file for suffix in suffixes if (file := path.with_name(stem + suffix)) != path and file.is_file()]
+    if len(found) != 1:
+        problem = f"both {found[0].name} and {found[1].name} could hold them" if found else "it cannot find them itself"
+        raise UserError(
+            f"{path}: this model also reads poses, and {problem}. Save them beside the clip in one file, such as "
+            f"{stem}.pose or {stem}.poses.npy, from the estimator that made its training data."
+        )
+    logger.info("the poses of %s are read from %s", path, found[0])
+    return found[0]
 
 
 def points_for(skeleton: Skeleton, found: Estimate) -> np.ndarray:

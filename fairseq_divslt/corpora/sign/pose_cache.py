@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairseq_divslt.corpora.sign.caches import Progress, video_splits
-from fairseq_divslt.corpora.sign.clips import ClipError, is_cached, read_pictures, reading
+from fairseq_divslt.corpora.sign.clips import ClipError, changed_length, is_cached, read_pictures, reading
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus, write_corpus
-from fairseq_divslt.corpora.sign.extractors import Extractor
+from fairseq_divslt.corpora.sign.corpus_spec import Extractor
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.poses.estimator import PoseEstimator
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE
@@ -83,7 +83,7 @@ def _estimate_all(clips: dict[Path, Clip], estimator: PoseEstimator, workers: in
         with reading(clip):
             found = estimator(read_pictures(clip))
             if len(found.points) != clip.length:
-                raise ValueError(f"it had {clip.length} frames when it was prepared, and has {len(found.points)} now")
+                raise changed_length(clip, len(found.points))
         partial = file.with_suffix(".partial")
         rate = clip.rate or _RATE_OF_FOLDERS
         write_pose_file(partial, MEDIAPIPE, found.points, found.confidence, rate, found.picture_size)

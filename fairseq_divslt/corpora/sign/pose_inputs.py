@@ -1,28 +1,28 @@
 """What `divslt prepare --input pose` settles before it reads the clips: which points the corpus has."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 
-from fairseq_divslt.corpora.sign.clips import ClipError, reading, recorded_skeleton
+from fairseq_divslt.corpora.sign.clips import ask_some
 from fairseq_divslt.corpora.sign.corpus import Clip
-from fairseq_divslt.corpora.sign.extractors import Extractor
+from fairseq_divslt.corpora.sign.corpus_spec import Extractor
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.poses.conventions import are_fractions
 from fairseq_divslt.media.poses.keypoint_files import arrange_keypoints
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE, find_skeleton, is_from_mediapipe
+from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
 from fairseq_divslt.media.poses.reading import read_signer
 from fairseq_divslt.media.poses.skeleton import FRACTIONS, Skeleton
 from fairseq_divslt.storage.pickles import read_pickle
 
 logger = logging.getLogger(__name__)
-
-_FILES_ASKED = 25  # for their skeleton
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,10 @@ def choose_skeleton(
     training: Sequence[Clip], clips: Sequence[Clip], options: PoseOptions, clip_root: Path | None
 ) -> Skeleton | None:
     """Give all `clips` the skeleton that the user named, or else the commonest among the `training` clips' files."""
-    skeleton = find_skeleton(options.skeleton) if options.skeleton else _commonest_skeleton(training)
-    if skeleton is None:  # no file can be read, which is reported when they are measured
+    found = [find_skeleton(options.skeleton)] if options.skeleton else ask_some(training, _recorded_skeleton)
+    if not found:  # no file can be read, which is reported when they are measured
         return None
+    skeleton = mode(found)
     if options.skeleton and options.depth is not None and options.depth != skeleton.depth:
         raise UserError(
             f"--skeleton {options.skeleton} settles whether a third value is depth. Omit --depth and --no-depth, "
@@ -57,31 +58,26 @@ def choose_skeleton(
     skeleton = replace(skeleton, depth=depth, picture_size=options.picture_size)
     if clip_root and clip_root.is_file():
         _take_from_one_pickle(clips, clip_root, skeleton)
-    if is_from_mediapipe(skeleton) and not options.picture_size and _hold_fractions(training, skeleton):
-        skeleton = replace(skeleton, picture_size=FRACTIONS)
+    if is_from_mediapipe(skeleton) and not options.picture_size:
+        votes = ask_some(training, partial(_holds_fractions, skeleton))  # clips in the other unit are refused later
+        skeleton = replace(skeleton, picture_size=FRACTIONS if 2 * sum(votes) > len(votes) else None)
     for clip in clips:
         clip.skeleton = skeleton
     logger.info("the skeleton has %s, %s depth", skeleton.describe(), "with" if depth else "without")
     return skeleton
 
 
-def _commonest_skeleton(clips: Sequence[Clip]) -> Skeleton | None:
-    found = []
-    for clip in clips[:: 1 + len(clips) // _FILES_ASKED]:
-        with suppress(ClipError):
-            if skeleton := recorded_skeleton(clip):
-                found.append(skeleton)
-    return Counter(found).most_common(1)[0][0] if found else None
+def _recorded_skeleton(clip: Clip) -> Skeleton | None:
+    """Return the skeleton of a .pose file. Other files name no points."""
+    if not is_pose_file(clip.path):
+        return None
+    with open_pose_file(Path(clip.path)) as file:
+        return file.skeleton()
 
 
-def _hold_fractions(clips: Sequence[Clip], skeleton: Skeleton) -> bool:
-    """Tell whether most clips' points are fractions of the picture. The others are refused when they are measured."""
-    votes = []
-    for clip in clips[:: 1 + len(clips) // _FILES_ASKED]:
-        with suppress(ClipError), reading(clip):
-            if np.isfinite(points := read_signer(clip, skeleton, clip.features).points).any():
-                votes.append(are_fractions(points))
-    return 2 * sum(votes) > len(votes)
+def _holds_fractions(skeleton: Skeleton, clip: Clip) -> bool | None:
+    points = read_signer(clip, skeleton, clip.features).points
+    return are_fractions(points) if np.isfinite(points).any() else None
 
 
 def _take_from_one_pickle(clips: Sequence[Clip], path: Path, skeleton: Skeleton) -> None:
@@ -91,9 +87,7 @@ def _take_from_one_pickle(clips: Sequence[Clip], path: Path, skeleton: Skeleton)
         raise UserError(f"--clips {path} is neither a folder nor a pickle of clips by name.")
     problems = []
     for clip in clips:
-        cell = (
-            Path(clip.path).relative_to(path.resolve()).as_posix() if path.resolve() in Path(clip.path).parents else ""
-        )
+        cell = clip.path.removeprefix(f"{path.resolve()}/")  # as the table has it, which took the pickle for a folder
         name = next((name for name in (cell, cell.removesuffix(".pose"), clip.id) if name in entries), None)
         try:
             if name is None:
@@ -111,10 +105,3 @@ def known_estimator(skeleton: Skeleton | None) -> Extractor | None:
             skeleton.positions_in(MEDIAPIPE)
             return Extractor("mediapipe")
     return None
-
-
-def signer_points(clip: Clip) -> np.ndarray:
-    """Return what a corpus keeps of published keypoints: the signer's (frames, points, axes), NaN where unseen."""
-    with reading(clip):
-        signer = read_signer(clip, clip.skeleton, clip.features)
-    return np.repeat(signer.points, signer.repeats, axis=0)

@@ -5,25 +5,22 @@ A *prefix* is the start of a clip, without the signal that the source has ended.
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_divslt.corpora.sign import augmentation
-from fairseq_divslt.corpora.sign.clips import read_features, read_frames, reading
+from fairseq_divslt.corpora.sign.clips import signer_points
 from fairseq_divslt.corpora.sign.corpus import Clip
-from fairseq_divslt.corpora.sign.dataset import Item, SignDataset
+from fairseq_divslt.corpora.sign.dataset import SignDataset, SignItem
 from fairseq_divslt.corpora.sign.pose_augmentation import face_camera
 from fairseq_divslt.media.frames import USUAL_RATE
 from fairseq_divslt.media.poses.features import NoSignerError, RunningFeatures, hold_missing, pose_features
-from fairseq_divslt.media.poses.reading import Signer, read_signer
+from fairseq_divslt.media.poses.reading import Signer
 from fairseq_divslt.text.normalise import is_unspaced
 from fairseq_divslt.text.vocabulary import EOS
-
-_KEPT_BYTES = 256 << 20  # of poses, which take longer to read than a small model takes to train on them
 
 
 def is_kept(frame: int, most: int) -> bool:
@@ -46,7 +43,7 @@ def whole_clip_poses(signer: Signer) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Arrival:
+class SourceArrival:
     """Says how a model takes a source that is still arriving."""
 
     causal: bool  # whether no frame's input may depend on a later frame
@@ -55,13 +52,11 @@ class Arrival:
     whole_targets: bool  # whether a prefix is trained towards all of a reference
 
 
-class PrefixDataset(SignDataset):
+class ArrivingClips(SignDataset):
     """Is a `SignDataset` whose clips are read as `arrival` says. Only in training are any of them prefixes."""
 
-    def __init__(self, arrival: Arrival, clips: Sequence[Clip], *args: Any, **kwargs: Any) -> None:
+    def __init__(self, arrival: SourceArrival, clips: Sequence[Clip], *args: Any, **kwargs: Any) -> None:
         self._arrival = arrival
-        self._signers: dict[int, Signer] = {}
-        self._signer_bytes = 0
         super().__init__(clips, *args, **kwargs)
         self._unspaced = is_unspaced(self.spec.lang, [clip.references[0] for clip in clips])
 
@@ -71,28 +66,20 @@ class PrefixDataset(SignDataset):
             return len(kept_frames(length, most))
         return super()._cost(clip, references)
 
-    def __getitem__(self, index: int) -> Any:
-        """Return an item, and whether its source has ended."""
+    def __getitem__(self, index: int) -> SignItem:
         number, references = self._items[index]
         clip, arrival = self.clips[number], self._arrival
         if not self.training or (random := self._random(3, int(index))).random() >= arrival.prefix_share:
-            return super().__getitem__(index), True
+            return super().__getitem__(index)
         cut = int(random.integers(1, clip.length + 1))
         source = self._start_of(number, cut, random if self.training.augment and clip.path else None)
         if not (usable := len(source) - len(source) % arrival.block):
-            return super().__getitem__(index), True
+            return super().__getitem__(index)
         share = 1 if arrival.whole_targets else self._share_signed(clip, cut * usable / len(source))
         texts = [self._first_words(text, share) for text in clip.references]
         targets = [torch.tensor([*self.spec.encode(texts[one]), EOS]) for one in references]
         texts = texts[:1] if self._strategy == "first" else texts
-        return Item(int(index), source[:usable], targets, texts, gloss=""), False  # without glosses, no CTC loss
-
-    def collater(self, items: Sequence[Any]) -> dict[str, Any]:
-        """Pad the items into a batch. If any is a prefix of frames, `ended` in its `net_input` says which are not."""
-        batch = super().collater([item for item, _ in items])
-        if not self.spec.glosses and not all(ended := [ended for _, ended in items]):
-            batch["net_input"]["ended"] = torch.tensor(ended)
-        return batch
+        return SignItem(int(index), source[:usable], targets, texts, gloss="", ended=False)  # no glosses, no CTC loss
 
     def _share_signed(self, clip: Clip, frames: float) -> float:
         """Return the share of the clip's signs that are complete after `frames` or, without their times, of frames."""
@@ -112,44 +99,26 @@ class PrefixDataset(SignDataset):
 
     def _start_of(self, number: int, length: int, random: np.random.Generator | None) -> Tensor:
         """Return what the model would be given if only the clip's first `length` frames, or glosses, had arrived."""
-        clip, spec, size = self.clips[number], self.spec, self.limits.frame_size
-        if spec.glosses:
-            return torch.tensor(spec.glosses.encode(clip.gloss)[:length])
-        if self._augment_poses:
-            poses = self._first_poses(number, length)
-            if random is not None:
-                poses = self._augment_poses(self._vary_sign(poses, random) if self._vary_sign else poses, random)
-                poses = hold_missing(poses) if self._arrival.causal else poses
-            return torch.from_numpy(poses[self._choose(len(poses), random)]).flatten(1)
-        chosen = self._choose(length, random)
-        if spec.feature_size:
-            return torch.from_numpy(read_features(clip)[chosen])
-        frames = read_frames(clip, chosen, augmentation.resized_side(size))
-        return torch.from_numpy(augmentation.crop_frames(frames, size, random))
+        clip = self.clips[number]
+        if self.spec.glosses:
+            return torch.tensor(self.spec.glosses.encode(clip.gloss)[:length])
+        if not self._skeleton:
+            return self._frames(clip, self._choose(length, random), random)
+        poses = self._varied(self._first_poses(number, length), random)
+        if random is not None and self._arrival.causal:
+            poses = hold_missing(poses)
+        return torch.from_numpy(poses[self._choose(len(poses), random)]).flatten(1)
 
     def _choose(self, length: int, random: np.random.Generator | None) -> list[int]:
-        most = self.limits.max_frames
-        return kept_frames(length, most) if self._arrival.causal else augmentation.choose_frames(length, most, random)
+        return kept_frames(length, self.limits.max_frames) if self._arrival.causal else super()._choose(length, random)
 
     def _first_poses(self, number: int, length: int) -> np.ndarray:
-        signer = self._signer(number)
+        skeleton = self.clips[number].model_skeleton or self.clips[number].skeleton
+        assert skeleton
+        points = self._kept("as recorded", number, signer_points)[:length]
         if self._arrival.causal:
-            return RunningFeatures(signer.skeleton)(signer.points[:length])
+            return RunningFeatures(skeleton)(points)
         try:
-            return whole_clip_poses(replace(signer, points=signer.points[:length]))
+            return whole_clip_poses(Signer(skeleton, points))
         except NoSignerError:
-            return np.zeros((length, len(signer.skeleton), signer.skeleton.values_per_point), np.float32)
-
-    def _signer(self, number: int) -> Signer:
-        """Return the clip's points as they lie, at the corpus's frame rate."""
-        if (signer := self._signers.get(number)) is None:
-            clip = self.clips[number]
-            with reading(clip):
-                signer = read_signer(clip, clip.skeleton, clip.features)
-                signer = signer.matched_to(clip.model_skeleton) if clip.model_skeleton else signer
-                signer = Signer(signer.skeleton, np.repeat(signer.points, signer.repeats, axis=0))
-                if len(signer.points) != clip.length:
-                    raise ValueError(f"it had {clip.length} frames when it was prepared, and has {len(signer.points)}")
-            if self.training and self._signer_bytes + signer.points.nbytes <= _KEPT_BYTES:
-                self._signers[number], self._signer_bytes = signer, self._signer_bytes + signer.points.nbytes
-        return signer
+            return np.zeros((length, len(skeleton), skeleton.values_per_point), np.float32)

@@ -2,34 +2,23 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import median_low
+from statistics import median_low, mode
 
-from tqdm import tqdm
+from tqdm.contrib.concurrent import thread_map
 
-from fairseq_divslt.corpora.sign.clips import ClipError, leave_out, measure_clip, recorded_rate
+from fairseq_divslt.corpora.sign.clips import ClipError, ask_some, leave_out, measure_clip, recorded_rate, signer_points
 from fairseq_divslt.corpora.sign.corpus import FORMAT, Clip, CorpusSpec, write_corpus
-from fairseq_divslt.corpora.sign.pose_inputs import PoseOptions, choose_skeleton, known_estimator, signer_points
+from fairseq_divslt.corpora.sign.pose_inputs import PoseOptions, choose_skeleton, known_estimator
 from fairseq_divslt.corpora.sign.readers.annotations import TierChoice
 from fairseq_divslt.corpora.sign.readers.clip_tables import read_clip_table
 from fairseq_divslt.corpora.sign.readers.recordings import read_recordings
 from fairseq_divslt.corpora.sign.readers.reference_sheets import add_references
 from fairseq_divslt.corpora.sign.readers.releases import FRAME_RATES, RELEASES
 from fairseq_divslt.corpora.sign.readers.split_files import SplitFile
-from fairseq_divslt.corpora.sign.splits import (
-    SplitOptions,
-    Splits,
-    apply_split_column,
-    draw_splits,
-    report_shared_signers,
-    shared_clips,
-    unify_spellings,
-)
+from fairseq_divslt.corpora.sign.splits import SplitOptions, Splits, assign_splits, report_shared_signers, shared_clips
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.storage.outputs import check_output_folder
 from fairseq_divslt.text.mbart import DEFAULT_MBART, MbartPieces
@@ -64,26 +53,27 @@ class PrepareOptions:
     splitting: SplitOptions = field(default_factory=SplitOptions)
     pretrained_text: str | None = None  # the Hugging Face name or folder, for the vocabulary "pretrained"
 
+    def check(self, splits: Sequence[str]) -> None:
+        """Refuse flags that contradict each other or the given `splits`, or that would have no effect."""
+        if self.frame_rate and self.input == "gloss":
+            raise UserError("--frame-rate applies to frames. Leave it out with --input gloss.")
+        root = self.clip_root
+        if root and self.input != "gloss" and not (root.is_dir() or (self.poses.skeleton and root.is_file())):
+            raise UserError(f"--clips {root} is not a folder.")
+        if self.mbart and self.vocabulary != "mbart":
+            raise UserError("--pretrained-mbart names the source of --vocab mbart. Give both, or neither.")
+        if bool(self.pretrained_text) != (self.vocabulary == "pretrained"):
+            raise UserError("--pretrained-text NAME names the source of --vocab pretrained. Give both, or neither.")
+        if self.format != "recordings" and self.tiers != TierChoice():
+            raise UserError("--text-tier, --gloss-tier, --tier-table and --allow-overlaps are for recordings only.")
+        self.poses.check(self.input)
+        self.splitting.check(splits)
+
 
 def prepare_corpus(files: Mapping[str, Path | Sequence[Path]], options: PrepareOptions, out: Path) -> None:
     """Write the corpus to `out`. `files` has one or more paths for each split, `train` among them."""
     check_output_folder(out, FORMAT)
-    if options.frame_rate and options.input == "gloss":
-        raise UserError(f"--frame-rate applies to frames. Leave it out with --input {options.input}.")
-    if (
-        options.clip_root
-        and options.input != "gloss"
-        and not (options.clip_root.is_dir() or (options.poses.skeleton and options.clip_root.is_file()))
-    ):
-        raise UserError(f"--clips {options.clip_root} is not a folder.")
-    if options.mbart and options.vocabulary != "mbart":
-        raise UserError("--pretrained-mbart names the source of --vocab mbart. Give both, or neither.")
-    if bool(options.pretrained_text) != (options.vocabulary == "pretrained"):
-        raise UserError("--pretrained-text NAME names the source of --vocab pretrained. Give both, or neither.")
-    options.poses.check(options.input)
-    options.splitting.check(list(files))
-    if options.format != "recordings" and options.tiers != TierChoice():
-        raise UserError("--text-tier, --gloss-tier, --tier-table and --allow-overlaps belong to the format recordings.")
+    options.check(list(files))
     # Fetched first, since checking the clips can take an hour.
     mbart = MbartPieces.load(options.mbart or DEFAULT_MBART) if options.vocabulary == "mbart" else None
     text_model = PretrainedText(options.pretrained_text, options.lang) if options.pretrained_text else None
@@ -122,9 +112,7 @@ def _read_splits(files: Mapping[str, Path | Sequence[Path]], options: PrepareOpt
     else:
         read = RELEASES.get(options.format, read_clip_table)
         splits = {split: [clip for one in sources if one.split == split for clip in read(one)] for split in paths}
-    unify_spellings(_all(splits))
-    splits = apply_split_column(splits, paths)
-    return draw_splits(splits, options.splitting) if options.splitting.by else splits
+    return assign_splits(splits, paths, options.splitting)
 
 
 def _all(splits: Splits) -> list[Clip]:
@@ -168,13 +156,11 @@ def _measure_glosses(splits: Splits, options: PrepareOptions) -> None:
     """Count each clip's glosses. One without any teaches nothing, but stays in a held-out split, to keep that whole."""
     for clip in _all(splits):
         clip.length = len(clip.gloss.split())
-    cure = "Add them" + ", name their tier with --gloss-tier" * (options.format == "recordings")
-    faults = [
-        (c, f"{c.origin}: no glosses. {cure}, or choose another --input.") for c in splits["train"] if not c.length
-    ]
-    _settle(splits, faults, options)
-    if empty := [clip.origin for clip in _all(splits) if not clip.length]:
-        logger.warning("%d held-out clips have no glosses, and so an empty input: %s, ...", len(empty), empty[0])
+    cure = "Name their tier with --gloss-tier, or add them" if options.format == "recordings" else "Add them"
+    empty = [clip for clip in splits["train"] if not clip.length]
+    _settle(splits, [(c, f"{c.origin}: no glosses. {cure}, or choose another --input.") for c in empty], options)
+    if empty := [clip for clip in _all(splits) if not clip.length]:
+        logger.warning("%d held-out clips have no glosses, and so an empty input: %s, ...", len(empty), empty[0].origin)
 
 
 def _frame_rate(clips: Sequence[Clip], options: PrepareOptions) -> float | None:
@@ -187,11 +173,7 @@ def _frame_rate(clips: Sequence[Clip], options: PrepareOptions) -> float | None:
         )
     if options.frame_rate or options.input == "features":
         return options.frame_rate
-    rates = []
-    for clip in clips[:: 1 + len(clips) // _RATE_SAMPLE]:
-        with suppress(ClipError):  # reported with the rest, when the clips are measured
-            if rate := recorded_rate(clip):
-                rates.append(rate)
+    rates = ask_some(clips, recorded_rate, _RATE_SAMPLE)
     return median_low(rates) if rates else released
 
 
@@ -205,13 +187,9 @@ def _measure_clips(splits: Splits, options: PrepareOptions) -> int | None:
             return str(error)
 
     clips = _all(splits)
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
-    try:
-        results = list(tqdm(pool.map(measure, clips), "checking clips", len(clips), leave=False, disable=None))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    sizes = Counter(result for result in results if isinstance(result, int))
-    usual = sizes.most_common(1)[0][0] if sizes else None
+    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    results = thread_map(measure, clips, max_workers=threads, desc="checking clips", leave=False, disable=None)
+    usual = mode([result for result in results if isinstance(result, int)] or [None])
     cure = "Use one pose estimator for all." if options.input == "pose" else "Save each as (frames, features)."
     faults = []
     for clip, result in zip(clips, results, strict=True):

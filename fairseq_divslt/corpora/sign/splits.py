@@ -44,8 +44,15 @@ class SplitOptions:
             raise UserError("--split-by draws the validation split from --train. Leave out --valid.")
 
 
-def apply_split_column(given: Splits, files: Mapping[str, Sequence[Path]]) -> Splits:
-    """Move each clip to the split that its row names. `given` has the clips of the `files` of each split's flag.
+def assign_splits(given: Splits, files: Mapping[str, Sequence[Path]], options: SplitOptions) -> Splits:
+    """Return the clips by split. `given` has the clips of the `files` of each split's flag."""
+    _unify_spellings([clip for clips in given.values() for clip in clips])
+    splits = _apply_split_column(given, files)
+    return _draw_splits(splits, options) if options.by else splits
+
+
+def _apply_split_column(given: Splits, files: Mapping[str, Sequence[Path]]) -> Splits:
+    """Move each clip to the split that its row names.
 
     A table that names several splits supplies those that have no flag, and its own. One that names a single split
     is used as its flag says, so that a table of test clips can be given as --valid too.
@@ -73,7 +80,7 @@ def apply_split_column(given: Splits, files: Mapping[str, Sequence[Path]]) -> Sp
     return {split: clips for split, clips in splits.items() if clips}
 
 
-def draw_splits(splits: Splits, options: SplitOptions) -> Splits:
+def _draw_splits(splits: Splits, options: SplitOptions) -> Splits:
     """Hold whole signers or recordings of train out: one fold for test, unless there is one, and one for validation."""
     clips, by = splits["train"], options.by
     if "valid" in splits:
@@ -116,11 +123,10 @@ def _deal(sizes: Mapping[str, int], folds: int, seed: int) -> dict[str, int]:
     return fold_of
 
 
-def unify_spellings(clips: Sequence[Clip]) -> None:
+def _unify_spellings(clips: Sequence[Clip]) -> None:
     """Give each signer, and each recording, one spelling: `Ana` and `ana` must not count as two people."""
-    for field in ("signer", "recording"):
+    for field, key in (("signer", name_key), ("recording", fold_case)):
         spellings: dict[str, str] = {}
-        key = name_key if field == "signer" else fold_case
         for name in sorted({getattr(clip, field) for clip in clips}):
             if (usual := spellings.setdefault(key(name), name)) != name:
                 logger.info("the %s %r is taken to be %r", field, name, usual)
@@ -150,9 +156,8 @@ def shared_clips(splits: Splits) -> list[tuple[Clip, str]]:
             for one in running[source, other]:
                 shorter = min(_end(clip) - (clip.start or 0), _end(one) - (one.start or 0))
                 if min(_end(clip), _end(one)) - (clip.start or 0) >= shorter / 2:
-                    (_, earlier), (later, held) = sorted(
-                        [(split, clip), (other, one)], key=lambda p: _SPLITS.index(p[0])
-                    )
+                    is_later = _SPLITS.index(split) > _SPLITS.index(other)
+                    earlier, held, later = (one, clip, split) if is_later else (clip, one, other)
                     fault = f"{earlier.id} is also in {later} ({held.origin}), so that split is not held out"
                     shared[id(earlier)] = earlier, f"{earlier.origin}: {fault}. Remove one of the two."
         running[source, split].append(clip)

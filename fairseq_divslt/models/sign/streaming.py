@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from fairseq_divslt.compat.options import option
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
-from fairseq_divslt.corpora.sign.prefixes import Arrival
+from fairseq_divslt.corpora.sign.prefixes import SourceArrival
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.temporal import TemporalBlocks
 
@@ -93,7 +93,7 @@ class Streaming(nn.Module):
         block = self.block if self.causal else 1
         if temporal and self.causal:
             temporal.causal, block = True, block * 2 ** len(temporal.convolutions)
-        self.arrival = Arrival(self.causal, block, prefix_share(cfg), str(cfg.prefix_target) == "whole")
+        self.arrival = SourceArrival(self.causal, block, prefix_share(cfg), str(cfg.prefix_target) == "whole")
         # They are kept among the weights, since fairseq-train takes a resumed model's options from the command line.
         self.register_buffer("settings", torch.tensor([self.causal, self.block, self.context]))
 

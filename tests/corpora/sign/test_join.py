@@ -13,7 +13,6 @@ from fairseq_divslt.corpora.sign.caches import write_cache
 from fairseq_divslt.corpora.sign.clips import read_features
 from fairseq_divslt.corpora.sign.corpus import Corpus, CorpusSpec
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Training
-from fairseq_divslt.corpora.sign.input_choice import choose_inputs, gloss_clips
 from fairseq_divslt.corpora.sign.join import join_corpora
 from fairseq_divslt.errors import UserError
 
@@ -92,8 +91,8 @@ def test_a_model_of_one_input_reads_the_one_that_is_named_and_records_only_that(
 
 def test_glosses_can_stand_in_for_the_inputs_and_an_absent_input_is_refused(both):
     corpus = Corpus(both)
-    assert sorted(choose_inputs(corpus, ["gloss"], "train").glosses.stored["symbols"]) == list("ABCDE")
-    assert all(clip.length == len(clip.gloss.split()) and not clip.path for clip in gloss_clips(corpus, "test"))
-    assert list(choose_inputs(corpus, [], "train").inputs) == ["features"]
+    assert sorted(corpus.with_inputs(["gloss"], "train").glosses.stored["symbols"]) == list("ABCDE")
+    assert all(clip.length == len(clip.gloss.split()) and not clip.path for clip in corpus.gloss_clips("test"))
+    assert list(corpus.with_inputs([], "train").inputs) == ["features"]
     with pytest.raises(UserError, match=r"is to read video, and .* holds features and pose"):
-        choose_inputs(corpus, ["video"], "train")
+        corpus.with_inputs(["video"], "train")

@@ -5,21 +5,21 @@ import pytest
 
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.corpora.sign.dataset import InputLimits, Training
-from fairseq_divslt.corpora.sign.prefixes import Arrival, PrefixDataset, kept_frames
+from fairseq_divslt.corpora.sign.prefixes import ArrivingClips, SourceArrival, kept_frames
 from fairseq_divslt.text.vocabulary import EOS, Vocabulary
 
 SPEC = CorpusSpec("en", "features", True, Vocabulary.learn(["a b c d e f"], "words"), feature_size=1)
 CLIP = Clip("clip", ["a b c d e f", "f e d"], gloss="A B C", length=12, features=np.arange(12.0)[:, None])
-HALVES = Arrival(causal=True, block=2, prefix_share=0.5, whole_targets=False)
+HALVES = SourceArrival(causal=True, block=2, prefix_share=0.5, whole_targets=False)
 
 
 def items(clip=CLIP, spec=SPEC, arrival=HALVES, training=Training("grouped", True, 1)):  # noqa: B008
-    dataset = PrefixDataset(arrival, [clip] * 200, spec, InputLimits(8, 100, 20), training)
+    dataset = ArrivingClips(arrival, [clip] * 200, spec, InputLimits(8, 100, 20), training)
     return dataset, [dataset[index] for index in range(200)]
 
 
 def prefix_texts(found):
-    return {len(item.source): item.texts for item, ended in found if not ended}
+    return {len(item.source): item.texts for item in found if not item.ended}
 
 
 def test_a_prefix_is_whole_blocks_and_gets_its_share_of_each_reference():
@@ -32,12 +32,13 @@ def test_a_prefix_is_whole_blocks_and_gets_its_share_of_each_reference():
         10: "a b c d e|f e",
         12: "a b c d e f|f e d",
     }
-    for item, ended in found:
+    for item in found:
+        ended = item.ended
         assert item.source.flatten().tolist() == list(range(12 if ended else len(item.source)))
         assert [target.tolist() for target in item.targets] == [[*SPEC.encode(text), EOS] for text in item.texts]
         assert item.gloss == ("A B C" if ended else "")
-    assert 70 < sum(not ended for _, ended in found) < 115
-    assert dataset.collater(found)["net_input"]["ended"].tolist() == [ended for _, ended in found]
+    assert 70 < sum(not item.ended for item in found) < 115
+    assert dataset.collater(found)["net_input"]["ended"].tolist() == [item.ended for item in found]
 
 
 def test_with_their_times_only_finished_signs_count():
@@ -50,7 +51,7 @@ def test_a_prefix_of_glosses_lacks_the_end_and_unspaced_text_is_cut_by_character
     spec = CorpusSpec("zh", "gloss", True, SPEC.vocabulary, Vocabulary.learn(["A B C"], "words"))
     _, found = items(replace(CLIP, references=["今天会下大雨"], length=3), spec, replace(HALVES, block=1))
     assert prefix_texts(found) == {1: ["今天"], 2: ["今天会下"], 3: ["今天会下大雨"]}
-    assert all((item.source[-1] == EOS) == ended for item, ended in found)
+    assert all((item.source[-1] == EOS) == item.ended for item in found)
 
 
 def test_whole_targets_and_no_prefix_outside_training():

@@ -18,7 +18,7 @@ from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
 from fairseq_divslt.corpora.sign.file_frames import file_frames
 from fairseq_divslt.corpora.sign.frame_reader import FrameReader
 from fairseq_divslt.corpora.sign.new_clips import ClipOpener
-from fairseq_divslt.corpora.sign.prefixes import PrefixDataset
+from fairseq_divslt.corpora.sign.prefixes import ArrivingClips
 from fairseq_divslt.media.frames import Frame
 from fairseq_divslt.media.poses.reading import read_signer
 from fairseq_divslt.models.sign.sentences import start_sentence
@@ -66,7 +66,7 @@ class Case:
     def dataset(self):
         cfg, streaming = self.model.cfg, self.model.encoder.streaming
         arguments = [self.clip], self.spec, InputLimits(cfg.frame_size, cfg.max_frames, 9), None
-        return PrefixDataset(streaming.arrival, *arguments) if streaming else SignDataset(*arguments)
+        return ArrivingClips(streaming.arrival, *arguments) if streaming else SignDataset(*arguments)
 
     def stream(self, frames, piece, ends):
         sentence = start_sentence(self.model)

@@ -8,7 +8,7 @@ from signing_models import units_of, write_source
 from fairseq_divslt.backends.base import Request, TextPrefix
 from fairseq_divslt.backends.sign_prefixes import SentenceEncoder
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
-from fairseq_divslt.corpora.sign.prefixes import PrefixDataset
+from fairseq_divslt.corpora.sign.prefixes import ArrivingClips
 from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError
@@ -80,7 +80,7 @@ def test_a_stream_that_waits_gives_the_offline_translation(signing, tmp_path, mo
     clip = sign.opener.check(path)
     clip.references = [""]
     if sign.streams:
-        data = PrefixDataset(sign.model.encoder.streaming.arrival, [clip], sign.spec, InputLimits(8, 300, 8), None)
+        data = ArrivingClips(sign.model.encoder.streaming.arrival, [clip], sign.spec, InputLimits(8, 300, 8), None)
     else:
         data = SignDataset([clip], sign.spec, InputLimits(8, 300, 8), None)
     ((best, *_),) = Generator(BeamSettings(2), backend.text).generate([sign.model], data.collater([data[0]]))
