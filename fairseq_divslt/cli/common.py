@@ -40,7 +40,7 @@ def _paths_in(value: object) -> Iterator[Path]:
             yield from _paths_in(item)
 
 
-def add_device(parser: argparse.ArgumentParser) -> None:
+def add_device(parser: argparse._ActionsContainer) -> None:
     """Add the flag --device to `parser`."""
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda, cuda:1 and so on")
 

@@ -1,0 +1,82 @@
+"""The commands that take a prepared sign corpus: `divslt cache`, `join` and `stats`."""
+
+import argparse
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from fairseq_divslt.cli.common import Commands, add_command, add_device, format_table, positive_int
+
+
+def add_parser(commands: Commands) -> None:
+    """Add the three commands and their arguments."""
+    summary = "store a prepared corpus's video as decoded frames, a frozen encoder's features, or poses"
+    parser = add_command(commands, "cache", summary, _cache, variant="kind")
+    parser.add_argument("kind", choices=["frames", "features", "poses"])
+    parser.add_argument("data", type=Path, metavar="DATA", help="folder made by `divslt prepare --input video`")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="train on this in place of DATA")
+    parser.add_argument("--clips", type=Path, metavar="ROOT", help="where the clips are now, if they have moved")
+    group = parser.add_argument_group("frames and features")
+    group.add_argument("--frame-size", type=positive_int, default=224, metavar="N", help="the model's (%(default)s)")
+    group = parser.add_argument_group("features")
+    encoder = (
+        "an image encoder by Hugging Face name or folder, such as facebook/dinov2-small, or a checkpoint of a video "
+        "model (default: %(default)s)"
+    )
+    group.add_argument("--encoder", "--pretrained-cnn", metavar="NAME", default="microsoft/resnet-18", help=encoder)
+    group.add_argument("--bf16", action="store_true", help="compute in bfloat16")
+    add_device(group)
+    group = parser.add_argument_group("poses")
+    group.add_argument("--workers", type=positive_int, metavar="N", help="clips at a time (default: one a core)")
+    group.add_argument("--skip-bad-clips", action="store_true", help="leave out clips that show no signer")
+
+    summary = "join a prepared corpus of video or features with one of the same clips' poses, as two_stream needs"
+    add = add_command(commands, "join", summary, _join).add_argument
+    add("data", type=Path, metavar="DATA", help="a corpus of video or features; its texts are kept")
+    add("poses", type=Path, metavar="POSES", help="from `divslt cache poses` or `prepare --input pose`")
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
+    add("--clips", type=Path, metavar="ROOT", help="where the clips of DATA are now, if they have moved")
+    add("--skip-bad-clips", action="store_true", help="name and leave out clips that lack an input of the right length")
+
+    summary = "count a prepared sign corpus's clips, references and words, and measure their diversity"
+    add = add_command(commands, "stats", summary, _stats).add_argument
+    add("data", type=Path, metavar="DATA", help="folder made by `divslt prepare`")
+    add("--json", action="store_true", help="print JSON in place of a table")
+
+
+def _cache(args: argparse.Namespace) -> None:
+    from fairseq_divslt.corpora.sign.caches import write_cache
+    from fairseq_divslt.corpora.sign.corpus import Corpus
+
+    corpus = Corpus(args.data, args.clips)
+    if args.kind == "frames":
+        write_cache(corpus, args.frame_size, args.out)
+    elif args.kind == "poses":
+        from fairseq_divslt.corpora.sign.pose_cache import write_pose_cache
+
+        write_pose_cache(corpus, args.out, args.workers, args.skip_bad_clips)
+    else:
+        from fairseq_divslt.models.sign.frozen_cnn import FrozenCnn
+
+        encoder = FrozenCnn(args.encoder, args.frame_size, args.device, args.bf16)
+        write_cache(corpus, encoder.frame_size, args.out, encoder)
+
+
+def _join(args: argparse.Namespace) -> None:
+    from fairseq_divslt.corpora.sign.corpus import Corpus
+    from fairseq_divslt.corpora.sign.join import join_corpora
+
+    join_corpora(Corpus(args.data, args.clips), Corpus(args.poses), args.out, args.skip_bad_clips)
+
+
+def _stats(args: argparse.Namespace) -> None:
+    from fairseq_divslt.corpora.sign.corpus import Corpus
+    from fairseq_divslt.metrics.corpus_statistics import corpus_statistics
+
+    corpus = Corpus(args.data)
+    splits = {split: corpus.clips(split) for split in corpus.splits}
+    rows = {split: asdict(row) for split, row in corpus_statistics(splits, corpus.spec.lang).items()}
+    if args.json:
+        print(json.dumps(rows, indent=2))
+    else:
+        print(format_table(["split", *rows["train"]], [[split, *row.values()] for split, row in rows.items()]))
