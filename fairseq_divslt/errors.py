@@ -1,7 +1,11 @@
-"""Defines the exception for mistakes that a user can mend, and two helpers that raise it."""
+"""Defines the exception for mistakes that a user can mend, and the helpers that raise it."""
 
+import errno
 import importlib
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 
 _PROBLEMS_SHOWN = 10
@@ -29,3 +33,20 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise UserError(
             f'this needs {error.name}: run pip install ".[{extra}]" in your clone of fairseq-divslt'
         ) from None
+
+
+@contextmanager
+def naming_a_full_disk(path: Path) -> Iterator[None]:
+    """Turn an error of the block into a UserError that names `path`, if its cause is a full disk.
+
+    torch reports a full disk as an unexpected position in a zip file, and numpy as a count of the numbers written.
+    """
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        cause: BaseException | None = error
+        while cause and getattr(cause, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+            cause = cause.__context__
+        if cause or (path.parent.is_dir() and not shutil.disk_usage(path.parent).free):
+            raise UserError(f"{path} cannot be saved: the disk is full. Free some space, and run this again.") from None
+        raise

@@ -1,43 +1,45 @@
 """Argument types and output helpers that the commands share."""
 
 import argparse
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.storage.current_command import running_command
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 SPLITS = ("train", "valid", "test")
+_OUTPUTS = ("out", "plot", "plot_ranks", "report", "subtitles", "vocabulary")  # any other path argument is an input
 _PLOT_FORMATS = (".png", ".pdf", ".svg")
 
 
 def add_command(
     commands: Commands, name: str, summary: str, run: Callable[[argparse.Namespace], None], variant: str | None = None
 ) -> argparse.ArgumentParser:
-    """Add the subcommand `name`, which calls `run`. No output of it can replace a path among its other arguments.
+    """Add the subcommand `name`, which calls `run`. Its outputs are locked while it runs, and cannot be its inputs.
 
     `variant` names an argument that chooses what kind of output is made, and so counts as part of the command's name.
     """
     parser = commands.add_parser(name, help=summary, description=summary)
 
     def run_as_command(args: argparse.Namespace) -> None:
+        from fairseq_divslt.storage.outputs import claim_for_command
+
         full_name = f"{parser.prog} {getattr(args, variant)}" if variant else parser.prog
-        with running_command(full_name, _paths_in(list(vars(args).values()))):
+        outputs = _paths_in([value for flag, value in vars(args).items() if flag in _OUTPUTS])
+        inputs = _paths_in([value for flag, value in vars(args).items() if flag not in _OUTPUTS])
+        with claim_for_command(full_name, outputs, inputs):
             run(args)
 
     parser.set_defaults(run=run_as_command)
     return parser
 
 
-def _paths_in(value: object) -> Iterator[Path]:
-    if isinstance(value, Path):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _paths_in(item)
+def _paths_in(value: object) -> list[Path]:
+    if isinstance(value, list | tuple):
+        return [path for item in value for path in _paths_in(item)]
+    return [value] if isinstance(value, Path) else []
 
 
 def add_device(parser: argparse._ActionsContainer) -> None:

@@ -15,22 +15,15 @@ def add_parser(commands: Commands) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from fairseq_divslt.demo.run import NOTICE, close_demo, how_to_serve, open_demo, sign_demo, simul_demo
+    from fairseq_divslt.demo.run import NOTICE, PLOT, how_to_serve, open_demo, sign_demo, simul_demo
 
     shell = open_demo(args.out)
     if args.only != "simul":
-        sign = sign_demo(shell)
-        for gloss, translations in sign.examples.items():
-            print(f"\nSigned: {gloss}", *(f"  {n}. {text}" for n, text in enumerate(translations, 1)), sep="\n")
-        for stage, scores in sign.scores.items():
-            print(f"\n{stage}, on the synthetic test split:\n{scores}", end="", flush=True)
+        sign_demo(shell)
     if args.only != "sign":
-        simul = simul_demo(shell)
-        print("\nChunks by constituent label:", *simul.segmented, sep="\n  ")
-        rows = [[name, p.setting, *p.values.values()] for name, points in simul.curves.items() for p in points]
-        print(
-            f"\n{format_table(['segmenter', 'setting', 'BLEU', 'AL', 'LAAL'], rows)}\n\nPlot: {simul.plot}", flush=True
-        )
-    close_demo(shell)
+        curves = simul_demo(shell)
+        rows = [[name, point.setting, *point.values.values()] for name, points in curves.items() for point in points]
+        table = format_table(["segmenter", "setting", "BLEU", "AL", "LAAL"], rows)
+        print(f"\n{table}\n\nPlot: {args.out / PLOT}", flush=True)
     shell.say(f"Done. {NOTICE}")
     print(f"\n{how_to_serve(args.out, sign=args.only != 'simul', simul=args.only != 'sign')}")

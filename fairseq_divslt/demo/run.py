@@ -1,8 +1,6 @@
 """Runs sign translation and simultaneous translation from start to end, by the real commands, on generated data."""
 
 import shlex
-import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_divslt.corpora.sign.corpus import Corpus
@@ -12,46 +10,23 @@ from fairseq_divslt.demo.shell import Shell
 from fairseq_divslt.demo.signing import write_recording, write_signing_corpus
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.sweep.report import CurvePoint, plot_curves
-from fairseq_divslt.storage.backups import keep_as_backup
+from fairseq_divslt.storage.outputs import keep_as_backup
 from fairseq_divslt.storage.tables import read_table
 
 NOTICE = "All data in this demo is synthetic. Its scores say nothing about real signing or real translation."
+PLOT = "simul/quality-latency.png"
 _MARKER = "SYNTHETIC.txt"
 _RECORDING = "sign/recording.mp4"
 _TRAINING = "--optimizer adam --num-workers 0 --no-epoch-checkpoints --log-format json"
 _DECAY = "--lr-scheduler polynomial_decay --warmup-updates 40"
 
 
-@dataclass(frozen=True)
-class SignResult:
-    """What the demo of sign translation has to show."""
-
-    scores: dict[str, str]  # what `divslt score` printed, by stage
-    examples: dict[str, list[str]]  # the top 3, by the clip's glosses
-
-
-@dataclass(frozen=True)
-class SimulResult:
-    """The results of the demo of simultaneous translation: chunked sentences, each policy's points, and a plot."""
-
-    segmented: list[str]
-    curves: dict[str, list[CurvePoint]]
-    plot: Path
-
-
 def open_demo(folder: Path) -> Shell:
-    """Return a shell that works in `folder`, which must be new, empty, or an earlier demo's.
-
-    An earlier demo's subfolder is removed, or kept as a backup if anything in it has changed since that demo ended.
-    """
+    """Return a shell that works in `folder`, which must be new, empty, or an earlier demo's, which is backed up."""
     if (folder / _MARKER).exists():
-        ended = (folder / _MARKER).stat().st_mtime_ns
         for part in filter(Path.exists, (folder / "sign", folder / "simul")):
-            if any(path.lstat().st_ctime_ns > ended for path in (part, *part.rglob("*"))):
-                keep_as_backup(part)
-            else:
-                shutil.rmtree(part)
-    elif folder.exists() and any(folder.iterdir()):
+            keep_as_backup(part)
+    elif any(not entry.name.startswith(".divslt-") for entry in folder.glob("*")):
         raise UserError(f"{folder} is not empty. Name a new folder as --out.")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).write_text(NOTICE + "\n", encoding="utf-8")
@@ -59,11 +34,6 @@ def open_demo(folder: Path) -> Shell:
     shell.log.write_text("")
     shell.say(f"{NOTICE}\nThe commands run in {folder}, and log to {shell.log}.")
     return shell
-
-
-def close_demo(shell: Shell) -> None:
-    """Record when the demo ended, by which a later one tells its files from those that a user has added."""
-    (shell.folder / _MARKER).touch()
 
 
 def how_to_serve(folder: Path, sign: bool, simul: bool) -> str:
@@ -84,8 +54,8 @@ def how_to_serve(folder: Path, sign: bool, simul: bool) -> str:
     return "\n".join(["To watch the translation arrive in a browser:", f"  {command}", *hints])
 
 
-def sign_demo(shell: Shell) -> SignResult:
-    """Draw signing videos, train Stage 1 and Stage 2 on them, and score the top 3 translations of each stage."""
+def sign_demo(shell: Shell) -> None:
+    """Draw signing videos, train Stage 1 and Stage 2 on them, and print the top 3 translations and the scores."""
     shell.say("Sign translation, 1 of 4: draw synthetic signing videos, and prepare them")
     write_signing_corpus(shell.folder / "sign")
     write_recording(shell.folder / _RECORDING)
@@ -115,17 +85,17 @@ def sign_demo(shell: Shell) -> SignResult:
             for stage in stages.values()
         ]
     )
-    scores = {
-        name: shell.run(f"divslt score --generated {stage}/generate-test.txt --data sign/data")
-        for name, stage in stages.items()
-    }
     generated = read_generated(shell.folder / "sign/stage2/generate-test.txt")
-    clips = Corpus(shell.folder / "sign/data").clips("test")[:3]
-    return SignResult(scores, {clip.gloss: generated[number].hypotheses for number, clip in enumerate(clips)})
+    for number, clip in enumerate(Corpus(shell.folder / "sign/data").clips("test")[:3]):
+        ranked = (f"  {rank}. {text}" for rank, text in enumerate(generated[number].hypotheses, 1))
+        print(f"\nSigned: {clip.gloss}", *ranked, sep="\n", flush=True)
+    for name, stage in stages.items():
+        scores = shell.run(f"divslt score --generated {stage}/generate-test.txt --data sign/data")
+        print(f"\n{name}, on the synthetic test split:\n{scores}", flush=True)
 
 
-def simul_demo(shell: Shell) -> SimulResult:
-    """Generate parallel text, train a translator and a label model, and score three policies under SimulEval."""
+def simul_demo(shell: Shell) -> dict[str, list[CurvePoint]]:
+    """Generate parallel text, train a translator and a label model, and return three policies' scores in SimulEval."""
     shell.say("Simultaneous translation, 1 of 3: generate a verb-medial to verb-final corpus, with its trees")
     write_parallel_corpus(shell.folder / "simul")
     splits = ("train", "valid", "test")
@@ -167,13 +137,13 @@ def simul_demo(shell: Shell) -> SimulResult:
         ]
     )
     segmented = shell.run("divslt simul segment --trees simul/test.ptb").splitlines()[:3]
+    print("\nChunks by constituent label:", *segmented, sep="\n  ", flush=True)
     curves = {
         name: [_scored(setting, shell.folder / "simul/runs" / setting) for setting in settings]
         for name, settings in policies.items()
     }
-    plot = shell.folder / "simul/quality-latency.png"
-    plot_curves(curves, "BLEU", ["LAAL"], plot, "Quality against latency (synthetic data)")
-    return SimulResult(segmented, curves, plot)
+    plot_curves(curves, "BLEU", ["LAAL"], shell.folder / PLOT, "Quality against latency (synthetic data)")
+    return curves
 
 
 def _scored(setting: str, output: Path) -> CurvePoint:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.storage.current_command import current_command
 
 MANIFEST = "divslt.json"
 _UNFINISHED = "unfinished"  # the format of a folder whose files are being exchanged
@@ -34,31 +33,29 @@ def write_manifest(folder: Path, kind: str, version: int, content: Mapping[str, 
     manifest = {"format": kind, "version": version, "files": names, **content}
     if nested := sorted(files_within(folder, names)):
         manifest["nested_files"] = nested
-    if command := current_command():
-        manifest["made_by"] = command.name
-    (folder / MANIFEST).write_text(json.dumps(manifest, ensure_ascii=False), encoding="utf-8")
+    _save_json(folder / MANIFEST, manifest)
+
+
+def record_command(folder: Path, command: str | None) -> None:
+    """Add to the manifest of `folder` the `command` that made it, which alone may replace it."""
+    if command:
+        _save_json(folder / MANIFEST, {**_load_json(folder / MANIFEST), "made_by": command})
 
 
 def write_unfinished(folder: Path, old: Inventory, new: Inventory) -> None:
     """Write a manifest that no reader accepts, and that claims the files of both an `old` and a `new` output."""
     files = sorted(old.files | new.files)
-    manifest = {"format": _UNFINISHED, "becomes": new.kind, "made_by": new.command, "files": files}
-    (folder / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
+    _save_json(folder / MANIFEST, {"format": _UNFINISHED, "becomes": new.kind, "made_by": new.command, "files": files})
 
 
 def read_manifest(folder: Path, kind: str, version: int, command: str) -> dict[str, Any]:
-    """Read what `write_manifest` wrote. `command` is the one that makes this kind of folder.
-
-    The folder now counts as an input of the running command, which therefore cannot replace it.
-    """
+    """Read what `write_manifest` wrote. `command` is the one that makes this kind of folder."""
     manifest = _load_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else {}
     if manifest.get("format") == _UNFINISHED:
         raise UserError(f"{folder} is unfinished: the command that wrote it was stopped. Run that command again.")
     if manifest.get("format") != kind:
         raise UserError(f"{folder} is not a folder made by `{command}`. Give the --out folder of that command.")
     check_version(manifest["version"], version, str(folder))
-    if running := current_command():
-        running.folders_read.append(folder.resolve())
     return manifest
 
 
@@ -97,6 +94,10 @@ def _first_release_arrays(folder: Path, manifest: Mapping[str, Any]) -> Iterator
     for split in manifest.get("splits", []) if "features" in manifest.get("files", []) else []:
         if (rows := folder / f"{split}.jsonl").is_file():
             yield from (f"features/{split}-{row + 1}.npy" for row in range(rows.read_bytes().count(b"\n")))
+
+
+def _save_json(path: Path, content: Mapping[str, Any]) -> None:
+    path.write_text(json.dumps(content, ensure_ascii=False), encoding="utf-8")
 
 
 def _load_json(path: Path) -> dict[str, Any]:

@@ -1,24 +1,114 @@
-"""Writes outputs so that a half-written one is never seen, and so that nothing else is lost.
+"""Writes outputs, so that a half-written one is never seen and nothing else is lost.
 
-One rule holds for every command: it never destroys an input, a file that we did not write, or an output of another
-kind. A folder that holds such a file is refused. A single file that cannot be told from ours is kept as a backup.
+The rule is that a command deletes nothing but a prepared folder that the same command made. A file that it replaces
+moves to `.divslt-backups`, and an input, or any other folder that holds files, is refused.
+
+An output is written in a hidden work folder, and takes its name when it is whole.
 """
 
+import filecmp
+import logging
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from fairseq_divslt.errors import UserError
-from fairseq_divslt.storage.backups import set_aside
-from fairseq_divslt.storage.current_command import current_command
-from fairseq_divslt.storage.manifests import MANIFEST, Inventory, files_within, read_inventory, write_unfinished
-from fairseq_divslt.storage.scratch import INNER_PREFIX, locked, scratch_folder, stays_in_place
+from filelock import FileLock, Timeout
 
+from fairseq_divslt.errors import UserError, naming_a_full_disk
+from fairseq_divslt.storage.manifests import (
+    MANIFEST,
+    Inventory,
+    files_within,
+    read_inventory,
+    record_command,
+    write_unfinished,
+)
+
+logger = logging.getLogger(__name__)
+
+_HIDDEN = ".divslt-"  # starts the names of our own folders within a user's
 _NEW_FOLDER = "Name a new folder for the output."
-_WAITING_PREFIX = ".divslt-waiting-"  # of a `waiting_folder` that lies inside the output folder
+
+
+@dataclass
+class Claim:
+    """This process's sole right to write one output."""
+
+    work: Path  # the hidden folder that holds the lock, and what is being written
+    command: str | None  # such as "divslt cache frames"; None where a program calls the library
+    written_at: int | None = None  # the modification time of the file that was last written under this claim
+
+
+_claims: dict[Path, Claim] = {}
+
+
+@contextmanager
+def claim(path: Path, command: str | None = None) -> Iterator[Claim]:
+    """Refuse any other run that asks for the output `path`, until the block or the process ends. Claims may nest.
+
+    Within the block a file may be written again and again as it grows, and only what stood there before is backed up.
+    """
+    target = path.resolve()
+    if target in _claims:
+        yield _claims[target]
+        return
+    _check_writable(path)
+    work = hidden_folder(path, "partial")
+    with ExitStack() as stack:
+        work.mkdir(parents=True, exist_ok=True)
+        try:
+            with suppress(NotImplementedError):  # some clusters' file systems have no locks
+                stack.enter_context(FileLock(work / "lock").acquire(timeout=0))
+        except Timeout:
+            raise UserError(f"another run is writing to {path}. Wait for it, or name another output.") from None
+        for left_by_a_kill in work.glob("new-*"):
+            shutil.rmtree(left_by_a_kill)
+        _claims[target] = Claim(work, command)
+        try:
+            yield _claims[target]
+        finally:
+            del _claims[target]
+            shutil.rmtree(work, ignore_errors=True)
+            stack.close()
+            with suppress(OSError):  # NFS removes the lock's file only now that it is closed
+                work.rmdir()
+
+
+@contextmanager
+def claim_for_command(command: str, outputs: Sequence[Path], inputs: Sequence[Path]) -> Iterator[None]:
+    """Claim a command line's `outputs`, having checked that none of them would take the place of its `inputs`."""
+    outputs = [path for path in outputs if not _is_stream(path)]
+    with ExitStack() as stack:
+        for number, path in enumerate(outputs):
+            if path.resolve() in map(Path.resolve, outputs[:number]):
+                raise UserError(f"{path} is named for two outputs. Name two different files.")
+            if path.is_file() or (path / MANIFEST).exists():  # any other folder is only added to, or refused
+                _check_holds_no_input(path, inputs)
+            stack.enter_context(claim(path, command))
+        yield
+
+
+def hidden_folder(output: Path, purpose: str) -> Path:
+    """Name a folder for work on `output`, on the same disk.
+
+    It lies inside a folder that was there from the start, which may be a mount point, and otherwise beside `output`.
+    """
+    target = output.resolve()
+    beside = target.parent / f".{target.name}.{purpose}"
+    return target / f"{_HIDDEN}{purpose}" if target.is_dir() and not beside.exists() else beside
+
+
+def keep_as_backup(path: Path) -> None:
+    """Move a file or folder out of the way, to `.divslt-backups/TIME/NAME` beside it, and say so."""
+    backups = path.parent / f"{_HIDDEN}backups"
+    backups.mkdir(exist_ok=True)
+    folder = tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-%H%M%S-"), dir=backups)
+    logger.warning("the earlier %s is kept as %s", path.name, path.rename(Path(folder, path.name)))
 
 
 @contextmanager
@@ -32,42 +122,32 @@ def atomic_file(path: Path, inputs: Iterable[Path] = ()) -> Iterator[Path]:
 def atomic_files(paths: Sequence[Path], inputs: Iterable[Path] = ()) -> Iterator[list[Path]]:
     """Do as `atomic_file` does for files that belong together. A kill never leaves an old one beside a new one."""
     inputs = list(inputs)
+    for path in paths:
+        check_output_file(path, inputs)
     with ExitStack() as stack:
-        written = []
-        for path in paths:
-            check_output_file(path, inputs)
-            if _is_stream(path):
-                scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            else:
-                scratch = stack.enter_context(scratch_folder(path.resolve()))
-            written.append(scratch / path.name)
+        written = [stack.enter_context(_scratch_folder(path)) / path.name for path in paths]
         yield written
-        files = [(path.resolve(), new) for path, new in zip(paths, written, strict=True) if not _is_stream(path)]
-        for path, new in files:
-            set_aside(path, new)
-        for path, _ in files[1:]:
-            path.unlink(missing_ok=True)
+        files = {path.resolve(): new for path, new in zip(paths, written, strict=True) if not _is_stream(path)}
+        for target, new in files.items():
+            if target.exists() and _would_be_lost(target, new):
+                keep_as_backup(target)
+        for target in list(files)[1:]:
+            target.unlink(missing_ok=True)
+        for target, new in files.items():
+            _claims[target].written_at = new.replace(target).stat().st_mtime_ns
         for path, new in zip(paths, written, strict=True):
             if _is_stream(path):
                 with new.open("rb") as content, path.open("wb") as stream:
                     shutil.copyfileobj(content, stream)
-            else:
-                new.replace(path.resolve())
 
 
 def check_output_file(path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Refuse to write the file `path` if it is a folder, one of `inputs`, or another argument of the command.
-
-    A place that cannot be written is refused too, so that a command which asks first loses no long work.
-    """
+    """Refuse now, before any long work, a file that `atomic_file` would refuse."""
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name a file for the output.")
-    if path.is_file() and _input_within(path, inputs):
-        raise UserError(f"{path} is an input too. Name a new file for the output.")
     if not _is_stream(path):
-        nearest = next(parent for parent in path.resolve().parents if parent.exists())
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-            raise UserError(f"{path} cannot be written, as {nearest} is not a folder that you may write in.")
+        _check_holds_no_input(path, inputs)
+        _check_writable(path)
 
 
 @contextmanager
@@ -77,109 +157,99 @@ def atomic_folder(path: Path, kind: str | None = None, inputs: Iterable[Path] = 
     See `check_output_folder` for `kind` and `inputs`. Without `kind`, the new manifest's is compared at the end.
     """
     inputs, target = list(inputs), path.resolve()
-    _check_replaceable(path, kind, inputs)
-    with scratch_folder(target) as scratch:
-        new, previous = scratch / "new", scratch / "previous"
-        new.mkdir()
+    check_output_folder(path, kind, inputs)
+    with _scratch_folder(path) as scratch:
+        (new := scratch / "new").mkdir()
         yield new
-        inventory = read_inventory(new)
-        _check_replaceable(path, inventory.kind, inputs)  # again: checkpoints may have been saved there meanwhile
-        _check_no_cache_is_lost(path, inventory)
-        if scratch.is_relative_to(target):
-            _refill(target, new, previous)
+        record_command(new, _claims[target].command)
+        made = read_inventory(new)
+        check_output_folder(path, made.kind, inputs)  # again: checkpoints may have been saved there meanwhile
+        if not target.exists():
+            new.rename(target)
             return
-        if target.exists():
-            target.rename(previous)
-        new.rename(target)
+        earlier = read_inventory(target)
+        # The first release recorded no command, so its caches are told from its corpora by their subfolder of arrays.
+        if earlier.kind and made.command and not earlier.command and earlier.has_subfolders != made.has_subfolders:
+            raise UserError(f"{path} holds the output of another command, which would be lost. {_NEW_FOLDER}")
+        _refill(target, earlier, new, made)
 
 
 def check_output_folder(path: Path, kind: str | None = None, inputs: Iterable[Path] = ()) -> None:
-    """Refuse now, before any long work, a folder that `atomic_folder` would refuse, and keep other runs out of it.
+    """Refuse now, before any long work, a folder that `atomic_folder` would refuse.
 
-    Only an earlier output of the same command may be replaced. `kind` is the format that the new manifest will state.
-    `inputs` are files that the command reads, beyond its own arguments and the prepared folders that it has opened.
+    `kind` is the format that the new manifest will state, and `inputs` are files that the command line does not name.
     """
-    _check_replaceable(path, kind, inputs)
-    if command := current_command():
-        command.claims.enter_context(scratch_folder(path.resolve()))
-
-
-@contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """Keep a second process from writing to `folder` meanwhile, for an output that grows in place."""
-    if folder.is_file():
-        raise UserError(f"{folder} is a file. {_NEW_FOLDER}")
-    folder.mkdir(parents=True, exist_ok=True)
-    with locked(folder / ".lock", folder):
-        yield
-
-
-def waiting_folder(output: Path, name: str) -> Path:
-    """Name a hidden folder in which finished parts of the folder `output` outlast a killed run.
-
-    It lies beside `output`, or inside one that `stays_in_place`, whose parent may be read-only or on another disk.
-    """
-    target = output.resolve()
-    return target / f"{_WAITING_PREFIX}{name}" if stays_in_place(target) else target.with_name(f".{target.name}.{name}")
-
-
-def _is_stream(path: Path) -> bool:
-    """Whether `path` is a pipe or a device, such as /dev/null, which is written to and never replaced."""
-    return path.exists() and not path.is_file()
-
-
-def _input_within(output: Path, inputs: Iterable[Path]) -> Path | None:
-    """Find an input that is `output`, or lies inside it."""
-    target = output.resolve()
-    candidates = [path.resolve() for path in inputs]
-    if command := current_command():
-        arguments = [path.resolve() for path in command.arguments]
-        if target in arguments:
-            arguments.remove(target)  # one mention of it is the output itself
-        candidates += arguments + command.folders_read
-    return next((path for path in candidates if path.is_relative_to(target) and path.exists()), None)
-
-
-def _check_replaceable(path: Path, kind: str | None, inputs: Iterable[Path]) -> None:
-    if not path.exists():
-        return
-    if not path.is_dir():
+    if path.exists() and not path.is_dir():
         raise UserError(f"{path} is a file. {_NEW_FOLDER}")
-    names = _replaced_names(path)
-    if not names:
+    if not path.exists() or not (names := _replaced_names(path)):
         return
-    earlier, command = read_inventory(path), current_command()
+    earlier, claimed = read_inventory(path), _claims.get(path.resolve())
     if foreign := sorted(names - earlier.files) or sorted(set(files_within(path, names)) - earlier.files):
         raise UserError(f"{path} holds {foreign[0]}, which would be lost. {_NEW_FOLDER}")
-    if found := _input_within(path, inputs):
-        fault = "is an input too" if found == path.resolve() else f"holds the input {found}"
-        raise UserError(f"{path} {fault}, and would be lost. {_NEW_FOLDER}")
-    if command and earlier.command not in (None, command.name):
+    _check_holds_no_input(path, inputs)
+    if claimed and claimed.command and earlier.command not in (None, claimed.command):
         raise UserError(f"{path} holds the output of `{earlier.command}`, which would be lost. {_NEW_FOLDER}")
     if kind and earlier.kind != kind:
         raise UserError(f"{path} holds an output of another kind ({earlier.kind}), which would be lost. {_NEW_FOLDER}")
 
 
-def _check_no_cache_is_lost(path: Path, new: Inventory) -> None:
-    """Refuse to replace a first-release cache with a corpus, or such a corpus with a cache.
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Make and claim `folder`, for an output that grows in place."""
+    if folder.is_file():
+        raise UserError(f"{folder} is a file. {_NEW_FOLDER}")
+    with claim(folder):
+        folder.mkdir(exist_ok=True)
+        yield
 
-    That release recorded no command in its manifests, so a cache is told from a corpus by its subfolder of arrays.
-    """
-    earlier = read_inventory(path)
-    if not earlier.command and new.command and earlier.has_subfolders != new.has_subfolders and earlier.kind:
-        raise UserError(f"{path} holds the output of another command, which would be lost. {_NEW_FOLDER}")
+
+@contextmanager
+def _scratch_folder(output: Path) -> Iterator[Path]:
+    with ExitStack() as stack:
+        stack.enter_context(naming_a_full_disk(output))
+        work = None if _is_stream(output) else stack.enter_context(claim(output)).work
+        yield Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="new-", dir=work)))
+
+
+def _is_stream(path: Path) -> bool:
+    """Whether `path` is a pipe or a device, such as /dev/null, which is written to and never replaced."""
+    return path.exists() and not (path.is_file() or path.is_dir())
+
+
+def _would_be_lost(old: Path, new: Path) -> bool:
+    """Whether the file `old` holds anything but what `new` does, or what this run wrote there a moment ago."""
+    status = old.stat()
+    return status.st_size > 0 and status.st_mtime_ns != _claims[old].written_at and not filecmp.cmp(old, new, False)
+
+
+def _check_writable(path: Path) -> None:
+    nearest = next(place for place in (path.resolve(), *path.resolve().parents) if place.exists())
+    folder = nearest.parent if path.is_file() else nearest
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise UserError(f"{path} cannot be written, as {folder} is not a folder that you may write in.")
+
+
+def _check_holds_no_input(output: Path, inputs: Iterable[Path]) -> None:
+    target = output.resolve()
+    for path in map(Path.resolve, inputs if target.exists() else ()):
+        if path.is_relative_to(target) and path.exists():
+            fault = "is an input too" if path == target else f"holds the input {path}"
+            what = "folder" if target.is_dir() else "file"
+            raise UserError(f"{output} {fault}, and would be lost. Name a new {what} for the output.")
 
 
 def _replaced_names(folder: Path) -> set[str]:
     """List what a new output would take the place of: all but our hidden folders and a volume's `lost+found`."""
-    names = {entry.name for entry in folder.iterdir() if not entry.name.startswith((INNER_PREFIX, _WAITING_PREFIX))}
-    return names - {"lost+found"} if "lost+found" in names and stays_in_place(folder.resolve()) else names
+    return {entry.name for entry in folder.iterdir() if not entry.name.startswith(_HIDDEN)} - {"lost+found"}
 
 
-def _refill(folder: Path, new: Path, previous: Path) -> None:
-    """Move the entries of `folder` to `previous`, and those of `new` in. Meanwhile its manifest says "unfinished"."""
-    previous.mkdir()
-    write_unfinished(previous, read_inventory(folder), read_inventory(new))
+def _refill(folder: Path, earlier: Inventory, new: Path, made: Inventory) -> None:
+    """Exchange the entries of `folder` for those of `new`. Meanwhile its manifest says "unfinished".
+
+    The folder itself stays, since it may be a mount point, or the one that the user's shell is in.
+    """
+    (previous := new.with_name("previous")).mkdir()
+    write_unfinished(previous, earlier, made)
     (previous / MANIFEST).replace(folder / MANIFEST)
     for name in _replaced_names(folder) - {MANIFEST}:
         (folder / name).rename(previous / name)

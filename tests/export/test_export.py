@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from compat.plain_translator import GENERATE, hypotheses
-from support import QUIET, ROOT, SIGN
+from support import QUIET, ROOT, SIGN, backups
 from tiny import SMALL, TRANSFORMER, Sign, sign_corpus
 
 from fairseq_divslt.cli import main
@@ -204,7 +204,7 @@ def test_no_input_is_replaced_and_an_edited_card_is_kept(refusal):
     assert "is an input too" in refusal("nslt.pt", "--out", "nslt.pt")
     Path("model.md").write_text("my notes")
     export("nslt.pt", "--out", "model.pt")
-    assert Path("model.md.backup").read_text() == "my notes"
+    assert backups(".") == ["my notes"]
 
 
 def test_paths_are_told_from_other_text():

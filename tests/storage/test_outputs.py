@@ -5,12 +5,19 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import backups
 
 from fairseq_divslt.cli import main
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.storage.current_command import running_command
 from fairseq_divslt.storage.manifests import MANIFEST, read_manifest, write_manifest
-from fairseq_divslt.storage.outputs import atomic_file, atomic_folder, check_output_file, check_output_folder
+from fairseq_divslt.storage.outputs import (
+    atomic_file,
+    atomic_folder,
+    check_output_file,
+    check_output_folder,
+    claim,
+    claim_for_command,
+)
 
 
 def write(out, version, fail=False):
@@ -73,16 +80,16 @@ def test_a_users_file_in_a_subfolder_is_never_replaced(tmp_path, released, name)
 
 
 def test_an_output_of_another_kind_or_command_is_never_replaced(tmp_path):
-    with running_command("divslt cache frames", [tmp_path]):
+    with claim(tmp_path, "divslt cache frames"):
         write_cache(tmp_path)
     with pytest.raises(UserError, match="another kind"):
         write_cache(tmp_path, "other", "lost")
     with pytest.raises(UserError, match="another kind"):
         check_output_folder(tmp_path, "other")
-    with pytest.raises(UserError, match="output of `divslt cache frames`"), running_command("divslt prepare", []):
+    with pytest.raises(UserError, match="output of `divslt cache frames`"), claim(tmp_path, "divslt prepare"):
         write_cache(tmp_path, text="lost")
     as_first_released(tmp_path)
-    with pytest.raises(UserError, match="output of another command"), running_command("divslt prepare", []):
+    with pytest.raises(UserError, match="output of another command"), claim(tmp_path, "divslt prepare"):
         write(tmp_path, 1)
     assert (tmp_path / "features/train-1.npy").read_text() == "array"
 
@@ -93,13 +100,25 @@ def test_an_input_is_never_replaced(tmp_path):
     (tmp_path / "link").symlink_to(out)
     with pytest.raises(UserError, match="holds the input"):
         write_cache(out, inputs=[array])
-    with pytest.raises(UserError, match="is an input too"), running_command("command", [tmp_path / "link", out]):
-        write_cache(out)
-    with pytest.raises(UserError, match="is an input too"), running_command("command", [out]):
-        read_manifest(out, "kind", 1, "command")
-        write_cache(out)
-    with pytest.raises(UserError, match="is an input too"), running_command("command", [array, array]):
-        save(array, "lost")
+    for output, given, fault in [
+        (out, tmp_path / "link", "is an input too"),
+        (tmp_path / "link", array, "holds the input"),
+        (array, tmp_path / "link/features/train-1.npy", "is an input too"),
+    ]:
+        with pytest.raises(UserError, match=fault), claim_for_command("command", [output], [given]):
+            pass
+    with claim_for_command("sweep", [tmp_path], [array]):  # a folder that is only added to may hold inputs
+        assert array.read_text() == "array"
+
+
+def test_a_command_refuses_an_output_that_is_an_input_or_is_named_twice(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        Path(name).write_text(f"{name}\n")
+    for outputs, fault in ((["x", "./b"], "b is an input too"), (["x", "./x"], "named for two outputs")):
+        assert main(["simul", "gather", "--pair", "a", "b", "--out", *outputs]) == 1
+        assert fault in capsys.readouterr().err
+        assert sorted(os.listdir()) == ["a", "b"] and Path("b").read_text() == "b\n"  # noqa: PTH208
 
 
 def save(path, text):
@@ -108,27 +127,31 @@ def save(path, text):
 
 
 def texts(folder):
-    return {path.name: path.read_text() for path in folder.iterdir()}
+    return {path.name: path.read_text() for path in folder.iterdir() if path.is_file()}
 
 
-def test_a_users_file_is_kept_as_a_backup_and_no_backup_is_replaced(tmp_path, caplog):
-    for text in ("first", "second"):
+def test_every_file_that_is_replaced_is_kept_unless_nothing_would_be_lost(tmp_path, caplog):
+    for text in ("first", "", "second"):
         (tmp_path / "a.csv").write_text(text)
         save(tmp_path / "a.csv", "ours")
-    save(tmp_path / "a.csv", "ours")
-    assert texts(tmp_path) == {"a.csv": "ours", "a.csv.backup": "first", "a.csv.backup-2": "second"}
-    assert "kept as" in caplog.text and "a.csv.backup-2" in caplog.text
+    for text in ("ours", "newer"):
+        save(tmp_path / "a.csv", text)
+    assert texts(tmp_path) == {"a.csv": "newer"}
+    assert backups(tmp_path) == ["first", "ours", "second"]
+    assert all(str(kept) in caplog.text for kept in tmp_path.glob(".divslt-backups/*/a.csv"))
 
 
-def test_only_the_same_commands_unedited_file_is_replaced_without_a_backup(tmp_path):
-    try:
-        os.setxattr(tmp_path, "user.test", b"")
-    except (OSError, AttributeError):
-        pytest.skip("the file system keeps no extended attributes")
-    for command, text in (("export", "old"), ("export", "new"), ("gather", "pairs")):
-        with running_command(command, []):
-            save(tmp_path / "a", text)
-    assert texts(tmp_path) == {"a": "pairs", "a.backup": "new"}
+def test_a_file_that_grows_is_kept_only_as_others_left_it(tmp_path):
+    (path := tmp_path / "talk.srt").write_text("before")
+    with claim(path):
+        assert path.read_text() == "before"
+        for text in ("1", "1 2", "1 2 3"):
+            save(path, text)
+            assert path.read_text() == text
+        path.write_text("edited meanwhile")
+        os.utime(path, (1, 1))  # the file system's clock may not have ticked
+        save(path, "1 2 3 4")
+    assert backups(tmp_path) == ["before", "edited meanwhile"]
 
 
 def test_gather_keeps_both_of_a_users_files(tmp_path, monkeypatch):
@@ -137,7 +160,8 @@ def test_gather_keeps_both_of_a_users_files(tmp_path, monkeypatch):
         Path(name).write_text(f"{name}\n")
     for _ in range(2):
         assert main(["simul", "gather", "--pair", "a", "b", "--out", "x", "y"]) == 0
-    assert texts(tmp_path) == {"a": "a\n", "b": "b\n", "x": "a\n", "y": "b\n", "x.backup": "x\n", "y.backup": "y\n"}
+    assert texts(tmp_path) == {"a": "a\n", "b": "b\n", "x": "a\n", "y": "b\n"}
+    assert backups(tmp_path) == ["x\n", "y\n"]
 
 
 def test_a_pipe_is_written_to_and_a_link_is_followed(tmp_path):
@@ -154,7 +178,7 @@ def test_a_folder_that_cannot_be_swapped_is_filled_in_place(tmp_path, monkeypatc
     if place == "shell":
         monkeypatch.chdir(tmp_path)
     else:
-        monkeypatch.setattr("os.path.ismount", lambda path: path == tmp_path)
+        monkeypatch.setattr("os.access", lambda path, mode: path != tmp_path.parent)
         (tmp_path / "lost+found").mkdir()
     before, inode = {path.name for path in tmp_path.iterdir()}, tmp_path.stat().st_ino
     for text in ("first", "second"):
@@ -194,24 +218,28 @@ def test_a_folder_that_is_stopped_while_filled_in_place_is_never_read_half_writt
 HOLD = """
 import sys
 from pathlib import Path
-from fairseq_divslt.storage.current_command import running_command
-from fairseq_divslt.storage.outputs import check_output_folder
-with running_command("first", []):
-    check_output_folder(Path(sys.argv[1]))
+from fairseq_divslt.storage.outputs import atomic_file, atomic_folder
+with (atomic_folder if sys.argv[2] == "folder" else atomic_file)(Path(sys.argv[1])):
     print(flush=True)
     input()
 """
 
 
-def test_a_second_run_is_told_of_the_first_until_that_is_killed(tmp_path):
-    out = tmp_path / "out"
-    with subprocess.Popen([sys.executable, "-c", HOLD, out], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
+@pytest.mark.parametrize("exists", [False, True])
+@pytest.mark.parametrize("kind", ["file", "folder"])
+def test_a_second_run_is_told_of_the_first_until_that_is_killed(tmp_path, kind, exists):
+    out, make = tmp_path / "out", write if kind == "folder" else save
+    if exists:
+        make(out, "1")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", HOLD, out, kind], **pipes) as first:
         first.stdout.readline()
-        with pytest.raises(UserError, match="another run is writing to"):
-            write(out, 1)
+        for _ in range(2):  # a refused run leaves the lock alone
+            with pytest.raises(UserError, match="another run is writing to"):
+                make(out, "1")
         first.kill()
-    write(out, 1)
-    assert list(tmp_path.iterdir()) == [out]
+    make(out, "1")
+    assert set(tmp_path.rglob("*")) - {out / MANIFEST} == {out}
 
 
 def test_a_file_that_cannot_be_written_is_refused_before_the_work(tmp_path, monkeypatch):

@@ -1,10 +1,9 @@
-import os
 import re
 
 import pytest
 from PIL import Image
 
-from fairseq_divslt.demo.run import close_demo, open_demo
+from fairseq_divslt.demo.run import open_demo
 
 ROW = r"(full|[mf]=\d+) +([\d.]+) +(-?[\d.]+)"  # a setting, its BLEU and its AL
 
@@ -34,16 +33,10 @@ def test_the_demo_leaves_a_folder_of_the_users_alone(run, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
-def test_a_second_demo_clears_its_own_files_and_keeps_a_folder_that_the_user_has_added_to(tmp_path):
-    shell = open_demo(tmp_path)
-    for part in ("sign", "simul"):
-        (tmp_path / part).mkdir()
-        (tmp_path / part / "model.pt").write_text("ours")
-    close_demo(shell)
-    mine, ended = tmp_path / "sign/mine.txt", (tmp_path / "SYNTHETIC.txt").stat().st_mtime_ns
-    mine.write_text("mine")
-    while mine.stat().st_ctime_ns <= ended:  # the file system's clock ticks only every few milliseconds
-        os.utime(mine, (0, 0))
+def test_a_second_demo_starts_afresh_and_keeps_what_the_first_one_left(tmp_path):
     open_demo(tmp_path)
-    assert (tmp_path / "sign.backup/mine.txt").read_text() == "mine"
-    assert not list(tmp_path.glob("simul*"))
+    (tmp_path / "sign").mkdir()
+    (tmp_path / "sign/mine.txt").write_text("mine")
+    open_demo(tmp_path)
+    assert not (tmp_path / "sign").exists()
+    assert [path.read_text() for path in tmp_path.glob(".divslt-backups/*/sign/mine.txt")] == ["mine"]

@@ -9,8 +9,12 @@ import shutil
 import pytest
 import torch
 from fairseq import checkpoint_utils
+from recording_files import divslt
 from support import QUIET, SIGN
 from tiny import SMALL, sign_corpus
+
+from fairseq_divslt.corpora.sign.corpus import Corpus
+from fairseq_divslt.errors import UserError
 
 TRAIN = f"fairseq-train data {SIGN} {SMALL} {QUIET} --optimizer adam --lr 1e-2 --batch-size 2 --valid-beam 1 \
 --valid-beam-groups 1 --save-interval-updates 2"
@@ -29,25 +33,37 @@ def folder(tmp_path_factory, run):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.glob("*")}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
+@pytest.mark.parametrize("is_new", [True, False])
 @pytest.mark.slow
-def test_prepare_at_every_moment(folder, run):
+def test_prepare_at_every_moment(folder, run, monkeypatch, is_new):
     command, out = "divslt prepare table --train train.csv --lang en --input gloss --out new/data", folder / "new/data"
-    run.killed(f"{command} --vocab characters", folder, 0)
-    earlier = contents(shutil.copytree(out, folder / "earlier"))
+    monkeypatch.chdir(folder)
+
+    def start():
+        shutil.rmtree(out, ignore_errors=True)
+        out.parent.mkdir(exist_ok=True)
+        if not is_new:
+            divslt(f"{command.removeprefix('divslt')} --vocab characters")
+        return contents(out)
+
+    earlier = start()
     changes = run.killed(command, folder, 0)
     whole = contents(out)
     assert changes > 5 and whole != earlier
     for moment in range(1, changes + 1):
-        shutil.rmtree(out)
-        shutil.copytree(folder / "earlier", out)
+        start()
         run.killed(command, folder, moment)
-        assert contents(out) in (earlier, {}, whole)
-        run.killed(command, folder, 0)
+        if is_new:  # recipes take a folder that exists for a finished one
+            assert not out.exists() or contents(out) == whole
+        elif contents(out) not in (earlier, whole):
+            with pytest.raises(UserError, match="is unfinished"):
+                Corpus(out)
+        divslt(command.removeprefix("divslt"))
         assert contents(out) == whole
-        assert list(out.parent.iterdir()) == [out]
+        assert list(out.parent.iterdir()) == [out] and not list(out.glob(".*"))
 
 
 @pytest.mark.parametrize("stage", STAGES)

@@ -8,8 +8,8 @@ from typing import Any
 from fairseq import checkpoint_utils
 from fairseq.file_io import PathManager
 
-from fairseq_divslt.compat.full_disk import naming_a_full_disk
 from fairseq_divslt.compat.patching import replaces
+from fairseq_divslt.errors import naming_a_full_disk
 
 
 @replaces(PathManager, "copy")

@@ -16,7 +16,7 @@ from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.poses.estimator import PoseEstimator
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE
 from fairseq_divslt.media.poses.pose_files import open_pose_file, write_pose_file
-from fairseq_divslt.storage.outputs import sole_writer, waiting_folder
+from fairseq_divslt.storage.outputs import claim, hidden_folder
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +36,9 @@ def write_pose_cache(corpus: Corpus, out: Path, workers: int | None = None, skip
         raise UserError(f"{corpus.folder} holds frames squeezed into squares. Give the corpus that they came from.")
     workers = min(workers or _usable_cores(), len(clips))
     estimator = PoseEstimator()
-    waiting = waiting_folder(out, "poses")
-    with sole_writer(waiting):
+    waiting = hidden_folder(out, "poses")
+    with claim(out):
+        waiting.mkdir(exist_ok=True)
         files = {id(clip): waiting / _file_name(clip, estimator.version) for clip in clips}
         pending = {file: clip for clip in clips if not (file := files[id(clip)]).exists()}
         if done := len(set(files.values())) - len(pending):

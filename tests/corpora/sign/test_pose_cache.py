@@ -75,7 +75,6 @@ def test_on_a_mount_point_nothing_is_written_beside_the_output(monkeypatch):
         write_blank(Path(f"{name}.mp4"), length)
     prepare("table --train t.csv --input video")
     (volume := Path("mnt/volume").resolve()).mkdir(parents=True)
-    monkeypatch.setattr("os.path.ismount", lambda path: path == volume)
     with pytest.raises(KeyboardInterrupt):
         divslt("cache poses data --workers 1 --out mnt/volume")
     assert list(volume.parent.iterdir()) == [volume]

@@ -6,6 +6,7 @@ import re
 
 import pytest
 from simul_runs import instances
+from support import backups
 
 from fairseq_divslt.storage.tables import read_table
 
@@ -169,7 +170,7 @@ def test_other_sentences_through_pipes_are_not_taken_for_the_first(simul):
 def test_a_users_table_is_kept(simul):
     simul.write("out/results.tsv", "my own numbers")
     simul(SWEEP)
-    assert (simul.folder / "out/results.tsv.backup").read_text() == "my own numbers\n"
+    assert backups(simul.folder / "out") == ["my own numbers\n"]
 
 
 def test_references_without_spaces_are_refused_under_a_tokeniser_that_needs_them(simul):
