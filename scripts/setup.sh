@@ -37,7 +37,9 @@ install() { python -m pip install --quiet --constraint scripts/constraints.txt "
 
 install pip setuptools wheel cython ninja numpy "$(grep '^torch==' scripts/constraints.txt)"
 # An isolated build would download a second torch, of several GB. Debugging symbols would double its time.
-CFLAGS="${CFLAGS:-} -g0" CXXFLAGS="${CXXFLAGS:-} -g0" install --no-build-isolation --editable '.[test,mediapipe,benchmark]'
+# This build fits only numpy 1, so it stays out of pip's cache, where an install beside numpy 2 would find it.
+CFLAGS="${CFLAGS:-} -g0" CXXFLAGS="${CXXFLAGS:-} -g0" install --no-build-isolation --no-cache-dir --no-deps fairseq-fixed
+install --no-build-isolation --editable '.[test,mediapipe,benchmark]'
 # fairseq looks for a bare --user-dir beside itself, where an editable install leaves nothing.
 ln -sfn "$PWD/fairseq_divslt" "$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/fairseq_divslt"
 echo "$stamp" >.venv/stamp
