@@ -51,16 +51,19 @@ def export_model(checkpoints: Sequence[Path], out: Path, data: Path | None, voca
 
 def _average(checkpoints: Sequence[Path], data: Path | None) -> tuple[list[Source], dict[str, Tensor]]:
     sources: list[Source] = []
+    seen: dict[tuple[float, ...], Path] = {}
     average = WeightAverage()
     for path in checkpoints:
         source, weights = read_source(path, data)
         if sources:
             check_same_model(sources[0], source)
+        # The sums tell a copy from a checkpoint of another run that has the same start and as many updates.
+        sums = [float(weight.double().sum()) for name, weight in weights.items() if "._float_tensor" not in name]
+        if original := seen.get(identity := (source.updates, *sums)):
+            logger.info("%s is a copy of %s, and counts once", path, original)
+            continue
         average.add(path, weights)
-        if twin := next((other for other in sources if other.updates == source.updates), None):
-            logger.warning(
-                "%s and %s are both of update %d. If one is a copy, it counts twice.", twin.path, path, twin.updates
-            )
+        seen[identity] = path
         sources.append(source)
     return sources, average.mean()
 

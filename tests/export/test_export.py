@@ -178,12 +178,14 @@ def test_checkpoints_that_do_not_belong_together_are_refused(lab, refusal, chang
     assert reason in refusal(lab / "secret-run/checkpoint1.pt", "other.pt", "--out", "model.pt")
 
 
-def test_stages_may_differ_in_dropout_and_a_copy_is_warned_of(lab, caplog):
+def test_stages_may_differ_in_dropout_and_a_copy_counts_once(lab):
     state = read(lab / "secret-run/checkpoint2.pt")
     state["cfg"]["model"]["dropout"] = 0.77
     torch.save(state, "other.pt")
-    export(lab / "secret-run/checkpoint2.pt", "other.pt", "--out", "model.pt")
-    assert "both of update 4" in caplog.text
+    first, second = (lab / f"secret-run/checkpoint{epoch}.pt" for epoch in (1, 2))
+    export(first, second, "other.pt", "--out", "model.pt")
+    name = "decoder.embed_tokens.weight"
+    torch.testing.assert_close(read("model.pt")["model"][name], (read(first)["model"][name] + state["model"][name]) / 2)
 
 
 def test_other_mistakes_are_named(refusal):
