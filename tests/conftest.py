@@ -1,6 +1,8 @@
+import argparse
 import gc
 import os
 import shutil
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -20,6 +22,8 @@ def pytest_collection_modifyitems(items):
     """Start the longest tests first, so that no core idles at the end."""
     items.sort(key=lambda item: item.path.parent.name != "system")
     gc.freeze()  # or each full collection walks the million objects that torch, fairseq and transformers hold
+    if torch := sys.modules.get("torch"):
+        torch.serialization.add_safe_globals([argparse.Namespace])  # so that tests can open checkpoints with torch.load
 
 
 @pytest.fixture(scope="session")

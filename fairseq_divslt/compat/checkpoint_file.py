@@ -18,9 +18,6 @@ from fairseq.data import Dictionary
 from fairseq_divslt.compat.plain_data import PlainArray, PlainType, plain_values
 from fairseq_divslt.errors import UserError
 
-# A Namespace is inert, so it needs no stand-in. Programs that call `torch.load` themselves may count on this line.
-torch.serialization.add_safe_globals([argparse.Namespace])
-
 
 class _Stored:
     """Holds the attributes of a pickled object, and does nothing with them."""
@@ -61,6 +58,7 @@ def _number(kind: Any, content: bytes) -> Any:
 _METERS = ("AverageMeter", "TimeMeter", "StopwatchMeter")
 _NUMPY_MODULES = ("numpy.core.multiarray", "numpy._core.multiarray")
 _NAMES_BY_STAND_IN: dict[Any, list[str]] = {
+    argparse.Namespace: ["argparse.Namespace"],  # it is inert, and so stands in for itself
     PlainType: ["numpy.dtype"],
     PlainArray: ["numpy.ndarray", *(f"{module}._reconstruct" for module in _NUMPY_MODULES)],
     _number: [f"{module}.scalar" for module in _NUMPY_MODULES],

@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import importlib
 import pickle
 import shutil
 import sys
@@ -15,6 +14,7 @@ import pytest
 import torch
 from compat.plain_translator import EVAL_BLEU, TRAIN
 from fairseq import checkpoint_utils, utils
+from fairseq.data import data_utils
 from fairseq.file_io import PathManager
 from fairseq.models.transformer import TransformerConfig
 from fairseq.modules import SinusoidalPositionalEmbedding
@@ -23,7 +23,7 @@ from support import QUIET, ROOT, TORCHRUN
 from tiny import parse, stock_transformer
 
 from fairseq_divslt.compat.checkpoints import Checkpoint
-from fairseq_divslt.compat.fairseq_patches import notices
+from fairseq_divslt.compat.fairseq_patches.commands import hide_notices
 from fairseq_divslt.errors import UserError
 
 pytestmark = pytest.mark.fairseq
@@ -33,6 +33,12 @@ def test_the_plain_translation_task_loads_its_checkpoint_and_keeps_its_last_batc
     command = f"fairseq-generate bin --user-dir fairseq_divslt --path checkpoints/checkpoint1.pt --max-len-b 3 {QUIET}"
     lines = run(command, folder).stdout.splitlines()
     assert sorted(int(line.split()[0][2:]) for line in lines if line.startswith("D-")) == list(range(50))
+
+
+def test_a_fairseq_that_was_built_for_another_numpy_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "fairseq.data.data_utils_fast", None)  # so that importing it fails
+    with pytest.raises(UserError, match=r"built for another numpy.*--no-cache-dir"):
+        data_utils.batch_by_size([0, 1], lambda index: 1, max_sentences=1)
 
 
 def test_training_resumes_from_a_checkpoint_that_holds_arrays(folder, run):
@@ -172,7 +178,7 @@ def test_notices_that_no_user_can_act_on_are_hidden(folder):
 def test_other_warnings_still_show():
     with warnings.catch_warnings(record=True) as shown:
         warnings.simplefilter("always")
-        importlib.reload(notices)  # pytest has reset the filters
+        hide_notices()  # pytest has reset the filters
         warnings.warn("\nThe version_base parameter is not specified.", stacklevel=1)
         warnings.warn("something else", stacklevel=1)
         torch.cuda.amp.autocast(enabled=False)

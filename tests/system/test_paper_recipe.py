@@ -6,9 +6,9 @@ import shutil
 
 import miniatures
 import pytest
-import torch
 from support import ROOT, TORCHRUN
 
+from fairseq_divslt.compat.checkpoints import load_state
 from fairseq_divslt.corpora.text.generated import read_generated
 
 TINY = "--embed-dim 16 --encoder-layers 1 --decoder-layers 1 --cnn small --frame-size 16 --num-workers 0"
@@ -27,9 +27,7 @@ def settings(flags, **options):
 
 def trained(folder):
     """The last checkpoint's options, and its number of updates."""
-    import fairseq_divslt.compat.fairseq_patches  # noqa: F401 - admits what fairseq's checkpoints hold
-
-    state = torch.load(folder / "checkpoint_last.pt")
+    state = load_state(folder / "checkpoint_last.pt")
     return state["cfg"], state["optimizer_history"][-1]["num_updates"]
 
 

@@ -1,12 +1,14 @@
-"""Makes fairseq load checkpoints without running code from them, and say plainly why one cannot be used."""
+"""Makes fairseq load checkpoints without running their code, say why one cannot be used, and save them whole."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import torch
 from fairseq import checkpoint_utils
+from fairseq.file_io import PathManager
 from fairseq.trainer import Trainer
 
 from fairseq_divslt.compat.arithmetic import evaluate_option
@@ -14,7 +16,7 @@ from fairseq_divslt.compat.checkpoint_file import read_checkpoint
 from fairseq_divslt.compat.old_checkpoints import modernise
 from fairseq_divslt.compat.patching import replaces
 from fairseq_divslt.compat.saved_task import SavedTask, announce_load, check_fit, watching_loads
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, naming_a_full_disk
 
 # fairseq passes many options through `eval`, such as a Transformer's --adaptive-softmax-cutoff, and a checkpoint
 # holds its options. Importing fairseq has imported all of its tasks and models.
@@ -86,4 +88,35 @@ def _check_checkpoints_for_training(
                 f"{filename} does not fit this model ({first_problem}). "
                 "Give the --arch, sizes and data that it was trained with, or start afresh in a new --save-dir."
             ) from None
+        raise
+
+
+@replaces(PathManager, "copy")
+def _copy_checkpoints_whole(original: Callable[..., Any], source: str, target: str, overwrite: bool = False) -> Any:
+    """fairseq copies straight onto checkpoint_last.pt, so a kill at that moment leaves nothing to resume from."""
+    if not PathManager.supports_rename(target):
+        return original(source, target, overwrite)
+    with _saving(target):
+        original(source, f"{target}.tmp", True)
+        Path(f"{target}.tmp").replace(target)
+    return target
+
+
+@replaces(checkpoint_utils, "torch_persistent_save")
+def _save_or_name_a_full_disk(
+    original: Callable[..., None], state: Any, target: Any, *args: Any, **kwargs: Any
+) -> None:
+    with _saving(target):
+        original(state, target, *args, **kwargs)
+
+
+@contextmanager
+def _saving(target: str) -> Iterator[None]:
+    """If the block fails in any way, remove the unfinished `target`.tmp, which can be as large as a checkpoint."""
+    try:
+        with naming_a_full_disk(Path(target)):
+            yield
+    except BaseException:
+        with suppress(OSError):
+            Path(f"{target}.tmp").unlink()
         raise
