@@ -22,7 +22,6 @@ from fairseq_divslt.media.poses.keypoint_files import is_keypoint_file
 from fairseq_divslt.media.poses.layouts import LAYOUT_CHOICES
 from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
 from fairseq_divslt.media.poses.reading import Signer, read_signer
-from fairseq_divslt.media.poses.skeleton import Skeleton
 from fairseq_divslt.media.video import Video
 from fairseq_divslt.storage.limits import check_length
 
