@@ -1,20 +1,29 @@
-"""Ranks the clips of a test set from worst to best, and marks where each translation departs from its reference."""
+"""Ranks the clips of a test set from worst to best, and marks where each translation departs from its reference.
 
+The report is a table, or one HTML file that needs no other file, no script and no network.
+"""
+
+import base64
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
+from html import escape
+from importlib.resources import files
 from pathlib import Path
 from statistics import fmean
 
+from rapidfuzz.distance import Indel
+
 from fairseq_divslt.metrics.bleu import Sentence
+from fairseq_divslt.metrics.diverse import chrf_counts, corpus_chrf
 from fairseq_divslt.metrics.edits import edit_distance
 from fairseq_divslt.metrics.score_inputs import References, Texts
-from fairseq_divslt.metrics.usual import sentence_chrf
+from fairseq_divslt.storage.outputs import atomic_file
 from fairseq_divslt.storage.table_writer import write_table
 
-_MOST_ALIGNED = 500  # tokens; difflib can take cubic time, so a longer sentence is marked as a whole
+_TAGS = {"same": "span", "missing": "del", "extra": "ins"}
 
 Difference = tuple[str, str]  # "same", "missing" (from the translation) or "extra" (in it), and some text
+VideoOf = Callable[[str], bytes | str]  # gives the MP4 file for a clip's id, or a remark (maybe empty) to show instead
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,6 @@ class Attempt:
 class ClipResult:
     """Holds a clip's references and every system's translations of it."""
 
-    number: int  # its place in the test set, counted from 0
     id: str
     signer: str
     gloss: str
@@ -44,19 +52,22 @@ class ClipResult:
 def worst_first(
     systems: Mapping[str, Texts], references: References, split: Callable[[str], Sentence], space: str
 ) -> list[ClipResult]:
-    """Order the clips by their mean chrF over the `systems`. `split` gives a text's tokens, and `space` joins them."""
+    """Order the clips by their mean chrF over the `systems`, which unlike BLEU tells near misses apart in a sentence.
+
+    `split` gives a text's tokens, and `space` joins them.
+    """
     results = []
     for number, texts in enumerate(references.texts):
         answers, attempts = [split(text) for text in texts], []
         for name, outputs in systems.items():
             tokens = split(outputs[number][0])
-            scores = [sentence_chrf(tokens, answer) for answer in answers]
+            scores = [corpus_chrf(chrf_counts(" ".join(tokens), " ".join(answer))) for answer in answers]
             closest = scores.index(max(scores))
             errors, marked = edit_distance(tokens, answers[closest]), _differences(answers[closest], tokens, space)
             attempts.append(Attempt(name, outputs[number], closest, scores[closest], errors, marked))
         clip = references.clips[number] if references.clips else None
         names = (clip.id, clip.signer, clip.gloss) if clip else (f"line {number + 1}", "", "")
-        results.append(ClipResult(number, *names, texts, attempts))
+        results.append(ClipResult(*names, texts, attempts))
     return sorted(results, key=lambda result: fmean(attempt.chrf for attempt in result.attempts))
 
 
@@ -84,12 +95,49 @@ def write_clip_table(path: Path, results: Sequence[ClipResult], space: str) -> N
 
 
 def _differences(reference: Sentence, translation: Sentence, space: str) -> list[Difference]:
-    if max(len(reference), len(translation)) > _MOST_ALIGNED:
-        steps = [("equal" if reference == translation else "replace", 0, len(reference), 0, len(translation))]
+    """Divide the two into the stretches that they share, and those between."""
+    stretches, wanted, written = [], 0, 0
+    for start, other_start, size in Indel.opcodes(reference, translation).as_matching_blocks():  # the last is empty
+        stretches += [("missing", reference[wanted:start]), ("extra", translation[written:other_start])]
+        wanted, written = start + size, other_start + size
+        stretches.append(("same", reference[start:wanted]))
+    return [(kind, space.join(tokens)) for kind, tokens in stretches if tokens]
+
+
+def write_clip_page(
+    path: Path, results: Sequence[ClipResult], summary: str, lang: str, space: str, video_of: VideoOf
+) -> None:
+    """Write `results` in their order, under the plain text `summary`. `space` stands between tokens."""
+    top = files(__package__).joinpath("clip_page.html").read_text(encoding="utf-8")
+    with atomic_file(path) as scratch, scratch.open("w", encoding="utf-8") as page:
+        page.write(f"{top}<details><summary>Scores of the whole set</summary><pre>{escape(summary)}</pre></details>\n")
+        for place, result in enumerate(results, 1):
+            page.write(_article(place, result, lang, space, video_of(result.id)))
+
+
+def _article(place: int, result: ClipResult, lang: str, space: str, video: bytes | str) -> str:
+    def text(content: str) -> str:
+        return f'<span lang="{escape(lang)}" dir="auto">{content or "<i>(empty)</i>"}</span>'
+
+    def listed(texts: Sequence[str]) -> str:
+        items = [text(escape(item)) for item in texts]
+        return items[0] if len(items) == 1 else f"<ol>{''.join(f'<li>{item}</li>' for item in items)}</ol>"
+
+    def judged(attempt: Attempt) -> str:
+        marked = space.join(f"<{_TAGS[kind]}>{escape(words)}</{_TAGS[kind]}>" for kind, words in attempt.differences)
+        against = f", against reference {attempt.reference + 1}" if len(result.references) > 1 else ""
+        figures = f"chrF {attempt.chrf:.1f}, {attempt.errors} error{'s' * (attempt.errors != 1)}{against}"
+        return f'<p class="differences">{text(marked)} <small>{figures}</small></p>{listed(attempt.translations)}'
+
+    rows = [("Gloss", escape(result.gloss))] if result.gloss else []
+    rows.append(("Reference" + "s" * (len(result.references) > 1), listed(result.references)))
+    rows += [(escape(a.system) if len(result.attempts) > 1 else "Translation", judged(a)) for a in result.attempts]
+    if isinstance(video, bytes):
+        source = f"data:video/mp4;base64,{base64.b64encode(video).decode()}"
+        side = f'<video controls loop muted preload="metadata" src="{source}"></video>'
     else:
-        steps = list(SequenceMatcher(None, reference, translation, autojunk=False).get_opcodes())
-    stretches = []
-    for step, start, end, other_start, other_end in steps:
-        wanted, written = space.join(reference[start:end]), space.join(translation[other_start:other_end])
-        stretches += [("same", wanted)] if step == "equal" else [("missing", wanted), ("extra", written)]
-    return [(kind, text) for kind, text in stretches if text]
+        side = video and f"<aside>{escape(video)}</aside>"
+    signer = result.signer and f" <small>signer {escape(result.signer)}</small>"
+    cells = "".join(f"<dt>{name}</dt><dd>{content}</dd>" for name, content in rows)
+    heading = f"<h2><small>{place}.</small> {escape(result.id)}{signer}</h2>"
+    return f"<article><div>{heading}<dl>{cells}</dl></div>{side}</article>\n"

@@ -1,6 +1,7 @@
-"""Computes the accuracy and diversity metrics of DivSLT, over ranked hypotheses and several references.
+"""Computes the accuracy and diversity metrics of DivSLT, and the usual ones, as docs/metrics.md defines them.
 
-Each clip's statistics are gathered once. A score, and each resample of the bootstrap, is a function of their sums.
+The usual metrics compare the top hypothesis with the original reference alone. Each clip's counts are gathered once.
+A score, and each resample of the bootstrap, is a function of their sums.
 """
 
 import logging
@@ -8,19 +9,20 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
-from itertools import permutations, product
+from itertools import product
 from statistics import fmean
 
 import numpy as np
+from sacrebleu.metrics import CHRF
 
 from fairseq_divslt.metrics import bleu
-from fairseq_divslt.metrics.rouge import rouge_l
-from fairseq_divslt.metrics.usual import UsualStatistics
+from fairseq_divslt.metrics.edits import edit_distance, rouge_l
 from fairseq_divslt.text.normalise import is_unspaced, scoring_tokens
 
 logger = logging.getLogger(__name__)
 
 Texts = Sequence[Sequence[str]]  # by clip
+_Tokenised = Sequence[Sequence[bleu.Sentence]]
 
 # A metric over the top k, and the metric of one rank that it averages.
 _TOP_K = {
@@ -31,6 +33,7 @@ _TOP_K = {
     "rfsim_bm": "sim_bm",
     "mrfsim": "sim_mr",
 }
+_CHRF = CHRF()
 
 
 @dataclass(frozen=True)
@@ -42,114 +45,68 @@ class SemanticMetric:
     rate: Callable[[Sequence[tuple[str, str]]], Sequence[float]]
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Accuracy:
-    """The scores of the hypotheses of one rank. A semantic metric is None unless it was asked for."""
+class ClipCounts:
+    """Holds one system's counts for each clip, from its `ranked` hypotheses and its references, the `answers`.
 
-    bleu_bm: float
-    bleu_mr: float
-    rouge_bm: float
-    rouge_mr: float
-    bleurt_bm: float | None = None
-    bleurt_mr: float | None = None
-    sim_bm: float | None = None
-    sim_mr: float | None = None
+    The paper's BLEU scores use n-grams up to `order`. `weights`, of shape (clips,), says how often each clip counts.
+    """
 
+    def __init__(self, ranked: _Tokenised, answers: _Tokenised, order: int, signature: str) -> None:
+        self.signature, self._order = signature, order
+        clips, other_ranks = list(zip(ranked, answers, strict=True)), ~np.eye(len(ranked[0]), dtype=bool)
+        counts, among_ranks = list(bleu.statistics(clips)), bleu.statistics(zip(ranked, ranked, strict=True))
+        # These three have the shape (clips, ranks or ordered pairs of ranks, bleu.STATISTICS).
+        self._ngrams = {"bleu_bm": np.array([c.best for c in counts]), "bleu_mr": np.array([c.multi for c in counts])}
+        self._pair_ngrams = np.array([clip.single[other_ranks] for clip in among_ranks])
+        rouge = np.array([[rouge_l(text, references) for text in hypotheses] for hypotheses, references in clips])
+        self.values = {"rouge_bm": rouge[..., 0], "rouge_mr": rouge[..., 1]}  # (clips, ranks), to be averaged
 
-@dataclass(frozen=True, kw_only=True)
-class RankScores(_Accuracy):
-    """The accuracy of the hypotheses that stand at `rank`, counted from 1."""
-
-    rank: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scores(_Accuracy):
-    """All of one system's scores, as docs/metrics.md defines them. The inherited ones are the top hypothesis's."""
-
-    rfb_bm: float
-    mrfb: float
-    pwb: float | None = None  # needs two ranks
-    rfbrt_bm: float | None = None
-    mrfbrt: float | None = None
-    rfsim_bm: float | None = None
-    mrfsim: float | None = None
-    bleu_1: float  # this and the next seven are on the original reference alone
-    bleu_2: float
-    bleu_3: float
-    bleu_4: float
-    rouge_l: float
-    chrf: float
-    exact_match: float
-    wer: float
-    clips: int
-    ranks: list[RankScores]
-    signature: str
-
-
-@dataclass(frozen=True)
-class Statistics:
-    """Holds one system's counts for each clip. `weights`, of shape (clips,), says how many times each clip counts."""
-
-    counts: dict[str, np.ndarray]  # (clips, ranks, bleu.STATISTICS), for each kind of corpus BLEU
-    pair_counts: np.ndarray  # (clips, ordered pairs of ranks, bleu.STATISTICS)
-    values: dict[str, np.ndarray]  # (clips, ranks), for each metric that is a mean over clips
-    usual: UsualStatistics
-    signature: str
-
-    def __len__(self) -> int:
-        return len(self.pair_counts)
+        usual = [(hypotheses[0], references[0]) for hypotheses, references in clips]
+        self._usual_ngrams = np.array([clip.single[0, 0] for clip in counts])
+        self._character_ngrams = np.array([chrf_counts(" ".join(top), " ".join(original)) for top, original in usual])
+        self._usual_rouge = np.array([rouge_l(top, [original])[0] for top, original in usual])
+        self._errors = np.array([edit_distance(*pair) for pair in usual])
+        self.lengths = np.array([len(original) for _, original in usual])
 
     def by_rank(self, weights: np.ndarray) -> dict[str, list[float]]:
         """Return each accuracy metric's value at each rank."""
         return {
-            **{key: _corpus_bleus(counts, weights) for key, counts in self.counts.items()},
+            **{key: self._corpus_bleus(counts, weights) for key, counts in self._ngrams.items()},
             **{key: (weights @ values / weights.sum()).tolist() for key, values in self.values.items()},
         }
 
     def metrics(self, weights: np.ndarray) -> dict[str, float]:
-        """Return every score by its JSON key."""
-        by_rank, pairs = self.by_rank(weights), _corpus_bleus(self.pair_counts, weights)
+        """Return every score by its JSON key. `pwb` needs two ranks."""
+        by_rank, pairs = self.by_rank(weights), self._corpus_bleus(self._pair_ngrams, weights)
+        totals, clips = (weights @ self._usual_ngrams).tolist(), weights.sum()
         return {
             **{key: ranks[0] for key, ranks in by_rank.items()},
             **{key: fmean(by_rank[source]) for key, source in _TOP_K.items() if source in by_rank},
             **({"pwb": fmean(pairs)} if pairs else {}),
-            **self.usual.metrics(weights),
+            **{f"bleu_{order}": bleu.corpus_bleu(totals, order) for order in range(1, bleu.ORDER + 1)},
+            "rouge_l": float(weights @ self._usual_rouge / clips),
+            "chrf": corpus_chrf((weights @ self._character_ngrams).tolist()),
+            "exact_match": float(100 * (weights @ (self._errors == 0)) / clips),
+            "wer": float(100 * (weights @ self._errors) / max(1, weights @ self.lengths)),
         }
 
-    def scores(self) -> Scores:
-        """Return the scores of the test set itself, in which each clip counts once."""
-        weights = np.ones(len(self), dtype=np.int64)
-        by_rank = self.by_rank(weights)
-        rows = (dict(zip(by_rank, row, strict=True)) for row in zip(*by_rank.values(), strict=True))
-        ranks = [RankScores(rank=rank, **row) for rank, row in enumerate(rows, 1)]
-        return Scores(**self.metrics(weights), clips=len(self), ranks=ranks, signature=self.signature)
+    def _corpus_bleus(self, counts: np.ndarray, weights: np.ndarray) -> list[float]:
+        return [bleu.corpus_bleu(row, self._order) for row in np.einsum("c,crs->rs", weights, counts).tolist()]
 
 
-def _corpus_bleus(counts: np.ndarray, weights: np.ndarray) -> list[float]:
-    return [bleu.corpus_bleu(row) for row in np.einsum("c,crs->rs", weights, counts).tolist()]
+def chrf_counts(hypothesis: str, reference: str) -> list[int]:
+    """Return one sentence's character n-gram counts, from which sacreBLEU's own bootstrap computes chrF."""
+    return list(_CHRF._extract_corpus_statistics([hypothesis], [[reference]])[0])
+
+
+def corpus_chrf(totals: Sequence[int]) -> float:
+    """Return chrF, from 0 to 100, from the sums of the sentences' `chrf_counts`."""
+    return float(_CHRF._compute_f_score(list(totals)))
 
 
 def sentences(texts: Iterable[str], lang: str, normalise: bool = True, unspaced: bool = False) -> list[bleu.Sentence]:
     """Split each of `texts` into the tokens that BLEU counts. See `scoring_tokens` for the arguments."""
     return [scoring_tokens(text, lang, normalise, unspaced) for text in texts]
-
-
-def pairwise_bleu(clips: Iterable[Sequence[str]], lang: str, unspaced: bool = False) -> float | None:
-    """Average the corpus BLEU of rank i against rank j over ordered pairs. A clip counts for the ranks that it has."""
-    sums: dict[tuple[int, int], np.ndarray] = {}
-    ranked = (sentences(texts, lang, unspaced=unspaced) for texts in clips if len(texts) > 1)
-    for counts in bleu.statistics((texts, texts) for texts in ranked):
-        for pair in permutations(range(len(counts.single)), 2):
-            sums[pair] = sums.get(pair, 0) + counts.single[pair]
-    return fmean(bleu.corpus_bleu(row.tolist()) for row in sums.values()) if sums else None
-
-
-def score(
-    hypotheses: Texts, references: Texts, lang: str, normalise: bool = True, semantic: Sequence[SemanticMetric] = ()
-) -> Scores:
-    """Score each clip's ranked `hypotheses` (equally many for all clips) against its `references` (one or more)."""
-    return gather([hypotheses], references, lang, normalise, semantic)[0].scores()
 
 
 def gather(
@@ -158,56 +115,43 @@ def gather(
     lang: str,
     normalise: bool = True,
     semantic: Sequence[SemanticMetric] = (),
-) -> list[Statistics]:
-    """Count what each system is scored by. A semantic model is called once, on the different pairs of all systems."""
-    if not references or not all(references) or any(len(system) != len(references) for system in systems):
-        raise ValueError("give one or more clips, each with its hypotheses and at least one reference")
-    if any(isinstance(texts, str) for clips in (*systems, references) for texts in clips):
-        raise ValueError("give each clip a list of sentences, not one string")
-    tops = {len(ranked) for system in systems for ranked in system}
-    if len(tops) != 1 or 0 in tops:
-        raise ValueError("every clip needs the same number of hypotheses, at least one")
+) -> list[ClipCounts]:
+    """Count for each system's ranked hypotheses, equally many for all clips, against each clip's `references`.
 
+    A semantic model is called once, on the different pairs of all systems.
+    """
     unspaced = is_unspaced(lang, (texts[0] for texts in references))
-    signature = _signature(tops.pop(), {len(texts) for texts in references}, lang, normalise, unspaced, semantic)
-    split = partial(sentences, lang=lang, normalise=normalise, unspaced=unspaced)
-    answers = [split(texts) for texts in references]
     if unspaced and not is_unspaced(lang):
-        logger.warning("the references have no spaces between their words, so they are scored by characters")
+        logger.info("the references have no spaces between their words, so they are scored by characters")
+    split = partial(sentences, lang=lang, normalise=normalise, unspaced=unspaced)
+    answers, *outputs = ([split(texts) for texts in clips] for clips in (references, *systems))
     if (order := bleu.usable_order(texts[0] for texts in answers)) < bleu.ORDER:
         logger.warning(
-            "few references or none have 4 tokens, so BLEU-4 and all that rests on it (BLEU-BM, BLEU-MR, pwb) is 0, or "
-            "arbitrary, however good the output is. Report exact match, WER or BLEU-%d",
-            order,
+            "few references or none have 4 tokens, so BLEU-BM, BLEU-MR and all that rests on them count n-grams up to "
+            "%d. Report exact match, WER or BLEU-%d, and no longer n-grams",
+            *(order, order),
         )
-    gathered = [_surface_statistics([split(texts) for texts in system], answers, signature) for system in systems]
-    if semantic:  # it gets the text that BLEU counts, and so cannot favour a system for its case or punctuation
+    reference_counts = [len(texts) for texts in references]
+    fields = {
+        "top": len(systems[0][0]),
+        "nrefs": "-".join(map(str, sorted({min(reference_counts), max(reference_counts)}))),
+        "lang": lang,
+        "norm": "lower+nopunct" if normalise else "none",
+        "unit": "char" if unspaced else "word",
+        "smooth": "exp",
+        **({"order": order} if order < bleu.ORDER else {}),
+        **{metric.key: metric.model for metric in semantic},
+        "sacrebleu": version("sacrebleu"),
+        "divslt": version("fairseq-divslt"),
+    }
+    signature = "|".join(f"{name}:{value}" for name, value in fields.items())
+    gathered = [ClipCounts(ranked, answers, order, signature) for ranked in outputs]
+    for metric in semantic:  # it gets the text that BLEU counts, so it cannot favour a system for case or punctuation
         join = ("" if unspaced else " ").join
-        targets, *outputs = ([list(map(join, split(texts))) for texts in clips] for clips in (references, *systems))
-        for metric in semantic:
-            for statistics, values in zip(gathered, _semantic_values(metric, outputs, targets), strict=True):
-                statistics.values.update({f"{metric.key}_bm": values[..., 0], f"{metric.key}_mr": values[..., 1]})
+        wanted, *written = ([list(map(join, texts)) for texts in clips] for clips in (answers, *outputs))
+        for counts, values in zip(gathered, _semantic_values(metric, written, wanted), strict=True):
+            counts.values |= {f"{metric.key}_bm": values[..., 0], f"{metric.key}_mr": values[..., 1]}
     return gathered
-
-
-def _surface_statistics(
-    ranked: Sequence[Sequence[bleu.Sentence]], answers: Sequence[Sequence[bleu.Sentence]], signature: str
-) -> Statistics:
-    """Count all that needs no model, from each clip's `ranked` hypotheses and its references, the `answers`."""
-    clips, other_ranks = list(zip(ranked, answers, strict=True)), ~np.eye(len(ranked[0]), dtype=bool)
-    counts, among_ranks = list(bleu.statistics(clips)), bleu.statistics(zip(ranked, ranked, strict=True))
-    rouge = [[rouge_l(hypothesis, references) for hypothesis in hypotheses] for hypotheses, references in clips]
-    rouge_bm, rouge_mr = np.moveaxis(np.array(rouge), 2, 0)
-    return Statistics(
-        counts={
-            "bleu_bm": np.array([clip.best for clip in counts]),
-            "bleu_mr": np.array([clip.multi for clip in counts]),
-        },
-        pair_counts=np.array([clip.single[other_ranks] for clip in among_ranks]),
-        values={"rouge_bm": rouge_bm, "rouge_mr": rouge_mr},
-        usual=UsualStatistics.of([texts[0] for texts in ranked], [texts[0] for texts in answers]),
-        signature=signature,
-    )
 
 
 def _semantic_values(metric: SemanticMetric, systems: Sequence[Texts], references: Texts) -> np.ndarray:
@@ -223,20 +167,3 @@ def _semantic_values(metric: SemanticMetric, systems: Sequence[Texts], reference
     return np.array(
         [[[best_and_mean(text, answers) for text in ranked] for ranked, answers in system] for system in clips]
     )
-
-
-def _signature(
-    top: int, reference_counts: set[int], lang: str, normalise: bool, unspaced: bool, semantic: Sequence[SemanticMetric]
-) -> str:
-    fields = {
-        "top": top,
-        "nrefs": "-".join(map(str, sorted({min(reference_counts), max(reference_counts)}))),
-        "lang": lang,
-        "norm": "lower+nopunct" if normalise else "none",
-        "unit": "char" if unspaced else "word",
-        "smooth": "exp",
-        **{metric.key: metric.model for metric in semantic},
-        "sacrebleu": version("sacrebleu"),
-        "divslt": version("fairseq-divslt"),
-    }
-    return "|".join(f"{name}:{value}" for name, value in fields.items())

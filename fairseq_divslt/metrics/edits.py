@@ -1,30 +1,35 @@
-"""Counts the edits between two sentences, for the word error rate."""
+"""Compares two sentences token by token, for the word error rate and for ROUGE-L."""
 
 from collections.abc import Sequence
 
+from rapidfuzz.distance import LCSseq, Levenshtein
+
+_BETA = 1.2  # by which ROUGE-L weighs recall over precision
+
 
 def edit_distance(first: Sequence[str], second: Sequence[str]) -> int:
-    """Return the fewest insertions, deletions and substitutions of tokens that turn `first` into `second`.
+    """Return the fewest insertions, deletions and substitutions of tokens that turn `first` into `second`."""
+    return Levenshtein.distance(first, second)
 
-    Neighbours in a column of the usual table differ by at most 1. So a whole column is held in two integers, whose
-    bits say where it rises and where it falls (Myers 1999).
+
+def count_edits(found: Sequence[str], true: Sequence[str]) -> tuple[int, int, int]:
+    """Return the substitutions, deletions and insertions that turn `true` into `found`.
+
+    Of the alignments with the fewest edits, it is the one with the fewest substitutions, and so the most matches.
     """
-    short, long = sorted((first, second), key=len)
-    places, everything = token_places(short), (1 << len(short)) - 1
-    rises, falls = everything, 0
-    for token in long:
-        equal = places.get(token, 0) | falls
-        diagonal_stays = (((equal & rises) + rises) ^ rises) | equal
-        row_rises = (falls | ~(diagonal_stays | rises)) << 1 | 1
-        row_falls = (diagonal_stays & rises) << 1
-        rises = (row_falls | ~(diagonal_stays | row_rises)) & everything
-        falls = diagonal_stays & row_rises & everything
-    return len(long) + rises.bit_count() - falls.bit_count()
+    unit = len(found) + len(true) + 1  # an edit costs this much, and a substitution 1 more
+    edits, substitutions = divmod(Levenshtein.distance(true, found, weights=(unit, unit, unit + 1)), unit)
+    deletions = (edits - substitutions + len(true) - len(found)) // 2
+    return substitutions, deletions, edits - substitutions - deletions
 
 
-def token_places(tokens: Sequence[str]) -> dict[str, int]:
-    """Map each token to an integer whose bit i is set if the token stands at place i."""
-    places: dict[str, int] = {}
-    for index, token in enumerate(tokens):
-        places[token] = places.get(token, 0) | 1 << index
-    return places
+def rouge_l(hypothesis: Sequence[str], references: Sequence[Sequence[str]]) -> tuple[float, float]:
+    """Return two scores from 0 to 100: F with the best reference, and F from the best precision and the best recall."""
+    common = [LCSseq.similarity(hypothesis, reference) for reference in references]
+    precisions = [length / max(1, len(hypothesis)) for length in common]
+    recalls = [length / max(1, len(reference)) for length, reference in zip(common, references, strict=True)]
+    return max(map(_f_score, precisions, recalls)), _f_score(max(precisions), max(recalls))
+
+
+def _f_score(precision: float, recall: float) -> float:
+    return 100 * (1 + _BETA**2) * precision * recall / (recall + _BETA**2 * precision) if precision else 0.0

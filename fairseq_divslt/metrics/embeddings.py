@@ -1,12 +1,14 @@
-"""Computes sentence vectors with a Hugging Face sentence encoder."""
+"""Computes sentence vectors with a Hugging Face sentence encoder, and rates sentences by their similarity."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 from torch.nn import functional
 
 from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
+from fairseq_divslt.metrics.diverse import SemanticMetric
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _BATCH = 64
@@ -36,3 +38,14 @@ def embed_sentences(texts: Sequence[str], model: str = DEFAULT_ENCODER, device: 
         vectors[start : start + _BATCH] = functional.normalize(summed, dim=1)
     row = {text: index for index, text in enumerate(distinct)}
     return vectors[[row[text] for text in texts]]
+
+
+def similarity_metric(model: str = DEFAULT_ENCODER, device: str = "cpu") -> SemanticMetric:
+    """Return a metric that is the cosine between two sentences' vectors. `model` is a Hugging Face name or a folder."""
+
+    def rate(pairs: Sequence[tuple[str, str]]) -> list[float]:
+        texts = sorted({text for pair in pairs for text in pair})
+        vectors = dict(zip(texts, embed_sentences(texts, model, device), strict=True))
+        return [float(vectors[reference] @ vectors[hypothesis]) for reference, hypothesis in pairs]
+
+    return SemanticMetric("sim", Path(model).resolve().name if Path(model).is_dir() else model, rate)

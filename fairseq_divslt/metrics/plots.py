@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from fairseq_divslt.metrics.comparison import System
+from fairseq_divslt.metrics.comparison import ScoredSystem
 from fairseq_divslt.metrics.reports import TOP_1, TOP_K, measured
 from fairseq_divslt.storage.figures import add_legend, plot_style
 
@@ -14,12 +14,12 @@ _MARKERS = "osD^vPX"  # so that a plot can be read in grey
 
 
 @plot_style()
-def tradeoff_figure(systems: Sequence[System]) -> Figure:
+def tradeoff_figure(systems: Sequence[ScoredSystem]) -> Figure:
     """Plot accuracy against pairwise BLEU, with a point and its intervals for each system.
 
     Systems named `curve:setting` that share a `curve` are joined by a line.
     """
-    curves: dict[str, list[tuple[str, System]]] = {}
+    curves: dict[str, list[tuple[str, ScoredSystem]]] = {}
     for system in systems:
         curve, _, setting = system.name.partition(":")
         curves.setdefault(curve.strip(), []).append((setting.strip(), system))
@@ -28,7 +28,7 @@ def tradeoff_figure(systems: Sequence[System]) -> Figure:
     for axes, (key, label) in zip(panels, labels.items(), strict=True):
         lines = []
         for points, marker in zip(curves.values(), cycle(_MARKERS)):
-            places = [(system.scores.pwb, getattr(system.scores, key)) for _, system in points]
+            places = [(system.scores["pwb"], system.scores[key]) for _, system in points]
             lines += axes.plot(*zip(*places, strict=True), marker=marker)
             for (setting, system), (x, y) in zip(points, places, strict=True):
                 axes.annotate(setting, (x, y), (5, 5), textcoords="offset points", fontsize=8)
@@ -36,20 +36,20 @@ def tradeoff_figure(systems: Sequence[System]) -> Figure:
                     across, up = system.intervals["pwb"], system.intervals[key]
                     axes.hlines(y, across.low, across.high, lines[-1].get_color(), alpha=0.3)
                     axes.vlines(x, up.low, up.high, lines[-1].get_color(), alpha=0.3)
-        axes.set(xlabel="pwb (lower is more diverse)", ylabel=f"{label}, top {len(systems[0].scores.ranks)}")
+        axes.set(xlabel="pwb (lower is more diverse)", ylabel=f"{label}, top {len(systems[0].ranks)}")
     add_legend(panels[0], lines, list(curves))
     return figure
 
 
 @plot_style()
-def ranks_figure(systems: Sequence[System]) -> Figure:
+def ranks_figure(systems: Sequence[ScoredSystem]) -> Figure:
     """Plot the accuracy of the k-th hypothesis alone against k, as in Figures 4 and 5 of the DivSLT paper."""
     labels = measured({key: TOP_1[key] for key in ("bleu_bm", "bleurt_bm", "sim_bm")}, systems[0])
-    ranks = [row.rank for row in systems[0].scores.ranks]
+    ranks = list(range(1, len(systems[0].ranks) + 1))
     figure, panels = _panels(len(labels))
     for axes, (key, label) in zip(panels, labels.items(), strict=True):
         for system, marker in zip(systems, cycle(_MARKERS)):
-            axes.plot(ranks, [getattr(row, key) for row in system.scores.ranks], marker=marker)
+            axes.plot(ranks, [row[key] for row in system.ranks], marker=marker)
         axes.set(xlabel="Rank", ylabel=label, xticks=ranks)
     add_legend(panels[0], list(panels[0].lines), [system.name for system in systems])
     return figure

@@ -1,4 +1,4 @@
-"""Scores recognised glosses by their word error rate. Glosses are compared exactly as they are written."""
+"""Scores recognisers: glosses, exactly as they are written, by their word error rate, and labels by their F1."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairseq_divslt.metrics.bootstrap import Interval, resample_weights
+from fairseq_divslt.metrics.edits import count_edits
 
 
 @dataclass(frozen=True)
@@ -21,23 +22,6 @@ class RecognitionScores:
     glosses: int
     interval: Interval | None = None  # of the word error rate
     difference: Interval | None = None  # that rate less the first system's, on the same resamples
-
-
-def count_edits(found: Sequence[str], true: Sequence[str]) -> tuple[int, int, int]:
-    """Return the substitutions, deletions and insertions that turn `true` into `found`.
-
-    Of the alignments with the fewest edits, it is the one with the fewest substitutions, and so the most matches.
-    """
-    unit = len(found) + len(true) + 1  # an edit costs this much, and a substitution 1 more
-    costs = [unit * column for column in range(len(found) + 1)]
-    for gloss in true:
-        above, costs = costs, [costs[0] + unit]
-        for column, other in enumerate(found):
-            paired = above[column] + (unit + 1) * (gloss != other)
-            costs.append(min(paired, above[column + 1] + unit, costs[column] + unit))
-    edits, substitutions = divmod(costs[-1], unit)
-    deletions = (edits - substitutions + len(true) - len(found)) // 2
-    return substitutions, deletions, edits - substitutions - deletions
 
 
 def score_recognition(
@@ -63,3 +47,27 @@ def score_recognition(
         )
         baseline = rates if baseline is None else baseline
     return scores
+
+
+@dataclass(frozen=True)
+class LabelCounts:
+    """Counts how often a label was predicted correctly, how often it was predicted, and how often it was the truth."""
+
+    correct: int
+    predicted: int
+    actual: int
+
+    @property
+    def precision(self) -> float:
+        """Return the share of the predictions that are correct, or 0 if there are none."""
+        return self.correct / max(1, self.predicted)
+
+    @property
+    def recall(self) -> float:
+        """Return the share of the true labels that were predicted, or 0 if there are none."""
+        return self.correct / max(1, self.actual)
+
+    @property
+    def f1(self) -> float:
+        """Return the harmonic mean of precision and recall, from 0 to 1."""
+        return 2 * self.correct / max(1, self.predicted + self.actual)

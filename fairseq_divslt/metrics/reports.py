@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from fairseq_divslt.metrics.breakdowns import PartScores, SeedScores
-from fairseq_divslt.metrics.comparison import System
+from fairseq_divslt.metrics.comparison import ScoredSystem, SeedScores
 from fairseq_divslt.storage.latex import latex_table, latex_text
 
 TOP_1 = {
@@ -35,30 +34,25 @@ USUAL = {
     "wer": "WER",
 }
 _LOWER_IS_BETTER = ("pwb", "wer")
-_JSON_KEYS = {"low": "ci_low", "high": "ci_high"}
 
 
-def measured(labels: Mapping[str, str], system: System) -> dict[str, str]:
+def measured(labels: Mapping[str, str], system: ScoredSystem) -> dict[str, str]:
     """Keep those of `labels` that the system has a score for."""
-    return {key: label for key, label in labels.items() if getattr(system.scores, key) is not None}
+    return {key: label for key, label in labels.items() if key in system.scores}
 
 
-def as_json(
-    systems: Sequence[System], seeds: Sequence[SeedScores], parts: Mapping[str, Sequence[PartScores]]
-) -> dict[str, Any]:
-    """Give one system's scores, or a list of several, with any summary of `seeds` and any scores by `parts`.
+def as_json(systems: Sequence[ScoredSystem], seeds: Sequence[SeedScores]) -> dict[str, Any]:
+    """Give one system's scores, or a list of several with any summary of `seeds`. With one rank, `pwb` is None."""
 
-    `pwb` is always there; a semantic metric, only where it was asked for.
-    """
-
-    def present(items: list[tuple[str, Any]]) -> dict[str, Any]:
-        return {_JSON_KEYS.get(key, key): value for key, value in items if value is not None or key == "pwb"}
-
-    def entry(system: System) -> dict[str, Any]:
-        fields = asdict(system, dict_factory=present)
-        found = {**fields["scores"], **{key: fields[key] for key in ("intervals", "differences") if fields[key]}}
-        for by, rows in parts.items():
-            found[f"by_{by}"] = [{by: r.part, "clips": r.clips, **r.scores} for r in rows if r.system == system.name]
+    def entry(system: ScoredSystem) -> dict[str, Any]:
+        found: dict[str, Any] = {**system.scores, "pwb": system.scores.get("pwb"), "clips": system.clips}
+        found["ranks"] = [{"rank": rank, **row} for rank, row in enumerate(system.ranks, 1)]
+        found["signature"] = system.signature
+        for name, intervals in (("intervals", system.intervals), ("differences", system.differences)):
+            if intervals:
+                found[name] = {k: {"value": i.value, "ci_low": i.low, "ci_high": i.high} for k, i in intervals.items()}
+        for by, parts in system.parts.items():
+            found[f"by_{by}"] = [{by: part, **scores} for part, scores in parts.items()]
         return found
 
     if len(systems) == 1:
@@ -67,20 +61,20 @@ def as_json(
         "baseline": systems[0].name,
         "systems": [{"system": system.name, **entry(system)} for system in systems],
         **({"seeds": [asdict(model) for model in seeds]} if seeds else {}),
-        "signature": systems[0].scores.signature,
+        "signature": systems[0].signature,
     }
 
 
-def as_latex(systems: Sequence[System], seeds: Sequence[SeedScores] = (), usual: bool = False) -> str:
+def as_latex(systems: Sequence[ScoredSystem], seeds: Sequence[SeedScores] = (), usual: bool = False) -> str:
     """Lay out a booktabs table with a row for each system or, given `seeds`, for each model.
 
     It has the top k before the top 1, as in the DivSLT paper, or else the `usual` metrics.
     """
     first = systems[0]
-    top_k = measured(TOP_K, first) if len(first.scores.ranks) > 1 else {}
-    groups = {} if usual else {f"Top {len(first.scores.ranks)}": top_k, "Top 1": measured(TOP_1, first)}
+    top_k = measured(TOP_K, first) if len(first.ranks) > 1 else {}
+    groups = {} if usual else {f"Top {len(first.ranks)}": top_k, "Top 1": measured(TOP_1, first)}
     labels = {key: label for group in groups.values() for key, label in group.items()} or USUAL
-    comments = [rf"Needs \usepackage{{booktabs}}. {first.scores.clips} clips, {first.scores.signature}"]
+    comments = [rf"Needs \usepackage{{booktabs}}. {first.clips} clips, {first.signature}"]
     if seeds:
         rows = {model.system: {key: _Cell(model.mean[key], model.std[key]) for key in labels} for model in seeds}
         comments.append("The mean over seeds. Subscript: their standard deviation.")
@@ -118,7 +112,7 @@ class _Cell(NamedTuple):
     differs: bool = False  # significantly, from the first row
 
     @classmethod
-    def of(cls, system: System, key: str) -> "_Cell":
+    def of(cls, system: ScoredSystem, key: str) -> "_Cell":
         interval, difference = system.intervals.get(key), system.differences.get(key)
         spread = (interval.high - interval.low) / 2 if interval else None
-        return cls(getattr(system.scores, key), spread, bool(difference and difference.excludes_zero()))
+        return cls(system.scores[key], spread, bool(difference and difference.excludes_zero()))

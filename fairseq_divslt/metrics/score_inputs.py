@@ -15,6 +15,8 @@ from fairseq_divslt.storage.limits import MAX_SCORED
 
 logger = logging.getLogger(__name__)
 
+_MOST_FILLED = 100  # ranks; diversity compares every pair of them
+
 Texts = list[list[str]]  # by clip
 
 
@@ -61,11 +63,11 @@ def aligned_references(paths: Sequence[Path]) -> References:
         raise UserError(f"{paths[0]} is empty.")
     for number, line in enumerate(first, 1):
         if not line.strip():
-            raise UserError(f"{paths[0]}, line {number}: the reference is empty. Only later --ref files may have gaps.")
+            raise UserError(f"{paths[0]}, line {number}: the reference is empty. Only later files may have gaps.")
     files = [first, *(_aligned_lines(path, len(first), str(paths[0])) for path in paths[1:])]
     texts = [[text for text in row if text.strip()] for row in zip(*files, strict=True)]
     if short := sum(len(row) < len(paths) for row in texts):
-        logger.warning("%d clips have an empty line in a --ref file, and are scored on their other references", short)
+        logger.warning("%d clips have an empty line as a reference, and are scored on their other references", short)
     return References(texts, str(paths[0]))
 
 
@@ -115,7 +117,9 @@ def generated_hypotheses(path: Path, references: References, top: int | None = N
             + ("" if missing is None else f"; the first without output is number {missing} ({clips[missing].id})")
             + f". {cure}"
         )
-    top = top or max(len(sentence.hypotheses) for sentence in generated.values())
+    most = max(len(sentence.hypotheses) for sentence in generated.values())
+    if (top := top or most) > max(most, _MOST_FILLED):
+        raise UserError(f"--top {top}: {path} has at most {most} hypotheses a clip. Give --top {most}.")
     for (index, sentence), clip in zip(generated.items(), clips, strict=True):
         _check_length(max(sentence.hypotheses, key=len), f"{path}, line D-{index}")
         if sentence.target is not None and not _same_reference(sentence.target, clip.references[0]):

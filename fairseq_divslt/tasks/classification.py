@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.metrics.labels import LabelCounts
+from fairseq_divslt.metrics.recognition import LabelCounts
 from fairseq_divslt.models.text.classifier import best_labels
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
 from fairseq_divslt.text.vocabulary import PAD

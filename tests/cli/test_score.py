@@ -20,7 +20,7 @@ from fairseq_divslt.storage.tables import read_table
 REFERENCES = [[f"tag {n} bringt viel regen im norden", f"im norden regnet es an tag {n}"] for n in range(12)]
 GOOD = [[f"tag {n} bringt viel regen", f"im norden regnet es an tag {n % 3}"] for n in range(12)]
 POOR = [[f"tag {n % 2} bringt viel sonne im norden", f"tag {n % 4} bringt viel sonne"] for n in range(12)]
-ALIGNED = "--ref ref1 ref2 --lang de"
+ALIGNED = "--references ref1 ref2 --lang de"
 
 
 @pytest.fixture
@@ -115,6 +115,7 @@ def test_a_name_stays_text_in_latex(score):
         (f"--hyp absent {ALIGNED}", "absent: cannot be read"),
         (f"--hyp test.csv {ALIGNED}", "test.csv has 25 lines and ref1 has 12, so line 13"),
         (f"--hyp good1 {ALIGNED} --top 2", "--top 2 needs as many files"),
+        ("--generated good/generate-valid.txt --data data --top 1000000000 --fill", "at most 2 hypotheses"),
         (f"--hyp good1 good2 --hyp poor1 {ALIGNED}", "Compare with --top 1"),
         (f"--hyp good1 --hyp poor1 {ALIGNED} --name a", "there are 2 systems"),
         (f"--hyp good1 {ALIGNED} --resamples 5", "at least 100"),
@@ -191,14 +192,24 @@ def test_one_word_references_get_a_warning_and_a_useful_figure(score, caplog):
     write(h=["casa"] * 7 + ["sol"] * 3, r=["casa"] * 10)
     assert re.search(r"^original +70.00 .* 70.00 +30.00$", score("--hyp h --ref r --lang es"), re.M)
     assert "Report exact match" in caplog.text
+    scores = json.loads(score("--hyp h --ref r --lang es --json"))
+    assert scores["bleu_bm"] == scores["mrfb"] == pytest.approx(70) and "|order:1|" in scores["signature"]
 
 
-def test_lower_cased_output_is_named_where_case_counts(score, caplog):
-    write(h=["der hund sieht die katze"], r=["Der Hund sieht die Katze"])
-    score("--hyp h --ref r --lang de")
-    assert "lower case" not in caplog.text
-    score("--hyp h --ref r --lang de --no-normalise")
-    assert "h is all in lower case" in caplog.text
+@pytest.mark.parametrize("files", ["--hyp lower --ref cased", "--hyp cased --ref lower"])
+def test_lower_case_against_capitals_is_refused_where_case_counts(score, files):
+    write(lower=["der hund sieht die katze"], cased=["Der Hund sieht die Katze"])
+    assert json.loads(score(f"{files} --lang de --json"))["bleu_4"] == pytest.approx(100)
+    assert "is all in lower case" in score(f"{files} --lang de --no-normalise", status=1)
+
+
+@pytest.mark.parametrize("line", ["er ist ni@@ cht da", "▁er ▁ist ▁ni cht ▁da", "er sagt &quot; nein &quot;"])
+@pytest.mark.parametrize(
+    "files", ["--hyp marked --ref raw", "--hyp raw --ref raw marked", "--hyp raw marked --ref raw"]
+)
+def test_text_that_was_prepared_for_training_is_refused(score, line, files):
+    write(raw=["schreib an a@@b.de", "er ist nicht da"], marked=["schreib an a@@b.de", line])
+    assert "line 2: the text has" in score(f"{files} --lang de", status=1)
 
 
 def test_a_line_too_long_to_score_is_refused(score):

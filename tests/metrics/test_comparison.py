@@ -5,7 +5,7 @@ import pytest
 from sacrebleu.metrics import BLEU
 
 from fairseq_divslt.metrics.comparison import SEED, compare
-from fairseq_divslt.metrics.diverse import gather, score
+from fairseq_divslt.metrics.diverse import gather
 
 
 def corrupt(rng, references, share):
@@ -33,30 +33,33 @@ def test_the_interval_is_sacrebleus(references, monkeypatch):
     (ours,) = compared(references, system)
     interval = ours.intervals["bleu_mr"]
     assert (interval.value, (interval.high - interval.low) / 2) == pytest.approx((theirs.score, theirs._ci), abs=1e-4)
-    assert ours.scores.signature.endswith("|bs:1000|seed:12345")
+    assert ours.signature.endswith("|bs:1000|seed:12345")
 
 
 def test_differences_against_rescoring_each_resample(references):
     references, rng = references[:8], random.Random(2)
     systems = corrupt(rng, references, 0.4), corrupt(rng, references, 0.2)
     resamples = [
-        [score([system[i] for i in drawn], [references[i] for i in drawn], "en") for system in systems]
+        [
+            compared([references[i] for i in drawn], [system[i] for i in drawn], resamples=0)[0].scores
+            for system in systems
+        ]
         for drawn in np.random.default_rng(7).choice(8, (100, 8))
     ]
     baseline, other = compared(references, *systems, resamples=100, seed=7)
     assert not baseline.differences
     assert len(other.differences) == 15
     for key, interval in other.differences.items():
-        differences = sorted(getattr(second, key) - getattr(first, key) for first, second in resamples)
+        differences = sorted(second[key] - first[key] for first, second in resamples)
         assert (interval.low, interval.high) == pytest.approx((differences[2], differences[-3]))
-        assert interval.value == pytest.approx(getattr(other.scores, key) - getattr(baseline.scores, key))
+        assert interval.value == pytest.approx(other.scores[key] - baseline.scores[key])
 
 
 def test_pairing_finds_a_small_steady_gain_and_none_in_a_copy(references):
     system = corrupt(random.Random(3), references, 0.4)
     better = [[text.replace("x", "", clip % 3 == 0) for text in texts] for clip, texts in enumerate(system)]
     first, gain, copy = compared(references, system, better, system, resamples=200)
-    assert gain.intervals["rouge_bm"].low < first.scores.rouge_bm < gain.scores.rouge_bm
+    assert gain.intervals["rouge_bm"].low < first.scores["rouge_bm"] < gain.scores["rouge_bm"]
     assert gain.differences["rouge_bm"].excludes_zero()
     assert {(interval.low, interval.high) for interval in copy.differences.values()} == {(0, 0)}
     assert not copy.differences["pwb"].excludes_zero()

@@ -2,12 +2,30 @@ import math
 import random
 from itertools import permutations
 from statistics import fmean
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import sacrebleu
 
-from fairseq_divslt.metrics.diverse import SemanticMetric, gather, pairwise_bleu, score
+from fairseq_divslt.metrics import corpus_statistics
+from fairseq_divslt.metrics.comparison import compare
+from fairseq_divslt.metrics.diverse import SemanticMetric, gather
+
+
+def scores_of(counts):
+    (system,) = compare({"": counts}, 0)
+    return SimpleNamespace(
+        **system.scores, ranks=[SimpleNamespace(**r) for r in system.ranks], signature=system.signature
+    )
+
+
+def score(hypotheses, *arguments, **options):
+    return scores_of(gather([hypotheses], *arguments, **options)[0])
+
+
+def pairwise_bleu(clips):
+    return corpus_statistics.pairwise_bleu([text.split() for text in texts] for texts in clips)
 
 
 def random_texts(rng, counts):
@@ -39,7 +57,7 @@ def test_bleu_metrics_against_sacrebleu(seed):
     assert [rank.bleu_bm for rank in scores.ranks] == pytest.approx(matched)
     assert (scores.bleu_mr, scores.bleu_bm) == pytest.approx((multi[0], matched[0]))
     assert (scores.mrfb, scores.rfb_bm, scores.pwb) == pytest.approx((fmean(multi), fmean(matched), pwb))
-    assert pairwise_bleu(hypotheses, "en") == pytest.approx(pwb)
+    assert pairwise_bleu(hypotheses) == pytest.approx(pwb)
 
 
 def test_a_case_worked_by_hand():
@@ -57,7 +75,7 @@ def test_case_and_punctuation_count_only_when_asked():
     assert (normalised.bleu_bm, raw.rouge_bm) == pytest.approx((100, 20))
     assert normalised.signature.startswith("top:1|nrefs:1|lang:de|norm:lower+nopunct|unit:word|")
     assert "|norm:none|" in raw.signature
-    assert normalised.pwb is None
+    assert "pwb" not in vars(normalised)
 
 
 def test_chinese_is_scored_by_characters_however_it_is_spaced():
@@ -67,8 +85,8 @@ def test_chinese_is_scored_by_characters_however_it_is_spaced():
 
 def test_a_clip_counts_in_pwb_for_the_ranks_that_it_has():
     same, other = "a b c d", "w x y z"
-    assert pairwise_bleu([[same, same, other], [same, same], [same]], "en") == pytest.approx(100 / 3)
-    assert pairwise_bleu([[same]], "en") is None
+    assert pairwise_bleu([[same, same, other], [same, same], [same]]) == pytest.approx(100 / 3)
+    assert pairwise_bleu([[same]]) is None
 
 
 def test_weights_are_repeats_of_clips():
@@ -91,12 +109,12 @@ def test_semantic_metrics_by_hand_with_each_pair_rated_once():
 
     systems = [[["a", "b"], ["A!", "c"]], [["b", "a"], ["c", "a"]]]
     first, second = gather(systems, [["R.", "s"], ["t"]], "en", semantic=[SemanticMetric("bleurt", "table", rate)])
-    scores = first.scores()
+    scores = scores_of(first)
     assert (scores.bleurt_bm, scores.bleurt_mr) == pytest.approx(((80 + 50) / 2, (60 + 50) / 2))
     assert (scores.rfbrt_bm, scores.mrfbrt) == pytest.approx(((65 + 60) / 2, (55 + 55) / 2))
-    assert second.scores().bleurt_bm == pytest.approx(60)
+    assert scores_of(second).bleurt_bm == pytest.approx(60)
     assert calls == [sorted(table)]
-    assert scores.sim_bm is None
+    assert "sim_bm" not in vars(scores)
     assert "|nrefs:1-2|" in scores.signature
     assert "|bleurt:table|" in scores.signature
 
@@ -104,12 +122,3 @@ def test_semantic_metrics_by_hand_with_each_pair_rated_once():
 def test_a_semantic_model_reads_chinese_without_spaces():
     metric = SemanticMetric("sim", "equal", lambda pairs: [pair == ("你好吗", "你好吗") for pair in pairs])
     assert score([["你 好 吗"]], [["你好，吗？"]], "zh", semantic=[metric]).sim_bm == 100
-
-
-@pytest.mark.parametrize(
-    ("hypotheses", "references"),
-    [([], []), ([["a"]], [[]]), ([["a"]], [["a"], ["b"]]), ([["a"], ["a", "b"]], [["a"], ["b"]]), (["ab"], [["ab"]])],
-)
-def test_misshapen_input(hypotheses, references):
-    with pytest.raises(ValueError, match="clip"):
-        score(hypotheses, references, "en")

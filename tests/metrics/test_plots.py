@@ -23,7 +23,7 @@ def systems():
 def test_settings_of_one_search_make_a_curve(systems, tmp_path):
     figure = plots.tradeoff_figure(systems)
     for axes, key in zip(figure.axes, ("rfb_bm", "rfsim_bm"), strict=True):
-        places = [[system.scores.pwb, getattr(system.scores, key)] for system in systems]
+        places = [[system.scores["pwb"], system.scores[key]] for system in systems]
         assert [line.get_xydata().tolist() for line in axes.lines] == [places[::2], places[1:2]]
     assert [text.get_text() for text in figure.axes[0].get_legend().get_texts()] == ["search", r"_$\bad$"]
     save_plot(figure, tmp_path / "plot.png")  # it would fail if the name were read as mathematics
@@ -32,5 +32,5 @@ def test_settings_of_one_search_make_a_curve(systems, tmp_path):
 def test_a_line_a_system_by_rank(systems):
     axes = plots.ranks_figure(systems).axes[0]
     assert [line.get_xydata().tolist() for line in axes.lines] == [
-        [[row.rank, row.bleu_bm] for row in system.scores.ranks] for system in systems
+        [[rank, row["bleu_bm"]] for rank, row in enumerate(system.ranks, 1)] for system in systems
     ]

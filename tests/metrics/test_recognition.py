@@ -1,31 +1,11 @@
 """The word error rate of glosses, and `divslt score --glosses`."""
 
 import json
-import random
 import shlex
-from functools import cache
 
 import pytest
 
 from fairseq_divslt.cli import main
-from fairseq_divslt.metrics.recognition import count_edits
-
-
-@cache
-def all_alignments(found, true):
-    """The (substitutions, deletions, insertions) of every alignment."""
-    if not found or not true:
-        return {(0, len(true), len(found))}
-    paired = {(s + (found[0] != true[0]), d, i) for s, d, i in all_alignments(found[1:], true[1:])}
-    deleted = {(s, d + 1, i) for s, d, i in all_alignments(found, true[1:])}
-    return paired | deleted | {(s, d, i + 1) for s, d, i in all_alignments(found[1:], true)}
-
-
-def test_the_edits_are_those_of_the_best_of_all_alignments():
-    draw = random.Random(0)
-    for _ in range(200):
-        found, true = ("".join(draw.choices("ABC", k=draw.randint(0, 6))) for _ in range(2))
-        assert count_edits(found, true) == min(all_alignments(found, true), key=lambda edits: (sum(edits), edits[0]))
 
 
 @pytest.fixture

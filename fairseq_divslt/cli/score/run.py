@@ -5,54 +5,58 @@ import json
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
 
-from fairseq_divslt.cli.score.arguments import Output
-from fairseq_divslt.cli.score.glosses import score_glosses
-from fairseq_divslt.cli.score.report import write_reports
-from fairseq_divslt.cli.score.text import as_text
-from fairseq_divslt.corpora.sign.corpus import Corpus
+from fairseq_divslt.cli.score.tables import gloss_table, translation_tables
+from fairseq_divslt.corpora.sign.corpus import Clip, Corpus
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.metrics import bootstrap, breakdowns, comparison, reports, score_inputs
+from fairseq_divslt.metrics import bootstrap, clip_report, comparison, reports, score_inputs
 from fairseq_divslt.metrics.diverse import SemanticMetric, gather
+from fairseq_divslt.metrics.recognition import score_recognition
 from fairseq_divslt.metrics.score_inputs import References, Texts
+from fairseq_divslt.metrics.text_forms import check_comparable
 from fairseq_divslt.storage.outputs import check_output_file
-from fairseq_divslt.text.normalise import language_code
+from fairseq_divslt.text.normalise import is_unspaced, language_code, scoring_tokens
 from fairseq_divslt.text.writing import lacks_case
 
 logger = logging.getLogger(__name__)
+
+_FOR_TRANSLATIONS = ("top", "fill", "bleurt", "similarity", "latex", "by", "seeds", "plot", "plot_ranks", "report")
 
 
 def run(args: argparse.Namespace) -> None:
     """Check all the arguments first, since a semantic metric can take long, and then score."""
     references, lang = _references(args)
-    names = _names(args.systems, args.name)
-    models = breakdowns.group_runs(names) if args.seeds else {}
-    signers = breakdowns.parts_by_signer(references) if "signer" in args.by else {}
+    names = _names([paths[0].absolute() for _, paths in args.systems], args.name)
+    models = comparison.group_runs(names) if args.seeds else {}
+    signers = comparison.parts_by_signer(references) if "signer" in args.by else {}
     resamples = bootstrap.RESAMPLES * (len(names) > 1 and not args.seeds) if args.resamples is None else args.resamples
     if 0 < resamples < bootstrap.MIN_RESAMPLES:
         raise UserError(f"--resamples needs at least {bootstrap.MIN_RESAMPLES} resamples, or 0 for no intervals.")
+    seed = bootstrap.SEED if args.seed is None else args.seed
     if args.glosses:
-        score_glosses(args, references, names, resamples)
+        _score_glosses(args, references, names, resamples, seed)
         return
     if args.by and args.latex:
         raise UserError("--by gives text or JSON. Leave out --latex.")
     for path in filter(None, [*args.report, args.plot, args.plot_ranks]):
         check_output_file(path)
-    outputs = _outputs(args, names, references)
+    outputs = _translations(args, names, references)
 
     gathered = gather(list(outputs.values()), references.texts, lang, not args.no_normalise, _semantic_metrics(args))
-    statistics = dict(zip(names, gathered, strict=True))
-    systems = comparison.compare(statistics, resamples, bootstrap.SEED if args.seed is None else args.seed)
-    seeds = breakdowns.score_seeds(statistics, models)
-    clips_by = {"signer": signers, "length": breakdowns.parts_by_length(gathered[0].usual.lengths)}
-    parts = {by: breakdowns.score_parts(statistics, clips_by[by]) for by in args.by}
-    text = as_text(systems, seeds, parts)
+    divisions = {"signer": signers, "length": comparison.parts_by_length(gathered[0].lengths)}
+    counts = dict(zip(names, gathered, strict=True))
+    systems = comparison.compare(counts, resamples, seed, {by: divisions[by] for by in args.by})
+    seeds = comparison.score_seeds(systems, models)
+    text = translation_tables(systems, seeds)
     if args.json:
-        print(json.dumps(reports.as_json(systems, seeds, parts), indent=2))
+        print(json.dumps(reports.as_json(systems, seeds), indent=2))
     else:
         print(reports.as_latex(systems, seeds, usual=args.latex == "usual") if args.latex else text)
     if args.report:
-        write_reports(args, outputs, references, lang, text)
+        _write_reports(args, outputs, references, lang, text)
     if args.plot or args.plot_ranks:
         from fairseq_divslt.metrics import plots
         from fairseq_divslt.storage.figures import save_plot
@@ -63,59 +67,64 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _references(args: argparse.Namespace) -> tuple[References, str]:
-    generated = [system.paths[0] for system in args.systems if system.generated]
-    if args.systems and args.data and not args.ref:
+    generated = [paths[0] for is_generated, paths in args.systems if is_generated]
+    if args.systems and args.data and not args.references:
         corpus = Corpus(args.data, None if args.videos else args.clips)
         filmed = Corpus(args.videos, args.clips) if args.videos else None
         lang = language_code(args.lang or corpus.spec.lang)
         return score_inputs.corpus_references(corpus, args.split, generated, filmed), lang
     of_a_corpus = generated or args.data or args.split or args.videos
-    if args.systems and args.ref and (args.lang or args.glosses) and not of_a_corpus:
-        return score_inputs.aligned_references(args.ref), "" if args.glosses else language_code(args.lang)
-    raise UserError("give --generated or --hyp with --data, or else --hyp with --ref and --lang.")
+    if args.systems and args.references and (args.lang or args.glosses) and not of_a_corpus:
+        return score_inputs.aligned_references(args.references), "" if args.glosses else language_code(args.lang)
+    raise UserError("give --generated or --hyp with --data, or else --hyp with --references and --lang.")
 
 
-def _outputs(args: argparse.Namespace, names: Sequence[str], references: References) -> Mapping[str, Texts]:
-    """Read each system's ranked hypotheses, by its name."""
-    outputs = {
-        name: score_inputs.generated_hypotheses(paths[0], references, args.top, args.fill)
+def _hypotheses(
+    args: argparse.Namespace, names: Sequence[str], references: References, top: int | None
+) -> dict[str, Texts]:
+    return {
+        name: score_inputs.generated_hypotheses(paths[0], references, top, args.fill)
         if generated
-        else score_inputs.aligned_hypotheses(paths, references, args.top)
+        else score_inputs.aligned_hypotheses(paths, references, top)
         for name, (generated, paths) in zip(names, args.systems, strict=True)
     }
+
+
+def _translations(args: argparse.Namespace, names: Sequence[str], references: References) -> dict[str, Texts]:
+    """Read each system's ranked hypotheses, by its name, and check that they can be compared with the references."""
+    outputs = _hypotheses(args, names, references, args.top)
     tops = {name: len(output[0]) for name, output in outputs.items()}
     if len(set(tops.values())) > 1:
         counts = ", ".join(f"{name} has {top}" for name, top in tops.items())
         raise UserError(f"the systems differ in their ranks ({counts}). Compare with --top {min(tops.values())}.")
     if args.plot and tops[names[0]] == 1:
         raise UserError("--plot shows diversity, which needs two or more ranks. Generate with --nbest 3.")
-    originals = [texts[0] for texts in references.texts]
+    wanted = [" ".join(texts) for texts in references.texts]
     for name, output in outputs.items():
-        if args.no_normalise and lacks_case([ranked[0] for ranked in output], originals):
-            logger.warning(
-                "%s is all in lower case and the references are not, so every word with a capital counts as wrong. "
-                "Leave out --no-normalise, or train on data that was prepared with it",
-                name,
+        written = [" ".join(ranked) for ranked in output]
+        check_comparable(written, name, wanted, references.source)
+        if args.no_normalise and (lacks_case(written, wanted) or lacks_case(wanted, written)):
+            raise UserError(
+                f"one of {name} and {references.source} is all in lower case and the other is not, so every word with "
+                "a capital would count as an error. Leave out --no-normalise."
             )
     return outputs
 
 
-def _names(systems: Sequence[Output], given: list[str] | None) -> list[str]:
-    """Without `given` names, take each path less the folders and the file name that all of them share."""
-    paths = [system.paths[0].absolute() for system in systems]
+def _names(paths: Sequence[Path], given: list[str]) -> list[str]:
+    """Without `given` names, take each system's path less the folders and the file name that all of them share."""
     if len(paths) > 1 and len({path.name for path in paths}) == 1:
         paths = [path.parent for path in paths]
     names = given or [os.path.relpath(path, os.path.commonpath([path.parent for path in paths])) for path in paths]
-    if len(names) != len(systems) or len(set(names)) < len(names):
-        raise UserError(f"there are {len(systems)} systems. Give each a name of its own, with --name.")
+    if len(names) != len(paths) or len(set(names)) < len(names):
+        raise UserError(f"there are {len(paths)} systems. Give each a name of its own, with --name.")
     return names
 
 
 def _semantic_metrics(args: argparse.Namespace) -> list[SemanticMetric]:
     metrics = []
     if args.similarity is not None:
-        from fairseq_divslt.metrics.embeddings import DEFAULT_ENCODER
-        from fairseq_divslt.metrics.similarity import similarity_metric
+        from fairseq_divslt.metrics.embeddings import DEFAULT_ENCODER, similarity_metric
 
         metrics.append(similarity_metric(args.similarity or DEFAULT_ENCODER, args.device))
     if args.bleurt is not None:
@@ -124,3 +133,68 @@ def _semantic_metrics(args: argparse.Namespace) -> list[SemanticMetric]:
         # Last, as it takes far longer than a mistake above takes to show.
         metrics.append(bleurt_metric(args.bleurt, args.device))
     return metrics
+
+
+def _score_glosses(
+    args: argparse.Namespace, references: References, names: Sequence[str], resamples: int, seed: int
+) -> None:
+    """Print the word error rates of recognised glosses. A corpus's clips that have no glosses are left out."""
+    if given := [name for name in _FOR_TRANSLATIONS if getattr(args, name) not in (None, False, [])]:
+        raise UserError(f"--{given[0].replace('_', '-')} is for translations. Leave it out with --glosses.")
+    if len(args.references) > 1 or any(len(paths) > 1 for _, paths in args.systems):
+        raise UserError("--glosses takes one file of --references, and one file after each --hyp.")
+    if references.clips:
+        clips = [replace(clip, references=[clip.gloss]) for clip in references.clips]
+        references = References([clip.references for clip in clips], references.source, clips)
+    true = {index: texts[0] for index, texts in enumerate(references.texts) if texts[0].strip()}
+    if not true:
+        raise UserError(f"{references.source} has no glosses to compare with.")
+    if left_out := len(references.texts) - len(true):
+        logger.warning("%d clips of %s have no glosses, and are not scored", left_out, references.source)
+    try:
+        outputs = _hypotheses(args, names, references, top=1)
+    except UserError as error:
+        is_generated = any(generated for generated, _ in args.systems)
+        raise UserError(f"{error}{' For glosses, run fairseq-generate with --recognise.' * is_generated}") from None
+    found = {name: [output[index][0] for index in true] for name, output in outputs.items()}
+    scores = score_recognition(found, list(true.values()), resamples, seed)
+    rows = [{key: value for key, value in asdict(one).items() if value is not None} for one in scores.values()]
+    named = [{"system": name, **row} for name, row in zip(names, rows, strict=True)]
+    report = rows[0] if len(rows) == 1 else {"baseline": names[0], "systems": named}
+    print(json.dumps(report, indent=2) if args.json else gloss_table(scores))
+
+
+def _write_reports(
+    args: argparse.Namespace, systems: Mapping[str, Texts], references: References, lang: str, summary: str
+) -> None:
+    """Write each of `args.report` as a page or a table, by its suffix. `summary` is the text of the scores."""
+    unspaced = is_unspaced(lang, (texts[0] for texts in references.texts))
+    split = partial(scoring_tokens, lang=lang, normalised=not args.no_normalise, unspaced=unspaced)
+    space = "" if unspaced else " "
+    results = clip_report.worst_first(systems, references, split, space)
+    for path in args.report:
+        if path.suffix.lower() == ".html":
+            filmed = [result.id for result in results if result.id in references.videos]
+            if len(filmed) > args.report_videos > 0:
+                logger.info("the page holds the videos of the worst %d clips: see --report-videos", args.report_videos)
+            shown = {name: references.videos[name] for name in filmed[: args.report_videos]}
+            clip_report.write_clip_page(path, results, summary, lang, space, partial(_video, shown))
+        else:
+            clip_report.write_clip_table(path, results, space)
+        logger.info("wrote %s", path)
+
+
+def _video(shown: Mapping[str, Clip], name: str) -> bytes | str:
+    """Convert the clip to what browsers play. One that cannot be read costs the report only its video."""
+    if not (clip := shown.get(name)):
+        return ""
+    from fairseq_divslt.human_eval.items import Media, convert
+
+    try:
+        if not Path(clip.path).exists():
+            raise UserError(f"{clip.path} does not exist. If the clips have moved, give their folder as --clips.")
+        playable = convert(Media(Path(clip.path), clip.origin, clip.start, clip.end, clip.rate))
+        return playable.content if playable else ""
+    except UserError as error:
+        logger.warning("%s", error)
+        return "The video could not be read."

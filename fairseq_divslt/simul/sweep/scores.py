@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 from omnisteval import Instance as Sentence
 from omnisteval.scoring import ALScorer, DALScorer, LAALScorer, YAALScorer
-from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.metrics import BLEU
 
 from fairseq_divslt.metrics import bleu
 from fairseq_divslt.metrics.bootstrap import RESAMPLES, SEED, Interval, paired_p_value, resample_weights
+from fairseq_divslt.metrics.diverse import chrf_counts, corpus_chrf
 from fairseq_divslt.metrics.text_forms import TextForm
 
 WORDS, SUBWORDS, CHARACTERS, SECONDS = "source words", "source subwords", "source characters", "seconds"
@@ -121,9 +122,8 @@ class Scorer:
 
     def __init__(self, measures: Measures, form: TextForm = TextForm.AS_WRITTEN) -> None:
         self._measures, self._form, self._form_matters = measures, form, False
-        self._tokeniser, self._chrf = BLEU(tokenize=measures.tokeniser).tokenizer, CHRF()
+        self._tokeniser, self._chrf_row = BLEU(tokenize=measures.tokeniser).tokenizer, cache(chrf_counts)
         self._words = cache(lambda text: self._tokeniser(text.rstrip()).split())
-        self._chrf_row = cache(lambda output, wanted: self._chrf._extract_corpus_statistics([output], [[wanted]])[0])
 
     @property
     def signature(self) -> str:
@@ -160,7 +160,7 @@ class Scorer:
 
         found = {
             "bleu": np.array([bleu.corpus_bleu(row, measures.bleu_order) for row in sums["bleu"].tolist()]),
-            "chrf": np.array([self._chrf._compute_f_score(row) for row in sums["chrf"].tolist()]),
+            "chrf": np.array([corpus_chrf(row) for row in sums["chrf"].tolist()]),
             "length_ratio": sums["bleu"][:, 0] / sums["bleu"][:, 1].clip(min=1),
         }
         per_unit = 1000 if measures.unit == SECONDS else 1  # the logs hold milliseconds
