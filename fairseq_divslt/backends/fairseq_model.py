@@ -16,9 +16,8 @@ from fairseq_divslt.backends.language_tags import code_of, declared_language
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.text.wait_k import WaitKTransformer
-from fairseq_divslt.text.pipeline import TextPipeline
 from fairseq_divslt.text.subwords import WORD_START, SentencePieces
-from fairseq_divslt.text.tokenisers import SPLIT_HYPHEN, build_tokeniser
+from fairseq_divslt.text.tokenisers import SPLIT_HYPHEN, TextPipeline, build_tokeniser
 from fairseq_divslt.text.vocabulary import BOS, EOS
 
 _MOST_CHARACTERS = 100  # that a token can stand for, on average

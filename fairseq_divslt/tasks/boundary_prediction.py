@@ -16,16 +16,14 @@ from fairseq.tasks import register_task
 from torch import Tensor
 
 from fairseq_divslt.compat.options import option
-from fairseq_divslt.corpora.dictionary import VocabularyDictionary
-from fairseq_divslt.corpora.text.label_dataset import TaggedSentences
-from fairseq_divslt.corpora.text.prefix_dataset import LabelledPrefixes, PrefixDataset
+from fairseq_divslt.corpora.fairseq_data import VocabularyDictionary
+from fairseq_divslt.corpora.text.datasets import BertPrefixes, LabelledPrefixes, TaggedSentences
 from fairseq_divslt.corpora.text.unit_corpus import Units, read_units
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.text.boundary_lstm import BoundaryLstm
 from fairseq_divslt.storage.manifests import check_version
 from fairseq_divslt.tasks.classification import ClassificationTask
-from fairseq_divslt.text.bert import Pieces
-from fairseq_divslt.text.label_tokens import label_tokens
+from fairseq_divslt.text.label_tokens import Pieces, label_tokens
 from fairseq_divslt.text.vocabulary import PAD, Vocabulary, by_frequency
 
 _LABELS = Vocabulary({"kind": "words", "symbols": ["inside", "boundary"]})
@@ -91,7 +89,7 @@ class BoundaryTask(ClassificationTask):
             long_enough = [units for units in sentences if sum(map(len, units)) > ahead + 1]
             self.datasets[split] = TaggedSentences(list(map(self._tagged, long_enough)))
         else:
-            self.datasets[split] = PrefixDataset(map(self._prefixes, sentences), self.model.inputs, ahead)
+            self.datasets[split] = BertPrefixes(map(self._prefixes, sentences), self.model.inputs, ahead)
         if not len(self.datasets[split]):
             raise UserError(f"{self.cfg.data}: no {split} sentence is longer than the look-ahead.")
 

@@ -12,10 +12,9 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks import register_task
 
 from fairseq_divslt.compat.options import option
-from fairseq_divslt.corpora.dictionary import VocabularyDictionary
+from fairseq_divslt.corpora.fairseq_data import VocabularyDictionary
+from fairseq_divslt.corpora.text.datasets import BertPrefixes, LabelDataset, LabelledPrefixes
 from fairseq_divslt.corpora.text.label_corpus import LabelledTokens, LabelSpec, read_split, read_stored_spec
-from fairseq_divslt.corpora.text.label_dataset import LabelDataset
-from fairseq_divslt.corpora.text.prefix_dataset import LabelledPrefixes, PrefixDataset
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.text.bert import BertClassifier
 from fairseq_divslt.tasks.classification import ClassificationTask
@@ -61,7 +60,7 @@ class ConstituentLabelTask(ClassificationTask):
             raise UserError(f"{folder} and the checkpoint's own data differ in --keep-case. Prepare the trees alike.")
         sentences = read_split(folder, split)
         if isinstance(self.model, BertClassifier):
-            self.datasets[split] = PrefixDataset(map(self._prefixes, sentences), self.model.inputs)
+            self.datasets[split] = BertPrefixes(map(self._prefixes, sentences), self.model.inputs)
         else:
             self.datasets[split] = LabelDataset(sentences, self.spec, self.cfg.look_ahead)
 

@@ -12,7 +12,7 @@ from fairseq.tasks import FairseqTask, register_task
 
 from fairseq_divslt.compat.learning_rates import scaled_learning_rates
 from fairseq_divslt.compat.saved_task import SavedTask
-from fairseq_divslt.corpora.dictionary import VocabularyDictionary
+from fairseq_divslt.corpora.fairseq_data import VocabularyDictionary
 from fairseq_divslt.corpora.sign.clips import clips_start_at_rest
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus, CorpusSpec
 from fairseq_divslt.corpora.sign.corpus_spec import check_same_input

@@ -1,12 +1,16 @@
-"""Splits words into the tokens that constituent labels are predicted for.
+"""Splits words into the tokens that label and boundary models read, alike in training and at run time.
 
 A word is split on its own, so no token depends on a word that has not been read. Raw text, Moses output and treebank
-leaves all come out alike, so a label model meets at run time the spelling that it was trained on.
+leaves all come out alike, so a model meets at run time the spelling that it was trained on.
 """
 
 import re
 import unicodedata
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
 
+from fairseq_divslt.errors import import_extra
 from fairseq_divslt.text.normalise import unescape
 
 _RESPELLINGS = {
@@ -15,6 +19,9 @@ _RESPELLINGS = {
 }
 _RESPELLED = re.compile("|".join(map(re.escape, _RESPELLINGS)))
 _TOKEN = re.compile(r"'(?:s|t|m|d|re|ve|ll)\b|\w+(?:[.,:]\w+)*|\.{2,}|-{2,}|\S", re.IGNORECASE)
+MARKS = ("[CLS]", "[SEP]", "[UNK]")  # the special tokens that BERT's input needs
+
+Pieces = tuple[int, ...]  # ids of BERT's word pieces
 
 
 def respell(word: str) -> str:
@@ -27,3 +34,32 @@ def label_tokens(word: str, lowercase: bool) -> list[str]:
     """Split `word` into one or more tokens: `Don’t,` gives `Don`, `'t` and `,`."""
     tokens = _TOKEN.findall(respell(word)) or [word]
     return [token.lower() for token in tokens] if lowercase else tokens
+
+
+class BertInputs:
+    """Builds BERT's input ids. `stored` holds BERT's configuration and tokenizer, as a checkpoint carries them."""
+
+    def __init__(self, stored: Mapping[str, Any]) -> None:
+        self._stored = stored
+        self._tokenizer = import_extra("tokenizers", "pretrained").Tokenizer.from_str(stored["tokenizer"])
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._start, self.separator, self._unknown = map(self._tokenizer.token_to_id, MARKS)
+        self.positions: int = stored["config"]["max_position_embeddings"]
+        self._token_pieces = lru_cache(1 << 16)(self._split)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave the cache out of a pickle, which spawned workers need."""
+        return type(self), (self._stored,)
+
+    def _split(self, token: str) -> Pieces:
+        return tuple(self._tokenizer.encode(token, add_special_tokens=False).ids) or (self._unknown,)
+
+    def pieces(self, tokens: Sequence[str]) -> Pieces:
+        """Split `tokens` into the ids of BERT's word pieces, at least one for each token."""
+        return tuple(piece for token in tokens for piece in self._token_pieces(token))
+
+    def build(self, prefix: Pieces, ahead: Pieces = ()) -> Pieces:
+        """Return `[CLS] prefix [SEP]`, then `ahead [SEP]` if there is any. Too long a prefix loses its start."""
+        second = (*ahead[: self.positions // 2], self.separator) if ahead else ()
+        return (self._start, *prefix[len(second) + 2 - self.positions :], self.separator, *second)

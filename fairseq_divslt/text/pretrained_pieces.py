@@ -5,16 +5,16 @@ Unicode normalisation is left out, since a model could never write what it chang
 """
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
-from fairseq_divslt.errors import import_extra
-from fairseq_divslt.text.subwords import join_marked
+from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
+from fairseq_divslt.errors import UserError, import_extra
+from fairseq_divslt.text.subwords import join_bytes, join_marked
 
+DEFAULT_MBART = "facebook/mbart-large-cc25"
 _UNKNOWN = "<unknown piece>"  # spaces are replaced before splitting, so no text can spell it
-_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class PretrainedPieces:
@@ -23,7 +23,7 @@ class PretrainedPieces:
     `kept` are the pieces that `split` may give. Any other is spelled out in its characters.
     """
 
-    def __init__(self, description: str, kept: Sequence[str]) -> None:
+    def __init__(self, description: str, kept: Sequence[str] = ()) -> None:
         self.description, self._kept = description, set(kept)
 
     @classmethod
@@ -90,11 +90,28 @@ class PretrainedPieces:
         return piece
 
 
+class MbartPieces(PretrainedPieces):
+    """Splits text for the vocabulary `mbart`, in which a run of characters that mBART lacks is one piece."""
+
+    @classmethod
+    def load(cls, name: str) -> "MbartPieces":
+        """Take the tokenizer of the model `name`."""
+        with loading_pretrained("mBART", name, DEFAULT_MBART) as transformers:
+            tokenizer = load_tokenizer(transformers, name)
+        if not tokenizer.is_fast or type(tokenizer.backend_tokenizer.model).__name__ != "Unigram":
+            raise UserError(f"{name} does not split text as mBART does. Name a model such as {DEFAULT_MBART}.")
+        return cast(MbartPieces, cls.of(tokenizer))
+
+    def split(self, line: str) -> list[str]:
+        """Split a sentence into pieces."""
+        return list(self._tokenizer.encode(" ".join(line.split())).tokens)
+
+
 class Bytes(PretrainedPieces):
     """Takes each byte of UTF-8 as a piece, which it writes as in `<0x41>`."""
 
     def __init__(self) -> None:
-        super().__init__("", [])
+        super().__init__("")
 
     def cut(self, pieces: Sequence[str]) -> "Bytes":
         """Return the same splitter, since a byte cannot be spelled in another way."""
@@ -106,8 +123,7 @@ class Bytes(PretrainedPieces):
 
     def join(self, pieces: Sequence[str]) -> str:
         """Join bytes into a sentence. Those of half a character spell nothing."""
-        parts = [bytes.fromhex(byte[1]) if (byte := _BYTE.fullmatch(piece)) else piece.encode() for piece in pieces]
-        return " ".join(b"".join(parts).decode(errors="ignore").split())
+        return " ".join(join_bytes("".join(pieces)).split())
 
     def smallest_parts(self, piece: str) -> list[str]:
         """Return the byte itself."""
@@ -116,11 +132,6 @@ class Bytes(PretrainedPieces):
     def original(self, piece: str) -> str:
         """Return the character by which ByT5's tokenizer names the byte."""
         return chr(int(piece[3:5], 16))
-
-
-def restore_pieces(description: str, kept: Sequence[str]) -> PretrainedPieces:
-    """Rebuild a cut splitter from its `description` and its pieces."""
-    return PretrainedPieces(description, kept) if description else Bytes()
 
 
 def spell_gloss(pieces: Any, gloss: str) -> list[str]:

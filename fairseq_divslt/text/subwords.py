@@ -12,7 +12,7 @@ from fairseq_divslt.errors import UserError, import_extra
 from fairseq_divslt.storage.files import read_lines
 
 WORD_START = "\u2581"
-_BYTE_PIECES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")  # SentencePiece may spell a rare character by its bytes
+_BYTE_PIECES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
 _REMEMBERED_WORDS = 50_000
 
 
@@ -110,11 +110,7 @@ class SentencePieces:
 
     def join(self, pieces: Sequence[str]) -> str:
         line = join_marked(pieces)
-        if any(piece.startswith("<0x") for piece in pieces):  # half a character waits for its other bytes
-            line = _BYTE_PIECES.sub(
-                lambda run: bytes.fromhex(re.sub("<0x|>", "", run[0])).decode(errors="ignore"), line
-            )
-        return line
+        return join_bytes(line) if any(piece.startswith("<0x") for piece in pieces) else line
 
 
 class SubwordNmt:
@@ -149,3 +145,8 @@ def _read_codes(path: Path) -> str:
 def join_marked(pieces: Sequence[str]) -> str:
     """Join pieces in which `WORD_START` stands for a space."""
     return " ".join("".join(pieces).replace(WORD_START, " ").split())
+
+
+def join_bytes(line: str) -> str:
+    """Turn pieces such as `<0xE7>`, which spell a character by its bytes, into text. Half a character gives none."""
+    return _BYTE_PIECES.sub(lambda run: bytes.fromhex(re.sub("<0x|>", "", run[0])).decode(errors="ignore"), line)

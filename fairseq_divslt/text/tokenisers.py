@@ -1,10 +1,16 @@
-"""Word tokenisers for machine translation. Detokenising undoes escapes, and otherwise changes only white space."""
+"""Word tokenisers for machine translation, and the pipeline that leads from text through one to subwords.
+
+Detokenising undoes escapes, and otherwise changes only white space.
+"""
 
 import re
 import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from fairseq_divslt.text.normalise import is_unspaced
+from fairseq_divslt.text.subwords import Subwords
 
 # `none` is for text that is split into words already; `unspaced` for text that has no word boundaries to find.
 TOKENISERS = ("moses", "moses-escaped", "moses-hyphens", "mecab", "none", "unspaced")
@@ -87,3 +93,31 @@ def build_tokeniser(name: str, lang: str) -> Tokeniser:
     if name in ("none", "unspaced"):
         return Pretokenised()
     return MeCab() if name == "mecab" else Moses(lang, escape=name != "moses", split_hyphens=name == "moses-hyphens")
+
+
+@dataclass(frozen=True)
+class TextPipeline:
+    """Turns text into the pieces of a model's vocabulary, and back."""
+
+    tokeniser: Tokeniser
+    subwords: Subwords
+    lowercase: bool = False
+
+    def words(self, text: str) -> str:
+        """Return `text` split into words, with spaces between them, before any subwords."""
+        tokens = self.tokeniser.tokenise(text)
+        return tokens.lower() if self.lowercase else tokens
+
+    def encode(self, text: str) -> list[str]:
+        """Return the pieces of `text`."""
+        return self.subwords.split(self.words(text))
+
+    def decode(self, pieces: Sequence[str]) -> str:
+        """Return the text that the `pieces` spell."""
+        return self.tokeniser.detokenise(self.subwords.join(pieces))
+
+    def ends_word(self, pieces: Sequence[str]) -> bool:
+        """Tell whether a next word would stand apart from the `pieces`, as it would not after `hal@@` or `(`."""
+        followed = self.subwords.join([*pieces, *self.subwords.split("x")])
+        spaced = self.tokeniser.detokenise("x x") == "x x"
+        return (self.tokeniser.detokenise(followed) if spaced else followed).endswith(" x")

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fairseq_divslt.text.mbart import MbartPieces
-from fairseq_divslt.text.pretrained_pieces import Bytes, restore_pieces, spell_gloss
+from fairseq_divslt.text.pretrained_pieces import Bytes, MbartPieces, PretrainedPieces, spell_gloss
 from fairseq_divslt.text.subwords import Characters, SentencePieces, Subwords, WholeWords
 
 SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")  # in the order of fairseq's Dictionary
@@ -40,7 +39,7 @@ class Vocabulary:
         elif stored["kind"] == "mbart":
             self.subwords = MbartPieces(stored["tokenizer"])
         elif stored["kind"] == "pretrained":
-            self.subwords = restore_pieces(stored["tokenizer"], stored["symbols"])
+            self.subwords = PretrainedPieces(stored["tokenizer"], stored["symbols"]) if stored["tokenizer"] else Bytes()
         elif stored["kind"] == "characters":
             self.subwords = Characters(stored["spaced"])
         else:

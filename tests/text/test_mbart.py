@@ -4,7 +4,7 @@ import shutil
 import pytest
 from mbart_stand_in import save_mbart, splitter
 
-from fairseq_divslt.text.mbart import MbartPieces
+from fairseq_divslt.text.pretrained_pieces import MbartPieces
 from fairseq_divslt.text.vocabulary import Vocabulary
 
 LINES = ["今天下雨？", "morgen regnet es， heute ２ schnee…"]

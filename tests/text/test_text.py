@@ -4,9 +4,8 @@ import pytest
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.normalise import language_code, scoring_tokens
-from fairseq_divslt.text.pipeline import TextPipeline
 from fairseq_divslt.text.subwords import SubwordNmt, WholeWords
-from fairseq_divslt.text.tokenisers import build_tokeniser
+from fairseq_divslt.text.tokenisers import TextPipeline, build_tokeniser
 from fairseq_divslt.text.vocabulary import Vocabulary
 
 

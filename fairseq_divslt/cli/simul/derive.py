@@ -6,8 +6,8 @@ from typing import Any
 
 from fairseq_divslt.backends.loading import is_pretrained, load_backend
 from fairseq_divslt.backends.options import TranslatorOptions, add_translator_arguments
-from fairseq_divslt.cli.common import SPLITS, Commands, add_command, add_device, given_splits, positive_int
-from fairseq_divslt.cli.simul.prepare import add_pair_arguments
+from fairseq_divslt.cli.common import Commands, add_command, add_device, given_splits, positive_int
+from fairseq_divslt.cli.simul.prepare import add_pair_arguments, add_splits
 from fairseq_divslt.errors import UserError
 
 
@@ -16,22 +16,17 @@ def add_parsers(actions: Commands) -> None:
     summary = "add aligned prefixes to parallel text, to fine-tune a translator that stops where its source does"
     prefixes = add_command(actions, "prepare-prefixes", summary, _prefixes)
     add_pair_arguments(prefixes)
-    prefixes.add_argument("--per-sentence", type=positive_int, default=4, metavar="N", help="prefixes to keep (4)")
-    prefixes.add_argument(
-        "--mark-prefixes",
-        action=argparse.BooleanOptionalAction,
-        help="tell the model when its source is unfinished (default: if most sources end without a stop)",
-    )
+    add = prefixes.add_argument_group("prefixes").add_argument
+    add("--per-sentence", type=positive_int, default=4, metavar="N", help="prefixes to keep (4)")
+    mark = "tell the model when its source is unfinished (default: if most sources end without a stop)"
+    add("--mark-prefixes", action=argparse.BooleanOptionalAction, help=mark)
 
     summary = "add monotonic translations to parallel text, to fine-tune a translator for refined Meaningful Units"
     monotonic = add_command(actions, "prepare-monotonic", summary, _monotonic)
     add_pair_arguments(monotonic)
 
     units = add_command(actions, "prepare-units", "find Meaningful Units, to train a boundary model on", _units)
-    for split in SPLITS:
-        units.add_argument(
-            f"--{split}", type=Path, required=split == "train", metavar="SOURCE", help="text, or a list of clips"
-        )
+    add_splits(units, metavar="SOURCE", help="text, or a list of clips")
     units.add_argument("--nbest", type=positive_int, default=10, metavar="N", help="full translations to match (10)")
 
     for parser in (prefixes, monotonic, units):
@@ -60,9 +55,8 @@ def _translator(args: argparse.Namespace, to_fine_tune: bool = True) -> Any:
 def _prefixes(args: argparse.Namespace) -> None:
     from fairseq_divslt.simul.derive.folders import prepare_prefixes
 
-    prepare_prefixes(
-        _translator(args), given_splits(args), args.per_sentence, args.sample, args.out, args.mark_prefixes
-    )
+    splits = given_splits(args)
+    prepare_prefixes(_translator(args), splits, args.per_sentence, args.sample, args.out, args.mark_prefixes)
 
 
 def _monotonic(args: argparse.Namespace) -> None:

@@ -3,78 +3,65 @@
 import argparse
 import re
 from pathlib import Path
+from typing import Any
 
 from fairseq_divslt.cli.common import SPLITS, Commands, add_command, given_splits, positive_int
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.normalise import language_code
 from fairseq_divslt.text.tokenisers import TOKENISERS, default_tokeniser
 
+_SIDES = ("SOURCE", "TARGET")
+
 
 def add_parsers(actions: Commands) -> None:
     """Add the three commands to the `actions` of `divslt simul`."""
     summary = "turn corpora as WMT and IWSLT release them into two line-aligned files"
-    add = add_command(actions, "gather", summary, _gather).add_argument
-    add(
-        "--pair",
-        type=Path,
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("SOURCE", "TARGET"),
-        help="plain text, train.tags.*, .xml or .sgm; may be repeated",
-    )
-    add("--wmt", type=Path, action="append", default=[], metavar="XML", help="both sides in one; may be repeated")
-    add("--langs", nargs=2, metavar=("SOURCE", "TARGET"), help="of a --wmt file that has several language pairs")
-    add("--translator", metavar="NAME", help="of a --wmt file that has several references (default: the first)")
-    add(
-        "--columns",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("FILE", "S,T"),
-        help="a tab-separated file, with the numbers of its source and target columns; may be repeated",
-    )
-    add("--sample", type=positive_int, metavar="N", help="keep N pairs, drawn with a fixed seed")
-    add("--out", type=Path, nargs=2, required=True, metavar=("SOURCE", "TARGET"))
+    parser = add_command(actions, "gather", summary, _gather)
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    parser.add_argument("--out", type=Path, nargs=2, required=True, metavar=_SIDES)
+    parser.add_argument("--sample", type=positive_int, metavar="N", help="keep N pairs, drawn with a fixed seed")
+    add = parser.add_argument_group("corpora", "Each of these may be repeated.").add_argument
+    add("--pair", type=Path, nargs=2, metavar=_SIDES, help="plain text, train.tags.*, .xml or .sgm", **repeated)
+    add("--wmt", type=Path, metavar="XML", help="both sides in one file", **repeated)
+    add("--columns", nargs=2, metavar=("FILE", "S,T"), help="two numbered columns of a file with tabs", **repeated)
+    add = parser.add_argument_group("choices within a --wmt file").add_argument
+    add("--langs", nargs=2, metavar=_SIDES, help="if it has several language pairs")
+    add("--translator", metavar="NAME", help="if it has several references (default: the first)")
 
     parser = add_command(actions, "prepare", "turn parallel text into a fairseq data-bin", _prepare)
     add_pair_arguments(parser)
-    for side in ("source", "target"):
-        parser.add_argument(f"--{side}-lang", required=True, metavar="LANG")
-        parser.add_argument(
-            f"--{side}-tokenizer", choices=TOKENISERS, help="default: mecab for ja, unspaced for zh, else moses"
-        )
-    parser.add_argument("--tokenized", action="store_true", help="both sides are split into words already")
-    parser.add_argument("--lowercase", action="store_true", help="both sides; then score on lower-cased references")
-    size = parser.add_mutually_exclusive_group()
-    size.add_argument("--vocab-size", type=positive_int, default=16000, metavar="N", help="joint BPE pieces (16000)")
-    size.add_argument("--whole-words", action="store_const", const=0, dest="vocab_size", help="use no BPE")
-    size.add_argument("--vocab-from", type=Path, metavar="DATA_BIN", help="take its vocabulary, as fine-tuning needs")
-    parser.add_argument("--drop-empty", action="store_true", help="leave out pairs that have one empty side")
+    parser.add_argument("--source-lang", required=True, metavar="LANG")
+    parser.add_argument("--target-lang", required=True, metavar="LANG")
     parser.add_argument("--out", type=Path, required=True, metavar="DATA_BIN")
+    add = parser.add_argument_group("text").add_argument
+    for side in ("source", "target"):
+        add(f"--{side}-tokenizer", choices=TOKENISERS, help="default: mecab for ja, unspaced for zh, else moses")
+    add("--tokenized", action="store_true", help="both sides are split into words already")
+    add("--lowercase", action="store_true", help="both sides; then score on lower-cased references")
+    add("--drop-empty", action="store_true", help="leave out pairs that have one empty side")
+    add = parser.add_argument_group("vocabulary").add_mutually_exclusive_group().add_argument
+    add("--vocab-size", type=positive_int, default=16000, metavar="N", help="joint BPE pieces (16000)")
+    add("--whole-words", action="store_const", const=0, dest="vocab_size", help="use no BPE")
+    add("--vocab-from", type=Path, metavar="DATA_BIN", help="take its vocabulary, as fine-tuning needs")
 
     parser = add_command(actions, "prepare-trees", "turn a treebank into training data for a label model", _trees)
-    for split in SPLITS:
-        parser.add_argument(
-            f"--{split}", type=Path, nargs="+", required=split == "train", metavar="PATH", help="files or folders"
-        )
+    add_splits(parser, nargs="+", metavar="PATH", help="files or folders")
     parser.add_argument("--hold-out", type=float, metavar="SHARE", help="validate on this share of --train, as 0.01")
-    parser.add_argument("--vocab-size", type=positive_int, default=16000, metavar="N", help="BPE pieces (16000)")
-    parser.add_argument("--keep-case", action="store_true", help="only if the text to segment will be cased too")
     parser.add_argument("--out", type=Path, required=True, metavar="TREES")
+    add = parser.add_argument_group("vocabulary").add_argument
+    add("--vocab-size", type=positive_int, default=16000, metavar="N", help="BPE pieces (16000)")
+    add("--keep-case", action="store_true", help="only if the text to segment will be cased too")
+
+
+def add_splits(parser: argparse.ArgumentParser, **form: Any) -> None:
+    """Add --train, --valid and --test, which take paths. `form` holds further arguments for `add_argument`."""
+    for split in SPLITS:
+        parser.add_argument(f"--{split}", type=Path, required=split == "train", **form)
 
 
 def add_pair_arguments(parser: argparse.ArgumentParser) -> None:
     """Add --train, --valid and --test, each of which takes a source file and a target file."""
-    for split in SPLITS:
-        parser.add_argument(
-            f"--{split}",
-            type=Path,
-            nargs=2,
-            required=split == "train",
-            metavar=("SOURCE", "TARGET"),
-            help="line-aligned files, plain or .gz",
-        )
+    add_splits(parser, nargs=2, metavar=_SIDES, help="line-aligned files, plain or .gz")
 
 
 def _gather(args: argparse.Namespace) -> None:

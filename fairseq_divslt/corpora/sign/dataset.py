@@ -10,7 +10,7 @@ from fairseq.dataclass.constants import StrEnum
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_divslt.corpora.batching import CompleteDataset
+from fairseq_divslt.corpora.fairseq_data import CompleteDataset
 from fairseq_divslt.corpora.sign import augmentation
 from fairseq_divslt.corpora.sign.clips import read_features, read_frames
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec

@@ -21,9 +21,9 @@ from fairseq_divslt.corpora.sign.readers.split_files import SplitFile
 from fairseq_divslt.corpora.sign.splits import SplitOptions, Splits, assign_splits, report_shared_signers, shared_clips
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.storage.outputs import check_output_folder
-from fairseq_divslt.text.mbart import DEFAULT_MBART, MbartPieces
 from fairseq_divslt.text.normalise import is_unspaced, normalise
 from fairseq_divslt.text.pretrained_model import PretrainedText
+from fairseq_divslt.text.pretrained_pieces import DEFAULT_MBART, MbartPieces
 from fairseq_divslt.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)

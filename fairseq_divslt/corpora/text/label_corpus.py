@@ -12,17 +12,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from fairseq_divslt.corpora.text.treebank import LabelledWord, read_trees, tree_files
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.files import iter_records
 from fairseq_divslt.storage.manifests import check_version, read_manifest, write_manifest
 from fairseq_divslt.storage.outputs import atomic_folder
 from fairseq_divslt.text.label_tokens import label_tokens, respell
 from fairseq_divslt.text.vocabulary import UNK, Vocabulary, by_frequency
-
-if TYPE_CHECKING:
-    from fairseq_divslt.corpora.text.treebank import LabelledWord
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +54,7 @@ class LabelSpec:
         return cls(Vocabulary(stored["vocabulary"]), Vocabulary(stored["labels"]), stored["lowercase"])
 
 
-def as_typed(sentence: Sequence["LabelledWord"], lowercase: bool) -> LabelledTokens:
+def as_typed(sentence: Sequence[LabelledWord], lowercase: bool) -> LabelledTokens:
     """Split a tree's words as typed text is split at run time, and return each token with its label.
 
     No phrase starts inside a word, so a word's tokens after the first are labelled with its part of speech.
@@ -85,11 +83,6 @@ def prepare_trees(
 
     `hold_out` is the share of the training trees to validate on instead, drawn with a fixed seed.
     """
-    from fairseq_divslt.corpora.text.treebank import (  # nltk is slow to import, and only this needs it
-        read_trees,
-        tree_files,
-    )
-
     splits = {}
     for split, members in paths.items():
         trees = [as_typed(tree, lowercase) for file in tree_files(members) for tree in read_trees(file)]
@@ -105,9 +98,8 @@ def prepare_trees(
             raise UserError("--hold-out would leave no tree to train on.")
         splits["valid"] = [tree for index, tree in enumerate(trees) if index in held]
         splits["train"] = [tree for index, tree in enumerate(trees) if index not in held]
-    vocabulary = Vocabulary.learn(
-        [" ".join(t for t, _ in tree) for tree in splits["train"]], "sentencepiece", vocab_size
-    )
+    lines = [" ".join(token for token, _ in tree) for tree in splits["train"]]
+    vocabulary = Vocabulary.learn(lines, "sentencepiece", vocab_size)
     labels = by_frequency(Counter(label for tree in splits["train"] for _, label in tree[1:]))
     spec = LabelSpec(vocabulary, Vocabulary({"kind": "words", "symbols": labels}), lowercase)
     with atomic_folder(out, _FORMAT) as folder:

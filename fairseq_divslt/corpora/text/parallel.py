@@ -6,18 +6,17 @@ import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from fairseq_divslt.corpora.text.released_text import paired_lines
 from fairseq_divslt.corpora.text.segments import starts_as_markup
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.storage.manifests import MANIFEST, read_manifest, write_manifest
 from fairseq_divslt.storage.outputs import atomic_folder
-from fairseq_divslt.text.pipeline import TextPipeline
 from fairseq_divslt.text.subwords import SentencePieces, Subwords, WholeWords
-from fairseq_divslt.text.tokenisers import build_tokeniser
+from fairseq_divslt.text.tokenisers import TextPipeline, build_tokeniser
 from fairseq_divslt.text.vocabulary import EOS, SPECIALS, UNK, by_frequency
 
 logger = logging.getLogger(__name__)
@@ -69,7 +68,7 @@ def stored_settings(folder: Path) -> dict[str, Any]:
 
 
 def source_pipeline(folder: Path) -> TextPipeline | None:
-    """What turns raw source text into a data-bin's pieces, if it has a record of that."""
+    """Return what turns raw source text into a data-bin's pieces, or None if it has no record of that."""
     settings = read_settings(folder)
     return settings.pipelines(_subwords(folder, settings.source_lang))[0] if settings else None
 
@@ -152,8 +151,7 @@ def aligned_lines(source: Path, target: Path) -> Iterator[tuple[str, str]]:
 
 
 def _full_pairs(source: Path, target: Path) -> Iterator[tuple[str, str]]:
-    pairs = zip(iter_lines(source), iter_lines(target), strict=False)  # one may end in blank lines
-    return (pair for pair in pairs if pair[0].strip() and pair[1].strip())
+    return (pair for pair in paired_lines(source, target) if all(map(str.strip, pair)))
 
 
 def _describe(folder: Path, settings: TextSettings, marks_prefixes: bool = False) -> None:
@@ -161,9 +159,8 @@ def _describe(folder: Path, settings: TextSettings, marks_prefixes: bool = False
     splits_hyphens = "moses-hyphens" in (settings.source_tokeniser, settings.target_tokeniser)
     has_two_models = (folder / SIDE_SUBWORD_MODEL.format(settings.source_lang)).exists()
     stored = asdict(settings) | ({MARKS_PREFIXES: True} if marks_prefixes else {})
-    write_manifest(
-        folder, _FORMAT, 2 if splits_hyphens or has_two_models or marks_prefixes else 1, {"settings": stored}
-    )
+    version = 2 if splits_hyphens or has_two_models or marks_prefixes else 1
+    write_manifest(folder, _FORMAT, version, {"settings": stored})
 
 
 def _subwords(folder: Path, lang: str) -> Subwords:
@@ -187,21 +184,18 @@ def _read_dictionary(path: Path) -> dict[str, int]:
 
 
 def _check_pairs(source: Path, target: Path, *, drop_empty: bool | None) -> int:
-    """Count the pairs of two files, checking that they are aligned. None means that there is no --drop-empty."""
+    """Count the pairs of two files, checking that they are aligned. `drop_empty` is None without such a flag."""
     for path in filter(starts_as_markup, (source, target)):
         raise UserError(f"{path} is XML or SGML, not one sentence a line. Convert it with `divslt simul gather`.")
     pairs = dropped = 0
-    for number, lines in enumerate(zip_longest(iter_lines(source), iter_lines(target)), 1):
-        empty = [not (line or "").strip() for line in lines]
+    for number, lines in enumerate(paired_lines(source, target), 1):
+        empty = [not line.strip() for line in lines]
         if not any(empty):
             pairs += 1
-            continue
-        blank, other = (source, target) if empty[0] else (target, source)
-        if all(empty) or (drop_empty and None not in lines):
+        elif all(empty) or drop_empty:
             dropped += 1
-        elif None in lines:
-            raise UserError(f"{blank} ends before line {number} of {other}. The two files must be aligned by line.")
         else:
+            blank, other = (source, target) if empty[0] else (target, source)
             raise UserError(
                 f"{blank}, line {number}: empty, but that line of {other} is not. "
                 f"Check that the files are aligned{'' if drop_empty is None else ', or pass --drop-empty'}."
@@ -219,7 +213,7 @@ def _sample(paths: list[Path], pairs: int) -> Iterator[str]:
 
 
 def _binarise(pairs: Iterable[_Pair], vocabulary_size: int, langs: Sequence[str], split: Path) -> int:
-    """Returns the number of pairs."""
+    """Write `pairs` as the binary files of a `split`, and return how many there were."""
     import torch
     from fairseq.data import indexed_dataset
 

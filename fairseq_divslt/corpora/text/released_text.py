@@ -33,11 +33,7 @@ def file_pairs(
         yield from segment_pairs(source, target, langs, translator)
         return
     tag_lines = 0
-    for number, lines in enumerate(zip_longest(iter_lines(source), iter_lines(target)), 1):
-        if None in lines and "".join(filter(None, lines)).strip():
-            short, long = (source, target) if lines[0] is None else (target, source)
-            raise UserError(f"{short} ends before line {number} of {long}. The two files must be aligned by line.")
-        first, second = (line or "" for line in lines)
+    for number, (first, second) in enumerate(paired_lines(source, target), 1):
         if ".tags." not in name:
             yield first, second
         elif bool(_OTHER_TAG.match(first)) != bool(_OTHER_TAG.match(second)):
@@ -48,6 +44,15 @@ def file_pairs(
             yield unescape(_TEXT_TAG.sub("", first)), unescape(_TEXT_TAG.sub("", second))
     if tag_lines:
         logger.info("%s: passed over %d tag lines", source, tag_lines)
+
+
+def paired_lines(source: Path, target: Path) -> Iterator[Pair]:
+    """Yield the lines of two files side by side. One may be the longer only by empty lines."""
+    for number, (first, second) in enumerate(zip_longest(iter_lines(source), iter_lines(target)), 1):
+        if None in (first, second) and (first or second or "").strip():
+            short, long = (source, target) if first is None else (target, source)
+            raise UserError(f"{short} ends before line {number} of {long}. The two files must be aligned by line.")
+        yield first or "", second or ""
 
 
 def column_pairs(path: Path, columns: Sequence[int]) -> Iterator[Pair]:
@@ -86,7 +91,7 @@ def _with_two_sides(path: Path, pairs: Iterable[Pair]) -> Iterator[Pair]:
     if not kept:
         raise UserError(f"{path} holds no sentence pairs.")
     if copies == kept:
-        logger.warning("%s: each target is a copy of its source. Check that you named both sides", path)
+        raise UserError(f"{path}: each target is a copy of its source. Name a file, or a column, for each side.")
     logger.info("%s: %d pairs, and %d left out for an empty side", path, kept, dropped)
 
 

@@ -48,7 +48,6 @@ def segment_pairs(
     """
     sources, targets = _segments(source), _segments(target)
     if any(segment.role in ("src", "ref") for segment in (*sources, *targets)):
-        sources = [segment for segment in sources if segment.role == "src"]
         yield from _match_references(source, target, sources, targets, langs, translator)
         return
     for number, pair in enumerate(zip_longest(sources, targets), 1):
@@ -61,7 +60,7 @@ def segment_pairs(
 def wmt_pairs(path: Path, langs: Sequence[str] | None, translator: str | None) -> Iterator[tuple[str, str]]:
     """Yield each source segment with its translation, from a WMT file that holds both. See `segment_pairs`."""
     segments = _segments(path)
-    yield from _match_references(path, path, [s for s in segments if s.role == "src"], segments, langs, translator)
+    yield from _match_references(path, path, segments, segments, langs, translator)
 
 
 def _match_references(
@@ -72,6 +71,8 @@ def _match_references(
     langs: Sequence[str] | None,
     translator: str | None,
 ) -> Iterator[tuple[str, str]]:
+    """Pair the <src> elements among `sources` with the chosen <ref> elements among `targets`."""
+    sources = [segment for segment in sources if segment.role == "src"]
     references = [segment for segment in targets if segment.role == "ref"]
     if not sources or not references:
         path, tag = (target, "ref") if sources else (source, "src")

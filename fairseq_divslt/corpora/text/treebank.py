@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-from nltk.tree import Tree
+from typing import Any
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.files import iter_lines
@@ -48,6 +47,8 @@ def tree_files(paths: Sequence[Path]) -> list[Path]:
 
 def read_trees(path: Path) -> list[list[LabelledWord]]:
     """Return the labelled words of each tree in a file of bracketed trees, leaving out empty elements."""
+    from nltk.tree import Tree  # which is slow to import
+
     sentences = []
     for number, text in _bracketed(path):
         try:
@@ -88,7 +89,7 @@ def _bracketed(path: Path) -> Iterator[tuple[int, str]]:
         raise UserError(f"{path}, line {first}: the tree that starts here is unbalanced. Add its closing bracket.")
 
 
-def _labelled(node: Tree, is_top: bool = False) -> list[LabelledWord]:
+def _labelled(node: Any, is_top: bool = False) -> list[LabelledWord]:
     name = node.label()
     label = name if name.startswith("-") else re.split(r"[-=|]", name)[0]  # NP-SBJ-1 is NP, but -LRB- is itself
     if label in _WRAPPERS and not is_top:

@@ -7,7 +7,7 @@ from fairseq.dataclass.constants import StrEnum
 
 from fairseq_divslt.compat.options import option
 from fairseq_divslt.models.sign.streaming import StreamingConfig
-from fairseq_divslt.text.mbart import DEFAULT_MBART
+from fairseq_divslt.text.pretrained_pieces import DEFAULT_MBART
 
 
 class Cnn(StrEnum):

@@ -11,7 +11,7 @@ from torch import nn
 from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.text.mbart import DEFAULT_MBART
+from fairseq_divslt.text.pretrained_pieces import DEFAULT_MBART
 from fairseq_divslt.text.vocabulary import BOS, EOS
 
 logger = logging.getLogger(__name__)

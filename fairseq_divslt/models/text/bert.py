@@ -14,7 +14,7 @@ from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
 from fairseq_divslt.errors import import_extra
 from fairseq_divslt.models.text.classifier import Classifier
 from fairseq_divslt.models.vocabulary_check import mark_vocabulary
-from fairseq_divslt.text.bert import MARKS, BertInputs
+from fairseq_divslt.text.label_tokens import MARKS, BertInputs
 
 logger = logging.getLogger(__name__)
 

@@ -1,13 +1,27 @@
 """Finds Meaningful Units and aligned prefixes by translating each prefix of a sentence in turn."""
 
+import logging
+import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from fairseq_divslt.backends.base import Backend, Request, TextPrefix, Tokens
 
+logger = logging.getLogger(__name__)
+
+_BLOCK = 2048  # sentences translated together
+
 Words = Sequence[str]
 Prefixes = Sequence[Sequence[TextPrefix]]  # of each sentence: after its first word, its second, and so on to its last
+
+
+def sampled_blocks(split: str, count: int, most: int | None) -> Iterator[list[int]]:
+    """Yield, in order, the indices of a seeded sample of up to `most` of `count` sentences, and log the progress."""
+    chosen = sorted(random.Random(0).sample(range(count), min(most or count, count)))
+    for start in range(0, len(chosen), _BLOCK):
+        logger.info("%s: %d of %d sentences translated", split, start, len(chosen))
+        yield chosen[start : start + _BLOCK]
 
 
 def _prefixes_of(sentences: Sequence[Words]) -> Prefixes:

@@ -12,9 +12,8 @@ from fairseq_divslt.backends.fairseq_tasks import PLAIN
 from fairseq_divslt.backends.token_spelling import STOPS
 from fairseq_divslt.corpora.text.parallel import aligned_lines, write_data_bin
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.derive.extraction import Words, aligned_prefixes
+from fairseq_divslt.simul.derive.extraction import Words, aligned_prefixes, sampled_blocks
 from fairseq_divslt.simul.derive.monotonic import monotonic_translations
-from fairseq_divslt.simul.derive.sampling import sampled_blocks
 from fairseq_divslt.simul.talks.stops import CLOSERS
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.storage.outputs import check_output_folder
@@ -47,7 +46,7 @@ def prepare_prefixes(
 
 
 def prepare_monotonic(translator: FairseqBackend, splits: Pairs, most: int | None, out: Path) -> None:
-    """Write to `out` the pairs of `splits`, and a monotonic translation of each of at `most` so many sources."""
+    """Write to `out` the pairs of `splits`, and a monotonic translation of each of up to `most` sources."""
     if len(translator.model.networks) > 1:
         raise UserError("monotonic translations follow one model's attention. Give one checkpoint, not an ensemble.")
 

@@ -3,6 +3,8 @@ import os
 from pathlib import Path
 
 import pytest
+from fairseq import options
+from fairseq_cli import preprocess
 
 from fairseq_divslt.corpora.text.parallel import TextSettings, prepare_parallel, source_pipeline
 from fairseq_divslt.errors import UserError
@@ -19,14 +21,13 @@ def prepare(folder, english=ENGLISH, japanese=JAPANESE, size=80, drop_empty=Fals
     return {path.name: path.read_bytes() for path in (folder / "bin").iterdir()}
 
 
-def test_the_data_bin_is_what_fairseq_preprocess_makes_of_the_tokenised_text(run, tmp_path):
+def test_the_data_bin_is_what_fairseq_preprocess_makes_of_the_tokenised_text(tmp_path, monkeypatch):
     ours = prepare(tmp_path, size=0)
     (tmp_path / "words.en").write_text('I don \'t like cats .\nHe said " no " , twice .\n')
     (tmp_path / "words.ja").write_text("私 は 猫 が 嫌い です 。\n彼 は 二 度 断っ た 。\n")
-    run(
-        "fairseq-preprocess -s en -t ja --trainpref words --joined-dictionary --padding-factor 1 --destdir stock",
-        tmp_path,
-    )
+    monkeypatch.chdir(tmp_path)
+    flags = "-s en -t ja --trainpref words --joined-dictionary --padding-factor 1 --destdir stock"
+    preprocess.main(options.get_preprocessing_parser().parse_args(flags.split()))
     for name in ("dict.en.txt", "dict.ja.txt", "train.en-ja.en.bin", "train.en-ja.ja.bin", "train.en-ja.ja.idx"):
         assert ours[name] == (tmp_path / "stock" / name).read_bytes()
 

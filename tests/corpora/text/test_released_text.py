@@ -35,8 +35,9 @@ def test_a_stray_carriage_return_shifts_nothing_and_one_sided_pairs_are_counted(
 
 def test_a_sample_keeps_pairs_together_and_in_order(tmp_path):
     lines = "".join(f"{number:03}\n" for number in range(500))
-    sources, targets = gathered(tmp_path, "all.{}", lines, lines, sample=50)
-    assert sources == targets == sorted(set(sources)) and len(sources) == 50 and sources[-1] > "400"
+    sources, targets = gathered(tmp_path, "all.{}", lines, lines.replace("\n", "!\n"), sample=50)
+    assert [f"{source}!" for source in sources] == targets
+    assert sources == sorted(set(sources)) and len(sources) == 50 and sources[-1] > "400"
 
 
 def test_columns_know_no_quoting(tmp_path):
@@ -53,6 +54,7 @@ def test_columns_know_no_quoting(tmp_path):
         ("a.{}.xml", xml(ENGLISH), xml(GERMAN[:1]), "segment 2 has the id 2"),
         ("a.{}.xml", xml(ENGLISH), xml(GERMAN).partition("Danke")[0], "segment 2 is not closed"),
         ("train.tags.{}", tagged(ENGLISH), "Hallo\n" + tagged(GERMAN), "line 1 is a tag in only one"),
+        ("a.{}", "one\ntwo\n", "one\ntwo\n", "each target is a copy"),
         ("a.{}", "one\ntwo\n", "eins\n", "ends before line 2"),
     ],
 )

@@ -3,6 +3,7 @@ import random
 import pytest
 from nltk.tree import Tree
 
+from fairseq_divslt.cli import main
 from fairseq_divslt.corpora.text.label_corpus import as_typed
 from fairseq_divslt.corpora.text.treebank import read_trees
 from fairseq_divslt.errors import UserError
@@ -62,9 +63,11 @@ def test_a_bad_tree_is_named_by_file_and_line(tmp_path, bad, cause):
         read(tmp_path, GOOD * 2 + bad + GOOD)
 
 
-def test_an_unbalanced_tree_leaves_no_output(run, tmp_path):
+def test_an_unbalanced_tree_leaves_no_output(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "trees.ptb").write_text(GOOD + GOOD[:-2])
-    assert "trees.ptb, line 2" in run.error("divslt simul prepare-trees --train trees.ptb --out out", cwd=tmp_path)
+    assert main(["simul", "prepare-trees", "--train", "trees.ptb", "--out", "out"])
+    assert "trees.ptb, line 2" in capsys.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["trees.ptb"]
 
 

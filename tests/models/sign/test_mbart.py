@@ -15,7 +15,7 @@ from tiny import Sign, sign_corpus
 from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
 from fairseq_divslt.corpora.text.generated import read_generated
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.text.mbart import MbartPieces
+from fairseq_divslt.text.pretrained_pieces import MbartPieces
 from fairseq_divslt.text.vocabulary import BOS, EOS, PAD, SPECIALS, UNK, Vocabulary
 
 REFERENCES = ["Morgen regnet es im Süden.", "Heute Schnee", "Im Norden weht der Wind morgen schwach"]

@@ -6,6 +6,7 @@ import shutil
 import pytest
 from simul_runs import MODEL, ready_backend
 
+from fairseq_divslt.cli import main
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.derive.folders import prepare_monotonic, prepare_prefixes
 from fairseq_divslt.simul.derive.units import prepare_units
@@ -38,9 +39,17 @@ def test_pipes_give_what_files_give(folder, translator, tmp_path):
     assert contents(tmp_path / "pipes") == contents(tmp_path / "files")
 
 
-def test_a_model_that_cannot_be_fine_tuned_on_the_data_is_refused(folder, run, tmp_path):
-    command = f"divslt simul prepare-prefixes --train test.en test.xx {MODEL} --out {tmp_path}/out"
-    assert "only prepare-units" in run.error(f"{command} --mt-checkpoint google-t5/t5-small", cwd=folder)
+def test_a_model_that_cannot_be_fine_tuned_on_the_data_is_refused(folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+    command = f"simul prepare-prefixes --train test.en test.xx {MODEL} --out {tmp_path}/out"
+    assert main(f"{command} --mt-checkpoint google-t5/t5-small".split())
+    assert "only prepare-units" in capsys.readouterr().err
     ensemble = ready_backend(f"{folder}/mt/checkpoint_last.pt:{folder}/mt/checkpoint1.pt")
     with pytest.raises(UserError, match="not an ensemble"):
         prepare_monotonic(ensemble, {"train": [folder / "test.en", folder / "test.xx"]}, None, tmp_path / "out")
+
+
+def test_subtitles_are_not_taken_for_sentences(translator, tmp_path):
+    (tmp_path / "talk.txt").write_text("1\n00:00:01,000 --> 00:00:02,000\nthe dog\n")
+    with pytest.raises(UserError, match="is a transcript with times"):
+        prepare_units(translator, {"train": tmp_path / "talk.txt"}, 2, None, tmp_path / "out")

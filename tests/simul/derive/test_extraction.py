@@ -8,6 +8,7 @@ from phrasebook import Phrasebook, tokens
 from simul_runs import MODEL, ready_backend
 
 from fairseq_divslt.backends.base import TextPrefix
+from fairseq_divslt.cli import main
 from fairseq_divslt.simul.derive import monotonic
 from fairseq_divslt.simul.derive.extraction import aligned_prefixes, meaningful_units
 from fairseq_divslt.text.vocabulary import EOS
@@ -74,8 +75,9 @@ def pairs(folder, split):
 
 
 @pytest.mark.parametrize(("action", "added"), [("prefixes --per-sentence 2", 10), ("monotonic", 5)])
-def test_a_derived_data_bin_holds_the_pairs_and_then_what_was_derived(folder, run, tmp_path, action, added):
-    run(f"divslt simul prepare-{action} --train test.en test.xx --sample 5 {MODEL} --out {tmp_path}/bin", folder)
+def test_a_derived_data_bin_holds_the_pairs_and_then_what_was_derived(folder, monkeypatch, tmp_path, action, added):
+    monkeypatch.chdir(folder)
+    assert not main(f"simul prepare-{action} --train test.en test.xx --sample 5 {MODEL} --out {tmp_path}/bin".split())
     original, found = pairs(folder / "bin", "test"), pairs(tmp_path / "bin", "train")
     assert (found[:9], len(found)) == (original, 9 + added)
     for source, target in found[9:]:

@@ -12,7 +12,7 @@ from fairseq_divslt.corpora.sign.clips import leave_out
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.readers.annotations import TierChoice, choose_tiers, has_text, overlaps, read_sentences
 from fairseq_divslt.corpora.sign.readers.cameras import MediaFiles, TierTable, choose_camera, visible_files
-from fairseq_divslt.corpora.sign.readers.split_files import SplitFile, name_key
+from fairseq_divslt.corpora.sign.readers.split_files import SplitFile, fits, name_key
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.elan import LinkedMedia, Tier, list_tiers, read_elan
 from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, Cue, read_subtitles
@@ -40,7 +40,7 @@ def read_recordings(sources: Sequence[SplitFile], choice: TierChoice, skip_bad_c
     for source in sources:
         for name, paths in _annotation_files(source.path, media).items():
             try:
-                recordings.append(_read(source, name, paths, table))
+                recordings.append(_read(source, name, paths, table, choice))
             except UserError as error:
                 faults.append(str(error))
     leave_out(faults, skip_bad_clips, bool(recordings))
@@ -81,7 +81,7 @@ def _annotation_files(given: Path, media: MediaFiles) -> dict[Path, list[Path]]:
     return groups
 
 
-def _read(source: SplitFile, name: Path, paths: list[Path], table: TierTable) -> _Recording:
+def _read(source: SplitFile, name: Path, paths: list[Path], table: TierTable, choice: TierChoice) -> _Recording:
     if elan := next((path for path in paths if path.suffix.lower() == ".eaf"), None):
         for other in sorted(set(paths) - {elan}):
             logger.warning("%s is passed over for %s", other, elan.name)
@@ -90,7 +90,10 @@ def _read(source: SplitFile, name: Path, paths: list[Path], table: TierTable) ->
         videos = {one.paths[0].with_suffix(""): one for one in links if one.paths[0].suffix.lower() in VIDEO_SUFFIXES}
         return _Recording(source, name, elan, [table.describe(tier, elan, name) for tier in tiers], [*videos.values()])
     labels = {path: path.stem[len(name.name) + 1 :] or path.suffix[1:].lower() for path in paths}
-    tiers = [table.describe(Tier(label, "", "", read_subtitles(path)), path, name) for path, label in labels.items()]
+    tiers = []
+    for path, label in labels.items():
+        cues = read_subtitles(path, glosses=any(fits(label, wanted) for wanted in choice.gloss))
+        tiers.append(table.describe(Tier(label, "", "", cues), path, name))
     return _Recording(source, name, paths[0], tiers, [])
 
 

@@ -1,9 +1,12 @@
-"""Base classes for datasets, under which fairseq batches every example."""
+"""Adapts our data to fairseq: datasets of which it batches every example, and a vocabulary as its Dictionary."""
 
 from typing import Any
 
 import numpy as np
-from fairseq.data import FairseqDataset, data_utils
+from fairseq.data import Dictionary, FairseqDataset, data_utils
+from torch import Tensor
+
+from fairseq_divslt.text.vocabulary import SPECIALS, Vocabulary
 
 
 class CompleteDataset(FairseqDataset):
@@ -53,3 +56,24 @@ class ShuffledBySize(CompleteDataset):
         """Order the examples by length, and those of one length at random, with a fixed seed."""
         shuffled = np.random.default_rng(0).permutation(len(self))  # or a batch would come from one document
         return shuffled[np.argsort(self.sizes[shuffled], kind="stable")]
+
+
+class VocabularyDictionary(Dictionary):
+    """A fairseq Dictionary that decodes to finished text, so `fairseq-generate` needs no --post-process or --bpe."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.use(vocabulary)
+
+    def use(self, vocabulary: Vocabulary) -> None:
+        """Switch to `vocabulary`, such as the one that a checkpoint carries.
+
+        The object changes in place, because `fairseq-generate` takes hold of it before it loads the checkpoint.
+        """
+        super().__init__()
+        self.vocabulary = vocabulary
+        for symbol in vocabulary.symbols[len(SPECIALS) :]:
+            self.add_symbol(symbol)
+
+    def string(self, tensor: Tensor, *args: Any, **kwargs: Any) -> str:
+        """Decode the token ids in `tensor` to text, with a line for each row if it is a matrix."""
+        return "\n".join(map(self.string, tensor)) if tensor.dim() == 2 else self.vocabulary.decode(tensor.tolist())
