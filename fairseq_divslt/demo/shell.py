@@ -12,6 +12,7 @@ from pathlib import Path
 
 from fairseq_divslt.errors import UserError
 
+_SCRIPTS = sysconfig.get_path("scripts")  # has our commands, also where the environment is not activated
 _PROGRESS = ("loss", "bleu_mr", "f1_S", "f1_VP")
 
 
@@ -22,7 +23,6 @@ class Shell:
         self.folder = folder
         self.log = folder / "commands.log"
         self._start = time.monotonic()
-        self._path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
         # The bare name serves where the package lies beside fairseq, as it does unless it was installed with -e.
         package = Path(__file__).parents[1]
         beside_fairseq = (Path(sysconfig.get_path("purelib")) / package.name).exists()
@@ -51,7 +51,8 @@ class Shell:
     def _execute(self, command: str, settings: dict[str, str]) -> str:
         # The models are tiny, and would only be slowed by starting on every GPU or every core of a large machine.
         limits = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": str(min(4, os.cpu_count() or 1))}
-        environment = {**limits, **os.environ, "PATH": self._path, **settings}
+        path = os.pathsep.join([_SCRIPTS, os.environ.get("PATH", "")])
+        environment = {**limits, **os.environ, "PATH": path, **settings}
         lines = []
         with (
             self.log.open("a", encoding="utf-8", buffering=1) as log,

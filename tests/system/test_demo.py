@@ -3,23 +3,28 @@ import re
 import pytest
 from PIL import Image
 
+from fairseq_divslt.cli import main
 from fairseq_divslt.demo.run import open_demo
 
 ROW = r"(full|[mf]=\d+) +([\d.]+) +(-?[\d.]+)"  # a setting, its BLEU and its AL
 
 
 @pytest.mark.slow
-def test_the_demo_learns_both_jobs_and_says_that_its_data_is_synthetic(run, tmp_path):
-    result = run("divslt demo", tmp_path, env={"HF_HUB_OFFLINE": "1"})
-    assert "synthetic" in result.stderr.splitlines()[1]
+def test_the_demo_learns_both_jobs_and_says_that_its_data_is_synthetic(run, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("fairseq_divslt.demo.shell._SCRIPTS", run.warm_path)
+    assert main(["demo"]) == 0
+    result = capsys.readouterr()
+    assert "synthetic" in result.err.splitlines()[1]
     for command in ("fairseq-train", "fairseq-generate", "simuleval --agent"):
-        assert f"\n$ {command}" in result.stderr
+        assert f"\n$ {command}" in result.err
 
-    stages = [float(score) for score in re.findall(r"(?m)^1 +[\d.]+ +([\d.]+)", result.stdout)]  # BLEU-MR at rank 1
+    stages = [float(score) for score in re.findall(r"(?m)^1 +[\d.]+ +([\d.]+)", result.out)]  # BLEU-MR at rank 1
     assert len(stages) == 2
     assert min(stages) > 60
 
-    rows = {setting: tuple(map(float, rest)) for setting, *rest in re.findall(ROW, result.stdout)}
+    rows = {setting: tuple(map(float, rest)) for setting, *rest in re.findall(ROW, result.out)}
     (full_bleu, full_lag), (iclp_bleu, iclp_lag) = rows["full"], rows["m=5"]
     assert full_bleu > 80
     assert iclp_lag < full_lag
