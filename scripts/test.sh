@@ -3,5 +3,5 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/setup.sh
-unset PYTHONDONTWRITEBYTECODE # or each of several hundred commands compiles the package again
+unset PYTHONDONTWRITEBYTECODE # or each command that starts afresh compiles the package again
 exec .venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -m "not slow" "$@"
