@@ -1,7 +1,10 @@
 import json
+import os
 import random
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -74,10 +77,10 @@ def test_statistics_worked_by_hand(divslt):
     assert divslt("stats out").splitlines()[1].split()[:4] == ["train", "2", "3", "1"]
 
 
-def test_every_bad_clip_is_named_before_anything_is_written(divslt, run, tmp_path):
+def test_every_bad_clip_is_named_before_anything_is_written(divslt, tmp_path):
     Path("broken.mp4").write_bytes(video("good.mp4").read_bytes()[:300])
     table("a,good.mp4,x", "b,absent.mp4,y", "c,broken.mp4,z")
-    absent, broken, hint = run.error(f"divslt {TABLE} video", cwd=tmp_path).splitlines()
+    absent, broken, hint = divslt(f"{TABLE} video", ok=False).splitlines()
     assert f"t.csv, row 3: {tmp_path}/absent.mp4 does not exist" in absent
     assert f"t.csv, row 4: {tmp_path}/broken.mp4 cannot be read (it is cut short" in broken
     assert "--skip-bad-clips" in hint
@@ -181,20 +184,27 @@ def test_points_in_another_unit_are_refused_in_a_corpus_a_clip_and_a_recording(d
         assert read(Path("b.npy"), spec)
         with pytest.raises(UserError, match=f"{cure} x by the picture's width"):
             read(Path("a.npy"), spec)
+    table("a,a.npy,x")
+    divslt(f"{TABLE} pose --skeleton mediapipe")
+    with pytest.raises(UserError, match="of one are pixels, and of the other fractions"):
+        Corpus(Path("out")).clips_for("train", spec)
 
 
-@pytest.mark.parametrize("kind", ["words", "characters", "sentencepiece --vocab-size 40"])
-def test_vocabularies_are_the_same_on_every_run(divslt, run, tmp_path, kind):
+def test_vocabularies_are_the_same_on_every_run(divslt, tmp_path):
+    """A second process orders sets in another way."""
     rows = [f"{number},{gloss},{text}" for number, (gloss, text) in enumerate(GERMAN)]
-    manifests = []
-    for seed in range(2):
-        random.Random(seed).shuffle(rows)
-        table(*rows, header="id,gloss,text")
-        run(f"divslt {TABLE} gloss --vocab {kind}", cwd=tmp_path, env={"PYTHONHASHSEED": str(seed)})
-        manifests.append(Path("out/divslt.json").read_bytes())
-    assert manifests[0] == manifests[1]
-    spec = Corpus(Path("out")).spec
-    assert spec.vocabulary.decode(spec.encode("Am Montag: Böen!")) == "am montag böen"
+    kinds = ("words", "characters", "sentencepiece --vocab-size 40")
+    commands = [f"{TABLE} gloss --vocab {kind} --out {number}" for number, kind in enumerate(kinds)]
+    table(*rows, header="id,gloss,text")
+    program = f"from fairseq_divslt.cli import main\nfor command in {commands}: main(command.split())"
+    subprocess.run([sys.executable, "-c", program], env={**os.environ, "PYTHONHASHSEED": "random"}, check=True)
+    table(*random.Random(0).sample(rows, len(rows)), header="id,gloss,text")
+    for number, command in enumerate(commands):
+        theirs = (manifest := tmp_path / f"{number}/divslt.json").read_bytes()
+        divslt(command)
+        assert manifest.read_bytes() == theirs
+        spec = Corpus(manifest.parent).spec
+        assert spec.vocabulary.decode(spec.encode("Am Montag: Böen!")) == "am montag böen"
 
 
 def test_chinese_goes_by_characters(divslt):

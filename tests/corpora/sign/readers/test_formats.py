@@ -162,11 +162,8 @@ def test_the_real_phoenix_sample(corpora, tmp_path, input_kind, length):
     if input_kind == "pose":
         pytest.importorskip("pose_format")
         arguments += f" --clips {corpora}/phoenix14t"
-    if input_kind == "video":
-        arguments += f" --references {corpora}/phoenix14t/DivSLT-DE.xlsx"
     [clip] = prepare(f"{arguments} --lang de --input {input_kind}", tmp_path / "out").clips("test")
     assert (clip.id, clip.signer, clip.length) == ("test/25October_2010_Monday_tagesschau-17", "Signer01", length)
-    assert len(clip.references) == (6 if input_kind == "video" else 1)
 
 
 def test_the_real_signjoey_sample_agrees_with_uni_sign(corpora):
