@@ -36,7 +36,7 @@ class TierChoice:
 def choose_tiers(files: Sequence[Sequence[Tier]], choice: TierChoice, where: str) -> tuple[set[Tier], set[Tier]]:
     """Return the tiers of translations and those of glosses, chosen once among the tiers of all `files`."""
     tiers = [tier for file in files for tier in file]
-    gloss, text = _named(tiers, choice.gloss, "--gloss-tier", where), _named(tiers, choice.text, "--text-tier", where)
+    gloss, text = _named(files, choice.gloss, "--gloss-tier", where), _named(files, choice.text, "--text-tier", where)
     if not choice.text:
         text = _evident([[tier for tier in file if tier not in gloss] for file in files], where)
     unread = set(filter(has_text, tiers)) - text - gloss
@@ -51,11 +51,13 @@ def has_text(tier: Tier) -> bool:
     return bool(tier.untimed) or any(cue.text for cue in tier.cues)
 
 
-def _named(tiers: Sequence[Tier], names: Sequence[str], flag: str, where: str) -> set[Tier]:
+def _named(files: Sequence[Sequence[Tier]], names: Sequence[str], flag: str, where: str) -> set[Tier]:
     """Return the tiers that `names` choose: by name, in any letter case and with `*` for any text, or else by type."""
+    tiers = [tier for file in files for tier in file]
     chosen: set[Tier] = set()
     for name in names:
-        found = [tier for tier in tiers if fits(tier.name, name)] or [tier for tier in tiers if fits(tier.kind, name)]
+        by_file = ([t for t in file if t.name == name] or [t for t in file if fits(t.name, name)] for file in files)
+        found = [tier for named in by_file for tier in named] or [tier for tier in tiers if fits(tier.kind, name)]
         if not found:
             raise UserError(f"{where}: there is no tier {name!r}. Choose {flag} from: {list_tiers(tiers)}.")
         chosen.update(found)

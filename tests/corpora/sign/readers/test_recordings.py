@@ -158,6 +158,8 @@ def test_a_file_needs_one_of_the_named_tiers_and_not_all(lab):
         clips("--text-tier Text?A --text-tier Text?B")
     assert len(clips("--text-tier Text* --skip-bad-clips")) == 3
     assert len(clips("--text-tier Text* --text-tier free")) == 4
+    corpus_of(lab, "Text|ana|one;TEXT|ana|ONE", "text|eva|two", "Text|kim|three")
+    assert [clip.references for clip in clips("--text-tier Text")] == [["one"], ["two"], ["three"]]
 
 
 def test_a_camera_is_never_guessed_even_if_only_one_is_there(lab):
