@@ -40,7 +40,7 @@ def read_recordings(sources: Sequence[SplitFile], choice: TierChoice, skip_bad_c
     for source in sources:
         for name, paths in _annotation_files(source.path, media).items():
             try:
-                recordings.append(_read(source, name, paths, table, choice))
+                recordings.append(_read(source, name, paths, table, choice.gloss))
             except UserError as error:
                 faults.append(str(error))
     leave_out(faults, skip_bad_clips, bool(recordings))
@@ -70,8 +70,8 @@ def _annotation_files(given: Path, media: MediaFiles) -> dict[Path, list[Path]]:
         raise UserError(f"{given} does not exist.")
     groups: dict[Path, list[Path]] = defaultdict(list)
     for path in visible_files(given.resolve(), recursive=True) if given.is_dir() else [given.resolve()]:
-        if path.suffix.lower() in (".eaf", *SUBTITLE_SUFFIXES):
-            name = path.with_suffix("")
+        if path.suffix.lower() == ".eaf" or _unwrapped(path).suffix.lower() in SUBTITLE_SUFFIXES:
+            name = _unwrapped(path).with_suffix("")
             if path.suffix.lower() != ".eaf" and not media.named(name):
                 has_label = not media.suffixes or media.named(name.with_suffix("")) or name.suffix[1:].isalpha()
                 name = name.with_suffix("") if has_label else name
@@ -81,7 +81,12 @@ def _annotation_files(given: Path, media: MediaFiles) -> dict[Path, list[Path]]:
     return groups
 
 
-def _read(source: SplitFile, name: Path, paths: list[Path], table: TierTable, choice: TierChoice) -> _Recording:
+def _unwrapped(path: Path) -> Path:
+    """Return `talk.srt` for `talk.srt.gz`, and for `talk.srt.txt`, as browsers and Notepad save it."""
+    return path.with_suffix("") if path.suffix.lower() in (".gz", ".txt") else path
+
+
+def _read(source: SplitFile, name: Path, paths: list[Path], table: TierTable, gloss_tiers: Sequence[str]) -> _Recording:
     if elan := next((path for path in paths if path.suffix.lower() == ".eaf"), None):
         for other in sorted(set(paths) - {elan}):
             logger.warning("%s is passed over for %s", other, elan.name)
@@ -89,10 +94,10 @@ def _read(source: SplitFile, name: Path, paths: list[Path], table: TierTable, ch
         # One video that is linked in two formats is one camera.
         videos = {one.paths[0].with_suffix(""): one for one in links if one.paths[0].suffix.lower() in VIDEO_SUFFIXES}
         return _Recording(source, name, elan, [table.describe(tier, elan, name) for tier in tiers], [*videos.values()])
-    labels = {path: path.stem[len(name.name) + 1 :] or path.suffix[1:].lower() for path in paths}
     tiers = []
-    for path, label in labels.items():
-        cues = read_subtitles(path, glosses=any(fits(label, wanted) for wanted in choice.gloss))
+    for path in paths:
+        label = _unwrapped(path).stem[len(name.name) + 1 :] or _unwrapped(path).suffix[1:].lower()
+        cues = read_subtitles(path, glosses=any(fits(label, pattern) for pattern in gloss_tiers))
         tiers.append(table.describe(Tier(label, "", "", cues), path, name))
     return _Recording(source, name, paths[0], tiers, [])
 
@@ -150,6 +155,8 @@ def _find_media(recording: _Recording, media: MediaFiles, allow_overlaps: bool) 
                 f"{fault}, and {Path(cue.text).name} shows both signers, so a model could not tell whom to translate. "
                 "Crop a video for each and name it in a --tier-table, or keep both sentences with --allow-overlaps."
             )
+    if len({name_key(cue.speaker) for cue in shown} - {""}) > len({cue.text for cue in shown}):
+        logger.warning("%s: several signers share a picture, and poses follow only one person in it", recording.path)
     return faults
 
 

@@ -1,3 +1,4 @@
+import gzip
 import shutil
 from pathlib import Path
 
@@ -40,6 +41,13 @@ def test_subtitles_cut_the_video_beside_them(lab, caplog):
     with pytest.raises(UserError, match=r"--text-tier from: 'de' \(2 annotations\), 'en'"):
         clips()
     assert clips("--text-tier de")[0].references == ["Regen."]
+
+
+def test_subtitles_may_be_packed_or_saved_as_text_and_glosses_keep_their_brackets(lab):
+    (lab / "talk.en.srt.txt").write_text(SRT.replace("Rain.", "[Music] Rain."))
+    (lab / "talk.signs.srt.gz").write_bytes(gzip.compress(SRT.replace("Rain.", "[MG] RAIN").encode()))
+    first, _ = clips("--gloss-tier signs")
+    assert (first.references, first.gloss) == (["Rain."], "[MG] RAIN")
 
 
 def test_each_signer_gets_their_video_and_their_timed_glosses(lab, caplog):
