@@ -20,7 +20,9 @@ def folder(tmp_path, monkeypatch):
     Path("t.csv").write_text("id,clip,text\n" + "".join(f"{name},{name}.mp4,rain\n" for name in "abc"))
 
 
-def test_an_interrupted_run_goes_on_and_empty_clips_are_reported(monkeypatch, caplog):
+@pytest.fixture
+def lengths(monkeypatch):
+    """Prepares three clips, and gives the lengths of those that a stand-in for MediaPipe has been shown."""
     lengths = []
 
     class Estimator:
@@ -40,6 +42,10 @@ def test_an_interrupted_run_goes_on_and_empty_clips_are_reported(monkeypatch, ca
     for length, name in enumerate("abc", 2):
         write_blank(Path(f"{name}.mp4"), length)
     prepare("table --train t.csv --input video")
+    return lengths
+
+
+def test_an_interrupted_run_goes_on_and_empty_clips_are_reported(lengths, caplog):
     with pytest.raises(KeyboardInterrupt):
         divslt("cache poses data --workers 1 --out poses")
     assert not Path("poses").exists()
@@ -55,25 +61,7 @@ def test_an_interrupted_run_goes_on_and_empty_clips_are_reported(monkeypatch, ca
             divslt(f"{command} --out poses")
 
 
-def test_on_a_mount_point_nothing_is_written_beside_the_output(monkeypatch):
-    lengths = []
-
-    class Estimator:
-        """Is interrupted at its third clip."""
-
-        version = "0"
-
-        def __call__(self, pictures):
-            lengths.append(length := len(list(pictures)))
-            if len(lengths) == 3:
-                raise KeyboardInterrupt
-            points = np.random.default_rng(0).uniform(0, 16, (length, 543, 3))
-            return Estimate(points, np.ones((length, 543)), (16, 16))
-
-    monkeypatch.setattr(pose_cache, "PoseEstimator", Estimator)
-    for length, name in enumerate("abc", 2):
-        write_blank(Path(f"{name}.mp4"), length)
-    prepare("table --train t.csv --input video")
+def test_on_a_mount_point_nothing_is_written_beside_the_output(lengths):
     (volume := Path("mnt/volume").resolve()).mkdir(parents=True)
     with pytest.raises(KeyboardInterrupt):
         divslt("cache poses data --workers 1 --out mnt/volume")
