@@ -57,6 +57,7 @@ def add_parser(commands: Commands) -> None:
     for flag, what in (
         ("--add", "add raters, by name or as a number, and print their links"),
         ("--retire", "close these raters' links; their ratings still count"),
+        ("--restore", "undo --retire and --discard"),
     ):
         help_text = f"{what}. Join names by commas; DIRECTION=NAME is for one direction"
         raters.add_argument(flag, action="append", default=[], metavar="NAME", help=help_text)
@@ -67,6 +68,16 @@ def add_parser(commands: Commands) -> None:
     )
     raters.add_argument("--url", help="what the links start with (default: as when the campaign was last served)")
     raters.add_argument("--json", action="store_true")
+
+    items = _campaign_parser(actions, "items", "drop or mend a broken item, also while the server runs", _items)
+    change = items.add_mutually_exclusive_group(required=True)
+    change.add_argument("--drop", nargs="+", metavar="ITEM", help="ID, in all systems, or SYSTEM=ID; no rating counts")
+    change.add_argument("--restore", nargs="+", metavar="ITEM", help="undo --drop")
+    change.add_argument("--mend", metavar="ITEM", help="replace what raters see of it, and have it rated afresh")
+    items.add_argument("--direction", help="of the item, if several have its id")
+    sides = items.add_argument_group("with --mend", "Each is a text, or a recording's path.")
+    for role in ("source", "reference", "target"):
+        sides.add_argument(f"--{role}", nargs="+" if role == "target" else 1, metavar="NEW")
 
     status = _campaign_parser(actions, "status", "show the progress, the raters' care, and what is awaited", _status)
     status.add_argument("--json", action="store_true")
@@ -136,9 +147,13 @@ def _raters(args: argparse.Namespace) -> None:
     if args.discard and not args.retire:
         raise UserError("--discard needs --retire NAME, to say whose ratings to set aside.")
     check_url(args.url)
-    changing = bool(args.add or args.retire)
+    changing = bool(args.add or args.retire or args.restore)
     with Campaign(args.campaign) as campaign, campaign.transaction(write=changing) as db:
-        added = raters.change_raters(db, campaign.protocol, args.add, args.retire, args.discard) if changing else []
+        added = (
+            raters.change_raters(db, campaign.protocol, args.add, args.retire, args.discard, args.restore)
+            if changing
+            else []
+        )
         links = [
             link for link in raters.list_links(db, args.url) if not changing or (link.direction, link.rater) in added
         ]
@@ -148,6 +163,20 @@ def _raters(args: argparse.Namespace) -> None:
         print(json.dumps({"raters": _rows(map(asdict, links))}, indent=2))
     else:
         _print_links(links)
+
+
+def _items(args: argparse.Namespace) -> None:
+    from fairseq_divslt.human_eval import mending
+    from fairseq_divslt.human_eval.campaign import Campaign
+
+    sides = {role: cells for role in ("source", "reference", "target") if (cells := getattr(args, role))}
+    if bool(sides) != bool(args.mend):
+        raise UserError("--mend goes with --source, --reference or --target, which give what raters are to see.")
+    with Campaign(args.campaign) as campaign, campaign.transaction(write=True) as db:
+        if args.mend:
+            mending.mend(db, campaign.protocol, args.mend, args.direction, sides)
+        else:
+            mending.set_dropped(db, campaign.protocol, args.drop or args.restore, args.direction, bool(args.drop))
 
 
 def _print_links(links: Sequence[Any]) -> None:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_TABLES = ("results", "calibration", "comparisons", "agreement", "raters", "rater_checks", "unfinished")
+_TABLES = ("results", "calibration", "comparisons", "agreement", "raters", "rater_checks", "unfinished", "items")
 _ROWS_SHOWN = 20  # of each table but the results, unless it is asked for
 
 
@@ -39,7 +39,11 @@ def add_parser(actions: Commands) -> None:
     formats.add_argument("--json", action="store_true", help="print all tables as JSON")
     formats.add_argument("--csv", action="store_true", help="print one table as CSV")
     formats.add_argument("--latex", action="store_true", help="print one table for booktabs")
-    parser.add_argument("--table", choices=_TABLES, help="the one table to print (for CSV and LaTeX, default: results)")
+    parser.add_argument(
+        "--table",
+        choices=_TABLES,
+        help="the one table to print (for CSV and LaTeX, default: results); items has each item's median",
+    )
     parser.add_argument("--plot", type=plot_path, metavar="FILE", help="also draw the scores, as .png, .pdf or .svg")
 
     rows = parser.add_argument_group("columns and rows")
@@ -78,7 +82,7 @@ def _run(args: argparse.Namespace) -> None:
     from fairseq_divslt.storage.table_writer import write_csv
 
     ratings = read_ratings(args.ratings, args.protocol, dict(args.column), args.where)
-    report = score_ratings(ratings, args.calibration, args.resamples, args.seed)
+    report = score_ratings(ratings, args.calibration, args.resamples, args.seed, list_items=args.table == "items")
     if args.plot:
         from fairseq_divslt.human_eval.plot import plot_report
 

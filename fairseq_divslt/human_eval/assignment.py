@@ -19,7 +19,8 @@ _WINDOW = 32  # the earliest open items, among which a rater's next is drawn
 HELD = "scores IS NULL AND NOT lapsed AND report IS NULL"
 SPENT = "(scores IS NOT NULL OR NOT lapsed OR report IS NOT NULL)"  # the item cannot go to this rater again
 _NEW_TO_RATER = f"NOT EXISTS (SELECT 1 FROM assignments WHERE item = items.id AND rater = :id AND {SPENT})"
-_SHOWN = "SELECT ticket, scores, panels FROM assignments JOIN items ON items.id = item WHERE rater = ?"
+_SHOWN = """SELECT ticket, scores, panels, coalesce(chosen_at, rated_at) AS chosen
+            FROM assignments JOIN items ON items.id = item WHERE rater = ?"""
 
 
 class Refused(Exception):
@@ -75,7 +76,7 @@ def _draw_open(db: sqlite3.Connection, rater: sqlite3.Row) -> int | None:
 
 def last_rated(db: sqlite3.Connection, rater: sqlite3.Row) -> sqlite3.Row | None:
     """Give the item that the rater rated last, which is the one that they may correct."""
-    query = f"{_SHOWN} AND scores IS NOT NULL ORDER BY rated_at DESC, assignments.id DESC LIMIT 1"
+    query = f"{_SHOWN} AND scores IS NOT NULL ORDER BY chosen DESC, assignments.id DESC LIMIT 1"
     return db.execute(query, [rater["id"]]).fetchone()
 
 
@@ -111,31 +112,24 @@ def record_rating(
     ticket: str,
     scores: Sequence[int],
     now: float,
-    replaces: Sequence[int] | None = None,
+    chosen_at: float,
 ) -> None:
-    """Store the rating of an item, even one that has lapsed, or correct the rater's last. A repeat changes nothing.
+    """Store the rating of an item, even one that has lapsed, or correct it. To send it twice does no harm.
 
-    `replaces` is what the page took the stored scores to be, and is empty for a first rating. If it is given and
-    wrong, the request is an old one, from another tab or from before a reload, and must not undo a newer rating.
+    The rater's latest choice wins, in whichever tab they made it. A request whose `chosen_at` is before that of the
+    stored scores is an old one, which was held up on its way or is being sent again.
     """
-    assignment = _find(db, rater, ticket)
-    stored = json.loads(assignment["scores"] or "[]")
-    if stored == list(scores):
-        return
-    if not stored:
-        db.execute(
-            "UPDATE assignments SET scores = ?, rated_at = ?, report = NULL WHERE ticket = ?",
-            [json.dumps(scores), now, ticket],
-        )
-    elif replaces is not None and list(replaces) != stored:
+    assignment, chosen = _find(db, rater, ticket), json.dumps(scores)
+    stored = assignment["scores"]
+    if stored and chosen_at < (assignment["chosen_at"] or assignment["rated_at"]):
+        if stored == chosen:
+            return
         raise Refused("rated_elsewhere")
-    elif (last := last_rated(db, rater)) and last["ticket"] == ticket:
-        db.execute(
-            "UPDATE assignments SET scores = ?, corrections = corrections + 1 WHERE ticket = ?",
-            [json.dumps(scores), ticket],
-        )
-    else:
-        raise Refused("not_last")
+    db.execute(
+        """UPDATE assignments SET scores = ?, chosen_at = ?, rated_at = coalesce(rated_at, ?), report = NULL,
+                                  corrections = corrections + ? WHERE ticket = ?""",
+        [chosen, chosen_at, now, stored not in (None, chosen), ticket],
+    )
     recount(db, protocol, [assignment["item"]])
 
 
@@ -160,13 +154,18 @@ def _find(db: sqlite3.Connection, rater: sqlite3.Row, ticket: str) -> sqlite3.Ro
 def recount(db: sqlite3.Connection, protocol: Protocol, items: Iterable[int]) -> None:
     """Set `wanted`, `given` and `rated` of each of `items` from its assignments."""
     for item in items:
+        dropped = not db.execute("SELECT 1 FROM entries WHERE item = ? AND NOT dropped", [item]).fetchone()
+        if dropped:
+            db.execute(f"UPDATE assignments SET lapsed = 1 WHERE item = ? AND {HELD}", [item])
         assignments = db.execute(
             f"""SELECT scores, lapsed, report, retired, {HELD} AS held
                 FROM assignments JOIN raters ON raters.id = rater WHERE item = ? AND NOT discarded""",
             [item],
         ).fetchall()
         placed = [row for row in assignments if row["scores"] or row["held"]]
-        if protocol.raters is None:
+        if dropped:
+            wanted = 0
+        elif protocol.raters is None:
             wanted = _wanted_of_whole_pool(db, item, assignments)
         else:
             wanted = protocol.raters + protocol.extra_raters * _needs_extra_raters(protocol.raters, placed)

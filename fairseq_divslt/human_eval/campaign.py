@@ -1,4 +1,7 @@
-"""Creates and opens campaigns. A *campaign* is one study's SQLite file, with its items, media, raters and ratings."""
+"""Creates and opens campaigns. A *campaign* is one study's SQLite file, with its items, media, raters and ratings.
+
+Reading never changes a file of an earlier format, so an archived, read-only one can be scored. A write upgrades it.
+"""
 
 import sqlite3
 import threading
@@ -8,13 +11,26 @@ from importlib.resources import files
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.human_eval import migration
 from fairseq_divslt.human_eval.protocols import PROTOCOLS, Protocol
 from fairseq_divslt.storage.manifests import check_version
 from fairseq_divslt.storage.outputs import atomic_file
 
 _APPLICATION_ID = int.from_bytes(b"DSLT", "big")
 _WAIT_SECONDS = 60  # for another process, such as an export, to let go of the file
+
+_VERSION = 3
+# The format that brought each later column of `schema.sql`, its table, name and type, and its value in earlier rows.
+_ADDED_COLUMNS = [
+    (2, "campaign", "words", "TEXT NOT NULL", "'{}'"),
+    (2, "campaign", "address", "TEXT", "NULL"),
+    (2, "raters", "retired", "INTEGER NOT NULL", "0"),
+    (2, "raters", "discarded", "INTEGER NOT NULL", "0"),
+    (2, "assignments", "seen_at", "REAL", "NULL"),
+    (2, "assignments", "lapsed", "INTEGER NOT NULL", "0"),
+    (2, "assignments", "report", "TEXT", "NULL"),
+    (3, "assignments", "chosen_at", "REAL", "NULL"),
+    (3, "entries", "dropped", "INTEGER NOT NULL", "0"),
+]
 
 
 def is_campaign(path: Path) -> bool:
@@ -35,7 +51,7 @@ def new_campaign(path: Path, protocol: Protocol) -> Iterator[sqlite3.Connection]
         with closing(sqlite3.connect(scratch)) as db, db:
             db.row_factory = sqlite3.Row
             db.executescript(
-                f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {migration.VERSION}; BEGIN;"
+                f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {_VERSION}; BEGIN;"
                 + files(__package__).joinpath("schema.sql").read_text(encoding="utf-8")
             )
             db.execute("INSERT INTO campaign (protocol) VALUES (?)", [protocol.name])
@@ -78,13 +94,36 @@ class Campaign:
         """
         with self._lock, _named_errors(self.path), self._db:
             self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            version = migration.stored_version(self._db)
-            check_version(version, migration.VERSION, str(self.path))
-            if version < migration.VERSION:
-                (migration.upgrade if write else migration.view_as_upgraded)(self._db)
+            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+            check_version(version, _VERSION, str(self.path))
+            if version < _VERSION:
+                (_upgrade if write else _view_as_upgraded)(self._db, version)
             yield self._db
             if not write:
                 self._db.rollback()
+
+
+def _upgrade(db: sqlite3.Connection, version: int) -> None:
+    """Bring a file of the format `version` to the present one, inside the caller's transaction."""
+    for since, table, name, kind, value in _ADDED_COLUMNS:
+        if since > version:
+            default = "" if value == "NULL" else f"DEFAULT {value}"
+            db.execute(f"ALTER TABLE {table} ADD COLUMN {name} {kind} {default}")
+    if version == 1:
+        db.execute("DROP INDEX one_unrated_each")
+        db.execute(
+            """CREATE UNIQUE INDEX one_held_each ON assignments (rater)
+               WHERE scores IS NULL AND NOT lapsed AND report IS NULL"""
+        )
+    db.execute(f"PRAGMA user_version = {_VERSION}")
+
+
+def _view_as_upgraded(db: sqlite3.Connection, version: int) -> None:
+    """Put temporary views, which have the later columns, in front of the tables. A rollback removes them."""
+    lacking = [(table, f"{value} AS {name}") for since, table, name, _, value in _ADDED_COLUMNS if since > version]
+    for table in dict(lacking):
+        added = ", ".join(column for owner, column in lacking if owner == table)
+        db.execute(f"CREATE TEMP VIEW {table} AS SELECT *, rowid AS rowid, {added} FROM main.{table}")
 
 
 @contextmanager

@@ -52,7 +52,7 @@ def _ratings(campaign: Campaign) -> Iterator[tuple[Any, ...]]:
         rows = db.execute(
             """SELECT direction, system, entries.name, raters.name, scores, consensus, item,
                       strftime('%Y-%m-%dT%H:%M:%SZ', rated_at, 'unixepoch'), round(max(rated_at - shown_at, 0), 1),
-                      corrections, lapsed, discarded
+                      corrections, lapsed, max(discarded, dropped)
                FROM assignments JOIN entries USING (item) JOIN raters ON raters.id = rater
                WHERE scores IS NOT NULL ORDER BY entries.rowid, assignments.id"""
         ).fetchall()
@@ -80,7 +80,8 @@ def _full_rows(campaign: Campaign) -> tuple[list[str], list[tuple[Any, ...]]]:
     item_column = _COLUMNS.index("campaign_item")
     ratings = list(_ratings(campaign))
     # An item that nobody has rated has no row, so the first row lists all unfinished items, if they fit in a cell.
-    listed = json.dumps({"rows": len(ratings), "unfinished": list(map(astuple, unfinished_items(campaign)))})
+    items = list(map(astuple, unfinished_items(campaign)))
+    listed = json.dumps({"total": len(items), "rows": len(ratings), "items": items})
     unfinished = [listed if len(listed) <= _LONGEST_CELL else "", *[""] * (len(ratings) - 1)]
     return header, [(*row, cell, *shown(row[item_column])) for row, cell in zip(ratings, unfinished, strict=True)]
 
@@ -91,8 +92,8 @@ def read_unfinished(cells: Sequence[str]) -> list[Unfinished] | None:
         (listed,) = map(json.loads, filter(None, cells))
         items = [
             Unfinished(str(direction), str(system), str(item), int(raters), int(needed))
-            for direction, system, item, raters, needed in listed["unfinished"]
+            for direction, system, item, raters, needed in listed["items"]
         ]
-        return items if listed["rows"] == len(cells) else None
+        return items if (listed["total"], listed["rows"]) == (len(items), len(cells)) else None
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
         return None

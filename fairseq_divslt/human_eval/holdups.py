@@ -44,7 +44,7 @@ def _reported(db: sqlite3.Connection, direction: str) -> Iterator[str]:
         [direction],
     ).fetchone()
     if count:
-        yield f"Unfinished items that were reported as broken: {count}. Check them before you add raters."
+        yield f"Unfinished items that were reported as broken: {count}. Drop or mend them with `divslt human items`."
 
 
 def _awaited_raters(db: sqlite3.Connection, direction: str, unfinished: int) -> Iterator[str]:

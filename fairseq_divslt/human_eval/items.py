@@ -7,7 +7,7 @@ A *pair* holds the sides that are rated together, and says which system and sent
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -70,25 +70,36 @@ class Pair:
         return [*beside, *(("target", translation) for translation in self.translations)]
 
 
-def text_or_media(cell: str, folder: Path, origin: str) -> Side:
-    """Give `Media` if the line or table cell `cell` is a path, relative to `folder`, and otherwise give its text.
+def read_column(cells: Sequence[tuple[str, str]], folder: Path) -> list[Side]:
+    """Read one column's `cells`, or one file's lines, as texts or as paths from `folder`. Each comes after its origin.
 
-    A path mistaken for text would be shown to raters and could tell them the system, so a doubtful cell is a path.
-    That covers a name with a recording's suffix, a missing file in a folder that exists, and any existing file or
-    folder, except for a bare word that only happens to name a folder or a file that is no recording.
-    `origin` is the cell's file and row. Whether the recording can be played is found out later, by `convert`.
+    A path mistaken for text would be rated as a sentence, and a sentence may well end in a file's name. So the whole
+    column decides. It holds recordings if one cell names a recording, or if half of them look like paths; then every
+    cell that looks like one is a path, even if nothing is there. `convert` finds out whether it can be played.
     """
-    cell = cell.strip()
-    path = folder / cell.replace("\\", "/")
-    has_slash, has_suffix = bool(_SLASH.search(cell)), bool(_SUFFIX.search(cell))
+    paths = {text: folder / text.replace("\\", "/") for _, cell in cells if (text := cell.strip())}
+    like = {text for text, path in paths.items() if _looks_like_path(text, path)}
     # Unlike Path's methods, those of os.path take a sentence that is too long to be a file's name.
-    if os.path.isfile(path):  # noqa: PTH113
-        is_path = has_slash or has_suffix or is_recording(path)
-    elif os.path.isdir(path):  # noqa: PTH112
-        is_path = has_slash
-    else:
-        is_path = has_slash and has_suffix and os.path.isdir(path.parent)  # noqa: PTH112
-    return Media(path, origin, may_be_text=True) if is_path or _MEDIA_NAME.search(cell) else cell
+    folders = {text for text, path in paths.items() if os.path.isdir(path) and re.search(r"\w", text)}  # noqa: PTH112
+    files = {text for text, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
+    media = (folders & like) | {text for text in files if _MEDIA_NAME.search(text) or is_recording(paths[text])}
+    # One cell with a space in it and no slash is too little to go by.
+    if media or (
+        2 * len(like) >= len(paths) and (len(like) > 1 or any(" " not in t or _SLASH.search(t) for t in like))
+    ):
+        media |= like
+    bare = (folders | media) - like  # names without slash or suffix, which count if they are the rule
+    if len(bare) > 1 and 2 * len(bare) >= len(paths):
+        media |= bare | {text for text in paths if " " not in text}
+    sides = ((origin, cell.strip()) for origin, cell in cells)
+    return [Media(paths[text], origin, may_be_text=True) if text in media else text for origin, text in sides]
+
+
+def _looks_like_path(text: str, path: Path) -> bool:
+    """It has a recording's suffix, or is a file with another, or has a slash and is one word or lies in a folder."""
+    if _MEDIA_NAME.search(text) or (_SUFFIX.search(text) and os.path.isfile(path)):  # noqa: PTH113
+        return True
+    return bool(_SLASH.search(text) and (re.fullmatch(r"\S*[\w/\\]", text) or os.path.isdir(path.parent)))  # noqa: PTH112
 
 
 def lookalikes(kind: str, names: Iterable[tuple[str, str]]) -> Iterator[str]:
@@ -110,7 +121,7 @@ def convert(media: Media, may_be_empty: bool = False) -> Playable | None:
     Even what browsers could play is converted, as its format or its tags could show which system made it.
     With `may_be_empty`, which is for a system that said nothing, a sound file without samples gives None.
     """
-    # A sentence that ends like a file's name, such as "Open intro.mp3", is taken for a path.
+    # Among recordings, a sentence that ends like a file's name, such as "Open intro.mp3", is taken for a path.
     if_text = " If this is text, end it in a full stop." if media.may_be_text else ""
     if not os.path.exists(media.path):  # noqa: PTH110 (Path.exists fails on a name that is too long)
         cure = "Correct the path." if media.may_be_text else "Put it there, or list the sources in --source."

@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 
-import pandas as pd
-
 from fairseq_divslt.human_eval.protocols import Protocol
 from fairseq_divslt.human_eval.ratings import Ratings
 from fairseq_divslt.human_eval.report import ALL_PAIRS_UP_TO, Report, SystemScore
@@ -24,24 +22,27 @@ def is_near_end(result: SystemScore, protocol: Protocol) -> bool:
 def write_notes(report: Report, ratings: Ratings, calibration: str) -> list[str]:
     """Give the notes on a `report` of `ratings`. `calibration` is the method that was asked for."""
     return [
-        *_on_calibration(report, ratings.frame, calibration),
+        *_on_calibration(report, ratings, calibration),
         *_on_ratings(report, ratings),
         *_on_raters(report, ratings),
         *_on_statistics(report),
     ]
 
 
-def _on_calibration(report: Report, frame: pd.DataFrame, calibration: str) -> Iterator[str]:
+def _on_calibration(report: Report, ratings: Ratings, calibration: str) -> Iterator[str]:
     uncalibrated = sorted({result.direction for result in report.results if result.calibrated is None})
     if not report.protocol.calibrates:
         yield f"Scores are uncalibrated: {report.protocol.name.upper()} ratings are never calibrated."
-        if count := frame["consensus"].count():
+        if count := ratings.frame["consensus"].count():
             yield f"Ratings with a consensus, which count toward no system: {count}."
     elif calibration == "none":
         yield "Scores are uncalibrated, as asked."
     elif uncalibrated:
         where = f" in {', '.join(uncalibrated)}" if any(uncalibrated) else ""
-        yield f"Scores{where} are uncalibrated: no calibration item has been rated. Compare them within one pool only."
+        why = (
+            "--where keeps no calibration rating" if ratings.lost_calibration else "no calibration item has been rated"
+        )
+        yield f"Scores{where} are uncalibrated: {why}. Compare them within one pool only."
     near_end = any(r.calibrated is not None and is_near_end(r, report.protocol) for r in report.results)
     if near_end and calibration != "ordinal":
         yield (

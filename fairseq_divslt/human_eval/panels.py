@@ -44,7 +44,7 @@ class PanelStore:
         panels = []
         for role, side in pair.sides():
             is_output = role == "target" and bool(pair.system)
-            panel = self._panel(side, may_be_empty=is_output)
+            panel = self.panel(side, may_be_empty=is_output)
             if is_output and panel == _EMPTY:
                 self.empty.append(pair)
                 if self._spoken:
@@ -63,7 +63,8 @@ class PanelStore:
                 *(len(self._turned_down), self._turned_down[0].path),
             )
 
-    def _panel(self, side: Side, may_be_empty: bool) -> Panel:
+    def panel(self, side: Side, may_be_empty: bool = False) -> Panel:
+        """Give the panel for `side`, without its role. With `may_be_empty`, a file without samples is no fault."""
         if isinstance(side, str):
             return {"kind": "text", "text": _readable(side)}
         if (side, may_be_empty) not in self._converted:
@@ -75,6 +76,8 @@ class PanelStore:
     def _convert(self, media: Media, may_be_empty: bool) -> Panel:
         try:
             playable = convert(media, may_be_empty)
+            if self._spoken and playable and not playable.has_sound:
+                raise UserError(f"{media.origin}: {media.path} has no sound, which is what MOS rates. Replace it.")
         except UserError as error:
             self._faults.setdefault(media, str(error))
             return {"kind": "unplayable"}  # never stored, as `finish` raises

@@ -46,6 +46,8 @@ def _draw_panel(axes: Axes, results: list[SystemScore], report: Report) -> None:
     axes.set_yticks(places, [result.system for result in results])
     axes.set_ylim(len(results) - 0.5, -0.5)
     state = f"● {report.method} calibration, ○ raw" if calibrated else "uncalibrated"
-    axes.set_xlabel(f"{report.protocol.name.upper()} with 95% interval\n{state}")
+    question = results[0].question.replace("_", " ").capitalize()
+    measure = question if question and len(report.protocol.questions) > 1 else report.protocol.name.upper()
+    axes.set_xlabel(f"{measure} with 95% interval\n{state}")
     axes.grid(axis="x", alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)

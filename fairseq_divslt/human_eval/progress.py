@@ -32,7 +32,7 @@ def unfinished_items(campaign: Campaign) -> list[Unfinished]:
     with campaign.transaction() as db:
         rows = db.execute(
             """SELECT direction, system, name, rated, wanted - rated FROM items JOIN entries ON item = id
-               WHERE rated < wanted ORDER BY direction, system, name"""
+               WHERE rated < wanted AND NOT dropped ORDER BY direction, system, name"""
         )
         return [Unfinished(*row) for row in rows]
 
@@ -43,7 +43,7 @@ def reported_items(campaign: Campaign) -> list[dict[str, Any]]:
         rows = db.execute(
             """SELECT direction, system, entries.name AS item, raters.name AS rater, report AS problem
                FROM assignments JOIN entries USING (item) JOIN raters ON raters.id = assignments.rater
-               WHERE report IS NOT NULL ORDER BY 1, 2, 3, 4"""
+               WHERE report IS NOT NULL AND NOT dropped ORDER BY 1, 2, 3, 4"""
         )
         return list(map(dict, rows))
 
@@ -73,8 +73,8 @@ def direction_progress(campaign: Campaign) -> list[dict[str, Any]]:
     with campaign.transaction() as db:
         beyond_pool = Counter(direction for direction, _ in raters_lacking(db))
         rows = db.execute(
-            """SELECT direction, count(*) AS items, sum(rated >= wanted) AS finished,
-                      sum(wanted > coalesce(?, wanted)) AS disputed, sum(rated) AS ratings,
+            """SELECT direction, sum(wanted > 0) AS items, sum(wanted BETWEEN 1 AND rated) AS finished,
+                      sum(wanted > coalesce(?, wanted)) AS disputed, sum(rated * (wanted > 0)) AS ratings,
                       sum(max(wanted - rated, 0)) AS needed
                FROM items GROUP BY direction ORDER BY direction""",
             [campaign.protocol.raters],

@@ -1,7 +1,8 @@
 """Adds raters to a campaign and retires them. The raters of one direction are its *pool*.
 
 A *spec* names raters on the command line, as `NAME,NAME` or as a number. In a new campaign the number is the size of
-the pool, and later it is that many more. A spec is for every direction, unless it starts with `DIRECTION=`.
+the pool, and later it is that many more. Among raters whose names are numbers, one as long as theirs is a name, and
+only `+N` is sure to mean N more. A spec is for every direction, unless it starts with `DIRECTION=`.
 """
 
 import logging
@@ -62,7 +63,7 @@ def add_raters(db: sqlite3.Connection, protocol: Protocol, specs: Sequence[str])
     added, is_new = [], not any(pool.active or pool.retired for pool in pools.values())
     for spec in specs:
         if not (new := _grow(pools, spec, is_new)):
-            logger.warning("%s adds nobody who is not in the pool already.", spec)
+            logger.warning("%s adds nobody who is not in the pool already. For N more raters, write +N.", spec)
         added += new
     db.executemany(
         "INSERT INTO raters (direction, name, token) VALUES (?, ?, ?)",
@@ -73,7 +74,7 @@ def add_raters(db: sqlite3.Connection, protocol: Protocol, specs: Sequence[str])
     repeated = db.execute(
         """SELECT name FROM raters JOIN items USING (direction)
            WHERE name IN (SELECT name FROM raters GROUP BY name HAVING count(*) > 1)
-           GROUP BY name, panels HAVING count(*) > 1"""
+           GROUP BY name, panels HAVING count(DISTINCT direction) > 1"""
     ).fetchone()
     if repeated:
         raise UserError(
@@ -85,31 +86,50 @@ def add_raters(db: sqlite3.Connection, protocol: Protocol, specs: Sequence[str])
 
 
 def change_raters(
-    db: sqlite3.Connection, protocol: Protocol, add: Sequence[str], retire: Sequence[str], discard: bool
+    db: sqlite3.Connection,
+    protocol: Protocol,
+    add: Sequence[str],
+    retire: Sequence[str],
+    discard: bool,
+    restore: Sequence[str],
 ) -> list[tuple[str, str]]:
-    """Retire the raters that the specs `retire` name, then add those of `add` as `add_raters` does.
+    """Bring back the raters that the specs `restore` name, retire those of `retire`, and add those of `add`.
 
     A retired rater's link is closed, and the item that they hold is handed out again. With `discard`, their ratings
-    stop counting, and those items are handed out again too.
+    stop counting, and those items are handed out again too. Give the direction and name of each who was added.
     """
-    leaving = _find_raters(db, retire)
-    outcomes = [_retire(db, protocol, rater, discard) for rater in leaving]
+    outcomes = [_restore(db, protocol, rater) for rater in _find_raters(db, restore)]
+    outcomes += [_retire(db, protocol, rater, discard) for rater in _find_raters(db, retire)]
     added = add_raters(db, protocol, add)
     for outcome in outcomes:  # only now, as a refusal of `add` undoes them
         logger.info("%s", outcome)
     return added
 
 
+def _restore(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row) -> str:
+    """Open one rater's link again, and count their ratings. One whose place has been filled meanwhile is late."""
+    if rater["discarded"] and protocol.raters:
+        filled = "SELECT id FROM items WHERE wanted BETWEEN 1 AND given"
+        db.execute(f"UPDATE assignments SET lapsed = 1 WHERE rater = ? AND item IN ({filled})", [rater["id"]])
+    db.execute("UPDATE raters SET retired = 0, discarded = 0 WHERE id = ?", [rater["id"]])
+    return f"{rater['name']}'s link is open, and their {_recount_work(db, protocol, rater)} ratings count."
+
+
+def _recount_work(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row) -> int:
+    """Bring the items up to date with a rater's new status, and count that rater's ratings."""
+    assigned = db.execute("SELECT item, scores FROM assignments WHERE rater = ?", [rater["id"]]).fetchall()
+    recount(db, protocol, [row["item"] for row in assigned])
+    recount_pool(db, protocol, rater["direction"])
+    return sum(bool(row["scores"]) for row in assigned)
+
+
 def _retire(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row, discard: bool) -> str:
     """Retire one rater, and say what becomes of their ratings."""
     db.execute("UPDATE raters SET retired = 1, discarded = max(discarded, ?) WHERE id = ?", [discard, rater["id"]])
     db.execute(f"UPDATE assignments SET lapsed = 1 WHERE rater = ? AND {HELD}", [rater["id"]])
-    assigned = db.execute("SELECT item, scores FROM assignments WHERE rater = ?", [rater["id"]]).fetchall()
-    recount(db, protocol, [row["item"] for row in assigned])
-    recount_pool(db, protocol, rater["direction"])
     pool = rater["direction"] and f" from {rater['direction']}"
     fate = "are discarded, and stay in the export" if discard or rater["discarded"] else "still count"
-    return f"{rater['name']} is retired{pool}. Their {sum(bool(row['scores']) for row in assigned)} ratings {fate}."
+    return f"{rater['name']} is retired{pool}. Their {_recount_work(db, protocol, rater)} ratings {fate}."
 
 
 def list_links(db: sqlite3.Connection, address: str | None = None) -> list[Link]:
@@ -171,15 +191,17 @@ def _names(people: str) -> list[str]:
 def _grow(pools: dict[str, _Pool], spec: str, is_new: bool) -> list[tuple[str, str]]:
     """Add one spec's raters to `pools`, and give the direction and name of each."""
     chosen, people = _parse(pools, spec)
+    known = (name for pool in pools.values() for name in (*pool.active, *pool.retired))
+    is_name = people.isdecimal() and any(name.isdecimal() and len(name) <= len(people) for name in known)
     added = []
     for pool in chosen:
         taken = {*pool.active, *pool.retired}
-        if people.removeprefix("+").isdecimal():
+        if people.removeprefix("+").isdecimal() and not is_name:
             missing = max(int(people) - len(pool.active), 0) if is_new and people.isdecimal() else int(people)
             numbered = (f"{pool.direction if len(pools) > 1 else 'rater'}-{number}" for number in count(1))
             names = list(islice((name for name in numbered if name not in taken), min(missing, MAX_RATERS + 1)))
         elif retired := [name for name in _names(people) if name in pool.retired]:
-            raise UserError(f"{retired[0]} is retired, and their link is closed. Give another name.")
+            raise UserError(f"{retired[0]} is retired, and their link is closed. Give another name, or --restore.")
         else:
             names = [name for name in _names(people) if name not in taken]
         pool.active += names

@@ -7,6 +7,7 @@ import sys
 from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -43,8 +44,9 @@ class Ratings:
     protocol: Protocol
     frame: pd.DataFrame
     unfinished: list[Unfinished] | None = None  # known to a campaign and its export; None for other tables
-    discarded: int = 0  # rows that are not in `frame`, because the organiser set their rater aside
+    discarded: int = 0  # rows that are not in `frame`, because the organiser set their rater or item aside
     from_campaign: bool = False  # or from its export
+    lost_calibration: bool = False  # whether --where left out ratings of calibration items
 
 
 def read_ratings(
@@ -103,8 +105,10 @@ def _parse_table(
     """`names` gives the table's name for each of our columns."""
     rows = len(table.numbers)
     cells = pd.DataFrame({role: _categories(table.columns.get(name), rows) for role, name in names.items()})
+    known, lost_calibration = ~cells["consensus"].isin(["", "NA"]).to_numpy(), False
     if conditions:
-        cells = cells[_kept(table, names, conditions)]
+        keep = _kept(table, names, conditions, known)
+        cells, lost_calibration = cells[keep], bool((known & ~keep).any())
     chosen = _choose_protocol(table.path, protocol, cells)
     marks = [mark for mark in cells["discarded"].cat.categories if mark.lower() not in _NOT_DISCARDED]
     ours = cells["campaign_item"] != ""  # another tool's column may mean something else
@@ -113,7 +117,9 @@ def _parse_table(
     for column in () if ours.all() else ("direction", "question", "system", "rater"):  # a campaign's cannot be changed
         firsts = frame[column].drop_duplicates().items()
         raise_problems(list(lookalikes(column, ((table.where(index), name) for index, name in firsts))))
-    return Ratings(chosen, frame, None if conditions else unfinished, int(discarded.sum()), bool(ours.all()))
+    return Ratings(
+        chosen, frame, None if conditions else unfinished, int(discarded.sum()), bool(ours.all()), lost_calibration
+    )
 
 
 def _categories(cells: Sequence[str] | None, rows: int) -> pd.Categorical:
@@ -130,8 +136,14 @@ def _parse_condition(text: str) -> tuple[str, bool, str]:
     return match[1], match[2] != "!=", match[3]
 
 
-def _kept(table: Table, names: Mapping[str, str], conditions: Sequence[tuple[str, bool, str]]) -> np.ndarray:
-    keep = np.ones(len(table.numbers), dtype=bool)
+def _kept(
+    table: Table, names: Mapping[str, str], conditions: Sequence[tuple[str, bool, str]], known: np.ndarray
+) -> np.ndarray:
+    """Tell which rows meet the conditions. `known` marks the ratings of calibration items, which serve all test items.
+
+    So these stay when a condition picks a system, an item, or a value in a column that they leave empty.
+    """
+    keep, meets_all = np.ones((2, len(table.numbers)), dtype=bool)
     for column, equal, value in conditions:
         if (cells := table.columns.get(names.get(column, column))) is None:
             raise UserError(f"{table.path} has no column {column}. Correct --where.")
@@ -139,8 +151,11 @@ def _kept(table: Table, names: Mapping[str, str], conditions: Sequence[tuple[str
         if value and not matches.any():
             some = ", ".join(map(repr, sorted(set(cells))[:5]))
             raise UserError(f"{table.path}: no row has {value!r} as its {column}, which holds {some}. Correct --where.")
-        keep &= matches == equal
-    if not keep.any():
+        picks_items = names.get(column.lower(), column).lower() in (names["system"].lower(), names["item"].lower())
+        spared = equal and (picks_items or not any(compress(cells, known)))
+        keep &= (matches == equal) | (known & spared)
+        meets_all &= matches == equal
+    if not meets_all.any():
         raise UserError(f"{table.path}: no row meets all of --where. Drop a condition.")
     logger.info("--where keeps %d of %d ratings.", keep.sum(), len(keep))
     return keep

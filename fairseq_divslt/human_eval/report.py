@@ -65,6 +65,20 @@ class PairedDifference:
     p_value: float
 
 
+@dataclass(frozen=True)
+class ItemScore:
+    """One item's raw score: the median of its ratings, or their mean if the protocol says so."""
+
+    direction: str
+    question: str
+    system: str
+    item: str
+    raters: int
+    score: float
+    spread: int  # from its lowest rating to its highest
+    consensus: float | None
+
+
 @dataclass
 class Report:
     """All the tables of one scoring, with the notes and the signature to quote beside them."""
@@ -79,6 +93,7 @@ class Report:
     raters: list[RaterBias] = field(default_factory=list)
     rater_checks: list[RaterCheck] = field(default_factory=list)
     unfinished: list[Unfinished] = field(default_factory=list)
+    items: list[ItemScore] = field(default_factory=list)  # only if asked for, as they are many
     notes: list[str] = field(default_factory=list)
 
 
@@ -90,6 +105,7 @@ TABLES = {
     "raters": (RaterBias, "Each rater's bias"),
     "rater_checks": (RaterCheck, "Checks of each rater, with those who disagree most first"),
     "unfinished": (Unfinished, "Items that still need raters"),
+    "items": (ItemScore, "Each item's raw score"),
 }
 
 _LATEX_HEADINGS = {"at_least_3": r"$\geq 3$", "at_least_4": r"$\geq 4$", "p_value": "$p$", "ci_low": r"95\% CI"}
@@ -122,7 +138,7 @@ def report_table(report: Report, name: str) -> ReportTable:
 
 def to_json(report: Report) -> str:
     """Write the whole report as one JSON object, in which each table is a list of rows."""
-    tables = {name: report_table(report, name) for name in TABLES}
+    tables = {name: report_table(report, name) for name in TABLES if name != "items" or report.items}
     content = {
         "protocol": report.protocol.name,
         "method": report.method,

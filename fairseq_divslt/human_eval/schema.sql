@@ -1,4 +1,4 @@
--- A campaign. Its format version is the database's user_version: migration.py lists what format 1 lacks.
+-- A campaign. Its format version is the database's user_version: campaign.py lists what earlier ones lack.
 
 CREATE TABLE campaign (
     protocol TEXT NOT NULL,
@@ -14,7 +14,7 @@ CREATE TABLE items (
     id INTEGER PRIMARY KEY,  -- in shuffled order
     direction TEXT NOT NULL,
     panels TEXT NOT NULL,
-    wanted INTEGER NOT NULL,  -- raters that the item needs in all
+    wanted INTEGER NOT NULL,  -- raters that the item needs in all; 0 if all its entries are dropped
     given INTEGER NOT NULL DEFAULT 0,  -- raters who have rated it or hold it
     rated INTEGER NOT NULL DEFAULT 0  -- ratings that count
 );
@@ -25,7 +25,8 @@ CREATE TABLE entries (
     item INTEGER NOT NULL REFERENCES items,
     system TEXT NOT NULL,  -- '' for a calibration item
     name TEXT NOT NULL,  -- the user's id
-    consensus REAL
+    consensus REAL,
+    dropped INTEGER NOT NULL DEFAULT 0  -- 1 if the organiser dropped it, or mended it in a copy: no rating counts
 );
 CREATE INDEX entries_by_item ON entries (item);
 
@@ -60,6 +61,7 @@ CREATE TABLE assignments (
     seen_at REAL,  -- when the rater's page last asked for it again; NULL if it has not
     lapsed INTEGER NOT NULL DEFAULT 0,  -- 1 if it went to another rater. A rating that comes after that is late.
     report TEXT,  -- what the rater says is wrong with it; NULL unless reported
+    chosen_at REAL,  -- when the rater chose the scores, by their device's clock; NULL in ratings from before format 3
     UNIQUE (item, rater)
 );
 CREATE INDEX assignments_by_rater ON assignments (rater);

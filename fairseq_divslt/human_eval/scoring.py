@@ -12,20 +12,22 @@ import pandas as pd
 from scipy.special import ndtri, stdtrit
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.human_eval.agreement import measure_agreement
+from fairseq_divslt.human_eval.agreement import measure_agreement, none_if_nan
 from fairseq_divslt.human_eval.calibration import CALIBRATIONS, OrdinalCalibration
 from fairseq_divslt.human_eval.notes import FEW_ITEMS, is_near_end, write_notes
 from fairseq_divslt.human_eval.progress import Unfinished
 from fairseq_divslt.human_eval.protocols import DISAGREEMENT, Protocol
 from fairseq_divslt.human_eval.rater_checks import check_raters_of
 from fairseq_divslt.human_eval.ratings import Ratings
-from fairseq_divslt.human_eval.report import ALL_PAIRS_UP_TO, PairedDifference, PoolBias, Report, SystemScore
+from fairseq_divslt.human_eval.report import ALL_PAIRS_UP_TO, ItemScore, PairedDifference, PoolBias, Report, SystemScore
 from fairseq_divslt.metrics.bootstrap import MAX_RESAMPLES, MIN_RESAMPLES, Resampler, central_interval
 
 _Group = tuple[str, str]  # a direction and a question
 
 
-def score_ratings(ratings: Ratings, calibration: str = "shift", resamples: int = 2000, seed: int = 1) -> Report:
+def score_ratings(
+    ratings: Ratings, calibration: str = "shift", resamples: int = 2000, seed: int = 1, list_items: bool = False
+) -> Report:
     """Score `ratings`. `calibration` is shift, moderated, ordinal or none; `resamples` and `seed` set the bootstrap."""
     if not MIN_RESAMPLES <= resamples <= MAX_RESAMPLES:
         raise UserError(f"--resamples must be from {MIN_RESAMPLES} to {MAX_RESAMPLES}.")
@@ -50,6 +52,9 @@ def score_ratings(ratings: Ratings, calibration: str = "shift", resamples: int =
             if ordinal and (report.method == "ordinal" or is_near_end(result, protocol)):
                 result = _with_ordinal(result, report.method, *ordinal.score(by_system.get_group(result.system)))
             report.results.append(result)
+        if list_items:
+            columns = items[["system", "item", "raters", "score", "spread", "consensus"]].itertuples(index=False)
+            report.items += [ItemScore(*group, *row[:-1], none_if_nan(row.consensus)) for row in columns]
         report.agreement.append(agreement)
         report.raters += biases
         if ratings.unfinished is None:

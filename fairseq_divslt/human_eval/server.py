@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from flask import Flask, Response, abort, g, request, send_file
 
@@ -18,13 +18,14 @@ from fairseq_divslt.human_eval import assignment, views
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.human_eval.protocols import Protocol
 from fairseq_divslt.human_eval.words import page_words
-from fairseq_divslt.serving.hosting import COMMON_FILES, page_file, protected_app, run_app
+from fairseq_divslt.serving.hosting import add_page, protected_app, run_app
 
 logger = logging.getLogger(__name__)
 
 _PAGE = Path(__file__).with_name("page")
 _MEDIA_TYPES = {"audio": "audio/wav", "video": "video/mp4"}
 _MAX_REQUEST_BYTES = 4096
+_LATEST_TIME = 1e12  # Unix time, beyond any clock
 
 
 def create_app(campaign: Campaign, patience: float, clock: Callable[[], float] = time.time) -> Flask:
@@ -37,42 +38,46 @@ def create_app(campaign: Campaign, patience: float, clock: Callable[[], float] =
     protocol, started = campaign.protocol, clock()
 
     @contextmanager
-    def transaction(write: bool = False) -> Iterator[tuple[sqlite3.Connection, sqlite3.Row]]:
+    def transaction(write: bool = False, if_retired: bool = False) -> Iterator[tuple[sqlite3.Connection, sqlite3.Row]]:
         """Yield the database and the rater whose link this is, read anew as they can be retired at any moment."""
         with campaign.transaction(write) as db:
             rater = db.execute("SELECT * FROM raters WHERE token = ?", [g.token]).fetchone() or abort(404)
-            if rater["retired"]:
-                _refuse(db, protocol, rater, "closed", 410)
             try:
+                if rater["retired"] and not if_retired:
+                    raise assignment.Refused("closed")
                 yield db, rater
             except assignment.Refused as refusal:
-                _refuse(db, protocol, rater, refusal.args[0], 409)
+                key = refusal.args[0]
+                abort(
+                    _refusal(key, page_words(db, protocol, rater["direction"])[key], 410 if rater["retired"] else 409)
+                )
 
     def next_view(db: sqlite3.Connection, rater: sqlite3.Row) -> dict[str, Any]:
         now = clock()
         return views.next_view(db, protocol, rater, now, now - patience if now - patience > started else 0)
 
     @app.url_value_preprocessor
-    def check_link(_: str | None, values: dict[str, Any] | None) -> None:
+    def check_link(endpoint: str | None, values: dict[str, Any] | None) -> None:
         g.token = (values or {}).pop("token", "")
-        with transaction():
-            pass
+        with transaction(if_retired=True) as (_, rater):
+            g.retired = rater["retired"]
 
-    @app.get("/r/<token>", defaults={"name": None})
-    @app.get("/r/<token>/", defaults={"name": "index.html"})
-    @app.get("/r/<token>/page/<name>")
-    def page(name: str | None) -> Response:
-        if name is None:  # relative, so that it holds behind a proxy
-            return Response(status=308, headers={"Location": f"{g.token}/"})
-        return page_file(_PAGE, name)
+    add_page(app, "/r/<token>/", _PAGE)
 
-    @app.get("/r/<token>/common/<name>")
-    def common_file(name: str) -> Response:
-        return page_file(COMMON_FILES, name)
+    @app.after_request
+    def mark_closed_link(response: Response) -> Response:
+        """A retired rater still gets the page, which tells them if their browser holds a rating that was not saved."""
+        if request.endpoint == "index" and g.get("retired"):
+            response.status_code = 410
+        return response
+
+    @app.get("/r/<token>")
+    def add_slash() -> Response:
+        return Response(status=308, headers={"Location": f"{g.token}/"})  # relative, so that it holds behind a proxy
 
     @app.get("/r/<token>/protocol")
     def protocol_view() -> dict[str, Any]:
-        with transaction() as (db, rater):
+        with transaction(if_retired=True) as (db, rater):
             return views.protocol_view(db, protocol, rater)
 
     @app.post("/r/<token>/next")
@@ -84,12 +89,19 @@ def create_app(campaign: Campaign, patience: float, clock: Callable[[], float] =
     def rate() -> dict[str, Any]:
         """The answer, which holds the next item, goes out only when the rating is on disk."""
         body = _read_body()
-        scores, replaces = _read_scores(body, protocol)
-        with transaction(write=True) as (db, rater):
+        scores, chosen_at = _read_scores(body, protocol), body.get("chosen_at", clock())
+        if not (isinstance(chosen_at, int | float) and 0 < chosen_at < _LATEST_TIME):
+            abort(400)
+        with transaction(write=True, if_retired=True) as (db, rater):
+            if rater["retired"]:  # this rating may have been stored just before, with only its answer lost
+                item = assignment.shown_item(db, rater, body["ticket"])
+                raise assignment.Refused(
+                    "closed" if item and item["scores"] == json.dumps(scores) else "closed_unsaved"
+                )
             if body["ticket"].startswith(views.PRACTICE):
                 _pass_practice(db, rater, body["ticket"])
             else:
-                assignment.record_rating(db, protocol, rater, body["ticket"], scores, clock(), replaces)
+                assignment.record_rating(db, protocol, rater, body["ticket"], scores, clock(), chosen_at)
             return next_view(db, rater)
 
     @app.post("/r/<token>/report")
@@ -122,10 +134,9 @@ def create_app(campaign: Campaign, patience: float, clock: Callable[[], float] =
     return app
 
 
-def _refuse(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row, key: str, status: int) -> NoReturn:
-    """Answer with the message `key`. The header tells the page that this is final, unlike a proxy's error."""
-    message = page_words(db, protocol, rater["direction"])[key]
-    abort(Response(message, status, {"X-Refusal": key}, mimetype="text/plain"))
+def _refusal(key: str, message: str, status: int) -> Response:
+    """Make an answer whose header tells the page that it is final, unlike a proxy's error."""
+    return Response(message, status, {"X-Refusal": key}, mimetype="text/plain")
 
 
 def _read_body() -> dict[str, Any]:
@@ -135,14 +146,12 @@ def _read_body() -> dict[str, Any]:
     return body
 
 
-def _read_scores(body: dict[str, Any], protocol: Protocol) -> tuple[list[int], list[int] | None]:
-    """Give the scores, and those that they replace if the page says so."""
-    scores, replaces = body.get("scores"), body.get("replaces")
+def _read_scores(body: dict[str, Any], protocol: Protocol) -> list[int]:
+    scores = body.get("scores")
     on_scale = isinstance(scores, list) and all(type(score) is int and score in protocol.scale for score in scores)
-    if not scores or not on_scale or len(scores) != len(protocol.questions) or not isinstance(replaces, list | None):
-        message = f"Each question needs a score {protocol.span}."
-        abort(Response(message, 400, {"X-Refusal": "off_scale"}, mimetype="text/plain"))
-    return scores, replaces
+    if not scores or not on_scale or len(scores) != len(protocol.questions):
+        abort(_refusal("off_scale", f"Each question needs a score {protocol.span}.", 400))
+    return scores
 
 
 def _read_problem(body: dict[str, Any]) -> str:

@@ -71,7 +71,8 @@ def _item(row: sqlite3.Row | None, direction: str) -> dict[str, Any] | None:
     if row is None:
         return None
     scores = json.loads(row["scores"]) if row["scores"] else None
-    return {"ticket": row["ticket"], "panels": _panels(row["panels"], direction), "scores": scores}
+    panels = _panels(row["panels"], direction)
+    return {"ticket": row["ticket"], "panels": panels, "scores": scores, "chosen_at": row["chosen"]}
 
 
 def _panels(stored: str, direction: str) -> list[dict[str, str]]:

@@ -1,6 +1,9 @@
 """Opens a socket, runs a web application on it, and sends a page's files."""
 
+import base64
+import hashlib
 import logging
+import re
 import socket
 from pathlib import Path
 
@@ -12,9 +15,12 @@ from fairseq_divslt.errors import UserError
 COMMON_FILES = Path(__file__).with_name("common")  # every page finds these under common/
 
 _FILE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_START_SCRIPT = (COMMON_FILES / "start.js").read_text(encoding="utf-8")
+_START_HASH = base64.b64encode(hashlib.sha256(_START_SCRIPT.encode()).digest()).decode()
 _HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'self'; img-src data:; media-src 'self' blob:; base-uri 'none'; frame-ancestors 'none'"
+        f"default-src 'self'; script-src 'self' 'sha256-{_START_HASH}'; "
+        "img-src data:; media-src 'self' blob:; base-uri 'none'; frame-ancestors 'none'"
     ),
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
@@ -31,12 +37,32 @@ def protected_app(name: str, most_bytes: int) -> Flask:
     app = Flask(name, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = most_bytes
 
+    app.register_error_handler(RecursionError, lambda _: ("This JSON is nested too deeply.", 400))
+
     @app.after_request
     def protect(response: Response) -> Response:
         response.headers.update(_HEADERS)
         return response
 
     return app
+
+
+def add_page(app: Flask, root: str, folder: Path) -> None:
+    """Serve `folder`'s index.html at `root`, which ends in a slash, with start.js written into it.
+
+    Below `root`, the folder's other files lie in `page/` and the shared ones in `common/`. For the further attempts of
+    start.js, both lie in `again/N/` too.
+    """
+
+    @app.get(root)
+    def index() -> str:
+        html = (folder / "index.html").read_text(encoding="utf-8")
+        return re.sub("<script data-start[^>]*>", lambda tag: tag[0] + _START_SCRIPT, html)
+
+    @app.get(root + "<any(page, common):part>/<name>")
+    @app.get(root + "again/<int:attempt>/<any(page, common):part>/<name>")
+    def file(part: str, name: str, attempt: int = 0) -> Response:
+        return page_file(folder if part == "page" else COMMON_FILES, name)
 
 
 def page_file(folder: Path, name: str) -> Response:

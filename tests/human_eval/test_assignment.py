@@ -61,13 +61,15 @@ def test_a_reload_shows_presence_but_does_not_reset_the_time_taken(human):
     assert ("rater-1", f"{PATIENCE + 10}.0") in exported(human, "rater", "seconds")
 
 
-def test_an_old_request_does_not_undo_a_correction(human):
-    rater = human.text_site(2).raters[0]
-    ticket = rater.rate(2)["ticket"]
-    assert rater.send(ticket, [5], replaces=[2]).status_code == 200
-    assert rater.send(ticket, [5], replaces=[2]).status_code == 200  # sent again, after a lost answer
-    assert rater.send(ticket, [2], replaces=[]).headers["X-Refusal"] == "rated_elsewhere"
-    assert exported(human, "score") == [("5",)]
+@pytest.mark.parametrize("seed", range(3))
+def test_the_latest_choice_stands_in_whatever_order_and_however_often_requests_arrive(human, seed):
+    draw, rater = random.Random(seed), human.text_site(2).raters[0]
+    ticket, choices = rater.next()["item"]["ticket"], list(enumerate([2, 5, 2, 2, 5, 1, 5], 1))
+    latest = (0, None)
+    for time, score in draw.choices(choices, k=15):
+        response, latest = rater.send(ticket, [score], chosen_at=time), max(latest, (time, score))
+        assert response.headers.get("X-Refusal") == (None if score == latest[1] else "rated_elsewhere")
+        assert rater.next()["last"]["scores"] == [latest[1]]
 
 
 def test_a_reported_item_goes_to_another_rater_and_the_organiser_reads_why(human):

@@ -11,7 +11,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from human_eval.helpers import write_lines, write_table, write_tone
+from human_eval.helpers import write_clip, write_lines, write_table, write_tone
 from PIL import Image
 from pytest import approx
 
@@ -83,6 +83,25 @@ def test_every_bad_file_is_named_at_once(human):
         assert f"a.txt, line {number}: {name} {'does not exist' if 'lost' in name else 'cannot be played'}" in line
     assert "practice.csv, row 2: gone.wav" in last
     assert not Path("study.db").exists()
+
+
+def test_a_missing_folder_is_refused_and_a_sentence_that_names_a_file_is_not(human):
+    Path("vid/fr/c1").mkdir(parents=True)
+    Image.new("RGB", (32, 32)).save("vid/fr/c1/1.png")
+    rows = [
+        ("a", "vid/fr/c1", "Öffne die Datei song.mp3"),
+        ("a", "vid/fr/c3", "Danke"),
+        ("b", "vid/fr/c1", "vid/fr/c1"),
+    ]
+    write_table(Path("pairs.csv"), "system source target", rows)
+    assert "pairs.csv, row 3: vid/fr/c3 does not exist" in human.error(f"{XSTS} --pairs pairs.csv")
+    write_table(Path("pairs.csv"), "system source target", rows[::2])
+    assert human.site("--pairs pairs.csv").items() == [("<video>", "<video>"), ("<video>", rows[0][2])]
+
+
+def test_mos_refuses_a_video_without_sound(human):
+    write_lines(Path("a.txt"), [write_tone(Path("0.wav")), write_clip(Path("1.mp4"))])
+    assert "a.txt, line 2: 1.mp4 has no sound" in human.error(f"{MOS} --hyp a=a.txt")
 
 
 def test_an_empty_speech_output_is_rated_as_silence(human):

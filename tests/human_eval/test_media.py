@@ -10,7 +10,7 @@ from PIL import Image
 from pytest import approx
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.human_eval.items import Media, convert, text_or_media
+from fairseq_divslt.human_eval.items import Media, convert, read_column
 from fairseq_divslt.media.transcode import Playable
 
 
@@ -95,13 +95,38 @@ def test_limits(tmp_path, seconds, reason):
         convert(Media(write_tone(tmp_path / "a.wav", seconds=seconds, rate=100), "row 2"))
 
 
-def test_text_is_not_taken_for_a_path(tmp_path):
+@pytest.mark.parametrize(
+    ("paths", "texts"),
+    [
+        (
+            [],
+            [
+                "clips",
+                "and/or",
+                "/",
+                "..",
+                "Play song.mp3.",
+                "a/b " * 2000,
+                "a/\0",
+                "Öffne die Datei song.mp3",
+                "x.wav",
+            ],
+        ),
+        ([], ["Öffne die Datei song.mp3"]),
+        ([], ["Hallo", "Öffne die Datei song.mp3", "notes.txt", "Guten Tag", "Danke"]),
+        (["clips/one", "my clips/A.WAV", r"my clips\A.WAV"], []),
+        (["clips/one", "clips/lost", "vid/fr/c3", "my clips/take 2", "lost clip.mp4"], ["A sentence.", "Hallo", ""]),
+        (["vid/fr/c1", "vid/fr/c2"], []),
+        (["take 1.wav", "take 2.wav"], []),
+        (["clips", "my clips", "lost"], []),
+    ],
+)
+def test_the_whole_column_decides_between_texts_and_paths(tmp_path, paths, texts):
     (tmp_path / "clips" / "one").mkdir(parents=True)
+    (tmp_path / "notes.txt").write_text("no recording")
     write_tone(tmp_path / "my clips" / "A.WAV")
-    for text in ("clips", "and/or", "/", "..", "Play song.mp3.", "a/b " * 2000, "a/\0"):
-        assert text_or_media(text, tmp_path, "") == text.strip()
-    for path in ("clips/one", "my clips/A.WAV", r"my clips\A.WAV"):
-        assert text_or_media(path, tmp_path, "").path.exists()
+    sides = read_column([("", cell) for cell in (*paths, *texts)], tmp_path)
+    assert sides == [*(Media(tmp_path / path.replace("\\", "/"), "") for path in paths), *map(str.strip, texts)]
 
 
 def test_colours_are_tagged_and_kept(tmp_path):

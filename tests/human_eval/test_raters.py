@@ -33,7 +33,8 @@ def test_retiring_closes_the_link_frees_the_item_and_keeps_the_ratings(human, se
     leaving.rate(3)
     ticket = leaving.next()["item"]["ticket"]
     human("raters study.db --retire rater-1")
-    for response in (leaving.client.get(leaving.link), leaving.send(ticket, [3])):
+    assert leaving.client.get(leaving.link).status_code == 410
+    for response in (leaving.client.post(leaving.link + "next"), leaving.send(ticket, [3])):
         assert (response.status_code, "closed this link" in response.text) == (410, True)
     assert [len(rater.rate_all(lambda _: [3])) for rater in others] == [2, 2, 1, 0]
     assert (progress(human)["finished"], progress(human)["ratings"]) == (2, 6)
@@ -56,6 +57,30 @@ def test_discarding_sets_ratings_aside_and_hands_their_items_out_again(human):
     assert report["results"][0]["raw"] == 5
     human("export study.db --out ratings.csv")
     assert human.json("score ratings.csv") == report
+
+
+def test_discarding_can_be_undone(human):
+    raters = human.text_site(1).raters
+    for rater, score in zip(raters, (3, 3, 4), strict=False):
+        rater.rate(score)
+    report, links = human.json("score study.db"), human("raters study.db")
+    human("raters study.db --retire rater-1 --discard")
+    human("raters study.db --restore rater-1")
+    assert (human.json("score study.db"), human("raters study.db")) == (report, links)
+    human("raters study.db --retire rater-1 --discard")
+    raters[3].rate(4)
+    human("raters study.db --restore rater-1 --retire rater-1")
+    assert (progress(human)["ratings"], progress(human)["needed"]) == (4, 0)
+    assert human.json("score study.db")["results"][0]["raw"] == 3.5
+    assert human("raters study.db").startswith("rater-1\tretired")
+
+
+@pytest.mark.parametrize(
+    ("spec", "added"), [("106", ["106"]), ("105", []), ("1001", ["1001"]), ("2", ["rater-1", "rater-2"])]
+)
+def test_among_raters_with_numbers_for_names_such_a_number_is_a_name(human, spec, added):
+    human.text_site(1, raters="101,102,103,104,105")
+    assert [row["rater"] for row in human.json(f"raters study.db --add {spec}")["raters"]] == added
 
 
 def test_when_the_whole_pool_rates_a_retired_rater_is_not_awaited(human):

@@ -97,6 +97,32 @@ def test_each_direction_has_its_own_bias(human):
     assert any("within a point of the scale's end" in note for note in report["notes"])
 
 
+def test_picking_a_system_keeps_its_calibration(human):
+    rows = [(system, n, "r", 3 + n, "", "news") for system in "ab" for n in (0, 1)]
+    rows += [("", "c1", "r", 4, 3, ""), ("", "c2", "s", 3, 3, "")]
+    write_table(Path("ratings.csv"), "model item rater score consensus domain", rows)
+    command = f"{XSTS} --column system=model"
+    whole = human.json(command)["results"][0]
+    for condition in ("system=a", "Model=a", "system!=b", "domain=news"):
+        assert human.json(f"{command} --where {condition}")["results"][0] == whole
+    for condition, calibrated in (("item=1", 3.5), ("item!=c2", 2.5), ("rater=r", 2.5)):
+        assert human.json(f"{command} --where {condition}")["results"][0]["calibrated"] == calibrated
+    assert "--where keeps no calibration rating" in human.json(f"{command} --where consensus=")["notes"][0]
+
+
+def test_each_items_median_can_be_listed(human):
+    write_ratings({"a": [(4, 4, 5), (1, 2, 3, 5)]}, [(3.5, (2, 3, 3))])
+    rows = [list(row.values())[2:] for row in human.json(f"{XSTS} --table items")["items"]]
+    assert rows == [[None, "c0", 3, 3, 1, 3.5], ["a", "0", 3, 4, 1, None], ["a", "1", 4, 2.5, 4, None]]
+    assert human(f"{XSTS} --table items --csv").endswith(",,a,1,4,2.5,4,\n")
+
+
+def test_a_plots_axis_names_its_question(human):
+    write_table(Path("ratings.csv"), "system item rater score question", [("a", 1, "r", 3, "accuracy")])
+    human("score ratings.csv --protocol diversity --plot scores.svg")
+    assert "Accuracy with 95% interval" in Path("scores.svg").read_text()
+
+
 def test_mos_is_never_calibrated(human):
     write_ratings({"a": [(4, 4, 5), (3, 3, 3)]}, [(1, (5, 5, 5))])
     report = human.json("score ratings.csv --protocol mos --calibration shift")

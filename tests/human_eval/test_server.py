@@ -47,15 +47,16 @@ def test_a_reload_or_a_second_tab_shows_the_same_item(human):
     assert rater.next() == rater.next()
 
 
-def test_only_the_last_rating_can_be_corrected(human):
+def test_a_correction_leaves_the_current_item_and_becomes_the_last_rating(human):
     rater = human.text_site(3).raters[0]
     first, second = rater.rate(1), rater.rate(2)
     current = rater.next()["item"]
     view = rater.send(second["ticket"], [5]).json
     assert (view["last"]["scores"], view["item"], view["rated"]) == ([5], current, 2)
-    assert rater.send(first["ticket"], [4]).status_code == 409
-    assert rater.send(first["ticket"], [1]).status_code == 200  # a repeat, after a lost answer
-    assert sorted((row["score"], row["corrections"]) for row in exported(human)) == [("1", "0"), ("5", "1")]
+    rater.site.now += 1
+    for _ in range(2):  # from a tab that still showed it, and again after a lost answer
+        assert rater.send(first["ticket"], [4]).json["last"]["ticket"] == first["ticket"]
+    assert sorted((row["score"], row["corrections"]) for row in exported(human)) == [("4", "1"), ("5", "1")]
 
 
 def test_a_correction_starts_or_ends_a_disagreement(human):
@@ -224,6 +225,9 @@ def test_a_score_off_the_scale_is_refused(human):
     ticket = rater.next()["item"]["ticket"]
     for scores in ([0], [6], [3.5], ["3"], [True], [], [3, 3], 3, None):
         assert rater.send(ticket, scores).status_code == 400
+    for time in ("now", None, float("nan"), 10**400):
+        assert rater.send(ticket, [3], chosen_at=time).status_code == 400
+    assert rater.client.post(rater.link + "rate", data="[" * 4000, content_type="application/json").status_code == 400
     assert rater.send("x" * 5000, [3]).status_code == 413
     assert progress(human)["ratings"] == 0
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fairseq_divslt.corpora.text.generated import read_whole_run
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.human_eval.items import Media, Pair, Side, text_or_media
+from fairseq_divslt.human_eval.items import Media, Pair, Side, read_column
 from fairseq_divslt.storage.files import iter_lines, read_lines
 
 
@@ -28,7 +28,7 @@ def read_side(path: Path) -> list[Side]:
     """Read a file in which each line is a sentence or the path of a recording."""
     if not (lines := read_lines(path)):
         raise UserError(f"{path} is empty.")
-    return [text_or_media(line, path.parent, f"{path}, line {number}") for number, line in enumerate(lines, 1)]
+    return read_column([(f"{path}, line {number}", line) for number, line in enumerate(lines, 1)], path.parent)
 
 
 def read_test_side(path: Path, role: str) -> AlignedInput:

@@ -7,9 +7,9 @@ from importlib.resources import files
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.human_eval.items import Pair, text_or_media
+from fairseq_divslt.human_eval.items import Pair, Side, read_column
 from fairseq_divslt.human_eval.protocols import Protocol, parse_score
-from fairseq_divslt.storage.tables import read_table
+from fairseq_divslt.storage.tables import Table, read_table
 
 
 def target_columns(protocol: Protocol) -> list[str]:
@@ -70,17 +70,30 @@ def _rows(
     path: Path, protocol: Protocol, required: Sequence[str], optional: Sequence[str] = ()
 ) -> Iterator[tuple[Pair, dict[str, str]]]:
     targets = target_columns(protocol)
-    sides = ["source", "reference", *targets]
     table = read_table(path, [*required, *targets], ["id", "item", "direction", "source", "reference", *optional])
+    sides = [_read_sides(table, name) for name in ("source", "reference", *targets)]
     ids = table.columns.get("id") or table.columns.get("item")
     for index, (origin, cells) in enumerate(table.rows()):
         if "direction" in cells and not cells["direction"] and cells.get("system") and any(table.columns["direction"]):
             raise UserError(f"{origin}: no direction, though other rows have one. Fill it in.")
         if ids and not ids[index] and cells.get("system"):
             raise UserError(f"{origin}: no id. Fill it in.")
-        source, reference, *translations = (text_or_media(cells.get(name, ""), path.parent, origin) for name in sides)
+        source, reference, *translations = (column.get(index, "") for column in sides)
         name = ids[index] if ids else ""
         yield Pair(origin, name, source, reference, tuple(translations), direction=cells.get("direction", "")), cells
+
+
+def _read_sides(table: Table, name: str) -> dict[int, Side]:
+    """Read a column's sides by row. Each system's part is a column of its own, as one may write and another speak."""
+    parts: dict[tuple[str, ...], dict[int, tuple[str, str]]] = {}
+    for row, cell in enumerate(table.columns.get(name, ())):
+        part = tuple(table.columns[key][row] for key in ("direction", "system") if key in table.columns)
+        parts.setdefault(part, {})[row] = table.where(row), cell
+    return {
+        row: side
+        for cells in parts.values()
+        for row, side in zip(cells, read_column(list(cells.values()), table.path.parent), strict=True)
+    }
 
 
 def _calibration_item(pair: Pair, cells: dict[str, str], protocol: Protocol) -> Pair:

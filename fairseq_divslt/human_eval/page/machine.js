@@ -44,14 +44,16 @@ export function unplayed(state) {
   return state.item.panels.flatMap(({ kind }, position) => (kind === "text" || state.played.includes(position) ? [] : [position]));
 }
 
-/** Tell whether the rater has made a choice for the item on show. */
-export function hasChosen(state) {
-  return state.draft.some((score) => score !== null);
-}
+// Whether the rater has made a choice for the item on show that is not the stored one.
+const hasChosen = ({ draft, item }) => draft.some((score, i) => score !== (item.scores?.[i] ?? null));
 
 const notify = (state, key) => ({ ...state, notice: state.protocol.words[key] });
 const send = (state, request) => ({ ...state, phase: "sending", request, notice: "" });
-const close = (state, notice) => ({ ...initialState(state.protocol), phase: "closed", notice });
+
+function close(state, message) {
+  const notice = state.phase !== "sending" && state.item && hasChosen(state) ? state.protocol.words.closed_unsaved : message;
+  return { ...initialState(state.protocol), phase: "closed", notice };
+}
 
 // Show the view's item. If it was on show before a correction, its choices and played recordings still stand.
 function showView(state, view, notice = "") {
@@ -84,16 +86,18 @@ function save(state) {
   return state.view.stage === "practice" ? { ...state, phase: "explained", notice: "" } : sendRating(state);
 }
 
+// Of two choices for one item the server keeps the later. This one is later than all that the page knows of, even if
+// they were made on a device whose clock is ahead.
 function sendRating(state) {
-  const { ticket, scores } = state.item;
-  return send(state, { path: "rate", body: { ticket, scores: state.draft, replaces: scores ?? [] } });
+  const chosen_at = Math.max(Date.now() / 1000, (state.view.last?.chosen_at ?? 0) + 0.001);
+  return send(state, { path: "rate", body: { ticket: state.item.ticket, scores: state.draft, chosen_at } });
 }
 
 // Without a view, the request was left over from before a reload, and there may be more of those.
 function delivered(state, view) {
   const { words } = state.protocol;
   if (!state.view) return { ...state, phase: "loading", request: null, outcome: words.recovered, notice: "" };
-  return showView(state, view, state.request.path === "report" ? words.reported : "");
+  return showView(state, view, state.request.path === "report" ? words.reported : isCorrection(state) ? words.corrected : "");
 }
 
 function openCorrection(state) {
@@ -102,12 +106,19 @@ function openCorrection(state) {
   return { ...state, phase: "correcting", item: last, draft: last.scores, question: 0, setAside: state.draft, notice: "" };
 }
 
-// The server has been asked, while `about` was the view, whether that still holds. An item that has gone to another
-// rater is taken away only if it has no choice yet: a late rating is kept.
+// The server has been asked, while `about` was the view, whether that still holds. A choice is never taken away: it
+// can still be saved, even if the item has since been rated in another tab, or has gone to another rater.
 function refreshed(state, { view, about }) {
-  if (about !== state.view || hasChosen(state) || (state.item && view.item?.ticket === state.item.ticket)) return state;
+  if (about !== state.view) return state;
   if (!state.item) return showView(state, view, view.item ? "" : state.notice);
-  return showView(state, view, state.view.stage === "rating" ? state.protocol.words.item_gone : "");
+  const stays = hasChosen(state) || view.item?.ticket === state.item.ticket;
+  if (about.stage === "practice") return stays ? state : showView(state, view);
+  const updated = { ...state, view: { ...view, stage: about.stage, item: about.item } };
+  if (isCorrection(state)) return hasChosen(state) ? updated : { ...updated, item: view.last, draft: view.last.scores };
+  if (stays) return updated;
+  const { words } = state.protocol;
+  const rated = view.last?.ticket === state.item.ticket ? words.rated_elsewhere : words.not_last;
+  return showView(state, view, view.rated > about.rated ? rated : words.item_gone);
 }
 
 const focus = (state, question) => ({ ...state, question });
@@ -138,6 +149,7 @@ const TRANSITIONS = {
     choose,
     focus,
     save,
+    refreshed,
     correct: (state) => showView(state, state.view),
     close,
   },
@@ -150,7 +162,7 @@ const TRANSITIONS = {
   sending: {
     answered: delivered,
     unanswered: (state) => notify(state, "not_saved_yet"),
-    refused: (state, outcome) => ({ ...state, phase: "loading", request: null, outcome }),
+    refused: (state, outcome) => ({ ...state, phase: "loading", request: null, outcome, notice: "" }),
     close,
   },
   resting: {

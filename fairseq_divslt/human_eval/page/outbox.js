@@ -16,9 +16,10 @@ export function keep(request) {
   withStorage((storage) => storage.setItem(PREFIX + request.body.ticket, JSON.stringify(request)));
 }
 
-/** Forget `request`, which the server has answered. */
+/** Forget `request`, which the server has answered, but not a newer one that another tab has put in its place. */
 export function drop(request) {
-  withStorage((storage) => storage.removeItem(PREFIX + request.body.ticket));
+  const key = PREFIX + request.body.ticket;
+  withStorage((storage) => storage.getItem(key) === JSON.stringify(request) && storage.removeItem(key));
 }
 
 /** Give a request of this rater's that is still unanswered, if there is one. */

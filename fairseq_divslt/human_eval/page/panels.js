@@ -59,8 +59,8 @@ export function playOrPause(toPlay) {
   (current ?? players.get(toPlay[0]) ?? all[(all.indexOf(lastStarted) + 1) % all.length])?.toggle();
 }
 
-/** Switch slow replay on or off, for the video that was played last, or else the first. */
-export function toggleSlow() {
+/** Replay slowly the video that was played last, or else the first. */
+export function replaySlowly() {
   const videos = [...players.values()].filter((player) => player.canSlow);
-  (videos.find((player) => player === lastStarted) ?? videos[0])?.toggleSlow();
+  (videos.find((player) => player === lastStarted) ?? videos[0])?.replaySlowly();
 }

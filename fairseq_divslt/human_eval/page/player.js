@@ -2,7 +2,7 @@
 // score. The controls are our own: a browser's lie over the signer's hands, and swallow keys.
 
 import { element, fill, setText } from "../common/dom.js";
-import { download } from "./network.js";
+import { download } from "../common/network.js";
 
 const SLOW_RATE = 0.5;
 const ENOUGH = 0.9; // the share of a recording that must have been played
@@ -15,6 +15,7 @@ export class Player {
   #onPlayed;
   #download = new AbortController();
   #loaded = 0; // the share that has been fetched
+  #awaited = false; // whether it is to play once it has been fetched
   #counted; // whether it has been played to its end, or need not be
   #partlyMuted = false; // whether some of what the browser counts as played could not be heard
 
@@ -25,7 +26,7 @@ export class Player {
     const button = (className, text, onclick) => element("button", { type: "button", className, onclick }, text);
     const { play, slow, position, unmute, status } = (this.#controls = {
       play: button("play", words.play, () => this.toggle()),
-      slow: button("slow", words.slow, () => this.toggleSlow()),
+      slow: button("slow", words.slow, () => this.replaySlowly()),
       position: element("input", { type: "range", max: STEPS, value: 0, ariaLabel: words.position, dir: "ltr" }),
       unmute: button("unmute", words.unmute, () => Object.assign(media, { muted: false, volume: 1 })),
       status: element("small", { role: "status" }),
@@ -59,23 +60,21 @@ export class Player {
   }
 
   pause() {
+    this.#awaited = false;
     this.#media.pause();
+    this.#update();
   }
 
-  /** Play or pause. While the recording is being fetched, this says whether to play it once it is here. */
+  /** Pause, or play at full speed. */
   toggle() {
-    if (!this.#media.src) this.#media.autoplay = !this.#media.autoplay;
-    else if (this.playing) this.pause();
-    else this.#media.play().catch(() => {}); // a real failure also raises the error event
+    if (this.playing) this.pause();
+    else this.#play(1);
   }
 
-  /** Replay from the start at half speed, or go back to full speed. */
-  toggleSlow() {
-    const slow = this.#media.playbackRate === 1;
-    this.#media.playbackRate = this.#media.defaultPlaybackRate = slow ? SLOW_RATE : 1;
-    if (!slow) return;
+  /** Play from the start at half speed. */
+  replaySlowly() {
     this.#media.currentTime = 0;
-    if (!this.playing) this.toggle();
+    this.#play(SLOW_RATE);
   }
 
   /** Stop fetching and playing, and free the recording's memory. */
@@ -84,6 +83,14 @@ export class Player {
     this.#media.onended = this.#media.onerror = this.#media.onplay = null;
     this.pause();
     URL.revokeObjectURL(this.#media.src);
+  }
+
+  // A recording that is still being fetched plays once it is here, however often it has been asked to.
+  #play(rate) {
+    this.#media.playbackRate = this.#media.defaultPlaybackRate = rate;
+    this.#awaited = !this.#media.src;
+    if (!this.#awaited) this.#media.play().catch(() => {}); // a real failure also raises the error event
+    this.#update();
   }
 
   async #fetch(path, kind, onTrouble) {
@@ -100,6 +107,7 @@ export class Player {
     });
     if (!blob || this.#download.signal.aborted) return;
     this.#media.src = URL.createObjectURL(blob);
+    if (this.#awaited) this.#play(this.#media.defaultPlaybackRate);
     this.#show(this.#counted ? "played" : "unplayed");
   }
 
@@ -115,7 +123,7 @@ export class Player {
     const { played, duration } = this.#media;
     if (this.#counted) return;
     if (this.#partlyMuted || this.#silenced) {
-      this.#partlyMuted = this.#media.autoplay = false;
+      this.#partlyMuted = false;
       this.#media.load(); // makes the browser forget what it has played
       return this.#show("muted");
     }
@@ -136,8 +144,9 @@ export class Player {
   #update() {
     const [media, { play, slow, position, unmute }] = [this.#media, this.#controls];
     this.#partlyMuted ||= this.playing && this.#silenced;
-    setText(play, this.playing ? this.#words.pause : this.#words.play);
-    slow.setAttribute("aria-pressed", media.playbackRate !== 1);
+    setText(play, this.#words[this.#awaited ? "loading" : this.playing ? "pause" : "play"]);
+    play.ariaBusy = this.#awaited;
+    slow.classList.toggle("active", (this.playing || this.#awaited) && media.playbackRate !== 1);
     position.disabled = !media.duration;
     position.value = (STEPS * media.currentTime) / media.duration || 0;
     unmute.hidden = !this.#silenced;

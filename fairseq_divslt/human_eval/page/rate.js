@@ -1,11 +1,11 @@
 // The rating page. It holds the one state of machine.js, and joins it to the document and to the server.
 
 import { byId } from "../common/dom.js";
+import { request, untilAnswered } from "../common/network.js";
 import { listen } from "./input.js";
-import { hasChosen, initialState, transition, unplayed } from "./machine.js";
-import { ask, askOnce } from "./network.js";
+import { initialState, transition, unplayed } from "./machine.js";
 import * as outbox from "./outbox.js";
-import { playOrPause, showPanels, toggleSlow } from "./panels.js";
+import { playOrPause, showPanels, replaySlowly } from "./panels.js";
 import { render, renderProtocol } from "./render.js";
 
 const POLL_MS = 15000;
@@ -31,41 +31,54 @@ const ON_ENTERING = {
     else settle(await ask("next", {}, () => dispatch("unanswered")));
   },
   async sending() {
-    const { request } = state;
-    outbox.keep(request);
-    const reply = await ask(request.path, request.body, () => dispatch("unanswered"));
-    outbox.drop(request);
+    const sent = state.request;
+    outbox.keep(sent);
+    const reply = await ask(sent.path, sent.body, () => dispatch("unanswered"));
+    outbox.drop(sent);
     settle(reply);
   },
+  correcting: refresh,
 };
+
+// Give {answer}, or {refusal, message} with the key of the server's refusal. Only the server's own word is final:
+// anything else, such as a proxy's error page, gives null.
+async function askOnce(path, body) {
+  const response = await request(path, body);
+  const refusal = response?.header("X-Refusal");
+  if (refusal) return { refusal, message: response.text };
+  return response?.json?.stage || response?.json?.questions ? { answer: response.json } : null;
+}
+
+const ask = (path, body, onFailure) => untilAnswered(() => askOnce(path, body), onFailure);
 
 function settle({ answer, refusal, message }) {
   if (answer) dispatch("answered", answer);
-  else dispatch(refusal === "closed" ? "close" : "refused", message);
+  else dispatch(refusal.startsWith("closed") ? "close" : "refused", message);
 }
 
-// Ask whether the view still holds: the item may have gone to another rater, or a new one may have come.
+// Ask whether the view still holds: another tab may have rated, the item may have gone, or a new one may have come.
 async function refresh() {
-  if (!["answering", "resting"].includes(state.phase) || hasChosen(state)) return;
+  if (!["answering", "correcting", "resting"].includes(state.phase)) return;
   const about = state.view;
   const reply = await askOnce("next", {});
   if (reply?.answer) dispatch("refreshed", { view: reply.answer, about });
   else if (reply) settle(reply);
 }
 
-// The rater's language is not known until this first answer comes.
-const { answer: protocol, message } = await ask("protocol", undefined, () => {
-  byId("notice").textContent = "The server does not answer. Keep this page open, and it will go on trying.";
-});
-if (protocol) {
+/** Bring the page up. common/start.js calls this once. */
+export async function start() {
+  // The rater's language is not known until this first answer comes.
+  const { answer: protocol } = await ask("protocol", undefined, () => {
+    byId("loading").textContent = "Loading… The server does not answer. Keep this page open, and it will go on trying.";
+  });
   state = initialState(protocol);
   renderProtocol(protocol);
   render(state, state);
-  listen(dispatch, { play: () => playOrPause(unplayed(state)), slow: toggleSlow });
+  listen(dispatch, { play: () => playOrPause(unplayed(state)), slow: replaySlowly });
   window.addEventListener("beforeunload", (event) => state.phase === "sending" && event.preventDefault());
+  window.addEventListener("focus", refresh);
+  document.addEventListener("visibilitychange", () => document.hidden || refresh());
   // Also once the rater is done: another rater's correction can start a disagreement.
   setInterval(() => state.phase === "resting" && refresh(), POLL_MS);
   ON_ENTERING.loading();
-} else {
-  byId("notice").textContent = message;
 }

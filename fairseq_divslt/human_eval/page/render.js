@@ -6,6 +6,7 @@ import { isCorrection, unplayed } from "./machine.js";
 /** Write what never changes: the title, the instructions, the questions and the fixed words. */
 export function renderProtocol({ title, instructions, questions, scale, words, dir }) {
   Object.assign(document.documentElement, { lang: words.language, dir });
+  document.querySelectorAll("header, main").forEach((part) => (part.hidden = false));
   document.title = byId("title").textContent = title;
   byId("instructions").append(...instructions.map((text) => element("li", {}, text)));
   byId("digits").textContent = `${scale[0]}–${scale.at(-1)}`;
@@ -24,8 +25,8 @@ export function render(state, before) {
   document.body.dataset.phase = phase;
   byId("form").hidden = byId("keys").hidden = !item;
   byId("report-form").hidden = phase !== "reporting";
-  byId("rest").hidden = phase !== "resting";
-  setText(byId("rest"), phase === "resting" ? protocol.words[view.stage] : "");
+  byId("rest").hidden = !["resting", "loading"].includes(phase);
+  setText(byId("rest"), byId("rest").hidden ? "" : protocol.words[phase === "loading" ? phase : view.stage]);
   setText(byId("notice"), state.notice);
   renderProgress(state);
   renderQuestions(state);

@@ -28,4 +28,5 @@ def serve(human, new_page):
 
     yield started
     for live in served:
+        live.proxy.stop()
         live.stop()

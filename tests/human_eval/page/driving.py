@@ -1,18 +1,20 @@
 """A campaign served to a real browser, and what tests do on its page. They wait for conditions, never for times."""
 
 from browsers import ThreadedServer, expect
+from proxy import Proxy
 
 
 class LiveSite:
-    """Serves a `Site` from a thread, so that the test still sets its clock.
+    """Serves a `Site` from a thread, so that the test still sets its clock, and behind a `proxy` that can fail.
 
-    `interfere`, if set, stands in for a proxy: it gets each request's WSGI environment, and may give a response.
+    `interfere`, if set, stands before the server: it gets each request's WSGI environment, and may give a response.
     """
 
     def __init__(self, site, new_page):
         self.site, self.new_page, self.interfere, self.port = site, new_page, None, 0
         self.start()
-        self.links = [f"http://127.0.0.1:{self.port}{rater.link}" for rater in site.raters]
+        self.proxy = Proxy(self.port)
+        self.links = [f"http://127.0.0.1:{self.proxy.port}{rater.link}" for rater in site.raters]
 
     def _application(self, environ, start_response):
         response = self.interfere and self.interfere(environ)
@@ -31,6 +33,17 @@ class LiveSite:
         page.goto(self.links[rater])
         shows(page, progress)
         return page
+
+
+def second_tab(page, progress="0 saved"):
+    tab = page.context.new_page()
+    tab.goto(page.url)
+    shows(tab, progress)
+    return tab
+
+
+def notice(page, text):
+    expect(page.locator("#notice")).to_contain_text(text)
 
 
 def press(page, *keys):

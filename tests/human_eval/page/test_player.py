@@ -8,6 +8,7 @@ from browsers import LAPTOP, PHONE
 from flask import Response
 from human_eval.helpers import PATIENCE, exported, write_clip, write_table, write_tone
 from human_eval.page.driving import expect, play_all, press, shows
+from proxy import STALL
 
 
 def site_with(human, *sources):
@@ -121,5 +122,22 @@ def test_video_is_large_and_unobscured_with_slow_replay(human, serve, device, le
     page.get_by_role("button", name="Slow replay").click()
     expect(video).to_have_js_property("playbackRate", 0.5)
     expect(page.locator("small")).to_have_text("Played")
-    press(page, "s")
+    press(page, "p")
     expect(video).to_have_js_property("playbackRate", 1)
+
+
+def test_on_a_phone_play_waits_for_the_recording_and_every_slow_replay_plays(human, serve):
+    live = serve(site_with(human, write_clip(Path("a.mp4"))))
+    live.proxy.fail(STALL, match="/media/")
+    page = live.open(0, **PHONE)
+    page.evaluate("ends = []; document.addEventListener('ended', ({target}) => ends.push(target.playbackRate), true)")
+    for _ in range(2):
+        page.locator(".play").tap()
+        expect(page.locator(".play")).to_have_text("Loading…")
+    live.proxy.mend()
+    for count, button in enumerate((".slow", ".slow", ".play", None), 1):
+        page.wait_for_function(f"() => ends.length == {count}")
+        if button:
+            page.locator(button).tap()
+    assert page.evaluate("ends") == [1, 0.5, 0.5, 1]
+    assert page.locator("input[type=range]").bounding_box()["height"] >= 44

@@ -1,37 +1,64 @@
-// Talks to the server. Only the server's own word is final: anything else, such as a proxy's error page, a cut
-// connection or a long silence, is tried again. The server stores a rating once, however often it is sent.
+// How both pages talk to their servers. No request waits for ever: one on which nothing has moved for SILENCE_MS is
+// given up, as a stalled tunnel neither answers nor closes. It may still reach the server, even after a later one, so
+// whatever is sent again must be safe to repeat.
 
 const FIRST_RETRY_MS = 1000;
 const LAST_RETRY_MS = 8000;
-const SILENCE_MS = 20000;
+const SILENCE_MS = 8000;
 
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 // The waits grow, and vary, so that a crowd of pages does not keep a rate-limiting proxy saturated.
 const backOff = (failures) => sleep(Math.min(FIRST_RETRY_MS * 2 ** failures, LAST_RETRY_MS) * (0.5 + Math.random() / 2));
 
-/** Ask once. Give {answer}, or {refusal, message} with the key of the server's refusal, or null for no real answer. */
-export async function askOnce(path, body) {
-  const options = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+/**
+ * Get `path`, or post `body`, which is a Blob or data for JSON. Give the answer as {status, text, json, header(name)},
+ * whoever wrote it: it may be a proxy's error page. Give null if the connection is cut, if `signal` aborts, or if
+ * neither the upload nor the answer has moved for `silenceMs`.
+ */
+export function request(path, body, { signal, silenceMs = SILENCE_MS } = {}) {
+  if (signal?.aborted) return Promise.resolve(null);
+  return new Promise((resolve) => {
+    const call = new XMLHttpRequest(); // fetch does not tell whether an upload is moving
+    const giveUp = () => call.abort();
+    let watchdog;
+    const moved = () => {
+      clearTimeout(watchdog);
+      watchdog = setTimeout(giveUp, silenceMs);
+    };
+    call.onloadstart = call.onprogress = call.upload.onprogress = moved;
+    call.onloadend = () => {
+      clearTimeout(watchdog);
+      signal?.removeEventListener("abort", giveUp);
+      const { status, responseText: text } = call;
+      resolve(status ? { status, text, json: parse(text), header: (name) => call.getResponseHeader(name) } : null);
+    };
+    signal?.addEventListener("abort", giveUp);
+    const isFile = body instanceof Blob;
+    call.open(body ? "POST" : "GET", path);
+    if (body) call.setRequestHeader("Content-Type", isFile ? "application/octet-stream" : "application/json");
+    call.send(isFile ? body : JSON.stringify(body));
+  });
+}
+
+function parse(text) {
   try {
-    const response = await fetch(path, { ...options, signal: AbortSignal.timeout(SILENCE_MS) });
-    const refusal = response.headers.get("X-Refusal");
-    if (refusal) return { refusal, message: await response.text() };
-    const answer = response.ok && (await response.json());
-    return answer.stage || answer.questions ? { answer } : null;
+    return JSON.parse(text);
   } catch {
     return null;
   }
 }
 
-/** Ask until the server answers or refuses, calling `onFailure` each time that it does neither. */
-export async function ask(path, body, onFailure) {
-  for (let failures = 0; ; failures++) {
-    const reply = await askOnce(path, body);
-    if (reply) return reply;
+/** Call `attempt` until it gives something, and `onFailure` each time that it does not. Give null if `signal` aborts. */
+export async function untilAnswered(attempt, onFailure, signal) {
+  for (let failures = 0; !signal?.aborted; failures++) {
+    const answer = await attempt();
+    if (answer) return answer;
+    if (signal?.aborted) break;
     onFailure();
     await backOff(failures);
   }
+  return null;
 }
 
 /**
