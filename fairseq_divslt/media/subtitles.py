@@ -20,7 +20,7 @@ SUBTITLE_SUFFIXES = (".srt", ".vtt")
 _EXAMPLE = "00:00:01,000 --> 00:00:02,500"
 _TIME = r"(?:(\d{1,4}):)?(\d\d?):(\d\d?)[.,](\d{1,3})\d*"
 _TIMES = re.compile(rf"(?:\d+\s+)?{_TIME}\s*(?:[-–—]+ ?>|[-–—→]|\s)\s*{_TIME}(?:\s+[\w-]+:\S+)*(?:\s+(.*))?")
-_TIMES_WITH_ARROW = re.compile(r"-?\d+:\d+[:.,]\d\S*\s*-+ ?>|.*-->\s*\d+:\d+[:.,]\d")  # sound or mistyped
+_TIMES_WITH_ARROW = re.compile(r"-?\d+:\d+[:.,]\d\S*\s*-->|.*-->\s*\d+:\d+[:.,]\d")  # sound or mistyped
 _LIKE_TIMES = re.compile(r"\W*\d+[:.,;]\d+[:.,;]\d.*\d[:.,;]\d|.*-->")  # text, unless it stands where times should
 _COMMENT = re.compile(r"(NOTE|WEBVTT)(\s|$)|(STYLE|REGION)$")
 
@@ -78,7 +78,8 @@ def is_subtitles(path: Path) -> bool:
     if path.suffix.lower() in SUBTITLE_SUFFIXES:
         return True
     top = islice(filter(None, _clean_lines(path)), 6)
-    return any(line.startswith("WEBVTT") or (_TIMES_WITH_ARROW.match(line) and line[0] != "[") for line in top)
+    timed = (line for line in top if not line.startswith("["))  # Whisper prints its segments with times in brackets
+    return any(line.startswith("WEBVTT") or _TIMES_WITH_ARROW.match(line) or _is_only_times(line) for line in timed)
 
 
 def read_subtitles(path: Path, in_file_order: bool = False, glosses: bool = False) -> list[Cue]:
@@ -121,8 +122,9 @@ def _screens(path: Path) -> list[_Screen]:
     starts: list[int] = []
     has_text = True  # whether any has come since the last times
     for index, line in enumerate(lines):
-        follows_cue = has_text and (not index or not lines[index - 1] or lines[index - 1].isdecimal())
-        if _TIMES_WITH_ARROW.match(line) or _is_only_times(line) or (follows_cue and _LIKE_TIMES.match(line)):
+        is_after_break = not index or not lines[index - 1] or lines[index - 1].isdecimal()
+        is_meant = is_after_break and (_is_only_times(line) or (has_text and _LIKE_TIMES.match(line)))
+        if is_meant or _TIMES_WITH_ARROW.match(line):
             starts.append(index)
             has_text = False
         elif line:
@@ -211,12 +213,9 @@ def _without_rolling(screens: list[_Screen]) -> list[_Screen]:
     carried = [_carried_lines(before, screen) for before, screen in pairwise(screens)]
     if not _is_usual([count > 0 for count, screen in zip(carried, screens[1:], strict=True) if screen.lines]):
         return screens
-    kept = screens[:1]
     for count, screen in zip(carried, screens[1:], strict=True):
         screen.lines = screen.lines[count:]
-        if screen.lines or not count:
-            kept.append(screen)
-    return kept
+    return [screen for screen in screens if screen.lines]
 
 
 def _carried_lines(before: _Screen, screen: _Screen) -> int:

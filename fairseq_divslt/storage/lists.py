@@ -35,8 +35,8 @@ def read_list(path: Path, kind: str = "file", advice: str = "") -> list[tuple[st
 def lists_files(path: Path, suffixes: Sequence[str]) -> bool:
     """Tell whether a text file is meant as a list of files with these `suffixes`, though some rows may be mistyped."""
     names = [name for _, name in islice(_rows(path), _JUDGED_ROWS)]
-    suffix = re.compile(rf"({'|'.join(map(re.escape, suffixes))})(\.gz|\.txt)?([\"']?[,;\t]|$)", re.IGNORECASE)
-    known = [name for name in names if suffix.search(name)]
+    ending = rf"({'|'.join(map(re.escape, suffixes))})(\.gz|\.txt)?"
+    known = [name for name in names if re.search(rf"{ending}$|^\S*{ending}[\"']?[,;\t]", name, re.IGNORECASE)]
     alike = [name for name in names if name in known or _FILE_NAME.fullmatch(name)]
     if not any(" " not in name or _find(path, name) for name in known):  # a sentence may end in a file's name too
         return 0 < len(alike) == len(names)

@@ -54,7 +54,10 @@ def test_cues_as_editors_save_them(tmp_path, name, content, line_end):
     assert cues[0].speaker == ("Ana" if content is VTT else "")
 
 
-@pytest.mark.parametrize("timing", ["00:00:03 --> 00:00:04", "00:00:03,000 --> 4", "00:00:05,000 --> 00:00:04,000"])
+@pytest.mark.parametrize(
+    "timing",
+    ["00:00:03 --> 00:00:04", "00:00:03,000 --> 4", "00.00.03,000 -> 00:00:04,000", "00:00:05,000 --> 00:00:04,000"],
+)
 def test_mistyped_times_do_not_become_text(tmp_path, timing):
     (tmp_path / "a.srt").write_text(SRT.replace("00:00:03,000 --> 00:00:04,000", timing))
     with pytest.raises(UserError, match=r"a\.srt, line 7: .* Write it like"):
@@ -79,6 +82,7 @@ def read(folder, cues, header="", **options):
         ("\u202bשלום&rlm;\u202c", "שלום"),
         ("می\u200cروم", "می\u200cروم"),
         ("Open\n9:00 – 17:00\n10:00:00 - 11:00:00\n12 --> 13", "Open 9:00 – 17:00 10:00:00 - 11:00:00 12 --> 13"),
+        ("Laps:\n1:20.5 - 1:23.1\n1:20.5 -> 1:23.1", "Laps: 1:20.5 - 1:23.1 1:20.5 -> 1:23.1"),
         (" \n9:00 to 5:00", "9:00 to 5:00"),
         ("NOTE this\n \nand this\n\nNOTE not this", "NOTE this and this"),
         ("- [door slams]\n- (Applaus)", ""),
@@ -141,3 +145,9 @@ def test_the_real_subtitles_of_aec(corpora):
     paths = sorted(corpora.glob("aec/SRT/*/*.srt"))
     counts = [len(read_subtitles(path)) for path in paths]
     assert counts == [path.read_bytes().count(b" --> ") for path in paths] == [63, 207, 823, 1498]
+
+
+@pytest.mark.parametrize("arrow", ["->", "–", "—>", "→", ""])
+def test_an_arrow_that_an_editor_has_changed_is_read(tmp_path, arrow):
+    (tmp_path / "a.srt").write_text(SRT.replace("-->", arrow), encoding="utf-8")
+    assert [(cue.start, cue.end, cue.text) for cue in read_subtitles(tmp_path / "a.srt")] == CUES

@@ -74,6 +74,7 @@ def test_a_transcript_is_known_without_its_name_when_it_is_piped_and_gzipped(tmp
         "[Music] is a tag.\n{name} came at 9:00 - 17:00.\n",
         "Start, end, and so on\nIt is over.\n",
         "Open the file config.json\nThen close it.\n",
+        "Open config.json, and read it.\n",
         "It costs 2.50 3.50 or more.\n",
     ],
 )
