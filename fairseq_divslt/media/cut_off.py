@@ -21,18 +21,18 @@ def check_whole(container: InputContainer, path: Path) -> None:
     formats = set(container.format.name.split(","))
     reached = longest = 0.0
     frame_sizes: dict[bytes, int] = {}  # MP3 frames whose first three bytes agree are equally long
-    ends_in_a_frame = False
+    ends_mid_frame = False
     for packet in container.demux():
         if packet.is_corrupt and formats & {"w64", "caf", "mp4"}:  # others flag the last packet of whole files too
             raise ValueError("it is cut short, or damaged")
         if packet.size and "mp3" in formats:
-            ends_in_a_frame = packet.size < frame_sizes.setdefault(bytes(packet)[:3], packet.size)
+            ends_mid_frame = packet.size < frame_sizes.setdefault(bytes(packet)[:3], packet.size)
         if packet.pts is not None and packet.time_base and packet.stream.type in ("audio", "video"):
             seconds = float((packet.duration or 0) * packet.time_base)
             reached, longest = max(reached, float(packet.pts * packet.time_base) + seconds), max(longest, seconds)
     if reached < (stated := _stated_length(container, formats, path)) - _PADDING - 2 * longest:
         raise ValueError(f"it is cut short: it stops after {reached:.2f} of its {stated:.2f} seconds")
-    if ends_in_a_frame or ("wav" in formats and _is_short_wav(path)) or ("ogg" in formats and _is_short_ogg(path)):
+    if ends_mid_frame or ("wav" in formats and _is_short_wav(path)) or ("ogg" in formats and _is_short_ogg(path)):
         raise ValueError("it is cut short")
 
 
@@ -43,8 +43,9 @@ def _stated_length(container: InputContainer, formats: set[str], path: Path) -> 
         with path.open("rb") as file, av.open(SimpleNamespace(read=file.read), "r", format="asf") as sizeless:
             return (sizeless.duration or 0) / av.time_base
     if "mp3" in formats:  # a length that needs more bytes than the file has cannot be a guess from its size
-        return seconds if seconds * (container.streams.audio[0].bit_rate or 0) / 8 > 1.001 * container.size else 0
-    return seconds if formats & _STATE_THEIR_LENGTH and not container.streams.video else 0  # `Video` checks pictures
+        return seconds if seconds * (container.streams.audio[0].bit_rate or 0) / 8 > 1.001 * path.stat().st_size else 0
+    # `Video` checks a file with a picture, whose last frame may be shown for any length of time.
+    return seconds if formats & _STATE_THEIR_LENGTH and not container.streams.video else 0
 
 
 def _is_short_wav(path: Path) -> bool:

@@ -13,14 +13,15 @@ from fairseq_divslt.media.frames import Frame
 from fairseq_divslt.media.poses.skeleton import Skeleton
 
 _SPAN = 0.15  # seconds: motion is the change since the latest frame that is at least this old
-_LONGEST_REPEAT = 0.2  # seconds for which a repeated frame counts as the first of its kind did
-_MOST_KEPT = 256  # frames, should their times stand still
-_THUMBNAIL, _CHANGED_GREY, _CHANGED_SHARE = 48, 12, 0.003  # a side in pixels; levels of 255; a share of the pixels
+_LONGEST_REPEAT = 0.2  # seconds for which a repeated frame keeps the verdict on its first showing
+_MOST_KEPT = 256  # frames of the past, which bounds the memory if their times do not advance
+_THUMBNAIL = 48  # pixels a side
+_CHANGED_GREY, _CHANGED_SHARE = 12, 0.003  # a picture moves if this share of it changes by this many levels of 255
 _FEATURE_SPEED = 1.2  # standard deviations a second, as the root mean square over the features
 _HAND_SPEED = 0.4  # shoulder widths a second
 _CLIMB_SPEED, _CLIMB_SPAN = 0.8, 0.06  # the speed of a rise or a fall, and the seconds that it is measured over
 _LOWERED, _RAISED = -1.15, -0.7  # a wrist's height over the shoulders, in their widths: the waist, and the chest
-_SIZE_KEPT = 0.9  # of the signer's size, from frame to frame
+_SIZE_KEPT = 0.9  # the weight of the past in the running mean of the signer's size
 
 
 class Activity(Enum):
@@ -82,7 +83,7 @@ class MotionMeter:
             )
             climb = (now - then_placed)[:, 1] / max(frame.time - lately, _CLIMB_SPAN)
             return self._body.activity(now, change / seconds, climb)
-        if frame.thumbnail is not None:  # the median is a change of light
+        if frame.thumbnail is not None:  # a change of light moves all pixels alike, so the median is taken off
             moves = (np.abs(change - np.median(change)) > _CHANGED_GREY).mean() > _CHANGED_SHARE
         else:
             scaled = change if self._deviations is None else change / self._deviations

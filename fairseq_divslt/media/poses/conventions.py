@@ -7,11 +7,12 @@ import numpy as np
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE, is_from_mediapipe
 from fairseq_divslt.media.poses.skeleton import FRACTIONS, Skeleton
 
-_LARGEST_FRACTION = 5  # of the picture's side: points out of view pass 1, but pixels pass this
-_MOST_NEGATIVE = 0.2  # the share of fractions below 0; about half the points that are centred on the signer are
+_LARGEST_FRACTION = 5  # points out of view lie beyond 1, but only coordinates in pixels lie beyond this
+_MOST_NEGATIVE = 0.2  # few fractions are below 0, whereas half the coordinates that are centred on the signer are
 _SIZES = [len(part.points) for part in MEDIAPIPE.parts]  # of the body, the face, the left hand and the right hand
 _SHOULDERS = 11, 12
-# MediaPipe finds the nose and the wrists twice: (the point in the body, the other part, the point in that part)
+# MediaPipe finds the nose and the wrists twice. Each pair of such twins is given as the point's number in the body,
+# the number of the other part, and the point's number in that part.
 _TWINS = (0, 1, 1), (15, 2, 0), (16, 3, 0)
 _FITS = 0.3  # shoulder widths between twins, at most, in the right order
 _MARGIN = 3  # how many times better than the usual order another must fit

@@ -41,7 +41,7 @@ class PoseEstimator:
         """Return what estimates the poses of one recording, picture by picture. Close it afterwards."""
         # Each recording gets a new graph: MediaPipe smooths over frames, and a used graph remembers the last signer.
         with _HIDING_NOTICES, _without_notices():
-            graph = self._mediapipe.solutions.holistic.Holistic(model_complexity=1)  # the others would be downloaded
+            graph = self._mediapipe.solutions.holistic.Holistic(model_complexity=1)  # the only one in the wheel
             graph.process(np.zeros((64, 64, 3), np.uint8))  # returns once the graph's models are loaded
         return PoseTracker(graph)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 _MOST_TRACKS = 20  # false detections start tracks without end; the least prominent are forgotten
-_FADING = 0.98  # what a frame leaves of a person's prominence, in a stream: half is left after 34 frames
+_FADING = 0.98  # in a stream, each frame multiplies earlier prominence by this, which halves it in 34 frames
 
 
 @dataclass(eq=False)
