@@ -5,8 +5,12 @@ from fairseq.models import MODEL_DATACLASS_REGISTRY, MODEL_REGISTRY
 from tiny import Sign
 
 from fairseq_divslt.corpora.sign.dataset import InputLimits
-from fairseq_divslt.criterions.gloss_recognition import GlossRecognition, RecognitionConfig
-from fairseq_divslt.criterions.multi_ref_cross_entropy import CrossEntropyConfig, MultiRefCrossEntropy
+from fairseq_divslt.criterions.supervised import (
+    CrossEntropyConfig,
+    GlossRecognition,
+    MultiRefCrossEntropy,
+    RecognitionConfig,
+)
 from fairseq_divslt.tasks.diverse_sign_translation import DiverseSignTranslationTask, SignTaskConfig
 
 SMALLEST = {"head_dim": 8, "head_ffn_dim": 8, "embed_dim": 8, "ffn_embed_dim": 8, "attention_heads": 2}

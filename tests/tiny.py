@@ -8,9 +8,12 @@ import shlex
 import numpy as np
 import torch
 from fairseq import options, tasks
+from fairseq.criterions import CRITERION_DATACLASS_REGISTRY
 from fairseq.data import Dictionary
-from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.dataclass import FairseqDataclass
+from fairseq.models import MODEL_DATACLASS_REGISTRY
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
+from omegaconf import OmegaConf
 from PIL import Image
 
 import fairseq_divslt
@@ -64,18 +67,22 @@ def parse(flags):
     return options.parse_args_and_arch(options.get_training_parser(), shlex.split(flags))
 
 
+def section(args, name, dataclasses):
+    """The options of the task, model or criterion `name`, without Hydra, which takes longer than a tiny model does."""
+    declared = dataclasses.get(name, FairseqDataclass).__dataclass_fields__
+    return OmegaConf.create({key: value for key, value in vars(args).items() if key in declared} | {"_name": name})
+
+
 class Sign:
     """The task, model and criterion that `fairseq-train DATA FLAGS` would build."""
 
     def __init__(self, data, flags="", arch=SMALL):
         criterion = "" if "--criterion" in flags else "--criterion multi_ref_cross_entropy"
-        cfg = convert_namespace_to_omegaconf(
-            parse(f"{data} --task diverse_sign_translation {arch} {criterion} {flags}")
-        )
+        args = parse(f"{data} --task diverse_sign_translation {arch} {criterion} {flags}")
         torch.manual_seed(0)
-        self.task = tasks.setup_task(cfg.task)
-        self.model = self.task.build_model(cfg.model)
-        self.criterion = self.task.build_criterion(cfg.criterion)
+        self.task = tasks.setup_task(section(args, args.task, tasks.TASK_DATACLASS_REGISTRY))
+        self.model = self.task.build_model(section(args, args.arch, MODEL_DATACLASS_REGISTRY))
+        self.criterion = self.task.build_criterion(section(args, args.criterion, CRITERION_DATACLASS_REGISTRY))
         self.task.load_dataset("train")
         self.dataset = self.task.dataset("train")
 

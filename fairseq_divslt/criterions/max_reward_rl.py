@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from fairseq import utils
 from fairseq.criterions import register_criterion
-from fairseq.dataclass.constants import StrEnum
 from torch import Tensor
 
-from fairseq_divslt.compat.options import option
-from fairseq_divslt.criterions.multi_ref_cross_entropy import CrossEntropyConfig, Loss, MultiRefCrossEntropy, log_mean
+from fairseq_divslt.compat.flags import choice, flag
+from fairseq_divslt.criterions.supervised import CrossEntropyConfig, Loss, MultiRefCrossEntropy, log_mean
 from fairseq_divslt.decoding import sampling
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
@@ -21,27 +20,19 @@ from fairseq_divslt.metrics.bleu import Sentence, max_rewards
 from fairseq_divslt.text.vocabulary import PAD
 
 
-class Baseline(StrEnum):
-    """Lists the choices of --rl-baseline."""
-
-    mean = "mean"
-    greedy = "greedy"
-    none = "none"
-
-
 @dataclass
 class MaxRewardConfig(CrossEntropyConfig):
     """Adds the options of sampling and of the reward to those of Stage 1."""
 
-    rl_samples: int = option(8, "translations drawn for each clip")
-    rl_baseline: Baseline = option(
+    rl_samples: int = flag(8, "translations drawn for each clip", least=1)
+    rl_baseline: str = choice(
         "mean",
-        "what is taken from a reward: the mean reward of the clip's other samples, the reward of the greedy "
-        "translation, or nothing, as in the paper",
+        ("mean", "greedy", "none"),
+        "what is taken from a reward: the other samples' mean, the greedy translation's, or nothing, as in the paper",
     )
-    rl_beta: float = option(1.0, "the loss is (1 - beta) * cross-entropy + beta * the reinforcement loss")
-    rl_temperature: float = option(1.0, "temperature of the distribution that is sampled and trained")
-    rl_max_length: int = option(0, "most tokens in a sample (0: half as many again as the clip's longest reference)")
+    rl_beta: float = flag(1.0, "the loss is (1 - beta) * cross-entropy + beta * REINFORCE's", least=0, most=1)
+    rl_temperature: float = flag(1.0, "temperature of the distribution that is sampled and trained")
+    rl_max_length: int = flag(0, "most tokens in a sample (0: 1.5 times the clip's longest reference)", least=0)
 
 
 @register_criterion("max_reward_rl", dataclass=MaxRewardConfig)
@@ -51,12 +42,14 @@ class MaxRewardRl(MultiRefCrossEntropy):
     Validation draws no samples, and reports the cross-entropy.
     """
 
+    declaration = MaxRewardConfig
+
     def __init__(self, task: Any, cfg: MaxRewardConfig) -> None:
         super().__init__(task, cfg)
-        if cfg.rl_samples < (2 if cfg.rl_baseline == "mean" else 1):
-            raise UserError("--rl-samples must be at least 1, and at least 2 with --rl-baseline mean.")
-        if not 0 <= cfg.rl_beta <= 1 or cfg.rl_temperature <= 0 or cfg.rl_max_length < 0:
-            raise UserError("--rl-beta must be from 0 to 1, --rl-temperature above 0, and --rl-max-length at least 0.")
+        if cfg.rl_samples < 2 and cfg.rl_baseline == "mean":
+            raise UserError("--rl-samples must be at least 2 with --rl-baseline mean.")
+        if not cfg.rl_temperature > 0:
+            raise UserError(f"--rl-temperature must be above 0, not {cfg.rl_temperature}.")
         self.cfg = cfg
         self.adds_extra_losses = cfg.rl_beta < 1
 
@@ -80,12 +73,12 @@ class MaxRewardRl(MultiRefCrossEntropy):
         torch.clear_autocast_cache()  # under --amp it holds the casts of the weights just made, which have no gradient
 
         loss = -cfg.rl_beta * ((rewards - baseline) * self._log_probabilities(model, encoded, drawn)).mean(1).sum()
-        log = {"reward": rewards.mean(1).sum(), "ntokens": sample["ntokens"], "nsentences": clips, "sample_size": clips}
+        log = {"reward": rewards.mean(1).sum()}
         if cfg.rl_beta < 1:
             supervised, supervised_log = self.clip_losses(model, encoded, sample)
             loss = loss + (1 - cfg.rl_beta) * supervised.sum()
             log |= supervised_log
-        return loss, clips, {**log, "loss": loss.detach()}
+        return loss, clips, log
 
     def _length_cap(self, references: Sequence[str]) -> int:
         """Return the most tokens that a sample of the clip with these `references` may have, whatever its batch."""

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_divslt.compat.options import option
-from fairseq_divslt.criterions.multi_ref_cross_entropy import CrossEntropyConfig, Loss, MultiRefCrossEntropy, log_mean
+from fairseq_divslt.compat.flags import flag
+from fairseq_divslt.criterions.supervised import CrossEntropyConfig, Loss, MultiRefCrossEntropy, log_mean
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import mean_state
@@ -30,8 +30,8 @@ Tokens = tuple[int, ...]
 class PretrainingConfig(CrossEntropyConfig):
     """Adds the options of the sentence encoder and of masking to those of Stage 1."""
 
-    text_encoder_layers: int = option(3, "number of layers of the sentence encoder, which only pre-training has")
-    mask_ratio: float = option(0.15, "share of a sentence's tokens that are masked for the decoder to restore")
+    text_encoder_layers: int = flag(3, "layers of the sentence encoder, which only pre-training has", least=1)
+    mask_ratio: float = flag(0.15, "share of the tokens that are masked for the decoder to restore", least=0, most=1)
     best_checkpoint_metric: str = II("checkpoint.best_checkpoint_metric")
 
 
@@ -43,7 +43,7 @@ class VisionLanguagePretraining(MultiRefCrossEntropy):
     temperature belong to the criterion, so the model in the checkpoint is just the one that Stage 1 trains.
     """
 
-    translates = False
+    declaration, translates = PretrainingConfig, False
 
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
@@ -55,8 +55,6 @@ class VisionLanguagePretraining(MultiRefCrossEntropy):
         super().__init__(task, cfg)
         if not (model := getattr(task, "model_in_training", None)):
             raise UserError("pre-training runs and is validated under fairseq-train --task diverse_sign_translation.")
-        if cfg.text_encoder_layers < 1 or not 0 <= cfg.mask_ratio <= 1:
-            raise UserError("--text-encoder-layers must be at least 1, and --mask-ratio from 0 to 1.")
         if cfg.best_checkpoint_metric == "bleu_mr":
             raise UserError("pre-training does not translate. Give --best-checkpoint-metric retrieval or loss.")
         self._mask_ratio, width = cfg.mask_ratio, model.cfg.embed_dim
@@ -72,7 +70,7 @@ class VisionLanguagePretraining(MultiRefCrossEntropy):
 
     def objective(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> Loss:
         """Return the contrastive loss between the clips and the references, plus that of restoring masked ones."""
-        references, counts, size = sample["references"], sample["reference_counts"], sample["nsentences"]
+        references, counts = sample["references"], sample["reference_counts"]
         clip_of_reference = torch.repeat_interleave(counts)
         texts_by_clip = [{self._tokens(text) for text in texts} for texts in sample["reference_texts"]]
         rows = [tuple(token for token in row if token != PAD) for row in references.tolist()]
@@ -89,14 +87,12 @@ class VisionLanguagePretraining(MultiRefCrossEntropy):
         with torch.no_grad():
             masked = self._encode_texts(self._masked(references))
         restoring, log = self.clip_losses(model, encoded, sample, by_reference=masked)
-        loss = contrastive + restoring.sum()
-
-        log |= {"loss": loss.detach(), "contrastive_loss": contrastive.detach()}
+        log["contrastive_loss"] = contrastive.detach()
         if model.training:
             self._candidates.clear()
         else:
             log["retrieval"] = self._count_retrieved(clips, texts_by_clip, sample["split"])
-        return loss, size, {**log, "ntokens": sample["ntokens"], "nsentences": size, "sample_size": size}
+        return contrastive + restoring.sum(), sample["nsentences"], log
 
     def _tokens(self, text: str) -> Tokens:
         return *self.task.spec.encode(text), EOS

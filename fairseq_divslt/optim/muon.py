@@ -19,7 +19,7 @@ from fairseq.optim import FairseqOptimizer, register_optimizer
 from omegaconf import II
 from torch import Tensor, nn
 
-from fairseq_divslt.compat.options import option
+from fairseq_divslt.compat.flags import flag
 from fairseq_divslt.errors import UserError
 
 _MOMENTUM, _ADAM_BETAS = 0.95, (0.9, 0.98)
@@ -87,7 +87,7 @@ class Muon(torch.optim.AdamW):
 class MuonConfig(FairseqDataclass):
     """Declares the options of Muon."""
 
-    weight_decay: float = option(0.0, "each update first shrinks the weights by this share of the learning rate")
+    weight_decay: float = flag(0.0, "each update first shrinks the weights by this share of the learning rate")
     lr: list[float] = II("optimization.lr")  # noqa: RUF009 - it is a string, which omegaconf resolves
 
 

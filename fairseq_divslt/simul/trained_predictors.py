@@ -17,10 +17,9 @@ from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.corpora.text.datasets import bert_batch
 from fairseq_divslt.decoding.padding import padded
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.text.bert import BertClassifier
-from fairseq_divslt.models.text.classifier import best_labels
+from fairseq_divslt.models.text.classifiers import BertClassifier, best_labels
 from fairseq_divslt.simul.predictors import LabelPair, Prediction, Predictor
-from fairseq_divslt.tasks.boundary_prediction import BOUNDARY, BoundaryTask
+from fairseq_divslt.tasks.classification import BOUNDARY, BoundaryTask
 from fairseq_divslt.text.label_tokens import Pieces, label_tokens
 from fairseq_divslt.text.subwords import WORD_START
 from fairseq_divslt.text.vocabulary import PAD, UNK

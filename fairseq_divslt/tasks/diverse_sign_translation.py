@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from fairseq.tasks import FairseqTask, register_task
 
@@ -19,6 +20,8 @@ from fairseq_divslt.corpora.sign.corpus_spec import check_same_input
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
 from fairseq_divslt.corpora.sign.prefixes import ArrivingClips, SourceArrival
 from fairseq_divslt.decoding.beam_search import BeamSettings
+from fairseq_divslt.decoding.decoders import Encoded
+from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.metrics import bleu
 from fairseq_divslt.metrics.diverse import sentences
@@ -26,13 +29,11 @@ from fairseq_divslt.models.sign.base import ARCHITECTURES, SignModel
 from fairseq_divslt.models.sign.batch_norm import average_running_statistics
 from fairseq_divslt.models.sign.ctc import learn_glosses
 from fairseq_divslt.optim.muon import mark_hidden_matrices
-from fairseq_divslt.tasks.counts import counts_to_log
+from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
 from fairseq_divslt.tasks.sign_options import SignTaskConfig, change_defaults, tokens_a_batch, training_options
-from fairseq_divslt.tasks.sign_recognition import as_recognition, build_recogniser
-from fairseq_divslt.tasks.sign_search import build_search
-from fairseq_divslt.tasks.sign_validation import Validation, log_validation_metrics
+from fairseq_divslt.tasks.sign_search import as_recognition, build_recogniser, build_search
 from fairseq_divslt.text.normalise import is_unspaced
-from fairseq_divslt.text.vocabulary import Vocabulary
+from fairseq_divslt.text.vocabulary import PAD, Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ class DiverseSignTranslationTask(FairseqTask):
 
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
-        """Add the task's options, and change fairseq's defaults for the best checkpoint and the size of a batch."""
+        """Add the task's options, and change fairseq's defaults for the best checkpoint, limits and the score."""
         super().add_args(parser)
         change_defaults(parser)
 
@@ -53,9 +54,8 @@ class DiverseSignTranslationTask(FairseqTask):
         super().__init__(cfg)
         self.state.add_factory("corpus", lambda: self.corpus.spec.stored())
         self.state.add_factory("ctc_glosses", lambda: learn_glosses(self.spec, self._training_clips()).stored)
-        self._validation = Validation(
-            self, BeamSettings(cfg.valid_beam, cfg.valid_beam_groups, cfg.valid_beam_strength)
-        )
+        self._valid_search = BeamSettings(cfg.valid_beam, cfg.valid_beam_groups, cfg.valid_beam_strength)
+        self._bleu_orders: dict[str, int] = {}  # the longest n-gram that BLEU-MR counts, by split
         self._limits: InputLimits | None = None
         self._chosen_inputs: list[str] = []  # empty where the model reads the corpus's first input
         self._arrival: SourceArrival | None = None
@@ -110,9 +110,7 @@ class DiverseSignTranslationTask(FairseqTask):
         if "corpus" not in state_dict:
             raise UserError("the checkpoint was not trained with --task diverse_sign_translation.")
         if self._limits and state_dict["corpus"] != self.state.corpus:
-            raise UserError(
-                "the checkpoints of an ensemble must have been trained on the same prepared data and inputs."
-            )
+            raise UserError("the checkpoints of an ensemble must share their prepared data and inputs.")
         super().load_state_dict(state_dict)
         self.spec = CorpusSpec.restore(self.state.corpus)
         self.target_dictionary.use(self.spec.vocabulary)
@@ -146,9 +144,7 @@ class DiverseSignTranslationTask(FairseqTask):
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
         """Build the criterion, and let the model prepare the extra losses that this criterion adds."""
         if cfg._name in ("cross_entropy", "label_smoothed_cross_entropy"):  # they would see one reference a clip
-            raise UserError(
-                "--task diverse_sign_translation needs --criterion multi_ref_cross_entropy or max_reward_rl."
-            )
+            raise UserError("this task needs --criterion multi_ref_cross_entropy or max_reward_rl.")
         criterion = super().build_criterion(cfg, *args, **kwargs)
         if model := self.model_in_training:
             if not model.translates and cfg._name != "gloss_recognition":
@@ -181,9 +177,7 @@ class DiverseSignTranslationTask(FairseqTask):
             ]
         )
         if self._recognises and self.model_in_training and not any(clip.gloss.strip() for clip in clips):
-            raise UserError(
-                f"a recogniser is judged by its glosses, and the {split} split has none. Prepare it with them."
-            )
+            raise UserError(f"a recogniser is judged by glosses, and the {split} split has none. Prepare it with them.")
         if self._recognises and self.model_in_training is None:
             clips, spec = as_recognition(clips, spec, self.state.state_dict.get("ctc_glosses"))
             self.target_dictionary.use(spec.vocabulary)
@@ -235,9 +229,36 @@ class DiverseSignTranslationTask(FairseqTask):
             log |= counts_to_log("gloss", model.ctc.count_errors(encoded, sample["glosses"]))
         if not getattr(criterion, "translates", True):
             return loss, sample_size, log
-        return loss, sample_size, log | self._validation.bleu_counts(model, encoded, sample)
+        return loss, sample_size, log | counts_to_log("bleu", self._bleu_counts(model, encoded, sample))
+
+    def _bleu_counts(self, model: SignModel, encoded: Encoded, sample: dict[str, Any]) -> list[int]:
+        """Translate the `encoded` clips of the batch `sample`, and return the counts behind BLEU-MR."""
+        # A barely trained model never stops, so one that only repeats itself is cut at twice the longest reference.
+        by_clip = (sample["references"] != PAD).sum(1).split(sample["reference_counts"].tolist())
+        search = Generator(self._valid_search, self.spec.vocabulary.decode, lengthens=True, warns=False)
+        found = search.search([model], [encoded], [2 * int(lengths.max()) for lengths in by_clip])
+        best = [self.scoring_tokens([search.to_text(ranked[0].tokens)]) for ranked in found]
+        groups = list(zip(best, map(self.scoring_tokens, sample["reference_texts"]), strict=True))
+        totals = np.sum([counts.multi[0] for counts in bleu.statistics(groups)], axis=0)
+        # Logs are summed over batches, so the order goes with a count of the batches, to be divided by it.
+        return [*totals.tolist(), self._bleu_order(sample["split"]), 1]
+
+    def _bleu_order(self, split: str) -> int:
+        """Return 4 or, where the split's references are too short for any translation to score at that order, less."""
+        if split not in self._bleu_orders:
+            texts = (text for clip in self.dataset(split).clips for text in clip.references)
+            order = self._bleu_orders[split] = bleu.usable_order(self.scoring_tokens(texts))
+            if order < bleu.ORDER:
+                logger.info("the references of %s are short, so bleu_mr counts n-grams up to n = %d", split, order)
+        return self._bleu_orders[split]
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
         """Log BLEU-MR and the gloss error rate, from the counts of all batches and workers."""
         super().reduce_metrics(logging_outputs, criterion)
-        log_validation_metrics(logging_outputs)
+        log_from_counts(logging_outputs, "bleu", {"bleu_mr": _validation_bleu})
+        log_from_counts(logging_outputs, "gloss", {"gloss_wer": lambda n: round(100 * n[0] / max(n[1], 1), 2)})
+
+
+def _validation_bleu(counts: list[int]) -> float:
+    *statistics, summed_orders, batches = counts
+    return round(bleu.corpus_bleu(statistics, summed_orders // batches if batches else bleu.ORDER), 3)

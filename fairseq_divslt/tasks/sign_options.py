@@ -6,12 +6,12 @@ from typing import Any, Optional
 
 from omegaconf import II
 
-from fairseq_divslt.compat.options import option
+from fairseq_divslt.compat.flags import flag
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.corpora.sign.dataset import Strategy, Training
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.mirror import Mirror
-from fairseq_divslt.models.sign.front_end_choice import skeleton_for
+from fairseq_divslt.models.sign.points import skeleton_for
 from fairseq_divslt.tasks.sign_search import NOT_GIVEN, SearchConfig
 
 _DEFAULT_TOKENS, _DEFAULT_VIDEO_FRAMES = 12000, 1200  # fairseq's 12,000 would make batches of video of 2 GB
@@ -21,15 +21,15 @@ _DEFAULT_TOKENS, _DEFAULT_VIDEO_FRAMES = 12000, 1200  # fairseq's 12,000 would m
 class SignTaskConfig(SearchConfig):
     """Declares the task's options. Those given by `II` are copies of fairseq's own."""
 
-    data: Optional[str] = option(None, "folder made by `divslt prepare`")  # noqa: UP045 - fairseq cannot read `|`
-    clips: Optional[str] = option(None, "where the clips are now, if they have moved")  # noqa: UP045
-    reference_strategy: Strategy = option("grouped", "how a clip's references are trained on")
-    no_augment: bool = option(False, "train on centre crops of evenly chosen frames")
-    mirror_poses: bool = option(False, "mirror half of the training clips, for signers of either handedness")
-    recognise: bool = option(False, "in fairseq-generate, give the glosses and their times in place of translations")
-    valid_beam: int = option(5, "beam of the search behind validation BLEU-MR")
-    valid_beam_groups: int = option(5, "its number of groups; with a beam of 1 and 1 group it is greedy")
-    valid_beam_strength: float = option(0.5, "its diversity strength")
+    data: Optional[str] = flag(None, "folder made by `divslt prepare`")  # noqa: UP045
+    clips: Optional[str] = flag(None, "where the clips are now, if they have moved")  # noqa: UP045
+    reference_strategy: Strategy = flag("grouped", "how a clip's references are trained on")
+    no_augment: bool = flag(False, "train on centre crops of evenly chosen frames")
+    mirror_poses: bool = flag(False, "mirror half of the training clips, for signers of either handedness")
+    recognise: bool = flag(False, "in fairseq-generate, give the glosses and their times in place of translations")
+    valid_beam: int = flag(5, "beam of the search behind validation BLEU-MR")
+    valid_beam_groups: int = flag(5, "its number of groups; with a beam of 1 and 1 group it is greedy")
+    valid_beam_strength: float = flag(0.5, "its diversity strength")
     train_subset: str = II("dataset.train_subset")
     valid_subset: str = II("dataset.valid_subset")
     disable_validation: bool = II("dataset.disable_validation")

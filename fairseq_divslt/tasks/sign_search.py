@@ -1,21 +1,26 @@
-"""Builds the sign task's search from the options of `fairseq-generate`."""
+"""Builds what `fairseq-generate` runs under the sign task: a search, or the recognition of glosses."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 from typing import Any, Optional
 
+import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.scoring import BaseScorer, register_scorer
 from omegaconf import II
 
-from fairseq_divslt.compat.options import option
-from fairseq_divslt.corpora.sign.corpus import CorpusSpec
+from fairseq_divslt.compat.flags import flag
+from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.consensus import ConsensusGenerator, ConsensusSettings
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.models.sign.base import NO_GLOSSES, SignModel
+from fairseq_divslt.models.sign.recognition import TimedGloss, recognise
 from fairseq_divslt.text.normalise import scoring_tokens
-from fairseq_divslt.text.vocabulary import USUAL_LIMIT
+from fairseq_divslt.text.vocabulary import EOS, USUAL_LIMIT, Vocabulary
 
 NOT_GIVEN = -1  # the default of --max-len-b and --max-tokens in fairseq-generate, until the model is known
 
@@ -39,11 +44,11 @@ _STOCK_GENERATOR_OPTIONS = {
 class SearchConfig(FairseqDataclass):
     """Declares the options of our searches that fairseq-generate does not have."""
 
-    keep_repeats: bool = option(False, "give the raw groups of diverse beam search, even where they repeat")
-    consensus: Optional[float] = option(  # noqa: UP045 - fairseq cannot read `|`
+    keep_repeats: bool = flag(False, "give the raw groups of diverse beam search, even where they repeat")
+    consensus: Optional[float] = flag(  # noqa: UP045
         None, "use diverse consensus search, with this cost for resembling an earlier pick (0 to about 0.5)"
     )
-    consensus_samples: int = option(ConsensusSettings.samples, "translations that consensus search draws a clip")
+    consensus_samples: int = flag(ConsensusSettings.samples, "translations that consensus search draws a clip")
     seed: int = II("common.seed")
 
 
@@ -108,3 +113,53 @@ def build_search(cfg: SearchConfig, args: Any, spec: CorpusSpec, unspaced: bool 
         to_tokens=partial(scoring_tokens, lang=spec.lang, unspaced=unspaced),
         **shared,
     )
+
+
+def as_recognition(
+    clips: Sequence[Clip], spec: CorpusSpec, stored_glosses: Mapping[str, Any] | None
+) -> tuple[list[Clip], CorpusSpec]:
+    """Return `clips` and `spec` with the glosses as their text. `stored_glosses` is the checkpoint's vocabulary."""
+    if stored_glosses is None:
+        raise UserError(NO_GLOSSES)
+    clips = [replace(clip, references=[clip.gloss]) for clip in clips]
+    return clips, replace(spec, vocabulary=Vocabulary(stored_glosses), normalised=False)
+
+
+def build_recogniser(models: Sequence[SignModel], args: Any, consensus: float | None) -> "GlossGenerator":
+    """Return the generator of glosses, and set fairseq's generation options `args` to print their times."""
+    vocabularies = [model.ctc.glosses for model in models if model.ctc]
+    if len(vocabularies) < len(models):
+        raise UserError(NO_GLOSSES)
+    if any(glosses.symbols != vocabularies[0].symbols for glosses in vocabularies):
+        raise UserError("to recognise together, the checkpoints must have been trained on the same glosses.")
+    searches = {"nbest": args.nbest > 1, "diverse-beam-groups": args.diverse_beam_groups > 0}
+    searches |= {"consensus": consensus is not None, "sampling": args.sampling}
+    searches |= {"score-reference": args.score_reference, "prefix-size": args.prefix_size}
+    if given := [flag for flag, is_given in searches.items() if is_given]:
+        raise UserError(f"recognition gives each clip's best path, with no search. Leave out --{given[0]}.")
+    args.print_alignment = "hard"  # fairseq then prints a hypothesis's `alignment` as pairs, whatever they hold
+    return GlossGenerator(vocabularies[0])
+
+
+class GlossGenerator:
+    """Gives each clip one hypothesis, which holds ids of `glosses`: for --recognise, or a model that only recognises.
+
+    A clip's true glosses become its T- line, the recognised ones its D- line, and their times, in seconds, its A- line.
+    """
+
+    eos = EOS
+
+    def __init__(self, glosses: Vocabulary) -> None:
+        self._glosses = glosses
+
+    def generate(self, models: Sequence[SignModel], sample: dict[str, Any], **unused: Any) -> list[list[Any]]:
+        """Recognise the batch `sample`, and return the results as fairseq's generators do."""
+        return [[self._hypothesis(found)] for found in recognise(models, sample)]
+
+    def _hypothesis(self, found: list[TimedGloss]) -> dict[str, Any]:
+        return {
+            "tokens": torch.tensor([*self._glosses.encode(" ".join(one.gloss for one in found)), EOS]),
+            "score": fmean(one.score for one in found) if found else 0.0,
+            "positional_scores": torch.tensor([one.score for one in found]),
+            "alignment": [(f"{one.start:.3f}", f"{one.end:.3f}") for one in found],
+        }

@@ -38,7 +38,7 @@ def test_every_task_trains_and_a_mistake_shows_plainly(run, bert, tmp_path):
     ]
     script = Path(__file__).with_name("spawn_workers.py")
     message = run.error(shlex.join([sys.executable, str(script), *lines]), cwd=tmp_path)
-    assert message.endswith("error: --look-ahead is 0 or 1, not 7.\n")
+    assert message.endswith("error: --look-ahead must be from 0 to 1, not 7.\n")
     for name in list(RUNS)[:-1]:
         state = load_state(tmp_path / name / "checkpoint_last.pt")
         assert state["cfg"].distributed_training.distributed_world_size == 2

@@ -1,4 +1,4 @@
-"""How long a translation may be, with a model that writes a given text."""
+"""The search that fairseq-generate's flags ask for, and how long its translations may be."""
 
 import random
 from types import SimpleNamespace
@@ -9,6 +9,7 @@ from fairseq import options
 from gloss_systems import System
 from tiny import sign_corpus
 
+from fairseq_divslt.errors import UserError
 from fairseq_divslt.tasks.sign_search import SearchConfig, build_search
 from fairseq_divslt.text.vocabulary import EOS, Vocabulary
 
@@ -75,6 +76,21 @@ def test_only_a_given_limit_a_loop_or_the_positions_cut(sign, monkeypatch, caplo
     ((best, *_),) = search.generate([sign.model], sign.batch([0]))
     assert best["tokens"].tolist() == [*text[:length], EOS]
     assert [message.partition("and is ")[2] for message in caplog.messages] == [cause] * bool(cause)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--beam 5 --diverse-beam-groups 2", "2 equal groups"),
+        ("--beam 2 --nbest 3", "--nbest 3 needs"),
+        ("--diverse-beam-groups 1 --consensus 0.1", "cannot be combined"),
+        ("--temperature 0", "must be above 0"),
+    ],
+)
+def test_mistaken_options_are_explained(sign, flags, message):
+    args = generation_options(flags)
+    with pytest.raises(UserError, match=message):
+        build_search(SearchConfig(consensus=args.consensus), args, sign.task.spec)
 
 
 def test_fairseqs_own_generator_may_use_all_positions(sign):

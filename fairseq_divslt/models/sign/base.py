@@ -1,30 +1,79 @@
-"""Defines what all sign models share: how they are built and registered, and what a criterion calls."""
+"""Defines what all sign models share: how they are built and registered, and what criterions and searches call."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields, make_dataclass
+from dataclasses import field, fields, make_dataclass
 from typing import Any
 
 import torch
-from fairseq.models import FairseqEncoder, FairseqEncoderDecoderModel, register_model
+from fairseq.models import (
+    MODEL_DATACLASS_REGISTRY,
+    FairseqEncoder,
+    FairseqEncoderDecoderModel,
+    FairseqIncrementalDecoder,
+    register_model,
+)
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_divslt.compat.options import option
+from fairseq_divslt.compat.flags import check_flags
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded, PrefixDecoder
+from fairseq_divslt.decoding.frozen import freeze
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.config import SignModelConfig
 from fairseq_divslt.models.sign.ctc import GlossCtc
-from fairseq_divslt.models.sign.decoder import FrozenDecoder, SignDecoder
-from fairseq_divslt.models.sign.encoder import SignEncoder
-from fairseq_divslt.models.sign.front_end_choice import load_front_end
-from fairseq_divslt.models.sign.front_end_choice import skeleton_for as skeleton_for
+from fairseq_divslt.models.sign.encoder import SignEncoder, load_front_end
 from fairseq_divslt.models.sign.mbart import Mbart
 from fairseq_divslt.models.sign.streaming import check_streaming, match_checkpoint
-from fairseq_divslt.models.vocabulary_check import check_vocabulary, mark_vocabulary
+from fairseq_divslt.models.weights import check_vocabulary, mark_vocabulary
 from fairseq_divslt.text.vocabulary import EOS, PAD, Vocabulary
 
 ARCHITECTURES: list[str] = []  # filled by `register_architecture`
+NO_GLOSSES = "the model recognises no glosses. Train one with --ctc-weight, or with --arch mmtlb."
 ExtraLosses = dict[str, tuple[float, Tensor]]  # by the name that it is logged under: a weight, and a loss for each clip
+
+
+class SignDecoder(FairseqIncrementalDecoder):
+    """Is a decoder of fairseq's that our searches can step through too.
+
+    It starts and ends a text with `</s>`, and takes `<pad>` for a gap in front of a prefix. One whose pretrained model
+    starts otherwise makes that change itself. For training it also needs `embed_tokens` and `output_layer`,
+    and a `forward` that takes `features_only`.
+    """
+
+    @property
+    def attention_layers(self) -> int:
+        """The number of its layers that attend to the source, which by default are all its `layers`."""
+        return len(self.layers)
+
+    def start_decoding(
+        self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None
+    ) -> PrefixDecoder:
+        """Begin a search of the `encoded` clips. It shows the attention of the layer with that index, if given one."""
+        raise NotImplementedError
+
+    def frozen(self, device: torch.device, precision: str) -> Any:
+        """Return a copy of which only `start_decoding` works, on `device` in `precision`, and faster."""
+        return freeze(self, device, precision)
+
+
+class FrozenDecoder:
+    """Holds a copy of a model's `decoder` in some `precision`, which any number of streams may share."""
+
+    def __init__(self, decoder: SignDecoder, device: torch.device, precision: str) -> None:
+        self._module = decoder.frozen(device, precision)
+        self._dtype = next(self._module.parameters()).dtype
+
+    def start(self, encodings: Sequence[Encoded], attention_layer: int | None = None) -> PrefixDecoder:
+        """Begin one search of several sources of any lengths. Each of the `encodings` is a batch of one."""
+        joined: Encoded = {}
+        for key in encodings[0].keys() & {"encoder_out", "final_states", "encoder_padding_mask"}:
+            parts = zip(*(encoded[key] for encoded in encodings), strict=True)  # a model may have several translators
+            if key == "encoder_padding_mask":
+                joined[key] = [pad_sequence([mask[0] for mask in masks], True, True) for masks in parts]
+            else:
+                joined[key] = [pad_sequence([x[:, 0] for x in states]).to(self._dtype) for states in parts]
+        return self._module.start_decoding(joined, 1.0, attention_layer)
 
 
 def mean_state(encoded: Encoded) -> Tensor:
@@ -34,9 +83,10 @@ def mean_state(encoded: Encoded) -> Tensor:
 
 
 class SignModel(FairseqEncoderDecoderModel):
-    """Joins a sign encoder to a text decoder. An architecture fills in the methods that raise NotImplementedError."""
+    """Joins a sign encoder to a text decoder. An architecture names its encoder, and builds its decoder."""
 
     translates = True  # false in a model that only recognises glosses
+    encoder_class: Callable[[Any, CorpusSpec], SignEncoder]  # set by `register_architecture`
 
     def __init__(self, cfg: Any, spec: CorpusSpec, dictionary: Any, ctc_glosses: Vocabulary | None = None) -> None:
         super().__init__(*self.build_parts(cfg, spec, dictionary, ctc_glosses))
@@ -47,12 +97,7 @@ class SignModel(FairseqEncoderDecoderModel):
     @classmethod
     def build_model(cls, cfg: SignModelConfig, task: Any) -> "SignModel":
         """Check the options, and build the model for the task's corpus."""
-        for name in ("max_frames", "frame_size", "max_target_positions", "embed_dim"):
-            if getattr(cfg, name) < 1:
-                raise UserError(f"--{name.replace('_', '-')} must be at least 1, not {getattr(cfg, name)}.")
-        for name in ("ctc_weight", "cnn_slice"):
-            if getattr(cfg, name) < 0:
-                raise UserError(f"--{name.replace('_', '-')} cannot be negative ({getattr(cfg, name)}).")
+        check_flags(cfg, MODEL_DATACLASS_REGISTRY[cfg._name])
         task.read_inputs(cls.choose_inputs(cfg, task.spec))
         check_streaming(cfg, task.spec)
         return cls(cfg, task.spec, task.target_dictionary, task.ctc_glosses if cls.has_ctc(cfg) else None)
@@ -85,7 +130,7 @@ class SignModel(FairseqEncoderDecoderModel):
     @classmethod
     def build_encoder(cls, cfg: Any, spec: CorpusSpec) -> SignEncoder:
         """Build the encoder for the input that `spec` describes."""
-        raise NotImplementedError
+        return cls.encoder_class(cfg, spec)
 
     @classmethod
     def build_decoder(cls, cfg: Any, dictionary: Any) -> SignDecoder:
@@ -94,7 +139,7 @@ class SignModel(FairseqEncoderDecoderModel):
 
     def build_text_encoder(self, layers: int) -> FairseqEncoder:
         """Build an encoder of sentences, whose output this model's decoder can read. Pre-training needs one."""
-        raise NotImplementedError
+        raise UserError(f"--arch {self.cfg._name} has a text model, and no vision-language pre-training. Leave it out.")
 
     def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> PrefixDecoder:
         """Return the decoder, ready for a search to step through translations of the `encoded` clips."""
@@ -118,8 +163,8 @@ class SignModel(FairseqEncoderDecoderModel):
         counts = self.encoder.output_lengths(torch.arange(1, frames + 1))  # of steps, after each frame
         if streaming and streaming.end is not None:
             counts = counts - 1
-        steps = encoded["state_steps"][0][0].cpu() if "state_steps" in encoded else None
-        steps = torch.arange(len(encoded["encoder_out"][0])) if steps is None else steps
+        states = len(encoded["encoder_out"][0])
+        steps = encoded["state_steps"][0][0].cpu() if "state_steps" in encoded else torch.arange(states)
         last = (torch.searchsorted(counts, steps + 1, right=True) - 1).clamp(min=0)
         return [frame if step >= 0 else None for step, frame in zip(steps.tolist(), last.tolist(), strict=True)]
 
@@ -183,7 +228,7 @@ class SignModel(FairseqEncoderDecoderModel):
     def gloss_log_probs(self, encoded: Encoded) -> Tensor:
         """Return the CTC head's log-probabilities (clips, steps, symbols). At padding, the blank is certain."""
         if self.ctc is None:
-            raise UserError("the model recognises no glosses. Train one with --ctc-weight, or with --arch mmtlb.")
+            raise UserError(NO_GLOSSES)
         return self.ctc.log_probs(encoded)
 
     def token_logits(self, encoded: Encoded, texts: Tensor, clips: Tensor) -> Tensor:
@@ -214,13 +259,15 @@ def named_inputs(cfg: Any) -> list[str]:
     return list(dict.fromkeys((cfg.inputs or "").lower().replace(",", " ").split()))
 
 
-def register_architecture(name: str, model: type[SignModel], config: type[SignModelConfig], **defaults: Any) -> None:
-    """Register `model` as `--arch name`, with `defaults` in place of those of `config`.
+def register_architecture(
+    name: str, model: type[SignModel], config: type[SignModelConfig], encoder: Any = None, **defaults: Any
+) -> None:
+    """Register `model` as `--arch name`, with this class of `encoder`, and `defaults` in place of those of `config`.
 
     Each architecture becomes a model class of its own, since fairseq has no other way to vary a dataclass's defaults.
     """
-    declared = {field.name: field for field in fields(config)}
-    changed = [(key, declared[key].type, option(new, declared[key].metadata["help"])) for key, new in defaults.items()]
-    architecture_config = make_dataclass(f"{name}_config", changed, bases=(config,))
-    register_model(name, dataclass=architecture_config)(type(name, (model,), {"__module__": model.__module__}))
+    old = {declared.name: declared for declared in fields(config)}
+    changed = [(key, old[key].type, field(default=new, metadata=old[key].metadata)) for key, new in defaults.items()]
+    architecture = type(name, (model,), {"__module__": model.__module__, "encoder_class": encoder})
+    register_model(name, dataclass=make_dataclass(f"{name}_config", changed, bases=(config,)))(architecture)
     ARCHITECTURES.append(name)

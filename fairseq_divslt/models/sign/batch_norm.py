@@ -3,14 +3,17 @@
 A row is one frame or step of a clip. Rows of all clips are laid end to end, so that padding enters no statistic.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils.checkpoint import checkpoint
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,6 @@ class NormSequential(nn.Sequential):
     """Runs its layers in order, and hands the `NormSettings` to the batch norms among them."""
 
     def forward(self, x: Tensor, settings: NormSettings = PLAIN_NORM) -> Tensor:
-        """Apply each layer to `x`."""
         for layer in self:
             x = layer(x, settings) if isinstance(layer, WeightedBatchNorm) else layer(x)
         return x
@@ -112,3 +114,30 @@ def average_running_statistics(module: nn.Module) -> None:
             for statistic in (norm.running_mean, norm.running_var):
                 torch.distributed.all_reduce(statistic)
                 statistic /= torch.distributed.get_world_size()
+
+
+def in_slices(
+    network: Callable[[Tensor, NormSettings], Tensor], frames: Tensor, settings: NormSettings, most: int
+) -> Tensor:
+    """Run `network` on slices of at most `most` frames, each with its own batch statistics, in bounded memory.
+
+    Slices are interleaved, so each is a sample of every clip. The backward pass recomputes all but the last. The
+    running statistics move once, towards the mean of the slices'.
+    """
+    count, done = math.ceil(len(frames) / most), 0
+    if settings.synchronised:  # workers exchange statistics in each slice, so all need equally many
+        highest = torch.tensor(count, device=frames.device)
+        torch.distributed.all_reduce(highest, torch.distributed.ReduceOp.MAX)
+        count = int(highest)
+
+    def run(index: int) -> Tensor:
+        weights = None if settings.weights is None else settings.weights[index::count]
+        number = index + 1 if index == done else 0
+        return network(frames[index::count], replace(settings, weights=weights, slice_number=number, slice_count=count))
+
+    outputs = []
+    for index in range(count):
+        outputs.append(run(index) if index + 1 == count else checkpoint(partial(run, index), use_reentrant=False))
+        done += 1
+    places = torch.cat([torch.arange(len(frames))[index::count] for index in range(count)])
+    return torch.cat(outputs)[places.argsort().to(frames.device)]

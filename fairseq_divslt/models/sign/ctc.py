@@ -14,7 +14,7 @@ from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.edits import edit_distance
-from fairseq_divslt.models.vocabulary_check import mark_vocabulary
+from fairseq_divslt.models.weights import mark_vocabulary
 from fairseq_divslt.text.vocabulary import BOS, SPECIALS, Vocabulary
 
 logger = logging.getLogger(__name__)

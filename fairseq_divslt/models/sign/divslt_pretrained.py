@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from fairseq.models import FairseqEncoder
 from torch import Tensor
 
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.sign.base import SignEncoder, SignModel, register_architecture
+from fairseq_divslt.models.sign.base import SignModel, register_architecture
+from fairseq_divslt.models.sign.encoder import SignEncoder
 from fairseq_divslt.models.sign.front_ends import FrontEnd
 from fairseq_divslt.models.sign.temporal import real_steps
 from fairseq_divslt.models.sign.text_model import (
@@ -70,10 +70,6 @@ class DivsltPretrainedModel(SignModel):
         """Build the text model, and what brings the corpus's input to it."""
         text, decoder = build_text_model(cfg, spec, dictionary, spec.glosses)
         return (GlossEncoder if spec.glosses else MappedEncoder)(cfg, spec, text), decoder
-
-    def build_text_encoder(self, layers: int) -> FairseqEncoder:
-        """Refuse vision-language pre-training, whose sentence encoder would be a second text model."""
-        raise UserError("--arch divslt_pretrained has no vision-language pre-training. Start with Stage 1.")
 
     def load_pretrained(self) -> None:
         """Fetch the weights of the CNN, if there is one, and of the text model."""

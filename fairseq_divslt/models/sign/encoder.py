@@ -4,38 +4,93 @@ A clip's *frames* become vectors in a front end. Temporal blocks turn those into
 own layers turn the steps into the *states* that the decoder attends to.
 """
 
+from typing import Any
+
 import torch
 from fairseq.models import FairseqEncoder
 from torch import Tensor
 
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
+from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign import front_ends
 from fairseq_divslt.models.sign.batch_norm import NormSettings
-from fairseq_divslt.models.sign.clip_maps import ClipMaps, shortened
 from fairseq_divslt.models.sign.config import SignModelConfig
-from fairseq_divslt.models.sign.front_end_choice import build_front_end
-from fairseq_divslt.models.sign.streaming import Streaming
-from fairseq_divslt.models.sign.temporal import TemporalBlocks, real_steps
+from fairseq_divslt.models.sign.points import choose_points, skeleton_for
+from fairseq_divslt.models.sign.s3d import VideoS3d, load_s3d
+from fairseq_divslt.models.sign.streaming import Streaming, prefix_share
+from fairseq_divslt.models.sign.temporal import ClipMaps, TemporalBlocks, real_steps, shortened
+
+_CLIP_AXES = {"encoder_out": 1, "encoder_padding_mask": 0, "final_states": 1, "head_states": 1, "step_padding": 0}
 
 
-def batch_settings(clip_weights: Tensor | None, training: bool, sync_batch_norm: bool) -> NormSettings:
-    """Say how a pass gathers its batch statistics, in which each clip counts `clip_weights` times."""
-    synchronised = sync_batch_norm and training and torch.distributed.is_initialized()
-    if not training or (clip_weights is not None and not synchronised and len(clip_weights.unique()) == 1):
-        clip_weights = None  # they would change nothing, and torch's own BatchNorm is faster
-    return NormSettings(clip_weights, synchronised)
+def build_front_end(cfg: Any, spec: CorpusSpec, points: str) -> front_ends.FrontEnd:
+    """Build what reads the frames, or glosses, of the input `spec`. `points` is a choice as --points takes it."""
+    if points != "all":
+        skeleton = skeleton_for("--points", spec)
+        values = skeleton.values_per_point
+        columns = [values * point + value for point in choose_points(skeleton, points) for value in range(values)]
+        return front_ends.Features(values * len(skeleton), columns)
+    if spec.glosses:
+        return front_ends.Glosses(len(spec.glosses), cfg.embed_dim)
+    if spec.feature_size:
+        return front_ends.Features(spec.feature_size)
+    if cfg.cnn == "s3d":
+        if cfg.streaming:
+            raise UserError("S3D looks at later frames, which --streaming forbids. Give another --cnn.")
+        return VideoS3d()
+    cnn = front_ends.ResNet18() if cfg.cnn == "resnet18" else front_ends.SmallCnn(cfg.embed_dim)
+    cnn.slice_frames = cfg.cnn_slice
+    return cnn
 
 
-class SignEncoder(FairseqEncoder):
+def load_front_end(front_end: Any, cfg: Any) -> None:
+    """Fetch the weights that `front_end` starts from, if it is a pretrained network."""
+    if isinstance(front_end, VideoS3d):
+        load_s3d(front_end, cfg.pretrained_s3d)
+        return
+    if cfg.pretrained_s3d.lower() not in ("", "none") and "s3d" not in (cfg.cnn, getattr(cfg, "pose_network", "")):
+        raise UserError("--pretrained-s3d has no effect without --cnn s3d. Give that too, or leave it out.")
+    if isinstance(front_end, front_ends.ResNet18) and cfg.pretrained_cnn.lower() != "none":
+        front_end.load_pretrained(cfg.pretrained_cnn, hint="Or train it from scratch with --pretrained-cnn none.")
+
+
+class ClipEncoder(FairseqEncoder):
+    """Is what the encoders of all sign models share."""
+
+    def __init__(self, cfg: SignModelConfig) -> None:
+        super().__init__(None)
+        self._sync_batch_norm = cfg.sync_batch_norm
+        self.streaming: Streaming | None = None
+
+    def batch_settings(self, clip_weights: Tensor | None) -> NormSettings:
+        """Say how a pass gathers its batch statistics, in which each clip counts `clip_weights` times."""
+        synchronised = self._sync_batch_norm and self.training and torch.distributed.is_initialized()
+        if not self.training or (clip_weights is not None and not synchronised and len(clip_weights.unique()) == 1):
+            clip_weights = None  # they would change nothing, and torch's own BatchNorm is faster
+        return NormSettings(clip_weights, synchronised)
+
+    @property
+    def frames_per_step(self) -> int:
+        """The number of frames k by which `output_lengths` grows: step s stands for the frames s * k to (s + 1) * k."""
+        frames = 1 << 20  # so many that what is rounded at a clip's end counts for nothing
+        return round(frames / int(self.output_lengths(torch.tensor([frames]))))
+
+    def reorder_encoder_out(self, encoder_out: Encoded, new_order: Tensor) -> Encoded:
+        """Return the encodings of the clips at the positions `new_order`, which may repeat."""
+        keys = encoder_out.keys() & _CLIP_AXES
+        return {key: [x.index_select(_CLIP_AXES[key], new_order) for x in encoder_out[key]] for key in keys}
+
+
+class SignEncoder(ClipEncoder):
     """Brings any input to steps of width --embed-dim. An architecture says how to `encode` those."""
 
     def __init__(self, cfg: SignModelConfig, spec: CorpusSpec) -> None:
-        super().__init__(None)
-        self._sync_batch_norm = cfg.sync_batch_norm
+        super().__init__(cfg)
         self.front_end = self.build_front_end(cfg, spec)
         self.temporal = self.build_temporal(cfg, spec)
-        self.streaming = Streaming.build(cfg, spec, self.temporal)
+        if cfg.streaming or prefix_share(cfg):
+            self.streaming = Streaming(cfg, spec, self.temporal)
 
     def build_front_end(self, cfg: SignModelConfig, spec: CorpusSpec) -> front_ends.FrontEnd:
         """Build what reads one frame, or gloss, of the corpus's input."""
@@ -52,7 +107,7 @@ class SignEncoder(FairseqEncoder):
 
         `ended` is false for a clip of which only the start has arrived.
         """
-        settings = batch_settings(clip_weights, self.training, self._sync_batch_norm)
+        settings = self.batch_settings(clip_weights)
         frames = src_tokens[real_steps(src_lengths, src_tokens.size(1))]
         if self.front_end.reads_clips:
             steps, lengths = self.front_end(ClipMaps(frames, src_lengths), settings)
@@ -69,8 +124,8 @@ class SignEncoder(FairseqEncoder):
         """Encode the front end's vectors, which are laid end to end for clips of these `lengths`."""
         if self.temporal is not None:
             steps, lengths = self.temporal(steps, lengths, settings)
-        real = real_steps(lengths, int(lengths.max()))
-        x = steps.new_zeros(*real.shape, steps.size(1)).masked_scatter(real[:, :, None], steps)
+        clips = ClipMaps(steps, lengths)
+        x, real = clips.padded(), clips.real()
         return self.encode(*self.streaming.mark_end(x, real, ended)) if self.streaming else self.encode(x, real)
 
     def encode(self, x: Tensor, real: Tensor) -> Encoded:
@@ -82,16 +137,3 @@ class SignEncoder(FairseqEncoder):
         steps = shortened(frames, self.front_end.stride)
         steps = steps if self.temporal is None else self.temporal.output_lengths(steps)
         return steps + 1 if self.streaming and self.streaming.end is not None else steps
-
-    @property
-    def frames_per_step(self) -> int:
-        """The number of frames k by which states advance: state s stands for the frames from s * k to (s + 1) * k."""
-        frames = 1 << 20  # so many that what is rounded at a clip's end counts for nothing
-        return round(frames / int(self.output_lengths(torch.tensor([frames]))))
-
-    def reorder_encoder_out(self, encoder_out: Encoded, new_order: Tensor) -> Encoded:
-        """Return the encodings of the clips at the positions `new_order`, which may repeat."""
-        axes = {"encoder_out": 1, "encoder_padding_mask": 0, "final_states": 1}
-        return {
-            key: [encoder_out[key][0].index_select(axis, new_order)] for key, axis in axes.items() if key in encoder_out
-        }

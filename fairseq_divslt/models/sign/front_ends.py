@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from fairseq_divslt.compat.pretrained import loading_pretrained
 from fairseq_divslt.errors import import_extra
-from fairseq_divslt.models.sign.batch_norm import PLAIN_NORM, NormSequential, NormSettings, WeightedBatchNorm
-from fairseq_divslt.models.sign.slices import in_slices
+from fairseq_divslt.models.sign.batch_norm import PLAIN_NORM, NormSequential, NormSettings, WeightedBatchNorm, in_slices
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +39,6 @@ class Glosses(FrontEnd):
         nn.init.normal_(self.embedding.weight, std=width**-0.5)
 
     def forward(self, glosses: Tensor, settings: NormSettings = PLAIN_NORM) -> Tensor:
-        """Return a vector for each gloss."""
         return self.embedding(glosses) * self.width**0.5
 
 
@@ -110,7 +108,6 @@ class SmallCnn(Cnn):
         self.layers = NormSequential(*layers, nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(32 * 16, width))
 
     def read(self, frames: Tensor, settings: NormSettings) -> Tensor:
-        """Run the network on one slice of frames."""
         return self.layers(self.pixels(frames), settings)
 
 

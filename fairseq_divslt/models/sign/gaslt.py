@@ -9,14 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fairseq_divslt.compat.options import option
+from fairseq_divslt.compat.flags import flag
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
-from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.embeddings import DEFAULT_ENCODER, embed_sentences
-from fairseq_divslt.models.sign.base import ExtraLosses, SignEncoder, mean_state, register_architecture
-from fairseq_divslt.models.sign.sign_transformer import SIZES, SoftsignEncoder
-from fairseq_divslt.models.sign.transformer import DivsltConfig, DivsltModel
+from fairseq_divslt.models.sign.base import ExtraLosses, mean_state, register_architecture
+from fairseq_divslt.models.sign.encoder import SignEncoder
+from fairseq_divslt.models.sign.transformer import SOFTSIGN_SIZES, DivsltConfig, DivsltModel, SoftsignEncoder
 
 logger = logging.getLogger(__name__)
 
@@ -25,9 +24,9 @@ logger = logging.getLogger(__name__)
 class GasltConfig(DivsltConfig):
     """Adds the options of GASLT's attention and of its similarity loss."""
 
-    neighbours: int = option(7, "places that each step attends to, in each head")
-    similarity_weight: float = option(10.0, "weight of the loss that matches clips' similarities to their sentences'")
-    sentence_encoder: str = option(DEFAULT_ENCODER, "Hugging Face name or folder of the model that compares sentences")
+    neighbours: int = flag(7, "places that each step attends to, in each head", least=1)
+    similarity_weight: float = flag(10.0, "weight of the loss that makes clips as alike as their sentences", least=0)
+    sentence_encoder: str = flag(DEFAULT_ENCODER, "Hugging Face name or folder of the model that compares sentences")
 
 
 class GlossAttention(nn.Module):
@@ -75,8 +74,6 @@ class GasltModel(DivsltModel):
     @classmethod
     def build_encoder(cls, cfg: GasltConfig, spec: CorpusSpec) -> SignEncoder:
         """Build the encoder, and replace the self-attention of each of its layers."""
-        if cfg.neighbours < 1 or cfg.similarity_weight < 0:
-            raise UserError("--neighbours must be at least 1, and --similarity-weight at least 0.")
         encoder = SoftsignEncoder(cfg, spec)
         for layer in encoder.layers:
             layer.self_attn = GlossAttention(cfg.embed_dim, cfg.attention_heads, cfg.neighbours)
@@ -103,4 +100,5 @@ class GasltModel(DivsltModel):
         return losses
 
 
-register_architecture("gaslt", GasltModel, GasltConfig, **SIZES, encoder_layers=2, decoder_layers=2, dropout=0.5)
+_DEFAULTS = SOFTSIGN_SIZES | {"encoder_layers": 2, "decoder_layers": 2, "dropout": 0.5}
+register_architecture("gaslt", GasltModel, GasltConfig, **_DEFAULTS)

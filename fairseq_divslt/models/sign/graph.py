@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fairseq_divslt.compat.options import option
+from fairseq_divslt.compat.flags import flag
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.skeleton import Skeleton
-from fairseq_divslt.models.sign.base import SignEncoder, register_architecture, skeleton_for
+from fairseq_divslt.models.sign.base import register_architecture
 from fairseq_divslt.models.sign.batch_norm import PLAIN_NORM, NormSettings, WeightedBatchNorm
 from fairseq_divslt.models.sign.front_ends import Features, FrontEnd
-from fairseq_divslt.models.sign.points import ROLES, choose_points, edges_among, parents_among
+from fairseq_divslt.models.sign.points import ROLES, choose_points, edges_among, parents_among, skeleton_for
 from fairseq_divslt.models.sign.transformer import DivsltConfig, DivsltEncoder, DivsltModel
 
 _LEAST_RADIUS = 0.01  # in shoulder widths; the points of a part that was never seen all lie in one place
@@ -25,15 +25,15 @@ _LEAST_BONE = 0.001  # in shoulder widths; the direction of a bone about as shor
 class GraphConfig(DivsltConfig):
     """Adds the sizes of the graph convolutions to the options of the DivSLT model."""
 
-    graph_layers: int = option(2, "number of graph convolutions in each part of the skeleton")
-    graph_dim: int = option(16, "width of each point's vector in the graph convolutions")
+    graph_layers: int = flag(2, "number of graph convolutions in each part of the skeleton", least=1)
+    graph_dim: int = flag(16, "width of each point's vector in the graph convolutions", least=1)
 
 
 @dataclass
 class SignGraphConfig(GraphConfig):
     """Adds the option that `sign_graph` has, and the gloss-based systems' graphs lack."""
 
-    part_dropout: float = option(0.0, "chance that training hides the body, a hand or the face for all of a clip")
+    part_dropout: float = flag(0.0, "chance that training hides a clip's body, hand or face", least=0, below=1)
 
 
 class GraphConvolution(nn.Module):
@@ -137,11 +137,9 @@ class PoseGraph(FrontEnd):
 
 
 class GraphEncoder(DivsltEncoder):
-    """Is the DivSLT model's encoder, with the graphs as its front end."""
+    """Is the DivSLT model's encoder, with the graphs as its front end. It reads poses, and no other input."""
 
     def __init__(self, cfg: SignGraphConfig, spec: CorpusSpec) -> None:
-        if not 0 <= cfg.part_dropout < 1:
-            raise UserError(f"--part-dropout must be from 0 to below 1, not {cfg.part_dropout}.")
         super().__init__(cfg, spec)
         graphs: Any = self.front_end
         if cfg.part_dropout and len(graphs.parts) == 1:
@@ -150,8 +148,6 @@ class GraphEncoder(DivsltEncoder):
 
     def build_front_end(self, cfg: Any, spec: CorpusSpec) -> FrontEnd:
         """Build the graphs of the corpus's skeleton."""
-        if min(cfg.graph_layers, cfg.graph_dim) < 1:
-            raise UserError("--graph-layers and --graph-dim must be at least 1.")
         return PoseGraph(cfg, skeleton_for("--arch sign_graph", spec))
 
     def read_frames(self, frames: Tensor, lengths: Tensor, settings: NormSettings) -> Tensor:
@@ -161,26 +157,6 @@ class GraphEncoder(DivsltEncoder):
         return graphs(frames, settings.for_rows(lengths), shares.repeat_interleave(lengths, 1))
 
 
-class GraphModel(DivsltModel):
-    """Translates poses, and no other input."""
-
-    @classmethod
-    def build_encoder(cls, cfg: Any, spec: CorpusSpec) -> SignEncoder:
-        """Build the encoder that starts with graph convolutions."""
-        return GraphEncoder(cfg, spec)
-
-
-register_architecture(
-    "sign_graph",
-    GraphModel,
-    SignGraphConfig,
-    points="signing",
-    embed_dim=96,
-    ffn_embed_dim=192,
-    attention_heads=4,
-    encoder_layers=1,
-    decoder_layers=1,
-    dropout=0.0,
-    temporal_blocks=1,
-    positions="sinusoidal",
-)
+_SIZES = {"embed_dim": 96, "ffn_embed_dim": 192, "attention_heads": 4, "encoder_layers": 1, "decoder_layers": 1}
+_DEFAULTS = {"points": "signing", "dropout": 0.0, "temporal_blocks": 1, "positions": "sinusoidal"}
+register_architecture("sign_graph", DivsltModel, SignGraphConfig, GraphEncoder, **_SIZES, **_DEFAULTS)

@@ -8,9 +8,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from fairseq_divslt.compat.flags import flag_name
 from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.models.weights import load_whole
 from fairseq_divslt.text.pretrained_pieces import DEFAULT_MBART
 from fairseq_divslt.text.vocabulary import BOS, EOS
 
@@ -29,37 +31,26 @@ class Mbart:
         if spec.vocabulary.stored["kind"] != "mbart":
             raise UserError("--mbart-init needs mBART's pieces. Prepare the data with --vocab mbart.")
         self._name, self._spec, self._with_layers = cfg.pretrained_mbart, spec, cfg.mbart_init == "decoder"
-        with loading_pretrained("mBART", self._name, DEFAULT_MBART) as transformers, torch.random.fork_rng(devices=[]):
+        with loading_pretrained("mBART", self._name, DEFAULT_MBART) as transformers:
             config = transformers.AutoConfig.from_pretrained(self._name, trust_remote_code=False)
             if config.model_type != "mbart":
                 raise ValueError(f"it is a model of type {config.model_type}")
             self._check_options(cfg, config)
             self._tokenizer = load_tokenizer(transformers, self._name)
-            self._model, report = transformers.MBartForConditionalGeneration.from_pretrained(
-                self._name, output_loading_info=True
-            )
-            if missing := sorted(report["missing_keys"]):
-                raise ValueError(f"it lacks {missing[0]}")
+            self._model = load_whole(transformers.MBartForConditionalGeneration, self._name)
         self._ids = self._tokenizer.get_vocab()
         self._embeddings = self._model.get_input_embeddings().weight.detach()
 
     def _check_options(self, cfg: Any, config: Any) -> None:
         needed = {"embed_dim": config.d_model}
         if self._with_layers:
-            needed |= {
-                "ffn_embed_dim": config.decoder_ffn_dim,
-                "activation_fn": config.activation_function,
-                "positions": "learned",
-            }
-        if flags := [f"--{key.replace('_', '-')} {value}" for key, value in needed.items() if cfg[key] != value]:
+            needed |= {"ffn_embed_dim": config.decoder_ffn_dim, "activation_fn": config.activation_function}
+            needed["positions"] = "learned"
+        if flags := [f"{flag_name(key)} {value}" for key, value in needed.items() if cfg[key] != value]:
             raise UserError(f"to take the {cfg.mbart_init} of {self._name}, give {' '.join(flags)}.")
         if self._with_layers and cfg.attention_heads != config.decoder_attention_heads:
-            logger.warning(
-                "%s was trained with --attention-heads %d: with %d, its weights compute something else",
-                self._name,
-                config.decoder_attention_heads,
-                cfg.attention_heads,
-            )
+            message = "%s was trained with --attention-heads %d: with %d, its weights compute something else"
+            logger.warning(message, self._name, config.decoder_attention_heads, cfg.attention_heads)
 
     @torch.no_grad()
     def start_decoder(self, decoder: Any) -> None:
@@ -107,10 +98,8 @@ class Mbart:
 
     def _start_with_language(self, decoder: Any) -> None:
         """mBART's first input is a language code, and ours is always `</s>`: the first position makes up the gap."""
-        lang = self._spec.lang
-        codes = [
-            row for code, row in self._tokenizer.get_added_vocab().items() if re.fullmatch(rf"{lang}_[A-Z]+", code)
-        ]
+        lang, added = self._spec.lang, self._tokenizer.get_added_vocab()
+        codes = [row for code, row in added.items() if re.fullmatch(rf"{lang}_[A-Z]+", code)]
         if not codes:
             logger.warning("%s has no code for the language %s, so its decoder starts without one", self._name, lang)
             return

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fairseq_divslt.compat.options import option
+from fairseq_divslt.compat.flags import flag
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded, PrefixDecoder
 from fairseq_divslt.decoding.recurrent import RecurrentDecoder
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.sign.base import SignEncoder, SignModel, SignModelConfig, register_architecture
-from fairseq_divslt.models.sign.decoder import SignDecoder
+from fairseq_divslt.models.sign.base import SignDecoder, SignModel, register_architecture
+from fairseq_divslt.models.sign.config import SignModelConfig
+from fairseq_divslt.models.sign.encoder import SignEncoder
 from fairseq_divslt.models.sign.front_ends import Glosses
 from fairseq_divslt.text.vocabulary import PAD
 
@@ -23,7 +24,7 @@ from fairseq_divslt.text.vocabulary import PAD
 class NsltConfig(SignModelConfig):
     """Adds the choice of attention to the options that all sign models have."""
 
-    unscaled_attention: bool = option(
+    unscaled_attention: bool = flag(
         False, "do not divide attention scores by the root of the width; a checkpoint keeps what it was trained with"
     )
 
@@ -31,9 +32,10 @@ class NsltConfig(SignModelConfig):
 class GruEncoder(SignEncoder):
     """Reads a clip from its last step to its first, with a residual connection around each layer but the lowest."""
 
-    def __init__(self, cfg: SignModelConfig, spec: CorpusSpec, layers: int) -> None:
+    def __init__(self, cfg: SignModelConfig, spec: CorpusSpec, layers: int | None = None) -> None:
         super().__init__(cfg, spec)
         self.dropout = nn.Dropout(cfg.dropout)
+        layers = layers or cfg.encoder_layers
         self.layers = nn.ModuleList(nn.GRU(cfg.embed_dim, cfg.embed_dim, batch_first=True) for _ in range(layers))
 
     def encode(self, x: Tensor, real: Tensor) -> Encoded:
@@ -151,19 +153,12 @@ class NsltModel(SignModel):
     """Joins the recurrent encoder and decoder."""
 
     @classmethod
-    def build_encoder(cls, cfg: SignModelConfig, spec: CorpusSpec) -> SignEncoder:
-        """Build the recurrent encoder."""
-        return GruEncoder(cfg, spec, cfg.encoder_layers)
-
-    @classmethod
     def build_decoder(cls, cfg: NsltConfig, dictionary: Any) -> GruDecoder:
         """Build the recurrent decoder, or refuse options that only a Transformer can follow."""
         if min(cfg.encoder_layers, cfg.decoder_layers) < 1:
             raise UserError("--arch nslt needs --encoder-layers and --decoder-layers of at least 1.")
         if cfg.mbart_init == "decoder":
-            raise UserError(
-                "the decoder of --arch nslt is recurrent, and mBART's is not. Give --mbart-init embeddings."
-            )
+            raise UserError("--arch nslt has a recurrent decoder, and mBART has not. Give --mbart-init embeddings.")
         return GruDecoder(cfg, dictionary)
 
     def build_text_encoder(self, layers: int) -> SignEncoder:
@@ -174,13 +169,5 @@ class NsltModel(SignModel):
         return encoder
 
 
-register_architecture(
-    "nslt",
-    NsltModel,
-    NsltConfig,
-    embed_dim=1000,
-    encoder_layers=4,
-    decoder_layers=4,
-    dropout=0.2,
-    temporal_blocks=0,
-)
+_SIZES = {"embed_dim": 1000, "encoder_layers": 4, "decoder_layers": 4, "temporal_blocks": 0}
+register_architecture("nslt", NsltModel, NsltConfig, GruEncoder, **_SIZES, dropout=0.2)

@@ -1,9 +1,10 @@
-"""Chooses the points of a skeleton that a model reads, as `--points` says."""
+"""Chooses the points of a corpus's skeleton that a model reads, as `--points` says."""
 
 import re
 from collections import deque
 from collections.abc import Sequence
 
+from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.skeleton import Skeleton
 
@@ -107,3 +108,15 @@ def parents_among(skeleton: Skeleton, points: Sequence[int]) -> list[int]:
             parents |= dict.fromkeys(children, point)
             reached += children
     return [parents[position] for position in range(len(points))]
+
+
+def skeleton_for(flag: str, spec: CorpusSpec) -> Skeleton:
+    """Return the corpus's skeleton or, if it has none, tell the user why `flag` cannot be used."""
+    if spec.skeleton is not None:
+        return spec.skeleton
+    if spec.input == "pose":
+        raise UserError(f"{flag} needs the names of the points, which this corpus lacks. Prepare the data again.")
+    cure = "Run `divslt cache poses` on it." if spec.input == "video" else "Prepare keypoints with --input pose."
+    raise UserError(
+        f"{flag} is for poses, and this corpus holds {spec.input}. {cure} If it is a joined one, give --inputs pose."
+    )

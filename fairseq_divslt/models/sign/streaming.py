@@ -1,23 +1,20 @@
-"""Options and parts for a sign model that translates while its source arrives.
+"""What a sign model needs to translate while its source arrives.
 
 With `--streaming` the encoder is *causal*: it takes its steps in *blocks*, and a state depends on no later block. With
 `--prefix-share` any encoder also trains on the starts of clips. Either way it is told when its source has ended.
 """
 
 import logging
-from dataclasses import dataclass
-from typing import Any, Optional
+from typing import Any
 
 import torch
-from fairseq.dataclass import FairseqDataclass
-from fairseq.dataclass.constants import StrEnum
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fairseq_divslt.compat.options import option
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.corpora.sign.prefixes import SourceArrival
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.models.sign.config import SignModelConfig
 from fairseq_divslt.models.sign.temporal import TemporalBlocks
 
 logger = logging.getLogger(__name__)
@@ -27,54 +24,28 @@ _ON_PREFIXES = (*_CAUSAL, "gaslt", "nslt", "tspnet")
 _USUAL_PREFIX_SHARE = 0.5
 
 
-class PrefixTarget(StrEnum):
-    """Lists the choices of --prefix-target."""
-
-    proportional = "proportional"
-    whole = "whole"
-
-
-@dataclass
-class StreamingConfig(FairseqDataclass):
-    """Declares the options of a causal encoder, and of training on prefixes."""
-
-    streaming: bool = option(False, "make the encoder causal, so that it can keep its state while frames arrive")
-    stream_block: int = option(1, "with --streaming, the steps that are encoded together and see each other")
-    stream_context: int = option(64, "with --streaming, the earlier steps that a block sees in each layer")
-    prefix_share: Optional[float] = option(  # noqa: UP045 - fairseq cannot read `|`
-        None, "share of the training items that are cut short (default: 0.5 with --streaming, and else 0)"
-    )
-    prefix_target: PrefixTarget = option(
-        "proportional", "what a clip that is cut short is trained to give: as large a share of a reference, or all"
-    )
-
-
-def prefix_share(cfg: StreamingConfig) -> float:
+def prefix_share(cfg: SignModelConfig) -> float:
     """Return the share of training items that are prefixes."""
     return _USUAL_PREFIX_SHARE * cfg.streaming if cfg.prefix_share is None else cfg.prefix_share
 
 
-def check_streaming(cfg: StreamingConfig, spec: CorpusSpec) -> None:
+def check_streaming(cfg: SignModelConfig, spec: CorpusSpec) -> None:
     """Refuse options that the architecture or the corpus cannot follow, or that would have no effect."""
-    if cfg.stream_block < 1 or cfg.stream_context < 0 or not 0 <= prefix_share(cfg) < 1:
-        raise UserError("--stream-block starts at 1, --stream-context at 0, and --prefix-share is from 0 to below 1.")
-    usual = StreamingConfig.stream_block, StreamingConfig.stream_context
+    usual = SignModelConfig.stream_block, SignModelConfig.stream_context
     if not cfg.streaming and (cfg.stream_block, cfg.stream_context) != usual:
         raise UserError("--stream-block and --stream-context need --streaming.")
-    if not prefix_share(cfg) and str(cfg.prefix_target) != "proportional":
+    if not prefix_share(cfg) and cfg.prefix_target != "proportional":
         raise UserError("--prefix-target needs a --prefix-share above 0.")
     if not cfg.streaming and not prefix_share(cfg):
         return
-    flag, able = ("--streaming", _CAUSAL) if cfg.streaming else ("--prefix-share", _ON_PREFIXES)
+    given, able = ("--streaming", _CAUSAL) if cfg.streaming else ("--prefix-share", _ON_PREFIXES)
     if cfg._name not in able:
         raise UserError(
-            f"{flag} needs --arch {', '.join(able[:-1])} or {able[-1]}. Leave it out: {cfg._name} then translates a "
+            f"{given} needs --arch {', '.join(able[:-1])} or {able[-1]}. Leave it out: {cfg._name} then translates a "
             "stream by encoding all of it again whenever it has grown."
         )
-    if cfg.streaming and spec.input == "video" and str(getattr(cfg, "cnn", "")) == "s3d":
-        raise UserError("--streaming cannot use --cnn s3d, which looks at later frames. Choose another.")
     if spec.input == "pose" and spec.skeleton is None:
-        raise UserError(f"{flag} needs the names of the points, which this corpus lacks. Prepare the data again.")
+        raise UserError(f"{given} needs the names of the points, which this corpus lacks. Prepare the data again.")
 
 
 class Streaming(nn.Module):
@@ -93,14 +64,9 @@ class Streaming(nn.Module):
         block = self.block if self.causal else 1
         if temporal and self.causal:
             temporal.causal, block = True, block * 2 ** len(temporal.convolutions)
-        self.arrival = SourceArrival(self.causal, block, prefix_share(cfg), str(cfg.prefix_target) == "whole")
+        self.arrival = SourceArrival(self.causal, block, prefix_share(cfg), cfg.prefix_target == "whole")
         # They are kept among the weights, since fairseq-train takes a resumed model's options from the command line.
         self.register_buffer("settings", torch.tensor([self.causal, self.block, self.context]))
-
-    @classmethod
-    def build(cls, cfg: Any, spec: CorpusSpec, temporal: TemporalBlocks | None) -> "Streaming | None":
-        """Return the part if the options ask for a causal encoder or for prefixes, and else None."""
-        return cls(cfg, spec, temporal) if cfg.streaming or prefix_share(cfg) else None
 
     def mark_end(self, x: Tensor, real: Tensor, ended: Tensor | None) -> tuple[Tensor, Tensor]:
         """Append `end` to the steps `x` (clips, steps, width) of the clips that have `ended`: by default, to all."""

@@ -1,7 +1,11 @@
-"""Temporal blocks, which turn a clip's frames into fewer steps by convolution and pooling over time.
+"""Layers over time that keep each clip apart from the others, so that its output is the same in any batch.
 
-Padding enters no convolution, pool or statistic, so a clip's output is the same in any batch.
+A *row* is one frame or step: (channels, height, width) in a network of pictures, and just (channels) in one of
+vectors. The rows of all clips are laid end to end, so that padding enters no convolution, pool or statistic.
 """
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +13,55 @@ from torch import Tensor, nn
 from fairseq_divslt.models.sign.batch_norm import PLAIN_NORM, NormSequential, NormSettings, WeightedBatchNorm
 
 _KERNEL = 5
+
+
+class ClipMaps(NamedTuple):
+    """Holds the `rows` of all clips, and how many of them each clip has."""
+
+    rows: Tensor
+    lengths: Tensor
+
+    @property
+    def is_spatial(self) -> bool:
+        """Whether a row has a height and a width."""
+        return self.rows.dim() > 2
+
+    def with_rows(self, rows: Tensor) -> "ClipMaps":
+        """Return the same clips with other `rows`."""
+        return ClipMaps(rows, self.lengths)
+
+    def pooled(self) -> "ClipMaps":
+        """Return each row's mean over the picture, as a vector."""
+        return self.with_rows(self.rows.mean((2, 3))) if self.is_spatial else self
+
+    def real(self) -> Tensor:
+        """Return a mask (clips, steps) that is true where `padded` holds a row."""
+        return real_steps(self.lengths, int(self.lengths.max()))
+
+    def padded(self, fill: float = 0.0) -> Tensor:
+        """Return (clips, steps, ...), with `fill` after each clip's end."""
+        real = self.real()
+        if real.numel() == len(self.rows):
+            return self.rows.unflatten(0, real.shape)
+        return self.rows.new_full((*real.shape, *self.rows.shape[1:]), fill).index_put_((real,), self.rows)
+
+    @classmethod
+    def unpadded(cls, padded: Tensor, lengths: Tensor) -> "ClipMaps":
+        """Take the first `lengths` rows of each clip from `padded` (clips, steps, ...)."""
+        real = real_steps(lengths, padded.size(1))
+        return cls(padded.flatten(0, 1) if real.all() else padded[real], lengths)
+
+    def over_time(self, layer: Callable[[Tensor], Tensor], stride: int = 1, fill: float = 0.0) -> "ClipMaps":
+        """Apply a convolution or a pool, which takes (clips, channels, steps, ...) and has this `stride` in time.
+
+        `fill` must be what the layer itself pads with. Each clip then gets what it would get alone.
+        """
+        return self.unpadded(layer(self.padded(fill).transpose(1, 2)).transpose(1, 2), shortened(self.lengths, stride))
+
+
+def shortened(lengths: Tensor, stride: int) -> Tensor:
+    """Return the lengths of clips after a layer of this `stride`, which rounds up."""
+    return -(-lengths // stride)
 
 
 def real_steps(lengths: Tensor, steps: int) -> Tensor:
@@ -22,7 +75,7 @@ def window_rows(lengths: Tensor, size: int, stride: int, back: int) -> tuple[Ten
     The clips' steps are laid end to end. A window starts `back` steps before its own step, and one that passes an
     end of its clip repeats the step at that end.
     """
-    counts = (lengths + stride - 1) // stride
+    counts = shortened(lengths, stride)
     clip, window = real_steps(counts, int(counts.max())).nonzero(as_tuple=True)
     steps = window[:, None] * stride - back + torch.arange(size, device=lengths.device)
     first = lengths.cumsum(0) - lengths
@@ -30,7 +83,10 @@ def window_rows(lengths: Tensor, size: int, stride: int, back: int) -> tuple[Ten
 
 
 class TemporalBlocks(nn.Module):
-    """A block is a convolution over 5 steps, BatchNorm, ReLU and a max-pool of 2. Linear, BatchNorm, `last` follow."""
+    """Turns frames into fewer steps, by `blocks` of a convolution over 5 steps, BatchNorm, ReLU and a max-pool of 2.
+
+    Linear, BatchNorm and the activation `last` follow them.
+    """
 
     causal = False  # whether a convolution ends at its own step, and is not centred on it
 
@@ -42,7 +98,7 @@ class TemporalBlocks(nn.Module):
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         """Return how many steps clips of these `lengths` give: each block halves them, rounding up."""
-        return -(-lengths // 2 ** len(self.convolutions))
+        return shortened(lengths, 2 ** len(self.convolutions))
 
     def forward(self, x: Tensor, lengths: Tensor, settings: NormSettings = PLAIN_NORM) -> tuple[Tensor, Tensor]:
         """Map (steps of all clips, inputs) to (fewer steps, width) and the new lengths. `settings` weighs clips."""

@@ -4,44 +4,33 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from fairseq.dataclass.constants import StrEnum
 from fairseq.models.transformer import Embedding, TransformerConfig, TransformerDecoderBase, TransformerEncoderBase
 from fairseq.modules import PositionalEmbedding
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from torch import Tensor, nn
 
-from fairseq_divslt.compat.options import option
+from fairseq_divslt.compat.flags import choice, flag
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded, PrefixDecoder, TransformerDecoder
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.sign.base import SignEncoder, SignModel, SignModelConfig, register_architecture
-from fairseq_divslt.models.sign.decoder import SignDecoder
+from fairseq_divslt.models.sign.base import SignDecoder, SignModel, register_architecture
+from fairseq_divslt.models.sign.config import SignModelConfig
+from fairseq_divslt.models.sign.encoder import SignEncoder
+from fairseq_divslt.models.sign.temporal import TemporalBlocks
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
-
-class Positions(StrEnum):
-    """Lists the choices of --positions."""
-
-    learned = "learned"
-    sinusoidal = "sinusoidal"
-
-
-class Activation(StrEnum):
-    """Lists the choices of --activation-fn."""
-
-    relu = "relu"
-    gelu = "gelu"
+SOFTSIGN_SIZES = {"embed_dim": 512, "ffn_embed_dim": 2048, "temporal_blocks": 0, "positions": "sinusoidal"}
 
 
 @dataclass
 class DivsltConfig(SignModelConfig):
     """Adds a Transformer's options to those that all sign models have."""
 
-    ffn_embed_dim: int = option(4096, "width of the feed-forward layers")
-    attention_heads: int = option(8, "number of attention heads")
-    positions: Positions = option("learned", "kind of position embeddings")
-    activation_fn: Activation = option("relu", "activation of the feed-forward layers")
-    layernorm_embedding: bool = option(False, "apply a layer norm to the encoder's and the decoder's input")
+    ffn_embed_dim: int = flag(4096, "width of the feed-forward layers", least=1)
+    attention_heads: int = flag(8, "number of attention heads", least=1)
+    positions: str = choice("learned", ("learned", "sinusoidal"), "kind of position embeddings")
+    activation_fn: str = choice("relu", ("relu", "gelu"), "activation of the feed-forward layers")
+    layernorm_embedding: bool = flag(False, "apply a layer norm to the encoder's and the decoder's input")
 
 
 class DivsltEncoder(SignEncoder):
@@ -81,28 +70,26 @@ class DivsltEncoder(SignEncoder):
         return self.layer_norm(x)
 
 
+class SoftsignEncoder(DivsltEncoder):
+    """Is the Sign Language Transformer's (Camgöz et al. 2020): Linear, BatchNorm and softsign embed each frame."""
+
+    def build_temporal(self, cfg: SignModelConfig, spec: CorpusSpec) -> TemporalBlocks:
+        """Build the embedding of each frame, after any temporal blocks. Glosses pass through the embedding too."""
+        blocks = 0 if spec.glosses else cfg.temporal_blocks
+        return TemporalBlocks(self.front_end.width, cfg.embed_dim, blocks, nn.Softsign)
+
+
 class DivsltDecoder(TransformerDecoderBase, SignDecoder):
     """Is fairseq's Transformer decoder."""
-
-    @property
-    def attention_layers(self) -> int:
-        """The number of its layers, which all attend to the source."""
-        return len(self.layers)
 
     def start_decoding(
         self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None
     ) -> PrefixDecoder:
-        """Begin a search, as `SignDecoder` describes."""
         return TransformerDecoder(self, encoded, temperature, attention_layer=attention_layer)
 
 
 class DivsltModel(SignModel):
-    """Joins that encoder to fairseq's Transformer decoder."""
-
-    @classmethod
-    def build_encoder(cls, cfg: Any, spec: CorpusSpec) -> SignEncoder:
-        """Build the Transformer encoder."""
-        return DivsltEncoder(cfg, spec)
+    """Joins an encoder to fairseq's Transformer decoder."""
 
     @classmethod
     def build_decoder(cls, cfg: DivsltConfig, dictionary: Any) -> DivsltDecoder:
@@ -124,7 +111,7 @@ def _fairseq_config(cfg: DivsltConfig) -> TransformerConfig:
         raise UserError(f"--embed-dim {cfg.embed_dim} is no multiple of --attention-heads {cfg.attention_heads}.")
     config = TransformerConfig(
         dropout=cfg.dropout,
-        activation_fn=str(cfg.activation_fn),
+        activation_fn=cfg.activation_fn,
         share_decoder_input_output_embed=True,
         layernorm_embedding=cfg.layernorm_embedding or cfg.mbart_init == "decoder",
         max_target_positions=cfg.max_target_positions,
@@ -138,18 +125,8 @@ def _fairseq_config(cfg: DivsltConfig) -> TransformerConfig:
     return config
 
 
-register_architecture("divslt_base", DivsltModel, DivsltConfig)
-register_architecture(
-    "divslt_tiny",
-    DivsltModel,
-    DivsltConfig,
-    embed_dim=128,
-    ffn_embed_dim=512,
-    attention_heads=4,
-    encoder_layers=2,
-    decoder_layers=2,
-    positions="sinusoidal",
-    cnn="small",
-    frame_size=32,
-    cnn_slice=0,
-)
+_TINY = {"embed_dim": 128, "ffn_embed_dim": 512, "attention_heads": 4, "encoder_layers": 2, "decoder_layers": 2}
+_TINY_INPUT = {"positions": "sinusoidal", "cnn": "small", "frame_size": 32, "cnn_slice": 0}
+register_architecture("divslt_base", DivsltModel, DivsltConfig, DivsltEncoder)
+register_architecture("divslt_tiny", DivsltModel, DivsltConfig, DivsltEncoder, **_TINY, **_TINY_INPUT)
+register_architecture("sign_transformer", DivsltModel, DivsltConfig, SoftsignEncoder, **SOFTSIGN_SIZES)

@@ -5,16 +5,16 @@ The windows of one length are a *scale*, and all scales together are the *pyrami
 
 import re
 from dataclasses import dataclass
-from typing import Any, Optional
+from typing import Optional
 
 import torch
 from torch import Tensor, nn
 
-from fairseq_divslt.compat.options import option
+from fairseq_divslt.compat.flags import flag
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.sign.base import SignEncoder, register_architecture
+from fairseq_divslt.models.sign.base import register_architecture
 from fairseq_divslt.models.sign.temporal import real_steps
 from fairseq_divslt.models.sign.transformer import DivsltConfig, DivsltEncoder, DivsltModel
 
@@ -23,8 +23,8 @@ from fairseq_divslt.models.sign.transformer import DivsltConfig, DivsltEncoder, 
 class TspnetConfig(DivsltConfig):
     """Adds the lengths and the stride of the windows."""
 
-    windows: Optional[str] = option(None, "lengths of the windows (default: 8,12,16; for glosses 1,2,3)")  # noqa: UP045
-    window_stride: Optional[int] = option(None, "steps between windows (default: 2; for glosses 1)")  # noqa: UP045
+    windows: Optional[str] = flag(None, "lengths of the windows (default: 8,12,16; for glosses 1,2,3)")  # noqa: UP045
+    window_stride: Optional[int] = flag(None, "steps between windows (default: 2; for glosses 1)")  # noqa: UP045
 
 
 class PyramidEncoder(DivsltEncoder):
@@ -78,24 +78,5 @@ class PyramidEncoder(DivsltEncoder):
         return (size[:, None] == size) | covers | covers.T
 
 
-class TspnetModel(DivsltModel):
-    """Joins the pyramid to the DivSLT model's decoder."""
-
-    @classmethod
-    def build_encoder(cls, cfg: Any, spec: CorpusSpec) -> SignEncoder:
-        """Build the encoder of the pyramid."""
-        return PyramidEncoder(cfg, spec)
-
-
-register_architecture(
-    "tspnet",
-    TspnetModel,
-    TspnetConfig,
-    embed_dim=512,
-    ffn_embed_dim=2048,
-    encoder_layers=1,
-    decoder_layers=6,
-    dropout=0.4,
-    activation_fn="gelu",
-    temporal_blocks=0,
-)
+_SIZES = {"embed_dim": 512, "ffn_embed_dim": 2048, "encoder_layers": 1, "decoder_layers": 6, "temporal_blocks": 0}
+register_architecture("tspnet", DivsltModel, TspnetConfig, PyramidEncoder, **_SIZES, dropout=0.4, activation_fn="gelu")

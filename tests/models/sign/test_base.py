@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from fairseq.models import MODEL_DATACLASS_REGISTRY
 from tiny import Sign, sign_corpus
 from torch import nn
 
@@ -53,13 +54,16 @@ def test_a_row_of_weight_k_normalises_as_k_copies_would():
     torch.testing.assert_close(norm(x, NormSettings(weights)).repeat_interleave(weights, 0), expected)
 
 
-def test_the_papers_model_takes_a_training_step_at_the_papers_sizes(tmp_path):
-    sign = Sign(sign_corpus(tmp_path, "video", (2, 1, 1)), arch="--arch divslt_base --pretrained-cnn none")
-    batch = sign.batch()
-    assert batch["net_input"]["src_tokens"].shape[2:] == (224, 224, 3)
+def test_the_papers_model_has_the_papers_sizes_and_a_narrow_one_takes_a_training_step(tmp_path):
+    data, arch = sign_corpus(tmp_path, "video", (2, 1, 1)), "--arch divslt_base --pretrained-cnn none"
+    sign = Sign(data, "--embed-dim 16 --ffn-embed-dim 16 --frame-size 32", arch)
+    with torch.device("meta"):
+        cfg = MODEL_DATACLASS_REGISTRY["divslt_base"](_name="divslt_base")
+        paper = type(sign.model).build_model(cfg, sign.task)
     # GFSLT has about 115M parameters with its 2,454 pieces.
-    others = sum(p.numel() for p in sign.model.parameters()) - 1024 * len(sign.task.spec.vocabulary)
-    assert others + 1024 * 2454 == pytest.approx(115e6, rel=0.03)
+    others = sum(p.numel() for p in paper.parameters()) - 1024 * len(sign.task.spec.vocabulary)
+    assert (cfg.frame_size, others + 1024 * 2454) == (224, pytest.approx(115e6, rel=0.03))
+    batch = sign.batch()
 
     def loss():
         torch.manual_seed(0)
@@ -117,9 +121,20 @@ def test_features_follow_the_models_precision():
     assert Features(3).bfloat16().eval()(torch.ones(2, 3)).dtype == torch.bfloat16
 
 
-def test_no_frames_is_not_taken_for_no_limit(tmp_path):
-    with pytest.raises(UserError, match="--max-frames must be at least 1"):
-        Sign(sign_corpus(tmp_path), "--max-frames 0")
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--max-frames 0", "--max-frames must be at least 1, not 0"),
+        ("--attention-heads 0", "--attention-heads must be at least 1"),
+        ("--dropout nan", "--dropout must be from 0 to 1"),
+        ("--prefix-share 1", "--prefix-share must be from 0 to below 1"),
+        ("--cnn vgg", "--cnn takes resnet18, small or s3d, not 'vgg'"),
+        ("--criterion max_reward_rl --rl-baseline best", "--rl-baseline takes mean, greedy or none"),
+    ],
+)
+def test_a_value_that_its_flag_does_not_allow_is_refused(tmp_path, flags, message):
+    with pytest.raises(UserError, match=message):
+        Sign(sign_corpus(tmp_path, clips=(1, 1, 1)), flags)
 
 
 def test_weights_that_cannot_be_loaded_point_to_training_from_scratch(tmp_path):

@@ -94,5 +94,5 @@ def test_it_is_refused_where_there_is_nothing_to_recognise(data, tmp_path):
         learn_glosses(Corpus(data).spec, [Clip("1", ["text"])])
     with pytest.raises(UserError, match="this corpus's input"):
         build(sign_corpus(tmp_path, "gloss"), "nslt", "--ctc-weight 1")
-    with pytest.raises(UserError, match="negative"):
+    with pytest.raises(UserError, match="at least 0"):
         build(data, "nslt", "--ctc-weight -1")

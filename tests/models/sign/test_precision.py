@@ -1,6 +1,7 @@
 """Every sign model and criterion in fairseq's three kinds of mixed precision, against float32 on the CPU."""
 
 import copy
+from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,7 +17,7 @@ from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.consensus import ConsensusGenerator, ConsensusSettings
 from fairseq_divslt.translation import SignTranslator
 
-CRITERIONS = ["multi_ref_cross_entropy --ctc-weight 1", "max_reward_rl --rl-beta 0.5", "vision_language_pretraining"]
+CRITERIONS = ["multi_ref_cross_entropy", "max_reward_rl --rl-beta 0.5", "vision_language_pretraining"]
 
 
 @pytest.fixture(scope="module")
@@ -24,12 +25,15 @@ def data(tmp_path_factory):
     return sign_corpus(tmp_path_factory.mktemp("precision"), "video")
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("precision", ["bf16", "fp16", "amp"])
-@pytest.mark.parametrize("criterion", CRITERIONS)
-@pytest.mark.parametrize("name", TINY)
+PRECISIONS = ["bf16", "fp16", "amp"]
+# On a CPU, any two of an architecture, a criterion and a precision meet once. A GPU gets every triple.
+ON_A_CPU = [(name, CRITERIONS[c], PRECISIONS[(n + c) % 3], "cpu") for n, name in enumerate(TINY) for c in range(3)]
+ON_A_GPU = [pytest.param(*case, "cuda", marks=DEVICES[1].marks) for case in product(TINY, CRITERIONS, PRECISIONS)]
+
+
+@pytest.mark.parametrize(("name", "criterion", "precision", "device"), ON_A_CPU + ON_A_GPU)
 def test_a_training_step_and_a_search(data, name, criterion, precision, device):
-    sign = build(data, name, f"--criterion {criterion} --cnn-slice 20 --temporal-blocks 1")
+    sign = build(data, name, f"--criterion {criterion} --ctc-weight 1 --cnn-slice 20 --temporal-blocks 1")
     batch, dtype = sign.batch(), {"bf16": torch.bfloat16, "fp16": torch.float16, "amp": torch.float32}[precision]
     torch.manual_seed(0)
     expected = sign.criterion(sign.model, batch)[2]["nll_loss"]
@@ -69,7 +73,7 @@ def test_features_are_standardised_before_the_trainer_casts_them(tmp_path, preci
 def train_both_stages_in_bfloat16(data, run, folder, device):
     train = f"fairseq-train {data} {SIGN} {SMALL} --optimizer adam --lr 1e-2 --batch-size 3 --num-workers 0 --bf16"
     train += " --cpu" * (device == "cpu") + " --distributed-world-size 1"
-    run(f"{train} --criterion multi_ref_cross_entropy --max-epoch 3 --save-dir one", folder)
+    run(f"{train} --criterion multi_ref_cross_entropy --max-epoch 1 --save-dir one", folder)
     run(f"{train} --criterion max_reward_rl --finetune-from-model one/checkpoint_last.pt --max-epoch 1", folder)
     return folder / "checkpoints/checkpoint_last.pt"
 

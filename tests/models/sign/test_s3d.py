@@ -11,10 +11,9 @@ from torch.nn import functional
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.skeleton import Part, Skeleton
-from fairseq_divslt.models.sign.clip_maps import ClipMaps
-from fairseq_divslt.models.sign.heat_maps import HeatMaps
-from fairseq_divslt.models.sign.s3d import S3d, VideoS3d
-from fairseq_divslt.models.sign.s3d_weights import load_s3d
+from fairseq_divslt.models.sign.gloss_systems.streams import HeatMaps
+from fairseq_divslt.models.sign.s3d import S3d, VideoS3d, load_s3d
+from fairseq_divslt.models.sign.temporal import ClipMaps
 
 # By its place in the network, each Inception module's input and its six widths, from the Inception paper's Table 1.
 MIXED = {

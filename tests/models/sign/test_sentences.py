@@ -153,7 +153,7 @@ def test_a_model_of_two_inputs_gets_the_same_frames_of_both(tmp_path):
     sentence.finish()
     whole = system.model.encode(system.dataset.collater([system.dataset[number]])["net_input"])
     torch.testing.assert_close(states(sentence.encoded()), states(whole))
-    assert clip.length > 6 and sentence.state_times()[-1] == clip.length
+    assert clip.length > 6 and sentence.state_times()[-2:] == [clip.length, None]
 
 
 @pytest.mark.parametrize("name", ["divslt", "gaslt", "nslt", "sign-transformer", "tspnet"])

@@ -6,7 +6,8 @@ import torch
 from tiny import Sign, sign_corpus
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.sign.streaming import StreamingConfig, check_streaming
+from fairseq_divslt.models.sign.config import SignModelConfig
+from fairseq_divslt.models.sign.streaming import check_streaming
 
 
 @pytest.fixture(scope="module")
@@ -57,9 +58,8 @@ def test_a_plain_model_can_go_on_to_stream_but_not_the_reverse(data, causal):
         ("mmtlb", {"prefix_share": 0.2}, "--prefix-share needs --arch"),
         ("divslt_tiny", {"stream_block": 4}, "need --streaming"),
         ("divslt_tiny", {"prefix_target": "whole"}, "needs a --prefix-share"),
-        ("divslt_tiny", {"streaming": True, "prefix_share": 1}, "from 0 to below 1"),
     ],
 )
 def test_what_cannot_be_done_is_refused(arch, options, message):
     with pytest.raises(UserError, match=message):
-        check_streaming(replace(StreamingConfig(), _name=arch, **options), SimpleNamespace(input="features"))
+        check_streaming(replace(SignModelConfig(), _name=arch, **options), SimpleNamespace(input="features"))

@@ -8,7 +8,7 @@ from fairseq_divslt.simul.policy import for_sentence
 from fairseq_divslt.simul.predictors import load_predictor
 from fairseq_divslt.simul.sources.units import Unit
 from fairseq_divslt.simul.trained_predictors import load_classifier
-from fairseq_divslt.tasks.boundary_prediction import BOUNDARY, INSIDE
+from fairseq_divslt.tasks.classification import BOUNDARY, INSIDE
 from fairseq_divslt.text.vocabulary import PAD
 
 

@@ -4,9 +4,7 @@ import logging
 from dataclasses import dataclass
 from typing import Any, Optional
 
-from fairseq.dataclass.constants import StrEnum
-
-from fairseq_divslt.compat.options import option
+from fairseq_divslt.compat.flags import choice, flag, flag_name
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.graph import GraphConfig
 from fairseq_divslt.models.sign.text_model import TextModelConfig
@@ -16,61 +14,36 @@ logger = logging.getLogger(__name__)
 BLOCKS = 4
 
 
-class Step(StrEnum):
-    """Lists the choices of --step, in the order in which the papers train."""
-
-    sign_to_gloss = "sign_to_gloss"
-    gloss_to_text = "gloss_to_text"
-    joint = "joint"
-
-
-class PoseNetwork(StrEnum):
-    """Lists the choices of --pose-network."""
-
-    s3d = "s3d"
-    graph = "graph"
-    plain = "plain"
-
-
 @dataclass
 class GlossSystemConfig(TextModelConfig, GraphConfig):
     """Adds the options of the streams, the heads and the steps of training. The defaults are TwoStream-SLT's."""
 
-    step: Step = option("joint", "what is built and trained: the recogniser, the translator of glosses, or both")
-    start_from: Optional[str] = option(  # noqa: UP045 - fairseq cannot read `|`
+    step: str = choice("joint", ("sign_to_gloss", "gloss_to_text", "joint"), "what is built and trained")
+    start_from: Optional[str] = flag(  # noqa: UP045
         None, "checkpoints of earlier steps, joined by ':', each of which gives the parts that it has"
     )
-    text_lr_scale: float = option(1.0, "the text models learn at --lr times this")
-    pose_network: PoseNetwork = option("s3d", "what reads poses: S3D on heat maps, graphs, or the plain coordinates")
-    heat_map_size: int = option(112, "side of the heat map in which each point is drawn for S3D")
-    head_dim: int = option(512, "width of the heads, and of a stream that is not S3D")
-    head_ffn_dim: int = option(2048, "inner width of a head's two convolutions")
-    head_dropout: float = option(0.1, "dropout probability in the heads")
-    freeze_video_blocks: int = option(0, "how many of the four blocks that read video or features stay as they start")
-    freeze_pose_blocks: int = option(0, "the same for the blocks that read poses")
-    video_pyramid_weight: float = option(0.2, "weight of the CTC losses on the pyramid over video or features")
-    pose_pyramid_weight: float = option(0.5, "the same for poses; 0 builds no pyramid")
-    no_lateral: bool = option(False, "with two inputs, leave out the connections between their streams")
-    no_joint_head: bool = option(False, "with two inputs, leave out the head that reads both streams")
-    distillation_weight: float = option(1.0, "weight of the loss by which the heads' mean prediction teaches each")
-    translators: Optional[str] = option(  # noqa: UP045
+    text_lr_scale: float = flag(1.0, "the text models learn at --lr times this", least=0)
+    pose_network: str = choice("s3d", ("s3d", "graph", "plain"), "what reads poses; S3D reads them as heat maps")
+    heat_map_size: int = flag(112, "side of the heat map in which each point is drawn for S3D", least=1)
+    head_dim: int = flag(512, "width of the heads, and of a stream that is not S3D", least=1)
+    head_ffn_dim: int = flag(2048, "inner width of a head's two convolutions", least=1)
+    head_dropout: float = flag(0.1, "dropout probability in the heads", least=0, below=1)
+    freeze_video_blocks: int = flag(0, "blocks over video or features that stay as they start", least=0, most=BLOCKS)
+    freeze_pose_blocks: int = flag(0, "the same for the blocks that read poses", least=0, most=BLOCKS)
+    video_pyramid_weight: float = flag(0.2, "weight of the CTC losses of the pyramid over video or features", least=0)
+    pose_pyramid_weight: float = flag(0.5, "the same for poses; 0 builds no pyramid", least=0)
+    no_lateral: bool = flag(False, "with two inputs, leave out the connections between their streams")
+    no_joint_head: bool = flag(False, "with two inputs, leave out the head that reads both streams")
+    distillation_weight: float = flag(1.0, "weight of the loss by which the heads' mean teaches each head", least=0)
+    translators: Optional[str] = flag(  # noqa: UP045
         None, "the heads that get a translator, with commas between: video, features, pose or joint (default: all)"
     )
 
 
 def check_options(cfg: Any) -> None:
-    """Refuse values that have no meaning."""
-    for name in ("heat_map_size", "head_dim", "head_ffn_dim"):
-        if getattr(cfg, name) < 1:
-            raise UserError(f"{_flag(name)} must be at least 1, not {getattr(cfg, name)}.")
-    for name in ("text_lr_scale", "video_pyramid_weight", "pose_pyramid_weight", "distillation_weight"):
-        if not getattr(cfg, name) >= 0:
-            raise UserError(f"{_flag(name)} cannot be negative ({getattr(cfg, name)}).")
-    for name in ("freeze_video_blocks", "freeze_pose_blocks", "temporal_blocks"):
-        if not 0 <= getattr(cfg, name) <= BLOCKS:
-            raise UserError(f"{_flag(name)} must be from 0 to {BLOCKS}, not {getattr(cfg, name)}.")
-    if not 0 <= cfg.head_dropout < 1:
-        raise UserError(f"--head-dropout must be from 0 to below 1, not {cfg.head_dropout}.")
+    """Refuse values that other architectures allow, and these do not."""
+    if not 0 <= cfg.temporal_blocks <= BLOCKS:
+        raise UserError(f"--temporal-blocks must be from 0 to {BLOCKS}, not {cfg.temporal_blocks}.")
     if cfg.step == "sign_to_gloss" and not cfg.ctc_weight:
         raise UserError("--step sign_to_gloss trains by CTC alone, and so needs a --ctc-weight above 0.")
 
@@ -89,8 +62,4 @@ def warn_of_idle_options(cfg: Any, streams: list[str]) -> None:
         idle += ["freeze_video_blocks", "freeze_pose_blocks"]
     for name in idle:
         if getattr(cfg, name):
-            logger.warning("%s has no effect on a model that reads only %s", _flag(name), streams[0])
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+            logger.warning("%s has no effect on a model that reads only %s", flag_name(name), streams[0])

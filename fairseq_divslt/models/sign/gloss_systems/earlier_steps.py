@@ -12,6 +12,7 @@ from typing import Any
 from torch import Tensor
 
 from fairseq_divslt.compat.checkpoints import load_state
+from fairseq_divslt.compat.flags import flag_name
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.corpora.sign.corpus_spec import check_same_input
 from fairseq_divslt.errors import UserError
@@ -96,30 +97,22 @@ def _check_corpus(model: Any, state: dict[str, Any], path: Path) -> None:
     for name, data in model.spec.inputs.items():
         if name in trained.inputs:
             check_same_input(path, trained.inputs[name], data)
-    translates = model.translates and any(key.startswith(_OF_A_TEXT_MODEL) for key in state["model"])
-    compared = {
-        "words": (trained.vocabulary.symbols, model.spec.vocabulary.symbols) if translates else None,
-        "glosses": (task_state["ctc_glosses"]["symbols"], model.ctc.glosses.stored["symbols"])
-        if model.ctc and "ctc_glosses" in task_state
-        else None,
-        "input glosses": (trained.glosses.symbols, model.spec.glosses.symbols)
-        if trained.glosses and model.spec.glosses
-        else None,
-    }
-    for what, pair in compared.items():
-        if pair and list(pair[0]) != list(pair[1]):
-            raise UserError(
-                f"--start-from: {path} knows other {what} than this data has. Train all steps on one corpus."
-            )
+    compared = {}
+    if model.translates and any(key.startswith(_OF_A_TEXT_MODEL) for key in state["model"]):
+        compared["words"] = trained.vocabulary.symbols, model.spec.vocabulary.symbols
+    if model.ctc and "ctc_glosses" in task_state:
+        compared["glosses"] = task_state["ctc_glosses"]["symbols"], model.ctc.glosses.stored["symbols"]
+    if trained.glosses and model.spec.glosses:
+        compared["input glosses"] = trained.glosses.symbols, model.spec.glosses.symbols
+    if differing := [what for what, (then, now) in compared.items() if list(then) != list(now)]:
+        raise UserError(f"--start-from: {path} knows other {differing[0]} than this data. Give all steps one corpus.")
 
 
 def _check_options(cfg: Any, trained: Any, part: str, path: Path) -> None:
     """Refuse an option that changes what `part` computes, but not the shapes of its weights."""
     for kind, name in _UNSEEN_IN_SHAPES:
         if part.startswith(kind) and (value := str(getattr(trained, name))) != str(getattr(cfg, name)):
-            raise UserError(
-                f"--start-from: {path} was trained with --{name.replace('_', '-')} {value}. Give that again."
-            )
+            raise UserError(f"--start-from: {path} was trained with {flag_name(name)} {value}. Give that again.")
 
 
 def _copy(found: dict[str, Tensor], tensors: dict[str, Tensor], part: str, path: Path) -> None:

@@ -10,17 +10,10 @@ from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import ExtraLosses, SignModel, forced_logits, named_inputs, register_architecture
-from fairseq_divslt.models.sign.gloss_systems.config import (
-    GlossSystemConfig,
-    check_options,
-    frozen_blocks,
-    warn_of_idle_options,
-)
+from fairseq_divslt.models.sign.gloss_systems import config
 from fairseq_divslt.models.sign.gloss_systems.earlier_steps import check_same_parts, start_from
-from fairseq_divslt.models.sign.gloss_systems.encoder import GlossSystemEncoder
-from fairseq_divslt.models.sign.gloss_systems.heads import HeadsCtc
-from fairseq_divslt.models.sign.gloss_systems.recogniser import Recogniser, pyramid_weight
-from fairseq_divslt.models.sign.gloss_systems.translators import Decoders, mixture
+from fairseq_divslt.models.sign.gloss_systems.recogniser import HeadsCtc, Recogniser, pyramid_weight
+from fairseq_divslt.models.sign.gloss_systems.translators import Decoders, GlossSystemEncoder, mixture
 from fairseq_divslt.models.sign.text_model import build_text_model, load_text_model
 from fairseq_divslt.text.vocabulary import Vocabulary
 
@@ -38,7 +31,7 @@ class MmtlbModel(SignModel):
     @classmethod
     def choose_inputs(cls, cfg: Any, spec: CorpusSpec) -> list[str]:
         """Read the glosses in the step gloss_to_text, and else the signing."""
-        check_options(cfg)
+        config.check_options(cfg)
         if cfg.step == "gloss_to_text":
             return ["gloss"]
         if "gloss" in (names := cls.choose_streams(cfg, spec)) or spec.glosses:
@@ -52,7 +45,6 @@ class MmtlbModel(SignModel):
 
     @classmethod
     def has_ctc(cls, cfg: Any) -> bool:
-        """Tell whether the model recognises glosses."""
         return bool(cfg.ctc_weight) and cfg.step != "gloss_to_text"
 
     @classmethod
@@ -72,20 +64,16 @@ class MmtlbModel(SignModel):
         """Build a CTC layer for each head."""
         return HeadsCtc(self.cfg.head_dim, glosses, list(self.encoder.recogniser.heads))
 
-    def build_text_encoder(self, layers: int) -> FairseqEncoder:
-        """Refuse vision-language pre-training, whose place the first two steps take."""
-        raise UserError(f"{self.cfg._name} is pre-trained by --step sign_to_gloss and --step gloss_to_text.")
-
     def load_pretrained(self) -> None:
         """Take the parts that --start-from has, and fetch pretrained weights for the streams and text models left."""
         if self.encoder.recogniser:
-            warn_of_idle_options(self.cfg, list(self.encoder.recogniser.streams))
+            config.warn_of_idle_options(self.cfg, list(self.encoder.recogniser.streams))
         started = start_from(self, self.cfg.start_from or "")
         for name, stream in self.encoder.recogniser.streams.items() if self.encoder.recogniser else ():
             if f"encoder.recogniser.streams.{name}" not in started:
                 stream.load_pretrained(self.cfg)
                 has_weights = stream.is_spatial and self.cfg.pretrained_s3d.lower() != "none"
-                if frozen_blocks(self.cfg, name) and (name == "pose" or not has_weights):
+                if config.frozen_blocks(self.cfg, name) and (name == "pose" or not has_weights):
                     self._frozen_at_random = name
         for name, text in self.encoder.texts.items():
             if f"encoder.texts.{name}" not in started:
@@ -163,12 +151,10 @@ def _translators(cfg: Any, heads: list[str]) -> list[str]:
 
 _PAPER = {"cnn": "s3d", "points": "signing", "ctc_weight": 1.0, "dropout": 0.3, "max_frames": 400}
 _ONE_STREAM = {"video_pyramid_weight": 0.0, "pose_pyramid_weight": 0.0}
-_TINY = _PAPER | {
-    **{"cnn": "small", "frame_size": 32, "cnn_slice": 0, "pose_network": "graph", "head_dim": 64, "head_ffn_dim": 128},
-    **{"embed_dim": 64, "ffn_embed_dim": 128, "attention_heads": 4, "encoder_layers": 1, "decoder_layers": 1},
-    **{"positions": "sinusoidal", "dropout": 0.1},
-}
-register_architecture("mmtlb", MmtlbModel, GlossSystemConfig, **_PAPER, **_ONE_STREAM)
-register_architecture("mmtlb_tiny", MmtlbModel, GlossSystemConfig, **_TINY, **_ONE_STREAM)
-register_architecture("two_stream", TwoStreamModel, GlossSystemConfig, **_PAPER)
-register_architecture("two_stream_tiny", TwoStreamModel, GlossSystemConfig, **_TINY)
+_TINY = _PAPER | {"cnn": "small", "frame_size": 32, "cnn_slice": 0, "pose_network": "graph", "dropout": 0.1}
+_TINY |= {"head_dim": 64, "head_ffn_dim": 128, "embed_dim": 64, "ffn_embed_dim": 128, "attention_heads": 4}
+_TINY |= {"encoder_layers": 1, "decoder_layers": 1, "positions": "sinusoidal"}
+register_architecture("mmtlb", MmtlbModel, config.GlossSystemConfig, **_PAPER, **_ONE_STREAM)
+register_architecture("mmtlb_tiny", MmtlbModel, config.GlossSystemConfig, **_TINY, **_ONE_STREAM)
+register_architecture("two_stream", TwoStreamModel, config.GlossSystemConfig, **_PAPER)
+register_architecture("two_stream_tiny", TwoStreamModel, config.GlossSystemConfig, **_TINY)

@@ -1,30 +1,58 @@
-"""The streams: S3D on video or on heat maps, or any front end of single frames with convolutions over time."""
+"""The streams, and the lateral connections by which each adds what it has found to the other, after a block.
+
+A stream is S3D on video or on heat maps, or any front end of single frames with convolutions over time.
+"""
 
 import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.poses.skeleton import Skeleton
 from fairseq_divslt.models.sign import s3d
 from fairseq_divslt.models.sign.batch_norm import NormSettings, WeightedBatchNorm
-from fairseq_divslt.models.sign.clip_maps import ClipMaps
-from fairseq_divslt.models.sign.front_end_choice import build_front_end, load_front_end, skeleton_for
+from fairseq_divslt.models.sign.encoder import build_front_end, load_front_end
 from fairseq_divslt.models.sign.front_ends import FrontEnd
 from fairseq_divslt.models.sign.gloss_systems.config import BLOCKS
 from fairseq_divslt.models.sign.graph import PoseGraph
-from fairseq_divslt.models.sign.heat_maps import HeatMaps
-from fairseq_divslt.models.sign.points import choose_points
-from fairseq_divslt.models.sign.s3d_weights import load_s3d
+from fairseq_divslt.models.sign.points import choose_points, skeleton_for
+from fairseq_divslt.models.sign.s3d import load_s3d
+from fairseq_divslt.models.sign.temporal import ClipMaps
 
+_SIDE = 4.0  # of the square that a heat map shows, in shoulder widths. Its centre lies between the shoulders.
+_SIGMA = 8 / 224  # as a share of that side: 8 pixels of a video frame
 _HALVING_ORDER = (0, 3, 2, 1)  # the blocks that --temporal-blocks makes halve the frame rate; the first two as in S3D
+_STEPS = 7  # that a lateral connection sees
 
 
-class Stream(nn.Module):
+class HeatMaps(nn.Module):
+    """Draws each of the `points` of `skeleton` as a blurred spot in a map of its own, `size` pixels square."""
+
+    points: Tensor
+
+    def __init__(self, skeleton: Skeleton, points: Sequence[int], size: int) -> None:
+        super().__init__()
+        self._values_per_point, self._size = skeleton.values_per_point, size
+        self.register_buffer("points", torch.tensor(points))
+
+    def forward(self, poses: Tensor) -> Tensor:
+        """Map (frames, all points * values) to (frames, points, size, size), in float32.
+
+        A map is a Gaussian that is 1 at its point. That of a point which is not seen is all 0.
+        """
+        chosen = poses.float().unflatten(1, (-1, self._values_per_point)).index_select(1, self.points)
+        centres = (torch.arange(self._size, device=poses.device) + 0.5) / self._size - 0.5
+        across, down = torch.exp(-0.5 * ((centres - chosen[..., :2, None] / _SIDE) / _SIGMA).square()).unbind(2)
+        return (down * chosen[..., -1:])[..., :, None] * across[..., None, :]
+
+
+class InputStream(nn.Module):
     """Reads one input in four blocks, which have these `widths`, and these `strides` in time."""
 
     widths: Sequence[int]
@@ -44,8 +72,12 @@ class Stream(nn.Module):
         raise NotImplementedError
 
 
-class _S3dStream(Stream):
+class _S3dStream(InputStream):
     widths, strides, is_spatial = s3d.WIDTHS, s3d.STRIDES, True
+    s3d: Any
+
+    def load_pretrained(self, cfg: Any) -> None:
+        load_s3d(self.s3d, cfg.pretrained_s3d)
 
 
 class VideoStream(_S3dStream):
@@ -56,16 +88,10 @@ class VideoStream(_S3dStream):
         self.s3d = s3d.VideoS3d()
 
     def first_input(self, frames: Tensor) -> Tensor:
-        """Normalise the pixels."""
         return self.s3d.pictures(frames)
 
     def block(self, index: int) -> nn.Module:
-        """Return a block of S3D."""
         return self.s3d.network.block(index)
-
-    def load_pretrained(self, cfg: Any) -> None:
-        """Load the file that --pretrained-s3d names."""
-        load_s3d(self.s3d, cfg.pretrained_s3d)
 
 
 class HeatMapStream(_S3dStream):
@@ -80,12 +106,7 @@ class HeatMapStream(_S3dStream):
         return self.heat_maps(frames).mul_(2).sub_(1).to(next(self.s3d.parameters()).dtype)
 
     def block(self, index: int) -> nn.Module:
-        """Return a block of S3D."""
         return self.s3d.block(index)
-
-    def load_pretrained(self, cfg: Any) -> None:
-        """Load all but the first convolution from the file that --pretrained-s3d names."""
-        load_s3d(self.s3d, cfg.pretrained_s3d)
 
 
 class _TimeBlock(nn.Module):
@@ -110,7 +131,7 @@ class _TimeBlock(nn.Module):
         return maps.over_time(partial(functional.max_pool1d, kernel_size=2, ceil_mode=True), 2, -math.inf)
 
 
-class FrameStream(Stream):
+class FrameStream(InputStream):
     """Reads each frame with `front_end`, and then convolves over time. `halvings` of its blocks halve the rate."""
 
     is_spatial = False
@@ -127,11 +148,10 @@ class FrameStream(Stream):
         return self.blocks[index]
 
     def load_pretrained(self, cfg: Any) -> None:
-        """Load the front end's weights, if it has pretrained ones."""
         load_front_end(self.blocks[0].front_end, cfg)
 
 
-def build_stream(cfg: Any, spec: CorpusSpec) -> Stream:
+def build_stream(cfg: Any, spec: CorpusSpec) -> InputStream:
     """Build the stream that the options `cfg` choose for the one input that `spec` describes."""
     network = {"video": cfg.cnn, "pose": cfg.pose_network}.get(spec.input)
     if network == "s3d" and cfg.temporal_blocks != 2:
@@ -146,3 +166,38 @@ def build_stream(cfg: Any, spec: CorpusSpec) -> Stream:
     if network == "graph":
         return FrameStream(PoseGraph(cfg, skeleton), cfg.head_dim, cfg.temporal_blocks)
     return HeatMapStream(HeatMaps(skeleton, choose_points(skeleton, cfg.points), cfg.heat_map_size))
+
+
+class Lateral(nn.Module):
+    """Leads from the block `index` of the stream `source` to that of `target`.
+
+    Between two S3Ds it is a convolution that halves the sides of the picture or, if it `enlarges`, doubles them:
+    heat maps are half as large as video. Otherwise it reads the mean over the picture, and adds to every place.
+    It starts at zero, so that streams which were trained alone begin with what they have learned.
+    """
+
+    def __init__(self, source: InputStream, target: InputStream, index: int, enlarges: bool) -> None:
+        super().__init__()
+        widths = source.widths[index], target.widths[index]
+        self._in_space = source.is_spatial and target.is_spatial
+        size, stride, padding = (_STEPS, 3, 3), (1, 2, 2), (_STEPS // 2, 1, 1)
+        self.convolution: nn.Conv1d | nn.Conv3d | nn.ConvTranspose3d
+        if not self._in_space:
+            self.convolution = nn.Conv1d(*widths, _STEPS, padding=_STEPS // 2, bias=False)
+        elif enlarges:
+            self.convolution = nn.ConvTranspose3d(*widths, size, stride, padding, (0, 1, 1), bias=False)
+        else:
+            self.convolution = nn.Conv3d(*widths, size, stride, padding, bias=False)
+        nn.init.zeros_(self.convolution.weight)
+
+    def forward(self, source: ClipMaps, target: ClipMaps) -> ClipMaps:
+        """Return `target` with the connection's output added."""
+        added = (source if self._in_space else source.pooled()).over_time(self.convolution).rows
+        return target.with_rows(target.rows + fitted(added, target.rows))
+
+
+def fitted(rows: Tensor, like: Tensor) -> Tensor:
+    """Return `rows` in a shape that can be added to the rows `like`: spread over their picture, or resized to it."""
+    if like.dim() == 2 or rows.shape == like.shape:
+        return rows
+    return rows[:, :, None, None] if rows.dim() == 2 else functional.interpolate(rows, like.shape[2:])

@@ -1,4 +1,4 @@
-"""The ensemble of translators: one text decoder for each head, whose probabilities are averaged."""
+"""The translators: for each head a mapper, a text encoder and a text decoder, whose probabilities are averaged."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,10 +8,56 @@ from torch import Tensor, nn
 
 from fairseq_divslt.decoding.decoders import Decoder, Encoded, Ensemble, PrefixDecoder
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.models.sign.base import SignDecoder
 from fairseq_divslt.models.sign.ctc import mean_log_probs
-from fairseq_divslt.models.sign.decoder import SignDecoder
+from fairseq_divslt.models.sign.encoder import ClipEncoder
+from fairseq_divslt.models.sign.gloss_systems.recogniser import Recogniser
+from fairseq_divslt.models.sign.temporal import real_steps, shortened
+from fairseq_divslt.models.sign.text_model import Mapper
 
-TRANSLATOR_KEYS = ("encoder_out", "encoder_padding_mask")  # the encoder's output has one of each for each translator
+_TRANSLATOR_KEYS = ("encoder_out", "encoder_padding_mask")  # an encoding has one of each for each translator
+
+
+class GlossSystemEncoder(ClipEncoder):
+    """Maps the states of each head of `recogniser` into the one of `texts` that has its name, if there is one.
+
+    Without a recogniser, the one text encoder reads glosses.
+    """
+
+    def __init__(self, cfg: Any, recogniser: Recogniser | None, texts: Mapping[str, Any]) -> None:
+        super().__init__(cfg)
+        self.recogniser = recogniser
+        self.texts: Any = nn.ModuleDict(texts)
+        self.mappers = nn.ModuleDict({name: Mapper(cfg.head_dim, texts[name].width) for name in texts if recogniser})
+
+    def forward(
+        self,
+        src_tokens: Tensor,
+        src_lengths: Tensor,
+        clip_weights: Tensor | None = None,
+        ended: Tensor | None = None,
+        poses: Tensor | None = None,
+    ) -> Encoded:
+        """Encode (clips, frames, ...), and the `poses` of the same frames, as `SignEncoder` does."""
+        encoded: Encoded = {}
+        if self.recogniser is None:
+            real = real_steps(src_lengths, src_tokens.size(1))
+            sources = [text.read_glosses(src_tokens, real) for text in self.texts.values()]
+        else:
+            settings = self.batch_settings(clip_weights)
+            encoded = self.recogniser([src_tokens] if poses is None else [src_tokens, poses], src_lengths, settings)
+            states = dict(zip(self.recogniser.heads, encoded["head_states"], strict=True))
+            real = ~encoded["step_padding"][0]
+            sources = [
+                text(self.mappers[name](states[name].transpose(0, 1)), real) for name, text in self.texts.items()
+            ]
+        if not sources:
+            sources = [{"encoder_out": encoded["head_states"], "encoder_padding_mask": encoded["step_padding"]}]
+        return encoded | {key: [source[key][0] for source in sources] for key in sources[0]}
+
+    def output_lengths(self, frames: Tensor) -> Tensor:
+        """Return how many steps the heads have for clips with these numbers of `frames`."""
+        return shortened(frames, self.recogniser.stride if self.recogniser else 1)
 
 
 def mixture(logits: Sequence[Tensor]) -> Tensor:
@@ -41,7 +87,7 @@ class Decoders(SignDecoder):
     def with_sources(self, encoded: Encoded) -> list[tuple[Any, Encoded]]:
         """Pair each decoder with its own translator's part of `encoded`."""
         return [
-            (member, {key: [encoded[key][index]] for key in TRANSLATOR_KEYS})
+            (member, {key: [encoded[key][index]] for key in _TRANSLATOR_KEYS})
             for index, member in enumerate(self.members.values())
         ]
 

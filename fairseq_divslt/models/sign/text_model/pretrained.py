@@ -1,25 +1,64 @@
-"""Builds a text model from transformers' layers, with a row of its embeddings for each piece of the corpus."""
+"""Builds a text model from transformers' layers, and loads pretrained weights, cut to the corpus's vocabulary."""
 
-from collections.abc import Sequence
+import logging
 from copy import deepcopy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
+from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded, PrefixDecoder
 from fairseq_divslt.decoding.linear import make_ready
-from fairseq_divslt.decoding.pretrained_layers import T5_TYPES
-from fairseq_divslt.errors import import_extra
-from fairseq_divslt.models.sign.decoder import SignDecoder
-from fairseq_divslt.models.sign.text_model.config import TextModelConfig
-from fairseq_divslt.models.sign.text_model.encoder import TextEncoder
-from fairseq_divslt.models.sign.text_model.searching import SearchStack
-from fairseq_divslt.text.pretrained_model import TextModelSpec
-from fairseq_divslt.text.vocabulary import BOS, EOS, PAD, Vocabulary
+from fairseq_divslt.decoding.pretrained import GAP, PretrainedDecoder
+from fairseq_divslt.decoding.pretrained_layers import T5_TYPES, Stack
+from fairseq_divslt.errors import UserError, import_extra
+from fairseq_divslt.models.sign.base import SignDecoder
+from fairseq_divslt.models.sign.text_model.base import TextEncoder, TextModelConfig
+from fairseq_divslt.models.weights import load_whole
+from fairseq_divslt.text.pretrained_model import EXAMPLE, TextModelSpec, describe_sizes, find_piece
+from fairseq_divslt.text.vocabulary import BOS, EOS, PAD, SPECIALS, Vocabulary
+
+logger = logging.getLogger(__name__)
+
+_HINT = "If it has moved, give its place as --pretrained-text. To go on from a checkpoint without it, give none."
 
 
-def _layers(transformer: Any) -> Sequence[nn.Module]:
+class SearchStack(Stack):
+    """Lays out the decoder `transformer` of the text model `spec`, and its `output` layer, as our searches run them."""
+
+    def __init__(self, transformer: Any, output: nn.Linear, spec: TextModelSpec) -> None:
+        super().__init__(transformer, spec.model_type)
+        self.output_layer, self.output_scale, self.start = output, spec.output_scale, list(spec.start)
+
+    def start_decoding(self, encoded: Encoded, temperature: float, attention_layer: int | None) -> "TextSearchDecoder":
+        """Begin a search, as `SignDecoder` describes."""
+        return TextSearchDecoder(self, encoded, temperature, attention_layer=attention_layer)
+
+
+class TextSearchDecoder(PretrainedDecoder):
+    """Runs a `SearchStack`, and gives it the tokens that its model starts with in place of our first one."""
+
+    def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
+        """Append `tokens` and return log-probabilities, as `PrefixDecoder` describes. The first may follow padding."""
+        if self._length:
+            return super().advance(tokens, scored)
+        gaps = (tokens == PAD).cumprod(2).sum(2, keepdim=True)
+        started = functional.pad(tokens, (len(self._module.start) - 1, 0))
+        started = started.masked_fill(torch.arange(started.size(2), device=self.device) < gaps, GAP)
+        for offset, token in enumerate(self._module.start):
+            started.scatter_(2, gaps + offset, token)
+        return super().advance(started, scored or tokens.size(2))
+
+    def _lprobs(self, x: Tensor) -> Tensor:
+        lprobs = super()._lprobs(x)
+        return lprobs if self._temperature == 1 else (lprobs / self._temperature).log_softmax(-1)
+
+
+def layers_of(transformer: Any) -> list[nn.Module]:
+    """Return the layers of an encoder or a decoder, of transformers or of fairseq, lowest first."""
     return list(transformer.block if hasattr(transformer, "block") else transformer.layers)
 
 
@@ -37,12 +76,7 @@ class PretrainedTextEncoder(TextEncoder):
         return self.transformer.embed_tokens(tokens)
 
     def run_layers(self, x: Tensor, real: Tensor) -> Tensor:
-        """Turn embeddings (clips, states, width) into states (states, clips, width)."""
         return self.transformer(inputs_embeds=x, attention_mask=real.long()).last_hidden_state.transpose(0, 1)
-
-    def parts(self) -> tuple[nn.Module, Sequence[nn.Module]]:
-        """Return the module that holds the Transformer, and its layers, lowest first."""
-        return self.transformer, _layers(self.transformer)
 
 
 class PretrainedTextDecoder(SignDecoder):
@@ -64,10 +98,6 @@ class PretrainedTextDecoder(SignDecoder):
     def embed_tokens(self) -> nn.Embedding:
         """Give the embeddings of the pieces, which the encoder shares."""
         return self.transformer.embed_tokens
-
-    def parts(self) -> tuple[nn.Module, Sequence[nn.Module]]:
-        """Return the module that holds the Transformer, and its layers, lowest first."""
-        return self.transformer, _layers(self.transformer)
 
     def max_positions(self) -> int:
         """Return the most tokens that a text may have."""
@@ -98,8 +128,7 @@ class PretrainedTextDecoder(SignDecoder):
 
     @property
     def attention_layers(self) -> int:
-        """The number of its layers, which all attend to the source."""
-        return len(_layers(self.transformer))
+        return len(layers_of(self.transformer))
 
     def start_decoding(
         self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None
@@ -121,9 +150,9 @@ class PretrainedTextDecoder(SignDecoder):
         return stored["decoder"].advance(tokens[:, None, -1:])[:, 0]
 
     def reorder_incremental_state(self, incremental_state: dict[str, Any], new_order: Tensor) -> None:
-        """Keep the beams that fairseq's own generator has chosen."""
+        """Keep the beams that fairseq's own generator has chosen. Those that trade places have the same source."""
         if stored := self.get_incremental_state(incremental_state, "search"):
-            stored["decoder"].keep_rows(new_order)
+            stored["decoder"].select(new_order, torch.zeros_like(new_order)[:, None])
 
 
 def build_pretrained(
@@ -143,3 +172,48 @@ def build_pretrained(
         PretrainedTextEncoder(cfg, spec, encoder, dictionary.vocabulary, glosses),
         PretrainedTextDecoder(cfg, spec, decoder, dictionary),
     )
+
+
+@torch.no_grad()
+def load_text_model(cfg: TextModelConfig, spec: CorpusSpec, encoder: Any, decoder: Any) -> None:
+    """Fetch the pretrained weights into what `build_text_model` built, unless it starts at random."""
+    text_spec = TextModelSpec.of(spec.vocabulary)
+    if not text_spec or cfg.pretrained_text.lower() == "none":
+        return
+    name = cfg.pretrained_text or text_spec.name
+    model, ids = _fetch(name, text_spec)
+    pieces: Any = spec.vocabulary.subwords
+    names = [*text_spec.specials, *map(pieces.original, spec.vocabulary.symbols[len(SPECIALS) :])]
+    rows = [find_piece(piece, ids) for piece in names]
+    if cfg.pretrained_text and any(row is None and len(piece) > 1 for piece, row in zip(names, rows, strict=True)):
+        raise UserError(f"{name} has other pieces than {text_spec.name}. Prepare the data with the one to train.")
+
+    for ours, theirs in ((encoder, model.get_encoder()), (decoder, model.get_decoder())):
+        ours.transformer.load_state_dict({**theirs.state_dict(), "embed_tokens.weight": decoder.embed_tokens.weight})
+    _copy_rows(decoder.embed_tokens.weight, model.get_input_embeddings().weight, rows)
+    _copy_rows(decoder.output_projection.weight, model.get_output_embeddings().weight, rows)
+    if decoder.output_projection.bias is not None:
+        _copy_rows(decoder.output_projection.bias, model.final_logits_bias[0], rows)
+    encoder.follow_embeddings()
+    logger.info("loaded the text model from %s, with %d of its pieces", name, len(rows) - rows.count(None))
+
+
+def _fetch(name: str, prepared: TextModelSpec) -> tuple[Any, dict[str, int]]:
+    """Return the model `name`, which must have the `prepared` one's sizes, and the ids of its pieces."""
+    with loading_pretrained("the text model", name, EXAMPLE, _HINT) as transformers:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        sizes = describe_sizes(config)
+        if (config.model_type, *sizes) != (prepared.model_type, prepared.sizes, prepared.output_scale):
+            raise UserError(
+                f"{name} has other sizes than {prepared.name}, for which the data was prepared. "
+                f"Prepare it with --pretrained-text {name}."
+            )
+        model = load_whole(transformers.AutoModelForSeq2SeqLM, name, trust_remote_code=False)
+        return model, load_tokenizer(transformers, name).get_vocab()
+
+
+def _copy_rows(ours: Tensor, theirs: Tensor, rows: list[int | None]) -> None:
+    """Copy the `rows` of `theirs`. A piece that has none is drawn with the mean and the spread of the others."""
+    known = theirs[[row for row in rows if row is not None]]
+    ours.copy_(known.mean(0) + known.std(0) * torch.randn_like(ours))
+    ours[torch.tensor([row is not None for row in rows])] = known

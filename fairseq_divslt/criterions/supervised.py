@@ -1,7 +1,9 @@
-"""Stage 1 trains by label-smoothed cross-entropy over every reference in the batch."""
+"""Stage 1 trains by label-smoothed cross-entropy over every reference, and a recogniser by its CTC losses alone."""
 
+import argparse
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,9 +11,10 @@ from fairseq.criterions import FairseqCriterion, register_criterion
 from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
 from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
+from omegaconf import II
 from torch import Tensor
 
-from fairseq_divslt.compat.options import option
+from fairseq_divslt.compat.flags import check_flags, flag
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.vocabulary import PAD
@@ -24,39 +27,38 @@ _EXTRA = "extra_"  # marks the model's own losses among what is logged
 class CrossEntropyConfig(FairseqDataclass):
     """Declares the one option of Stage 1."""
 
-    label_smoothing: float = option(0.2, "share of the probability that is spread over the other tokens")
+    label_smoothing: float = flag(0.2, "share of the probability that goes to the other tokens", least=0, below=1)
 
 
 @register_criterion("multi_ref_cross_entropy", dataclass=CrossEntropyConfig)
 class MultiRefCrossEntropy(FairseqCriterion):
     """Encodes each clip once, and scores all its references. Our other criterions replace its `objective`."""
 
+    declaration: type = CrossEntropyConfig  # of its flags
     adds_extra_losses = True  # the model's own, such as CTC
     translates = True  # whether validation should search, and report BLEU
 
     def __init__(self, task: Any, cfg: CrossEntropyConfig) -> None:
         super().__init__(task)
-        if not 0 <= cfg.label_smoothing < 1:
-            raise UserError(f"--label-smoothing must be from 0 to below 1, not {cfg.label_smoothing}.")
+        check_flags(cfg, self.declaration)
         self.label_smoothing = cfg.label_smoothing
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Loss:
         """Encode the batch `sample`, and return its summed loss, what to divide that by, and what to log."""
+        objective = partial(self.objective, model, sample=sample)
         if "encoded" in sample:  # validation encodes once, for the loss and for the search
-            return self.objective(model, sample["encoded"], sample)
-        return model(
-            **sample["net_input"],
-            clip_weights=sample["reference_counts"],
-            objective=lambda encoded: self.objective(model, encoded, sample),
-        )
+            loss, size, log = objective(sample["encoded"])
+        else:
+            loss, size, log = model(**sample["net_input"], clip_weights=sample["reference_counts"], objective=objective)
+        counts = {"sample_size": size, "ntokens": sample["ntokens"], "nsentences": sample["nsentences"]}
+        return loss, size, {"loss": loss.detach(), **counts, **log}
 
     def objective(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> Loss:
         """Return the cross-entropy of the references, plus the model's extra losses once for each reference."""
         smoothed, nll, _ = self.token_losses(model, encoded, sample)
         extra, log = self.extra_losses(model, encoded, sample)
-        loss, tokens = smoothed.sum() + (extra * sample["reference_counts"]).sum(), sample["ntokens"]
-        log |= {"loss": loss.detach(), "nll_loss": nll.sum().detach(), "sample_size": tokens}
-        return loss, tokens, {**log, "ntokens": tokens, "nsentences": sample["nsentences"]}
+        loss = smoothed.sum() + (extra * sample["reference_counts"]).sum()
+        return loss, sample["ntokens"], log | {"nll_loss": nll.sum().detach()}
 
     def clip_losses(
         self, model: Any, encoded: Encoded, sample: dict[str, Any], by_reference: Encoded | None = None
@@ -113,3 +115,40 @@ def log_mean(logging_outputs: list[dict[str, Any]], name: str, per: str, scale: 
     if count := sum(float(log[per]) for log in logs):
         mean = scale * sum(float(log[name]) for log in logs) / count
         metrics.log_scalar(name.removeprefix(_EXTRA), mean, count, round=3)
+
+
+@dataclass
+class RecognitionConfig(FairseqDataclass):
+    """Accepts the option of Stage 1, so that all steps can share their flags."""
+
+    label_smoothing: float = flag(0.0, "has no effect on recognition")
+    best_checkpoint_metric: str = II("checkpoint.best_checkpoint_metric")
+
+
+@register_criterion("gloss_recognition", dataclass=RecognitionConfig)
+class GlossRecognition(MultiRefCrossEntropy):
+    """A clip's loss is the weighted sum of the losses that the model puts on its glosses. Its texts are not read."""
+
+    translates = False
+
+    @classmethod
+    def add_args(cls, parser: argparse.ArgumentParser) -> None:
+        """Add the options, and choose the best checkpoint by its word error rate unless the user names a metric."""
+        super().add_args(parser)
+        parser.set_defaults(best_checkpoint_metric="gloss_wer", maximize_best_checkpoint_metric=False)
+
+    def __init__(self, task: Any, cfg: RecognitionConfig) -> None:
+        super().__init__(task, CrossEntropyConfig())
+        if (model := getattr(task, "model_in_training", None)) is None or model.translates:
+            raise UserError("--criterion gloss_recognition trains --arch mmtlb or two_stream, at --step sign_to_gloss.")
+        if cfg.best_checkpoint_metric == "bleu_mr":
+            raise UserError("a recogniser does not translate. Give --best-checkpoint-metric gloss_wer or loss.")
+
+    def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Loss:
+        """Count each clip once, however many references it has."""
+        return super().forward(model, {**sample, "reference_counts": sample["reference_counts"].clamp(max=1)}, reduce)
+
+    def objective(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> Loss:
+        """Return the sum of the clips' losses, and their number."""
+        losses, log = self.extra_losses(model, encoded, sample)
+        return losses.sum(), sample["nsentences"], log | {"ntokens": len(" ".join(sample["glosses"]).split())}

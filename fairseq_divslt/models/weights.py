@@ -1,4 +1,4 @@
-"""Stops a model from taking weights that were trained under another vocabulary."""
+"""Stops a model from taking weights that do not fit it: those of another vocabulary, or an incomplete set."""
 
 import zlib
 from collections.abc import Sequence
@@ -26,3 +26,12 @@ def check_vocabulary(model: torch.nn.Module, state_dict: dict[str, Any]) -> None
             "the checkpoint was trained with another vocabulary than this data has. "
             "Train it on the folder that it was first trained on, or start afresh in a new --save-dir."
         )
+
+
+def load_whole(model_class: Any, name: str, **options: Any) -> Any:
+    """Load the transformers model `name` in float32. Raise ValueError where it would fill a gap with random weights."""
+    with torch.random.fork_rng(devices=[]):  # a seed gives the same run, whatever loading draws
+        model, report = model_class.from_pretrained(name, output_loading_info=True, **options)
+    if missing := sorted(set(report["missing_keys"]) - {"final_logits_bias"}):
+        raise ValueError(f"it lacks {missing[0]}")
+    return model.float()

@@ -1,17 +1,41 @@
-"""Defines what every text model's encoder does before its layers: it embeds glosses, and frames its input."""
+"""Defines a text model's options, what every text encoder does before its layers, and one that starts at random."""
 
 from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
 
 import torch
+from fairseq.models.transformer import TransformerEncoderBase
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from fairseq_divslt.compat.flags import choice, flag
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.temporal import real_steps
-from fairseq_divslt.models.sign.text_model.config import TextModelConfig
+from fairseq_divslt.models.sign.transformer import DivsltConfig, DivsltDecoder, DivsltModel
 from fairseq_divslt.text.vocabulary import EOS, PAD, SPECIALS, UNK, Vocabulary
+
+
+@dataclass
+class TextModelConfig(DivsltConfig):
+    """Adds the text model's options to a Transformer's, whose sizes count only if it is not a pretrained one."""
+
+    pretrained_text: str = flag(
+        "", "Hugging Face name or folder of the text model's weights, or none (default: the prepared data's)"
+    )
+    freeze_text: str = flag(
+        "",
+        "parts of the text model that are not trained, with commas between: embeddings, encoder, decoder, or the "
+        "lowest N layers, as in encoder:4",
+    )
+    gloss_input: str = choice(
+        "spellings",
+        ("spellings", "pieces"),
+        "the text model reads a gloss by an embedding that starts from those of its spelling, or as their pieces",
+    )
 
 
 class Mapper(nn.Sequential):
@@ -22,7 +46,7 @@ class Mapper(nn.Sequential):
 
 
 class TextEncoder(nn.Module):
-    """Encodes vectors or glosses, between the tokens `before` and `after`. A subclass has the layers.
+    """Encodes vectors or glosses, between the tokens `before` and `after`. A subclass has the `transformer`.
 
     Vectors, and the embeddings of glosses, are of about unit size in each dimension. They are multiplied by
     `input_scale`, the size of the model's own embeddings, which differs greatly between families.
@@ -60,10 +84,6 @@ class TextEncoder(nn.Module):
 
     def run_layers(self, x: Tensor, real: Tensor) -> Tensor:
         """Turn embeddings (clips, states, width) into states (states, clips, width)."""
-        raise NotImplementedError
-
-    def parts(self) -> tuple[nn.Module, Sequence[nn.Module]]:
-        """Return the module that holds the Transformer, and its layers, lowest first."""
         raise NotImplementedError
 
     def forward(self, vectors: Tensor, real: Tensor) -> Encoded:
@@ -112,3 +132,30 @@ class TextEncoder(nn.Module):
         states = self.run_layers(x.gather(1, places[:, :, None].expand_as(x)), real)
         steps = functional.pad(steps[:, :longest], (self._before, self.added_states - self._before), value=-1)
         return {"encoder_out": [states], "encoder_padding_mask": [~real], "state_steps": [steps.gather(1, places)]}
+
+
+class ScratchEncoder(TextEncoder):
+    """Runs fairseq's Transformer encoder, of the `decoder`'s sizes and with its embeddings."""
+
+    def __init__(self, cfg: TextModelConfig, decoder: DivsltDecoder, glosses: Vocabulary | None) -> None:
+        super().__init__(cfg, cfg.embed_dim, decoder.dictionary.vocabulary, glosses)
+        config = deepcopy(decoder.cfg)
+        config.encoder.layers = cfg.encoder_layers
+        config.max_source_positions = self.max_states = max(cfg.max_frames + 1, cfg.max_target_positions)
+        self.transformer = TransformerEncoderBase(config, decoder.dictionary, decoder.embed_tokens)
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        """Return the embeddings of pieces, at unit size."""
+        return self.transformer.embed_tokens(tokens) * self.transformer.embed_scale
+
+    def run_layers(self, x: Tensor, real: Tensor) -> Tensor:
+        """Turn embeddings into states. fairseq takes the padding from tokens, and scales the embeddings itself."""
+        tokens = torch.where(real, EOS, PAD)
+        return self.transformer(tokens, token_embeddings=x / self.transformer.embed_scale)["encoder_out"][0]
+
+
+def build_from_scratch(cfg: TextModelConfig, dictionary: Any, glosses: Vocabulary | None) -> tuple[TextEncoder, Any]:
+    """Build the encoder and the decoder, of the sizes in `cfg`."""
+    plain = DivsltModel.build_decoder(cfg, dictionary)
+    decoder = DivsltDecoder(plain.cfg, dictionary, plain.embed_tokens)  # a second draw, as the recipes' seeds expect
+    return ScratchEncoder(cfg, decoder, glosses), decoder
