@@ -252,7 +252,7 @@ def measure_server(folder: Path, items: int, raters: int = 30, pause: float = 0)
 
 def main() -> None:
     measures: dict[str, tuple[Callable[[Path, int], dict[str, Any]], int, int]] = {  # with the full and the quick size
-        "calibration": (measure_calibration, 200, 20),
+        "calibration": (measure_calibration, 100, 10),
         "clicker": (measure_clicker, 200, 20),
         "server": (measure_server, 1000, 100),
         "paced": (partial(measure_server, pause=3), 300, 30),

@@ -54,6 +54,16 @@ def page_opener(browser, addresses):
     assert all(address.startswith("data:") or "://127.0.0.1:" in address for address in addresses)
 
 
+def hurry(page, selector, text):
+    """Run the page's clock, which the test must have installed, past its waits until `selector` shows `text`."""
+    for _ in range(1000):
+        if any(text in shown for shown in page.locator(selector).all_inner_texts()):
+            return
+        page.clock.fast_forward(1000)
+        page.wait_for_timeout(100)
+    raise AssertionError(f"{selector} never showed {text}")
+
+
 class _Quiet(WSGIRequestHandler):
     def log_request(self, *_):
         pass

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 
+from fairseq_divslt.human_eval.items import lookalikes
 from fairseq_divslt.human_eval.protocols import Protocol
 from fairseq_divslt.human_eval.ratings import Ratings
 from fairseq_divslt.human_eval.report import ALL_PAIRS_UP_TO, Report, SystemScore
@@ -53,6 +55,7 @@ def _on_calibration(report: Report, ratings: Ratings, calibration: str) -> Itera
 
 def _on_ratings(report: Report, ratings: Ratings) -> Iterator[str]:
     frame = ratings.frame
+    yield from islice(lookalikes("rater", (("Two raters may be one", name) for name in frame["rater"].unique())), 1)
     if report.protocol.raters and report.protocol.extra_raters and not ratings.from_campaign:  # late ones add up
         most = report.protocol.raters + report.protocol.extra_raters
         if crowded := int((frame["unit"][frame["consensus"].isna()].value_counts() > most).sum()):

@@ -80,7 +80,8 @@ def _figures(frame: pd.DataFrame) -> pd.DataFrame:
         median_seconds=("seconds", "median"),
         timed=("seconds", "count"),
     ).reset_index()
-    return table.assign(correlation=_correlation(score.where(others.notna()), others, by_rater.ngroup()))
+    correlations = pd.DataFrame({"own": score, "others": others}).groupby(by_rater.ngroup()).corr()
+    return table.assign(correlation=correlations["others"].xs("own", level=1))
 
 
 def _flags(table: pd.DataFrame) -> pd.DataFrame:
@@ -106,14 +107,3 @@ def _flags(table: pd.DataFrame) -> pd.DataFrame:
             "fast": table["median_seconds"] < _FAST * usual("median_seconds", "timed"),
         }
     )
-
-
-def _correlation(scores: pd.Series, others: pd.Series, rater: pd.Series) -> pd.Series:
-    """Give each rater's correlation of `scores` with `others`, or NaN if either never varies."""
-
-    def mean(values: pd.Series) -> pd.Series:
-        return values.groupby(rater).mean()
-
-    variances = [mean(values**2) - mean(values) ** 2 for values in (scores, others)]
-    spread = np.sqrt(variances[0].where(variances[0] > 1e-9) * variances[1].where(variances[1] > 1e-9))
-    return ((mean(scores * others) - mean(scores) * mean(others)) / spread).clip(-1, 1)

@@ -114,7 +114,8 @@ def _parse_table(
     ours = cells["campaign_item"] != ""  # another tool's column may mean something else
     discarded = cells["discarded"].isin(marks) & ours
     frame = _checked(table, cells[~discarded] if discarded.any() else cells, chosen)
-    for column in () if ours.all() else ("direction", "question", "system", "rater"):  # a campaign's cannot be changed
+    # Such names would split a score in two. Raters' do not, and a campaign's are known to be meant.
+    for column in () if ours.all() else ("direction", "question", "system"):
         firsts = frame[column].drop_duplicates().items()
         raise_problems(list(lookalikes(column, ((table.where(index), name) for index, name in firsts))))
     return Ratings(

@@ -258,6 +258,8 @@ def test_rows_that_may_be_split_or_merged_by_mistake_are_named(human):
     write_ratings({"base": [(3,) * 6], "Base.": [(3,) * 5]})
     assert "ratings.csv, row 8: is the system 'Base.' the same as 'base'?" in human.error(XSTS)
     assert "Items with over 5 ratings: 1." in " ".join(human.json(f"{XSTS} --where system=base")["notes"])
+    write_table(Path("ratings.csv"), "system item rater score", [("a", 1, "xY1", 3), ("a", 1, "Xy1", 3)])
+    assert "is the rater 'Xy1' the same as 'xY1'?" in " ".join(human.json(XSTS)["notes"])
 
 
 def test_bad_options(human, capsys):

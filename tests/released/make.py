@@ -102,6 +102,7 @@ def main(out, work):
     with Campaign(work / "study.db") as campaign:
         for number, rater in enumerate(Site(campaign).raters[:3]):
             rater.rate_all(lambda _, number=number: [3 + number % 2])
+    run("divslt human items study.db --mend b=pair-2 --target too", work)
     replies = ReplyStore(work / "replies.sqlite")
     replies.put("a request", Reply("1. a reply", "complete", 100))
     replies.close()

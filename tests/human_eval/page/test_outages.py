@@ -1,6 +1,7 @@
 """What the page does when the network, a proxy or the server fails."""
 
 import pytest
+from browsers import hurry
 from flask import Response
 from human_eval.helpers import PATIENCE, exported
 from human_eval.page.driving import expect, notice, press, second_tab, shows
@@ -92,16 +93,6 @@ def test_an_unsent_correction_does_not_undo_a_newer_one(human, serve):
     page.reload()
     expect(page.locator("#notice")).to_contain_text("That rating stands")
     assert exported(human, "score") == [("4",)]
-
-
-def hurry(page, selector, text):
-    """Run the page's clock, which the test must have installed, past its waits until `selector` shows `text`."""
-    for _ in range(1000):
-        if any(text in shown for shown in page.locator(selector).all_inner_texts()):
-            return
-        page.clock.fast_forward(1000)
-        page.wait_for_timeout(100)
-    raise AssertionError(f"{selector} never showed {text}")
 
 
 @pytest.mark.parametrize("fault", [STALL, RESET, BAD_GATEWAY, LOSE_ANSWER])

@@ -20,14 +20,17 @@ def test_five_raters_by_keyboard_through_practice_media_and_a_disagreement(human
     write_table(Path("pairs.csv"), "system id source target", rows)
     live = serve(human.site("--pairs pairs.csv --direction ar-ja", practice=""))
     page, links = live.new_page(), live.links
+    page.goto(links[0])
+    for number in range(1, 7):
+        shows(page, f"Practice {number} of 6")
+        press(page, "5", "Enter")
+        expect(page.locator("#feedback")).to_contain_text("Right: 5" if number == 1 else "Expected")
+        press(page, "Enter")
+        for other in live.site.raters[1:]:
+            other.send(f"practice-{number}", [5])
+    shows(page, "0 saved")
     for link, video_score, items in zip(links, "24411", (3, 3, 3, 1, 1), strict=True):
         page.goto(link)
-        for number in range(1, 7):
-            shows(page, f"Practice {number} of 6")
-            press(page, "5", "Enter")
-            if link == links[0]:
-                expect(page.locator("#feedback")).to_contain_text("Right: 5" if number == 1 else "Expected")
-            press(page, "Enter")
         expect(page.locator("#instructions")).to_contain_text("Ignore non-speech tags")
         for done in range(items):
             shows(page, f"{done} saved")
