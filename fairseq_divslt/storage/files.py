@@ -95,7 +95,8 @@ def iter_lines(path: Path) -> Generator[str, None, None]:
     """Yield the lines of a text file, without their ends and with accents composed.
 
     Only a line feed ends a line, so a stray U+2028 or carriage return cannot shift aligned files. The exception is a
-    file that has no line feeds between its lines, as old Mac programs save: there a carriage return ends a line.
+    file that has no line feeds between its lines, as old Mac programs save: there a carriage return ends a line,
+    unless a space follows each, as it does where Windows' lines were joined into one.
     """
     with _naming_faults(path), open_unpacked(path) as stream:
         if is_longer(path, limit := unpacked_limit(rereadable(path).stat().st_size)):
@@ -105,7 +106,8 @@ def iter_lines(path: Path) -> Generator[str, None, None]:
         number = 0
         try:
             first = text.readline(MAX_LINE + 1)
-            ends_at_returns = "\r" in first.rstrip("\r\n") and not (first.endswith("\n") and text.read(1))
+            is_all = not (first.endswith("\n") and text.read(1))
+            ends_at_returns = is_all and re.search(r"\r[^ \t]", first.rstrip("\r\n"))
             text.seek(0)
             text.reconfigure(newline=None if ends_at_returns else "\n")
             while line := text.readline(MAX_LINE + 1):

@@ -85,6 +85,12 @@ def test_a_stray_carriage_return_shifts_no_line(tmp_path):
     assert read_lines(tmp_path / "text") == ["one\rcat", "two"]
 
 
+@pytest.mark.parametrize("joined", ["one\r two\r\n", "one\r two\r ", "one\r\ttwo\r\n"])
+def test_lines_from_windows_that_were_joined_stay_one_line(tmp_path, joined):
+    (tmp_path / "text").write_bytes(joined.encode())
+    assert [line.split() for line in read_lines(tmp_path / "text")] == [["one", "two"]]
+
+
 def test_a_file_of_carriage_returns_may_be_longer_than_a_line(tmp_path, monkeypatch):
     monkeypatch.setattr("fairseq_divslt.storage.files.MAX_LINE", 100)
     (tmp_path / "text").write_bytes(b"a cat\r" * 50)
