@@ -22,7 +22,7 @@ def units_of_pieces(pieces: Sequence[str], source: TextPrefix, before: str = "",
     units = [source.text[start:end] for start, end in zip((0, *source.ends), source.ends, strict=False)]
     parts, spelled = [_bare(part) for part in (before, *units, after)], list(map(_bare, pieces))
     ends = list(accumulate(map(len, parts)))
-    places = _places("".join(spelled), "".join(parts))
+    places = places_in("".join(spelled), "".join(parts))
     found: list[int | None] = []
     for piece, start in zip(spelled, accumulate(map(len, spelled), initial=0), strict=False):
         place = places[start] if piece else places[start - 1] + 1 if start else 0
@@ -35,7 +35,7 @@ def _bare(text: str) -> str:
     return "".join(unicodedata.normalize("NFKD", text).casefold().split())
 
 
-def _places(spelled: str, text: str) -> Sequence[int]:
+def places_in(spelled: str, text: str) -> Sequence[int]:
     """Return the place in `text` of each character of `spelled`, which is nearly the same string."""
     if spelled == text:
         return range(len(text))

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairseq_divslt.backends.options import TranslatorOptions
+from fairseq_divslt.backends.spelling import Spelling
 from fairseq_divslt.errors import UserError
 
 if TYPE_CHECKING:
     import torch
 
 Tokens = tuple[int, ...]
-REMEMBERED_TEXTS = 1 << 11  # whose tokens are kept: the settings of a sweep ask for the same ones, and Moses is slow
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ class Continuation:
     tokens: Tokens
     peaks: tuple[int, ...] = ()  # if asked for: for each new token, the source unit that it attends to most
     open_ended: bool = False  # a limit stopped the search, so the last word may be unfinished
+    is_cut: bool = field(default=False, compare=False)  # a higher limit might give a better translation
 
 
 class Backend(ABC):
@@ -81,6 +82,7 @@ class Backend(ABC):
     recognises_signs: bool = False  # it reads frames, and has a CTC layer that finds glosses in them
     trained_wait: int = 0  # the k of a model that was trained for wait-k
     most_source_tokens: int
+    spelling: Spelling  # of the output
 
     @property
     def reads_frames(self) -> bool:
@@ -108,24 +110,24 @@ class Backend(ABC):
         """Raise a UserError if the source `text` is more than the model takes."""
 
     @abstractmethod
-    def text(self, tokens: Tokens) -> str:
-        """Detokenise. More tokens may move the spaces of this text, but change none of its other characters."""
-
-    @abstractmethod
-    def continues_word(self, token: int) -> bool:
-        """Tell whether `token` is joined to the word before it."""
-
-    @abstractmethod
-    def is_word_end(self, tokens: Tokens, end: int) -> bool:
-        """Tell whether the first `end` of `tokens` finish with a whole word."""
-
-    @abstractmethod
-    def is_stop(self, token: int) -> bool:
-        """Tell whether `token` holds only marks that end a sentence, such as a full stop."""
-
-    @abstractmethod
     def identity(self) -> dict[str, Any]:
         """Return all that the translations depend on, by option name. A Path stands for that file's contents."""
+
+    def text(self, tokens: Tokens) -> str:
+        """Detokenise. More tokens may move the spaces of this text, but change none of its other characters."""
+        return self.spelling.text(tokens)
+
+    def continues_word(self, token: int) -> bool:
+        """Tell whether `token` is joined to the word before it."""
+        return self.spelling.continues_word(token)
+
+    def is_word_end(self, tokens: Tokens, end: int) -> bool:
+        """Tell whether the first `end` of `tokens` finish with a whole word."""
+        return self.spelling.is_word_end(tokens, end)
+
+    def is_stop(self, token: int) -> bool:
+        """Tell whether `token` holds only marks that end a sentence, such as a full stop."""
+        return self.spelling.is_stop(token)
 
     def files(self) -> list[Path]:
         """Return the model's files and folders, which no output may replace."""

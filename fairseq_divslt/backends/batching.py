@@ -20,6 +20,7 @@ class Search:
     source: Tokens  # the whole input
     start: Tokens  # what the decoder reads before its output
     limit: int  # the most tokens that the translation may have, the committed ones included
+    last_limit: int = 0  # up to which that limit is raised for a translation that needs more
 
     @property
     def forced(self) -> int:

@@ -14,11 +14,11 @@ _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 def load_backend(options: TranslatorOptions) -> Backend:
     """Load the model. Its `to` then makes it ready on a device. Only the library that the model needs is imported."""
     if is_pretrained(options.checkpoint):
-        from fairseq_divslt.backends.transformers_backend import TransformersBackend
+        from fairseq_divslt.backends.transformers.backend import TransformersBackend
 
         backend: Backend = TransformersBackend(options)
     else:
-        from fairseq_divslt.backends.fairseq_backend import FairseqBackend
+        from fairseq_divslt.backends.fairseq.backend import FairseqBackend
 
         try:
             backend = FairseqBackend(options)
@@ -34,7 +34,7 @@ def is_pretrained(name: str) -> bool:
     """Tell whether `name` is a Hugging Face model's folder or hub name, and not the path of a fairseq checkpoint."""
     path = Path(name)
     if path.is_dir():
-        if not (path / "config.json").is_file():
+        if not any((path / config).is_file() for config in ("config.json", "adapter_config.json")):
             example = min(path.glob("*.pt"), default=path / "checkpoint_best.pt")
             raise UserError(
                 f"{name} is a folder, but has no config.json as a Hugging Face model does. "

@@ -37,10 +37,10 @@ class TranslatorOptions:
     target_bpe_codes: Path | None = option(None, "the target's, if each side has its own", metavar="CODES")
     encoder: str | None = option(None, "a sign model's frozen encoder, if that has moved", metavar="NAME")
     lowercase: bool = option(False, "lower-case the source")
-    beam: int = option(4, "beam size", metavar="N", least=1)
+    beam: int = option(4, "beam size", metavar="N", least=1, most=128)
     lenpen: float = option(1.0, "length penalty", metavar="P")
     max_len_a: float = option(2.0, "see --mt-max-len-b", metavar="A", least=0, most=1_000_000)
-    max_len_b: int = option(10, "n source tokens yield at most A * n + B tokens", metavar="B", least=0)
+    max_len_b: int = option(10, "an unfinished sentence of n tokens yields at most A * n + B", metavar="B", least=0)
     hold_stop: bool = option(False, "do not commit the full stop that ends a prefix's translation")
     precision: str = option("float32", "the precision of its weights", choices=PRECISIONS)
     attention_layer: int | None = option(

@@ -1,28 +1,33 @@
 """The part of a text back end that no model changes: it turns requests into searches, and runs them in batches."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fairseq_divslt.backends import batching
+from fairseq_divslt.backends import batching, unknowns
 from fairseq_divslt.backends.base import Backend, Continuation, Request, TextPrefix, Tokens
 from fairseq_divslt.backends.batching import Search
 from fairseq_divslt.backends.rounds import Rounds
+from fairseq_divslt.backends.spelling import Spacing
 from fairseq_divslt.decoding.beam_search import Hypothesis, beam_search
-from fairseq_divslt.decoding.constraints import BeamSettings, SpecialTokens
+from fairseq_divslt.decoding.constraints import BeamSettings, SpecialTokens, is_looping
 from fairseq_divslt.decoding.decoders import PrefixDecoder, TransformerDecoder
 from fairseq_divslt.decoding.greedy import GreedyPath, greedy_search
 from fairseq_divslt.decoding.padding import padded
-from fairseq_divslt.decoding.prefix_scores import with_the_best_first
+from fairseq_divslt.decoding.prefix_scores import score_endings, with_the_best_first
 from fairseq_divslt.decoding.screening import OutputScreen
 from fairseq_divslt.errors import UserError
 
 _UNCUT_LENGTH = 200  # the default --max-len-b of fairseq-generate
+_LAST_LIMIT = 10  # times the usual one; a byte-level vocabulary may spend three tokens on each letter of Hindi
+_CUT_MARK = "…"  # follows, in brackets, a translation that the last limit has cut short
+_MOST_REWORDINGS = 3  # words of one continuation that are chosen anew, at two searches each
 
 
 class SearchingBackend(Backend):
@@ -30,8 +35,6 @@ class SearchingBackend(Backend):
 
     device: torch.device
     special: SpecialTokens
-    vocabulary_size: int
-    marks_word_starts: bool  # a word is known to be whole only when the next token comes
     forced_first: Tokens = ()  # a tag that begins every output and counts in its score, but is no part of its text
     text_end: int | None = None  # a token that ends the text, where the search goes on to a closing tag
     prefix_end: int | None = None  # closes an unfinished source, in a model that was trained to tell one by that
@@ -46,6 +49,10 @@ class SearchingBackend(Backend):
     @abstractmethod
     def source_units(self, source: TextPrefix) -> Sequence[int | None]:
         """Return, for each token of the input, the unit of `source` that it is part of, or None."""
+
+    @abstractmethod
+    def unreadable(self, text: str) -> Collection[int]:
+        """Return the places of the characters of the source `text` that the model reads as its unknown token."""
 
     @abstractmethod
     def _start(self, source: Tokens) -> Tokens:
@@ -63,10 +70,6 @@ class SearchingBackend(Backend):
     def _decoder(self, requests: Sequence[Request], encodings: Sequence[Any], attention: bool) -> PrefixDecoder:
         """Return a decoder for the `requests`, which shows where it attends if `attention` is set."""
 
-    @abstractmethod
-    def _is_word_open(self, committed: Tokens) -> bool:
-        """Tell whether a token from inside a word would lengthen the last of the `committed` words."""
-
     def extend(self, requests: Sequence[Request]) -> list[Continuation]:
         searches = list(map(self._plan, dict.fromkeys(requests)))
         if len(requests) == 1 and self._rows_are_independent:  # a live stream, of which other threads may run more
@@ -76,8 +79,9 @@ class SearchingBackend(Backend):
 
     def best(self, sources: Sequence[TextPrefix], count: int) -> list[list[Tokens]]:
         requests = [Request(source, final=True) for source in sources]
-        found = self._run(list(map(self._plan, dict.fromkeys(requests))), count, must_write=True)
-        return [[continuation.tokens for continuation in found[request]] for request in requests]
+        searches = {request: self._plan(request) for request in requests}
+        found = self._run_to_the_end(list(searches.values()), count, must_write=True)
+        return [[self._spell_out(searches[r], one, self.options.beam).tokens for one in found[r]] for r in requests]
 
     def check_length(self, text: str) -> None:
         if len(text) >= self.most_source_tokens // 8:  # even with escapes, a shorter text fits
@@ -96,33 +100,105 @@ class SearchingBackend(Backend):
         found: dict[Request, Continuation] = {}
         groups: dict[tuple[bool, bool], list[Search]] = {}
         for request, search in {search.request: search for search in searches}.items():
-            if search.limit <= len(request.committed):
-                found[request] = Continuation(request.committed)
-            else:
-                must_write = (request.wait > 0 or request.final) and not request.committed
-                groups.setdefault((request.wait > 0, must_write), []).append(search)
-        for (waits, must_write), group in groups.items():
-            for request, ranked in self._run(group, 1 if waits else self.options.beam, must_write).items():
-                found[request] = ranked[0]
+            must_write = (request.wait > 0 or request.final) and not request.committed
+            groups.setdefault((1 if request.wait else self.options.beam, request.wait > 0, must_write), []).append(
+                search
+            )
+        for (beam, _, must_write), group in groups.items():
+            ranked = self._run_to_the_end(group, beam, must_write)
+            found |= {search.request: self._spell_out(search, ranked[search.request][0], beam) for search in group}
         return [found[search.request] for search in searches]
-
-    def _attention_layer(self, layers: int) -> int:
-        """Return which of a decoder's `layers` AlignAtt reads, from 0. By default it is two thirds of the way up."""
-        return self.options.attention_layer_of(layers)
 
     def _plan(self, request: Request) -> Search:
         options, source = self.options, self.source_tokens(request.source.text)
         if self.prefix_end is not None and not request.final:
             source = (*source[:-1], self.prefix_end)
         length = self.count_tokens(request.source.text) + 1
-        limit = max(int(options.max_len_a * length) + options.max_len_b, _UNCUT_LENGTH * request.uncut)
+        limit = int(options.max_len_a * length) + options.max_len_b
+        limit, last = (max(times * limit, _UNCUT_LENGTH * request.uncut) for times in (1, _LAST_LIMIT))
         if request.wait and not request.final:  # no step may see the end of sentence that closes the prefix
             limit = min(limit, length - request.wait)
-        return Search(request, source, self._start(source), min(limit, self._most_output(source)))
+        most = self._most_output(source)
+        return Search(
+            request, source, self._start(source), min(limit, most), min(last if request.final else limit, most)
+        )
+
+    def _run_to_the_end(
+        self, searches: Sequence[Search], beam: int, must_write: bool, never: Tokens = ()
+    ) -> dict[Request, list[Continuation]]:
+        """Do what `_run` does, and again with a higher limit for each finished sentence that its limit has cut."""
+        found = self._run([s for s in searches if s.limit > len(s.request.committed)], beam, must_write, never=never)
+        for search in searches:
+            committed = search.request.committed
+            found.setdefault(search.request, [Continuation(committed, is_cut=self._is_cut(committed, search.limit))])
+        longer = [
+            replace(search, limit=min(4 * search.limit, search.last_limit))
+            for search in searches
+            if search.limit < search.last_limit and any(one.is_cut for one in found[search.request])
+        ]
+        return found | (self._run_to_the_end(longer, beam, must_write, never) if longer else {})
+
+    def _is_cut(self, tokens: Tokens, limit: int) -> bool:
+        """Tell whether a translation has reached the `limit`, and not by repeating itself."""
+        return len(tokens) >= limit and not is_looping(self.spelling.for_model(tokens))
+
+    def _spell_out(self, search: Search, found: Continuation, beam: int) -> Continuation:
+        """Fill in the characters that the model lacks, and put in brackets what a sentence's translation still lacks.
+
+        An unknown token is a copy from the source, or else a capital letter. Failing both, the model chooses another
+        word. If it has none to offer, the token stays, and shows as a mark.
+        """
+        request, spelling, fixed = search.request, self.spelling, len(search.request.committed)
+        gaps = unknowns.find_gaps(request.source.text, self.unreadable(request.source.text))
+        for rewordings_left in range(_MOST_REWORDINGS, -1, -1):
+            tokens = unknowns.copy_gaps(found.tokens, fixed, gaps, spelling) if gaps else found.tokens
+            for index in range(fixed, len(tokens)):
+                if tokens[index] == spelling.unknown:
+                    tokens = unknowns.with_capital(tokens, index, spelling, partial(self._score, search))
+            found = replace(found, tokens=tokens)
+            if not (rewordings_left and spelling.unknown in tokens[fixed:]):
+                break
+            if not (reworded := self._reword(search, found, beam)):
+                break
+            found = reworded
+        lacking = unknowns.left_out(gaps, self.text(found.tokens), spelling) if gaps and request.final else []
+        lacking += [_CUT_MARK] * (request.final and self._is_cut(found.tokens, search.last_limit))
+        notes = tuple(spelling.respelled(self.special.ends[0], f" [{text}] ".encode()) for text in lacking)
+        last_unit = (len(request.source) - 1,) * request.attention
+        return replace(found, tokens=found.tokens + notes, peaks=found.peaks + last_unit * len(notes))
+
+    def _reword(self, search: Search, found: Continuation, beam: int) -> Continuation | None:
+        """Translate on from the first new word with an unknown token, with another word in its place, if any comes."""
+        fixed, unknown = len(search.request.committed), self.spelling.unknown
+        assert unknown is not None
+
+        def go_on(before: Continuation, kept: int, never: Tokens = ()) -> Continuation:
+            again = replace(search, request=replace(search.request, committed=before.tokens[:kept], guess=()))
+            after = self._run_to_the_end([again], beam, not kept, never)[again.request][0]
+            return replace(after, peaks=before.peaks[: kept - fixed] + after.peaks)
+
+        start = len(self.whole_words(found.tokens, found.tokens.index(unknown, fixed), fixed))
+        other = go_on(found, start, never=(unknown,))
+        end = next((n for n in range(start + 1, len(other.tokens) + 1) if self.is_word_end(other.tokens, n)), start)
+        # After that word the unknown token is allowed again, as the rest may need it for a copy.
+        return go_on(other, end) if any(map(str.isalnum, self.text(other.tokens[start:end]))) else None
 
     @torch.inference_mode()
-    def _run(self, searches: Sequence[Search], beam: int, must_write: bool) -> dict[Request, list[Continuation]]:
+    def _score(self, search: Search, tokens: Tokens, endings: Sequence[Sequence[int]]) -> list[float]:
+        """Return the log-probability of each of the `endings`, after these `tokens` of a search's output."""
+        start = (*search.start, *self.forced_first, *self.spelling.for_model(tokens))
+        room = self._most_output(search.source) - len(tokens)
+        decoder = self._decoder([search.request] * len(endings), [*self._encode([search.source])] * len(endings), False)
+        return score_endings(decoder, start, [ending[:room] for ending in endings], self.special.gap)
+
+    @torch.inference_mode()
+    def _run(
+        self, searches: Sequence[Search], beam: int, must_write: bool, never: Tokens = ()
+    ) -> dict[Request, list[Continuation]]:
         """Return each request's translations, best first. Either all of the requests wait, or none does."""
+        special = replace(self.special, never=self.special.never + never)
+        if must_write and self.text_end is not None:
+            special = replace(special, never_first=(self.text_end,))
         by_source: dict[Tokens, list[Search]] = {}
         for search in searches:
             by_source.setdefault(search.source, []).append(search)
@@ -132,22 +208,21 @@ class SearchingBackend(Backend):
             for sources in batching.by_length(held, batching.ENCODER_TOKENS):
                 encodings.update(zip(sources, self._encode(sources), strict=True))
             waiting = [search for source in held for search in by_source[source]]
-            for batch in batching.decoder_batches(waiting, beam, self.device.type, self.vocabulary_size):
-                found.update(self._run_batch(batch, [encodings[search.source] for search in batch], beam, must_write))
+            for batch in batching.decoder_batches(waiting, beam, self.device.type, len(self.spelling)):
+                encoded = [encodings[search.source] for search in batch]
+                found.update(self._run_batch(batch, encoded, beam, must_write, special))
         return found
 
     def _run_batch(
-        self, batch: Sequence[Search], encodings: Sequence[Any], beam: int, must_write: bool
+        self, batch: Sequence[Search], encodings: Sequence[Any], beam: int, must_write: bool, special: SpecialTokens
     ) -> dict[Request, list[Continuation]]:
-        requests, tags, special = [search.request for search in batch], len(self.forced_first), self.special
+        requests, tags = [search.request for search in batch], len(self.forced_first)
         units = [self.source_units(request.source) if request.attention else () for request in requests]
         watched = None
         if any(units):
             marks = [[unit is not None for unit in row] for row in units]
             watched = padded(marks, False, self.device, max(len(search.source) for search in batch))
-        if must_write and self.text_end is not None:
-            special = replace(special, never_first=(self.text_end,))
-        is_open = torch.tensor([self._is_word_open(request.committed) for request in requests], device=self.device)
+        is_open = torch.tensor([self.spelling.is_word_open(r.committed) for r in requests], device=self.device)
         searched = self._search(
             batch,
             self._decoder(requests, encodings, watched is not None),
@@ -168,7 +243,7 @@ class SearchingBackend(Backend):
                 "or it needs a higher --mt-precision."
             )
         return {
-            search.request: [self._continuation(search, path, row) for path in searched[index]]
+            search.request: [self._continuation(search, path, searched[index][0], row) for path in searched[index]]
             for index, (search, row) in enumerate(zip(batch, units, strict=True))
         }
 
@@ -177,9 +252,11 @@ class SearchingBackend(Backend):
     ) -> Sequence[Sequence[Hypothesis | GreedyPath]]:
         """Run the cheapest search that finds each request's best translation. `options` go to the search."""
         limits = [len(self.forced_first) + search.limit for search in batch]
-        prefixes = [self.forced_first + search.request.committed for search in batch]
+        prefixes = [self.forced_first + self.spelling.for_model(search.request.committed) for search in batch]
         if settings.beam == 1:
-            guesses = batching.guesses(batch, self.device.type) if self._rows_are_independent else None
+            guesses = None
+            if self._rows_are_independent:
+                guesses = list(map(self.spelling.for_model, batching.guesses(batch, self.device.type)))
             return greedy_search(
                 decoder, settings, limits, prefixes, banned, guesses=guesses, screen=self._screen, **options
             )
@@ -189,11 +266,16 @@ class SearchingBackend(Backend):
         found = beam_search(decoder, settings, limits, prefixes, banned, scores_prefixes=False, **options)
         return with_the_best_first(decoder, found, prefixes, settings.length_penalty)
 
-    def _continuation(self, search: Search, path: Hypothesis | GreedyPath, units: Sequence[int | None]) -> Continuation:
-        """Take the tags and the end off a search's result, and turn its peaks into `units` of the source."""
-        tokens = tuple(path.tokens[len(self.forced_first) : -1])
-        if self.text_end in tokens:
-            tokens = tokens[: tokens.index(self.text_end)]
-        new = len(tokens) - len(search.request.committed)
-        peaks = tuple(units[peak] or 0 for peak in path.peaks[:new]) if units else ()
-        return Continuation(tokens, peaks, open_ended=len(tokens) == search.limit and self.marks_word_starts)
+    def _continuation(self, search: Search, path: Any, best: Any, units: Sequence[int | None]) -> Continuation:
+        """Take the tags and the end off one of a search's results, and turn its peaks into `units` of the source."""
+        committed = search.request.committed
+        new = tuple(path.tokens[len(self.forced_first) + len(committed) : -1])
+        if self.text_end in new:
+            new = new[: new.index(self.text_end)]
+        tokens, peaks = committed + new, tuple(units[peak] or 0 for peak in path.peaks[: len(new)]) if units else ()
+        may_go_on = self.spelling.spacing is not Spacing.AFTER and self.spelling.is_word_open(tokens)
+        # A hypothesis that was ahead may have lost to the `best` only by the end that the limit forced on it.
+        is_cut = self._is_cut(tokens, search.limit) and (
+            path is best or fmean(path.token_scores[:-1]) > fmean(best.token_scores)
+        )
+        return Continuation(tokens, peaks, len(tokens) == search.limit and may_go_on, is_cut)

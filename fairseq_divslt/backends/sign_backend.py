@@ -14,13 +14,14 @@ from fairseq_divslt.backends.base import Backend, Continuation, Request, TextPre
 from fairseq_divslt.backends.options import FAIRSEQ_ONLY, TranslatorOptions
 from fairseq_divslt.backends.sign_checkpoint import SignCheckpoint
 from fairseq_divslt.backends.sign_prefixes import Encoding, FramePrefix, SentenceEncoder
-from fairseq_divslt.backends.sign_words import OutputWords
+from fairseq_divslt.backends.spelling import Spacing, Spelling, piece_bytes
 from fairseq_divslt.decoding.beam_search import Hypothesis, beam_search
 from fairseq_divslt.decoding.constraints import BeamSettings
 from fairseq_divslt.decoding.padding import padded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.ctc import best_path
-from fairseq_divslt.text.vocabulary import EOS
+from fairseq_divslt.text.normalise import is_unspaced
+from fairseq_divslt.text.vocabulary import EOS, SPECIALS, UNK, Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +39,10 @@ class SignBackend(Backend):
         model, spec = self.checkpoint.model, self.checkpoint.spec
         if not model.translates:
             raise UserError(f"{options.checkpoint} only recognises glosses. Give a model that translates them too.")
-        self._words = OutputWords(spec)
-        self.input, self.lowercases, self.writes_spaces = spec.input, spec.normalised, self._words.spaced
+        self.input, self.lowercases, self.spelling = spec.input, spec.normalised, _spelling(spec.vocabulary)
+        letters = self.spelling.text(range(len(SPECIALS), len(self.spelling))).replace(" ", "")
+        is_spaced = spec.vocabulary.stored.get("spaced", True) and not is_unspaced(spec.lang, [letters])
+        self.writes_spaces = self.spelling.spacing is Spacing.AFTER or is_spaced
         self.most_source_tokens = model.cfg.max_frames - 1
         self.has_attention = model.attention_layers > 0
         self.recognises_signs = model.ctc is not None
@@ -51,7 +54,7 @@ class SignBackend(Backend):
         """Make the model ready on `device`. The precision is that of the decoder."""
         precision = precision or self.options.precision
         self.checkpoint.to(device)
-        self._device, self._inside_word = device, torch.tensor(self._words.inside_word, device=device)
+        self._device, self._inside_word = device, torch.tensor(self.spelling.inside_word, device=device)
         self._frozen = self.checkpoint.model.freeze_decoder(device, precision)
 
     def for_batch(self) -> "SignBackend":
@@ -97,18 +100,6 @@ class SignBackend(Backend):
     def text(self, tokens: Tokens) -> str:
         """Spell the `tokens`."""
         return self.checkpoint.spec.vocabulary.decode(tokens)
-
-    def continues_word(self, token: int) -> bool:
-        """Tell whether `token` is joined to the word before it."""
-        return self._words.inside_word[token]
-
-    def is_word_end(self, tokens: Tokens, end: int) -> bool:
-        """Tell whether the first `end` of `tokens` finish with a whole word."""
-        return self._words.is_word_end(tokens, end)
-
-    def is_stop(self, token: int) -> bool:
-        """Tell whether `token` holds only marks that end a sentence."""
-        return self._words.is_stop(token)
 
     def identity(self) -> dict[str, Any]:
         """Return the options and the checkpoint, which holds all else."""
@@ -163,12 +154,13 @@ class SignBackend(Backend):
     ) -> list[list[Hypothesis]]:
         watches = any(search.request.attention for search in batch)
         timed = [[end is not None for end in encoding.ends] for encoding in encodings]
+        is_open = torch.tensor([self.spelling.is_word_open(s.request.committed) for s in batch], device=self._device)
         searched = beam_search(
             self._frozen.start([encoding.encoded for encoding in encodings], self._layer if watches else None),
             BeamSettings(beam, min_length=_must_write(batch[0].request), length_penalty=self.options.lenpen),
             [search.limit for search in batch],
             [search.request.committed for search in batch],
-            self._inside_word,
+            self._inside_word & is_open[:, None, None],
             watched=padded(timed, False, self._device) if watches else None,
         )
         if not all(searched):
@@ -176,6 +168,15 @@ class SignBackend(Backend):
                 f"{self.options.checkpoint} gives no translation a finite score: its training has diverged."
             )
         return searched
+
+
+def _spelling(vocabulary: Vocabulary) -> Spelling:
+    """Return how a sign model's tokens spell words, whichever kind of `vocabulary` it has."""
+    symbols, silent = vocabulary.symbols[len(SPECIALS) :], [b""] * len(SPECIALS)
+    if vocabulary.stored["kind"] == "words":
+        return Spelling([*silent, *(f"{word} ".encode() for word in symbols)], [EOS], UNK, Spacing.AFTER)
+    byte_level = vocabulary.subwords.join(["a", "Ġ", "b"]) == "a b"  # Ġ is the space of byte-level BPE
+    return Spelling([*silent, *(piece_bytes(symbol, byte_level) for symbol in symbols)], [EOS], UNK)
 
 
 def _must_write(request: Request) -> bool:

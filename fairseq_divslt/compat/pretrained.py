@@ -22,7 +22,7 @@ def loading_pretrained(what: str, name: str, example: str, hint: str = "") -> It
     damaged = import_extra("safetensors", "pretrained").SafetensorError, pickle.UnpicklingError
     try:
         yield transformers
-    except (OSError, ValueError, RuntimeError, ImportError, *damaged) as error:
+    except (OSError, ValueError, RuntimeError, ImportError, UserWarning, *damaged) as error:
         raise UserError(
             f"cannot load {what} from {name} ({str(error).strip().splitlines()[0]}). "
             f"Name a Hugging Face model such as {example}, or a folder that holds a downloaded one. {hint}".rstrip()

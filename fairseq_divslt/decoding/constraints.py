@@ -51,6 +51,12 @@ class BeamSettings:
             raise UserError(f"the diversity strength is a cost, and cannot be negative ({self.strength}).")
 
 
+def is_looping(tokens: Sequence[int]) -> bool:
+    """Tell whether `tokens` end in a phrase that has come three times running, and for at least twelve tokens."""
+    tails = ((tokens[-max(3 * period, 12) :], period) for period in range(1, len(tokens) // 3 + 1))
+    return len(tokens) >= 12 and any(tail[period:] == tail[:-period] for tail, period in tails)
+
+
 def first_tokens(starts: Rows, prefixes: Rows, gap: int, device: torch.device) -> Tensor:
     """Return each sentence's gaps, start and prefix, as (sentences, 1, columns)."""
     rows = [[*start, *prefix] for start, prefix in zip(starts, prefixes, strict=True)]

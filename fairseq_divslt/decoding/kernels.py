@@ -1,5 +1,6 @@
 """Layers for decoding on a CPU: matrix products that each hold the weights in a layout of their own, and a norm."""
 
+import copy
 import warnings
 from typing import Any
 
@@ -14,6 +15,17 @@ class Kernel(nn.Module):
 
     def __call__(self, x: Tensor) -> Tensor:
         raise NotImplementedError
+
+
+class CastKernel(Kernel):
+    """torch's own product in `dtype`, between layers that run in float32. It works on any device."""
+
+    def __init__(self, linear: nn.Linear, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._linear, self._dtype = copy.deepcopy(linear).to(dtype), dtype  # an embedding may share the weight
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._linear(x.to(self._dtype)).float()
 
 
 class PackedKernel(Kernel):

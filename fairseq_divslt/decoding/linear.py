@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fairseq_divslt.decoding.kernels import (
+    CastKernel,
     HalfKernel,
     Int8Kernel,
     Kernel,
@@ -26,28 +27,35 @@ def make_ready(model: nn.Module, device: torch.device, precision: str, pack: boo
     """Change `model`, in place, so that it runs on `device` in `precision`, and can no longer be trained.
 
     On a CPU, the precision is that of the linear layers alone, which are nearly all of the work. They are left as
-    they are if `pack` is False, for a model that reads their weights itself.
+    they are if `pack` is False, for a model that reads their weights itself. A layer that is marked
+    `overflows_float16` stays in float32, and so then do the states between the layers, on any device.
     """
     packer = _packer(precision) if pack and device.type == "cpu" else None
     model.requires_grad_(False).eval()
+    if packer is None and precision == "int8":
+        needs = "an x86 CPU, and a build of torch with FBGEMM" if pack else "a model of another architecture"
+        raise UserError(f"int8 needs {needs}. Choose bfloat16 or float16.")
     if packer is None:
-        if precision == "int8":
-            needs = "an x86 CPU, and a build of torch with FBGEMM" if pack else "a model of another architecture"
-            raise UserError(f"int8 needs {needs}. Choose bfloat16 or float16.")
-        return model.to(device, getattr(torch, precision))
+        dtype = getattr(torch, precision)
+        if not (precision == "float16" and any(hasattr(layer, "overflows_float16") for layer in model.modules())):
+            # A model that was read in this precision has kept in float32 what needs it, such as its rotary angles.
+            return model.to(device) if next(model.parameters()).dtype == dtype else model.to(device, dtype)
+        packer = partial(CastKernel, dtype=dtype)
     for parent in list(model.modules()):
         for name in list(parent._modules):
-            if (kernel := _kernel_for(parent, name, packer, precision)) is not None:
+            if (kernel := _kernel_for(parent, name, packer, precision, device)) is not None:
                 setattr(parent, name, kernel)
-    return model
+    return model.to(device)
 
 
-def _kernel_for(parent: nn.Module, name: str, packer: Callable[[nn.Linear], Kernel], precision: str) -> Kernel | None:
+def _kernel_for(
+    parent: nn.Module, name: str, packer: Callable[[nn.Linear], Kernel], precision: str, device: torch.device
+) -> Kernel | None:
     """Return what takes the place of a module's child, if anything does."""
     layer = getattr(parent, name)
-    if type(layer).__name__ in ("T5LayerNorm", "MT5LayerNorm"):
+    if type(layer).__name__ in ("T5LayerNorm", "MT5LayerNorm") and device.type == "cpu":
         return RmsKernel(layer)
-    if type(layer) is not nn.Linear:
+    if type(layer) is not nn.Linear or (precision == "float16" and hasattr(layer, "overflows_float16")):
         return None
     if precision != "float32":
         return packer(layer)

@@ -9,8 +9,16 @@ from collections.abc import Sequence
 import torch
 
 from fairseq_divslt.decoding.beam_search import Hypothesis
-from fairseq_divslt.decoding.constraints import Rows
-from fairseq_divslt.decoding.decoders import TransformerDecoder
+from fairseq_divslt.decoding.constraints import Rows, first_tokens
+from fairseq_divslt.decoding.decoders import PrefixDecoder, TransformerDecoder
+
+
+def score_endings(decoder: PrefixDecoder, start: Sequence[int], endings: Rows, gap: int) -> list[float]:
+    """Return the log-probability of each of the `endings` after `start`. The `decoder` has a sentence for each."""
+    longest = max(map(len, endings))
+    tokens = first_tokens([start] * len(endings), endings, gap, decoder.device)
+    lprobs = decoder.advance(tokens[:, :, :-1], longest)[:, 0].gather(2, tokens[:, 0, -longest:, None].clamp(min=0))
+    return [sum(row[-len(ending) :]) for row, ending in zip(lprobs[..., 0].tolist(), endings, strict=True)]
 
 
 def with_the_best_first(

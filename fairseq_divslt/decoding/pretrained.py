@@ -85,3 +85,23 @@ class CausalDecoder:
         had = torch.where(self._tokens == GAP, self._tokens[:, -1:], self._tokens)
         old = logits.gather(1, had)
         logits.scatter_(1, had, torch.where(old < 0, old * self._penalty, old / self._penalty))
+
+
+@torch.no_grad()
+def decodes_in_steps(model: Any) -> bool:
+    """Tell whether a `CausalDecoder` gets from a language `model` what one plain pass gets, in a small trial.
+
+    The trial has a gap, a second step and rows that trade places. A model that keeps its state otherwise than in the
+    usual cache, as Mamba and RWKV do, fails it.
+    """
+    rows = torch.tensor([[11, 12, 13, 14, 15], [GAP, GAP, 16, 17, 18]], device=model.device)
+    decoder, order = CausalDecoder(model, 2, model.device), torch.tensor([1, 0], device=model.device)
+    try:
+        decoder.advance(rows[:, None, :-1], 1)
+        decoder.select(order, torch.zeros_like(order)[:, None])
+        found = decoder.advance(rows[order, None, -1:])[0, 0, 0]
+    except (AttributeError, KeyError, TypeError, ValueError, RuntimeError):
+        return False
+    expected = model(input_ids=rows[1:, 2:], use_cache=False).logits[0, -1].float().log_softmax(0)
+    rounding = 0.01 if model.dtype == torch.float32 else 0.2
+    return not (found - expected).std() > rounding * expected.std()  # the search reports a model that has diverged

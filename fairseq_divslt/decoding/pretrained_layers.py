@@ -121,6 +121,7 @@ def _bart_layer(original: Any, normalize_before: bool) -> nn.Module:
 def _t5_layer(block: Any) -> nn.Module:
     *attentions, last = block.layer
     dense = last.DenseReluDense
+    dense.wo.overflows_float16 = True  # its output reaches 100,000 in trained models, so transformers spares it too
     parts = {"final_layer_norm": last.layer_norm, "fc2": dense.wo}
     if hasattr(dense, "wi"):
         parts |= {"fc1": dense.wi, "activation_fn": dense.act}

@@ -1,4 +1,4 @@
-"""The text normalisation that sign translation is trained and scored under."""
+"""Language codes, the stops, and the normalisation that sign translation is trained and scored under."""
 
 import html
 import re
@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.writing import looks_unspaced
 
+STOPS = ".!?…。！？．｡؟۔।॥։።။។"  # the marks that end a sentence, in the scripts that have their own too
 _UNSPACED = {"zh", "ja"}
 _ALIASES = {"zho": "zh", "chi": "zh", "cmn": "zh", "cn": "zh", "jpn": "ja", "jp": "ja", "deu": "de", "eng": "en"}
 

@@ -115,9 +115,3 @@ class TextPipeline:
     def decode(self, pieces: Sequence[str]) -> str:
         """Return the text that the `pieces` spell."""
         return self.tokeniser.detokenise(self.subwords.join(pieces))
-
-    def ends_word(self, pieces: Sequence[str]) -> bool:
-        """Tell whether a next word would stand apart from the `pieces`, as it would not after `hal@@` or `(`."""
-        followed = self.subwords.join([*pieces, *self.subwords.split("x")])
-        spaced = self.tokeniser.detokenise("x x") == "x x"
-        return (self.tokeniser.detokenise(followed) if spaced else followed).endswith(" x")

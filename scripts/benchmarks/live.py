@@ -103,7 +103,7 @@ class _Generate:
         plan, end = backend._plan(request), backend.special.ends[0]
 
         def start_a_word(tokens: Tensor, scores: Tensor) -> Tensor:
-            is_due = request.committed and tokens.size(1) == plan.forced and backend._is_word_open(request.committed)
+            is_due = tokens.size(1) == plan.forced and backend.spelling.is_word_open(request.committed)
             return scores.masked_fill(backend._inside_word, -math.inf) if is_due else scores
 
         (found,) = self._model.generate(

@@ -14,7 +14,7 @@ from torch import Tensor
 import fairseq_divslt
 from fairseq_divslt.backends.base import Continuation
 from fairseq_divslt.backends.batching import Search
-from fairseq_divslt.backends.fairseq_backend import FairseqBackend
+from fairseq_divslt.backends.fairseq.backend import FairseqBackend
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.decoding.padding import padded
 from fairseq_divslt.text.vocabulary import PAD
@@ -63,7 +63,7 @@ class FairseqTranslator(FairseqBackend):
         network, dictionary = self.model.network.to(device), self.model.target_dictionary
         network.make_generation_fast_(beamable_mm_beam_size=settings.beam, need_attn=False)
         self.device, self.batch_size, self._strategy = torch.device(device), batch_size, _ForEachRequest(dictionary)
-        self._strategy.inside_word = torch.tensor(self.model.inside_word, device=device)
+        self._strategy.inside_word = torch.tensor(self.spelling.inside_word, device=device)
         self._generator = SequenceGenerator([network], dictionary, settings.beam, search_strategy=self._strategy)
 
     @torch.inference_mode()

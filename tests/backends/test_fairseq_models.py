@@ -104,9 +104,9 @@ def test_peaks_are_those_of_fairseqs_own_attention(data, tmp_path, kind, beam):
         checkpoint = multilingual(kind, data, tmp_path / "model.pt")
     backend = ready_backend(checkpoint, source_lang="en", target_lang="de", beam=beam, max_len_a=0, attention_layer=1)
     framing, peaks = backend.model.framing, set()
-    requests = [Request(source, (5, 6, 7)[: n % 4], final=True, attention=True) for n, source in enumerate(SOURCES)]
+    requests = [Request(source, (5, 6, 7)[: n % 4], attention=True) for n, source in enumerate(SOURCES)]
     for request, found in zip(requests, backend.extend(requests), strict=True):
-        assert found.tokens[: len(request.committed)] == request.committed and found.tokens and EOS not in found.tokens
+        assert found.tokens[: len(request.committed)] == request.committed and EOS not in found.tokens
         source = torch.tensor([backend.source_tokens(request.source.text)])
         target = torch.tensor([[framing.start, *framing.forced, *found.tokens]])
         weights = sum(

@@ -59,6 +59,11 @@ def test_a_hyphenated_word_is_committed_whole(wmt19):
     assert [end for end in range(1, 7) if wmt19.is_word_end(tokens, end)] == [1, 5, 6]
 
 
+def test_a_word_has_not_ended_after_half_of_it_or_an_opening_bracket(wmt19):
+    tokens = tuple(map(wmt19.model.target_dictionary.index, ["A", "(", "kn@@", "own", ")", ","]))
+    assert [end for end in range(1, 7) if wmt19.is_word_end(tokens[:end], end)] == [1, 4, 5, 6]
+
+
 def test_more_words_only_move_the_spaces_of_what_is_written(wmt19):
     draw = random.Random(0)
     for _ in range(200):
@@ -68,9 +73,11 @@ def test_more_words_only_move_the_spaces_of_what_is_written(wmt19):
             assert not wmt19.is_word_end(tokens, end) or whole.startswith(wmt19.text(tokens[:end]).replace(" ", ""))
 
 
-def test_the_wrong_tokeniser_and_missing_codes_are_warned_of(wmt19, caplog):
-    ready_backend(wmt19.options.checkpoint, source_tokenizer="moses")
-    assert "moses-hyphens" in caplog.text and "It has bpecodes, for --mt-bpe-codes" in caplog.text
+def test_split_hyphens_are_noticed_and_raw_text_without_codes_is_refused(wmt19):
+    backend = ready_backend(wmt19.options.checkpoint, source_tokenizer="moses")
+    assert backend.source_tokens("well-well") == wmt19.source_tokens("well-well")
+    with pytest.raises(UserError, match=r"'known' is none of them.*bpecodes, for --mt-bpe-codes"):
+        backend.source_tokens("well known")
 
 
 @pytest.mark.parametrize(

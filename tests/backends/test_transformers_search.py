@@ -138,7 +138,7 @@ def test_peaks_are_those_of_the_models_cross_attention(opened, stock, family, op
 @pytest.mark.parametrize("beam", [1, 2])
 def test_batches_and_threads_change_no_answer(opened, family, beam, monkeypatch):
     backend = opened(family, beam=beam)
-    requests = [*forced(SOURCES, attention=backend.has_attention), *forced(SOURCES[::-1], final=True)]
+    requests = [*forced(SOURCES, attention=backend.has_attention), *forced(SOURCES[::-1])]
     alone = [backend.extend([request])[0] for request in requests]
     assert backend.extend(requests) == alone
     with ThreadPoolExecutor(4) as pool:

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 import torch
+from simul_runs import ready_backend
 from translator_stand_ins import OPTIONS, SENTENCES
 
 from fairseq_divslt.backends.base import Request, TextPrefix, check_lengths
@@ -48,17 +49,17 @@ def test_japanese_is_committed_by_whole_characters(opened, family):
     backend, text = opened(family), "猫が好きです。"
     ends = word_ends(backend, text)
     assert len(ends) > 1 and ends[-1] == text and len(set(ends)) == len(ends) and all(map(text.startswith, ends))
-    assert not backend._is_word_open(encode(backend, "猫が")) and backend._is_word_open(encode(backend, "Hi"))
+    assert [backend.spelling.is_word_open(encode(backend, text)) for text in ("猫が", "Hi")] == [False, True]
     assert backend.writes_spaces and not opened(family, target_lang="ja").writes_spaces
 
 
 @pytest.mark.parametrize("family", ["t5", "llama"])
 def test_more_tokens_never_change_the_text(opened, family):
     backend, draw = opened(family), random.Random(0)
-    random_tokens = [tuple(draw.choices(range(backend.vocabulary_size), k=8)) for _ in range(300)]
+    random_tokens = [tuple(draw.choices(range(len(backend.spelling)), k=8)) for _ in range(300)]
     for tokens in [*random_tokens, *(encode(backend, text) for text in SENTENCES)]:
         assert all(backend.text(tokens).startswith(backend.text(tokens[:end])) for end in range(len(tokens)))
-        assert "\ufffd" not in backend.text(tokens)
+        assert backend.text(tokens).count("\ufffd") == tokens.count(backend.spelling.unknown)
 
 
 @pytest.mark.parametrize("family", ["t5", "llama"])
@@ -101,9 +102,8 @@ def test_a_special_token_in_the_source_stays_text(opened, family, marker):
         ("marian", {"target_lang": "fr"}, "trained for de"),
         ("marian-tags", {"target_lang": None}, "needs --mt-target-lang. It has >>deu<<, >>nld<<"),
         ("mbart", {"source_lang": None}, "needs --mt-source-lang"),
-        ("mbart-50", {"target_lang": "de_AT"}, "no such language tag.*de_DE"),
+        ("mbart-50", {"target_lang": "deutsch"}, "no such language tag.*de_DE"),
         ("m2m-100", {"target_lang": "xx"}, "no such language tag"),
-        ("nllb", {"target_lang": "zh"}, "any of zho_Hans, zho_Hant"),
     ],
 )
 def test_mistakes_are_named_before_the_weights_are_read(stand_in, family, options, message):
@@ -134,6 +134,87 @@ def test_a_repositorys_code_is_never_run(stand_in, tmp_path):
 def test_missing_weights_are_not_made_up(stand_in, tmp_path):
     with pytest.raises(UserError, match="lacks the weights"):
         load_backend(changed_copy(stand_in("marian"), tmp_path / "deeper", decoder_layers=4)).to(torch.device("cpu"))
+
+
+def test_a_tokenizer_that_we_would_misspell_is_refused(stand_in, tmp_path):
+    import transformers
+
+    options = changed_copy(stand_in("t5"), tmp_path / "bytes", vocab_size=384)
+    (tmp_path / "bytes/tokenizer.json").unlink()
+    transformers.ByT5Tokenizer().save_pretrained(tmp_path / "bytes")
+    with pytest.raises(UserError, match="ByT5Tokenizer, is neither SentencePiece"):
+        load_backend(options)
+
+
+@pytest.mark.parametrize("kind", ["mamba", "rwkv"])
+def test_a_chat_model_with_a_state_of_another_kind_is_refused(stand_in, tmp_path, kind):
+    import transformers
+
+    shutil.copytree(stand_in("gpt2"), tmp_path, dirs_exist_ok=True)
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, vocab_size=350, hidden_size=16, num_hidden_layers=2)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for weight in model.parameters():
+        weight.data.normal_(0, 0.5)
+    model.save_pretrained(tmp_path)
+    with pytest.raises(UserError, match=f"is a {kind} model, which does not keep its state"):
+        ready_backend(tmp_path, prompt="{source}")
+
+
+def test_t5s_own_prompt_follows_from_the_languages(stand_in, tmp_path):
+    tasks = {"translation_en_to_fr": {"prefix": "translate: "}}
+    folder = changed_copy(stand_in("t5"), tmp_path / "model", task_specific_params=tasks).checkpoint
+    prompted = load_backend(TranslatorOptions(folder, prompt="translate: {source}"))
+    assert load_backend(TranslatorOptions(folder, target_lang="fra")).source_tokens("Hi") == prompted.source_tokens(
+        "Hi"
+    )
+    with pytest.raises(UserError, match="must be told what to do"):
+        load_backend(TranslatorOptions(folder, source_lang="de", target_lang="fr"))
+
+
+def test_madlads_tag_stands_before_the_source(stand_in, tmp_path):
+    import transformers
+
+    folder = changed_copy(stand_in("t5"), tmp_path / "model").checkpoint
+    pieces = ["<pad>", "</s>", "<unk>", "▁", "x", "<2de>", "<2zh>", "<2zh_Hant>", "<2translate>"]
+    transformers.T5Tokenizer([(piece, -1.0) for piece in pieces], extra_ids=0).save_pretrained(folder)
+    backend = load_backend(TranslatorOptions(folder, target_lang="zh-TW"))
+    assert [pieces[token] for token in backend.source_tokens("x")] == ["▁", "<2zh_Hant>", "▁", "x", "</s>"]
+    assert not backend.writes_spaces
+
+
+@pytest.mark.parametrize(("family", "targets"), [("t5", ["q", "v", "wo"]), ("llama", ["q_proj", "v_proj"])])
+def test_a_lora_folder_translates_as_peft_does(stand_in, opened, tmp_path, monkeypatch, family, targets):
+    peft, transformers = pytest.importorskip("peft"), pytest.importorskip("transformers")
+    kind = transformers.AutoModelForCausalLM if family == "llama" else transformers.AutoModelForSeq2SeqLM
+    torch.manual_seed(0)
+    settings = peft.LoraConfig(target_modules=targets, init_lora_weights=False)
+    adapted = peft.get_peft_model(kind.from_pretrained(stand_in(family)), settings).eval()
+    adapted.save_pretrained(tmp_path)
+    backend = ready_backend(tmp_path, beam=1, max_len_a=0, max_len_b=5, **OPTIONS[family])
+    request, source = Request(TextPrefix.of_words(["Two", "dogs"])), torch.tensor([backend.source_tokens("Two dogs")])
+    (found,) = backend.extend([request])
+    assert found.tokens == tuple(adapted.generate(input_ids=source, max_new_tokens=5)[0, -5:].tolist())
+    assert found.tokens != opened(family).extend([request])[0].tokens[:5]
+    assert backend.identity()["mt_checkpoint"].startswith(opened(family).identity()["mt_checkpoint"] + " + ")
+    monkeypatch.setitem(sys.modules, "peft", None)
+    with pytest.raises(UserError, match=r"\[lora\]"):
+        load_backend(backend.options)
+
+
+def test_t5_runs_in_float16_although_its_states_pass_that_range(stand_in, tmp_path):
+    import transformers
+
+    shutil.copytree(stand_in("gated-t5"), tmp_path, dirs_exist_ok=True)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(stand_in("gated-t5"))
+    model.encoder.block[-1].layer[-1].DenseReluDense.wo.weight.data *= 1e5
+    model.save_pretrained(tmp_path)
+    options, requests = (
+        {"prompt": "{source}", "beam": 1, "max_len_a": 0, "max_len_b": 2},
+        [Request(TextPrefix("Hi", (2,)))],
+    )
+    exact = ready_backend(tmp_path, **options).extend(requests)
+    assert ready_backend(tmp_path, precision="float16", **options).extend(requests) == exact
 
 
 def test_the_identity_follows_the_files_and_not_their_place(stand_in, tmp_path):

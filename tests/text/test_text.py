@@ -4,7 +4,7 @@ import pytest
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.normalise import language_code, scoring_tokens
-from fairseq_divslt.text.subwords import SubwordNmt, WholeWords
+from fairseq_divslt.text.subwords import SubwordNmt
 from fairseq_divslt.text.tokenisers import TextPipeline, build_tokeniser
 from fairseq_divslt.text.vocabulary import Vocabulary
 
@@ -41,10 +41,9 @@ def test_detokenising_a_prefix_gives_the_start_of_the_whole_apart_from_spaces(na
         assert whole.startswith(start)
 
 
-def test_a_word_has_not_ended_after_half_of_it_or_an_opening_bracket(tmp_path):
+def test_codes_split_a_word(tmp_path):
     (tmp_path / "codes").write_text("#version: 0.2\nh a\nha l\nl o</w>\n")
-    bpe = TextPipeline(build_tokeniser("none", "de"), SubwordNmt(tmp_path / "codes"))
-    assert bpe.encode("hallo") == ["hal@@", "lo"]
-    assert [bpe.ends_word(pieces) for pieces in (["hal@@"], ["hal@@", "lo"])] == [False, True]
-    moses = TextPipeline(build_tokeniser("moses", "de"), WholeWords())
-    assert [moses.ends_word(pieces) for pieces in (["a", "("], ["a", ","])] == [False, True]
+    assert TextPipeline(build_tokeniser("none", "de"), SubwordNmt(tmp_path / "codes")).encode("hallo") == [
+        "hal@@",
+        "lo",
+    ]

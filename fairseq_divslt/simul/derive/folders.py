@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fairseq_divslt.backends.base import Tokens, check_lengths
-from fairseq_divslt.backends.fairseq_backend import FairseqBackend
-from fairseq_divslt.backends.fairseq_model import TranslationModel
-from fairseq_divslt.backends.fairseq_tasks import PLAIN
-from fairseq_divslt.backends.token_spelling import STOPS
+from fairseq_divslt.backends.fairseq.backend import FairseqBackend
+from fairseq_divslt.backends.fairseq.checkpoint import PLAIN
+from fairseq_divslt.backends.fairseq.model import TranslationModel
 from fairseq_divslt.corpora.text.parallel import aligned_lines, write_data_bin
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.derive.extraction import Words, aligned_prefixes, sampled_blocks
@@ -17,6 +16,7 @@ from fairseq_divslt.simul.derive.monotonic import monotonic_translations
 from fairseq_divslt.simul.talks.stops import CLOSERS
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.storage.outputs import check_output_folder
+from fairseq_divslt.text.normalise import STOPS
 from fairseq_divslt.text.subwords import SentencePieces, WholeWords
 from fairseq_divslt.text.vocabulary import BOS, EOS, UNK
 

@@ -1,38 +1,48 @@
-"""Turns source text into the input of a transformers model, with its prompt, chat template or language tags."""
+"""Turns text into a transformers model's input, with its prompt, chat template or tags, and spells its output."""
 
+import json
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any
 
 from fairseq_divslt.backends.alignment import units_of_pieces
-from fairseq_divslt.backends.base import REMEMBERED_TEXTS, TextPrefix, Tokens, too_long
+from fairseq_divslt.backends.base import TextPrefix, Tokens, too_long
 from fairseq_divslt.backends.language_tags import code_of, declared_language, find_tag
 from fairseq_divslt.backends.options import SOURCE_FIELD, TranslatorOptions
-from fairseq_divslt.backends.token_spelling import is_byte_level, piece_bytes, special_ids
+from fairseq_divslt.backends.spelling import REMEMBERED_TEXTS, Spelling, piece_bytes
+from fairseq_divslt.backends.transformers.model import TransformersModel
 from fairseq_divslt.decoding.pretrained_layers import T5_TYPES
 from fairseq_divslt.errors import UserError
 
 _MOST_CHARACTERS = 100  # that a token can stand for, on average
-_TAG = re.compile(r"[a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3}")  # mBART's and NLLB's
+_PAIRED_TAG = re.compile(r"[a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3}")  # mBART's and NLLB's, for either side
+_PROMPT_TAG = re.compile(r">>\w+<<|<2[a-z]{2,3}([_-]\w+)*>")  # Marian's and MADLAD's, which stand before the source
+_TRIAL = "Schöne Grüße à tous привет 猫"  # has characters of one, two and three bytes
+_RARE = "\U00013000"  # a hieroglyph, which only a vocabulary with every byte can spell
 
 
-class TransformersInput:
-    """The input side of a model, checked against the `options`. `most_tokens` bounds an input, prompt and all.
+class TransformersTokens:
+    """The tokenizer of a `model`, checked against the `options`. `most_tokens` bounds an input, prompt and all.
 
     `start` holds the tokens that an encoder-decoder's output begins with, such as the target language's tag.
     """
 
-    def __init__(self, options: TranslatorOptions, tokenizer: Any, config: Any, generation: Any, most_tokens: int):
+    def __init__(self, options: TranslatorOptions, model: TransformersModel, most_tokens: int) -> None:
+        tokenizer, generation = model.tokenizer, model.generation
         self._name, self._tokenizer, self._most_tokens = options.checkpoint, tokenizer, most_tokens
-        self._is_chat, self._lowercase = not config.is_encoder_decoder, options.lowercase
-        self._before, self._after = self._prompt(options, config).split(SOURCE_FIELD)
+        self._is_chat, self._lowercase, self._vocabulary = model.is_chat, options.lowercase, tokenizer.get_vocab()
+        self._prompt_tags = [] if model.is_chat else list(filter(_PROMPT_TAG.fullmatch, self._vocabulary))
+        self._before, self._after = self._prompt(options, model.config).split(SOURCE_FIELD)
         first = generation.decoder_start_token_id
         start = generation.bos_token_id if first is None else first, generation.forced_bos_token_id
         self.start: Tokens = tuple(token for token in start if token is not None)
         self.source_lang, self.target_lang = self._set_languages(options)
-        self._special, self._byte_level = special_ids(tokenizer), is_byte_level(tokenizer)
+        # These stand for no text: ends, padding, language tags, a template's markers.
+        self._special = {token for token, entry in tokenizer.added_tokens_decoder.items() if entry.special}
+        self._special |= {*tokenizer.all_special_ids, *getattr(tokenizer, "lang_code_to_id", {}).values()}
+        self._byte_level = _is_byte_level(tokenizer)
         markers = sorted(filter(None, tokenizer.convert_ids_to_tokens(sorted(self._special))), key=len, reverse=True)
         self._markers = re.compile("|".join(map(re.escape, markers)) or "(?!)")
         self._lock = threading.Lock()  # a tokenizer changes its own settings as it runs
@@ -40,9 +50,36 @@ class TransformersInput:
         self.count = lru_cache(REMEMBERED_TEXTS)(lambda text: len(self._encode(self._as_text(text), False)))
         self.units = lru_cache(REMEMBERED_TEXTS)(self._units)
         self.overhead = len(self.tokens("x")) - self.count("x")
+        self._unknown = tokenizer.unk_token_id
+        self._lacks = lru_cache(REMEMBERED_TEXTS)(lambda character: self._unknown in self._encode(character, False))
+
+    def unreadable(self, text: str) -> set[int]:
+        """Return the places of the characters of `text` that the tokenizer turns into its unknown token."""
+        has_some = self._unknown in self.tokens(text)
+        return {place for place, character in enumerate(text if has_some else "") if self._lacks(character)}
+
+    def spelling(self, size: int, ends: Collection[int]) -> Spelling:
+        """Return how the first `size` tokens are spelled, if on a trial that agrees with the tokenizer's `decode`."""
+        pieces = [b""] * size
+        for piece, token in (getattr(self._tokenizer, "target_encoder", None) or self._vocabulary).items():
+            if token < size and token not in self._special:
+                pieces[token] = piece_bytes(piece, self._byte_level)
+        spelling = Spelling(pieces, ends, self._unknown if self._lacks(_RARE) else None)
+        trial = [token for token in self._encode(_TRIAL, False) if token < size and token not in self._special]
+        decoded = self._tokenizer.decode(trial, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        if spelling.text(trial).split() != decoded.split():
+            raise UserError(
+                f"{self._name} cannot translate simultaneously: its tokenizer, {type(self._tokenizer).__name__}, "
+                "is neither SentencePiece nor a byte-level BPE."
+            )
+        return spelling
 
     def _prompt(self, options: TranslatorOptions, config: Any) -> str:
-        if options.prompt is None and (self._is_chat or config.model_type in T5_TYPES):
+        """Return the prompt that is given, or else that which T5's configuration has for the two languages."""
+        if options.prompt is None and (self._is_chat or config.model_type in T5_TYPES) and not self._prompt_tags:
+            task = f"translation_{code_of(options.source_lang) or 'en'}_to_{code_of(options.target_lang)}"
+            if prefix := (getattr(config, "task_specific_params", None) or {}).get(task, {}).get("prefix"):
+                return f"{prefix}{SOURCE_FIELD}"
             example = "Translate into German: {source}" if self._is_chat else "translate English to German: {source}"
             raise UserError(
                 f'{self._name} must be told what to do: give, for example, --mt-prompt "{example}". '
@@ -57,7 +94,7 @@ class TransformersInput:
         tokenizer, name, source, target = self._tokenizer, self._name, options.source_lang, options.target_lang
         if hasattr(tokenizer, "set_src_lang_special_tokens"):  # mBART, M2M-100 and NLLB tag both sides
             tags = getattr(tokenizer, "lang_code_to_id", None)
-            tags = tags or {tag: token for tag, token in tokenizer.get_added_vocab().items() if _TAG.fullmatch(tag)}
+            tags = tags or {tag: token for tag, token in self._vocabulary.items() if _PAIRED_TAG.fullmatch(tag)}
             usual = next((tag for tag, token in tags.items() if token in self.start), None)
             tokenizer.src_lang = source = find_tag(source, tags, "--mt-source-lang", name)
             target = find_tag(target or usual, tags, "--mt-target-lang", name)
@@ -65,7 +102,7 @@ class TransformersInput:
             self.start = (tags[target],) if tag_alone else (tokenizer.eos_token_id, tags[target])
             return code_of(source), code_of(target)
         source = declared_language(source, getattr(tokenizer, "source_lang", None), "--mt-source-lang", name)
-        tags = getattr(tokenizer, "supported_language_codes", ())  # Marian may take the target's tag as a prompt
+        tags = self._prompt_tags
         if tags and not any(self._before.startswith(tag) for tag in tags):
             target = find_tag(target or (tags[0] if len(tags) == 1 else None), tags, "--mt-target-lang", name)
             self._before = f"{target} {self._before}"
@@ -101,7 +138,7 @@ class TransformersInput:
 
     def _units(self, source: TextPrefix) -> Sequence[int | None]:
         """Return the unit that each token of an encoder's input is part of, or None for the prompt's and the tags."""
-        tokens, unknown = self.tokens(source.text), self._tokenizer.unk_token_id
+        tokens, unknown = self.tokens(source.text), self._unknown
         names = self._tokenizer.convert_ids_to_tokens(list(tokens))
         if getattr(self._tokenizer, "separate_vocabs", False):  # Marian's tokenizer then names the target's tokens
             names = list(map({token: name for name, token in self._tokenizer.encoder.items()}.get, tokens))
@@ -111,3 +148,10 @@ class TransformersInput:
         ]
         units = units_of_pieces(pieces, source, self._before, self._after)
         return [None if t in self._special and t != unknown else unit for t, unit in zip(tokens, units, strict=True)]
+
+
+def _is_byte_level(tokenizer: Any) -> bool:
+    """Tell whether the `tokenizer` writes each byte as a printable character, as GPT-2's does."""
+    decoder = getattr(getattr(tokenizer, "backend_tokenizer", None), "decoder", None)
+    described = json.loads(decoder.__getstate__()) if decoder is not None else {}
+    return any(step.get("type") == "ByteLevel" for step in described.get("decoders", [described]))

@@ -1,17 +1,15 @@
 """Translates growing source prefixes with a fairseq Transformer, forcing what it has committed."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from fairseq_divslt.backends.base import Request, TextPrefix, Tokens
-from fairseq_divslt.backends.fairseq_model import TranslationModel
-from fairseq_divslt.backends.fairseq_text import has_no_capitals, was_trained_on_raw_text
+from fairseq_divslt.backends.fairseq.model import TranslationModel, is_raw_text
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.backends.searching import SearchingBackend
-from fairseq_divslt.backends.token_spelling import STOPS
 from fairseq_divslt.decoding.constraints import SpecialTokens
 from fairseq_divslt.decoding.decoders import Ensemble, PrefixDecoder, TransformerDecoder
 from fairseq_divslt.decoding.encoder import encode
@@ -19,8 +17,7 @@ from fairseq_divslt.decoding.frozen import freeze
 from fairseq_divslt.decoding.padding import as_encoded, padded, unpadded
 from fairseq_divslt.decoding.screening import screen_for
 from fairseq_divslt.storage.files import file_checksum
-from fairseq_divslt.text.subwords import WORD_START
-from fairseq_divslt.text.vocabulary import BOS, EOS, PAD
+from fairseq_divslt.text.vocabulary import BOS, EOS, PAD, SPECIALS
 
 _UNSPACED = ("mecab", "unspaced")  # the tokenisers of text without spaces
 
@@ -33,24 +30,23 @@ class FairseqBackend(SearchingBackend):
         self.options, self.model = options, TranslationModel(options)
         model, settings = self.model, self.model.settings
         self.source_lang = model.source_lang
-        self.lowercases = settings.lowercase or has_no_capitals(model.target_dictionary)
+        self.lowercases = settings.lowercase or "".join(model.target_dictionary.symbols[len(SPECIALS) :]).islower()
         self.takes_raw_text = settings.source_tokeniser in _UNSPACED or (
-            settings.source_tokeniser == "none"
-            and was_trained_on_raw_text(model.source.subwords, model.source_dictionary)
+            settings.source_tokeniser == "none" and is_raw_text(model.source.subwords, model.source_dictionary)
         )
         self.writes_spaces = settings.target_tokeniser not in _UNSPACED
         self.trained_wait, self.most_source_tokens = model.trained_wait, model.most_source_tokens
-        self.marks_word_starts, self.vocabulary_size = model.marks_word_starts, len(model.inside_word)
+        self.spelling = model.spelling
         self.special, self.forced_first = SpecialTokens(ends=(model.framing.end,)), model.framing.forced
         self.prefix_end = BOS if model.marks_prefixes else None
         self.text_end = None if model.framing.end == EOS else EOS
         decoders = [network.decoder for network in model.networks]
-        self._attention_layers = [self._attention_layer(len(decoder.layers)) for decoder in decoders]
+        self._attention_layers = [options.attention_layer_of(len(decoder.layers)) for decoder in decoders]
         self.has_attention = all(decoder.layers[0].encoder_attn is not None for decoder in decoders)
 
     def to(self, device: torch.device, precision: str | None = None) -> None:
         self.device = device
-        self._inside_word = torch.tensor(self.model.inside_word, device=device)
+        self._inside_word = torch.tensor(self.spelling.inside_word, device=device)
         precision = precision or self.options.precision
         self._frozen = [freeze(network, device, precision) for network in self.model.networks]
         if (self.options.beam == 1 or self.trained_wait) and len(self._frozen) == 1:
@@ -65,17 +61,8 @@ class FairseqBackend(SearchingBackend):
     def count_tokens(self, text: str) -> int:
         return len(self.model.source_tokens(text)) - self.model.framing_tokens
 
-    def text(self, tokens: Tokens) -> str:
-        return self.model.text(tokens)
-
-    def continues_word(self, token: int) -> bool:
-        return self.model.inside_word[token]
-
-    def is_word_end(self, tokens: Tokens, end: int) -> bool:
-        return self.model.is_word_end(tokens, end)
-
-    def is_stop(self, token: int) -> bool:
-        return not self.model.target_dictionary[token].strip(STOPS + WORD_START)
+    def unreadable(self, text: str) -> Collection[int]:
+        return self.model.unreadable(text)
 
     def identity(self) -> dict[str, Any]:
         paths = self.model.paths
@@ -105,6 +92,3 @@ class FairseqBackend(SearchingBackend):
             for member, states, layer in members
         ]
         return Ensemble(decoders) if len(decoders) > 1 else decoders[0]
-
-    def _is_word_open(self, committed: Tokens) -> bool:
-        return bool(committed)

@@ -1,0 +1,1 @@
+"""Text models that were trained with fairseq."""

@@ -1,0 +1,1 @@
+"""Hugging Face encoder-decoders and chat models."""
