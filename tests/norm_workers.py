@@ -1,6 +1,8 @@
-"""One training pass of a small CNN, in a module that a worker process can import."""
+"""One training pass of a small CNN, and a script that makes it as one of two workers."""
 
+import sys
 from datetime import timedelta
+from pathlib import Path
 
 import torch
 
@@ -17,8 +19,7 @@ def train_once(frames, weights, aim, slice_frames, synchronised):
     return output.detach(), torch.cat([p.grad.flatten() for p in cnn.parameters()]), cnn.layers[4].running_var
 
 
-def worker(rank, folder, *batch):
-    torch.distributed.init_process_group(
-        "gloo", f"file://{folder}/rendezvous", timeout=timedelta(minutes=5), rank=rank, world_size=2
-    )
-    torch.save(train_once(*batch, slice_frames=3, synchronised=True), folder / f"{rank}.pt")
+if __name__ == "__main__":
+    rank, wait = int(sys.argv[1]), timedelta(minutes=5)
+    torch.distributed.init_process_group("gloo", f"file://{Path.cwd()}/rendezvous", wait, rank=rank, world_size=2)
+    torch.save(train_once(*torch.load(f"share{rank}.pt"), slice_frames=3, synchronised=True), f"{rank}.pt")

@@ -47,7 +47,7 @@ class ClassificationTask(FairseqTask):
 
     architectures: Sequence[str]
     reported: Sequence[str]
-    model: Any = None  # which turns text into the dataset's pieces
+    model: Any = None  # kept, since its tokenizer splits the datasets' text
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         """Build the model and keep it, since the datasets split text with its tokenizer."""

@@ -224,7 +224,7 @@ class DiverseSignTranslationTask(FairseqTask):
         """Return a batch's loss, with the counts behind its BLEU-MR and its gloss error rate among what is logged."""
         encoded = model.eval().encode(sample["net_input"])
         loss, sample_size, log = super().valid_step({**sample, "encoded": encoded}, model, criterion)
-        # It is decided for the whole split, since all workers must log the same keys.
+        # The whole split decides whether errors are counted, since all workers must log the same keys.
         if model.ctc and any(clip.gloss.strip() for clip in self.dataset(sample["split"]).clips):
             log |= counts_to_log("gloss", model.ctc.count_errors(encoded, sample["glosses"]))
         if not getattr(criterion, "translates", True):

@@ -14,7 +14,7 @@ from fairseq_divslt.media.poses.mirror import Mirror
 from fairseq_divslt.models.sign.points import skeleton_for
 from fairseq_divslt.tasks.sign_search import NOT_GIVEN, SearchConfig
 
-_DEFAULT_TOKENS, _DEFAULT_VIDEO_FRAMES = 12000, 1200  # fairseq's 12,000 would make batches of video of 2 GB
+_DEFAULT_TOKENS, _DEFAULT_VIDEO_FRAMES = 12000, 1200  # a batch of 12,000 video frames would take 2 GB
 
 
 @dataclass

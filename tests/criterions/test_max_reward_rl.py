@@ -46,12 +46,13 @@ def test_the_estimators_mean_is_the_exact_gradient(data, monkeypatch, baseline, 
     exact = sign.gradient(-(probabilities * rewards).sum())
 
     really_sample, batch, mean_loss = sampling.sample, sign.batch(), 0
-    for draw in itertools.product(range(len(samples)), repeat=count):
+    for draw in itertools.combinations_with_replacement(range(len(samples)), count):
         drawn = torch.tensor([[samples[index] for index in draw]])
         monkeypatch.setattr(
             sampling, "sample", lambda *args, greedy=False, d=drawn: really_sample(*args, greedy) if greedy else d
         )
-        mean_loss += probabilities[list(draw)].prod().item() * sign.criterion(sign.model, batch)[0]
+        orders = len(set(itertools.permutations(draw)))
+        mean_loss += orders * probabilities[list(draw)].prod().item() * sign.criterion(sign.model, batch)[0]
     assert exact.norm() > 0.05
     torch.testing.assert_close(sign.gradient(mean_loss), exact, atol=1e-5, rtol=1e-3)
 

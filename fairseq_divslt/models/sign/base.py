@@ -5,13 +5,7 @@ from dataclasses import field, fields, make_dataclass
 from typing import Any
 
 import torch
-from fairseq.models import (
-    MODEL_DATACLASS_REGISTRY,
-    FairseqEncoder,
-    FairseqEncoderDecoderModel,
-    FairseqIncrementalDecoder,
-    register_model,
-)
+from fairseq.models import FairseqEncoderDecoderModel, FairseqIncrementalDecoder, register_model
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
@@ -22,13 +16,13 @@ from fairseq_divslt.decoding.frozen import freeze
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.config import SignModelConfig
 from fairseq_divslt.models.sign.ctc import GlossCtc
-from fairseq_divslt.models.sign.encoder import SignEncoder, load_front_end
+from fairseq_divslt.models.sign.encoder import ClipEncoder, SignEncoder, load_front_end
 from fairseq_divslt.models.sign.mbart import Mbart
 from fairseq_divslt.models.sign.streaming import check_streaming, match_checkpoint
 from fairseq_divslt.models.weights import check_vocabulary, mark_vocabulary
 from fairseq_divslt.text.vocabulary import EOS, PAD, Vocabulary
 
-ARCHITECTURES: list[str] = []  # filled by `register_architecture`
+ARCHITECTURES: dict[str, type] = {}  # by each one's name, the dataclass of its flags
 NO_GLOSSES = "the model recognises no glosses. Train one with --ctc-weight, or with --arch mmtlb."
 ExtraLosses = dict[str, tuple[float, Tensor]]  # by the name that it is logged under: a weight, and a loss for each clip
 
@@ -97,7 +91,7 @@ class SignModel(FairseqEncoderDecoderModel):
     @classmethod
     def build_model(cls, cfg: SignModelConfig, task: Any) -> "SignModel":
         """Check the options, and build the model for the task's corpus."""
-        check_flags(cfg, MODEL_DATACLASS_REGISTRY[cfg._name])
+        check_flags(cfg, ARCHITECTURES[cfg._name])
         task.read_inputs(cls.choose_inputs(cfg, task.spec))
         check_streaming(cfg, task.spec)
         return cls(cfg, task.spec, task.target_dictionary, task.ctc_glosses if cls.has_ctc(cfg) else None)
@@ -118,7 +112,7 @@ class SignModel(FairseqEncoderDecoderModel):
     @classmethod
     def build_parts(
         cls, cfg: Any, spec: CorpusSpec, dictionary: Any, ctc_glosses: Vocabulary | None
-    ) -> tuple[FairseqEncoder, Any]:
+    ) -> tuple[ClipEncoder, Any]:
         """Build the encoder and the decoder. An architecture whose halves share weights builds both here."""
         decoder = cls.build_decoder(cfg, dictionary)  # first, so that a seed gives the weights that it always gave
         return cls.build_encoder(cfg, spec), decoder
@@ -137,9 +131,9 @@ class SignModel(FairseqEncoderDecoderModel):
         """Build the decoder that writes the symbols of `dictionary`."""
         raise NotImplementedError
 
-    def build_text_encoder(self, layers: int) -> FairseqEncoder:
+    def build_text_encoder(self, layers: int) -> nn.Module:
         """Build an encoder of sentences, whose output this model's decoder can read. Pre-training needs one."""
-        raise UserError(f"--arch {self.cfg._name} has a text model, and no vision-language pre-training. Leave it out.")
+        raise UserError(f"{self.cfg._name} has no vision-language pre-training. Use multi_ref_cross_entropy.")
 
     def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> PrefixDecoder:
         """Return the decoder, ready for a search to step through translations of the `encoded` clips."""
@@ -269,5 +263,5 @@ def register_architecture(
     old = {declared.name: declared for declared in fields(config)}
     changed = [(key, old[key].type, field(default=new, metadata=old[key].metadata)) for key, new in defaults.items()]
     architecture = type(name, (model,), {"__module__": model.__module__, "encoder_class": encoder})
-    register_model(name, dataclass=make_dataclass(f"{name}_config", changed, bases=(config,)))(architecture)
-    ARCHITECTURES.append(name)
+    ARCHITECTURES[name] = make_dataclass(f"{name}_config", changed, bases=(config,))
+    register_model(name, dataclass=ARCHITECTURES[name])(architecture)

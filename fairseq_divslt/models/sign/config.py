@@ -39,10 +39,7 @@ class SignModelConfig(FairseqDataclass):
     stream_block: int = flag(1, "with --streaming, the steps that are encoded together and see each other", least=1)
     stream_context: int = flag(64, "with --streaming, the earlier steps that a block sees in each layer", least=0)
     prefix_share: Optional[float] = flag(  # noqa: UP045
-        None,
-        "share of the training clips that are cut short (default: 0, or 0.5 with --streaming)",
-        least=0,
-        below=1,
+        None, "share of the training clips that are cut short (default: 0, or 0.5 with --streaming)", least=0, below=1
     )
     prefix_target: str = choice(
         "proportional", ("proportional", "whole"), "how much of a reference a clip that is cut short must give"

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from fairseq.models import FairseqEncoder
 from torch import Tensor, nn
 
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
@@ -50,7 +49,7 @@ class MmtlbModel(SignModel):
     @classmethod
     def build_parts(
         cls, cfg: Any, spec: CorpusSpec, dictionary: Any, ctc_glosses: Vocabulary | None
-    ) -> tuple[FairseqEncoder, Any]:
+    ) -> tuple[GlossSystemEncoder, Decoders]:
         """Build the recogniser and the translators that this step has."""
         recogniser = None if spec.glosses else Recogniser(cfg, spec, len(ctc_glosses) if ctc_glosses else 0)
         names = _translators(cfg, list(recogniser.heads)) if recogniser else ["gloss"]

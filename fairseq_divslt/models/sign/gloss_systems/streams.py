@@ -28,7 +28,7 @@ from fairseq_divslt.models.sign.temporal import ClipMaps
 _SIDE = 4.0  # of the square that a heat map shows, in shoulder widths. Its centre lies between the shoulders.
 _SIGMA = 8 / 224  # as a share of that side: 8 pixels of a video frame
 _HALVING_ORDER = (0, 3, 2, 1)  # the blocks that --temporal-blocks makes halve the frame rate; the first two as in S3D
-_STEPS = 7  # that a lateral connection sees
+_STEPS = 7  # the length in time of a lateral connection's convolution
 
 
 class HeatMaps(nn.Module):

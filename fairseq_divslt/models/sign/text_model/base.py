@@ -96,12 +96,9 @@ class TextEncoder(nn.Module):
         if self.gloss_embedding is not None:
             return self(self.gloss_embedding(glosses), real)
         rows = [row[:count] for row, count in zip(glosses.tolist(), real.sum(1).tolist(), strict=True)]
-        pieces = [glosses.new_tensor([piece for gloss in row for piece in self._spellings[gloss]]) for row in rows]
-        owners = [
-            glosses.new_tensor([n for n, gloss in enumerate(row) for _ in self._spellings[gloss]]) for row in rows
-        ]
-        x = self.embed(pad_sequence(pieces, True, PAD))
-        return self._encode(x, glosses.new_tensor(list(map(len, pieces))), pad_sequence(owners, True))
+        spelled = [[(piece, n) for n, gloss in enumerate(row) for piece in self._spellings[gloss]] for row in rows]
+        pieces, owners = pad_sequence([glosses.new_tensor(row).view(-1, 2) for row in spelled], True, PAD).unbind(2)
+        return self._encode(self.embed(pieces), glosses.new_tensor(list(map(len, spelled))), owners)
 
     @torch.no_grad()
     def follow_embeddings(self) -> None:
