@@ -19,6 +19,7 @@ from fairseq_divslt.media.poses.layouts import MEDIAPIPE
 
 _NOTICE = re.compile(rb"^([IW]\d{4} |INFO: Created TensorFlow|WARNING: All log messages).*\n", re.MULTILINE)
 _HIDING_NOTICES = threading.Lock()  # standard error is one for all threads
+_idle_graphs: list[Any] = []  # MediaPipe's graphs are reused, since one that is closed leaves megabytes behind
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Estimate:
 
 
 class PoseEstimator:
-    """Estimates the poses of clips. Several threads may use it at once."""
+    """Estimates the poses of clips. No result depends on an earlier clip, and several threads may use it at once."""
 
     def __init__(self) -> None:
         self._mediapipe = import_extra("mediapipe", "mediapipe")
@@ -39,9 +40,11 @@ class PoseEstimator:
 
     def track(self) -> "PoseTracker":
         """Return what estimates the poses of one recording, picture by picture. Close it afterwards."""
-        # Each recording gets a new graph: MediaPipe smooths over frames, and a used graph remembers the last signer.
         with _HIDING_NOTICES, _without_notices():
-            graph = self._mediapipe.solutions.holistic.Holistic(model_complexity=1)  # the only one in the wheel
+            if _idle_graphs:
+                (graph := _idle_graphs.pop()).reset()  # or it would smooth this signer's points with the last one's
+            else:
+                graph = self._mediapipe.solutions.holistic.Holistic(model_complexity=1)  # the only one in the wheel
             graph.process(np.zeros((64, 64, 3), np.uint8))  # returns once the graph's models are loaded
         return PoseTracker(graph)
 
@@ -76,8 +79,8 @@ class PoseTracker:
         return Estimate(values[..., :3], values[..., 3], size)
 
     def close(self) -> None:
-        """Free the graph's threads and memory."""
-        self._graph.close()
+        """Hand the graph back, for another recording."""
+        _idle_graphs.append(self._graph)
 
 
 @contextmanager
