@@ -4,7 +4,7 @@ import pytest
 from phrasebook import Echo, stream_on
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.evaluation_checks import check_evaluation
+from fairseq_divslt.simul.evaluation_checks import check_evaluation, written_form
 
 POLICY = stream_on(Echo(), segmenter="none").policy
 ENGLISH, RAW, SEGMENTED = "He reads a book.", "彼は本を読みます。", "彼 は 本 を 読み ます 。"
@@ -58,3 +58,16 @@ def test_what_would_give_a_misleading_score_is_warned_of(tmp_path, caplog, sourc
 def test_options_that_do_not_suit_the_agent(options):
     with pytest.raises(UserError, match=next(iter(options)).replace("_", "-")):
         check_evaluation(Namespace(**options), Echo(), POLICY)
+
+
+@pytest.mark.parametrize(
+    ("reads", "lowercases", "text", "spaced", "expected"),
+    [
+        ("text", False, "Nord-Ost, kühl.", True, "Nord-Ost, kühl."),
+        ("text", True, "Nord-Ost, kühl.", True, "nord-ost, kühl."),
+        ("video", True, "Nord-Ost, kühl.", True, "nord ost kühl"),
+        ("gloss", True, "今天，天气很好。", False, "今天天气很好"),
+    ],
+)
+def test_references_are_put_into_the_form_in_which_the_model_writes(reads, lowercases, text, spaced, expected):
+    assert written_form(Namespace(input=reads, lowercases=lowercases)).apply(text, spaced) == expected
