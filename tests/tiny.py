@@ -124,13 +124,13 @@ def table_lprobs(seed, history, size):
 class TableDecoder:
     """`table_lprobs` as a decoder, with a sentence for each seed."""
 
-    device = torch.device("cpu")
+    device, attention = torch.device("cpu"), None
 
     def __init__(self, seeds, size):
         self._seeds, self._size, self._beams = list(seeds), size, [[()] for _ in seeds]
         self.sentences = len(self._seeds)
 
-    def advance(self, tokens):
+    def advance(self, tokens, scored=None):
         new = tokens.size(2)
         self._beams = [
             [(*past, *more) for past, more in zip(beams, added, strict=True)]

@@ -15,13 +15,20 @@ from fairseq_divslt.backends.base import Backend, Continuation, Request, TextPre
 from fairseq_divslt.backends.batching import Search
 from fairseq_divslt.backends.rounds import Rounds
 from fairseq_divslt.backends.spelling import Spacing
-from fairseq_divslt.decoding.beam_search import Hypothesis, beam_search
-from fairseq_divslt.decoding.constraints import BeamSettings, SpecialTokens, is_looping
-from fairseq_divslt.decoding.decoders import PrefixDecoder, TransformerDecoder
-from fairseq_divslt.decoding.greedy import GreedyPath, greedy_search
-from fairseq_divslt.decoding.padding import padded
-from fairseq_divslt.decoding.prefix_scores import score_endings, with_the_best_first
+from fairseq_divslt.decoding.decoders import Decoder, padded
 from fairseq_divslt.decoding.screening import OutputScreen
+from fairseq_divslt.decoding.search import (
+    BeamSettings,
+    GreedyPath,
+    Hypothesis,
+    SpecialTokens,
+    beam_search,
+    greedy_search,
+    is_looping,
+    score_endings,
+    with_the_best_first,
+)
+from fairseq_divslt.decoding.transformer import TransformerDecoder
 from fairseq_divslt.errors import UserError
 
 _UNCUT_LENGTH = 200  # the default --max-len-b of fairseq-generate
@@ -67,7 +74,7 @@ class SearchingBackend(Backend):
         """Return what `_decoder` needs of each source."""
 
     @abstractmethod
-    def _decoder(self, requests: Sequence[Request], encodings: Sequence[Any], attention: bool) -> PrefixDecoder:
+    def _decoder(self, requests: Sequence[Request], encodings: Sequence[Any], attention: bool) -> Decoder:
         """Return a decoder for the `requests`, which shows where it attends if `attention` is set."""
 
     def extend(self, requests: Sequence[Request]) -> list[Continuation]:
@@ -248,7 +255,7 @@ class SearchingBackend(Backend):
         }
 
     def _search(
-        self, batch: Sequence[Search], decoder: PrefixDecoder, settings: BeamSettings, banned: Tensor, **options: Any
+        self, batch: Sequence[Search], decoder: Decoder, settings: BeamSettings, banned: Tensor, **options: Any
     ) -> Sequence[Sequence[Hypothesis | GreedyPath]]:
         """Run the cheapest search that finds each request's best translation. `options` go to the search."""
         limits = [len(self.forced_first) + search.limit for search in batch]

@@ -15,9 +15,8 @@ from fairseq_divslt.backends.options import FAIRSEQ_ONLY, TranslatorOptions
 from fairseq_divslt.backends.sign_checkpoint import SignCheckpoint
 from fairseq_divslt.backends.sign_prefixes import Encoding, FramePrefix, SentenceEncoder
 from fairseq_divslt.backends.spelling import Spacing, Spelling, piece_bytes
-from fairseq_divslt.decoding.beam_search import Hypothesis, beam_search
-from fairseq_divslt.decoding.constraints import BeamSettings
-from fairseq_divslt.decoding.padding import padded
+from fairseq_divslt.decoding.decoders import padded
+from fairseq_divslt.decoding.search import BeamSettings, Hypothesis, beam_search
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.ctc import best_path
 from fairseq_divslt.text.normalise import is_unspaced

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from fairseq_divslt.decoding import sampling
-from fairseq_divslt.decoding.beam_search import Hypothesis
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.decoding.generator import Generator, pick_clips
+from fairseq_divslt.decoding.search import Hypothesis
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.bleu import Sentence, statistics
 from fairseq_divslt.text.vocabulary import EOS, PAD

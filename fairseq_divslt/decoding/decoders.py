@@ -1,5 +1,9 @@
-"""Decoders give a search the next token's log-probabilities, for several beams of several sentences at once."""
+"""A decoder gives a search the next token's log-probabilities, for several beams of several sentences at once.
 
+Here are that interface and the decoders that run a model's own code. `transformer` has those that run our own.
+"""
+
+import inspect
 import math
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -7,11 +11,11 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from fairseq_divslt.decoding.attention import Memory, attend, mean_weights, optional, project
-from fairseq_divslt.decoding.packing import UNPACKED, Packing
-from fairseq_divslt.text.vocabulary import EOS, PAD
+from fairseq_divslt.text.vocabulary import PAD
 
+Rows = Sequence[Sequence[int]]  # some tokens for each sentence
 Encoded = dict[str, list[Tensor]]  # fairseq's encoder output: (source, sentences, width) and its padding mask
+GAP = -1  # pads the input of a transformers model, where no token will do: T5 starts its output with its padding token
 
 
 class Decoder(Protocol):
@@ -19,220 +23,36 @@ class Decoder(Protocol):
 
     sentences: int
     device: torch.device
+    # If asked for, the cross-attention of each beam's `scored` columns, or its last: (sentences, beams * n, source).
+    attention: Tensor | None
 
-    def advance(self, tokens: Tensor) -> Tensor:
-        """Append `tokens` (sentences, beams, n). Return the log-probabilities after each: (sentences, beams, n, V)."""
+    def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
+        """Append `tokens` (sentences, beams, n). Return the log-probabilities after each: (sentences, beams, n, V).
+
+        With `scored`, the output layer runs on only that many of the last columns.
+        """
 
     def select(self, sentences: Tensor, beams: Tensor) -> None:
         """Keep these `sentences` (S), in ascending order, and of each these `beams` (S, K), which may repeat."""
 
 
-class PrefixDecoder(Decoder, Protocol):
-    """A decoder that can skip its output layer on forced tokens, and can show where it attends."""
-
-    # If asked for, the cross-attention of each beam's `scored` columns, or its last: (sentences, beams * n, source).
-    attention: Tensor | None
-
-    def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
-        """Append `tokens`, and return the log-probabilities after only the last `scored` of them, if that is given."""
+def padded(rows: Rows, filler: int, device: torch.device, length: int = 0) -> Tensor:
+    """Return the `rows` as one tensor, each filled up at its end to the longest one's length, or to `length`."""
+    length = length or max(map(len, rows))
+    return torch.tensor([[*row, *[filler] * (length - len(row))] for row in rows], device=device)
 
 
-def attention_peaks(decoder: PrefixDecoder, watched: Tensor) -> Tensor:
-    """Return the position that each beam attends to most, among those that `watched` (sentences, source) marks."""
-    assert decoder.attention is not None
-    return decoder.attention.masked_fill(~watched[:, None], -1).argmax(2)
+def unpadded(states: Tensor, sources: Rows) -> list[Tensor]:
+    """Cut the encoder's `states` (sources, length, width) into one (length, width) for each source."""
+    return [row[: len(source)] for row, source in zip(states, sources, strict=True)]
 
 
-class TransformerDecoder:
-    """Runs the weights of a fairseq Transformer decoder with a key-value cache, and never with dropout.
-
-    fairseq's own incremental decoding takes one token at a time and copies the encoder's keys for each beam. This
-    takes a whole prefix in one pass, and a sentence's beams share those keys. The first tokens may be padded at
-    their start.
-
-    With `waits` (sentences), a sentence's step t, counted from 0, sees only its first `wait` + t source tokens.
-    With `attention_layer`, counted from 0, `attention` holds that layer's cross-attention, averaged over its heads.
-    """
-
-    gap = PAD
-    can_retract = True
-
-    def __init__(
-        self,
-        module: Any,
-        encoded: Encoded,
-        temperature: float = 1.0,
-        waits: Tensor | None = None,
-        attention_layer: int | None = None,
-    ) -> None:
-        self._module, self._temperature, self._waits = module, temperature, waits
-        self._attention_layer = attention_layer
-        self.attention: Tensor | None = None
-        self._gaps: Tensor | None = None  # (sentences): the padding in front of each, if any has some
-        source = encoded["encoder_out"][0].transpose(0, 1)
-        self.sentences, self.device = len(source), source.device
-        self._visible = ~encoded["encoder_padding_mask"][0][:, None, None, :]
-        self._length = 0
-        self._sees_all = waits is None and bool(self._visible.all())
-        packing = UNPACKED if self._sees_all else Packing(self._visible[:, 0, 0])
-        packed = packing.pack(source)
-        self._source = [
-            layer.encoder_attn and Memory(*project(layer.encoder_attn, packed, "kv", packing))
-            for layer in module.layers
-        ]
-        # With --cross-self-attention the source stands in front of the target in self-attention.
-        self._lead = source.size(1) if module.cross_self_attention else 0
-        self._past = [
-            Memory(*project(layer.self_attn, source, "kv")) if self._lead else None for layer in module.layers
-        ]
-        self._beams = 1
-        self._keeps_states, self._first_states = False, source[:0]
-
-    def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
-        """Append `tokens` and return log-probabilities, as `PrefixDecoder` describes."""
-        return self._lprobs(self._run(tokens, scored)).unflatten(0, tokens.shape[:2])
-
-    def read(self, tokens: Tensor, scored: int | None = None) -> Tensor:
-        """Do what `advance` does, but return the output layer's input."""
-        return self._features(self._run(tokens, scored)).unflatten(0, tokens.shape[:2])
-
-    def keep_first_states(self) -> None:
-        """Let `first_lprobs` score columns of the first pass later, if they turn out to matter."""
-        self._keeps_states = True
-
-    def first_lprobs(self, sentences: Tensor, columns: Tensor) -> Tensor:
-        """Return the log-probabilities (n, V) after these `columns` (n) of these `sentences` (n) of the first pass."""
-        return self._lprobs(self._first_states[sentences, columns][None])[0]
-
-    def retract(self, counts: Sequence[int]) -> None:
-        """Forget so many of each sentence's last tokens. A sentence has one beam."""
-        self._length -= min(counts)
-        kept: Any = slice(None), slice(None), slice(self._lead + self._length)
-        if len(set(counts)) > 1:  # those that lose more move to the right, so that all end in the same column again
-            shifts = torch.tensor(counts, device=self.device) - min(counts)
-            self._gaps = shifts if self._gaps is None else self._gaps + shifts
-            columns = torch.arange(self._lead + self._length, device=self.device)
-            origins = torch.where(columns < self._lead, columns, (columns - shifts[:, None]).clamp(min=0))
-            heads = torch.arange(self._module.layers[0].self_attn.num_heads, device=self.device)
-            kept = torch.arange(len(counts), device=self.device)[:, None, None], heads[:, None], origins[:, None]
-        self._past = [memory and Memory(memory.keys[kept], memory.values[kept]) for memory in self._past]
-
-    def select(self, sentences: Tensor, beams: Tensor) -> None:
-        """Keep some sentences and beams, as `Decoder` describes."""
-        rows = (sentences[:, None] * self._beams + beams).flatten()
-        self._past = [memory and memory.rows(rows) for memory in self._past]
-        if len(sentences) < self.sentences:
-            self._source = [memory and memory.rows(sentences) for memory in self._source]
-            self._visible = self._visible[sentences]
-            self._gaps = None if self._gaps is None else self._gaps[sentences]
-            self._waits = None if self._waits is None else self._waits[sentences]
-        self.sentences, self._beams = beams.shape
-
-    def _run(self, tokens: Tensor, scored: int | None) -> Tensor:
-        """Append `tokens`, and return the last layer's output for the `scored` columns: (rows, columns, width)."""
-        new, packing = tokens.size(2), UNPACKED
-        if not self._length and (tokens[:, 0, 0] == self.gap).any():
-            is_gap = (tokens[:, 0] == self.gap).cumprod(1)
-            self._gaps, packing = is_gap.sum(1), Packing(is_gap == 0) if self._beams == 1 else UNPACKED
-        steps = torch.arange(self._length, self._length + new, device=self.device)[None]  # (1 or rows, new)
-        if self._gaps is not None:
-            steps = (steps - self._gaps.repeat_interleave(self._beams)[:, None]).clamp(min=0)
-        x, mask = packing.pack(self._embed(tokens.flatten(0, 1), steps)), self._self_attention_mask(new)
-        visible, layers = self._source_mask(steps), self._module.layers
-        needed = new if self._keeps_states or scored is None else scored
-        for index, layer in enumerate(layers):
-            queries, memory = self._remember(index, layer, x, packing)
-            if index + 1 == len(layers) and needed < new:  # of the other columns, only the keys and values matter
-                x, packing, queries = packing.unpack(x)[:, -needed:], UNPACKED, queries[:, :, -needed:]
-                mask = None if mask is None else mask[:, :, -needed:]
-                visible = self._source_mask(steps[:, -needed:])
-            x = self._add_self_attention(layer, x, attend(layer.self_attn, queries, memory, mask, packing))
-            x = self._feed_forward(layer, self._add_source(index, layer, x, visible, packing, scored or 1))
-        x = packing.unpack(x)
-        if self._keeps_states:
-            self._keeps_states, self._first_states = False, x
-        self._length += new
-        return x if scored is None else x[:, -scored:]
-
-    def _embed(self, tokens: Tensor, steps: Tensor) -> Tensor:
-        """Return the first layer's input for `tokens` (rows, new), which stand at the positions `steps`."""
-        module = self._module
-        x = module.embed_scale * module.embed_tokens(tokens)
-        x = optional(module.project_in_dim, optional(module.quant_noise, x))
-        if module.embed_positions is not None:
-            x = x + module.embed_positions(tokens.new_full((1, int(steps.max()) + 1), EOS))[0][steps]
-        return optional(module.layernorm_embedding, x)
-
-    def _features(self, x: Tensor) -> Tensor:
-        """Turn the last layer's output into the output layer's input."""
-        return optional(self._module.project_out_dim, optional(self._module.layer_norm, x))
-
-    def _lprobs(self, x: Tensor) -> Tensor:
-        """Turn the last layer's output into log-probabilities."""
-        module = self._module
-        output = module.output_layer(self._features(x))
-        output = output if self._temperature == 1 else output / self._temperature
-        return module.get_normalized_probs((output, None), log_probs=True, sample=None).float()
-
-    def _self_attention_mask(self, new: int) -> Tensor | None:
-        """Return what each token may see: (1 or rows, 1, new, keys). A gap sees only itself, and no other sees it."""
-        if new == 1 and not self._lead and self._gaps is None:
-            return None
-        keys = torch.arange(self._length + new, device=self.device)
-        queries = keys[self._length :, None]
-        mask = (keys <= queries)[None, None]
-        if self._gaps is not None:
-            mask = mask & (keys >= self._gaps.repeat_interleave(self._beams)[:, None, None, None]) | (keys == queries)
-        if not self._lead:
-            return mask
-        source = self._visible.repeat_interleave(self._beams, 0).expand(-1, 1, new, -1)
-        return torch.cat([source, mask.expand(len(source), 1, -1, -1)], dim=-1)
-
-    def _source_mask(self, steps: Tensor) -> Tensor | None:
-        """Return the source that `steps` (1 or rows, n) may see: (sentences, 1, 1 or beams * n, source), or None."""
-        if self._waits is None:
-            return None if self._sees_all else self._visible
-        seen = self._waits[:, None] + steps.expand(self.sentences * self._beams, -1).reshape(self.sentences, -1)
-        return self._visible & (torch.arange(self._visible.size(3), device=self.device) < seen[:, None, :, None])
-
-    def _remember(self, index: int, layer: Any, x: Tensor, packing: Packing) -> tuple[Tensor, Memory]:
-        """Add the keys and values of `x` (sentences * beams, n, width) to a layer's. Return its queries, and those."""
-        y = layer.self_attn_layer_norm(x) if layer.normalize_before else x
-        queries, keys, values = project(layer.self_attn, y, "qkv", packing)
-        if past := self._past[index]:
-            keys, values = torch.cat([past.keys, keys], 2), torch.cat([past.values, values], 2)
-        self._past[index] = memory = Memory(keys, values)
-        return queries, memory
-
-    def _add_self_attention(self, layer: Any, x: Tensor, attended: Tensor) -> Tensor:
-        """The optional modules, here and in `_feed_forward`, are fairseq's NormFormer options."""
-        if layer.c_attn is not None:
-            attended = attended * layer.c_attn.repeat_interleave(layer.head_dim)
-        x = x + optional(layer.attn_ln, attended)
-        return x if layer.normalize_before else layer.self_attn_layer_norm(x)
-
-    def _add_source(
-        self, index: int, layer: Any, x: Tensor, visible: Tensor | None, packing: Packing, shown: int
-    ) -> Tensor:
-        """Run a layer's cross-attention. If it is asked for, `attention` gets that of the last `shown` columns."""
-        if not (source := self._source[index]):
-            return x
-        y = layer.encoder_attn_layer_norm(x) if layer.normalize_before else x
-        if self._beams > 1:
-            y = y.reshape(self.sentences, -1, y.size(-1))
-        (queries,) = project(layer.encoder_attn, y, "q", packing)
-        if index == self._attention_layer:
-            weights = mean_weights(layer.encoder_attn, queries, source, visible)
-            self.attention = weights.unflatten(1, (self._beams, -1))[:, :, -shown:].flatten(1, 2)
-        y = attend(layer.encoder_attn, queries, source, visible, packing)
-        x = x + (y.view_as(x) if self._beams > 1 else y)
-        return x if layer.normalize_before else layer.encoder_attn_layer_norm(x)
-
-    def _feed_forward(self, layer: Any, x: Tensor) -> Tensor:
-        y = layer.final_layer_norm(x) if layer.normalize_before else x
-        y = layer.fc2(optional(layer.ffn_layernorm, layer.activation_fn(layer.fc1(y))))
-        x = (x if layer.w_resid is None else x * layer.w_resid) + y
-        return x if layer.normalize_before else layer.final_layer_norm(x)
+def as_encoded(encodings: Sequence[Tensor]) -> Encoded:
+    """Join results of `unpadded` into a batch again, in the form that a decoder takes."""
+    states = torch.nn.utils.rnn.pad_sequence(list(encodings), batch_first=True)
+    lengths = torch.tensor(list(map(len, encodings)), device=states.device)
+    padding = torch.arange(states.size(1), device=states.device) >= lengths[:, None]
+    return {"encoder_out": [states.transpose(0, 1)], "encoder_padding_mask": [padding]}
 
 
 class Ensemble:
@@ -245,10 +65,9 @@ class Ensemble:
         self.can_retract = all(getattr(member, "can_retract", False) for member in members)
 
     def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
-        """Append `tokens` and return log-probabilities. Only members that are a `PrefixDecoder` take `scored`."""
-        arguments = (tokens,) if scored is None else (tokens, scored)
-        lprobs = torch.stack([member.advance(*arguments) for member in self._members])
-        if getattr(self._members[0], "attention", None) is not None:
+        """Append `tokens` in every member, and return the logarithm of their mean probabilities."""
+        lprobs = torch.stack([member.advance(tokens, scored) for member in self._members])
+        if self._members[0].attention is not None:
             self.attention = torch.stack([member.attention for member in self._members]).mean(0)
         return lprobs.logsumexp(0) - math.log(len(lprobs))
 
@@ -262,3 +81,100 @@ class Ensemble:
         """Forget so many of each sentence's last tokens in every member."""
         for member in self._members:
             member.retract(counts)
+
+
+class RecurrentDecoder:
+    """Runs `module`, which has `first_state`, `step` and `output_layer`, never with dropout. Beams share the source."""
+
+    def __init__(self, module: Any, encoded: Encoded, temperature: float = 1.0) -> None:
+        self._module, self._temperature = module, temperature
+        self._source, self._padding = encoded["encoder_out"][0].transpose(0, 1), encoded["encoder_padding_mask"][0]
+        self._state = module.first_state(encoded)  # (parts, sentences * beams, width)
+        self.sentences, self.device = len(self._source), self._source.device
+        self.attention: Tensor | None = None
+
+    def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
+        """Append `tokens` and return log-probabilities, as `Decoder` describes. Padding changes no state."""
+        outputs, weights = [], []
+        for column in tokens.flatten(0, 1).T:
+            state, attention = self._module.step(column, self._state, self._source, self._padding, dropout=False)
+            self._state = torch.where((column == PAD)[:, None], self._state, state)
+            outputs.append(state[-1])
+            weights.append(attention)
+        self.attention = torch.stack(weights[-(scored or 1) :], 2).flatten(1, 2).float()
+        logits = self._module.output_layer(torch.stack(outputs[-(scored or 0) :], 1)).float() / self._temperature
+        return logits.log_softmax(2).unflatten(0, tokens.shape[:2])
+
+    def select(self, sentences: Tensor, beams: Tensor) -> None:
+        """Keep some sentences and beams, as `Decoder` describes."""
+        by_sentence = self._state.unflatten(1, (self.sentences, -1))
+        self._state = by_sentence[:, sentences[:, None], beams].flatten(1, 2)
+        if len(sentences) < self.sentences:
+            self._source, self._padding = self._source[sentences], self._padding[sentences]
+        self.sentences = len(sentences)
+
+
+class CausalDecoder:
+    """Runs a language `model` through its own `forward` and cache. The source is part of the first tokens.
+
+    A `repetition_penalty` lowers the tokens that a row has already had, as it does in transformers' `generate`.
+    """
+
+    attention: Tensor | None = None
+
+    def __init__(self, model: Any, sentences: int, device: torch.device, repetition_penalty: float = 1.0) -> None:
+        self._model, self.sentences, self.device, self._penalty = model, sentences, device, repetition_penalty
+        self._takes = inspect.signature(model.forward).parameters
+        self._cache_name = "cache" if "cache" in self._takes else "past_key_values"  # transformers 5 renamed it
+        self._cache: Any = None
+        self._tokens = torch.zeros(sentences, 0, dtype=torch.long, device=device)
+
+    def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
+        """Append `tokens` and return log-probabilities, as `Decoder` describes."""
+        new, scored = tokens.size(2), scored or tokens.size(2)
+        self._tokens = torch.cat([self._tokens, tokens.flatten(0, 1)], 1)
+        present = (self._tokens != GAP).long()
+        wanted = {"position_ids": (present.cumsum(1) - 1).clamp(min=0)[:, -new:], "logits_to_keep": scored}
+        output = self._model(
+            input_ids=self._tokens[:, -new:].clamp(min=0),
+            attention_mask=present,
+            use_cache=True,
+            **{self._cache_name: self._cache},
+            **{name: value for name, value in wanted.items() if name in self._takes},
+        )
+        self._cache = output[self._cache_name]
+        logits = output.logits[:, -scored:].float()
+        if self._penalty != 1:
+            self._penalise(logits[:, -1])
+        return logits.log_softmax(-1).unflatten(0, tokens.shape[:2])
+
+    def select(self, sentences: Tensor, beams: Tensor) -> None:
+        """Keep some sentences and beams, as `Decoder` describes."""
+        rows = (sentences[:, None] * (len(self._tokens) // self.sentences) + beams).flatten()
+        self._cache.reorder_cache(rows)
+        self._tokens, self.sentences = self._tokens[rows], len(sentences)
+
+    def _penalise(self, logits: Tensor) -> None:
+        had = torch.where(self._tokens == GAP, self._tokens[:, -1:], self._tokens)
+        old = logits.gather(1, had)
+        logits.scatter_(1, had, torch.where(old < 0, old * self._penalty, old / self._penalty))
+
+
+@torch.no_grad()
+def decodes_in_steps(model: Any) -> bool:
+    """Tell whether a `CausalDecoder` gets from a language `model` what one plain pass gets, in a small trial.
+
+    The trial has a gap, a second step and rows that trade places. A model that keeps its state otherwise than in the
+    usual cache, as Mamba and RWKV do, fails it.
+    """
+    rows = torch.tensor([[11, 12, 13, 14, 15], [GAP, GAP, 16, 17, 18]], device=model.device)
+    decoder, order = CausalDecoder(model, 2, model.device), torch.tensor([1, 0], device=model.device)
+    try:
+        decoder.advance(rows[:, None, :-1], 1)
+        decoder.select(order, torch.zeros_like(order)[:, None])
+        found = decoder.advance(rows[order, None, -1:])[0, 0, 0]
+    except (AttributeError, KeyError, TypeError, ValueError, RuntimeError):
+        return False
+    expected = model(input_ids=rows[1:, 2:], use_cache=False).logits[0, -1].float().log_softmax(0)
+    rounding = 0.01 if model.dtype == torch.float32 else 0.2
+    return not (found - expected).std() > rounding * expected.std()  # the search reports a model that has diverged

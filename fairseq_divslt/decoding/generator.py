@@ -7,20 +7,14 @@ from typing import Any
 
 import torch
 
-from fairseq_divslt.decoding.beam_search import BeamSettings, Hypothesis, beam_search
 from fairseq_divslt.decoding.decoders import Decoder, Encoded, Ensemble
+from fairseq_divslt.decoding.search import BeamSettings, Hypothesis, beam_search, is_looping
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.vocabulary import EOS, USUAL_LIMIT
 
 logger = logging.getLogger(__name__)
 
 _RETRIES = 5
-
-
-def is_looping(tokens: Sequence[int]) -> bool:
-    """Tell whether the last quarter of `tokens`, and at least three, only repeats an earlier stretch of them."""
-    size = max(3, len(tokens) // 4)
-    return any(tokens[first : first + size] == tokens[-size:] for first in range(len(tokens) - size))
 
 
 @dataclass

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.corpora.text.datasets import bert_batch
-from fairseq_divslt.decoding.padding import padded
+from fairseq_divslt.decoding.decoders import padded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.text.classifiers import BertClassifier, best_labels
 from fairseq_divslt.simul.predictors import LabelPair, Prediction, Predictor

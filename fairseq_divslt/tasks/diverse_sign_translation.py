@@ -19,9 +19,9 @@ from fairseq_divslt.corpora.sign.corpus import Clip, Corpus, CorpusSpec
 from fairseq_divslt.corpora.sign.corpus_spec import check_same_input
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
 from fairseq_divslt.corpora.sign.prefixes import ArrivingClips, SourceArrival
-from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.decoding.generator import Generator
+from fairseq_divslt.decoding.search import BeamSettings
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.metrics import bleu
 from fairseq_divslt.metrics.diverse import sentences

@@ -16,7 +16,7 @@ from fairseq_divslt.backends.base import Continuation
 from fairseq_divslt.backends.batching import Search
 from fairseq_divslt.backends.fairseq.backend import FairseqBackend
 from fairseq_divslt.backends.options import TranslatorOptions
-from fairseq_divslt.decoding.padding import padded
+from fairseq_divslt.decoding.decoders import padded
 from fairseq_divslt.text.vocabulary import PAD
 
 fairseq_divslt.register()

@@ -10,7 +10,7 @@ from translator_stand_ins import SENTENCES
 from fairseq_divslt.backends import searching
 from fairseq_divslt.backends.base import Request, TextPrefix
 from fairseq_divslt.decoding import screening
-from fairseq_divslt.decoding.decoders import TransformerDecoder
+from fairseq_divslt.decoding.transformer import TransformerDecoder
 
 SOURCES = [TextPrefix.of_words(sentence.split()) for sentence in SENTENCES[:3]]
 

@@ -13,7 +13,7 @@ from fairseq_divslt.backends.base import Request, TextPrefix
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.backends.searching import SearchingBackend
 from fairseq_divslt.backends.spelling import Spelling
-from fairseq_divslt.decoding.constraints import SpecialTokens, is_looping
+from fairseq_divslt.decoding.search import SpecialTokens, is_looping
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.sources.units import word_units
 from fairseq_divslt.simul.stream import written

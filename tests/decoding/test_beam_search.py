@@ -6,8 +6,9 @@ import torch
 from fairseq.sequence_generator import SequenceGenerator
 from tiny import TableDecoder, source_batch, stock_transformer, table_lprobs
 
-from fairseq_divslt.decoding.beam_search import BeamSettings, beam_search
-from fairseq_divslt.decoding.decoders import Ensemble, TransformerDecoder
+from fairseq_divslt.decoding.decoders import Ensemble
+from fairseq_divslt.decoding.search import BeamSettings, beam_search
+from fairseq_divslt.decoding.transformer import TransformerDecoder
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.vocabulary import EOS, PAD
 

@@ -2,9 +2,8 @@ import pytest
 import torch
 from tiny import source_batch, stock_transformer
 
-from fairseq_divslt.decoding.decoders import TransformerDecoder
-from fairseq_divslt.decoding.encoder import encode
-from fairseq_divslt.decoding.frozen import freeze
+from fairseq_divslt.decoding.layers import freeze
+from fairseq_divslt.decoding.transformer import TransformerDecoder, encode
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
 pytestmark = pytest.mark.fairseq

@@ -8,13 +8,16 @@ from fairseq import options
 from fairseq.data import Dictionary
 from fairseq.models.transformer import TransformerModel
 
-from fairseq_divslt.decoding.beam_search import beam_search
-from fairseq_divslt.decoding.constraints import FAIRSEQ_TOKENS, BeamSettings
-from fairseq_divslt.decoding.decoders import Ensemble, TransformerDecoder
-from fairseq_divslt.decoding.encoder import encode
-from fairseq_divslt.decoding.greedy import greedy_search
-from fairseq_divslt.decoding.padding import padded
-from fairseq_divslt.decoding.prefix_scores import with_the_best_first
+from fairseq_divslt.decoding.decoders import Ensemble, padded
+from fairseq_divslt.decoding.search import (
+    FAIRSEQ_TOKENS,
+    BeamSettings,
+    beam_search,
+    greedy_search,
+    score_endings,
+    with_the_best_first,
+)
+from fairseq_divslt.decoding.transformer import TransformerDecoder, encode
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
 WORDS, CPU = range(4, 12), torch.device("cpu")
@@ -131,6 +134,13 @@ def test_the_best_hypothesis_is_best_by_its_whole_score(model, penalty):
     for source, hypotheses, tokens in zip(sources, found, best, strict=True):
         assert tokens == max((h.tokens for h in hypotheses), key=lambda output: score(source, output))
     assert penalty != 1 or best != [hypotheses[0].tokens for hypotheses in found]  # the cases are not all easy
+
+
+def test_endings_of_different_lengths_are_scored_in_one_pass(model):
+    source, before, endings = [5, 9, EOS], [7, 4], [[8], [6, 10, 11], [4, 4]]
+    expected = [forward(model, source, before + e)[0][range(2, 2 + len(e)), e].sum().item() for e in endings]
+    found = score_endings(decoder_for(model, [source] * 3), [EOS, *before], endings, PAD)
+    assert found == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_end_at_the_limit_takes_no_pass(model):

@@ -7,9 +7,7 @@ import random
 import pytest
 import torch
 
-from fairseq_divslt.decoding.beam_search import beam_search
-from fairseq_divslt.decoding.constraints import BeamSettings, SpecialTokens
-from fairseq_divslt.decoding.greedy import greedy_search
+from fairseq_divslt.decoding.search import BeamSettings, SpecialTokens, beam_search, greedy_search
 
 SIZE = 6
 SPECIAL = SpecialTokens(ends=(4, 0), gap=-1, never=(5,), never_first=(3,), unknown=None)

@@ -5,8 +5,7 @@ from support import QUIET
 from tiny import source_batch, stock_transformer
 
 from fairseq_divslt.corpora.text.generated import read_generated
-from fairseq_divslt.decoding.decoders import TransformerDecoder
-from fairseq_divslt.decoding.encoder import encode
+from fairseq_divslt.decoding.transformer import TransformerDecoder, encode
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.vocabulary import EOS, PAD
 

@@ -24,7 +24,7 @@ class Dictation:
     def __init__(self, text, sentences, size):
         self._text, self.sentences, self._size, self._length = [*text, EOS], sentences, size, 0
 
-    def advance(self, tokens):
+    def advance(self, tokens, scored=None):
         logits = torch.zeros(*tokens.shape, self._size).index_fill(3, torch.tensor(EOS), -40)
         for column in range(tokens.size(2)):
             logits[:, :, column, self._text[min(self._length + column, len(self._text) - 1)]] = 20

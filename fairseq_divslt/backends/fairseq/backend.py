@@ -10,12 +10,11 @@ from fairseq_divslt.backends.base import Request, TextPrefix, Tokens
 from fairseq_divslt.backends.fairseq.model import TranslationModel, is_raw_text
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.backends.searching import SearchingBackend
-from fairseq_divslt.decoding.constraints import SpecialTokens
-from fairseq_divslt.decoding.decoders import Ensemble, PrefixDecoder, TransformerDecoder
-from fairseq_divslt.decoding.encoder import encode
-from fairseq_divslt.decoding.frozen import freeze
-from fairseq_divslt.decoding.padding import as_encoded, padded, unpadded
+from fairseq_divslt.decoding.decoders import Decoder, Ensemble, as_encoded, padded, unpadded
+from fairseq_divslt.decoding.layers import freeze
 from fairseq_divslt.decoding.screening import screen_for
+from fairseq_divslt.decoding.search import SpecialTokens
+from fairseq_divslt.decoding.transformer import TransformerDecoder, encode
 from fairseq_divslt.storage.files import file_checksum
 from fairseq_divslt.text.vocabulary import BOS, EOS, PAD, SPECIALS
 
@@ -84,7 +83,7 @@ class FairseqBackend(SearchingBackend):
         by_member = [unpadded(output["encoder_out"][0].transpose(0, 1), sources) for output in encoded]
         return list(zip(*by_member, strict=True))
 
-    def _decoder(self, requests: Sequence[Request], encodings: Sequence[Any], attention: bool) -> PrefixDecoder:
+    def _decoder(self, requests: Sequence[Request], encodings: Sequence[Any], attention: bool) -> Decoder:
         waits = torch.tensor([request.wait for request in requests], device=self.device) if requests[0].wait else None
         members = zip(self._frozen, zip(*encodings, strict=True), self._attention_layers, strict=True)
         decoders = [

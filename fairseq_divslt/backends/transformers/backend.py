@@ -11,9 +11,8 @@ from fairseq_divslt.backends.options import FAIRSEQ_ONLY, TranslatorOptions
 from fairseq_divslt.backends.searching import SearchingBackend
 from fairseq_divslt.backends.transformers.model import TransformersModel
 from fairseq_divslt.backends.transformers.tokens import TransformersTokens
-from fairseq_divslt.decoding.decoders import PrefixDecoder
-from fairseq_divslt.decoding.padding import as_encoded, padded, unpadded
-from fairseq_divslt.decoding.pretrained import GAP, CausalDecoder, PretrainedDecoder, encode_pretrained
+from fairseq_divslt.decoding.decoders import GAP, CausalDecoder, Decoder, as_encoded, padded, unpadded
+from fairseq_divslt.decoding.transformer import PretrainedDecoder, encode_pretrained
 from fairseq_divslt.text.normalise import is_unspaced
 
 _USUAL_POSITIONS = 512  # T5 has no limit of its own, and was trained on so many
@@ -82,7 +81,7 @@ class TransformersBackend(SearchingBackend):
             return sources
         return unpadded(encode_pretrained(self._network.encoder, padded(sources, GAP, self.device)), sources)
 
-    def _decoder(self, requests: Sequence[Request], encodings: Sequence[Any], attention: bool) -> PrefixDecoder:
+    def _decoder(self, requests: Sequence[Request], encodings: Sequence[Any], attention: bool) -> Decoder:
         if self.model.is_chat:
             penalty = self.model.generation.repetition_penalty or 1.0
             return CausalDecoder(self._network, len(requests), self.device, penalty)

@@ -13,7 +13,7 @@ from fairseq_divslt.backends.language_tags import code_of, declared_language, fi
 from fairseq_divslt.backends.options import SOURCE_FIELD, TranslatorOptions
 from fairseq_divslt.backends.spelling import REMEMBERED_TEXTS, Spelling, piece_bytes
 from fairseq_divslt.backends.transformers.model import TransformersModel
-from fairseq_divslt.decoding.pretrained_layers import T5_TYPES
+from fairseq_divslt.decoding.layers import T5_TYPES
 from fairseq_divslt.errors import UserError
 
 _MOST_CHARACTERS = 100  # that a token can stand for, on average

@@ -11,8 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_divslt.compat.flags import check_flags
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
-from fairseq_divslt.decoding.decoders import Encoded, PrefixDecoder
-from fairseq_divslt.decoding.frozen import freeze
+from fairseq_divslt.decoding.decoders import Decoder, Encoded
+from fairseq_divslt.decoding.layers import freeze
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.config import SignModelConfig
 from fairseq_divslt.models.sign.ctc import GlossCtc
@@ -40,9 +40,7 @@ class SignDecoder(FairseqIncrementalDecoder):
         """The number of its layers that attend to the source, which by default are all its `layers`."""
         return len(self.layers)
 
-    def start_decoding(
-        self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None
-    ) -> PrefixDecoder:
+    def start_decoding(self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None) -> Decoder:
         """Begin a search of the `encoded` clips. It shows the attention of the layer with that index, if given one."""
         raise NotImplementedError
 
@@ -58,7 +56,7 @@ class FrozenDecoder:
         self._module = decoder.frozen(device, precision)
         self._dtype = next(self._module.parameters()).dtype
 
-    def start(self, encodings: Sequence[Encoded], attention_layer: int | None = None) -> PrefixDecoder:
+    def start(self, encodings: Sequence[Encoded], attention_layer: int | None = None) -> Decoder:
         """Begin one search of several sources of any lengths. Each of the `encodings` is a batch of one."""
         joined: Encoded = {}
         for key in encodings[0].keys() & {"encoder_out", "final_states", "encoder_padding_mask"}:
@@ -135,7 +133,7 @@ class SignModel(FairseqEncoderDecoderModel):
         """Build an encoder of sentences, whose output this model's decoder can read. Pre-training needs one."""
         raise UserError(f"{self.cfg._name} has no vision-language pre-training. Use multi_ref_cross_entropy.")
 
-    def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> PrefixDecoder:
+    def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> Decoder:
         """Return the decoder, ready for a search to step through translations of the `encoded` clips."""
         return self.decoder.start_decoding(encoded, temperature)
 

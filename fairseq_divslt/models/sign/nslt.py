@@ -10,8 +10,7 @@ from torch.nn import functional
 
 from fairseq_divslt.compat.flags import flag
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
-from fairseq_divslt.decoding.decoders import Encoded, PrefixDecoder
-from fairseq_divslt.decoding.recurrent import RecurrentDecoder
+from fairseq_divslt.decoding.decoders import Decoder, Encoded, RecurrentDecoder
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import SignDecoder, SignModel, register_architecture
 from fairseq_divslt.models.sign.config import SignModelConfig
@@ -88,9 +87,7 @@ class GruDecoder(SignDecoder):
         """Mark a checkpoint of the first release, which does not say so, as one with unscaled attention."""
         state_dict.setdefault(f"{name}.scaled_attention", torch.tensor(0))
 
-    def start_decoding(
-        self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None
-    ) -> PrefixDecoder:
+    def start_decoding(self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None) -> Decoder:
         """Begin a search, as `SignDecoder` describes. It always shows its one attention."""
         return RecurrentDecoder(self, encoded, temperature)
 

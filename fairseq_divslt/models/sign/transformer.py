@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from fairseq_divslt.compat.flags import choice, flag
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
-from fairseq_divslt.decoding.decoders import Encoded, PrefixDecoder, TransformerDecoder
+from fairseq_divslt.decoding.decoders import Decoder, Encoded
+from fairseq_divslt.decoding.transformer import TransformerDecoder
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import SignDecoder, SignModel, register_architecture
 from fairseq_divslt.models.sign.config import SignModelConfig
@@ -82,9 +83,7 @@ class SoftsignEncoder(DivsltEncoder):
 class DivsltDecoder(TransformerDecoderBase, SignDecoder):
     """Is fairseq's Transformer decoder."""
 
-    def start_decoding(
-        self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None
-    ) -> PrefixDecoder:
+    def start_decoding(self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None) -> Decoder:
         return TransformerDecoder(self, encoded, temperature, attention_layer=attention_layer)
 
 

@@ -11,8 +11,8 @@ from tiny import Sign, sign_corpus
 
 from fairseq_divslt.corpora.text.generated import read_generated
 from fairseq_divslt.decoding import sampling
-from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.generator import Generator
+from fairseq_divslt.decoding.search import BeamSettings
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.normalise import normalise
 

@@ -6,8 +6,8 @@ from fairseq.models import MODEL_DATACLASS_REGISTRY
 from tiny import Sign, sign_corpus
 from torch import nn
 
-from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.generator import Generator
+from fairseq_divslt.decoding.search import BeamSettings
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.batch_norm import NormSettings, WeightedBatchNorm
 from fairseq_divslt.models.sign.front_ends import Features, ResNet18, SmallCnn

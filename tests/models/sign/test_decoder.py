@@ -6,9 +6,7 @@ from gloss_systems import System, shaken
 from joined_corpus import joined_corpus
 from text_stand_ins import text_corpus, text_stand_in
 
-from fairseq_divslt.decoding.beam_search import beam_search
-from fairseq_divslt.decoding.constraints import FAIRSEQ_TOKENS, BeamSettings, first_tokens
-from fairseq_divslt.decoding.greedy import greedy_search
+from fairseq_divslt.decoding.search import FAIRSEQ_TOKENS, BeamSettings, beam_search, first_tokens, greedy_search
 from fairseq_divslt.models.sign.sentences import start_sentence
 from fairseq_divslt.text.vocabulary import EOS, PAD
 

@@ -13,8 +13,8 @@ from fairseq.trainer import Trainer
 from support import DEVICES, NEEDS_GPU, SIGN
 from tiny import SMALL, Sign, sign_corpus
 
-from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.consensus import ConsensusGenerator, ConsensusSettings
+from fairseq_divslt.decoding.search import BeamSettings
 from fairseq_divslt.translation import SignTranslator
 
 CRITERIONS = ["multi_ref_cross_entropy", "max_reward_rl --rl-beta 0.5", "vision_language_pretraining"]

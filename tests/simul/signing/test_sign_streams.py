@@ -9,8 +9,8 @@ from fairseq_divslt.backends.base import Request, TextPrefix
 from fairseq_divslt.backends.sign_prefixes import SentenceEncoder
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
 from fairseq_divslt.corpora.sign.prefixes import ArrivingClips
-from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.generator import Generator
+from fairseq_divslt.decoding.search import BeamSettings
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.logs import delay_after
 from fairseq_divslt.simul.sources.clips import arriving

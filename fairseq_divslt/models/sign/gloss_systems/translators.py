@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fairseq_divslt.decoding.decoders import Decoder, Encoded, Ensemble, PrefixDecoder
+from fairseq_divslt.decoding.decoders import Decoder, Encoded, Ensemble
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import SignDecoder
 from fairseq_divslt.models.sign.ctc import mean_log_probs
@@ -106,9 +106,7 @@ class Decoders(SignDecoder):
         """The number of layers that attend to the source in each member."""
         return min((member.attention_layers for member in self.members.values()), default=0)
 
-    def start_decoding(
-        self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None
-    ) -> PrefixDecoder:
+    def start_decoding(self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None) -> Decoder:
         """Begin a search with the ensemble, which shows the mean of its members' attention."""
         pairs = self.with_sources(encoded)
         if not pairs:

@@ -10,10 +10,10 @@ from torch.nn import functional
 
 from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
-from fairseq_divslt.decoding.decoders import Encoded, PrefixDecoder
+from fairseq_divslt.decoding.decoders import GAP, Decoder, Encoded
+from fairseq_divslt.decoding.layers import T5_TYPES, Stack
 from fairseq_divslt.decoding.linear import make_ready
-from fairseq_divslt.decoding.pretrained import GAP, PretrainedDecoder
-from fairseq_divslt.decoding.pretrained_layers import T5_TYPES, Stack
+from fairseq_divslt.decoding.transformer import PretrainedDecoder
 from fairseq_divslt.errors import UserError, import_extra
 from fairseq_divslt.models.sign.base import SignDecoder
 from fairseq_divslt.models.sign.text_model.base import TextEncoder, TextModelConfig
@@ -42,7 +42,7 @@ class TextSearchDecoder(PretrainedDecoder):
     """Runs a `SearchStack`, and gives it the tokens that its model starts with in place of our first one."""
 
     def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
-        """Append `tokens` and return log-probabilities, as `PrefixDecoder` describes. The first may follow padding."""
+        """Append `tokens` and return log-probabilities, as `Decoder` describes. The first may follow padding."""
         if self._length:
             return super().advance(tokens, scored)
         gaps = (tokens == PAD).cumprod(2).sum(2, keepdim=True)
@@ -130,9 +130,7 @@ class PretrainedTextDecoder(SignDecoder):
     def attention_layers(self) -> int:
         return len(layers_of(self.transformer))
 
-    def start_decoding(
-        self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None
-    ) -> PrefixDecoder:
+    def start_decoding(self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None) -> Decoder:
         """Begin a search, as `SignDecoder` describes. The stack is made anew, since it copies weights that train."""
         stack = SearchStack(self.transformer, self.output_projection, self._spec)
         return stack.start_decoding(encoded, temperature, attention_layer)

@@ -9,8 +9,8 @@ from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.corpora.sign.join import join_corpora
 from fairseq_divslt.corpora.sign.pose_inputs import PoseOptions
 from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
-from fairseq_divslt.decoding.beam_search import BeamSettings
 from fairseq_divslt.decoding.generator import Generator
+from fairseq_divslt.decoding.search import BeamSettings
 from fairseq_divslt.demo.signing import write_signing_corpus
 from fairseq_divslt.text.normalise import normalise
 

@@ -1,9 +1,19 @@
-"""Lays out the weights of transformers' encoder-decoders under fairseq's names, so that one decoder runs them all.
+"""The one description of a Transformer's layers, which `transformer` runs, and how each family is laid out in it.
+
+It has fairseq's names. An encoder or a decoder has `layers`, and a last `layer_norm` or None. A layer has, in order:
+
+- `self_attn` and, in a decoder, `encoder_attn`. Each has `num_heads`, `scaling` and `out_proj`. The first projects
+  its input with `qkv_proj`, and the second with `q_proj` and `kv_proj`: one product is faster than several.
+- `fc1`, `activation_fn` and `fc2`.
+- A norm for each of those three parts, before the part if `normalize_before` and else after its residual:
+  `self_attn_layer_norm`, `encoder_attn_layer_norm` and `final_layer_norm`.
+- In a decoder, fairseq's NormFormer options, or None: `c_attn`, `attn_ln`, `ffn_layernorm` and `w_resid`.
 
 Marian, BART, mBART and M2M-100 (which NLLB is too) have fairseq's layers. T5's differ in their normalisation, in an
 optional gate, and in taking positions as a bias on attention.
 """
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,12 +21,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fairseq_divslt.decoding.linear import joined, linear_of
+from fairseq_divslt.decoding.linear import joined, linear_of, make_ready
 
 T5_TYPES = ("t5", "mt5")
 # By model type: whether a layer normalises before each of its parts, and the row of the first position's embedding.
 _BART_TYPES = {"marian": (False, 0), "bart": (False, 2), "mbart": (True, 2), "m2m_100": (True, 2)}
 MODEL_TYPES = (*T5_TYPES, *_BART_TYPES)
+
+
+def freeze(model: Any, device: torch.device, precision: str) -> Any:
+    """Return a copy of fairseq's `model` that decodes on `device` in `precision`. Its own `forward` no longer works."""
+    frozen = copy.deepcopy(model).requires_grad_(False)
+    for attention in [module for module in frozen.modules() if hasattr(module, "encoder_decoder_attention")]:
+        parts = "qkv" if attention.self_attention else "kv"
+        attention.add_module(f"{parts}_proj", joined([attention._modules.pop(f"{part}_proj") for part in parts]))
+    return make_ready(frozen, device, precision)
 
 
 class Stack(nn.Module):
