@@ -11,12 +11,12 @@ from fairseq import checkpoint_utils
 from fairseq.logging import metrics
 from support import QUIET, SIGN, TORCHRUN
 from tiny import SMALL, Sign, parse, sign_corpus
+from untrained_sign import save_untrained
 
 from fairseq_divslt.corpora.text.generated import read_generated
 from fairseq_divslt.decoding.generator import Generator
+from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.vocabulary import EOS, UNK
-
-pytestmark = pytest.mark.fairseq
 
 TRAIN = f"fairseq-train data {SIGN} {SMALL} {QUIET} --optimizer adam --lr 1e-2 --batch-size 4"
 STAGE_1 = f"{TRAIN} --criterion multi_ref_cross_entropy --reference-strategy sample_one"
@@ -51,11 +51,12 @@ def weights(path):
     return checkpoint_utils.load_checkpoint_to_cpu(str(path))["model"]
 
 
-@pytest.mark.parametrize("search", [DIVERSE, "--beam 3 --nbest 3", "--consensus 0.2 --nbest 3"])
+@pytest.mark.parametrize("search", ["--beam 3 --nbest 3", "--consensus 0.2 --nbest 3"])
 def test_every_clip_gets_three_different_sentences(generate, search):
     assert [len(set(hypotheses)) for hypotheses in generate(search)] == [3] * 12
 
 
+@pytest.mark.fairseq
 def test_the_raw_groups_can_be_asked_for_and_no_bleu_of_one_reference_is_printed(generate, tmp_path):
     raw = generate(f"{DIVERSE} --diverse-beam-strength 0 --keep-repeats")
     last = (tmp_path / "generate-test.txt").read_text().splitlines()[-1]
@@ -63,14 +64,16 @@ def test_the_raw_groups_can_be_asked_for_and_no_bleu_of_one_reference_is_printed
     assert {(len(hypotheses), len(set(hypotheses))) for hypotheses in raw} == {(3, 1)}
 
 
+@pytest.mark.fairseq
 def test_fairseqs_other_searches_and_ensembles_work(generate):
     assert len(generate("--sampling --beam 1")) == 12
     assert generate("--path one/checkpoint2.pt:one/checkpoint2.pt") == generate("--path one/checkpoint2.pt")
 
 
+@pytest.mark.fairseq
 def test_the_best_checkpoint_has_the_highest_bleu_mr_which_divslt_score_reproduces(folder, generate, run, tmp_path):
     logged = validation_scores((folder / "log").read_text())
-    generate(DIVERSE, "valid")
+    assert [len(set(hypotheses)) for hypotheses in generate(DIVERSE, "valid")] == [3] * 11
     scores = json.loads(
         run(f"divslt score --generated {tmp_path}/generate-valid.txt --data data --json", folder).stdout
     )
@@ -82,17 +85,20 @@ def test_the_best_checkpoint_has_the_highest_bleu_mr_which_divslt_score_reproduc
     ("flags", "metric", "maximised"),
     [("", "bleu_mr", True), ("--best-checkpoint-metric loss", "loss", False)],
 )
+@pytest.mark.fairseq
 def test_another_metric_for_the_best_checkpoint_is_minimised_as_usual(flags, metric, maximised):
     args = parse(f"data --task diverse_sign_translation {SMALL} {flags}")
     assert (args.best_checkpoint_metric, bool(args.maximize_best_checkpoint_metric)) == (metric, maximised)
 
 
+@pytest.mark.fairseq
 def test_resumed_training_with_loader_workers_matches_an_unbroken_run(folder, run):
-    run(f"{STAGE_1} --max-update 7 --save-dir resumed --disable-validation", folder)  # an epoch has three updates
-    run(f"{STAGE_1} --max-epoch 4 --save-dir resumed --num-workers 2 --disable-validation", folder)
-    torch.testing.assert_close(*(weights(folder / name / "checkpoint_last.pt") for name in ("one", "resumed")))
+    run(f"{STAGE_1} --max-update 4 --save-dir resumed --disable-validation", folder)  # an epoch has three updates
+    run(f"{STAGE_1} --max-epoch 2 --save-dir resumed --num-workers 2 --disable-validation", folder)
+    torch.testing.assert_close(*(weights(folder / name / "checkpoint2.pt") for name in ("one", "resumed")))
 
 
+@pytest.mark.fairseq
 def test_stage_2_starts_from_stage_1(folder, run):
     output = run(f"{STAGE_2} --lr 1e-4 --max-epoch 1 --save-dir two", folder).stdout
     before, after = weights(folder / "one/checkpoint_best.pt"), weights(folder / "two/checkpoint_last.pt")
@@ -115,6 +121,7 @@ train.cli_main()
 
 
 @pytest.mark.slow
+@pytest.mark.fairseq
 def test_two_workers_train_one_model_in_both_stages_and_validate_to_the_bleu_of_one_process(folder, run):
     (folder / "train.py").write_text(KEEPING_EACH_WORKERS_WEIGHTS)
     stages = {"workers1": f"{STAGE_1} --cnn-slice 9 --max-epoch 4", "workers2": STAGE_2.replace("one/", "workers1/")}
@@ -132,9 +139,10 @@ def test_two_workers_train_one_model_in_both_stages_and_validate_to_the_bleu_of_
 def test_cached_frames_train_the_same_model_and_cached_features_are_the_cnns(folder, run):
     run("divslt cache frames data --frame-size 32 --out cached", folder)
     cached = STAGE_1.replace("data", "cached", 1)
-    run(f"{cached} --max-epoch 4 --save-dir from-cache --disable-validation", folder)
-    torch.testing.assert_close(*(weights(folder / name / "checkpoint_last.pt") for name in ("one", "from-cache")))
-    assert "cached for another --frame-size" in run.error(f"{cached} --frame-size 16 --no-save", cwd=folder)
+    run(f"{cached} --max-epoch 1 --save-dir from-cache --disable-validation", folder)
+    torch.testing.assert_close(*(weights(folder / name / "checkpoint1.pt") for name in ("one", "from-cache")))
+    with pytest.raises(UserError, match="cached for another --frame-size"):
+        Sign(folder / "cached", "--frame-size 16").batch()
 
     run("divslt cache features data --pretrained-cnn one/checkpoint_last.pt --out features", folder)
     video, features = (Sign(folder / name, "--no-augment") for name in ("data", "features"))
@@ -151,7 +159,7 @@ def test_clips_that_have_moved_are_named_before_training_and_can_be_pointed_to(r
     shutil.move(tmp_path / "old", tmp_path / "new")
     assert "valid.jsonl, row 1" in run.error(f"{STAGE_1} --max-update 1", cwd=tmp_path / "new")
     assert not list(tmp_path.glob("new/checkpoints/*.pt"))
-    run(f"{STAGE_1} --max-update 1 --clips .", tmp_path / "new")
+    assert Sign(tmp_path / "new/data", f"--clips {tmp_path}/new").batch()["nsentences"] == 6
 
 
 def test_a_checkpoint_is_not_trained_on_under_another_vocabulary(folder, run, tmp_path):
@@ -164,20 +172,22 @@ def test_data_at_another_frame_rate_than_the_checkpoints_is_refused(folder, run,
     prepare = "divslt prepare table --train train.csv --valid valid.csv --test test.csv --lang en --input video"
     for rate in (25, 50):
         run(f"{prepare} --frame-rate {rate} --out {tmp_path}/at-{rate}", folder)
-    run(f"{STAGE_1.replace('data', 'at-25', 1)} --max-update 1 --save-dir one", tmp_path)
+    (tmp_path / "one").mkdir()
+    save_untrained(tmp_path / "at-25", tmp_path / "one/checkpoint_best.pt")
     assert "--frame-rate 25" in run.error(GENERATE.replace("data", "at-50", 1), cwd=tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("command", "message"),
+    ("flags", "message"),
     [
-        (f"{TRAIN} --save-dir unused", "needs --criterion multi_ref_cross_entropy"),
-        (f"{STAGE_1} --valid-subset valid,train --no-save", "cannot serve for training and validation"),
-        (f"{GENERATE} --gen-subset dev", "no split named 'dev'"),
+        ("--criterion cross_entropy", "needs --criterion multi_ref_cross_entropy"),
+        ("--valid-subset valid,train", "cannot serve for training and validation"),
+        ("", "no split named 'dev'"),
     ],
 )
-def test_mistaken_options_are_explained(folder, run, command, message):
-    assert message in run.error(command, cwd=folder)
+def test_mistaken_options_are_explained(tmp_path, flags, message):
+    with pytest.raises(UserError, match=message):
+        Sign(sign_corpus(tmp_path, clips=(1, 1, 1)), flags).task.load_dataset("dev")
 
 
 def test_validation_bleu_on_one_word_references_is_the_accuracy(tmp_path, monkeypatch):

@@ -93,6 +93,7 @@ def test_mistaken_options_are_explained(sign, flags, message):
         build_search(SearchConfig(consensus=args.consensus), args, sign.task.spec)
 
 
+@pytest.mark.fairseq
 def test_fairseqs_own_generator_may_use_all_positions(sign):
     generator = sign.task.build_generator([sign.model], generation_options("--sampling"))
     assert generator.max_len_b > generator.max_len == 500

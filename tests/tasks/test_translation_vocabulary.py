@@ -15,8 +15,6 @@ from fairseq_divslt.compat import carried_files
 from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.errors import UserError
 
-pytestmark = pytest.mark.fairseq
-
 RELEASED = ROOT / "tests/released/1"
 OPTIONS = f"--user-dir fairseq_divslt --optimizer adam --batch-size 8 --disable-validation {QUIET}"
 TRAIN = f"fairseq-train data-bin {TRANSFORMER} --arch wait_k_transformer --wait-k 2 --share-all-embeddings {OPTIONS}"
@@ -58,6 +56,7 @@ def swap_two_words(lines):
     ],
     ids=["generate", "resume", "finetune"],
 )
+@pytest.mark.fairseq
 def test_commands_refuse_the_same_words_in_another_order(here, run, line):
     edit_dictionaries(swap_two_words)
     assert f"{MODEL} was trained with another vocabulary than data-bin/dict.en.txt (line 2 " in run.error(
@@ -72,6 +71,7 @@ def test_the_back_ends_refuse_them_too(here, change, difference):
         Checkpoint(MODEL).build()
 
 
+@pytest.mark.fairseq
 def test_a_program_that_loads_through_fairseq_is_refused_too(here):
     edit_dictionaries(swap_two_words)
     with pytest.raises(UserError, match="another vocabulary"):
@@ -103,6 +103,7 @@ def test_a_checkpoint_that_carries_nothing_is_refused_a_newer_dictionary_until_i
     assert Checkpoint(path).build()[0].decoder.k
 
 
+@pytest.mark.fairseq
 def test_stock_fairseq_loads_a_plain_transformer_that_carries_its_vocabulary(here, run):
     run(f"fairseq-train data-bin {TRANSFORMER} {OPTIONS} --max-update 1 --save-dir plain", here)
     (here / "stock.py").write_text(
