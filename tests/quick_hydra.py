@@ -1,12 +1,17 @@
 """Spares the tests most of the second that Hydra takes each time fairseq turns a command line into its options.
 
 Each time, Hydra parses some 300 overrides with ANTLR, nearly all of them the same defaults, reads and merges the same
-files, and copies its whole store of schemas. Commands that a test starts `fresh` run Hydra as it is.
+files, copies its whole store of schemas, and looks up the source of every frame on the stack to find its caller.
+Commands that a test starts `fresh` run Hydra as it is.
 """
 
 import copy
+import inspect
 import sys
+from functools import partial
+from types import SimpleNamespace
 
+from hydra._internal import utils
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository
 from hydra.core.config_store import ConfigStore
@@ -30,9 +35,11 @@ def _places(repository):
 
 
 _remember(OverridesParser, "parse_rule", lambda parser, text, rule: (text, rule))
+utils.inspect = SimpleNamespace(**vars(inspect) | {"stack": partial(inspect.stack, context=0)})
 ConfigStore.__deepcopy__ = lambda store, memo: store
 if hasattr(ConfigLoaderImpl, "_compose_config_from_defaults_list"):  # conda-forge's fairseq has an older Hydra
     _remember(ConfigRepository, "load_config", lambda repository, config_path: (_places(repository), config_path))
+    _remember(ConfigRepository, "group_exists", lambda repository, config_path: (_places(repository), config_path))
     _remember(
         ConfigLoaderImpl,
         "_compose_config_from_defaults_list",

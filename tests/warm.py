@@ -25,6 +25,7 @@ import killing
 LIBRARIES = (
     *("fairseq", "torch._dynamo", "simuleval.evaluator", "matplotlib.figure", "sacremoses", "nltk.tree", "av"),
     *("transformers.models.bert.modeling_bert", "transformers.models.auto.tokenization_auto", "quick_hydra"),
+    *("fairseq.quantization_utils", "fairseq.data.data_utils_fast", "tornado.web"),
 )
 # Takes a command's place on the path. It hands over its arguments and its three streams, and ends as the command did.
 STAND_IN = """#!{python} -IS
