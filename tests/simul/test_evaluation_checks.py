@@ -12,6 +12,7 @@ ENGLISH, RAW, SEGMENTED = "He reads a book.", "彼は本を読みます。", "�
 
 def check(folder, source, target, tokenisers, unit, bleu):
     (folder / "source").write_text(f"{source}\n\n")
+    (folder / "1.wav").touch()
     (folder / "target").write_text(f"{target}\n\n")
     files = {name: str(folder / name) for name in ("source", "target")}
     backend = Echo()
@@ -24,7 +25,7 @@ def check(folder, source, target, tokenisers, unit, bleu):
     [
         ((RAW, ENGLISH, "none moses", "word", "13a"), {2: "mecab moses"}, "no spaces between its words"),
         ((ENGLISH, RAW, "none none", "word", "13a"), {1: SEGMENTED}, "BLEU would be 0"),
-        (("clips/1.wav", ENGLISH, "none none", "word", "13a"), {0: "See 1.wav now"}, "Speech is not recognised"),
+        (("1.wav", ENGLISH, "none none", "word", "13a"), {0: "See 1.wav now"}, "Speech is not recognised"),
         ((ENGLISH, RAW, "moses mecab", "word", "ja-mecab"), {3: "char"}, "Add --eval-latency-unit char"),
         ((ENGLISH, RAW, "moses mecab", "char", "13a"), {4: "ja-mecab"}, "BLEU would find no words"),
         ((ENGLISH, SEGMENTED, "none none", "char", "ja-mecab"), {1: RAW}, "has spaces between its words"),

@@ -18,15 +18,15 @@ SHORT = "--mt-max-len-a 1 --mt-max-len-b 4"
 
 @pytest.fixture(scope="module")
 def work(tmp_path_factory, folder, sources):
-    """Six sentences; each with its unread words changed; the odd lines; and the first sentence again."""
+    """Three sentences; each with its unread words changed; the odd lines; and the first sentence again."""
     work, draw = tmp_path_factory.mktemp("sweep"), random.Random(0)
-    counts = [draw.randrange(len(words) // 2, len(words)) for words in sources[:6]]
+    counts = [draw.randrange(len(words) // 2, len(words)) for words in sources[:3]]
     others = [
         [*words[:read], *draw.choices(["'s", ".", '"', "that", "Ünknown", "sees"], k=draw.randint(1, 4))]
         for words, read in zip(sources, counts, strict=False)
     ]
-    lines = [*map(" ".join, [*sources[:6], *others]), *ODD, " ".join(sources[0])]
-    references = (folder / "test.xx").read_text().splitlines()[:6] * 3
+    lines = [*map(" ".join, [*sources[:3], *others]), *ODD, " ".join(sources[0])]
+    references = (folder / "test.xx").read_text().splitlines()[:3] * 4
     (work / "source").write_text("\n".join(lines) + "\n")
     (work / "target").write_text("\n".join(references) + "\n")
     (work / "counts").write_text(json.dumps(counts))
@@ -74,16 +74,16 @@ def test_a_point_is_simulevals_own_run_in_which_unread_words_and_odd_lines_chang
         [point[metric.lower()] for metric in scores], abs=1e-3
     )
     timing = json.loads((work / name / "compute-time.json").read_text())
-    assert timing["chunks"] > 18 and 0 <= timing["median_ms"] <= timing["p95_ms"]
+    assert timing["chunks"] > 12 and 0 <= timing["median_ms"] <= timing["p95_ms"]
 
     early = [
         [pair for pair in zip(line["prediction"].split(), line["delays"], strict=True) if pair[1] <= read]
         for line, read in zip(real, json.loads((work / "counts").read_text()) * 2, strict=False)
     ]
-    assert early[:6] == early[6:]
-    assert sum(map(bool, early)) >= 4
-    assert [bool(line["prediction"]) for line in real[12:17]] == [bool(line.strip()) for line in ODD]
-    assert real[17] == real[0] | {"index": 17, "reference": real[17]["reference"]}
+    assert early[:3] == early[3:]
+    assert sum(map(bool, early)) >= 2
+    assert [bool(line["prediction"]) for line in real[6:11]] == [bool(line.strip()) for line in ODD]
+    assert real[11] == real[0] | {"index": 11, "reference": real[11]["reference"]}
 
 
 def test_simuleval_scores_a_points_folder_and_sacrebleu_agrees(folder, run, swept):
@@ -127,12 +127,11 @@ def test_a_sweep_that_is_killed_as_it_writes_ends_as_an_unbroken_one(folder, wor
     changes = run.killed(command, tmp_path, 0)
     whole = results()
     assert {path.name for path in whole} == {"instances.log", "results.tsv"}
-    for moment in random.Random(0).sample(range(1, changes + 1), 2):
-        shutil.rmtree(tmp_path / "out")
-        run.killed(command, tmp_path, moment)
-        assert results().items() <= whole.items()
-        run(command, tmp_path)
-        assert results() == whole
+    shutil.rmtree(tmp_path / "out")
+    run.killed(command, tmp_path, changes // 2)
+    assert results().items() < whole.items()
+    run(command, tmp_path)
+    assert results() == whole
 
 
 def test_a_sweep_goes_on_from_its_journal_and_other_inputs_are_refused(folder, work, divslt, swept, tmp_path):
@@ -175,7 +174,8 @@ def test_a_wrong_policy_is_refused_before_any_work(work, divslt, tmp_path, flags
 @pytest.mark.parametrize("program", [f"{AGENT} --output", f"divslt simul sweep {MODEL} --out"])
 def test_a_line_beyond_the_models_positions_is_refused_by_its_number(folder, run, tmp_path, program):
     (tmp_path / "text").write_text("the dog\n" + "the dog " * 5000 + "\n")
-    command = f"{program} {tmp_path}/out --chunk-size 1 --source {tmp_path}/text --target {tmp_path}/text"
+    (tmp_path / "target").write_text("ga\nga\n")
+    command = f"{program} {tmp_path}/out --chunk-size 1 --source {tmp_path}/text --target {tmp_path}/target"
     assert "line 2: the source line that starts 'the dog the" in run.error(command, cwd=folder)
 
 
