@@ -53,8 +53,10 @@ def score_ratings(
                 result = _with_ordinal(result, report.method, *ordinal.score(by_system.get_group(result.system)))
             report.results.append(result)
         if list_items:
-            columns = items[["system", "item", "raters", "score", "spread", "consensus"]].itertuples(index=False)
-            report.items += [ItemScore(*group, *row[:-1], none_if_nan(row.consensus)) for row in columns]
+            report.items += [
+                ItemScore(*group, row.system, row.item, row.raters, row.score, row.spread, none_if_nan(row.consensus))
+                for row in items.itertuples()
+            ]
         report.agreement.append(agreement)
         report.raters += biases
         if ratings.unfinished is None:

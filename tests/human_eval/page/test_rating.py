@@ -26,10 +26,10 @@ def test_five_raters_by_keyboard_through_practice_media_and_a_disagreement(human
         press(page, "5", "Enter")
         expect(page.locator("#feedback")).to_contain_text("Right: 5" if number == 1 else "Expected")
         press(page, "Enter")
-        for other in live.site.raters[1:]:
-            other.send(f"practice-{number}", [5])
     shows(page, "0 saved")
-    for link, video_score, items in zip(links, "24411", (3, 3, 3, 1, 1), strict=True):
+    for rater, link, video_score, items in zip(live.site.raters, links, "24411", (3, 3, 3, 1, 1), strict=True):
+        for number in range(1, 7):
+            rater.send(f"practice-{number}", [5])
         page.goto(link)
         expect(page.locator("#instructions")).to_contain_text("Ignore non-speech tags")
         for done in range(items):
