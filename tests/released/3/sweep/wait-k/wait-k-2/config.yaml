@@ -1,0 +1,1 @@
+{"source_type": "text", "target_type": "text"}
