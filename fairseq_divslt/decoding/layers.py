@@ -9,8 +9,8 @@ It has fairseq's names. An encoder or a decoder has `layers`, and a last `layer_
   `self_attn_layer_norm`, `encoder_attn_layer_norm` and `final_layer_norm`.
 - In a decoder, fairseq's NormFormer options, or None: `c_attn`, `attn_ln`, `ffn_layernorm` and `w_resid`.
 
-Marian, BART, mBART and M2M-100 (which NLLB is too) have fairseq's layers. T5's differ in their normalisation, in an
-optional gate, and in taking positions as a bias on attention.
+Marian, BART, mBART, M2M-100 (which NLLB is too) and Whisper have fairseq's layers. T5's differ in their normalisation,
+in an optional gate, and in taking positions as a bias on attention.
 """
 
 import copy
@@ -26,7 +26,8 @@ from fairseq_divslt.decoding.linear import joined, linear_of, make_ready
 T5_TYPES = ("t5", "mt5")
 # By model type: whether a layer normalises before each of its parts, and the row of the first position's embedding.
 _BART_TYPES = {"marian": (False, 0), "bart": (False, 2), "mbart": (True, 2), "m2m_100": (True, 2)}
-MODEL_TYPES = (*T5_TYPES, *_BART_TYPES)
+MODEL_TYPES = (*T5_TYPES, *_BART_TYPES)  # those that read text
+_LAYOUTS = _BART_TYPES | {"whisper": (True, 0)}
 
 
 def freeze(model: Any, device: torch.device, precision: str) -> Any:
@@ -46,7 +47,9 @@ class Stack(nn.Module):
 
     def __init__(self, original: Any, model_type: str) -> None:
         super().__init__()
-        self.embed_tokens = original.embed_tokens
+        self.embed_tokens: Any = getattr(original, "embed_tokens", None)
+        if hasattr(original, "conv1"):  # Whisper's encoder reads sound
+            self.convolutions = nn.Sequential(original.conv1, nn.GELU(), original.conv2, nn.GELU())
         self.embed_scale: float = original.embed_scale if model_type == "marian" else 1.0  # the others scale their own
         self.layernorm_embedding = getattr(original, "layernorm_embedding", None)
         self.positions: Tensor | None
@@ -56,7 +59,7 @@ class Stack(nn.Module):
             self.relative_bias = _RelativeBias(original.block[0].layer[0].SelfAttention)
             self.register_buffer("positions", None)
         else:
-            before, first = _BART_TYPES[model_type]
+            before, first = _LAYOUTS[model_type]
             self.layers = nn.ModuleList(_bart_layer(layer, before) for layer in original.layers)
             self.layer_norm = getattr(original, "layer_norm", None)
             table = original.embed_positions.weights if model_type == "m2m_100" else original.embed_positions.weight
@@ -85,7 +88,7 @@ class EncoderDecoder(nn.Module):
         self.encoder = Stack(model.get_encoder(), config.model_type)
         self.decoder = Stack(model.get_decoder(), config.model_type)
         bias = model.final_logits_bias[0] if hasattr(model, "final_logits_bias") else None
-        self.decoder.output_layer = linear_of(model.lm_head.weight, bias)
+        self.decoder.output_layer = linear_of(model.get_output_embeddings().weight, bias)
         scales = config.model_type == "t5" and getattr(config, "scale_decoder_outputs", config.tie_word_embeddings)
         self.decoder.output_scale = config.d_model**-0.5 if scales else 1.0
 

@@ -67,8 +67,9 @@ def _kernel_for(
 
 def joined(linears: Sequence[nn.Linear]) -> nn.Linear:
     """Return one layer whose output is that of all the `linears`, side by side, since one product is faster."""
-    biases = None if linears[0].bias is None else torch.cat([linear.bias for linear in linears])
-    return linear_of(torch.cat([linear.weight for linear in linears]), biases)
+    biases = [one.weight.new_zeros(len(one.weight)) if one.bias is None else one.bias for one in linears]
+    has_bias = any(one.bias is not None for one in linears)  # Whisper's keys have none, and its values have one
+    return linear_of(torch.cat([one.weight for one in linears]), torch.cat(biases) if has_bias else None)
 
 
 def linear_of(weight: Tensor, bias: Tensor | None) -> nn.Linear:

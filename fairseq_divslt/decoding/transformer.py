@@ -45,6 +45,13 @@ def encode_pretrained(stack: Stack, tokens: Tensor) -> Tensor:
     return _run_encoder_layers(stack, x, mask, Packing(~padding))
 
 
+def encode_sound(stack: Stack, features: Tensor) -> Tensor:
+    """Encode Whisper's log-mel `features` (clips, bins, up to 3,000 frames) as (clips, half as many states, width)."""
+    assert stack.positions is not None
+    x = stack.convolutions(features.to(stack.positions)).transpose(1, 2)
+    return _run_encoder_layers(stack, x + stack.positions[: x.size(1)], None)
+
+
 def _run_encoder_layers(module: Any, x: Tensor, mask: Tensor | None, packing: Packing = UNPACKED) -> Tensor:
     """Run the layers and the last normalisation on the embeddings `x` (sentences, length, width)."""
     x = packing.pack(x)
@@ -67,6 +74,7 @@ class TransformerDecoder:
 
     With `waits` (sentences), a sentence's step t, counted from 0, sees only its first `wait` + t source tokens.
     With `attention_layer`, counted from 0, `attention` holds that layer's cross-attention, averaged over its heads.
+    With `attention_heads`, which are (layer, head) pairs, it holds the mean of those.
     """
 
     gap = PAD
@@ -79,9 +87,13 @@ class TransformerDecoder:
         temperature: float = 1.0,
         waits: Tensor | None = None,
         attention_layer: int | None = None,
+        attention_heads: Sequence[Sequence[int]] = (),
     ) -> None:
         self._module, self._temperature, self._waits = module, temperature, waits
-        self._attention_layer = attention_layer
+        if attention_layer is not None:
+            heads = module.layers[attention_layer].encoder_attn.num_heads
+            attention_heads = [(attention_layer, head) for head in range(heads)]
+        self._watched = attention_heads
         self.attention: Tensor | None = None
         self._gaps: Tensor | None = None  # (sentences): the padding in front of each, if any has some
         source = encoded["encoder_out"][0].transpose(0, 1)
@@ -154,6 +166,7 @@ class TransformerDecoder:
             steps = (steps - self._gaps.repeat_interleave(self._beams)[:, None]).clamp(min=0)
         x, mask = packing.pack(self._embed(tokens.flatten(0, 1), steps)), self._self_attention_mask(new)
         visible, layers = self._source_mask(steps), self._module.layers
+        self.attention = None
         needed = new if self._keeps_states or scored is None else scored
         for index, layer in enumerate(layers):
             queries, memory = self._remember(index, layer, x, packing)
@@ -236,9 +249,10 @@ class TransformerDecoder:
         if self._beams > 1:
             y = y.reshape(self.sentences, -1, y.size(-1))
         (queries,) = _project(layer.encoder_attn, y, "q", packing)
-        if index == self._attention_layer:
-            weights = _mean_weights(layer.encoder_attn, queries, source, visible)
-            self.attention = weights.unflatten(1, (self._beams, -1))[:, :, -shown:].flatten(1, 2)
+        if heads := [head for place, head in self._watched if place == index]:
+            weights = _weights(layer.encoder_attn, queries, source, visible)[:, heads].sum(1) / len(self._watched)
+            weights = weights.unflatten(1, (self._beams, -1))[:, :, -shown:].flatten(1, 2)
+            self.attention = weights if self.attention is None else self.attention + weights
         y = _attend(layer.encoder_attn, queries, source, visible, packing)
         x = x + (y.view_as(x) if self._beams > 1 else y)
         return x if layer.normalize_before else layer.encoder_attn_layer_norm(x)
@@ -289,10 +303,10 @@ def _attend(
     return attention.out_proj(packing.pack(mixed.transpose(1, 2).flatten(2)))
 
 
-def _mean_weights(attention: Any, queries: Tensor, memory: Memory, visible: Tensor | None) -> Tensor:
-    """Return the weights of `_attend` on the `visible` values, averaged over heads: (rows, queries, keys)."""
+def _weights(attention: Any, queries: Tensor, memory: Memory, visible: Tensor | None) -> Tensor:
+    """Return the weights of `_attend` on the `visible` values: (rows, heads, queries, keys)."""
     scores = (queries @ memory.keys.transpose(2, 3)).float() * attention.scaling
-    return (scores if visible is None else scores.masked_fill(~visible, -math.inf)).softmax(3).mean(1)
+    return (scores if visible is None else scores.masked_fill(~visible, -math.inf)).softmax(3)
 
 
 def _optional(module: Any, x: Tensor) -> Tensor:
