@@ -245,7 +245,7 @@ def test_a_stopped_run_goes_on_without_paying_twice(paraphrase, server, stop, lo
     command = [sys.executable, "-c", code, "paraphrase", *shlex.split(flags)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         in_flight.wait()
-        assert "in use by another run" in paraphrase(sentences, status=1)
+        assert "another run is writing to" in paraphrase(sentences, status=1)
         process.send_signal(stop)
         said = process.stderr.readline()
         release.set()
