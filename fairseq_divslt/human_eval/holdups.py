@@ -30,7 +30,7 @@ def find_holdups(campaign: Campaign) -> list[str]:
 
 def _too_few_raters(campaign: Campaign, direction: str, lacking: list[int]) -> Iterator[str]:
     if lacking:
-        spec = f"{direction}={max(lacking)}" if direction else str(max(lacking))
+        spec = f"{direction}=+{max(lacking)}" if direction else f"+{max(lacking)}"
         yield (
             f"Items that need more raters than the pool has left for them: {len(lacking)}. "
             f"Run `divslt human raters {shlex.quote(str(campaign.path))} --add {shlex.quote(spec)}`."

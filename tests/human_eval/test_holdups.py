@@ -9,12 +9,12 @@ def holdups(human):
 
 
 def test_a_pool_that_is_too_small_is_cured_by_the_command_that_status_gives(human):
-    site = human.text_site(1, raters="3")
+    site = human.text_site(1, raters="1,2,3")
     for rater, score in zip(site.raters, (1, 3, 5), strict=True):
         rater.rate(score)
     (command,) = re.findall(r"`divslt human (.*)`", holdups(human))
     assert len(human(command).splitlines()) == 2
-    assert "rater-4 (has not started; could rate 1), rater-5 (has not started; could rate 1)" in holdups(human)
+    assert "rater-1 (has not started; could rate 1), rater-2 (has not started; could rate 1)" in holdups(human)
     for rater in site.raters[3:]:
         rater.rate(3)
     assert human("status study.db").endswith("Every item is finished.\n")
