@@ -258,8 +258,9 @@ def test_a_stopped_run_goes_on_without_paying_twice(paraphrase, server, stop, lo
     assert Path("out.tsv").read_bytes() == Path("whole.tsv").read_bytes()
 
 
-def test_a_store_that_is_newer_or_damaged(paraphrase):
+def test_a_store_that_is_in_use_newer_or_damaged(paraphrase):
     store = ReplyStore(Path("out.tsv.replies.sqlite"))
+    assert "in use by another run" in paraphrase("a", status=1)
     store._execute("PRAGMA user_version = 99")
     store.close()
     assert "format version 99" in paraphrase("a", status=1)
