@@ -53,10 +53,7 @@ def score_ratings(
                 result = _with_ordinal(result, report.method, *ordinal.score(by_system.get_group(result.system)))
             report.results.append(result)
         if list_items:
-            report.items += [
-                ItemScore(*group, row.system, row.item, row.raters, row.score, row.spread, none_if_nan(row.consensus))
-                for row in items.itertuples()
-            ]
+            report.items += _listed(group, items)
         report.agreement.append(agreement)
         report.raters += biases
         if ratings.unfinished is None:
@@ -87,6 +84,13 @@ def _item_scores(rows: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
             raters=by_item["rater"].nunique(),
         )
     )
+
+
+def _listed(group: _Group, items: pd.DataFrame) -> Iterator[ItemScore]:
+    direction, question = group
+    for row in items.itertuples():
+        consensus = none_if_nan(row.consensus)
+        yield ItemScore(direction, question, row.system, row.item, row.raters, row.score, row.spread, consensus)
 
 
 def _score_group(report: Report, group: _Group, items: pd.DataFrame, resampler: Resampler) -> list[SystemScore]:
