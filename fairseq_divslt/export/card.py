@@ -11,7 +11,7 @@ from tabulate import tabulate
 from fairseq_divslt.compat import carried_files
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.corpora.text.label_corpus import LabelSpec
-from fairseq_divslt.export.sources import Source
+from fairseq_divslt.export.sources import ExportSource
 from fairseq_divslt.tasks.translation_vocabulary import dictionary_symbols, text_settings
 from fairseq_divslt.text.pretrained_model import TextModelSpec
 
@@ -59,7 +59,7 @@ A checkpoint does not record these. They are for the model's authors to fill in.
 """
 
 
-def model_card(name: str, latest: Source, sources: Sequence[Source], model: torch.nn.Module) -> str:
+def model_card(name: str, latest: ExportSource, sources: Sequence[ExportSource], model: torch.nn.Module) -> str:
     """Return the card of `model`, which is saved as `name`, averages `sources`, and has the options of `latest`."""
     purpose, commands = _RECOGNISER_USE if _only_recognises(latest) else _USES[latest.task]
     reads_glosses = latest.task_state.get("corpus", {}).get("input") == "gloss"
@@ -91,11 +91,11 @@ def model_card(name: str, latest: Source, sources: Sequence[Source], model: torc
     return "\n\n".join(sections)
 
 
-def _only_recognises(source: Source) -> bool:
+def _only_recognises(source: ExportSource) -> bool:
     return source.group("model").get("step") == "sign_to_gloss"
 
 
-def _data_facts(source: Source) -> dict[str, Any]:
+def _data_facts(source: ExportSource) -> dict[str, Any]:
     """Say what the model reads and writes. Facts that do not apply are left out."""
     state, facts = source.task_state, dict[str, Any]()
     if source.task == "diverse_sign_translation":
@@ -126,7 +126,7 @@ def _data_facts(source: Source) -> dict[str, Any]:
     return {name: value for name, value in facts.items() if value}
 
 
-def _score(source: Source) -> str:
+def _score(source: ExportSource) -> str:
     metric = source.group("checkpoint").get("best_checkpoint_metric", "loss")
     return "not recorded" if source.validation_score is None else f"{metric} {source.validation_score:g}"
 

@@ -16,7 +16,7 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.export.averaging import WeightAverage
 from fairseq_divslt.export.card import model_card
 from fairseq_divslt.export.local_paths import without_local_paths
-from fairseq_divslt.export.sources import Source, check_same_model, read_source
+from fairseq_divslt.export.sources import ExportSource, check_same_model, read_source
 from fairseq_divslt.storage.manifests import MANIFEST, write_manifest
 from fairseq_divslt.storage.outputs import atomic_files, atomic_folder, check_output_file
 
@@ -49,8 +49,8 @@ def export_model(checkpoints: Sequence[Path], out: Path, data: Path | None, voca
     logger.info("wrote %s (%.1f MB) and its card, %s", out, out.stat().st_size / 1e6, card)
 
 
-def _average(checkpoints: Sequence[Path], data: Path | None) -> tuple[list[Source], dict[str, Tensor]]:
-    sources: list[Source] = []
+def _average(checkpoints: Sequence[Path], data: Path | None) -> tuple[list[ExportSource], dict[str, Tensor]]:
+    sources: list[ExportSource] = []
     seen: dict[tuple[float, ...], Path] = {}
     average = WeightAverage()
     for path in checkpoints:
@@ -68,7 +68,7 @@ def _average(checkpoints: Sequence[Path], data: Path | None) -> tuple[list[Sourc
     return sources, average.mean()
 
 
-def _checkpoint(latest: Source, weights: dict[str, Tensor]) -> dict[str, Any]:
+def _checkpoint(latest: ExportSource, weights: dict[str, Tensor]) -> dict[str, Any]:
     """fairseq demands a history and an iterator's state of every checkpoint. These say that training is to begin."""
     if "eval_bleu" in latest.group("task"):
         latest.group("task")["eval_bleu"] = False  # it builds a tokeniser, from options that may have held a path
@@ -84,7 +84,7 @@ def _checkpoint(latest: Source, weights: dict[str, Tensor]) -> dict[str, Any]:
     }
 
 
-def _build(path: Path, latest: Source) -> torch.nn.Module:
+def _build(path: Path, latest: ExportSource) -> torch.nn.Module:
     """Load the new file as a user will, so that none is written that does not load."""
     try:
         model: torch.nn.Module = Checkpoint(path).build()[0]

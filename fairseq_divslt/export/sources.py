@@ -31,7 +31,7 @@ _TRAINING_ONLY = re.compile(
 
 
 @dataclass(frozen=True)
-class Source:
+class ExportSource:
     """A checkpoint that goes into an export, without its weights."""
 
     path: Path
@@ -52,7 +52,7 @@ class Source:
         return str(self.group("model").get("_name") or self.group("model")["arch"])
 
 
-def read_source(path: Path, data: Path | None) -> tuple[Source, dict[str, Tensor]]:
+def read_source(path: Path, data: Path | None) -> tuple[ExportSource, dict[str, Tensor]]:
     """Return the checkpoint at `path` and its weights. `data` is the data-bin of a translator that carries none."""
     state = load_state(path)
     saved = SavedTask.of(path, state)
@@ -61,7 +61,9 @@ def read_source(path: Path, data: Path | None) -> tuple[Source, dict[str, Tensor
     options: Any = OmegaConf.to_container(state["cfg"], enum_to_str=True)
     score = state["extra_state"].get("val_loss")
     updates = int(state["optimizer_history"][-1]["num_updates"])
-    source = Source(path, saved.name, options, dict(saved.state), updates, None if score is None else float(score))
+    source = ExportSource(
+        path, saved.name, options, dict(saved.state), updates, None if score is None else float(score)
+    )
     if source.architecture not in ARCH_MODEL_REGISTRY:
         raise UserError(f"{path} has --arch {source.architecture}, which this fairseq-divslt does not know.")
     if saved.name == "translation":
@@ -77,7 +79,7 @@ def read_source(path: Path, data: Path | None) -> tuple[Source, dict[str, Tensor
     return source, state["model"]
 
 
-def check_same_model(first: Source, other: Source) -> None:
+def check_same_model(first: ExportSource, other: ExportSource) -> None:
     """Refuse `other` unless it has the task, the architecture, the options and the vocabulary of `first`."""
     ours, theirs = _defining_options(first), _defining_options(other)
     for name, value in ours.items():
@@ -93,7 +95,7 @@ def mismatch(first: Path, other: Path, reason: str) -> UserError:
     return UserError(f"{first} and {other} cannot be averaged: {reason}. Give checkpoints of one training run.")
 
 
-def _settle_vocabulary(source: Source, saved: SavedTask, data: Path | None) -> None:
+def _settle_vocabulary(source: ExportSource, saved: SavedTask, data: Path | None) -> None:
     """Give a translator its vocabulary files, if it was trained without carrying them, and name its languages."""
     task = source.group("task")
     if carried_files.KEY not in source.task_state:
@@ -108,7 +110,7 @@ def _settle_vocabulary(source: Source, saved: SavedTask, data: Path | None) -> N
     task["source_lang"], task["target_lang"] = source.task_state[carried_files.KEY]["languages"]
 
 
-def _defining_options(source: Source) -> dict[str, Any]:
+def _defining_options(source: ExportSource) -> dict[str, Any]:
     """Return the options that decide what a model computes from its weights."""
     model = source.group("model")
     if isinstance(source.options["model"], argparse.Namespace):  # it holds every option of the run
@@ -120,7 +122,7 @@ def _defining_options(source: Source) -> dict[str, Any]:
     return {"task": source.task, "arch": source.architecture, **task, **defining}
 
 
-def _prepared_data(source: Source) -> Any:
+def _prepared_data(source: ExportSource) -> Any:
     if source.task == "translation":
         return dictionary_symbols(source.task_state[carried_files.KEY])  # their counts may differ
     return source.task_state

@@ -8,7 +8,7 @@ from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.corpora.sign.corpus_spec import Extractor
 from fairseq_divslt.export.card import model_card
 from fairseq_divslt.export.local_paths import without_local_paths
-from fairseq_divslt.export.sources import Source
+from fairseq_divslt.export.sources import ExportSource
 
 
 def test_the_card_names_both_inputs_and_what_made_them(tmp_path):
@@ -16,7 +16,7 @@ def test_the_card_names_both_inputs_and_what_made_them(tmp_path):
     poses = replace(spec.poses, extractor=Extractor(kind="mediapipe", source="", version="0.10"))
     spec = replace(spec, extractor=Extractor(kind="encoder", source="microsoft/resnet-18", version="ab12"), poses=poses)
     options = {"model": {"_name": "two_stream"}}
-    source = Source(Path("a.pt"), "diverse_sign_translation", options, {"corpus": spec.stored()}, 1, None)
+    source = ExportSource(Path("a.pt"), "diverse_sign_translation", options, {"corpus": spec.stored()}, 1, None)
     card = model_card("model.pt", source, [source], torch.nn.Linear(1, 1))
     for fact in ("features, 3 numbers a frame and pose", "microsoft/resnet-18 and mediapipe", "ab12 and 0.10"):
         assert fact in card
