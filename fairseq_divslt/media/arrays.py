@@ -23,7 +23,7 @@ def map_array(path: Path) -> np.ndarray:
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """Return the arrays of a .npz file by name."""
     try:
-        with np.lib.npyio.NpzFile(str(path)) as arrays:
+        with np.lib.npyio.NpzFile(str(path)) as arrays:  # type: ignore[arg-type]  # it takes a name too
             if sum(member.file_size for member in arrays.zip.infolist()) <= 4 * MAX_CLIP_VALUES:
                 return dict(arrays)
     except (*_DAMAGE, BadZipFile, zlib.error, MemoryError):  # a damaged header can ask for any amount of memory
