@@ -1,17 +1,23 @@
 """Translates one's own clips and recordings with a sign model's checkpoint, and nothing else."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import numpy as np
-import torch
 from fairseq import utils
+from PIL import Image
 
-from fairseq_divslt.backends.sign_checkpoint import SignCheckpoint
-from fairseq_divslt.backends.sign_recordings import between_pauses, within_cuts
+from fairseq_divslt.backends.base import Continuation, Request, Unit
+from fairseq_divslt.backends.options import TranslatorOptions
+from fairseq_divslt.backends.sign import SignBackend
+from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.corpora.sign.clips import recorded_rate
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
@@ -19,14 +25,25 @@ from fairseq_divslt.corpora.sign.file_frames import states_its_rate
 from fairseq_divslt.corpora.sign.prefixes import ArrivingClips
 from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
 from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.media.frames import Frame
+from fairseq_divslt.media.motion import thumbnail_of
 from fairseq_divslt.media.pauses import Pauses
+from fairseq_divslt.media.subtitles import Cue
+from fairseq_divslt.media.timing import SLACK, Cut, check_cut
 from fairseq_divslt.models.sign.recognition import TimedGloss, recognise
+from fairseq_divslt.simul.loader import ModelLoader
+from fairseq_divslt.simul.sentences.finder import Ending, Extent, Finder
+from fairseq_divslt.simul.sentences.signing import SHORTEST_JUDGED, AtPauses, WholeClip, longest_clip
+from fairseq_divslt.simul.sources.signing import SigningInput
+from fairseq_divslt.simul.sources.words import GlossInput
+from fairseq_divslt.simul.stream import Stream
 
 __all__ = ["Pauses", "Sentence", "SignTranslator", "TimedGloss", "Translation"]
 
 logger = logging.getLogger(__name__)
 
-_SHORTEST_JUDGED = 1.0  # seconds of a clip, for a warning that it shows no signing
+Clips = Iterable[str | PathLike[str]]
+_SHORTEST_REST = 0.5  # seconds; a shorter cut may hold a sign, though it shows no motion
 
 
 @dataclass(frozen=True)
@@ -39,11 +56,22 @@ class Translation:
 
 @dataclass(frozen=True)
 class Sentence:
-    """A sentence of a recording, from `start` to `end` in seconds, with its translations, best first."""
+    """A sentence of a recording, from `start` to `end` in seconds, with its translations, best first.
+
+    It is `cut_by_length` if no pause came in time, so that it may end in mid-sentence. Glosses count in place of time.
+    """
 
     start: float
     end: float
     translations: list[Translation]
+    cut_by_length: bool = False
+
+
+class _Uncaptioned(Stream):
+    """A stream that writes nothing itself, since each sentence gets a diverse search."""
+
+    def translate(self, request: Request) -> Continuation:
+        return Continuation(())
 
 
 class SignTranslator:
@@ -55,40 +83,57 @@ class SignTranslator:
     """
 
     def __init__(self, checkpoint: str | PathLike[str], device: str = "cpu", encoder: str | None = None) -> None:
-        self._sign = sign = SignCheckpoint(checkpoint, device, encoder)
-        self._model, self._spec, self._opener = sign.model, sign.spec, sign.opener
+        self._sign = SignBackend(TranslatorOptions(str(checkpoint), encoder=encoder))
+        self._sign.to(find_device(device))
+        self._model, self._spec = self._sign.model, self._sign.spec
 
     def translate(
-        self, clips: Iterable[str | PathLike[str]], top: int = 3, consensus: float | None = None
+        self, clips: Clips, top: int = 3, consensus: float | None = None, *, one_sentence: bool = False
     ) -> list[list[Translation]]:
-        """Return each clip's `top` different translations, best first.
+        """Return each clip's `top` different translations, best first. All clips are checked before any is translated.
 
         The search is the paper's diverse beam search or, given its diversity as `consensus`, diverse consensus search.
-        All clips are checked before any is translated.
+        Unless each is declared `one_sentence`, a clip that is far longer than those in training is a recording, whose
+        sentences are joined rank by rank, and a clip without signing gets no translation.
         """
-        if isinstance(clips, str | PathLike):
-            raise TypeError("give a list of clips, even for one")
-        search, translations = self._sign.search(top, consensus), []
-        for clip in self._open(clips):
-            dataset = self._dataset(clip if self._spec.glosses else self._opener.extract(clip))
-            batch = dataset.collater([dataset[0]])
-            self._warn_of_doubts(clip, batch["net_input"]["src_tokens"][0].numpy())
-            (found,) = search.generate([self._model], utils.apply_to_sample(self._to_device, batch))
-            translations.append([Translation(search.to_text(h["tokens"].tolist()), h["score"]) for h in found[:top]])
-        return translations
+        return list(map(self.joined, self.sentences(clips, top, consensus, one_sentence)))
 
-    def recognise(self, clips: Iterable[str | PathLike[str]]) -> list[list[TimedGloss]]:
+    def sentences(self, clips: Clips, top: int, consensus: float | None, one_sentence: bool) -> list[list[Sentence]]:
+        """Do what `translate` does, but keep each clip's sentences apart."""
+        self._sign.check_translates()
+        search, found = self._sign.diverse_search(top, consensus), []
+        for name, clip in self._open(clips, may_be_recordings=not one_sentence):
+            if clip is None and self._spec.glosses:
+                finder = GlossInput(self._sign).finder(Extent.LONG)
+                found.append(list(self._stream(map(Unit, name.split()), finder, top, consensus)))
+            elif clip is None:
+                frames = SigningInput(self._sign).frames(Path(name))
+                found.append(list(self._stream(frames, AtPauses(self._sign), top, consensus)))
+            elif self._shows_signing(batch := self._batch(clip)) or one_sentence:
+                (best,) = search.generate([self._model], batch)
+                ranked = [Translation(search.to_text(one["tokens"].tolist()), one["score"]) for one in best[:top]]
+                found.append([Sentence(0, clip.length / (1 if self._spec.glosses else self._sign.rate), ranked)])
+            else:
+                found.append([])
+            if not found[-1]:
+                logger.warning(
+                    "%s: no signing is seen, so it gets no text. If there is some, add --one-sentence.", name
+                )
+        return found
+
+    def joined(self, sentences: Sequence[Sentence]) -> list[Translation]:
+        """Join the translations of `sentences` rank by rank. A sentence with fewer lends its last one."""
+        ranks = range(max((len(sentence.translations) for sentence in sentences), default=0))
+        rows = [[one.translations[min(rank, len(one.translations) - 1)] for one in sentences] for rank in ranks]
+        space = " " * self._sign.writes_spaces
+        return [Translation(space.join(one.text for one in row), fmean(one.score for one in row)) for row in rows]
+
+    def recognise(self, clips: Clips) -> list[list[TimedGloss]]:
         """Return the glosses that the model's CTC head finds in each clip, with their times."""
-        if isinstance(clips, str | PathLike):
-            raise TypeError("give a list of clips, even for one")
         if self._model.ctc is None:
             raise UserError("the model recognises no glosses. Train one with --ctc-weight, or with --arch mmtlb.")
-        glosses = []
-        for clip in self._open(clips):
-            dataset = self._dataset(self._opener.extract(clip))
-            batch = utils.apply_to_sample(self._to_device, dataset.collater([dataset[0]]))
-            glosses += recognise([self._model], batch, recorded_rate(clip))
-        return glosses
+        opened = [clip for _, clip in self._open(clips, may_be_recordings=False) if clip]
+        return [recognise([self._model], self._batch(clip), recorded_rate(clip))[0] for clip in opened]
 
     def translate_recording(
         self,
@@ -107,63 +152,128 @@ class SignTranslator:
         gives none. `frame_rate` is for a recording that states none, such as keypoints.
         """
         sign, path, pauses = self._sign, Path(recording), pauses or Pauses()
-        sign.search(top, consensus)  # which refuses bad options before any work
+        sign.check_translates()
+        sign.diverse_search(top, consensus)  # which refuses bad options before any work
         if frame_rate is not None and states_its_rate(path):
             raise UserError(f"{path} states its own frame rate. Leave --frame-rate out.")
+        if not (frame_rate or self._spec.frame_rate or self._spec.glosses or states_its_rate(path)) and path.exists():
+            raise UserError(f"neither {path} nor the model states a frame rate, so times need --frame-rate.")
         if pauses.trim is not None and "pose" not in self._spec.inputs:
             raise UserError("--trim and --no-trim need a model of poses, which show where the hands are.")
         if cuts_tier is not None and cuts is None:
             raise UserError("--cuts-tier needs an ELAN file as --cuts.")
-        if not (frame_rate or self._spec.frame_rate or self._spec.glosses or states_its_rate(path)) and path.exists():
-            logger.warning(
-                "%s counts as %g frames a second. If it has another rate, give --frame-rate.", path, sign.rate
-            )
-        frames = sign.frames_of(path, frame_rate)
+        frames = SigningInput(sign).frames(path, frame_rate)
         if cuts is None:
-            found = between_pauses(sign, frames, pauses, frame_rate)
-        else:
-            found = within_cuts(sign, frames, read_cuts(Path(cuts), cuts_tier), pauses.sensitivity)
-        for sentence in found:
-            ranked = [Translation(*one) for one in sign.alternatives(sentence.encoded, top, consensus)]
-            yield Sentence(round(sentence.start, 3), round(sentence.end, 3), ranked)
+            yield from self._stream(frames, AtPauses(sign, pauses, frame_rate), top, consensus)
+            return
+        for cut, within in _cut_up(frames, read_cuts(Path(cuts), cuts_tier)):
+            if 1000 * (cut.end - cut.start) > longest_clip(sign):
+                found = list(self._stream(within, AtPauses(sign, pauses, frame_rate), top, consensus))
+            else:
+                whole = WholeClip(sign, sign.meter(pauses.sensitivity))
+                found = [
+                    replace(one, start=cut.start, end=cut.end) for one in self._stream(within, whole, top, consensus)
+                ]
+                found = found if whole.moves or cut.end - cut.start < _SHORTEST_REST else []
+            if not found:
+                logger.warning(
+                    "%s: no signing is seen, so it gets no text. If there is, raise --sensitivity.", cut.origin
+                )
+            yield from found
 
-    def _warn_of_doubts(self, clip: Clip, source: np.ndarray) -> None:
-        """A model translates whatever it is given, and with confidence. `source` is its input for the clip."""
-        sign, name = self._sign, clip.path or clip.origin
-        cure = "Cut it into sentences." if self._spec.glosses else "To translate each sentence, give --subtitles."
-        sign.warn_if_long(clip.length, name, cure)
-        seconds = clip.length / sign.rate
-        can_tell = self._spec.input in ("video", "features") or self._spec.skeleton is not None
-        if can_tell and seconds >= _SHORTEST_JUDGED and not sign.shows_signing(source, seconds):
-            logger.warning("%s: no signing is seen in it, so its translation is a guess", name)
+    def _stream(self, units: Iterable[Unit], finder: Finder, top: int, consensus: float | None) -> Iterator[Sentence]:
+        """Yield the sentences that `finder` finds, as a stream does under the policy `none`."""
+        stream = _Uncaptioned(self._sign, ModelLoader(None).policy({"segmenter": "none"}, self._sign))
+        stream.start(finder=finder)
+        per_second = 1 if self._spec.glosses else 1000
+        try:
+            for event in (event for unit in chain(units, [None]) for event in stream.read(unit, last=unit is None)):
+                if ranked := [Translation(*one) for one in self._sign.ranked(event.source, top, consensus)]:
+                    start, end = (round(time / per_second, 3) for time in (event.start, event.end))
+                    yield Sentence(start, end, ranked, event.ending is Ending.LENGTH)
+        finally:
+            stream.close()
 
-    def _dataset(self, clip: Clip) -> SignDataset:
-        cfg, streaming = self._model.cfg, self._model.encoder.streaming
-        arguments = [clip], self._spec, InputLimits(cfg.frame_size, cfg.max_frames, cfg.max_target_positions), None
-        return ArrivingClips(streaming.arrival, *arguments) if streaming else SignDataset(*arguments)
-
-    def _to_device(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to(self._sign.device)
-
-    def _open(self, clips: Iterable[str | PathLike[str]]) -> list[Clip]:
+    def _open(self, clips: Clips, may_be_recordings: bool) -> list[tuple[str, Clip | None]]:
+        """Check all `clips`, and return each one's name and the clip, or None for a recording."""
+        if isinstance(clips, str | PathLike):
+            raise TypeError("give a list of clips, even for one")
         opened, problems = [], []
-        for given in clips:
+        for name in map(str, clips):
             try:
-                clip = self._glosses(str(given)) if self._spec.glosses else self._opener.check(Path(given))
+                clip = (
+                    self._glosses(name, may_be_recordings)
+                    if self._spec.glosses
+                    else self._clip(name, may_be_recordings)
+                )
+                opened.append((name, clip and replace(clip, references=[""], origin=clip.origin or name)))
             except UserError as error:
-                problems.append(str(error).replace("cut it into sentences", "cut it, or give --subtitles"))
-                continue
-            clip.references, clip.origin = [""], clip.origin or str(given)
-            opened.append(clip)
+                problems.append(str(error))
         raise_problems(problems)
         return opened
 
-    def _glosses(self, text: str) -> Clip:
-        known = set(self._spec.glosses.symbols)
-        unknown = [gloss for gloss in text.split() if gloss not in known]
-        if unknown == text.split():
-            examples = " ".join(self._spec.glosses.stored["symbols"][:3])
-            raise UserError(f"this model reads glosses, such as {examples!r}, and knows none of {text!r}.")
-        if unknown:
-            logger.warning("%s: the model does not know %s (letter case counts)", text, ", ".join(unknown))
-        return Clip(text, [], gloss=text, length=len(text.split()))
+    def _clip(self, name: str, may_be_recording: bool) -> Clip | None:
+        if may_be_recording:
+            longest, began = longest_clip(self._sign), None
+            with suppress(UserError):  # the opener then says what is wrong with the clip
+                for unit in SigningInput(self._sign).frames(Path(name)):
+                    began = (unit.start or 0) if began is None else began
+                    if (unit.time or 0) - began > longest:
+                        return None
+        return self._sign.opener.check(Path(name))
+
+    def _glosses(self, text: str, may_be_recording: bool) -> Clip | None:
+        kind, policy = GlossInput(self._sign), ModelLoader(None).policy({"segmenter": "none"}, self._sign)
+        (source,) = kind.read_argument(text)
+        kind.check([source], Path(repr(text)), policy)
+        if not source:
+            raise UserError(f"this model reads glosses, such as {kind.examples!r}, and a clip has none.")
+        if may_be_recording and kind.is_long(source):
+            return None
+        spelled = " ".join(self._sign.known_gloss(unit.text) or unit.text for unit in source)
+        return Clip(text, [], gloss=spelled, length=len(source))
+
+    def _batch(self, clip: Clip) -> dict[str, Any]:
+        """Return `clip` as `fairseq-generate` would give it to the model."""
+        cfg, streaming = self._model.cfg, self._model.encoder.streaming
+        clips = [clip if self._spec.glosses else self._sign.opener.extract(clip)]
+        arguments = clips, self._spec, InputLimits(cfg.frame_size, cfg.max_frames, cfg.max_target_positions), None
+        dataset = ArrivingClips(streaming.arrival, *arguments) if streaming else SignDataset(*arguments)
+        batch: dict[str, Any] = utils.apply_to_sample(lambda x: x.to(self._sign.device), dataset.collater([dataset[0]]))
+        return batch
+
+    def _shows_signing(self, batch: dict[str, Any]) -> bool:
+        """Tell whether a clip has motion, or cannot be judged. A model translates whatever it is given."""
+        source, skeleton = batch["net_input"]["src_tokens"][0].cpu().numpy(), self._spec.skeleton
+        meter, step = self._sign.meter(), 1 / self._sign.rate
+        if 1000 * step * len(source) < SHORTEST_JUDGED or not (skeleton or self._spec.input in ("video", "features")):
+            return True
+        for number, values in enumerate(source):
+            thumbnail = thumbnail_of(Image.fromarray(values)) if self._spec.input == "video" else None
+            if skeleton:
+                points = values.reshape(len(skeleton), -1)
+                values = np.where(points[:, -1:] > 0, points[:, :-1], np.nan)
+            if meter(Frame(number * step, (number + 1) * step, values, skeleton, thumbnail)).moves:
+                return True
+        return False
+
+
+def _cut_up(frames: Iterator[Unit], cuts: Sequence[Cue]) -> Iterator[tuple[Cue, Iterator[Unit]]]:
+    """Yield each of the ascending `cuts` with its frames, which must be read before the next cut is asked for."""
+    coming, reached = next(frames, None), 0.0
+
+    def within(cut: Cue) -> Iterator[Unit]:
+        nonlocal coming, reached
+        while coming and coming.value.time + SLACK < cut.end:
+            if coming.value.time + SLACK >= cut.start:
+                yield coming
+            reached, coming = coming.value.end, next(frames, None)
+        try:
+            check_cut(Cut(start=cut.start, end=cut.end), coming.value.end if coming else reached)
+        except ValueError:
+            raise UserError(
+                f"{cut.origin}: it ends at {cut.end:g} seconds, and the recording at {reached:.2f}. "
+                "Give this recording's own cuts, in seconds."
+            ) from None
+
+    return ((cut, within(cut)) for cut in cuts)

@@ -2,13 +2,24 @@
 
 from fairseq_divslt.backends.base import Backend, Continuation
 from fairseq_divslt.backends.options import TranslatorOptions
-from fairseq_divslt.simul.parts import Resources
-from fairseq_divslt.simul.policy import build_policy
+from fairseq_divslt.simul.policies.parts import Resources
+from fairseq_divslt.simul.policies.policy import build_policy
+from fairseq_divslt.simul.sources.base import Source
 from fairseq_divslt.simul.stream import Stream
 
 
 def tokens(text):
     return tuple(map(ord, text))
+
+
+def last_sentence(stream, units):
+    """Run a source of one sentence. Give the events, and the sentence as it stood at its end."""
+    stream.start(source := units if isinstance(units, Source) else Source(units))
+    events, sentence = [], None
+    for item, last in source.arriving():
+        events += stream.read(item, last)
+        sentence = stream.sentence or sentence
+    return events, sentence
 
 
 def stream_on(backend, **options):

@@ -17,7 +17,7 @@ from untrained_sign import save_untrained
 
 from fairseq_divslt.corpora.text.unit_corpus import write_units
 from fairseq_divslt.simul.loader import ModelLoader
-from fairseq_divslt.simul.sources.files import read_sources
+from fairseq_divslt.simul.sources.kinds import source_kind
 
 FRAMES, GLOSSES = 24, 6
 SUFFIXES = {"video": ".mp4", "pose": ".npy", "features": ".npy", "gloss": ".ctm"}
@@ -106,5 +106,5 @@ def write_mp4(path, seed=0, rate=25):
 
 
 def units_of(path, backend):
-    (units,) = read_sources(path, None, backend)
+    (units,) = source_kind(backend).read_file(path)
     return units

@@ -18,7 +18,7 @@ from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.elan import read_elan, write_tiers
-from fairseq_divslt.media.subtitle_writing import write_cues
+from fairseq_divslt.media.subtitle_writing import format_cues
 from fairseq_divslt.media.subtitles import Cue, read_subtitles
 
 TWO_SIGNS = "rest 1, raise 0.5, wave 2, lower 0.5, gone 1, raise 0.5, wave 1, lower 0.5, rest 2"
@@ -47,7 +47,7 @@ def command(translator, tmp_path, monkeypatch):
 
 def as_clip(translator, start, end):
     np.save("clip.npy", np.load("two.npy")[round(10 * start) : round(10 * end)])
-    return translator.translate(["clip.npy"])[0]
+    return translator.translate(["clip.npy"], one_sentence=True)[0]
 
 
 @pytest.mark.parametrize("name", ["out.srt", "out.VTT"])
@@ -80,19 +80,40 @@ def test_cuts_as_people_save_them_and_one_of_rest(command, translator, caplog):
 
 
 @pytest.mark.parametrize("script", ["hold 20", "gone 20"])
-def test_rest_gives_no_text(command, capsys, caplog, script):
+def test_rest_gives_no_text_and_leaves_earlier_subtitles_alone(command, capsys, script):
     np.save("rest.npy", perform(script))
-    command("rest.npy --subtitles out.srt")
-    assert not Path("out.srt").read_text() and not capsys.readouterr().out and "no signing is seen" in caplog.text
+    Path("out.srt").write_text("earlier")
+    assert command("rest.npy --subtitles out.srt")
+    printed = capsys.readouterr()
+    assert Path("out.srt").read_text() == "earlier" and not printed.out and "no signing is seen" in printed.err
 
 
-def test_without_the_flag_a_long_or_a_motionless_clip_gets_a_warning(command, caplog):
+def test_a_long_clip_is_a_recording_and_a_motionless_one_has_no_text(command, translator, capsys, caplog):
     for name, script in {"usual": "wave 5", "still": "hold 3"}.items():
         np.save(f"{name}.npy", perform(script))
-    command("usual.npy still.npy two.npy")
-    still, long = (record.getMessage() for record in caplog.records if record.levelname == "WARNING")
-    assert still.startswith("still.npy: no signing") and long.startswith("two.npy has 90 frames")
-    assert "no more than 30" in long and "--subtitles" in long
+    command("usual.npy still.npy two.npy --top 2")
+    rows = [line.split("\t") for line in capsys.readouterr().out.splitlines()]
+    assert [row[:2] for row in rows] == [[name, rank] for name in ("usual.npy", "two.npy", "two.npy") for rank in "12"]
+    assert "still.npy: no signing is seen" in caplog.text
+
+    first, second = (as_clip(translator, *times) for times in ((1.4, 3.5), (5.4, 6.5)))
+    (joined,) = translator.translate(["two.npy"])
+    assert [one.text for one in joined] == [f"{a.text} {b.text}" for a, b in zip(first, second, strict=True)]
+    command("still.npy two.npy --top 1 --one-sentence")
+    assert [line.split("\t")[0] for line in capsys.readouterr().out.splitlines()] == ["still.npy", "two.npy"]
+
+
+def test_a_sentence_that_is_cut_by_its_length_says_so(command, capsys, caplog):
+    caplog.set_level("INFO")
+    np.save("fluent.npy", perform("wave 6, lower 0.5, rest 2"))
+    command("fluent.npy --subtitles out.eaf --top 1 --json")
+    first, second = json.loads(capsys.readouterr().out)
+    assert (first["cut_by_length"], second["cut_by_length"]) == (True, False)
+    assert [(tier.name, len(tier.cues)) for tier in read_elan(Path("out.eaf"))[0]] == [
+        ("Translation", 2),
+        ("Cut by length", 1),
+    ]
+    assert "2 sentences, of which 1 were cut by their length" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -130,7 +151,7 @@ def test_memory_does_not_grow_with_the_recording(command, translator):
 
 def test_text_stays_text_and_a_tier_is_chosen_by_name(tmp_path):
     text = r"<i>a</i> {\an8} &amp; 1 --> 2"
-    write_cues(tmp_path / "out.vtt", [Cue(1, 2, text)])
+    (tmp_path / "out.vtt").write_text(format_cues([Cue(1, 2, text)], "vtt"), encoding="utf-8")
     assert read_subtitles(tmp_path / "out.vtt")[0].text.replace("\u2060", "") == text.translate({123: "｛", 125: "｝"})
     write_tiers(tmp_path / "out.eaf", {"Text": [Cue(1, 2, text)], "Cuts": [Cue(0, 1, "")]}, tmp_path / "my film.mp4")
     (tier, _), (video,) = read_elan(tmp_path / "out.eaf")

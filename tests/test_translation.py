@@ -56,4 +56,4 @@ def test_every_bad_clip_is_named(trained):
 @pytest.mark.parametrize("trained", ["gloss"], indirect=True)
 def test_unknown_glosses_are_named(trained, caplog):
     SignTranslator(trained[0]).translate(["A b XYZZY"], top=1)
-    assert "does not know b, XYZZY" in caplog.text
+    assert "does not know 1 of the glosses, such as XYZZY" in caplog.text

@@ -5,8 +5,9 @@ user, so every later translation of the sentence starts with them. A back end ke
 next, and any number of streams may share it, from several threads too.
 """
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -23,6 +24,22 @@ Tokens = tuple[int, ...]
 
 
 @dataclass(frozen=True)
+class Unit:
+    """The step by which a source arrives, and in which latency is counted: a word, a character, a gloss or a frame.
+
+    `spaced` says whether a space stands before its `text`. In a timed source, `start` is when it began and `time` is
+    when it was complete and so arrived, both in milliseconds. Otherwise they are None. A unit that is no text holds
+    its content as `value`.
+    """
+
+    text: str
+    spaced: bool = True
+    time: float | None = None
+    start: float | None = None
+    value: Any = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
 class TextPrefix:
     """The source text so far. `ends` holds the offset at which each of its units, a word or a character, ends."""
 
@@ -30,16 +47,30 @@ class TextPrefix:
     ends: tuple[int, ...]
 
     @classmethod
+    def of_units(cls, units: Sequence[Unit]) -> "TextPrefix":
+        """Join the text of `units`."""
+        parts = [" " * (unit.spaced and index > 0) + unit.text for index, unit in enumerate(units)]
+        return cls("".join(parts), tuple(accumulate(map(len, parts))))
+
+    @classmethod
     def of_words(cls, words: Sequence[str]) -> "TextPrefix":
         """Join `words` with spaces."""
-        return cls(" ".join(words), tuple(end - 1 for end in accumulate(len(word) + 1 for word in words)))
+        return cls.of_units(list(map(Unit, words)))
 
     def __len__(self) -> int:
         return len(self.ends)
 
-    def head(self, units: int) -> "TextPrefix":
-        """Return the prefix that holds only the first `units` units."""
-        return TextPrefix(self.text[: self.ends[units - 1]] if units else "", self.ends[:units])
+
+class OpenSource:
+    """One stream's view of one sentence, which may keep the encoder's state as it grows. This base class reads text."""
+
+    def prefix(self, units: Sequence[Unit], final: bool) -> Hashable:
+        """Return the sentence's first `units` as a request holds them. They are all that it has if they are `final`."""
+        return TextPrefix.of_units(units)
+
+    def recognise(self, units: Sequence[Unit]) -> str:
+        """Return the words or signs that the last of the sentence's `units` so far completes."""
+        return units[-1].text
 
 
 @dataclass(frozen=True)
@@ -50,7 +81,7 @@ class Request:
     likely to follow the committed ones. A back end may check them in one pass to save time, but they change no answer.
     """
 
-    source: TextPrefix
+    source: Any  # as `OpenSource.prefix` gives it
     committed: Tokens = ()
     final: bool = False  # the sentence's source is complete, so its translation may not be empty
     uncut: bool = False  # this is the sentence's only request, so it may be as long as in offline translation
@@ -70,48 +101,50 @@ class Continuation:
 
 
 class Backend(ABC):
-    """A translation model with its text processing and its search."""
+    """A translation model with its text processing and its search. Only `extend` and `spelling` have no default."""
 
-    options: TranslatorOptions
-    input: str = "text"  # or what a sign model reads: gloss, video, pose or features
+    input: str = "text"  # names the kind of source that it reads, such as gloss, video, pose or features
+    is_continuous: bool = False  # its units are slices of time, such as frames
+    unit_text: str | None = "words"  # what `OpenSource.recognise` gives: "words", "signs", or nothing
     source_lang: str | None = None  # a code such as "en", where it is known
     takes_raw_text: bool = True  # False if the source must come split into words, even in Japanese or Chinese
+    most_source_tokens: int = 1024
+    spelling: Spelling  # of the output
     writes_spaces: bool = True  # False if the output is in a script without spaces between words
     lowercases: bool = False  # the model was trained on lower-cased text, and so writes no capitals
     has_attention: bool = False  # it has cross-attention, which AlignAtt needs
-    recognises_signs: bool = False  # it reads frames, and has a CTC layer that finds glosses in them
     trained_wait: int = 0  # the k of a model that was trained for wait-k
-    most_source_tokens: int
-    spelling: Spelling  # of the output
 
-    @property
-    def reads_frames(self) -> bool:
-        """Tell whether the model reads frames, and not words or glosses."""
-        return self.input not in ("text", "gloss")
+    def __init__(self, options: TranslatorOptions) -> None:
+        self.options = options
 
-    @abstractmethod
-    def to(self, device: "torch.device", precision: str | None = None) -> None:
+    def to(self, device: "torch.device", precision: str | None = None) -> None:  # noqa: B027
         """Make the model ready on `device`. `precision` overrides that of the options."""
+
+    def open_source(self) -> OpenSource:
+        """Return what makes the prefixes of a new sentence."""
+        return OpenSource()
 
     @abstractmethod
     def extend(self, requests: Sequence[Request]) -> list[Continuation]:
         """Answer each request. They are searched in batches, which changes no score beyond rounding."""
 
-    @abstractmethod
-    def best(self, sources: Sequence[TextPrefix], count: int) -> list[list[Tokens]]:
-        """Return the `count` best translations of each whole sentence, best first."""
+    def best(self, sources: Sequence[Any], count: int) -> list[list[Tokens]]:
+        """Return up to `count` best translations of each whole sentence, best first."""
+        return [[found.tokens] for found in self.extend([Request(source, final=True) for source in sources])]
 
-    @abstractmethod
     def count_tokens(self, text: str) -> int:
         """Count the source tokens of `text`, without a prompt, a tag or the end of sentence."""
+        return len(text.split())
 
-    @abstractmethod
     def check_length(self, text: str) -> None:
         """Raise a UserError if the source `text` is more than the model takes."""
+        if self.count_tokens(text) > self.most_source_tokens:
+            raise too_long(text, self.most_source_tokens, self.options.checkpoint)
 
-    @abstractmethod
     def identity(self) -> dict[str, Any]:
         """Return all that the translations depend on, by option name. A Path stands for that file's contents."""
+        return self.options.as_values() | {"mt_checkpoint": Path(inspect.getfile(type(self)))}
 
     def text(self, tokens: Tokens) -> str:
         """Detokenise. More tokens may move the spaces of this text, but change none of its other characters."""
@@ -137,7 +170,7 @@ class Backend(ABC):
         """Return a back end with the same answers, which may remember work while many streams read the same sources."""
         return self
 
-    def alternatives(self, source: TextPrefix, count: int) -> list[str]:
+    def alternatives(self, source: Any, count: int) -> list[str]:
         """Return up to `count` different translations of a whole sentence, best first, for a reader to choose among."""
         (ranked,) = self.best([source], max(count, self.options.beam))
         return list(dict.fromkeys(map(self.text, ranked)))[:count]

@@ -1,7 +1,8 @@
 """Sorts requests into batches whose padding wastes little, and whose memory is bounded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from fairseq_divslt.backends.base import Request, Tokens
 
@@ -17,7 +18,7 @@ class Search:
     """A request in the model's terms."""
 
     request: Request
-    source: Tokens  # the whole input
+    source: Any  # the whole input, such as its tokens
     start: Tokens  # what the decoder reads before its output
     limit: int  # the most tokens that the translation may have, the committed ones included
     last_limit: int = 0  # up to which that limit is raised for a translation that needs more
@@ -28,9 +29,9 @@ class Search:
         return len(self.start) + len(self.request.committed)
 
 
-def by_length(sources: Sequence[Tokens], most_tokens: int) -> Iterator[list[Tokens]]:
+def by_length(sources: Iterable[Any], most_tokens: int) -> Iterator[list[Any]]:
     """Group the `sources`, shortest first, so that a group with its padding has at most `most_tokens`."""
-    group: list[Tokens] = []
+    group: list[Any] = []
     for source in sorted(sources, key=len):
         if group and (len(group) + 1) * len(source) > most_tokens:
             yield group

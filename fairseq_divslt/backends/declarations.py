@@ -1,15 +1,23 @@
-"""Options that are declared once, as the fields of a dataclass. Their flags and Python keywords follow from that."""
+"""How a part is declared: a class, which may lie in a researcher's own file, whose fields are options.
+
+An option's flag and its Python keyword both follow from that one declaration.
+"""
 
 import argparse
+import hashlib
+import importlib.util
 import math
+import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from functools import cache
 from pathlib import Path
-from types import NoneType
-from typing import Any, get_args, get_type_hints
+from types import ModuleType, NoneType
+from typing import Any, TypeVar, get_args, get_type_hints
 
 from fairseq_divslt.errors import UserError
 
+_Base = TypeVar("_Base")
 _TYPES = (int, float, str, bool, Path)
 
 
@@ -99,3 +107,36 @@ def given_values(owner: type, values: Mapping[str, Any], prefix: str = "") -> di
     """Return the checked arguments for `owner` that are among `values`. None stands for an option that is not given."""
     given = [declared for declared in declared_options(owner, prefix) if values.get(declared.name) is not None]
     return {declared.attribute: declared.checked(values[declared.name]) for declared in given}
+
+
+def import_class(path: str, base: type[_Base]) -> type[_Base]:
+    """Import the subclass of `base` that `path` names, as `FILE.py:CLASS` or `MODULE:CLASS`."""
+    place, _, name = path.rpartition(":")
+    found = getattr(_import_file(Path(place).resolve()) if place.endswith(".py") else _import_module(place), name, None)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise UserError(f"{place} has no class {name} that derives from {base.__name__}.")
+    if unread := [key for key, value in vars(found).items() if "option" in getattr(value, "metadata", ())]:
+        raise UserError(f"{path} declares the option {unread[0]}, and so must be decorated with @dataclass.")
+    return found
+
+
+def _import_module(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except (ModuleNotFoundError, ValueError) as error:
+        if name and not f"{name}.".startswith(f"{getattr(error, 'name', '')}."):
+            raise  # the researcher's own import fails, and its traceback shows where
+        raise UserError(f"there is no module {name}. Add it to PYTHONPATH, or give FILE.py:CLASS.") from None
+
+
+@cache
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise UserError(f"there is no file {path}.")
+    name = f"divslt_own_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"  # two files may have the same stem
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)  # dataclasses look their module up there
+    sys.path.append(str(path.parent))  # so that it can import the files beside it
+    spec.loader.exec_module(module)
+    return module

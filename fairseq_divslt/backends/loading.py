@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from fairseq_divslt.backends.base import Backend, SignModelError
+from fairseq_divslt.backends.declarations import import_class
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.errors import UserError
 
@@ -13,6 +14,8 @@ _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 
 def load_backend(options: TranslatorOptions) -> Backend:
     """Load the model. Its `to` then makes it ready on a device. Only the library that the model needs is imported."""
+    if re.search(r"\.py:\w+$", options.checkpoint):
+        return import_class(options.checkpoint, Backend)(options)  # type: ignore[type-abstract]
     if is_pretrained(options.checkpoint):
         from fairseq_divslt.backends.transformers.backend import TransformersBackend
 
@@ -23,9 +26,11 @@ def load_backend(options: TranslatorOptions) -> Backend:
         try:
             backend = FairseqBackend(options)
         except SignModelError:
-            from fairseq_divslt.backends.sign_backend import SignBackend
+            from fairseq_divslt.backends.sign import SignBackend
 
-            return SignBackend(options)
+            sign = SignBackend(options)
+            sign.check_translates()
+            return sign
     options.refuse(["encoder"], "a model of text")
     return backend
 

@@ -11,11 +11,12 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.tokenisers import TOKENISERS
 
 PRECISIONS = ("float32", "bfloat16", "float16", "int8")
+MAX_TOP = 64  # translations of one sentence
 SOURCE_FIELD = "{source}"
 FAIRSEQ_ONLY: tuple[str, ...] = ("data", "source_tokenizer", "target_tokenizer", "sentencepiece", "bpe_codes")
 FAIRSEQ_ONLY += ("target_sentencepiece", "target_bpe_codes")
 _PREFIX = "mt_"  # without it, a flag could replace one of SimulEval's in silence
-_SEARCH = ("beam", "lenpen", "max_len_a", "max_len_b", "hold_stop", "precision", "attention_layer")
+_SEARCH = ("beam", "lenpen", "max_len_a", "max_len_b", "precision", "attention_layer")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,6 @@ class TranslatorOptions:
     lenpen: float = option(1.0, "length penalty", metavar="P")
     max_len_a: float = option(2.0, "see --mt-max-len-b", metavar="A", least=0, most=1_000_000)
     max_len_b: int = option(10, "an unfinished sentence of n tokens yields at most A * n + B", metavar="B", least=0)
-    hold_stop: bool = option(False, "do not commit the full stop that ends a prefix's translation")
     precision: str = option("float32", "the precision of its weights", choices=PRECISIONS)
     attention_layer: int | None = option(
         None, "the decoder layer that AlignAtt reads, from 1 (default: two thirds of the way up)", metavar="N", least=1
@@ -85,6 +85,12 @@ class TranslatorOptions:
     def search_flags(self) -> list[str]:
         """Return the flags that set the search otherwise than by default."""
         return [flag_of(_PREFIX + name) for name in _SEARCH if getattr(self, name) != getattr(type(self), name)]
+
+
+def check_top(top: int) -> None:
+    """Refuse to give `top` translations of a sentence, if that is too many."""
+    if not 1 <= top <= MAX_TOP:
+        raise UserError(f"ask for 1 to {MAX_TOP} translations of a sentence, not {top}.")
 
 
 def add_translator_arguments(parser: argparse.ArgumentParser) -> None:

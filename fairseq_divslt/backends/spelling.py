@@ -117,7 +117,8 @@ class Spelling:
         last = spelled[-4:].decode(errors="surrogateescape")[-1:]
         if not last or unicodedata.category(last) == "Cs" or last.isspace() != (self.spacing is Spacing.AFTER):
             return False  # it ends in half a character, a bare space or an unfinished word
-        if self._awaits_word(spelled.decode(errors="ignore").strip()):
+        stands_alone = self.spacing is Spacing.RAW and self._bytes(tokens[end : end + 1]).startswith(b" ")
+        if not stands_alone and self._awaits_word(spelled.decode(errors="ignore").strip()):
             return False
         following = next((token for token in tokens[end:] if not self._closing[token % len(self)]), None)  # as in 3,5
         return following is None or not (self.continues_word(following) and self.is_word_open(tokens[:end]))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from fairseq_divslt.backends.options import MAX_TOP
 from fairseq_divslt.errors import UserError
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
@@ -63,6 +64,13 @@ def positive_int(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
+
+
+def top_count(text: str) -> int:
+    """Parse the number of translations that a sentence is to get, for argparse."""
+    if (count := positive_int(text)) > MAX_TOP:
+        raise argparse.ArgumentTypeError(f"a sentence gets at most {MAX_TOP} translations")
+    return count
 
 
 def plot_path(text: str) -> Path:

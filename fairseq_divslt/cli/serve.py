@@ -6,11 +6,10 @@ import logging
 from pathlib import Path
 
 from fairseq_divslt.backends.declarations import Option
-from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.cli.common import Commands, add_command, add_device, check_url, positive_int
 from fairseq_divslt.errors import import_extra
-from fairseq_divslt.simul.policy import policy_options
-from fairseq_divslt.simul.registry import declared_policies
+from fairseq_divslt.simul.flags import stream_options
+from fairseq_divslt.simul.policies.registry import POLICIES
 from fairseq_divslt.web.limits import Limits
 
 logger = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument("--url", help="where browsers reach the page, if through a proxy or under another name")
     add_device(parser)
     policy = parser.add_argument_group("policy", "The page starts with these, for each model that they suit.")
-    policy.add_argument("--segmenter", choices=declared_policies(), help="default: local-agreement")
+    policy.add_argument("--segmenter", choices=POLICIES, help="default: local-agreement")
     policy.add_argument(
         "--segmenter-checkpoint", type=Path, metavar="CKPT", help="a model that predicts cuts, to offer its policy too"
     )
@@ -41,13 +40,13 @@ def add_parser(commands: Commands) -> None:
     ):
         limits.add_argument(flag, type=positive_int, default=default, metavar=metavar, help=f"{help} ({default})")
     translator = parser.add_argument_group("for every model")
-    for declared in TranslatorOptions.declared():
-        if declared.attribute != "checkpoint":
+    for declared in stream_options({}):
+        if declared.name.startswith("mt_") and declared.name != "mt_checkpoint":
             declared.add_flag(translator)
 
 
 def _latency_options() -> list[Option]:
-    return [declared for declared in policy_options({}) if declared.latency]
+    return [declared for declared in stream_options({}) if declared.latency]
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -58,7 +57,9 @@ def _run(args: argparse.Namespace) -> None:
         from fairseq_divslt.web.server import serve
 
         options = {name: value for name, value in vars(args).items() if name.startswith("mt_") and value is not None}
-        models = load_models(args.checkpoints, args.device, args.segmenter_checkpoint, options)
+        models = load_models(
+            args.checkpoints, args.device, options | {"segmenter_checkpoint": args.segmenter_checkpoint}
+        )
         given = {name: getattr(args, name) for name in ("segmenter", *(option.name for option in _latency_options()))}
         start_with(models, {name: value for name, value in given.items() if value is not None})
         own = hosting.own_address(listener)

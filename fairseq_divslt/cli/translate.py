@@ -7,9 +7,9 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairseq_divslt.cli.common import Commands, add_command, add_device, positive_int
+from fairseq_divslt.cli.common import Commands, add_command, add_device, top_count
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.storage.outputs import check_output_file
+from fairseq_divslt.storage.outputs import atomic_file, check_output_file
 
 if TYPE_CHECKING:
     from fairseq_divslt.translation import Sentence
@@ -28,7 +28,10 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument(
         "clips", nargs="+", metavar="CLIP", help="a video, a frame folder, features, poses, or glosses in quotes"
     )
-    parser.add_argument("--top", type=positive_int, default=3, metavar="K", help="translations a clip (3)")
+    parser.add_argument("--top", type=top_count, default=3, metavar="K", help="translations a clip (3)")
+    parser.add_argument(
+        "--one-sentence", action="store_true", help="each clip is one sentence, however long or motionless it is"
+    )
     parser.add_argument(
         "--consensus",
         type=float,
@@ -67,14 +70,14 @@ def add_parser(commands: Commands) -> None:
         action=argparse.BooleanOptionalAction,
         help="with poses, leave out the raising and lowering of the hands (unless the training clips have them)",
     )
-    long.add_argument(
-        "--frame-rate", type=float, metavar="FPS", help="of keypoints, features or images (the model's, or else 25)"
-    )
+    long.add_argument("--frame-rate", type=float, metavar="FPS", help="of keypoints, features or images (the model's)")
 
 
 def _run(args: argparse.Namespace) -> None:
     if args.glosses and (args.subtitles or args.consensus is not None):
         raise UserError("--glosses gives one result for each ready-cut clip. Leave out --subtitles and --consensus.")
+    if args.subtitles and args.one_sentence:
+        raise UserError("--subtitles translates each sentence of a recording. Leave out --one-sentence.")
     if args.subtitles:
         _subtitle(args)
     elif given := [name for name in _RECORDING_FLAGS if getattr(args, name) is not None]:
@@ -104,15 +107,29 @@ def _recognise_clips(args: argparse.Namespace) -> None:
 def _translate_clips(args: argparse.Namespace) -> None:
     from fairseq_divslt.translation import SignTranslator
 
-    found = SignTranslator(args.checkpoint, args.device, args.encoder).translate(args.clips, args.top, args.consensus)
-    results = list(zip(args.clips, found, strict=True))
+    translator = SignTranslator(args.checkpoint, args.device, args.encoder)
+    found = translator.sentences(args.clips, args.top, args.consensus, args.one_sentence)
+    rows = []
+    for clip, sentences in zip(args.clips, found, strict=True):
+        rows.append({"clip": clip, "translations": list(map(asdict, translator.joined(sentences)))})
+        if len(sentences) > 1:
+            rows[-1]["sentences"] = list(map(asdict, sentences))
+            _report(sentences, f"{clip} is far longer than the model's clips, and holds")
+        for sentence in [] if args.json else sentences:
+            _print(sentence, clip)
     if args.json:
-        rows = [{"clip": clip, "translations": list(map(asdict, ranked))} for clip, ranked in results]
         print(json.dumps(rows, indent=2, ensure_ascii=False))
-        return
-    for clip, ranked in results:
-        for rank, translation in enumerate(ranked, 1):
-            print(clip, rank, f"{translation.score:.3f}", translation.text, sep="\t")
+
+
+def _print(sentence: "Sentence", *columns: str) -> None:
+    for rank, translation in enumerate(sentence.translations, 1):
+        print(*columns, rank, f"{translation.score:.3f}", translation.text, sep="\t", flush=True)
+
+
+def _report(sentences: list["Sentence"], subject: str) -> None:
+    forced = sum(sentence.cut_by_length for sentence in sentences)
+    remark = f", of which {forced} were cut by their length, as no pause came. Give --cuts for their true ends."
+    logger.info("%s %d sentences%s", subject, len(sentences), remark if forced else "")
 
 
 def _subtitle(args: argparse.Namespace) -> None:
@@ -133,20 +150,19 @@ def _subtitle(args: argparse.Namespace) -> None:
     translator, sentences = SignTranslator(args.checkpoint, args.device, args.encoder), []
     for sentence in translator.translate_recording(recording, args.top, args.consensus, **options):
         sentences.append(sentence)
-        for rank, translation in enumerate([] if args.json else sentence.translations, 1):
-            times = f"{sentence.start:.3f}", f"{sentence.end:.3f}"
-            print(*times, rank, f"{translation.score:.3f}", translation.text, sep="\t", flush=True)
+        if not args.json:
+            _print(sentence, f"{sentence.start:.3f}", f"{sentence.end:.3f}")
     if not sentences:
-        logger.warning("no signing is seen in %s. If there is some, raise --sensitivity.", recording)
+        raise UserError(f"no signing is seen in {recording}, so nothing is written. If there is, raise --sensitivity.")
     _write(args.subtitles, sentences, args.top, recording)
-    logger.info("wrote %d sentences to %s", len(sentences), args.subtitles)
+    _report(sentences, f"{args.subtitles} holds")
     if args.json:
         print(json.dumps(list(map(asdict, sentences)), indent=2, ensure_ascii=False))
 
 
 def _write(path: Path, sentences: list["Sentence"], top: int, recording: Path) -> None:
     from fairseq_divslt.media.elan import write_tiers
-    from fairseq_divslt.media.subtitle_writing import write_cues
+    from fairseq_divslt.media.subtitle_writing import format_cues, readable
     from fairseq_divslt.media.subtitles import Cue
     from fairseq_divslt.media.video import VIDEO_SUFFIXES
 
@@ -155,6 +171,9 @@ def _write(path: Path, sentences: list["Sentence"], top: int, recording: Path) -
 
     if path.suffix.lower() == ".eaf":
         tiers = {f"Rank {rank + 1}" if rank else "Translation": cues(rank) for rank in range(top)}
+        if forced := [Cue(s.start, s.end, "no pause at its end") for s in sentences if s.cut_by_length]:
+            tiers["Cut by length"] = forced
         write_tiers(path, tiers, recording if recording.suffix.lower() in VIDEO_SUFFIXES else None)
     else:
-        write_cues(path, cues(0))
+        with atomic_file(path) as scratch:
+            scratch.write_text(format_cues(readable(cues(0)), path.suffix.lower()[1:]), encoding="utf-8")

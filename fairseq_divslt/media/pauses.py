@@ -47,9 +47,10 @@ class Found:
 
     frames: list[Frame]
     ends: bool = False
+    by_length: bool = False  # it ends in mid-signing, because it has grown too long
 
 
-class SentenceFinder:
+class PauseWatcher:
     """Passes on the frames of sentences, and drops those of rest. `meter` tells which is which.
 
     Frames wait while it is unknown whether motion starts a sentence, or whether rest ends one.
@@ -93,10 +94,15 @@ class SentenceFinder:
             self._end = frame.time
         frames = self._release(frame.time)
         self.signing = self.signing or bool(frames)
-        found = Found(frames, is_over and self.signing)
+        found = Found(frames, is_over and self.signing, by_length=activity.moves)
         if is_over:
             self._forget_sentence()
         return found
+
+    def wait(self, until: float) -> Found:
+        """Learn that no frame has come `until` this time, which ends the sentence if that is as long as a pause."""
+        has_paused = self._previous is not None and self._quiet + until - self._previous >= self._pause + _LONGEST_FRAME
+        return self.finish() if has_paused else Found([])
 
     def finish(self) -> Found:
         """End the current sentence, if there is one, because the recording has ended."""

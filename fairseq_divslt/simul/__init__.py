@@ -3,9 +3,9 @@
 import importlib
 from typing import Any
 
+from fairseq_divslt.backends.base import Unit
 from fairseq_divslt.backends.declarations import option
-from fairseq_divslt.simul.parts import CommitRule, Draft, Segmenter
-from fairseq_divslt.simul.sources.units import Unit
+from fairseq_divslt.simul.policies.parts import CommitRule, Draft, Segmenter
 
 __all__ = ["ChunkAgent", "CommitRule", "Draft", "LiveTranslator", "Segmenter", "Unit", "option"]
 _NEED_TORCH = {"ChunkAgent": "agent", "LiveTranslator": "live"}

@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import sys
 import weakref
 from array import array
 from collections.abc import Sequence
@@ -13,13 +14,14 @@ import numpy as np
 from simuleval.agents import TextToTextAgent
 from simuleval.agents.actions import Action, ReadAction, WriteAction
 
-from fairseq_divslt.backends.options import add_translator_arguments
+from fairseq_divslt.backends.base import Unit
 from fairseq_divslt.simul.evaluation_checks import check_evaluation
-from fairseq_divslt.simul.flags import add_policy_arguments
+from fairseq_divslt.simul.flags import add_own_flags, add_stream_flags
 from fairseq_divslt.simul.loader import ModelLoader
-from fairseq_divslt.simul.simuleval_sources import AGENT_BACKENDS, DATALOADER, UnitText
-from fairseq_divslt.simul.sources.units import Unit, clean_word
-from fairseq_divslt.simul.stream import Stream, written
+from fairseq_divslt.simul.outputs.events import written
+from fairseq_divslt.simul.simuleval_sources import AGENT_BACKENDS, DATALOADER, SentText
+from fairseq_divslt.simul.sources.units import clean_word
+from fairseq_divslt.simul.stream import Stream
 from fairseq_divslt.storage.outputs import atomic_file
 
 logger = logging.getLogger(__name__)
@@ -42,8 +44,8 @@ class ChunkAgent(TextToTextAgent):
     @staticmethod
     def add_args(parser: argparse.ArgumentParser) -> None:
         """Add the translator's and the policies' flags to SimulEval's `parser`, and choose our reader of sources."""
-        add_translator_arguments(parser)
-        add_policy_arguments(parser)
+        add_stream_flags(parser)
+        add_own_flags(parser, sys.argv[1:])
         parser.set_defaults(dataloader=DATALOADER)
         parser.set_defaults(latency_metrics=["AL", "LAAL", "AP", "DAL"])  # without ATD: see check_evaluation
 
@@ -55,8 +57,7 @@ class ChunkAgent(TextToTextAgent):
     def reset(self) -> None:
         """Drop what has been read, and start a new source."""
         super().reset()
-        self._stream.reset()
-        self._read = 0
+        self._has_started = False
 
     def policy(self) -> Action:
         """Each call costs a source word, even after a write, so all of a chunk is written at once.
@@ -65,22 +66,17 @@ class ChunkAgent(TextToTextAgent):
         """
         if not self._ready:  # a program that drives the agent itself need not name a device
             self.to("cpu")
-        finished = self.states.source_finished
-        units = [_unit_of(text) for text in self.states.source[self._read :]]
-        if self._stream.backend.reads_frames:  # SimulEval would keep every picture to the end of the recording
-            self.states.source[self._read :] = [""] * len(units)
-        self._read += len(units)
-        steps = [step for unit in units[:-1] for step in self._stream.read(unit)]
-        if units or finished:
-            steps += self._stream.read(units[-1] if units else None, finished)
-        self._seconds.extend(step.seconds for step in steps)
-        text = written(steps).strip()
-        return WriteAction(text, finished) if text or finished else ReadAction()
-
-
-def _unit_of(text: str) -> Unit:
-    """Plain text comes from another data loader than ours, or over SimulEval's remote interface."""
-    return text.unit if isinstance(text, UnitText) else Unit(clean_word(text))
+        stream, finished, events = self._stream, self.states.source_finished, []
+        texts, self.states.source = self.states.source, []  # or SimulEval would keep every picture of a recording
+        # Plain text comes from another data loader than ours, or over SimulEval's remote interface.
+        items = [text.item if isinstance(text, SentText) else Unit(clean_word(text)) for text in texts]
+        if not self._has_started:
+            stream.start(getattr(texts[0], "source", None) if texts else None)
+            self._has_started = True
+        for number, item in enumerate(items or [None] * finished, 1):
+            events += stream.read(item, finished and number >= len(items))
+        self._seconds.extend(event.seconds for event in events)
+        return WriteAction(written(events), finished) if written(events) or finished else ReadAction()
 
 
 def _report_time(seconds: Sequence[float], output: Path | None) -> None:

@@ -6,27 +6,27 @@ from dataclasses import replace
 from typing import Any
 
 from fairseq_divslt.backends.base import Backend, Continuation, Request
+from fairseq_divslt.simul.outputs.events import Event
+from fairseq_divslt.simul.policies.policy import Policy
 from fairseq_divslt.simul.policies.predicted import PredictingSegmenter
-from fairseq_divslt.simul.policy import Policy
-from fairseq_divslt.simul.predictors import Predictor
-from fairseq_divslt.simul.sources.units import Unit
-from fairseq_divslt.simul.stream import Exchange, Step, Stream
+from fairseq_divslt.simul.policies.predictors import Predictor
+from fairseq_divslt.simul.sources.base import Source
+from fairseq_divslt.simul.stream import Exchange, Stream
 
 
-def run_together(jobs: Sequence[tuple[Backend, Policy]], sources: Sequence[Sequence[Unit]]) -> list[list[list[Step]]]:
-    """Return, for each job and each source, the steps that a stream of its own would take."""
-    policies = _sharing_predictions([policy for _, policy in jobs], sources)
-    steps: list[list[list[Step]]] = [[[] for _ in sources] for _ in jobs]
-    by_backend: dict[Backend, list[Exchange]] = {}
-    for (backend, _), policy, job_steps in zip(jobs, policies, steps, strict=True):
-        for units, found in zip(sources, job_steps, strict=True):
-            by_backend.setdefault(backend, []).append(_translate(Stream(backend, policy), units, found))
-    for backend, exchanges in by_backend.items():
-        _answer_in_rounds(backend, exchanges)
-    return steps
+def run_together(backend: Backend, policies: Sequence[Policy], sources: Sequence[Source]) -> list[list[list[Event]]]:
+    """Return, for each policy and each source, the events that a stream of its own would give."""
+    events: list[list[list[Event]]] = [[[] for _ in sources] for _ in policies]
+    exchanges = [
+        _translate(Stream(backend, policy), source, found)
+        for policy, by_source in zip(_sharing_predictions(policies, sources), events, strict=True)
+        for source, found in zip(sources, by_source, strict=True)
+    ]
+    _answer_in_rounds(backend, exchanges)
+    return events
 
 
-def _sharing_predictions(policies: Sequence[Policy], sources: Sequence[Sequence[Unit]]) -> list[Policy]:
+def _sharing_predictions(policies: Sequence[Policy], sources: Sequence[Source]) -> list[Policy]:
     """Return copies of the policies that make each prediction once between them."""
     sentences = [[unit.text for unit in units[:-1]] for units in sources]  # no cut is sought at the last unit
     shared: dict[Predictor[Any], Predictor[Any]] = {}
@@ -42,10 +42,11 @@ def _sharing_predictions(policies: Sequence[Policy], sources: Sequence[Sequence[
     return list(map(sharing, policies))
 
 
-def _translate(stream: Stream, units: Sequence[Unit], steps: list[Step]) -> Exchange:
-    for number, unit in enumerate(units, 1):
-        steps += yield from stream.take(unit, last=number == len(units))
-    return steps
+def _translate(stream: Stream, source: Source, events: list[Event]) -> Exchange:
+    stream.start(source)
+    for item, last in source.arriving():
+        events += yield from stream.take(item, last)
+    return events
 
 
 def _answer_in_rounds(backend: Backend, exchanges: Sequence[Exchange]) -> None:

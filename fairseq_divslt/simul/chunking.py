@@ -6,21 +6,23 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from fairseq_divslt.backends.base import TextPrefix, Unit
 from fairseq_divslt.backends.declarations import given_values
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.parts import Resources, Segmenter
-from fairseq_divslt.simul.policies.iclp import ByConstituent, TreeLabels
-from fairseq_divslt.simul.policy import build_policy, for_sentence
-from fairseq_divslt.simul.predictors import load_predictor
-from fairseq_divslt.simul.source_checks import check_times
-from fairseq_divslt.simul.sources.files import is_timed, read_sources
-from fairseq_divslt.simul.sources.units import Unit, text_prefix
+from fairseq_divslt.simul.loader import ModelLoader
+from fairseq_divslt.simul.policies.parts import Resources, Segmenter
+from fairseq_divslt.simul.policies.policy import Policy, build_policy, for_sentence
+from fairseq_divslt.simul.policies.predicted import ByConstituent, TreeLabels
+from fairseq_divslt.simul.sentences.finder import Extent, Finder
+from fairseq_divslt.simul.sentences.words import TextFinder, is_talk
+from fairseq_divslt.simul.sources.base import Source, Tick, are_timed
+from fairseq_divslt.simul.sources.files import read_sources
 
 
 def chunks(units: Sequence[Unit], segmenter: Segmenter) -> list[str]:
     """Return the text of each chunk into which `segmenter` cuts a sentence."""
     edges = sorted({0, *map(for_sentence(segmenter).read, units), len(units)})
-    return [text_prefix(units[start:end]).text for start, end in pairwise(edges)]
+    return [TextPrefix.of_units(units[start:end]).text for start, end in pairwise(edges)]
 
 
 def text_chunks(path: Path, values: Mapping[str, Any]) -> Iterator[list[str]]:
@@ -29,12 +31,21 @@ def text_chunks(path: Path, values: Mapping[str, Any]) -> Iterator[list[str]]:
 
     pipeline = values.get("mt_data") and source_pipeline(values["mt_data"])
     count_tokens = (lambda word: len(pipeline.encode(word))) if pipeline else None
-    policy = build_policy(values, Resources(None, count_tokens, cache(load_predictor)))
-    if policy.long_form:
-        raise UserError("this shows the chunks of single sentences. For a talk, see `divslt simul show --long-form`.")
-    sources = read_sources(path, policy.read_unit)
-    check_times(policy, is_timed(sources))
-    return (chunks(units, policy.segmenter) for units in sources)
+    policy = build_policy(values, Resources(None, count_tokens, cache(ModelLoader(None).predictor)))
+    sources = read_sources(path, policy.options.read_unit)
+    policy.check_times(are_timed(sources))
+    return ([c for units in _sentences(source, policy) for c in chunks(units, policy.segmenter)] for source in sources)
+
+
+def _sentences(source: Source, policy: Policy) -> Iterator[list[Unit]]:
+    extent = Extent.LONG if policy.options.long_form or is_talk(source) else Extent.SHORT
+    finder, units = Finder() if policy.options.one_sentence else TextFinder(extent, None), []
+    for item, last in source.arriving():
+        for unit, ending in finder.tick(item.time) if isinstance(item, Tick) else finder.read(item, last):
+            units += [unit] if unit else []
+            if ending:
+                yield units
+                units = []
 
 
 def tree_chunks(path: Path, values: Mapping[str, Any]) -> Iterator[list[str]]:

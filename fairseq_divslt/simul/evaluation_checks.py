@@ -1,7 +1,6 @@
 """Refuses the settings and files with which SimulEval 1.1.4 reports a wrong number, and says nothing."""
 
 import argparse
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,15 +9,13 @@ from sacrebleu.metrics import BLEU
 from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.text_forms import MOSES_ESCAPES, SUBWORD_MARKS, TextForm
-from fairseq_divslt.simul.logs import output_units, source_text
-from fairseq_divslt.simul.policy import Policy
-from fairseq_divslt.simul.source_checks import check_sources
-from fairseq_divslt.simul.sources.files import NO_SPEECH, is_timed, read_sources
-from fairseq_divslt.simul.sources.units import Unit
+from fairseq_divslt.simul.outputs.logs import output_units, source_text
+from fairseq_divslt.simul.policies.policy import Policy
+from fairseq_divslt.simul.sources.base import Source, are_timed
+from fairseq_divslt.simul.sources.files import NO_SPEECH
+from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.text.writing import looks_unspaced
-
-logger = logging.getLogger(__name__)
 
 _BY_SPACES = ("13a", "intl", "none")  # BLEU tokenisers that find no words in unspaced text
 _LEAST_SPACES = 0.05  # as a share of the characters: German has over 0.1, and raw Japanese next to none
@@ -29,16 +26,16 @@ def check_evaluation(args: argparse.Namespace, backend: Backend, policy: Policy)
     """Check a run of the agent. `args` lacks SimulEval's own options where the agent is built from Python."""
     options = vars(args)
     if options.get("source_type") not in (None, "text"):
-        reason = NO_SPEECH if backend.input == "text" else "Clips are known by the model that reads them."
-        raise UserError(f"leave out --source-type {args.source_type}. {reason}")
+        raise UserError(f"leave out --source-type {args.source_type}: this model reads {backend.input}. {NO_SPEECH}")
     if options.get("target_type") not in (None, "text"):
         raise UserError(f"leave out --target-type {args.target_type}: this agent writes text.")
     if options.get("system_dir"):
         raise UserError("with --system-dir, SimulEval drops the agent's flags. Give --agent, and the flags after it.")
-    sources = read_sources(Path(args.source), policy.read_unit, backend) if options.get("source") else []
-    if options.get("computation_aware") and not is_timed(sources):
+    kind = source_kind(backend)
+    sources = kind.read_file(Path(args.source), policy.options.read_unit) if options.get("source") else []
+    if options.get("computation_aware") and not are_timed(sources):
         raise UserError("for text without times, SimulEval's --computation-aware spoils even plain AL. Leave it out.")
-    if "ATD" in options.get("latency_metrics", []) and is_timed(sources):
+    if "ATD" in options.get("latency_metrics", []) and are_timed(sources):
         raise UserError("SimulEval's ATD is not defined for timed words or frames. Leave it out.")
     if "ATD" in options.get("latency_metrics", []) and options.get("output"):
         raise UserError("for text, SimulEval's ATD is wrong whenever --output is set. Leave out one of the two.")
@@ -54,8 +51,7 @@ def check_evaluation(args: argparse.Namespace, backend: Backend, policy: Policy)
             raise UserError(
                 "SimulEval scores a talk as one sentence. Add --output, and run `divslt simul score` on it."
             )
-    for warning in check_sources(sources, Path(args.source), backend, policy):
-        logger.warning("%s", warning)
+    kind.check(sources, Path(args.source), policy)
 
 
 def check_scoring(args: argparse.Namespace, backend: Backend | None) -> None:
@@ -82,11 +78,11 @@ def check_scoring(args: argparse.Namespace, backend: Backend | None) -> None:
             raise UserError(f"SimulEval would report BLEU 0: {' '.join(str(error).split())}") from None
 
 
-def check_alignment(sources: Sequence[Sequence[Unit]], source: Path, references: Sequence[str], target: Path) -> None:
+def check_alignment(sources: Sequence[Source], source: Path, references: Sequence[str], target: Path) -> None:
     """Refuse `references` from the file `target` unless there is one for each of the `sources`."""
     if len(sources) != len(references):
         raise UserError(
-            f"{source} has {len(sources)} {'recordings' if is_timed(sources) else 'lines'} and {target} has "
+            f"{source} has {len(sources)} {'recordings' if are_timed(sources) else 'lines'} and {target} has "
             f"{len(references)} lines, so line {min(len(sources), len(references)) + 1} has no partner. "
             "Each source needs one line of reference."
         )
@@ -95,10 +91,10 @@ def check_alignment(sources: Sequence[Sequence[Unit]], source: Path, references:
             raise UserError(f"{target}, line {number}: the reference is empty. Fill it in, or remove the pair.")
 
 
-def check_source_marks(sources: Sequence[Sequence[Unit]], source: Path, backend: Backend) -> None:
+def check_source_marks(sources: Sequence[Source], source: Path, backend: Backend) -> None:
     """Refuse text that was prepared for a model's training, unless this model reads each such marked word whole."""
     for marks in (SUBWORD_MARKS, MOSES_ESCAPES):
-        if backend.input == "text" and backend.count_tokens(marks.example) > 1:
+        if backend.unit_text == "words" and backend.count_tokens(marks.example) > 1:
             marks.refuse(list(map(source_text, sources)), source)
 
 
@@ -127,7 +123,7 @@ def written_form(backend: Backend) -> TextForm:
     """Return the form in which a model writes. A sign model that lacks capitals was trained without punctuation too."""
     if not backend.lowercases:
         return TextForm.AS_WRITTEN
-    return TextForm.LOWER_CASE if backend.input == "text" else TextForm.PLAIN
+    return TextForm.LOWER_CASE if backend.unit_text == "words" else TextForm.PLAIN
 
 
 def _is_spaced(lines: Sequence[str]) -> bool:

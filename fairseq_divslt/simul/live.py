@@ -1,62 +1,77 @@
 """Simultaneous translation from Python: words or frames go in, and text comes out as it is committed."""
 
-from collections.abc import Callable
+from functools import cache
 from os import PathLike
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
+from fairseq_divslt.backends.declarations import flag_of
+from fairseq_divslt.backends.options import check_top
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.captioner import Caption, Captioner
-from fairseq_divslt.simul.live_model import keyword_values, loader_for
-from fairseq_divslt.simul.source_checks import check_times
+from fairseq_divslt.simul.flags import stream_options
+from fairseq_divslt.simul.loader import ModelLoader
+from fairseq_divslt.simul.outputs.events import written
+from fairseq_divslt.simul.sources.base import Tick
+from fairseq_divslt.simul.stream import Stream
+
+_loader_for = cache(ModelLoader)  # by device
 
 
 class LiveTranslator:
     """One stream of text or signing. The `options` are the agent's flags, with underscores, as in `chunk_size=2`.
 
-    Joined together, the texts that `read`, `read_frame` and `finish` return are the translation. Translators with the
-    same model, `mt_` options and device share one loaded copy of it. Each may run in a thread of its own.
+    Joined together, the texts that the methods return are the translation. After a UserError, the next call starts a
+    new source. Translators with the same model, `mt_` options and device share one loaded copy of it. Each may run in
+    a thread of its own.
     """
 
     def __init__(self, mt_checkpoint: str | PathLike[str], *, device: str = "cpu", **options: Any) -> None:
-        backend, policy = loader_for(device).open({**keyword_values(options), "mt_checkpoint": mt_checkpoint})
-        check_times(policy, timed=backend.input != "text")
-        self._captioner = Captioner(backend, policy, top=0)
+        self._stream = Stream(*_loader_for(device).open(_flag_values(options) | {"mt_checkpoint": mt_checkpoint}))
+        self._ended: Any = None  # the source of the sentence that ended last
 
     @property
     def tentative(self) -> str:
         """The rest of the latest draft. It follows the committed text, and may yet change."""
-        return self._captioner.tentative
+        return self._stream.tentative
 
     def read(self, words: str, time_ms: float | None = None) -> str:
-        """Take one or more whole words or glosses, and return the text that they let us commit, which is often none.
-
-        A sentence that outgrows the model raises a UserError, and the next call starts a new one.
-        """
-        return self._committed(lambda: self._captioner.push_text(words, time_ms))
+        """Take one or more whole words or glosses, and return the text that they let us commit, which is often none."""
+        return self._push(words, time_ms)
 
     def read_frame(self, frame: Any, time_ms: float) -> str:
         """Take a sign model's next frame, and return the text that it lets us commit.
 
         The frame is a picture, as a Pillow image or 8-bit RGB (height, width, 3), or the model's keypoints or features.
         """
-        is_picture = isinstance(frame, Image.Image) or (isinstance(frame, np.ndarray) and frame.ndim == 3)
-        push = self._captioner.push_picture if is_picture else self._captioner.push_frame
-        return self._committed(lambda: push(frame, time_ms))
+        return self._push(frame, time_ms)
+
+    def tick(self, time_ms: float) -> str:
+        """Say that it is now `time_ms`, and nothing has arrived. Return the rest of a sentence that this pause ends."""
+        return self._push(Tick(time_ms))
 
     def finish(self, words: str = "") -> str:
-        """Take the last words of the sentence or talk, if any are left, and return the rest of its translation."""
-        return self._committed(lambda: self._captioner.finish(words))
+        """Take the last words of the source, if any are left, and return the rest of its translation."""
+        return self._push(words or None, last=True)
 
     def alternatives(self, top: int = 3) -> list[str]:
         """Return `top` different translations of the sentence that ended last, best first, whatever was committed."""
-        return self._captioner.alternatives(top)
+        check_top(top)
+        return [] if self._ended is None else self._stream.backend.alternatives(self._ended, top)
 
-    def _committed(self, push: Callable[[], list[Caption]]) -> str:
+    def _push(self, given: Any, time: float | None = None, last: bool = False) -> str:
         try:
-            return "".join(caption.text for caption in push())
+            events = list(self._stream.push(given, time, last=last))
         except UserError:
-            self._captioner.reset()
+            self._stream.start()
             raise
+        self._ended = next((event.source for event in reversed(events) if event.ending), self._ended)
+        return written(events)
+
+
+def _flag_values(options: dict[str, Any]) -> dict[str, Any]:
+    """Return Python keywords as the values of the agent's flags, or raise a UserError for one that is no flag."""
+    values = {name: value for name, value in options.items() if value is not None and value is not False}
+    known = {declared.name: declared for declared in stream_options(values)}
+    values |= {name: False for name in known if known[name].default is True and options.get(name) is False}
+    if unknown := sorted(values.keys() - known.keys()):
+        raise UserError(f"there is no option {unknown[0]}, as the agent has no flag {flag_of(unknown[0])}.")
+    return values

@@ -1,8 +1,7 @@
 """Loads each model once, however many streams use it."""
 
 import threading
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Collection, Hashable, Mapping
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -11,9 +10,9 @@ from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.backends.loading import load_backend
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.compat.devices import find_device
-from fairseq_divslt.simul.parts import Resources
-from fairseq_divslt.simul.policy import Policy, build_policy
-from fairseq_divslt.simul.predictors import Predictor, load_predictor
+from fairseq_divslt.simul.policies.parts import Resources
+from fairseq_divslt.simul.policies.policy import Policy, build_policy
+from fairseq_divslt.simul.policies.predictors import Predictor
 
 
 class ModelLoader:
@@ -32,24 +31,26 @@ class ModelLoader:
         backend = self.backend(values)
         return backend, self.policy(values, backend)
 
-    def policy(self, values: Mapping[str, Any], backend: Backend) -> Policy:
-        """Return the policy for `backend` that the options' `values` describe."""
+    def policy(self, values: Mapping[str, Any], backend: Backend, shared: Collection[str] = ()) -> Policy:
+        """Return the policy for `backend` that the options' `values` describe. It need not use the `shared` ones."""
         in_use = []  # keeps a predictor that is loaded to choose the policy until that policy holds it
 
         def predictor(path: Path) -> Predictor[Any]:
             in_use.append(self.predictor(path))
             return in_use[-1]
 
-        return build_policy(values, Resources(backend, backend.count_tokens, predictor))
+        return build_policy(values, Resources(backend, backend.count_tokens, predictor), shared)
 
     def backend(self, values: Mapping[str, Any]) -> Backend:
         """Return the back end that the options' `values` describe."""
-        options = replace(TranslatorOptions.from_values(values), hold_stop=False)  # the stream holds the stop
+        options = TranslatorOptions.from_values(values)
         backend: Backend = self._shared(options, options.checkpoint, lambda: load_backend(options))
         return backend
 
     def predictor(self, path: Path) -> Predictor[Any]:
         """Return the label or boundary model at `path`."""
+        from fairseq_divslt.simul.policies.trained_predictors import load_predictor  # no other policy needs fairseq
+
         predictor: Predictor[Any] = self._shared(path, str(path), lambda: load_predictor(path))
         return predictor
 

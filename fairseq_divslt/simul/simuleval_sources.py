@@ -8,26 +8,25 @@ mislead.
 import argparse
 import logging
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
 from sacrebleu.metrics import BLEU
 from simuleval.data.dataloader import GenericDataloader, register_dataloader
-from simuleval.data.segments import TextSegment
+from simuleval.data.segments import EmptySegment, TextSegment
 from simuleval.evaluator.instance import INSTANCE_TYPE_DICT, TextOutputInstance, TextToTextInstance
 from simuleval.evaluator.scorers.latency_scorer import LATENCY_SCORERS_DICT, register_latency_scorer
 from simuleval.evaluator.scorers.quality_scorer import SacreBLEUScorer, register_quality_scorer
 
-from fairseq_divslt.backends.base import Backend
+from fairseq_divslt.backends.base import Backend, Unit
 from fairseq_divslt.metrics.bleu import ORDER, usable_order
 from fairseq_divslt.metrics.text_forms import TextForm, check_comparable
 from fairseq_divslt.simul.evaluation_checks import are_talks, written_form
-from fairseq_divslt.simul.logs import delay_after, source_text
-from fairseq_divslt.simul.sources.clips import arriving
-from fairseq_divslt.simul.sources.files import is_timed, read_sources
-from fairseq_divslt.simul.sources.units import NamedUnits, Unit
+from fairseq_divslt.simul.outputs.events import Word, add_words
+from fairseq_divslt.simul.outputs.logs import logged_words, source_text
+from fairseq_divslt.simul.sources.base import Source, Tick, are_timed
+from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.storage.files import read_lines
 
 logger = logging.getLogger(__name__)
@@ -38,26 +37,20 @@ DATALOADER = "fairseq-divslt"
 AGENT_BACKENDS: WeakValueDictionary[str, Backend] = WeakValueDictionary()
 
 
-class UnitText(str):
-    """A unit in the form of the text that SimulEval hands to an agent and logs."""
+class SentText(str):
+    """A unit or a tick of a `source`, in the form of the text that SimulEval hands to an agent."""
 
-    unit: Unit
-
-    @classmethod
-    def of(cls, unit: Unit) -> "UnitText":
-        """Wrap `unit`."""
-        text = cls(unit.text)
-        text.unit = unit
-        return text
+    item: Unit | Tick
+    source: Source
 
 
 @register_dataloader(DATALOADER)
 class SourceLoader(GenericDataloader):
     """Reads `--source` as a sweep does."""
 
-    def preprocess_source(self, source: Sequence[Unit]) -> list[UnitText] | NamedUnits:
-        """Wrap each unit as the text that SimulEval sends to the agent. A recording is left to `TimedInstance`."""
-        return source if isinstance(source, NamedUnits) else list(map(UnitText.of, source))
+    def preprocess_source(self, source: Source) -> Source:
+        """Leave `source` as it is, for `StreamInstance` to send."""
+        return source
 
     def preprocess_target(self, target: str | None) -> str | None:
         """Return a reference in the form in which SimulEval logs it."""
@@ -66,18 +59,18 @@ class SourceLoader(GenericDataloader):
     @classmethod
     def from_args(cls, args: argparse.Namespace) -> "SourceLoader":
         """Read the files that `args` name. For timed sources, make SimulEval count in milliseconds."""
-        backend = AGENT_BACKENDS.get(str(vars(args).get("mt_checkpoint")))
-        sources = read_sources(Path(args.source), args.read_unit, backend)
-        if is_timed(sources):
-            # SimulEval chooses the class by the source's type, and --score-only knows no type but its own.
-            INSTANCE_TYPE_DICT["text-text"] = _text_or_timed_instance
+        backend = AGENT_BACKENDS[str(args.mt_checkpoint)]
+        sources = source_kind(backend).read_file(Path(args.source), args.read_unit)
+        # SimulEval chooses the class by the source's type, and --score-only knows no type but its own.
+        INSTANCE_TYPE_DICT["text-text"] = _open_instance
+        if are_timed(sources):
             _score_with_and_without_compute_time(args)
         return cls(sources, _references(args, backend) if args.target else [None] * len(sources))
 
 
-def _references(args: argparse.Namespace, backend: Backend | None) -> list[str]:
+def _references(args: argparse.Namespace, backend: Backend) -> list[str]:
     """Read the references, in the form in which the model writes, and set how SimulEval scores against them."""
-    lines, form = read_lines(Path(args.target)), written_form(backend) if backend else TextForm.AS_WRITTEN
+    lines, form = read_lines(Path(args.target)), written_form(backend)
     references = [form.apply(line, spaced=args.eval_latency_unit == "word") for line in lines]
     if references != lines:
         logger.info("the references are put into the form in which the model writes, as in: %.80s", references[0])
@@ -101,53 +94,50 @@ class _ComparableBleu(SacreBLEUScorer):
         return float(bleu.corpus_score(outputs, [references]).score)
 
 
-class TimedInstance(TextOutputInstance):
-    """Sends timed words or frames one at a time, and logs delays in milliseconds, by the rules of `logs`."""
-
-    step: int  # the units sent so far
+class StreamInstance(TextOutputInstance):
+    """Sends a source's units and ticks one at a time, and logs the agent's words as a sweep does."""
 
     def reset(self) -> None:
         """Go back to the source's first unit, and set the clock to 0."""
         super().reset()
-        self._arriving = iter(arriving(self.source))
+        self._arriving = self.source.arriving()
+        self._words: list[Word] = []
+        self._now: float = 0  # in milliseconds or, without times, in units
         self._done = self._sent = 0.0
 
     @property
     def source_length(self) -> float:
-        """Return the milliseconds at which the last unit arrives."""
-        return delay_after(self.source, len(self.source))
+        """Return the milliseconds at which the last unit arrives, or else the number of units."""
+        return self.source.length
 
     @property
     def source_info(self) -> str:
         """Return the source as the text that is logged."""
         return source_text(self.source)
 
-    def send_source(self, segment_size: int) -> TextSegment:
-        """Return the next unit, whatever the `segment_size`, and start timing the agent."""
-        self.step += 1
-        text, finished = UnitText.of(next(self._arriving)), self.step == len(self.source)
-        if finished:
+    def send_source(self, segment_size: int) -> TextSegment | EmptySegment:
+        """Return the next unit or tick, whatever the `segment_size`, and start timing the agent."""
+        item, last = next(self._arriving, (None, True))
+        if last:
             next(self._arriving, None)  # closes a clip's file
-        self._sent = time.perf_counter()
-        return TextSegment(self.step - 1, text, finished=finished)
+        if item is None:
+            return EmptySegment(finished=True)
+        text = SentText(getattr(item, "text", ""))
+        text.item, text.source = item, self.source
+        self._now, self._sent = self._now + 1 if item.time is None else item.time, time.perf_counter()
+        return TextSegment(content=text, finished=last)
 
     def receive_prediction(self, prediction: TextSegment) -> None:
-        """Log the agent's `prediction`, and add the time that it took to the clock."""
-        self._done = max(self._done, self.step_to_delay(self.step)) + 1000 * (time.perf_counter() - self._sent)
-        super().receive_prediction(prediction)
-
-    def step_to_delay(self, step: int) -> float:
-        """Return the milliseconds by which `step` units have arrived."""
-        return delay_after(self.source, step)
-
-    def step_to_elapsed(self, *args: Any) -> float:
-        """Return the milliseconds at which the agent's last answer was ready, compute time included."""
-        return self._done
+        """Take the agent's `prediction`, and add the time that it took to the clock."""
+        self._done = max(self._done, self._now) + 1000 * (time.perf_counter() - self._sent)
+        add_words(self._words, prediction.content or "", self._now, self._done, self.latency_unit == "word")
+        self.finish_prediction = prediction.finished
+        if prediction.finished:
+            self.prediction_list, self.delays, self.elapsed = logged_words(self._words, self.source.is_timed)
 
 
-def _text_or_timed_instance(index: int, dataloader: Any, args: argparse.Namespace) -> Any:
-    timed = isinstance(dataloader, SourceLoader) and is_timed(dataloader.source_list)
-    return (TimedInstance if timed else TextToTextInstance)(index, dataloader, args)
+def _open_instance(index: int, dataloader: Any, args: argparse.Namespace) -> Any:
+    return (StreamInstance if isinstance(dataloader, SourceLoader) else TextToTextInstance)(index, dataloader, args)
 
 
 def _score_with_and_without_compute_time(args: argparse.Namespace) -> None:

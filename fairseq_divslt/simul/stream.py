@@ -1,116 +1,123 @@
 """The stream, which joins a source, a policy and a back end, and holds all the state of their translation."""
 
 import time
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
-from fairseq_divslt.backends.base import Backend, Continuation, Request
-from fairseq_divslt.simul.intake import FrameIntake, Intake, open_intake
-from fairseq_divslt.simul.policy import Policy
-from fairseq_divslt.simul.sentence import Sentence
-from fairseq_divslt.simul.sources.clips import arriving
-from fairseq_divslt.simul.sources.units import Unit
-
-
-@dataclass(frozen=True)
-class Step:
-    """One chunk: after `read` units of the source, the first `translated` of them gave the new `text`.
-
-    Of a clip, `read` counts the file's frames, and `translated` those that the model was given.
-    `seconds` is the compute time since the step before. It is 0 where streams are translated together.
-    In a timed source, the step is `done` at that millisecond, if each unit is worked on as soon as it can be.
-    """
-
-    read: int
-    translated: int
-    text: str
-    ends_sentence: bool
-    seconds: float = field(default=0.0, compare=False)
-    done: float | None = field(default=None, compare=False)
-
+from fairseq_divslt.backends.base import Backend, Continuation, Request, Unit
+from fairseq_divslt.simul.outputs.events import Event
+from fairseq_divslt.simul.policies.policy import Policy
+from fairseq_divslt.simul.sentence import OpenSentence
+from fairseq_divslt.simul.sentences.finder import Ending, Extent, Finder
+from fairseq_divslt.simul.sources.base import Source, Tick
+from fairseq_divslt.simul.sources.kinds import source_kind
 
 # Work that pauses at each request, and goes on when it is sent the answer.
-Exchange = Generator[Request, Continuation, list[Step]]
+Exchange = Generator[Request, Continuation, list[Event]]
 
 
 class Stream:
     """Translates one source after another, as their units arrive. Streams may share their back end and policy.
 
-    A source is one sentence or, if the policy is `long_form`, a talk or a recording. Only its open `sentence` is
-    kept, and in `ended` those that the latest unit brought to their end.
+    Only the open `sentence` is kept, so a source may be of any length. A new `policy` holds from the next sentence on.
     """
 
     def __init__(self, backend: Backend, policy: Policy) -> None:
-        self.backend, self.policy = backend, policy
-        self._intake: Intake | None = None
-        self.reset()
+        self.backend, self.policy, self.kind = backend, policy, source_kind(backend)
+        self._finder = Finder()
+        self.start()
+
+    def start(self, source: Source | None = None, finder: Finder | None = None) -> None:
+        """Drop what has been read, and start on `source`, or else on live input. `finder` replaces the usual one."""
+        options = self.policy.options
+        if options.one_sentence:
+            extent = Extent.SENTENCE
+        elif options.long_form or (source and self.kind.is_long(source)):
+            extent = Extent.LONG
+        else:
+            extent = Extent.LIVE if source is None else Extent.SHORT
+        self.close()
+        self._finder, self._receive = finder or self.kind.finder(extent), self.kind.receiver(self.policy)
+        self.sentence: OpenSentence | None = None
+        self._read = self._earlier = 0  # units in all, and in the sentences before the open one
+        self._has_written = self._space_is_due = False
+        self._time: float | None = None  # of the latest unit or tick
+        self._done = 0.0  # the millisecond at which the work on all of them is done
+        self._seconds = 0.0  # of compute time that no event has reported yet
+
+    def close(self) -> None:
+        """Free what the source holds, such as a pose estimator."""
+        self._finder.close()
 
     @property
     def tentative(self) -> str:
         """Return the rest of the open sentence's latest draft, spaced so that it can follow the written text."""
-        text = self.sentence.tentative
-        return " " + text if text and self._space_is_due and self.backend.writes_spaces else text
+        text = self.sentence.tentative if self.sentence else ""
+        return " " + text if text and self._space_is_due else text
 
-    def reset(self) -> None:
-        """Drop what has been read, and start a new source."""
-        self.sentence = Sentence(self.backend, self.policy)
-        self.ended: list[Sentence] = []
-        if isinstance(self._intake, FrameIntake):
-            self._intake.close()
-        self._intake = open_intake(self.backend, self.policy.long_form)
-        self._read = self._earlier = 0  # units in all, and in the sentences before the open one
-        self._has_written = self._space_is_due = False
-        self._seconds = 0.0  # of compute time that no step has reported yet
-        self._done: float | None = None  # the millisecond at which the work on all timed units so far is done
+    def run(self, source: Sequence[Unit]) -> Iterator[Event]:
+        """Translate a whole `source`, and yield each event as it comes about."""
+        source = source if isinstance(source, Source) else Source(source)
+        self.start(source)
+        for item, last in source.arriving():
+            yield from self.read(item, last)
 
-    def read(self, unit: Unit | None, last: bool = False) -> list[Step]:
-        """Take a unit, or None if the one before turns out to have been the `last`, and return the steps it led to."""
-        start, exchange = time.perf_counter(), self.take(unit, last)
+    def push(self, given: Any, time: float | None = None, complete: bool = True, last: bool = False) -> Iterator[Event]:
+        """Take live input that arrives at `time`, such as text, a picture, a `Tick` or None, and yield its events.
+
+        Unless text is `complete`, its last word waits for what follows. After the `last` input a new source starts.
+        """
+        items: Sequence[Unit | Tick | None] = (
+            [given] if isinstance(given, Tick) else self._receive(given, time, complete or last)
+        )
+        for number, item in enumerate(items or [None] * last, 1):
+            yield from self.read(item, last and number >= len(items))
+        if last:
+            self.start()
+
+    def read(self, item: Unit | Tick | None, last: bool = False) -> list[Event]:
+        """Take a unit, a tick, or None if the unit before turns out to have been the `last`. Return the new events."""
+        began, exchange = time.perf_counter(), self.take(item, last)
         try:
             request = next(exchange)
             while True:
-                request = exchange.send(self.backend.extend([request])[0])
-        except StopIteration as done:
-            steps: list[Step] = done.value
-        seconds = time.perf_counter() - start
-        self._seconds += seconds
-        if unit and unit.time is not None:
-            self._done = max(self._done or 0, unit.time)
-        if self._done is not None:
-            self._done += 1000 * seconds
-        if steps:
-            steps[0] = replace(steps[0], seconds=self._seconds, done=self._done)
+                request = exchange.send(self.translate(request))
+        except StopIteration as stop:
+            events: list[Event] = stop.value
+        seconds = time.perf_counter() - began
+        self._seconds, self._done = self._seconds + seconds, max(self._done, self._time or 0) + 1000 * seconds
+        events = [replace(event, done=None if self._time is None else self._done) for event in events]
+        if events:
+            events[-1] = replace(events[-1], tentative=self.tentative, seconds=self._seconds)
             self._seconds = 0.0
-        return steps
+        return events
 
-    def read_all(self, units: Sequence[Unit]) -> list[Step]:
-        """Translate a whole source, unit by unit."""
-        self.reset()
-        return [step for n, unit in enumerate(arriving(units), 1) for step in self.read(unit, n == len(units))]
-
-    def take(self, unit: Unit | None, last: bool) -> Exchange:
+    def take(self, item: Unit | Tick | None, last: bool) -> Exchange:
         """Do what `read` does, but leave the back end to the caller, who can then batch many streams' requests."""
-        self._read += unit is not None
-        steps, self.ended = [], []
-        assert self._intake
-        for piece, ends in self._intake.read(unit, last):
-            if request := self.sentence.ask(piece, ends):
-                text = self._spaced(self.sentence.answer(request, (yield request)))
-                steps.append(Step(self._read, self._earlier + self.sentence.translated, text, ends))
-                self.ended += [self.sentence] * ends
-            if ends and not (last and self._earlier + len(self.sentence.units) == self._read):
-                self._earlier += len(self.sentence.units)
-                self.sentence, self._space_is_due = Sentence(self.backend, self.policy), self._has_written
-        return steps
+        if item is not None and item.time is not None:
+            self._time = item.time
+        self._read += isinstance(item, Unit)
+        events = []
+        for unit, ending in self._finder.tick(item.time) if isinstance(item, Tick) else self._finder.read(item, last):
+            sentence = self.sentence = self.sentence or OpenSentence(self.backend, self.policy)
+            if request := sentence.ask(unit, ending is not None):
+                events.append(self._event(sentence, sentence.answer(request, (yield request)), ending, request))
+            if ending:
+                self.sentence, self._earlier = None, self._earlier + len(sentence.units)
+                self._space_is_due = self._has_written and self.backend.writes_spaces
+        return events
 
-    def _spaced(self, text: str) -> str:
-        """Put a space before a sentence's first text, if another sentence has been written."""
-        if not text:
-            return text
-        is_due, self._space_is_due, self._has_written = self._space_is_due, False, True
-        return " " + text if is_due and self.backend.writes_spaces else text
+    def translate(self, request: Request) -> Continuation:
+        """Answer one of the requests of `read`."""
+        return self.backend.extend([request])[0]
 
-
-def written(steps: Sequence[Step]) -> str:
-    """Join the text that `steps` wrote."""
-    return "".join(step.text for step in steps)
+    def _event(self, sentence: OpenSentence, text: str, ending: Ending | None, request: Request) -> Event:
+        if text:
+            text, self._space_is_due, self._has_written = " " * self._space_is_due + text, False, True
+        first, latest = sentence.units[0], sentence.units[sentence.translated - 1]
+        translated = self._earlier + sentence.translated
+        times: tuple[float, float, float] = self._read, self._earlier, translated
+        if self._time is not None:
+            times = self._time, (first.time or 0) if first.start is None else first.start, latest.time or 0
+        return Event(text, self._read, translated, *times, ending, request.source if ending else None)

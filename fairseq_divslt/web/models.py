@@ -2,50 +2,60 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-from fairseq_divslt.backends.declarations import flag_of
+from fairseq_divslt.backends.declarations import Option, flag_of
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.media.frames import USUAL_RATE
-from fairseq_divslt.simul.captioner import Captioner
-from fairseq_divslt.simul.live_model import LiveModel, PolicyChoice
+from fairseq_divslt.simul.loader import ModelLoader
+from fairseq_divslt.simul.policies.policy import Policy, part_options
+from fairseq_divslt.simul.policies.registry import POLICIES
+from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.web.limits import MOST_LATENCY, MOST_PICTURE_RATE
 
 logger = logging.getLogger(__name__)
 
-_ALTERNATIVES = 3
 _OPTION_LABELS = {"chunk_size": "Chunk", "chunk_ms": "Chunk", "min_chunk": "Shortest chunk", "wait_k": "Lead"}
 
 
 @dataclass(frozen=True)
-class Setting:
-    """A policy that a model offers, with the `value` of its latency option if it has one."""
+class Choice:
+    """The policy `name` with a `value` of its latency `option`, if it has one."""
 
-    choice: PolicyChoice
-    value: float | None
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The keywords that build the policy."""
-        return {"segmenter": self.choice.name, **({self.choice.option: self.value} if self.choice.option else {})}
+    name: str
+    option: Option | None = None
+    value: float | None = None
 
     @property
     def description(self) -> str:
         """The policy and its value, as the other commands take them."""
-        name, option = self.choice.name, self.choice.option
-        return f"{name} {flag_of(option)} {self.value:g}" if option else name
+        return f"{self.name} {flag_of(self.option.name)} {self.value:g}" if self.option else self.name
 
 
 class ServedModel:
-    """A loaded `model` under the `name` that the page shows. It `reads` text, glosses or signing."""
+    """A model under the `name` that the page shows. The options' `values` hold for all its streams."""
 
-    def __init__(self, name: str, model: LiveModel) -> None:
-        self.name, self._model, self.writes_spaces = name, model, model.writes_spaces
-        self.reads = {"text": "text", "gloss": "glosses"}.get(model.input, "signing")
-        self.glosses = model.glosses
-        self._choices = {choice.name: choice for choice in model.policies()}
+    def __init__(self, name: str, loader: ModelLoader, values: Mapping[str, Any]) -> None:
+        self.name, self._loader, self._values = name, loader, values
+        self.backend = loader.backend(values)
+        self.kind = source_kind(self.backend)
+        self._choices: dict[str, Choice] = {}
+        self._policies = []  # so that the models which they consult stay loaded
+        options = {option.name: option for option in part_options({})}
+        for policy, declaration in POLICIES.items():
+            # Frames are best counted in milliseconds, and what is typed in words.
+            names = sorted(declaration.suggested, key=lambda name: name.endswith("_ms") != self.backend.is_continuous)
+            choice = Choice(policy, options[names[0]], declaration.suggested[names[0]]) if names else Choice(policy)
+            with suppress(UserError):
+                self._policies.append(self.policy(choice))
+                self._choices[policy] = choice
+
+    def policy(self, choice: Choice) -> Policy:
+        """Return the policy that `choice` stands for. What is not typed may go on without end."""
+        chosen = {"segmenter": choice.name, **({choice.option.name: choice.value} if choice.option else {})}
+        values = {**self._values, **chosen, "long_form": self.backend.is_continuous or None}
+        return self._loader.policy(values, self.backend, shared=self._values)
 
     def start_with(self, wishes: Mapping[str, Any]) -> set[str]:
         """Offer the policy `wishes["segmenter"]` first, and the latency options at their values in `wishes`.
@@ -54,9 +64,9 @@ class ServedModel:
         """
         granted = set()
         for name, choice in self._choices.items():
-            if choice.option and choice.option in wishes:
-                self._choices[name] = replace(choice, value=self.setting(name, wishes[choice.option]).value)
-                granted.add(choice.option)
+            if choice.option and choice.option.name in wishes:
+                self._choices[name] = self.choose(name, wishes[choice.option.name])
+                granted.add(choice.option.name)
         if first := self._choices.get(wishes.get("segmenter", "")):
             self._choices = {first.name: first} | self._choices
             granted.add("segmenter")
@@ -64,61 +74,45 @@ class ServedModel:
 
     def describe(self) -> dict[str, Any]:
         """Return what the page needs to offer this model."""
-        rate = min(self._model.frame_rate or USUAL_RATE, MOST_PICTURE_RATE)
-        policies = [_describe(choice) for choice in self._choices.values()]
-        return {"name": self.name, "reads": self.reads, "pictureRate": rate, "policies": policies}
+        rate = min(self.kind.picture_rate or 0, MOST_PICTURE_RATE)
+        policies = list(map(self._describe, self._choices.values()))
+        return {"name": self.name, "reads": self.kind.name, "pictureRate": rate, "policies": policies}
 
-    def setting(self, policy: str, value: float | None) -> Setting:
+    def choose(self, policy: str, value: float | None) -> Choice:
         """Check a page's choice. Only a policy on offer passes, as another name could be that of a file to import."""
         if not (choice := self._choices.get(policy)):
             raise UserError(f"{self.name} has no such policy. Choose among {', '.join(self._choices)}.")
         if choice.option is None:
-            return Setting(choice, None)
-        offer = _describe(choice)
+            return choice
+        offer = self._describe(choice)
         if value is None or not offer["least"] <= value <= offer["most"] or (offer["whole"] and value % 1):
             kind = "whole number" if offer["whole"] else "number"
             raise UserError(f"The policy {policy} takes a {kind} from {offer['least']:g} to {offer['most']:g}.")
-        return Setting(choice, int(value) if offer["whole"] else value)
+        return replace(choice, value=int(value) if offer["whole"] else value)
 
-    def open(self, setting: Setting, long_form: bool) -> Captioner:
-        """Start a source. If it is `long_form`, its sentences are found as it arrives."""
-        return self._model.open(long_form=long_form, top=_ALTERNATIVES, **setting.options)
-
-    def change_policy(self, captioner: Captioner, setting: Setting) -> None:
-        """Make the `captioner` of a long-form source follow `setting` from its next sentence on."""
-        captioner.set_policy(self._model.policy(long_form=True, **setting.options))
-
-
-def _describe(choice: PolicyChoice) -> dict[str, Any]:
-    label = choice.option and _OPTION_LABELS.get(choice.option, choice.option.partition("_")[0].capitalize())
-    return {
-        "name": choice.name,
-        "summary": choice.summary,
-        "label": f"{label}, in {choice.unit}" if label and choice.unit else label,
-        "value": choice.value,
-        "least": choice.least or 0,
-        "most": choice.most or MOST_LATENCY,
-        "whole": isinstance(choice.value, int),
-    }
+    def _describe(self, choice: Choice) -> dict[str, Any]:
+        described = {"name": choice.name, "summary": POLICIES[choice.name].summary, "value": choice.value}
+        if not (option := choice.option):
+            return described | {"label": None, "least": 0, "most": MOST_LATENCY, "whole": False}
+        label = _OPTION_LABELS.get(option.name, option.name.partition("_")[0].capitalize())
+        unit = "ms" if option.name.endswith("_ms") else self.backend.unit_text if option.kind is int else None
+        bounds = {"least": option.least or 0, "most": option.most or MOST_LATENCY, "whole": option.kind is int}
+        return described | bounds | {"label": f"{label}, in {unit}" if unit else label}
 
 
-def load_models(
-    checkpoints: Sequence[str], device: str, segmenter: Path | None, options: Mapping[str, Any]
-) -> list[ServedModel]:
-    """Load each of the `checkpoints` once, with the translator's `options`.
-
-    `segmenter` is a model that predicts cuts. Its policy is offered with those that it suits.
-    """
-    models = []
+def load_models(checkpoints: Sequence[str], device: str, values: Mapping[str, Any]) -> list[ServedModel]:
+    """Load each of the `checkpoints` once. `values` holds their options, and any model that predicts cuts."""
+    models, loader = [], ModelLoader(device)
+    predictor = (path := values.get("segmenter_checkpoint")) and loader.predictor(path)  # a bad one is refused here
     for checkpoint, name in short_names(checkpoints).items():
         logger.info("Loading %s", checkpoint)
-        model = LiveModel(checkpoint, device=device, segmenter_checkpoint=segmenter, **options)
-        models.append(served := ServedModel(name, model))
-        if served.reads == "signing" and not model.takes_pictures:
+        models.append(model := ServedModel(name, loader, {**values, "mt_checkpoint": checkpoint}))
+        if model.backend.is_continuous and not model.kind.picture_rate:
             raise UserError(
-                f"{checkpoint} cannot make its input ({model.input}) from video, which is all that a page has. "
+                f"{checkpoint} cannot make its input ({model.backend.input}) from video, which is all that a page has. "
                 "Give it files with `divslt translate`."
             )
+    del predictor
     return models
 
 

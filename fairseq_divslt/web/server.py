@@ -13,14 +13,14 @@ from flask import Flask, Response, abort, request
 from werkzeug.exceptions import HTTPException
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.media.subtitle_writing import format_cues
+from fairseq_divslt.media.subtitle_writing import format_cues, readable
 from fairseq_divslt.media.subtitles import Cue
 from fairseq_divslt.serving.hosting import COMMON_FILES, page_file, protected_app, run_app
 from fairseq_divslt.web.feeds.base import Feed
 from fairseq_divslt.web.feeds.signing import CameraFeed, FileFeed
 from fairseq_divslt.web.feeds.typing import TypedFeed
 from fairseq_divslt.web.limits import MOST_JSON_BYTES, MOST_PICTURES, Limits
-from fairseq_divslt.web.models import ServedModel, Setting
+from fairseq_divslt.web.models import Choice, ServedModel
 from fairseq_divslt.web.origins import why_foreign
 from fairseq_divslt.web.streams import OpenStreams
 
@@ -75,9 +75,9 @@ def create_app(
     def open_stream() -> dict[str, Any]:
         model = by_name.get(_field("model", str)) or abort(404, "The server has no such model. Reload the page.")
         kind = _FEEDS.get(_field("source", str))
-        if not kind or (kind is TypedFeed) == (model.reads == "signing"):
-            abort(400, f"{model.name} reads {model.reads}.")
-        return {"id": streams.add(kind(model, _setting(model)))}
+        if not kind or (kind is TypedFeed) == model.backend.is_continuous:
+            abort(400, f"{model.name} reads {model.kind.name}.")
+        return {"id": streams.add(kind(model, _choice(model)))}
 
     @app.delete("/api/streams/<name>")
     def close_stream(name: str) -> dict[str, Any]:
@@ -93,13 +93,13 @@ def create_app(
     @app.post("/api/streams/<name>/text")
     def text(name: str) -> dict[str, Any]:
         with using(name, TypedFeed) as feed:
-            return feed.read(_field("text", str), _field("ends", bool), _setting(feed.model))
+            return feed.read(_field("text", str), _field("ends", bool), _choice(feed.model))
 
     @app.post("/api/streams/<name>/pictures")
     def pictures(name: str) -> dict[str, Any]:
         with using(name, CameraFeed) as feed:
             sent = [(_time("time", entry), _field("jpeg", str, entry)) for entry in _objects("pictures")]
-            return feed.read(sent, _field("ends", bool), _setting(feed.model))
+            return feed.read(sent, _field("ends", bool), _choice(feed.model))
 
     @app.post("/api/streams/<name>/video")
     def video(name: str) -> dict[str, Any]:
@@ -111,13 +111,13 @@ def create_app(
     def play(name: str) -> dict[str, Any]:
         with using(name, FileFeed) as feed:
             until = None if _field("until", int | float | None) is None else _time("until")
-            return feed.play(until, _field("picture", bool), _field("ends", bool), _setting(feed.model))
+            return feed.play(until, _field("picture", bool), _field("ends", bool), _choice(feed.model))
 
     @app.post("/api/subtitles")
     def subtitles() -> dict[str, Any]:
         if (form := _field("format", str)) not in ("srt", "vtt"):
             abort(400, "Subtitles are saved as srt or vtt.")
-        return {"subtitles": format_cues(map(_cue, _objects("sentences")), form)}
+        return {"subtitles": format_cues(readable(list(map(_cue, _objects("sentences")))), form)}
 
     @app.errorhandler(UserError)
     def explain(error: UserError) -> tuple[dict[str, str], int]:
@@ -154,12 +154,11 @@ def _time(name: str, within: dict[str, Any] | None = None) -> float:
 
 
 def _cue(sentence: dict[str, Any]) -> Cue:
-    text = " ".join(_field("text", str, sentence).split())  # an empty line would end the cue
-    return Cue(_time("start", sentence) / 1000, _time("end", sentence) / 1000, text)
+    return Cue(_time("start", sentence) / 1000, _time("end", sentence) / 1000, _field("text", str, sentence))
 
 
-def _setting(model: ServedModel) -> Setting:
-    return model.setting(_field("policy", str), _field("value", int | float | None))
+def _choice(model: ServedModel) -> Choice:
+    return model.choose(_field("policy", str), _field("value", int | float | None))
 
 
 def serve(models: Sequence[ServedModel], limits: Limits, listener: socket.socket, addresses: Collection[str]) -> None:

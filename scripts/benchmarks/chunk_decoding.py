@@ -19,11 +19,12 @@ from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.backends.loading import load_backend
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.errors import import_extra
-from fairseq_divslt.simul.parts import Resources
-from fairseq_divslt.simul.policy import build_policy
-from fairseq_divslt.simul.predictors import load_predictor
+from fairseq_divslt.simul.outputs.events import written
+from fairseq_divslt.simul.policies.parts import Resources
+from fairseq_divslt.simul.policies.policy import build_policy
+from fairseq_divslt.simul.policies.trained_predictors import load_predictor
 from fairseq_divslt.simul.sources.units import word_units
-from fairseq_divslt.simul.stream import Stream, written
+from fairseq_divslt.simul.stream import Stream
 
 _CHUNK, _BEAM = 4, 4
 _SMALL = "--encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 --encoder-ffn-embed-dim 64"
@@ -98,7 +99,7 @@ def _ready(options: TranslatorOptions, device: str) -> Backend:
 
 def _stream(backend: Backend, words: Sequence[str]) -> list[str]:
     policy = build_policy({"chunk_size": _CHUNK}, Resources(backend, backend.count_tokens, load_predictor))
-    return written(Stream(backend, policy).read_all(word_units(words))).split()
+    return written(Stream(backend, policy).run(word_units(words))).split()
 
 
 def _calls(words: Sequence[str], output: Sequence[str]) -> list[Call]:

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
 
     def ours() -> None:
         for units in sources:
-            Stream(backend, policy).read_all(units)
+            list(Stream(backend, policy).run(units))
 
     answered = _answered_requests(backend, ours)
     requests, expected = [request for request, _ in answered], [tokens for _, tokens in answered]

@@ -2,11 +2,11 @@
 
 import argparse
 
-from fairseq_divslt.backends.base import Backend
+from fairseq_divslt.backends.base import Backend, Unit
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.loader import ModelLoader
-from fairseq_divslt.simul.policy import Policy
-from fairseq_divslt.simul.sources.units import Unit, word_units
+from fairseq_divslt.simul.policies.policy import Policy
+from fairseq_divslt.simul.sources.units import word_units
 from fairseq_divslt.storage.files import read_lines
 
 _OPTIONS = {

@@ -26,8 +26,9 @@ from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
 from fairseq_divslt.media.frames import FrameClock, RawFrame
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE
 from fairseq_divslt.media.video import Video
-from fairseq_divslt.simul.captioner import Caption
-from fairseq_divslt.simul.live_model import LiveModel
+from fairseq_divslt.simul.loader import ModelLoader
+from fairseq_divslt.simul.outputs.events import Event, written
+from fairseq_divslt.simul.stream import Stream
 
 _POSE_RATE, _VIDEO_RATE = 25, 12
 _SIGNING, _CYCLE = 5, 6  # seconds
@@ -97,7 +98,20 @@ def _checkpoint(data: Path, flags: str, updates: int) -> Path:
     return path
 
 
-def _timed(work: Callable[[], list[Caption]], seconds: float) -> dict[str, Any]:
+def _captioner(checkpoint: Path) -> Callable[..., list[Event]]:
+    """Return what takes a stream's next input, and finds three alternatives at each sentence's end."""
+    stream = Stream(*ModelLoader("cpu").open({"mt_checkpoint": checkpoint, **_POLICY}))
+
+    def push(given: Any, time: float | None = None, last: bool = False) -> list[Event]:
+        events = list(stream.push(given, time, last=last))
+        for source in [event.source for event in events if event.ending]:
+            stream.backend.alternatives(source, 3)
+        return events
+
+    return push
+
+
+def _timed(work: Callable[[], list[Event]], seconds: float) -> dict[str, Any]:
     """Do the `work` for so many `seconds` of signing. It returns the captions."""
     wall, cpu = time.perf_counter(), time.process_time()
     captions = work()
@@ -105,18 +119,17 @@ def _timed(work: Callable[[], list[Caption]], seconds: float) -> dict[str, Any]:
     pages = Path("/proc/self/statm")  # only Linux has it
     resident = int(pages.read_text().split()[1]) * resource.getpagesize() / 1e6 if pages.exists() else None
     shares = {"share of real time": wall / seconds, "CPU-seconds a second": cpu / seconds}
-    text = "".join(one.text + " " * one.ends_sentence for one in captions)
-    counts = {"sentences": sum(one.ends_sentence for one in captions), "words": len(text.split())}
+    counts = {"sentences": sum(bool(one.ending) for one in captions), "words": len(written(captions).split())}
     return {**counts, **shares, "resident MB at the end": resident}
 
 
 def _caption_poses(checkpoint: Path, periods: int, seconds: int) -> dict[str, Any]:
     """Caption one stream of `periods` times so many `seconds`, and report on the first period and the last."""
-    captioner, cycle = LiveModel(checkpoint).open(**_POLICY), _poses(_POSE_RATE)
+    push, cycle = _captioner(checkpoint), _poses(_POSE_RATE)
 
-    def caption(start: int, length: int) -> list[Caption]:
+    def caption(start: int, length: int) -> list[Event]:
         numbers = range(start * _POSE_RATE, (start + length) * _POSE_RATE)
-        found = (captioner.push_frame(cycle[n % len(cycle)], 1000 * n / _POSE_RATE) for n in numbers)
+        found = (push(cycle[n % len(cycle)], 1000 * n / _POSE_RATE) for n in numbers)
         return [one for captions in found for one in captions]
 
     caption(0, warming := min(seconds, _CYCLE))  # the first calls of a process are slow
@@ -130,11 +143,11 @@ def _caption_video(checkpoint: Path, path: Path, seconds: int) -> dict[str, Any]
         clock = FrameClock(_VIDEO_RATE)
         shown = ((start, raw) for raw in video.raw_frames() for start, _ in clock.spans(raw))
         first, *frames = (RawFrame(t, t, raw.content.whole()) for t, raw in islice(shown, seconds * _VIDEO_RATE + 1))
-    captioner = LiveModel(checkpoint).open(**_POLICY)
-    captioner.push_raw(first)  # which starts the estimator
+    push = _captioner(checkpoint)
+    push(first)  # which starts the estimator
 
-    def caption() -> list[Caption]:
-        return [one for raw in frames for one in captioner.push_raw(raw)] + captioner.finish()
+    def caption() -> list[Event]:
+        return [one for raw in frames for one in push(raw)] + push(None, last=True)
 
     timing = _timed(caption, len(frames) / _VIDEO_RATE)
     return {"frames": len(frames), "frames a second": _VIDEO_RATE / timing["share of real time"], **timing}

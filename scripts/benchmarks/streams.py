@@ -16,8 +16,9 @@ import numpy as np
 from benchmarks.harness import in_turn, sized
 from benchmarks.live_text import open_model, sentences
 from benchmarks.rates import profile
-from fairseq_divslt.simul.sources.units import Unit
-from fairseq_divslt.simul.stream import Stream, written
+from fairseq_divslt.backends.base import Unit
+from fairseq_divslt.simul.outputs.events import written
+from fairseq_divslt.simul.stream import Stream
 
 _TOGETHER, _IN_TURN = "at once", "one after another"
 

@@ -10,14 +10,15 @@ import torch
 from benchmarks.harness import in_turn, measure_command, sized
 from benchmarks.rates import profile
 from benchmarks.stock import FairseqTranslator
-from fairseq_divslt.backends.base import Request
+from fairseq_divslt.backends.base import Request, TextPrefix
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.corpora.text.label_corpus import prepare_trees
 from fairseq_divslt.corpora.text.parallel import TextSettings, prepare_parallel
 from fairseq_divslt.demo.grammar import write_parallel_corpus
 from fairseq_divslt.simul.batched import run_together
 from fairseq_divslt.simul.loader import ModelLoader
-from fairseq_divslt.simul.sources.units import text_prefix, word_units
+from fairseq_divslt.simul.sources.base import Source
+from fairseq_divslt.simul.sources.units import word_units
 from fairseq_divslt.simul.stream import Stream
 from fairseq_divslt.storage.files import read_lines
 
@@ -32,7 +33,8 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     equal requests once, and has the batch size that suits it best. The plain one is slow, and gets fewer sentences.
     """
     models, source = args.recipe or (folder, _train_on_synthetic_text(folder, args.smoke))
-    sentences = [word_units(line.split()) for line in read_lines(source)][: sized(args, full=None, quick=100, smoke=2)]
+    sentences = [Source(word_units(line.split())) for line in read_lines(source)]
+    sentences = sentences[: sized(args, full=None, quick=100, smoke=2)]
     few = sentences[: sized(args, full=16, quick=4, smoke=1)]
     values = {
         "mt_checkpoint": models / "translator/checkpoint_best.pt",
@@ -41,20 +43,21 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     }
     loader, theirs = ModelLoader(args.device), FairseqTranslator(TranslatorOptions.from_values(values), args.device)
     jobs = [loader.open(values | {"min_chunk": size}) for size in range(1, 3 if args.smoke else 16)]
-    their_jobs = [(theirs, policy) for _, policy in jobs]
-    whole = [Request(text_prefix(units), final=True) for units in sentences[:256]]
+    ours, policies = jobs[0][0], [policy for _, policy in jobs]
+    whole = [Request(TextPrefix.of_units(units), final=True) for units in sentences[:256]]
 
     def in_batches_of(size: int) -> None:
         theirs.batch_size = size
         theirs.extend(whole)
 
-    run_together([*jobs, *their_jobs], few[:1])
+    for backend in (ours, theirs):
+        run_together(backend, policies, few[:1])
     trials, _ = in_turn({str(size): partial(in_batches_of, size) for size in _BATCH_SIZES[args.device]}, 1)
     theirs.batch_size = int(min(trials, key=trials.__getitem__))
     runs = {
-        "ours": partial(run_together, jobs, sentences),
-        _BATCHED: partial(run_together, their_jobs, sentences),
-        _PLAIN: lambda: [list(map(Stream(*job).read_all, few)) for job in their_jobs],
+        "ours": partial(run_together, ours, policies, sentences),
+        _BATCHED: partial(run_together, theirs, policies, sentences),
+        _PLAIN: lambda: [[list(Stream(theirs, policy).run(source)) for source in few] for policy in policies],
     }
     seconds, steps = in_turn(runs, 1)
     differing = {

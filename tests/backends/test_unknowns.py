@@ -11,18 +11,18 @@ from simul_runs import ready_backend
 
 from fairseq_divslt.backends.base import Request, TextPrefix
 from fairseq_divslt.backends.options import TranslatorOptions
-from fairseq_divslt.backends.searching import SearchingBackend
 from fairseq_divslt.backends.spelling import Spelling
+from fairseq_divslt.backends.text_driver import TextDriver
 from fairseq_divslt.decoding.search import SpecialTokens, is_looping
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.simul.outputs.events import written
 from fairseq_divslt.simul.sources.units import word_units
-from fairseq_divslt.simul.stream import written
 from fairseq_divslt.text.vocabulary import EOS, PAD, UNK
 
 ALPHABET = "\0\1\2~" + string.ascii_letters + string.digits + " .,!äöó"
 
 
-class Reciter(SearchingBackend):
+class Reciter(TextDriver):
     """A token is a character, and ~ the unknown one. `outputs` gives a source's translations, the likeliest first."""
 
     special, device, most_source_tokens = SpecialTokens(), torch.device("cpu"), 1000
@@ -131,7 +131,7 @@ def test_a_model_that_echoes_gives_back_any_source(policy, beam):
     stream = stream_on(Reciter(echo, beam), **policy)
     for _ in range(6):
         source = draw.choices(words, k=3)
-        assert written(stream.read_all(word_units(source))) == " ".join(source)
+        assert written(stream.run(word_units(source))) == " ".join(source)
 
 
 @pytest.mark.parametrize("beam", [1, 2])

@@ -6,7 +6,7 @@ from signing_streams import SKELETON, perform
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import Frame
 from fairseq_divslt.media.motion import MotionMeter, thumbnail_of
-from fairseq_divslt.media.pauses import Pauses, SentenceFinder
+from fairseq_divslt.media.pauses import Pauses, PauseWatcher
 
 SIGN = "raise 0.5, wave 2, lower 0.5"
 
@@ -18,7 +18,7 @@ def pose_frames(script, rate=10):
 def sentences(frames, deviations=None, **options):
     """The start and the end of each sentence, having checked that its frames come once and in order."""
     pauses = Pauses(**options)
-    finder, spans, current = SentenceFinder(MotionMeter(pauses.sensitivity, deviations), pauses), [], []
+    finder, spans, current = PauseWatcher(MotionMeter(pauses.sensitivity, deviations), pauses), [], []
     for found in [*map(finder.push, frames), finder.finish()]:
         current += found.frames
         if found.ends:
@@ -85,7 +85,7 @@ def test_frames_that_stop_for_a_while_end_a_sentence():
 
 def test_what_has_been_found_does_not_depend_on_later_frames_and_few_wait():
     def findings(script):
-        finder = SentenceFinder(MotionMeter(), Pauses(trim=True))
+        finder = PauseWatcher(MotionMeter(), Pauses(trim=True))
         found = [([f.time for f in one.frames], one.ends) for one in map(finder.push, pose_frames(script))]
         assert len(finder._waiting) <= 2
         return found

@@ -14,7 +14,7 @@ from fairseq_divslt.corpora.text.unit_corpus import read_units
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.references.reply_store import ReplyStore
 from fairseq_divslt.simul import LiveTranslator
-from fairseq_divslt.simul.predictors import load_predictor
+from fairseq_divslt.simul.policies.trained_predictors import load_predictor
 from fairseq_divslt.translation import SignTranslator
 
 _TRANSFORMER = "--ffn-embed-dim 8 --attention-heads 2"

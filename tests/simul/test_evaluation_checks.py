@@ -41,20 +41,6 @@ def test_a_setting_that_gives_wrong_scores_is_refused_until_it_is_mended(tmp_pat
     check(tmp_path, *(right.get(place, value) for place, value in enumerate(wrong)))
 
 
-@pytest.mark.parametrize(
-    ("source", "target", "warning"),
-    [
-        (" ".join([ENGLISH] * 8), ENGLISH, "--long-form"),
-        ("so " * 101, ENGLISH, "--long-form"),
-    ],
-)
-def test_what_would_give_a_misleading_score_is_warned_of(tmp_path, caplog, source, target, warning):
-    check(tmp_path, "so " * 90 + ENGLISH, ENGLISH, "moses moses", "word", "13a")
-    assert not caplog.text
-    check(tmp_path, source, target, "moses moses", "word", "13a")
-    assert warning in caplog.text
-
-
 @pytest.mark.parametrize("options", [{"eval_latency_unit": "spm"}, {"system_dir": "folder"}, {"source_type": "speech"}])
 def test_options_that_do_not_suit_the_agent(options):
     with pytest.raises(UserError, match=next(iter(options)).replace("_", "-")):
@@ -71,4 +57,9 @@ def test_options_that_do_not_suit_the_agent(options):
     ],
 )
 def test_references_are_put_into_the_form_in_which_the_model_writes(reads, lowercases, text, spaced, expected):
-    assert written_form(Namespace(input=reads, lowercases=lowercases)).apply(text, spaced) == expected
+    assert (
+        written_form(Namespace(unit_text="words" if reads == "text" else "signs", lowercases=lowercases)).apply(
+            text, spaced
+        )
+        == expected
+    )

@@ -8,6 +8,7 @@ from itertools import pairwise, starmap, zip_longest
 import pytest
 import torch
 from fairseq.models.transformer import TransformerDecoderBase
+from phrasebook import last_sentence
 from simul_runs import MODEL, POLICIES
 from support import PATH
 
@@ -15,8 +16,9 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul import LiveTranslator
 from fairseq_divslt.simul.flags import FlagParser
 from fairseq_divslt.simul.loader import ModelLoader
+from fairseq_divslt.simul.outputs.events import written
 from fairseq_divslt.simul.sources.units import word_units
-from fairseq_divslt.simul.stream import Stream, written
+from fairseq_divslt.simul.stream import Stream
 
 
 def open_stream(folder, monkeypatch, flags):
@@ -28,11 +30,12 @@ def open_stream(folder, monkeypatch, flags):
 def test_committed_text_never_changes(folder, sources, monkeypatch, name):
     stream, early = open_stream(folder, monkeypatch, POLICIES[name]), 0
     for words in sources[:5]:
-        stream.reset()
-        texts, outputs = [], []
+        stream.start()
+        texts, outputs, sentence = [], [], None
         for number, unit in enumerate(word_units(words), 1):
             texts.append(written(stream.read(unit, number == len(words))))
-            outputs.append(stream.sentence.committed)
+            sentence = stream.sentence or sentence
+            outputs.append(sentence.committed)
         early += any(texts[:-1])
         for before, after in pairwise(outputs):
             assert after[: len(before)] == before
@@ -50,22 +53,20 @@ def test_a_model_that_repeats_one_piece_for_ever_is_cut_off(folder, sources, mon
     logits = torch.zeros(len(dictionary))
     logits[dictionary.indices[piece]], logits[dictionary.eos()] = 30, -30
     monkeypatch.setattr(TransformerDecoderBase, "output_layer", lambda _, states: logits.repeat(*states.shape[:-1], 1))
-    steps = stream.read_all(word_units(words))
+    steps, sentence = last_sentence(stream, word_units(words))
     limit = stream.backend.count_tokens(" ".join(words)) + 11 if len(steps) > 1 else 200
-    assert len(stream.sentence.committed) == limit and piece.lstrip("▁") in written(steps)
+    assert len(sentence.committed) == limit and piece.lstrip("▁") in written(steps)
 
 
-def test_a_held_stop_comes_out_with_its_word(folder, sources, monkeypatch):
+def test_a_held_stop_is_not_written(folder, sources, monkeypatch):
     def first_chunks(flags):
         stream = open_stream(folder, monkeypatch, f"--chunk-size 4 --mt-max-len-a 3 {flags}")
-        return [stream.read_all(word_units(words[:5])) for words in sources if len(words) > 4]
+        return [list(stream.run(word_units(words[:5]))) for words in sources if len(words) > 4]
 
     plain = [(first.text, first.text.rstrip(". ")) for first, _ in first_chunks("")]
     held = first_chunks("--mt-hold-stop")
     assert sum(text != bare for text, bare in plain) > 2
-    assert [first.text for first, _ in held] == [
-        text if text == bare else bare.rpartition(" ")[0] for text, bare in plain
-    ]
+    assert [first.text for first, _ in held] == [bare for _, bare in plain]
     assert all(written(steps).startswith(bare) for steps, (_, bare) in zip(held, plain, strict=True))
 
 
@@ -74,8 +75,8 @@ def test_streams_that_share_a_model_give_what_each_gives_alone(folder, sources, 
     monkeypatch.chdir(folder)
     options = vars(FlagParser().parse_args(f"{MODEL} --mt-max-len-a 1 {POLICIES[name]}".split()))
     one, other = LiveTranslator(**options), LiveTranslator(**options)
-    assert one._captioner._stream.backend is other._captioner._stream.backend
-    assert len({id(getattr(live._captioner._stream.policy.segmenter, "predictor", None)) for live in (one, other)}) == 1
+    assert one._stream.backend is other._stream.backend
+    assert len({id(getattr(live._stream.policy.segmenter, "predictor", None)) for live in (one, other)}) == 1
 
     def texts(live, sentences):
         for words in sentences:
@@ -96,8 +97,8 @@ def test_a_checkpoint_that_was_written_anew_is_loaded_anew(folder, tmp_path):
     before = LiveTranslator(**options)
     shutil.copy(folder / "wait/checkpoint_last.pt", tmp_path / "model.pt")
     assert (
-        before._captioner._stream.backend.trained_wait,
-        LiveTranslator(**options)._captioner._stream.backend.trained_wait,
+        before._stream.backend.trained_wait,
+        LiveTranslator(**options)._stream.backend.trained_wait,
     ) == (0, 3)
 
 
@@ -150,21 +151,23 @@ def test_show_gives_each_words_label_and_what_was_written_then(folder, run, monk
     ).stdout.splitlines()
     stream = open_stream(folder, monkeypatch, flags)
     texts = [written(stream.read(unit, unit.text == "king.")) for unit in word_units(words)]
-    assert rows[0].split() == ["read", "predicted", "translated", "written"]
-    assert rows[3].split() == ["3", "sees", "VP", "1-2", *texts[2].split()]
-    assert [row[rows[0].index("written") :] for row in rows[1:]] == [text.strip() for text in texts]
+    assert rows[0].split() == ["read", "predicted", "translated", "written", "tentative"]
+    assert rows[3][: rows[0].index("tentative")].split() == ["3", "sees", "VP", "1-2", *texts[2].split()]
+    assert [row[rows[0].index("written") : rows[0].index("tentative")].strip() for row in rows[1:]] == [
+        text.strip() for text in texts
+    ]
     assert whole == "".join(texts)
 
 
-def test_a_label_model_for_another_language_is_warned_of(folder, sources, caplog):
+def test_a_label_model_for_another_language_is_refused(folder, sources, run, tmp_path):
     live = LiveTranslator(folder / "mt/checkpoint_last.pt", segmenter_checkpoint=folder / "iclp1/checkpoint_last.pt")
     predictor, english = (
-        live._captioner._stream.policy.segmenter.predictor,
+        live._stream.policy.segmenter.predictor,
         [word for words in sources for word in words],
     )
     assert not predictor.is_foreign(english, "en") and predictor.is_foreign(english, "de")
     assert predictor.is_foreign((folder / "valid.xx").read_text().split() * 2, None)
-    live.finish("the dog sees")
-    assert "another language" not in caplog.text
-    live.finish("Собака видит"), live.finish("Собака спит")
-    assert caplog.text.count("another language") == 1
+    (tmp_path / "russian").write_text("Собака видит\n", encoding="utf-8")
+    assert "another language" in run.error(
+        f"divslt simul translate {tmp_path}/russian {MODEL} {POLICIES['lstm']}", cwd=folder
+    )

@@ -9,8 +9,7 @@ from transformers import AutoModel, AutoTokenizer
 from fairseq_divslt.corpora.text.label_corpus import read_split
 from fairseq_divslt.corpora.text.unit_corpus import write_units
 from fairseq_divslt.models.text.classifiers import best_labels
-from fairseq_divslt.simul.predictors import load_predictor
-from fairseq_divslt.simul.trained_predictors import load_classifier
+from fairseq_divslt.simul.policies.trained_predictors import load_classifier, load_predictor
 from fairseq_divslt.tasks.classification import BOUNDARY
 from fairseq_divslt.text.vocabulary import PAD
 

@@ -49,7 +49,7 @@ def test_the_example_cuts_and_commits_as_it_says(example, monkeypatch, place):
     monkeypatch.syspath_prepend(example)
     flags = f"--longest 3 --segmenter={place}:AfterCommas --commit-rule {place}:HoldBack --hold 3"
     stream = stream_on(Echo(), **vars(FlagParser().parse_args(flags.split())))
-    steps = stream.read_all(word_units(["A", "B,", "C", "D", "E", "F", "G"]))
+    steps = list(stream.run(word_units(["A", "B,", "C", "D", "E", "F", "G"])))
     assert [(step.read, step.text) for step in steps] == [(2, "A"), (5, " B, C"), (7, " D E F G")]
 
 
@@ -58,9 +58,9 @@ def test_the_example_cuts_and_commits_as_it_says(example, monkeypatch, place):
     [
         ("--segmenter absent.py:A", (), "no file"),
         ("--segmenter absent.module:A", (), "no module"),
-        ("--segmenter commas", (), "choose among align-att, ctc-spikes, fixed"),
-        ("--segmenter my_policy.py:HoldBack", (), "derives from fairseq_divslt.simul.Segmenter"),
-        ("--chunk-size 2 --commit-rule HoldBack", (), "no import path"),
+        ("--segmenter commas", (), "choose among local-agreement, align-att, ctc-spikes"),
+        ("--segmenter my_policy.py:HoldBack", (), "derives from Segmenter"),
+        ("--chunk-size 2 --commit-rule HoldBack", (), "choose among all, local-agreement"),
         ("--segmenter my_policy.py:AfterCommas --longest 0", (), "--longest must be at least 1"),
         ("--segmenter my_policy.py:AfterCommas", ("@dataclass", ""), "must be decorated"),
         ("--segmenter my_policy.py:AfterCommas", ("longest", "mt_beam"), "cannot be called mt_beam"),

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import pytest
 from phrasebook import Echo, stream_on
 
+from fairseq_divslt.backends.base import Unit
 from fairseq_divslt.simul.chunking import chunks
-from fairseq_divslt.simul.policies.iclp import ByConstituent, TreeLabels
-from fairseq_divslt.simul.policies.meaningful_unit import ByProbability
-from fairseq_divslt.simul.sources.units import Unit, word_units
+from fairseq_divslt.simul.policies.predicted import ByConstituent, ByProbability, TreeLabels
+from fairseq_divslt.simul.sources.units import word_units
 
 TREE = """(ROOT (S (NP-SBJ-1 (PRP I)) (VP (VBP want) (S (NP-SBJ (-NONE- *-1)) (VP (TO to) (VP (VB read)
   (NP (NP (DT the) (NN book)) (SBAR (IN that) (S (NP (PRP you)) (VP (VBD wrote))))))))) (. .)))"""

@@ -10,7 +10,7 @@ from simul_runs import AGENT, MODEL, instances
 from fairseq_divslt.simul.batched import run_together
 from fairseq_divslt.simul.flags import FlagParser
 from fairseq_divslt.simul.loader import ModelLoader
-from fairseq_divslt.simul.logs import instance_record
+from fairseq_divslt.simul.outputs.logs import instance_record
 from fairseq_divslt.simul.sources.files import read_sources
 from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.tables import read_table
@@ -37,9 +37,9 @@ def work(tmp_path_factory, folder, sources):
 
 def batched(folder, monkeypatch, work, source, flags):
     monkeypatch.chdir(folder)
-    job = ModelLoader("cpu").open(vars(FlagParser().parse_args(f"{MODEL} {SHORT} {flags}".split())))
+    backend, policy = ModelLoader("cpu").open(vars(FlagParser().parse_args(f"{MODEL} {SHORT} {flags}".split())))
     units = read_sources(work / source)
-    rows = zip(units, read_lines(work / "target"), run_together([job], units)[0], strict=True)
+    rows = zip(units, read_lines(work / "target"), run_together(backend, [policy], units)[0], strict=True)
     return [instance_record(index, *row, "word") for index, row in enumerate(rows)]
 
 
@@ -77,8 +77,8 @@ def test_timed_words_give_milliseconds_with_and_without_compute_time(folder, wor
         f"divslt simul translate {work}/one.ctm {MODEL} {SHORT} {flags} --subtitles {tmp_path}/out.srt", folder
     )
     cues, first = pysubs2.load(tmp_path / "out.srt"), instances(tmp_path)[0]
-    assert " ".join(cue.plaintext for cue in cues) == printed.stdout.strip()
-    assert printed.stdout.replace(" ", "").strip() == first["prediction"].replace(" ", "")
+    assert " ".join(cue.plaintext for cue in cues).replace("\n", " ") == printed.stdout.strip()
+    assert printed.stdout.strip() == first["prediction"]
     assert cues[0].start >= first["delays"][0]
 
 

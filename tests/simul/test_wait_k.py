@@ -56,12 +56,16 @@ def test_the_agent_writes_what_fairseq_generate_does_and_each_word_once_its_end_
     generated, encode_words = read_generated(tmp_path / "generate-test.txt"), translator.model.source.encode
     for index, line in enumerate(instances(tmp_path)):
         pieces, words = generated[index].hypotheses[0].split(), line["source"].split()
-        assert line["prediction"].split() == "".join(pieces).replace("▁", " ").split()
+        expected = "".join(pieces).replace("▁", " ").split()
+        whole = len(expected) - 1 if len(pieces) == 40 else None  # where fairseq's limit cuts, we go on
+        assert line["prediction"].split()[:whole] == expected[:whole]
         # Step t, counted from 0, needs 3 + t source tokens. A word is out once the step after its last is taken.
         ends = [t for t in range(1, len(pieces) + 1) if t == len(pieces) or pieces[t][0] == "▁"]
-        ends = [t if t < 40 else 999 for t in ends if pieces[t - 1] != "▁"]  # what the limit cuts off waits
+        ends = [t for t in ends if pieces[t - 1] != "▁"][:whole]
         read = [len(encode_words(" ".join(words[:n]))) for n in range(len(words))]
-        assert line["delays"] == [next((n for n, have in enumerate(read) if have >= 3 + t), len(words)) for t in ends]
+        assert line["delays"][:whole] == [
+            next((n for n, have in enumerate(read) if have >= 3 + t), len(words)) for t in ends
+        ]
 
 
 @pytest.mark.parametrize("flags", ["", "--wait-k 0", "--wait-k 2 --cross-self-attention"])

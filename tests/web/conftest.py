@@ -6,7 +6,8 @@ from untrained_sign import save_untrained
 from web.signs import RATE, ColourReader, Shouter
 from web.site import Site
 
-from fairseq_divslt.backends.sign_checkpoint import SignCheckpoint
+from fairseq_divslt.backends.options import TranslatorOptions
+from fairseq_divslt.backends.sign import SignBackend
 from fairseq_divslt.simul import loader
 from fairseq_divslt.web.models import load_models
 
@@ -20,7 +21,7 @@ def video_model(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def sign_checkpoint(video_model):
-    checkpoint = SignCheckpoint(video_model)
+    checkpoint = SignBackend(TranslatorOptions(str(video_model)))
     checkpoint.spec, checkpoint.rate = replace(checkpoint.spec, frame_rate=RATE), RATE
     checkpoint.longest_clip = 60 * RATE
     return checkpoint
@@ -34,4 +35,4 @@ def site(sign_checkpoint, monkeypatch, tmp_path):
     monkeypatch.setattr(loader, "load_backend", lambda options: backends[options.checkpoint])
     (tmp_path / "scratch").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "scratch"))
-    return Site(load_models(list(backends), "cpu", None, {}), backends, tmp_path / "scratch")
+    return Site(load_models(list(backends), "cpu", {}), backends, tmp_path / "scratch")

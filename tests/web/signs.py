@@ -3,6 +3,7 @@
 import base64
 import io
 from itertools import groupby
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -75,18 +76,24 @@ class ColourReader(Spelling):
     The frames come through the real `checkpoint` of a video model, and its finder of sentences.
     """
 
-    input, takes_pictures, recognises_signs = "video", True, False
+    input, is_continuous, unit_text = "video", True, None
 
     def __init__(self, checkpoint):
         super().__init__()
         self.checkpoint = checkpoint
 
+    def __getattr__(self, name):
+        return getattr(self.checkpoint, name)
+
+    def open_source(self):
+        return SimpleNamespace(prefix=lambda units, final: tuple(unit.value for unit in units))
+
     def translate(self, request):
-        return self.colours(request.source) + ("" if request.final else f" guess{len(request.source.frames)}")
+        return self.colours(request.source) + ("" if request.final else f" guess{len(request.source)}")
 
     def alternatives(self, source, count):
         return [self.colours(source), self.colours(source).lower(), MARKUP][:count]
 
     def colours(self, source):
-        means = [frame.values.mean(axis=(0, 1)) for frame in source.frames]
+        means = [frame.values.mean(axis=(0, 1)) for frame in source]
         return " ".join(COLOURS["RGB"[channel]] for channel, _ in groupby(m.argmax() for m in means if m.max() > 30))

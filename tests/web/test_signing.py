@@ -139,7 +139,7 @@ def test_no_video_is_kept(site, video):
 
 
 def test_every_policy_on_offer_runs_on_a_real_sign_model(video_model):
-    site = Site(load_models([str(video_model)], "cpu", None, {}), {}, None)
+    site = Site(load_models([str(video_model)], "cpu", {}), {}, None)
     (model,) = site.client.get("/api/models").json["models"]
     assert {"local-agreement", "align-att", "fixed", "none"} <= {policy["name"] for policy in model["policies"]}
     for policy in model["policies"]:

@@ -11,12 +11,11 @@ from fairseq_divslt.web.models import load_models
 
 def test_a_gloss_is_read_whole_and_an_unknown_one_is_refused(tmp_path):
     checkpoint = save_untrained(sign_corpus(tmp_path, "gloss"), tmp_path / "model.pt", "--max-target-positions 8")
-    (model,) = load_models([str(checkpoint)], "cpu", None, {})
-    assert sorted(model.glosses) == list("ABCDE")
-    model.glosses = [*model.glosses, "图书馆"]
-    feed = TypedFeed(model, setting := model.setting("none", None))
-    assert feed.read("A  b", False, setting)["finished"] == []  # it may yet become a gloss
-    (sentence,) = feed.read("A  图书馆\tB", True, setting)["finished"]
-    assert (sentence.end, sentence.lag.unit) == (3, "signs")
-    with pytest.raises(UserError, match="does not know b"):
-        feed.read("A b ", False, setting)
+    (model,) = load_models([str(checkpoint)], "cpu", {})
+    model.backend._glosses["图书馆"] = "E"
+    feed = TypedFeed(model, choice := model.choose("none", None))
+    assert feed.read("A  x", False, choice)["finished"] == []  # it may yet become a gloss
+    (sentence,) = feed.read("A  图书馆\tb", True, choice)["finished"]
+    assert (sentence["end"], sentence["lag"]["unit"]) == (3, "signs")
+    with pytest.raises(UserError, match="does not know x"):
+        feed.read("A x ", False, choice)

@@ -9,7 +9,7 @@ import torch
 from fairseq_divslt.backends.base import Request, TextPrefix, Tokens
 from fairseq_divslt.backends.fairseq.model import TranslationModel, is_raw_text
 from fairseq_divslt.backends.options import TranslatorOptions
-from fairseq_divslt.backends.searching import SearchingBackend
+from fairseq_divslt.backends.text_driver import TextDriver
 from fairseq_divslt.decoding.decoders import Decoder, Ensemble, as_encoded, padded, unpadded
 from fairseq_divslt.decoding.layers import freeze
 from fairseq_divslt.decoding.screening import screen_for
@@ -21,7 +21,7 @@ from fairseq_divslt.text.vocabulary import BOS, EOS, PAD, SPECIALS
 _UNSPACED = ("mecab", "unspaced")  # the tokenisers of text without spaces
 
 
-class FairseqBackend(SearchingBackend):
+class FairseqBackend(TextDriver):
     """Searches with the weights of one or more Transformers that were trained with fairseq."""
 
     def __init__(self, options: TranslatorOptions) -> None:
@@ -44,8 +44,7 @@ class FairseqBackend(SearchingBackend):
         self.has_attention = all(decoder.layers[0].encoder_attn is not None for decoder in decoders)
 
     def to(self, device: torch.device, precision: str | None = None) -> None:
-        self.device = device
-        self._inside_word = torch.tensor(self.spelling.inside_word, device=device)
+        super().to(device)
         precision = precision or self.options.precision
         self._frozen = [freeze(network, device, precision) for network in self.model.networks]
         if (self.options.beam == 1 or self.trained_wait) and len(self._frozen) == 1:

@@ -8,7 +8,7 @@ import torch
 
 from fairseq_divslt.backends.base import Request, TextPrefix, Tokens
 from fairseq_divslt.backends.options import FAIRSEQ_ONLY, TranslatorOptions
-from fairseq_divslt.backends.searching import SearchingBackend
+from fairseq_divslt.backends.text_driver import TextDriver
 from fairseq_divslt.backends.transformers.model import TransformersModel
 from fairseq_divslt.backends.transformers.tokens import TransformersTokens
 from fairseq_divslt.decoding.decoders import GAP, CausalDecoder, Decoder, as_encoded, padded, unpadded
@@ -19,7 +19,7 @@ _USUAL_POSITIONS = 512  # T5 has no limit of its own, and was trained on so many
 _MOST_POSITIONS = 4096  # a sentence needs no more, and attention's memory grows with the square
 
 
-class TransformersBackend(SearchingBackend):
+class TransformersBackend(TextDriver):
     """Searches with a model of transformers. Its options are checked at once, and `to` reads its weights."""
 
     def __init__(self, options: TranslatorOptions) -> None:
@@ -49,8 +49,8 @@ class TransformersBackend(SearchingBackend):
         wanted = device, precision or self.options.precision
         if wanted != self._ready_for:
             self._network, self._screen = self.model.load(*wanted, is_greedy=self.options.beam == 1)
-            self._inside_word = torch.tensor(self.spelling.inside_word, device=device)
-            self.device, self._ready_for = device, wanted
+            self._ready_for = wanted
+            super().to(device)
 
     def source_tokens(self, text: str) -> Tokens:
         return self._tokens.tokens(text)

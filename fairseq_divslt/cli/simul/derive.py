@@ -29,6 +29,8 @@ def add_parsers(actions: Commands) -> None:
     add_splits(units, metavar="SOURCE", help="text, or a list of clips")
     units.add_argument("--nbest", type=positive_int, default=10, metavar="N", help="full translations to match (10)")
 
+    for parser in (prefixes, units):
+        parser.add_argument("--mt-hold-stop", action="store_true", help="leave out the stop that ends a prefix's text")
     for parser in (prefixes, monotonic, units):
         parser.add_argument("--sample", type=positive_int, metavar="N", help="translate only N sentences of a split")
         parser.add_argument("--out", type=Path, required=True, metavar="DIR")
@@ -56,7 +58,9 @@ def _prefixes(args: argparse.Namespace) -> None:
     from fairseq_divslt.simul.derive.folders import prepare_prefixes
 
     splits = given_splits(args)
-    prepare_prefixes(_translator(args), splits, args.per_sentence, args.sample, args.out, args.mark_prefixes)
+    prepare_prefixes(
+        _translator(args), splits, args.per_sentence, args.sample, args.out, args.mark_prefixes, args.mt_hold_stop
+    )
 
 
 def _monotonic(args: argparse.Namespace) -> None:
@@ -70,4 +74,6 @@ def _monotonic(args: argparse.Namespace) -> None:
 def _units(args: argparse.Namespace) -> None:
     from fairseq_divslt.simul.derive.units import prepare_units
 
-    prepare_units(_translator(args, to_fine_tune=False), given_splits(args), args.nbest, args.sample, args.out)
+    prepare_units(
+        _translator(args, to_fine_tune=False), given_splits(args), args.nbest, args.sample, args.out, args.mt_hold_stop
+    )

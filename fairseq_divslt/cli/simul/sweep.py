@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairseq_divslt.backends.declarations import flag_of
-from fairseq_divslt.backends.options import TranslatorOptions, add_translator_arguments
+from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.cli.common import Commands, add_command, add_device, format_table
-from fairseq_divslt.simul.flags import add_policy_arguments
+from fairseq_divslt.simul.flags import add_stream_flags
 from fairseq_divslt.simul.sweep.settings import expand, number_ranges
 
 if TYPE_CHECKING:
@@ -35,11 +35,10 @@ def add_parsers(actions: Commands) -> None:
         default=[],
         metavar=("NAME", "FLAGS"),
         help="a curve, such as ICLP '--segmenter-checkpoint iclp.pt --min-chunk 1-15'. FLAGS override those of the "
-        "next two groups, and take ranges: 1,2,4 or 1-15 or 2-30:2",
+        "next three groups, and take ranges: 1,2,4 or 1-15 or 2-30:2",
     )
     add_device(parser)
-    add_translator_arguments(parser)
-    add_policy_arguments(parser, number_ranges)
+    add_stream_flags(parser, number_ranges)
     _add_scoring(parser).add_argument(
         "--compare",
         nargs=2,
@@ -113,7 +112,7 @@ def _sweep(args: argparse.Namespace) -> None:
             [*runs, *(point_run(store, evaluation_set) for store in earlier)], evaluation_set
         )
         write_report(scored, evaluation_set.measures, _limits(args), args.out)
-    unheld = [run for run, point in zip(runs, points, strict=True) if not point.policy.hold_stop]
+    unheld = [run for run, point in zip(runs, points, strict=True) if not point.policy.options.mt_hold_stop]
     advise_holding_stops(unheld, args.eval_latency_unit)
     compared = [(scored[baseline], scored[other]) for baseline, other in pairs]
     _print_results(args, evaluation_set.measures, signature, scored[: len(points)], compared)

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from fairseq_divslt import simul
 from fairseq_divslt.cli.common import SPLITS, Commands, add_command, add_device, format_table
-from fairseq_divslt.simul.chunking import text_chunks, tree_chunks
-from fairseq_divslt.simul.flags import add_policy_arguments
+from fairseq_divslt.simul.flags import add_stream_flags
 
 
 def add_parsers(actions: Commands) -> None:
@@ -24,8 +23,8 @@ def add_parsers(actions: Commands) -> None:
     parser = add_command(actions, "segment", "print each sentence with ||| between its chunks", _segment)
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--trees", type=Path, metavar="FILE", help="cut by the trees' own labels")
-    source.add_argument("--text", type=Path, metavar="FILE", help="one sentence a line")
-    add_policy_arguments(parser)
+    source.add_argument("--text", type=Path, metavar="FILE", help="lines of text, or a transcript")
+    add_stream_flags(parser, with_model=False)
     parser.add_argument("--mt-data", type=Path, metavar="DATA_BIN", help="whose subwords --chunk-unit counts")
 
     add_command(actions, "agent", "print the file to give to simuleval --agent", _agent)
@@ -33,7 +32,7 @@ def add_parsers(actions: Commands) -> None:
 
 def _score_labels(args: argparse.Namespace) -> None:
     from fairseq_divslt.compat.devices import find_device
-    from fairseq_divslt.simul.trained_predictors import load_classifier
+    from fairseq_divslt.simul.policies.trained_predictors import load_classifier
 
     model, task = load_classifier(args.segmenter_checkpoint, args.trees)
     model.to(find_device(args.device))
@@ -48,6 +47,8 @@ def _score_labels(args: argparse.Namespace) -> None:
 
 
 def _segment(args: argparse.Namespace) -> None:
+    from fairseq_divslt.simul.chunking import text_chunks, tree_chunks
+
     for chunks in tree_chunks(args.trees, vars(args)) if args.trees else text_chunks(args.text, vars(args)):
         print(" ||| ".join(chunks))
 

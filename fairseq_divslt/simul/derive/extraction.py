@@ -5,15 +5,16 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
-from fairseq_divslt.backends.base import Backend, Request, TextPrefix, Tokens
+from fairseq_divslt.backends.base import Backend, Request, Tokens, Unit
 
 logger = logging.getLogger(__name__)
 
 _BLOCK = 2048  # sentences translated together
 
 Words = Sequence[str]
-Prefixes = Sequence[Sequence[TextPrefix]]  # of each sentence: after its first word, its second, and so on to its last
+Prefixes = Sequence[Sequence[Any]]  # of each sentence: after its first word, its second, and so on to its last
 
 
 def sampled_blocks(split: str, count: int, most: int | None) -> Iterator[list[int]]:
@@ -24,12 +25,13 @@ def sampled_blocks(split: str, count: int, most: int | None) -> Iterator[list[in
         yield chosen[start : start + _BLOCK]
 
 
-def _prefixes_of(sentences: Sequence[Words]) -> Prefixes:
-    return [[TextPrefix.of_words(words[:end]) for end in range(1, len(words) + 1)] for words in sentences]
+def _prefixes_of(backend: Backend, words: Words) -> list[Any]:
+    source, units = backend.open_source(), list(map(Unit, words))
+    return [source.prefix(units[:end], final=end == len(units)) for end in range(1, len(units) + 1)]
 
 
 def _commit_along(
-    backend: Backend, sentences: Prefixes, accept: Callable[[int, Tokens, Tokens], Tokens]
+    backend: Backend, sentences: Prefixes, accept: Callable[[int, Tokens, Tokens], Tokens], hold_stop: bool
 ) -> list[list[Tokens]]:
     """Return what is committed after 0, 1, ... words of each sentence, short of its last.
 
@@ -41,20 +43,20 @@ def _commit_along(
         indices = [index for index, words in enumerate(sentences) if end < len(words)]
         requests = [Request(sentences[index][end - 1], committed[index][-1]) for index in indices]
         for index, continuation in zip(indices, backend.extend(requests), strict=True):
-            tokens = backend.committable(continuation.tokens, len(committed[index][-1]), backend.options.hold_stop)
+            tokens = backend.committable(continuation.tokens, len(committed[index][-1]), hold_stop)
             committed[index].append(accept(index, committed[index][-1], tokens))
     return committed
 
 
 def meaningful_units(
-    backend: Backend, sentences: Sequence[Words], nbest: int, prefixes: Prefixes | None = None
+    backend: Backend, sentences: Sequence[Words], nbest: int, prefixes: Prefixes | None = None, hold_stop: bool = False
 ) -> list[list[Words]]:
     """Cut each sentence into Meaningful Units (Zhang et al. 2020).
 
     A unit ends where the translation of the prefix is the start of one of the sentence's `nbest` best translations.
     Where the words are signs that were recognised in frames, `prefixes` holds those frames.
     """
-    prefixes = prefixes or _prefixes_of(sentences)
+    prefixes = prefixes or [_prefixes_of(backend, words) for words in sentences]
     best = backend.best([growing[-1] for growing in prefixes], nbest)
 
     def accept(index: int, committed: Tokens, tokens: Tokens) -> Tokens:
@@ -63,21 +65,25 @@ def meaningful_units(
         return tokens if starts_one else committed
 
     units = []
-    for words, committed in zip(sentences, _commit_along(backend, prefixes, accept), strict=True):
+    for words, committed in zip(sentences, _commit_along(backend, prefixes, accept, hold_stop), strict=True):
         ends = [end for end, (before, after) in enumerate(pairwise(committed), 1) if after != before]
         units.append([words[start:end] for start, end in pairwise([0, *ends, len(words)])])
     return units
 
 
-def aligned_prefixes(backend: Backend, sentences: Sequence[Words], references: Sequence[Tokens]) -> list[list[Tokens]]:
+def aligned_prefixes(
+    backend: Backend, sentences: Sequence[Words], references: Sequence[Tokens], hold_stop: bool = False
+) -> list[list[Tokens]]:
     """Return a prefix of the reference for the first 1, 2, ... words of each sentence, short of its last.
 
     As in Kano et al. 2022, a source prefix supports as much as its translation shares with that of the whole sentence,
     which may be nothing.
     """
-    whole = [ranked[0] for ranked in backend.best(list(map(TextPrefix.of_words, sentences)), backend.options.beam)]
-    prefixes = _prefixes_of(sentences)
-    shared = _commit_along(backend, prefixes, lambda n, old, new: backend.common_words(new, whole[n], len(old)))
+    prefixes = [_prefixes_of(backend, words) for words in sentences]
+    whole = [ranked[0] for ranked in backend.best([growing[-1] for growing in prefixes], backend.options.beam)]
+    shared = _commit_along(
+        backend, prefixes, lambda n, old, new: backend.common_words(new, whole[n], len(old)), hold_stop
+    )
     return [list(_match(backend, steps[1:], reference)) for steps, reference in zip(shared, references, strict=True)]
 
 

@@ -13,7 +13,7 @@ from fairseq_divslt.corpora.text.parallel import aligned_lines, write_data_bin
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.derive.extraction import Words, aligned_prefixes, sampled_blocks
 from fairseq_divslt.simul.derive.monotonic import monotonic_translations
-from fairseq_divslt.simul.talks.stops import CLOSERS
+from fairseq_divslt.simul.sentences.stops import CLOSERS
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.storage.outputs import check_output_folder
 from fairseq_divslt.text.normalise import STOPS
@@ -28,7 +28,13 @@ _Derive = Callable[[Sequence[Words], Sequence[Tokens]], Iterator[tuple[Words, To
 
 
 def prepare_prefixes(
-    translator: FairseqBackend, splits: Pairs, per_sentence: int, most: int | None, out: Path, mark: bool | None = None
+    translator: FairseqBackend,
+    splits: Pairs,
+    per_sentence: int,
+    most: int | None,
+    out: Path,
+    mark: bool | None = None,
+    hold_stop: bool = False,
 ) -> None:
     """Write to `out` the pairs of `splits`, and `per_sentence` aligned prefixes of each of at most `most` of them.
 
@@ -38,7 +44,9 @@ def prepare_prefixes(
     draw = random.Random(0)
 
     def derive(sentences: Sequence[Words], references: Sequence[Tokens]) -> Iterator[tuple[Words, Tokens]]:
-        for words, prefixes in zip(sentences, aligned_prefixes(translator, sentences, references), strict=True):
+        for words, prefixes in zip(
+            sentences, aligned_prefixes(translator, sentences, references, hold_stop), strict=True
+        ):
             for index in sorted(draw.sample(range(len(prefixes)), min(per_sentence, len(prefixes)))):
                 yield words[: index + 1], prefixes[index]
 

@@ -1,1 +1,1 @@
-"""Our policies, one to a module. Every module here is imported, so a new policy needs only its own file."""
+"""Policies: a segmenter says when to translate, and a commit rule how much of that translation to write."""

@@ -2,47 +2,51 @@
 
 import codecs
 import re
+import select
 from collections.abc import Iterator
-from dataclasses import dataclass
 from io import BufferedIOBase, IncrementalNewlineDecoder
 
-from fairseq_divslt.simul.sources.characters import character_units, has_characters, is_character, up_to_last_character
-from fairseq_divslt.simul.sources.units import MAX_WORD, Unit, clean_word
+from fairseq_divslt.backends.base import Unit
+from fairseq_divslt.simul.sentences.finder import LONG_PAUSE
+from fairseq_divslt.simul.sources.base import Delivery, Tick
+from fairseq_divslt.simul.sources.units import (
+    MAX_WORD,
+    character_units,
+    clean_word,
+    has_characters,
+    is_character,
+    up_to_last_character,
+)
 
 # In characters: the longest Japanese or Chinese that counts as one word if it comes alone, or among spaces.
 _LONGEST_ALONE, _LONGEST_AMONG_SPACES = 4, 12
 
 
-@dataclass(frozen=True)
-class Arrival:
-    """A stretch of `text` from the line with the number `line`, and whether that line and its source end with it."""
-
-    text: str
-    line: int
-    ends_line: bool
-    ends_source: bool
-
-
-def arriving_sources(stream: BufferedIOBase, talks: bool) -> Iterator[Arrival]:
+def piped_text(pipe: BufferedIOBase, talks: bool) -> Iterator[Delivery]:
     """Yield text as soon as it arrives. A source is a line or, with `talks`, all up to an empty line.
 
-    Bytes that are not UTF-8 are passed on as surrogates, so that only their own source need be refused.
+    Bytes that are not UTF-8 are passed on as surrogates, so that only their own source need be refused. The clock
+    counts only long pauses, so the time that translating takes cannot pass for one.
     """
     utf8 = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")
     decoder, line, in_line, in_source = IncrementalNewlineDecoder(utf8, translate=True), 1, False, False
-    while data := stream.read1(1 << 16):
+    clock = 0.0
+    while data := pipe.read1(1 << 16):
         *whole, rest = decoder.decode(data).split("\n")
         for text in whole:
             in_line = in_line or bool(text.strip())
             if in_line or in_source or not talks:
                 in_source = talks and in_line
-                yield Arrival(text, line, ends_line=True, ends_source=not in_source)
+                yield Delivery(text, clock, last=not in_source, line=line)
             line, in_line = line + 1, False
         if rest:
             in_line = in_line or bool(rest.strip())
-            yield Arrival(rest, line, ends_line=False, ends_source=False)
+            yield Delivery(rest, clock, complete=False, line=line)
+        if not (pipe.seekable() or select.select([pipe], [], [], LONG_PAUSE / 1000)[0]):
+            yield Delivery("", clock, line=line)  # a word that nothing has followed for so long is whole
+            yield Delivery(Tick(clock := clock + LONG_PAUSE), line=line)
     if (rest := decoder.decode(b"", final=True)) or in_line or in_source:
-        yield Arrival(rest, line, ends_line=True, ends_source=True)
+        yield Delivery(rest, clock, last=True, line=line)
 
 
 class TypedUnits:
@@ -57,6 +61,7 @@ class TypedUnits:
         self._pending = ""
         self._before = " "  # the last character that was passed on, or a space if one has followed it
         self._has_spaces = False  # between Japanese or Chinese words
+        self._lead = 0  # the other words less the characters so far; if they lead, the language has spaces
 
     def add(self, text: str, complete: bool) -> list[Unit]:
         """Take more text, and return the units that are now whole. `complete` says that it ends with a whole word."""
@@ -81,6 +86,8 @@ class TypedUnits:
     def _split(self, piece: str, is_word: bool) -> list[Unit]:
         if not piece:
             return []
-        joins = self._by_character is not False and (is_character(self._before) or is_character(piece))
+        sides = is_character(self._before), is_character(piece)
+        joins = self._by_character is not False and (all(sides) or (any(sides) and self._lead < 2))
+        self._lead += -1 if has_characters(piece) else 1
         spaced, self._before = self._before == " " or not joins, piece[-1]
         return [Unit(clean_word(piece), spaced)] if is_word else character_units(piece, spaced)

@@ -1,37 +1,18 @@
-"""The unit, which is the step by which a source arrives and in which latency is counted."""
+"""Splits text into units: words or, since Japanese and Chinese have no spaces, their characters."""
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from collections.abc import Iterable
 
-from fairseq_divslt.backends.base import TextPrefix
+from fairseq_divslt.backends.base import Unit
 from fairseq_divslt.errors import UserError
 
 MAX_WORD = 10_000  # characters
 
-
-@dataclass(frozen=True)
-class Unit:
-    """One piece of the source: a word, or a character of Japanese or Chinese.
-
-    `spaced` says whether a space stands before it. In a timed source, `start` is when the speaker began it and
-    `time` is when it was complete and so arrived, both in milliseconds. Otherwise they are None.
-    """
-
-    text: str
-    spaced: bool = True
-    time: float | None = None
-    start: float | None = None
-
-
-class NamedUnits(list[Unit]):
-    """The units of one recording. Logs and lists of cuts know it by its `name`."""
-
-    def __init__(self, units: Iterable[Unit], name: str) -> None:
-        super().__init__(units)
-        self.name = name
+# Han characters, kana, and the full-width forms and punctuation that go with them.
+_SCRIPTS = "\u3001-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U0003134f"
+_CHARACTER = re.compile(f"[{_SCRIPTS}]")
+_PIECE = re.compile(f"[{_SCRIPTS}][\u3099\u309a\ufe00-\ufe0f]*|[“”]|[^{_SCRIPTS}“”]+")
 
 
 def clean_word(word: str) -> str:
@@ -48,7 +29,32 @@ def word_units(words: Iterable[str]) -> list[Unit]:
     return [Unit(clean_word(word)) for word in words]
 
 
-def text_prefix(units: Sequence[Unit]) -> TextPrefix:
-    """Join `units` into the text that a back end translates."""
-    parts = [" " * (unit.spaced and index > 0) + unit.text for index, unit in enumerate(units)]
-    return TextPrefix("".join(parts), tuple(accumulate(map(len, parts))))
+def is_character(text: str) -> bool:
+    """Tell whether `text` starts with a character of Japanese or Chinese."""
+    return bool(_CHARACTER.match(text))
+
+
+def has_characters(text: str) -> bool:
+    """Tell whether `text` holds any Japanese or Chinese."""
+    return bool(_CHARACTER.search(text))
+
+
+def up_to_last_character(text: str) -> str:
+    """Return the start of `text` that ends with its last Japanese or Chinese character, or nothing."""
+    return text[: max((match.end() for match in _CHARACTER.finditer(text)), default=0)]
+
+
+def character_units(text: str, spaced: bool = True) -> list[Unit]:
+    """Split `text`, which has no spaces, into characters. A run of other letters or of digits stays one unit.
+
+    `spaced` says whether a space stands before the text.
+    """
+    pieces = _PIECE.findall(text.lstrip("\ufeff")) if has_characters(text) else [text]
+    return [Unit(clean_word(piece), spaced and not index) for index, piece in enumerate(pieces)]
+
+
+def line_units(line: str, by_character: bool) -> list[Unit]:
+    """Split a line into words or, if `by_character`, its Japanese and Chinese into characters."""
+    if by_character:
+        return [unit for word in line.split() for unit in character_units(word)]
+    return word_units(line.split())

@@ -7,7 +7,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from sacrebleu.metrics import BLEU
@@ -17,11 +16,11 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.bleu import usable_order
 from fairseq_divslt.metrics.text_forms import SUBWORD_MARKS, TextForm
 from fairseq_divslt.simul.evaluation_checks import are_talks, check_alignment, check_references, check_scoring
-from fairseq_divslt.simul.logs import instance_record, output_units, source_text
-from fairseq_divslt.simul.sources.clips import ClipUnits
-from fairseq_divslt.simul.sources.files import is_timed, read_sources
-from fairseq_divslt.simul.sources.units import Unit
-from fairseq_divslt.simul.stream import Step
+from fairseq_divslt.simul.outputs.events import Event
+from fairseq_divslt.simul.outputs.logs import instance_record, output_units, source_text
+from fairseq_divslt.simul.sources.base import Source, are_timed
+from fairseq_divslt.simul.sources.files import read_sources
+from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.simul.sweep.resegmentation import MAX_TALK
 from fairseq_divslt.simul.sweep.scores import CHARACTERS, SECONDS, SUBWORDS, WORDS, Measures
 from fairseq_divslt.simul.sweep.talks import Talk, cut_talks, join_documents, pair_sentences, subtitled_talks
@@ -34,18 +33,18 @@ logger = logging.getLogger(__name__)
 class EvaluationSet:
     """A validation or test set. A source is what one stream reads, a sentence or a talk, and has one reference."""
 
-    sources: Sequence[Sequence[Unit]]
+    sources: Sequence[Source]
     names: Sequence[str]  # what stands for each source in a log
     references: Sequence[str]
     talks: Sequence[Talk]  # the sentences of each source, into which its output is resegmented; empty for sentences
     paired: bool  # the talks' sentences were found here, as no file gave them
     measures: Measures
 
-    def logged(self, index: int, steps: Sequence[Step], form: TextForm) -> dict[str, Any]:
+    def logged(self, index: int, events: Sequence[Event], form: TextForm) -> dict[str, Any]:
         """Return the line of SimulEval's log for the source at `index`, under a model that writes in `form`."""
         unit = self.measures.latency_unit
         reference = form.apply(self.references[index], spaced=unit == "word")
-        return instance_record(index, self.sources[index], reference, steps, unit) | {"source": self.names[index]}
+        return instance_record(index, self.sources[index], reference, events, unit) | {"source": self.names[index]}
 
 
 def read_evaluation_set(args: argparse.Namespace, backend: Backend | None = None) -> EvaluationSet:
@@ -54,10 +53,11 @@ def read_evaluation_set(args: argparse.Namespace, backend: Backend | None = None
     Clips need the `backend` that reads them.
     """
     check_scoring(args, None)
-    sources, latency_unit = read_sources(args.source, args.read_unit, backend), args.eval_latency_unit
+    read = source_kind(backend).read_file if backend else read_sources
+    sources, latency_unit = read(args.source, args.read_unit), args.eval_latency_unit
     if not any(sources):
         raise UserError(f"{args.source} holds no sentences.")
-    timed, spaced, names = is_timed(sources), all(u.spaced for u in chain(*sources)), list(map(source_text, sources))
+    timed, spaced, names = are_timed(sources), all(u.spaced for u in chain(*sources)), list(map(source_text, sources))
     unit = SECONDS if timed else CHARACTERS if not spaced else SUBWORDS if SUBWORD_MARKS.found_in(names) else WORDS
     if timed and args.documents:
         raise UserError(f"--documents joins lines of text, and {args.source} is timed. Give --cuts instead.")
@@ -112,7 +112,7 @@ def _check_sizes(references: Sequence[str], args: argparse.Namespace) -> None:
 
 
 def _paired_talks(
-    sources: Sequence[Sequence[Unit]], references: Sequence[str], args: argparse.Namespace, timed: bool
+    sources: Sequence[Source], references: Sequence[str], args: argparse.Namespace, timed: bool
 ) -> list[Talk]:
     """Find the sentences of talks whose references stand each on one line."""
     talks, unit = [], args.eval_latency_unit
@@ -140,7 +140,7 @@ def stored_identity(evaluation_set: EvaluationSet, args: argparse.Namespace) -> 
     else:
         given = [] if evaluation_set.paired else [list(map(astuple, talk)) for talk in evaluation_set.talks]
         source, target = (
-            _digest(list(map(_content, evaluation_set.sources))),
+            _digest([source.fingerprint() for source in evaluation_set.sources]),
             _digest([evaluation_set.references, given]),
         )
     return {
@@ -152,14 +152,6 @@ def stored_identity(evaluation_set: EvaluationSet, args: argparse.Namespace) -> 
         "computation_aware": args.computation_aware or None,
         "device": args.device if args.computation_aware else None,
     }
-
-
-def _content(units: Sequence[Unit]) -> list[Any]:
-    content: list[Any] = [astuple(unit) for unit in units]
-    if isinstance(units, ClipUnits):
-        files = sorted(filter(Path.is_file, units.path.iterdir())) if units.path.is_dir() else [units.path]
-        content += [units.name, *map(file_checksum, files)]
-    return content
 
 
 def _digest(content: Any) -> str:

@@ -12,17 +12,16 @@ from typing import Any
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.text_forms import TextForm, check_comparable
-from fairseq_divslt.simul.logs import delay_after, output_units
-from fairseq_divslt.simul.sources.units import text_prefix
+from fairseq_divslt.simul.outputs.logs import output_units
 from fairseq_divslt.simul.sweep.evaluation_set import EvaluationSet
 from fairseq_divslt.simul.sweep.resegmentation import resegment
 from fairseq_divslt.simul.sweep.scores import SECONDS, ScoredRun, Scorer
 from fairseq_divslt.simul.sweep.store import INSTANCES, Instance, PointStore
 from fairseq_divslt.storage.files import iter_lines
+from fairseq_divslt.text.normalise import STOPS
 
 logger = logging.getLogger(__name__)
 
-_STOPS = tuple(".!?。．！？")
 _FEWEST_WRITES = 5  # from which to judge a model's habit
 
 
@@ -58,7 +57,7 @@ def simuleval_run(run: Path, evaluation_set: EvaluationSet, form: TextForm | Non
 
 def _checked(place: str, line: str, index: int, evaluation_set: EvaluationSet) -> Instance:
     source = evaluation_set.sources[index]
-    expected = delay_after(source, len(source))
+    expected = source.length
     try:
         instance = json.loads(line)
         units = output_units(instance["prediction"], evaluation_set.measures.latency_unit)
@@ -96,7 +95,7 @@ def unseen_lines(evaluation_set: EvaluationSet, seen: Path) -> list[int]:
     """Return the places of the sentences whose source, spacing aside, is no line of the file `seen`."""
     if evaluation_set.talks or evaluation_set.measures.unit == SECONDS:
         raise UserError("--leave-out compares lines of text, so it takes neither talks nor timed sources.")
-    texts = [text_prefix(units).text for units in evaluation_set.sources]
+    texts = [source.text for source in evaluation_set.sources]
     found = set(texts).intersection(" ".join(line.split()) for line in iter_lines(seen))
     kept = [place for place, text in enumerate(texts) if text not in found]
     if not kept:
@@ -128,7 +127,7 @@ def advise_holding_stops(runs: Sequence[LoggedRun], latency_unit: str) -> None:
             )
             for delay, write in groupby(timed, key=lambda pair: pair[0]):
                 if 0 < delay < sentence.get("source_length", 0):
-                    stops.append(list(write)[-1][1].endswith(_STOPS))
+                    stops.append(list(write)[-1][1].endswith(tuple(STOPS)))
         if len(stops) >= _FEWEST_WRITES and 2 * sum(stops) > len(stops):
             curves.append(run.curve)
     if curves:

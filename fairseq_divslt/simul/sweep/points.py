@@ -1,7 +1,6 @@
 """Loads and checks every point of a sweep, before anything is translated."""
 
 import argparse
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -13,14 +12,12 @@ from fairseq_divslt.backends.declarations import flag_of
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.evaluation_checks import check_scoring, check_source_marks
 from fairseq_divslt.simul.loader import ModelLoader
-from fairseq_divslt.simul.policy import Policy
-from fairseq_divslt.simul.source_checks import check_sources
+from fairseq_divslt.simul.policies.policy import Policy, part_options
+from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.simul.sweep.evaluation_set import EvaluationSet, stored_identity
 from fairseq_divslt.simul.sweep.settings import PlannedPoint, point_folder
 from fairseq_divslt.simul.sweep.store import PointStore, finished_points
 from fairseq_divslt.storage.files import file_checksum
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,13 +45,17 @@ def open_points(
         return backend.identity()
 
     points: dict[Path, Point] = {}
-    warnings: dict[str, None] = {}
+    for_all = [declared.name for declared in part_options(vars(args)) if getattr(args, declared.name) is not None]
+    used: set[str] = set()
     for plan in planned:
-        backend, policy = loader.open(vars(plan.args) | ({"long_form": True} if evaluation_set.talks else {}))
-        if policy.read_unit != args.read_unit:
+        values = vars(plan.args) | ({"long_form": True} if evaluation_set.talks and not plan.args.one_sentence else {})
+        backend = loader.backend(values)
+        policy = loader.policy(values, backend, for_all)
+        used |= policy.uses
+        if policy.options.read_unit != args.read_unit:
             raise UserError("all policies read the source in the same unit. Give --read-unit outside --policy.")
         inputs = {**policy.identity, **test_set, **checked_identity(backend), **policy.identity}
-        warnings |= dict.fromkeys(check_sources(evaluation_set.sources, args.source, backend, policy))
+        source_kind(backend).check(evaluation_set.sources, args.source, policy)
         identity = {flag_of(name): checksum(v) if isinstance(v, Path) else v for name, v in inputs.items()}
         curve = plan.curve or policy.name
         folder = args.out / point_folder(curve, policy.setting)
@@ -64,8 +65,8 @@ def open_points(
                 "flag that sets each one's latency."
             )
         points[folder] = Point(backend, policy, PointStore(folder, curve, policy.setting, identity))
-    for warning in warnings:
-        logger.warning("%s", warning)
+    if unused := [name for name in for_all if name not in used]:
+        raise UserError(f"no policy of this sweep uses {flag_of(unused[0])}. Leave it out.")
     opened = list(points.values())
     shared = {flag_of(name): value for name, value in test_set.items()}
     return opened, finished_points(args.out, shared, [point.store for point in opened])

@@ -12,7 +12,7 @@ import numpy as np
 from omnisteval import Word, similarity, tokenize_words
 from omnisteval.alignment import ALL_PUNCT, process_alignment
 
-from fairseq_divslt.simul.logs import output_units
+from fairseq_divslt.simul.outputs.logs import output_units
 from fairseq_divslt.simul.sweep.store import Instance
 from fairseq_divslt.simul.sweep.talks import Talk
 

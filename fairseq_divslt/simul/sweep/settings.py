@@ -56,18 +56,18 @@ def expand(shared: argparse.Namespace, policies: Sequence[Sequence[str]]) -> lis
 
     A policy is a curve's name and its flags, which override the `shared` ones.
     """
-    parser = FlagParser(number_ranges)
     given = [(FULL_SENTENCE, "--segmenter none")] if shared.mt_checkpoint else []
     if not policies and shared.segmenter != "none":
         given.append(("", ""))
     points = []
     for name, flags in [*given, *policies]:
         try:
-            args = parser.parse_args(shlex.split(flags), copy.copy(shared))
+            args = FlagParser(number_ranges).parse_args(shlex.split(flags), copy.copy(shared))
         except (UserError, ValueError) as error:
             raise UserError(f"--policy {name!r}: {error}") from None
         ranges = {key: value for key, value in vars(args).items() if isinstance(value, Values)}
         if name == FULL_SENTENCE and args.segmenter == "none":
+            args.commit_rule = args.commit_rule if ":" in str(args.commit_rule) else None
             ranges = {key: Values(values[:1]) for key, values in ranges.items()}
         for values in product(*ranges.values()):
             points.append(PlannedPoint(name, argparse.Namespace(**vars(args) | dict(zip(ranges, values, strict=True)))))

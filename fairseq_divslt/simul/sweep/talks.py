@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+from fairseq_divslt.backends.base import Unit
 from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, is_subtitles, read_subtitles
-from fairseq_divslt.simul.logs import output_units
-from fairseq_divslt.simul.sources.units import Unit
-from fairseq_divslt.simul.talks.stops import CLOSERS, Stop, stop_of
+from fairseq_divslt.simul.outputs.logs import output_units
+from fairseq_divslt.simul.sentences.stops import CLOSERS, Stop, stop_of
+from fairseq_divslt.simul.sources.base import Source
 from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.lists import lists_files, read_list
 
@@ -39,7 +40,7 @@ Talk = list[Segment]
 
 def join_documents(
     ids: Path, sentences: Sequence[Sequence[Unit]], references: Sequence[str], spaced: bool
-) -> tuple[list[list[Unit]], list[Talk]]:
+) -> tuple[list[Source], list[Talk]]:
     """Join the sentences that have the same id in the file `ids` into talks. Empty pairs of lines are passed over."""
     names = [line.strip() for line in read_lines(ids)]
     while len(names) > len(sentences) and not names[-1]:
@@ -61,7 +62,7 @@ def join_documents(
             talk.append(Segment(references[line].strip(), len(units), len(sentences[line])))
             units += [replace(unit, spaced=spaced or not units) for unit in sentences[line][:1]]
             units += sentences[line][1:]
-    return [units for units, _ in talks.values()], [talk for _, talk in talks.values()]
+    return [Source(units) for units, _ in talks.values()], [talk for _, talk in talks.values()]
 
 
 def subtitled_talks(references: Path) -> list[Talk] | None:

@@ -4,56 +4,38 @@ import base64
 import io
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import IO, Any
 
 from PIL import Image
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import RawFrame
-from fairseq_divslt.simul.captioner import Caption
 from fairseq_divslt.web.feeds.base import Feed
 from fairseq_divslt.web.limits import MOST_PICTURE_SIDE, MOST_PICTURES, WORK_SECONDS
-from fairseq_divslt.web.models import ServedModel, Setting
+from fairseq_divslt.web.models import Choice
 from fairseq_divslt.web.uploads import Upload
 
 _PREVIEW_SIDE = 640  # pixels
 
 
 class _SigningFeed(Feed):
-    """Translates pictures. Another policy takes over between sentences, so that none is cut in two."""
-
-    def __init__(self, model: ServedModel, setting: Setting) -> None:
-        super().__init__(model, setting)
-        self._in_force = setting  # for the open sentence
-
-    def _push(self, raw: RawFrame, setting: Setting) -> None:
-        if setting != self._setting:
-            self.model.change_policy(self._captioner, setting)
-            self._setting = setting
-        if not self._captioner.signing:
-            self._in_force = setting
-        self._gather(self._captioner.push_raw(raw))
-
-    def _gather(self, captions: Iterable[Caption]) -> None:
-        self._sentences.add(captions, "ms", self._in_force.description)
-
     def _update(self, ends: bool) -> dict[str, Any]:
         if ends:
-            self._gather(self._captioner.finish())
-        state = {"signing": self._captioner.signing, "start": self._sentences.start, "ended": ends}
-        return self._sentences.take_update() | state
+            self._push(None, "ms", last=True)
+        return self._take_update() | {"signing": bool(self._stream.sentence), "start": self._start, "ended": ends}
 
 
 class CameraFeed(_SigningFeed):
     """Takes a camera's pictures. None is kept beyond its sentence."""
 
-    def read(self, pictures: Sequence[tuple[float, str]], ends: bool, setting: Setting) -> dict[str, Any]:
+    def read(self, pictures: Sequence[tuple[float, str]], ends: bool, choice: Choice) -> dict[str, Any]:
         """Translate `pictures`, each a time in milliseconds and JPEG in base64. With `ends`, they are the last."""
         if len(pictures) > MOST_PICTURES:
             raise UserError(f"A request may hold {MOST_PICTURES} pictures, and this one has {len(pictures)}.")
+        self._choose(choice)
         for taken, jpeg in pictures:
-            self._push(RawFrame(taken / 1000, taken / 1000, _decoded(jpeg)), setting)
+            self._push(RawFrame(taken / 1000, taken / 1000, _decoded(jpeg)), "ms")
         return self._update(ends)
 
 
@@ -66,10 +48,10 @@ class FileFeed(_SigningFeed):
         """Take the file, whose first `start` milliseconds are passed over."""
         if self._upload:
             raise UserError("This stream has its video already.")
-        self._upload, self._start = Upload(content), start
+        self._upload, self._skipped = Upload(content), start
         return {"duration": self._upload.duration}
 
-    def play(self, until: float | None, with_picture: bool, ends: bool, setting: Setting) -> dict[str, Any]:
+    def play(self, until: float | None, with_picture: bool, ends: bool, choice: Choice) -> dict[str, Any]:
         """Translate up to `until` milliseconds, or without that to the end, as far as a short while of work allows.
 
         The update says which `time` was reached and, `with_picture`, shows that frame. `ends` stops the file here.
@@ -77,11 +59,12 @@ class FileFeed(_SigningFeed):
         """
         if not (upload := self._upload):
             raise UserError("This stream has no video yet.")
+        self._choose(choice)
         deadline, shown, problem = time.monotonic() + WORK_SECONDS, None, None
         try:
             while not ends and upload.coming and upload.time <= (math.inf if until is None else until):
-                if upload.time >= self._start:
-                    self._push(shown := upload.coming, setting)
+                if upload.time >= self._skipped:
+                    self._push(shown := upload.coming, "ms")
                 upload.advance()
                 if time.monotonic() > deadline:
                     break

@@ -11,7 +11,9 @@ from joined_corpus import joined_corpus
 from pose_corpus import POINTS, pose_corpus
 from tiny import SMALL, Sign, sign_corpus
 
-from fairseq_divslt.backends.sign_checkpoint import SignCheckpoint
+from fairseq_divslt.backends.base import Unit
+from fairseq_divslt.backends.options import TranslatorOptions
+from fairseq_divslt.backends.sign import SignBackend
 from fairseq_divslt.corpora.sign.clips import read_features
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
@@ -159,16 +161,17 @@ def test_a_model_of_two_inputs_gets_the_same_frames_of_both(tmp_path):
 @pytest.mark.parametrize("name", ["divslt", "gaslt", "nslt", "sign-transformer", "tspnet"])
 def test_a_checkpoint_of_the_first_release_streams(name):
     released = Path(__file__).parents[2] / "released/1"
-    sign = SignCheckpoint(released / f"{name}.pt")
+    sign = SignBackend(TranslatorOptions(str(released / f"{name}.pt")))
     cfg = sign.model.cfg
     if sign.spec.glosses:
         frames = sign.spec.glosses.symbols[4:7]
         clip = Clip("clip", [""], gloss=" ".join(frames), length=3)
     else:
-        reader = sign.reader()
-        frames = [frame for raw in sign.frames_of(released / "clip") for frame in reader.push(raw)]
+        reader = FrameReader(sign.spec, cfg.frame_size, sign.opener)
+        frames = [frame for raw in file_frames(released / "clip", sign.spec) for frame in reader.push(raw)]
         clip = replace(sign.opener.check(released / "clip"), references=[""])
     dataset = SignDataset([clip], sign.spec, InputLimits(cfg.frame_size, cfg.max_frames, 9), None)
     whole = sign.model.encode(dataset.collater([dataset[0]])["net_input"])
-    torch.testing.assert_close(states(sign.encode(frames, ended=True)), states(whole))
-    assert sign.encode(frames[:1], ended=False) and sign.longest_clip is None
+    units = [Unit(one) if sign.spec.glosses else Unit("", value=one) for one in frames]
+    torch.testing.assert_close(states(sign.open_source().prefix(units, True).encoded), states(whole))
+    assert sign.open_source().prefix(units[:1], False) and sign.longest_clip is None

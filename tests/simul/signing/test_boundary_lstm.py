@@ -3,11 +3,10 @@
 import pytest
 import torch
 
+from fairseq_divslt.backends.base import Unit
 from fairseq_divslt.corpora.text.unit_corpus import write_units
-from fairseq_divslt.simul.policy import for_sentence
-from fairseq_divslt.simul.predictors import load_predictor
-from fairseq_divslt.simul.sources.units import Unit
-from fairseq_divslt.simul.trained_predictors import load_classifier
+from fairseq_divslt.simul.policies.policy import for_sentence
+from fairseq_divslt.simul.policies.trained_predictors import load_classifier, load_predictor
 from fairseq_divslt.tasks.classification import BOUNDARY, INSIDE
 from fairseq_divslt.text.vocabulary import PAD
 

@@ -7,13 +7,15 @@ import sys
 
 import numpy as np
 import pytest
+from phrasebook import last_sentence
 from recording_files import divslt
 from signing_models import units_of, write_mp4, write_source
 from simul_runs import instances
 
 from fairseq_divslt.corpora.text.unit_corpus import read_units
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.stream import Stream, written
+from fairseq_divslt.simul.outputs.events import written
+from fairseq_divslt.simul.stream import Stream
 
 AGENT = "simuleval --agent-class fairseq_divslt.simul.ChunkAgent --no-progress-bar"
 FILES = "--source sources/list.txt --target refs.txt"
@@ -99,7 +101,7 @@ def test_a_recording_is_swept_sentence_by_sentence_and_its_rest_is_not_translate
 def test_translate_show_and_live_write_what_a_stream_does(signing, here, capsys, monkeypatch):
     backend, paths = signing.backend("features", "--streaming"), write_list(here, "features")
     stream = Stream(backend, signing.policy(backend, wait_k=1))
-    expected = [written(stream.read_all(units_of(path, backend))) for path in paths]
+    expected = [written(stream.run(units_of(path, backend))) for path in paths]
     system = f"--mt-checkpoint {backend.options.checkpoint} --mt-beam 2 --wait-k 1"
     divslt(f"simul translate sources/list.txt {system}")
     assert capsys.readouterr().out.splitlines() == expected
@@ -110,7 +112,7 @@ def test_translate_show_and_live_write_what_a_stream_does(signing, here, capsys,
 
     lines = "\n\n".join("\n".join(json.dumps(frame) for frame in np.load(path).tolist()) for path in paths)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode())))
-    divslt(f"simul live {system} --top 2")
+    divslt(f"simul live {system} --top 2 --one-sentence")
     printed = capsys.readouterr().out.splitlines()
     assert [line.split("\t")[1] for line in printed if line[0] == "\t"] == ["1", "2", "1", "2"]
     assert [line.split()[:2] for line in printed[::3]] == [line.split()[:2] for line in expected]
@@ -119,10 +121,10 @@ def test_translate_show_and_live_write_what_a_stream_does(signing, here, capsys,
 @pytest.mark.slow
 def test_live_translates_piped_video(signing, here):
     backend, video = signing.backend("video", ""), write_mp4(here / "clip.mkv")
-    command = f"simul live --mt-checkpoint {backend.options.checkpoint} --mt-beam 2 --segmenter none"
+    command = f"simul live --mt-checkpoint {backend.options.checkpoint} --mt-beam 2 --segmenter none --one-sentence"
     code = "from fairseq_divslt.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", code, *command.split()], input=video.read_bytes(), capture_output=True)
-    expected = Stream(backend, signing.policy(backend, segmenter="none")).read_all(units_of(video, backend))
+    expected = list(Stream(backend, signing.policy(backend, segmenter="none")).run(units_of(video, backend)))
     assert done.stdout.decode() == f"{written(expected)}\n", done.stderr
 
 
@@ -131,8 +133,8 @@ def test_units_are_found_among_the_signs_that_a_stream_recognises(signing, here)
     divslt(f"simul prepare-units --train sources/list.txt --mt-checkpoint {backend.options.checkpoint} --out units")
     stream = Stream(backend, signing.policy(backend, spikes=100))
     for path, units in zip(paths, read_units(here / "units", "train"), strict=True):
-        stream.read_all(units_of(path, backend))
-        signs = [sign for unit in stream.sentence.units for sign in unit.text.split()]
+        _, sentence = last_sentence(stream, units_of(path, backend))
+        signs = [sign for unit in sentence.units for sign in unit.text.split()]
         assert [sign for unit in units for sign in unit] == [*signs, "</s>"]
 
 
@@ -141,7 +143,7 @@ def test_units_are_found_among_the_signs_that_a_stream_recognises(signing, here)
     [
         ("features", "0.npy\nmissing.npy", "", r"list.txt, line 2: there is no clip"),
         ("features", "some words of text", "", "The model reads frames"),
-        ("features", "long.npy", "", "lasts over 120 seconds.*--long-form"),
+        ("features", "long.npy", "--one-sentence", "lasts over 120 seconds.*--one-sentence"),
         ("features", "0.npy", "--mt-source-lang de", "is a sign model"),
         ("gloss", "0.npy", "", "Signing needs a model of video, poses or features"),
         ("gloss", "some words of text", "", "reads glosses, such as .* and knows none"),

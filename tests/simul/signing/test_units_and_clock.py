@@ -5,10 +5,9 @@ from itertools import count
 import pytest
 from phrasebook import Phrasebook, stream_on
 
+from fairseq_divslt.backends.base import Unit
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.logs import elapsed_times
-from fairseq_divslt.simul.sources.files import read_sources
-from fairseq_divslt.simul.sources.units import Unit
+from fairseq_divslt.simul.sources.kinds import source_kind
 
 
 @pytest.mark.parametrize(("gap", "expected"), [(1000, [3250, 4250]), (125, [875, 1125])])
@@ -17,8 +16,8 @@ def test_work_on_a_unit_is_done_while_the_next_is_awaited(monkeypatch, gap, expe
     units = [Unit(str(n), time=gap * n) for n in range(1, 5)]
     with monkeypatch.context() as patch:
         patch.setattr("time.perf_counter", count(step=0.25).__next__)  # each unit takes 250 ms
-        steps = stream.read_all(units)
-    assert list(elapsed_times(units, steps)) == expected
+        steps = list(stream.run(units))
+    assert [step.done for step in steps] == expected
 
 
 @pytest.mark.parametrize(
@@ -26,9 +25,9 @@ def test_work_on_a_unit_is_done_while_the_next_is_awaited(monkeypatch, gap, expe
 )
 def test_a_chinese_gloss_is_one_unit(tmp_path, name, text):
     backend = Phrasebook({})
-    backend.input = "gloss"
+    backend.input, backend.unit_text = "gloss", "signs"
     (tmp_path / name).write_text(text, encoding="utf-8")
-    (units,) = read_sources(tmp_path / name, None, backend)
+    (units,) = source_kind(backend).read_file(tmp_path / name)
     assert [(unit.text, unit.spaced) for unit in units] == [("你们", True), ("图书馆", True)]
     with pytest.raises(UserError, match="leave out --read-unit"):
         stream_on(backend, chunk_size=1, read_unit="char")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from fairseq_divslt.backends.base import TextPrefix
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.sources.files import read_sources
-from fairseq_divslt.simul.sources.units import text_prefix
 
 WORDS = [("A", 0.5, 0.6), ("well-known", 0.6, 1.6), ("dog.", 2.0, 2.4)]
 PIECES = [(" A", 0.5, 0.6), (" well", 0.6, 1.0), ("-known", 1.0, 1.6), (" dog.", 2.0, 2.4)]
@@ -79,7 +79,9 @@ def test_a_transcript_is_known_without_its_name_when_it_is_piped_and_gzipped(tmp
     ],
 )
 def test_prose_that_is_like_a_transcript_or_a_list_stays_prose(tmp_path, prose):
-    assert [text_prefix(units).text for units in read_sources(save(tmp_path, "text", prose))] == prose.splitlines()
+    assert [
+        TextPrefix.of_units(units).text for units in read_sources(save(tmp_path, "text", prose))
+    ] == prose.splitlines()
 
 
 def test_words_arrive_when_their_recogniser_wrote_them(tmp_path):
@@ -97,7 +99,10 @@ def test_words_arrive_when_their_recogniser_wrote_them(tmp_path):
 def test_a_real_recognisers_lines(corpora):
     path = corpora / "acl-talk/recognised.txt"
     (units,) = read_sources(path)
-    assert text_prefix(units).text == "".join(line.split(" ", 3)[3] for line in path.read_text().splitlines()).strip()
+    assert (
+        TextPrefix.of_units(units).text
+        == "".join(line.split(" ", 3)[3] for line in path.read_text().splitlines()).strip()
+    )
     assert (units[0].start, units[-1].time) == (764, 701160)
 
 
@@ -108,7 +113,7 @@ def test_bare_words_get_the_punctuation_of_their_text_though_some_have_no_times(
         text = " ".join(draw.choice(["{}", "{},", "“{}”", "({})"]).format(word) for word in words) + "."
         timed = [(word, n, n + 1) for n, word in enumerate(words) if not n or draw.random() < 0.8]
         (units,) = read_sources(save(tmp_path, "a.json", {"words": entries(timed), "segments": [{"text": text}]}))
-        assert text_prefix(units).text == text
+        assert TextPrefix.of_units(units).text == text
         assert len(timed) < 6 or [unit.time for unit in units] == [1000 * n for n in range(1, 7)]
 
 
@@ -126,7 +131,7 @@ def test_a_list_names_transcripts_from_its_own_folder_and_a_ctm_file_may_hold_se
     save(tmp_path, "two.ctm", "a 1 5 1 one\nb 1 0 1 two\na 1 6 1 three\n")
     save(tmp_path, "talk.vtt", FORMS["talk.vtt"])
     sources = read_sources(save(tmp_path, "list.txt", "two.ctm\ntalk.vtt\n\n"))
-    assert [text_prefix(units).text for units in sources] == ["one three", "two", "A well-known dog."]
+    assert [TextPrefix.of_units(units).text for units in sources] == ["one three", "two", "A well-known dog."]
 
 
 def test_a_word_without_times_or_in_an_overlap_never_arrives_before_the_last(tmp_path):
@@ -179,9 +184,9 @@ def test_raw_japanese_is_read_by_characters_and_reaches_the_model_as_it_was_writ
     tmp_path, line, read_unit, expected
 ):
     (units,) = read_sources(save(tmp_path, "text", line), read_unit)
-    assert ("|".join(unit.text for unit in units), text_prefix(units).text) == (expected, line)
+    assert ("|".join(unit.text for unit in units), TextPrefix.of_units(units).text) == (expected, line)
 
 
 def test_timed_japanese_is_joined_without_spaces(tmp_path):
     (units,) = read_sources(save(tmp_path, "a.json", {"words": entries([("今日", 0, 1), ("は", 1, 2)])}))
-    assert (text_prefix(units).text, [unit.time for unit in units]) == ("今日は", [500, 1000, 2000])
+    assert (TextPrefix.of_units(units).text, [unit.time for unit in units]) == ("今日は", [500, 1000, 2000])

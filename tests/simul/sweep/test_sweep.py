@@ -76,8 +76,11 @@ def test_a_point_is_simulevals_own_run_in_which_unread_words_and_odd_lines_chang
     timing = json.loads((work / name / "compute-time.json").read_text())
     assert timing["chunks"] > 12 and 0 <= timing["median_ms"] <= timing["p95_ms"]
 
+    def words(line):
+        return [word.rstrip(",.") for word in line["prediction"].split()]  # a mark may have joined its word later
+
     early = [
-        [pair for pair in zip(line["prediction"].split(), line["delays"], strict=True) if pair[1] <= read]
+        [pair for pair in zip(words(line), line["delays"], strict=True) if pair[1] <= read]
         for line, read in zip(real, json.loads((work / "counts").read_text()) * 2, strict=False)
     ]
     assert early[:3] == early[3:]
@@ -160,8 +163,8 @@ def test_a_sweep_goes_on_from_its_journal_and_other_inputs_are_refused(folder, w
     ("flags", "message"),
     [
         ("--chunk-size 5-2", "must rise"),
-        ("--chunk-size 2 --min-chunk 1-2", "two points would share"),
-        ("--wait-k 2", "needs a model trained with --arch wait_k_transformer"),
+        ("--chunk-size 2 --min-chunk 1-2", "fixed does not use --min-chunk"),
+        ("--wait-k 2 --words-per-sign 1 --mt-checkpoint wait/checkpoint_last.pt", "leave out --words-per-sign"),
         ("--segmenter iclp --segmenter-checkpoint boundaries/checkpoint_last.pt", "for --segmenter meaningful-unit"),
         ("--chunk-size 2 --colour red", "--colour"),
     ],
@@ -171,11 +174,21 @@ def test_a_wrong_policy_is_refused_before_any_work(work, divslt, tmp_path, flags
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [("--policy One '--chunk-size 2'", "two points would share"), ("--lag 2", "no policy of this sweep uses --lag")],
+)
+def test_flags_that_do_not_suit_the_policies_are_refused(work, divslt, tmp_path, flags, message):
+    assert message in divslt(sweep(work, tmp_path / "out", {"one": "--segmenter fixed --chunk-size 2"}, flags), 1)
+
+
 @pytest.mark.parametrize("program", [f"{AGENT} --output", f"divslt simul sweep {MODEL} --out"])
 def test_a_line_beyond_the_models_positions_is_refused_by_its_number(folder, run, tmp_path, program):
     (tmp_path / "text").write_text("the dog\n" + "the dog " * 5000 + "\n")
     (tmp_path / "target").write_text("ga\nga\n")
-    command = f"{program} {tmp_path}/out --chunk-size 1 --source {tmp_path}/text --target {tmp_path}/target"
+    command = (
+        f"{program} {tmp_path}/out --one-sentence --chunk-size 1 --source {tmp_path}/text --target {tmp_path}/target"
+    )
     assert "line 2: the source line that starts 'the dog the" in run.error(command, cwd=folder)
 
 

@@ -1,0 +1,1 @@
+"""Finds the sentences of a source as it arrives, since translation models take one sentence at a time."""

@@ -1,1 +1,0 @@
-"""Whole talks: finding their sentences as the words arrive, since translation models take a sentence at a time."""
