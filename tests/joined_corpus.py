@@ -9,7 +9,6 @@ from tiny import sign_corpus
 
 from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.corpora.sign.join import join_corpora
-from fairseq_divslt.corpora.sign.pose_inputs import PoseOptions
 from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
 
 
@@ -27,7 +26,7 @@ def poses_for(data, folder, frames=lambda clip: clip.length):
         files[split] = folder / f"{split}.csv"
         with files[split].open("w", newline="") as stream:
             csv.writer(stream).writerows(rows)
-    options = PrepareOptions("table", "en", "pose", poses=PoseOptions(str(folder / "skeleton.json")))
+    options = PrepareOptions("table", "en", "pose", skeleton=str(folder / "skeleton.json"))
     prepare_corpus(files, options, folder / "data")
     return folder / "data"
 

@@ -15,7 +15,7 @@ from fairseq_divslt.compat.command_errors import flush_output
 from fairseq_divslt.errors import UserError
 
 _COMMANDS = (
-    *("prepare", "corpus", "draw", "paraphrase", "review", "translate", "export", "score"),
+    *("prepare", "corpus", "paraphrase", "review", "translate", "export", "score"),
     *("simul", "serve", "human", "demo"),
 )
 

@@ -1,15 +1,18 @@
-"""The commands that take a prepared sign corpus: `divslt cache`, `join` and `stats`."""
+"""The commands that take a prepared sign corpus: `divslt cache`, `join`, `stats` and `draw`."""
 
 import argparse
 import json
 from dataclasses import asdict
 from pathlib import Path
 
-from fairseq_divslt.cli.common import Commands, add_command, add_device, format_table, positive_int
+from fairseq_divslt.cli.common import SPLITS, Commands, add_command, add_device, format_table, plot_path, positive_int
+from fairseq_divslt.errors import UserError
+
+_MOST_FRAMES = 60  # in a drawing
 
 
 def add_parser(commands: Commands) -> None:
-    """Add the three commands and their arguments."""
+    """Add the commands and their arguments."""
     summary = "store a prepared corpus's video as decoded frames, a frozen encoder's features, or poses"
     parser = add_command(commands, "cache", summary, _cache, variant="kind")
     parser.add_argument("kind", choices=["frames", "features", "poses"])
@@ -43,17 +46,24 @@ def add_parser(commands: Commands) -> None:
     add("data", type=Path, metavar="DATA", help="folder made by `divslt prepare`")
     add("--json", action="store_true", help="print JSON in place of a table")
 
+    add = add_command(commands, "draw", "draw a clip's skeleton, to see what a model is given", _draw).add_argument
+    add("data", type=Path, metavar="DATA", help="a prepared corpus of poses")
+    add("clip", nargs="?", metavar="ID", help="the clip's id (default: the first clip)")
+    add("--split", choices=SPLITS, help="where to look for the clip (default: in all)")
+    add("--clips", type=Path, metavar="ROOT", help="where the clips are now, if they have moved")
+    add("--frames", type=positive_int, default=6, metavar="N", help="frames to show (%(default)s)")
+    add("--points", metavar="TERMS", help="only these, as for fairseq-train; sign_graph reads `signing`")
+    add("--out", type=plot_path, required=True, metavar="FILE", help="a .png, .pdf or .svg file")
+
 
 def _cache(args: argparse.Namespace) -> None:
-    from fairseq_divslt.corpora.sign.caches import write_cache
+    from fairseq_divslt.corpora.sign.caches import write_cache, write_pose_cache
     from fairseq_divslt.corpora.sign.corpus import Corpus
 
     corpus = Corpus(args.data, args.clips)
     if args.kind == "frames":
         write_cache(corpus, args.frame_size, args.out)
     elif args.kind == "poses":
-        from fairseq_divslt.corpora.sign.pose_cache import write_pose_cache
-
         write_pose_cache(corpus, args.out, args.workers, args.skip_bad_clips)
     else:
         from fairseq_divslt.models.sign.frozen_cnn import FrozenCnn
@@ -80,3 +90,29 @@ def _stats(args: argparse.Namespace) -> None:
         print(json.dumps(rows, indent=2))
     else:
         print(format_table(["split", *rows["train"]], [[split, *row.values()] for split, row in rows.items()]))
+
+
+def _draw(args: argparse.Namespace) -> None:
+    from fairseq_divslt.corpora.sign.clips import read_features
+    from fairseq_divslt.corpora.sign.corpus import Corpus
+    from fairseq_divslt.corpora.sign.pose_augmentation import face_camera
+    from fairseq_divslt.media.poses.drawing import draw_poses
+    from fairseq_divslt.storage.figures import save_plot
+
+    corpus = Corpus(args.data, args.clips)
+    if corpus.spec.input != "pose":
+        raise UserError(f"{args.data} holds {corpus.spec.input}. `divslt cache poses` makes poses from video.")
+    if not (skeleton := corpus.spec.skeleton):
+        raise UserError(f"{args.data} was prepared without the names of its points. Prepare it again.")
+    if args.frames > _MOST_FRAMES:
+        raise UserError(f"a picture shows at most {_MOST_FRAMES} frames. Lower --frames.")
+    clips = [clip for split in ([args.split] if args.split else corpus.splits) for clip in corpus.clips(split)]
+    if not (clip := next((clip for clip in clips if args.clip in (None, clip.id)), None)):
+        raise UserError(f"{args.data} has no clip {args.clip!r}. Its ids are like {clips[0].id!r}.")
+    poses = face_camera(read_features(clip).reshape(clip.length, len(skeleton), -1), skeleton)
+    if args.points:
+        from fairseq_divslt.models.sign.points import choose_points
+
+        left_out = sorted(set(range(len(skeleton))) - set(choose_points(skeleton, args.points)))
+        poses[:, left_out] = 0  # as points that are never seen, which are not drawn
+    save_plot(draw_poses(poses, skeleton, args.frames, f"{clip.id}: {clip.references[0]}"[:100]), args.out)

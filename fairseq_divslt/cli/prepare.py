@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from dataclasses import fields
 from pathlib import Path
 
 from fairseq_divslt.cli.common import Commands, add_command, given_splits, positive_int
@@ -24,7 +25,7 @@ def add_parser(commands: Commands) -> None:
     parser = add_command(commands, "prepare", "check a sign corpus and prepare it for fairseq-train", _run)
     parser.usage = "%(prog)s FORMAT --train FILE [--valid FILE] [--test FILE] --lang CODE --input KIND --out DATA ..."
     add, described = parser.add_argument, "; ".join(f"{name}: {files}" for name, files in _FORMATS.items())
-    add("format", nargs="?", choices=_FORMATS, metavar="FORMAT", help=described)  # optional for the sake of _format
+    add("format", nargs="?", choices=_FORMATS, metavar="FORMAT", help=described)  # see `_run` for why it is optional
     add("--train", type=Path, nargs="+", required=True, metavar="FILE", help="the clips to train on")
     add("--valid", type=Path, nargs="+", metavar="FILE", help="those that choose the best checkpoint")
     add("--test", type=Path, nargs="+", metavar="FILE", help="those that are scored")
@@ -34,7 +35,8 @@ def add_parser(commands: Commands) -> None:
     add("--out", type=Path, required=True, metavar="DATA", help="the folder to write")
 
     add = parser.add_argument_group("clips").add_argument
-    add("--clips", type=Path, metavar="ROOT", help="where clip paths start (default: at each FILE, or its frames)")
+    root = "where clip paths start (default: at each FILE, or its frames)"
+    add("--clips", dest="clip_root", type=Path, metavar="ROOT", help=root)
     rate = "read videos and poses at this rate (default: that of the training clips); for features, state theirs"
     add("--frame-rate", type=_frame_rate, metavar="FPS", help=rate)
     skip = "name and leave out clips that are missing, unreadable, without text, or in a held-out split too"
@@ -63,18 +65,19 @@ def add_parser(commands: Commands) -> None:
 
     add = parser.add_argument_group("text").add_argument
     sheet = "added references: a DivSLT sheet, or a table with columns id, text (optional: author)"
-    add("--references", type=Path, metavar="SHEET", help=sheet)
-    add(
-        "--vocab",
-        choices=["words", "characters", "sentencepiece", "mbart", "pretrained"],
-        help="the units that the model writes (default: words; characters for Chinese and Japanese); "
+    add("--references", dest="reference_sheet", type=Path, metavar="SHEET", help=sheet)
+    units = (
+        "the units that the model writes (default: words; characters for Chinese and Japanese); "
         "mbart: those of mBART's pieces that the training text uses, as --mbart-init needs; "
-        "pretrained: likewise those of the model --pretrained-text, which training then starts from",
+        "pretrained: likewise those of the model --pretrained-text, which training then starts from"
     )
+    vocabularies = ["words", "characters", "sentencepiece", "mbart", "pretrained"]
+    add("--vocab", dest="vocabulary", choices=vocabularies, help=units)
     add("--vocab-size", type=positive_int, metavar="N", help="keep at most N (default: all; 2000 for sentencepiece)")
     add("--pretrained-text", metavar="NAME", help="Hugging Face name or folder of a T5, mT5, ByT5, BART or mBART")
-    add("--pretrained-mbart", metavar="NAME", help="likewise, for --vocab mbart (default: facebook/mbart-large-cc25)")
-    add("--no-normalise", "--no-normalize", action="store_true", help="train on text with its case and punctuation")
+    mbart = "likewise, for --vocab mbart (default: facebook/mbart-large-cc25)"
+    add("--pretrained-mbart", dest="mbart", metavar="NAME", help=mbart)
+    add("--no-normalise", "--no-normalize", dest="normalise", action="store_false", help="keep case and punctuation")
 
 
 def _frame_rate(text: str) -> float:
@@ -89,40 +92,17 @@ def _picture_size(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _format(args: argparse.Namespace) -> str:
-    """Return the format. Where it follows a split's files, as in `--train a.csv table`, it was taken for one more."""
-    for paths in given_splits(args).values():
+def _run(args: argparse.Namespace) -> None:
+    from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
+    from fairseq_divslt.text.normalise import language_code
+
+    for paths in given_splits(args).values():  # in `--train a.csv table`, the format was taken for one more file
         if not args.format and len(paths) > 1 and str(paths[-1]) in _FORMATS:
             args.format = str(paths.pop())
     if not args.format:
         raise UserError(f"name the corpus's format: {', '.join(_FORMATS)}.")
-    return str(args.format)
-
-
-def _run(args: argparse.Namespace) -> None:
-    from fairseq_divslt.corpora.sign.pose_inputs import PoseOptions
-    from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
-    from fairseq_divslt.corpora.sign.readers.annotations import TierChoice
-    from fairseq_divslt.corpora.sign.splits import SplitOptions
-    from fairseq_divslt.text.normalise import language_code
-
-    if _format(args) != "recordings" and not args.input:
+    if args.format != "recordings" and not args.input:
         raise UserError("say what a clip is: give --input video, features, pose or gloss.")
-    options = PrepareOptions(
-        format=args.format,
-        lang=language_code(args.lang),
-        input=args.input or "video",
-        clip_root=args.clips,
-        reference_sheet=args.references,
-        vocabulary=args.vocab,
-        vocab_size=args.vocab_size,
-        mbart=args.pretrained_mbart,
-        pretrained_text=args.pretrained_text,
-        normalise=not args.no_normalise,
-        frame_rate=args.frame_rate,
-        skip_bad_clips=args.skip_bad_clips,
-        poses=PoseOptions(args.skeleton, args.depth, args.picture_size),
-        tiers=TierChoice(tuple(args.text_tier), tuple(args.gloss_tier), args.allow_overlaps, args.tier_table),
-        splitting=SplitOptions(args.split_by, args.folds, args.fold, args.split_seed),
-    )
+    args.lang, args.input = language_code(args.lang), args.input or "video"
+    options = PrepareOptions(**{field.name: getattr(args, field.name) for field in fields(PrepareOptions)})
     prepare_corpus(given_splits(args), options, args.out)

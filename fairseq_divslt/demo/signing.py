@@ -13,7 +13,7 @@ import av
 import numpy as np
 from PIL import Image, ImageDraw
 
-from fairseq_divslt.media.h264 import TimedPicture, encode_mp4
+from fairseq_divslt.media.transcode import encode_mp4
 
 _SIDE, _RATE = 64, 12  # pixels, and frames a second
 _TIMES = ("today", "tomorrow", "tonight", "on sunday")
@@ -91,7 +91,7 @@ def write_recording(path: Path, sentences: int = 5) -> None:
     for meaning in _shuffled_meanings(draw)[:sentences]:
         moves += [*_moves(meaning, 6, draw), *rest]
     frames = (av.VideoFrame.from_image(_figure(_SIGNERS[0], (0, 0), *hands, _RECORDING_ZOOM)) for hands in moves)
-    path.write_bytes(encode_mp4(TimedPicture(number / _RATE, frame) for number, frame in enumerate(frames)))
+    path.write_bytes(encode_mp4(frames, _RATE))
 
 
 def _shuffled_meanings(draw: random.Random) -> list[tuple[str, str, str, str]]:

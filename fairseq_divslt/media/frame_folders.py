@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,11 @@ IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff"}
 _FORMATS = ["PNG", "JPEG", "BMP", "WEBP", "TIFF"]  # Pillow hands some others to outside programs
 
 
-def frame_files(folder: Path) -> list[Path]:
+def folder_pictures(folder: Path) -> list["ImageFile"]:
     """Return the images of a clip's `folder`, in the order of their numbers."""
     files = numbered_files(folder, IMAGE_SUFFIXES)
     check_length(len(files))
-    return files
+    return list(map(ImageFile, files))
 
 
 def numbered_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
@@ -27,32 +28,44 @@ def numbered_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
     return sorted(files, key=lambda f: ([int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", f.stem)], f.name))
 
 
-@contextmanager
-def _opened(file: Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(file, formats=_FORMATS) as image:
-            check_frame_size(*image.size)
-            yield image
-    except Image.DecompressionBombError:
-        raise ValueError(f"{file.name} is far over the limit on frame size: scale it down") from None
-    except (OSError, SyntaxError) as error:
-        raise ValueError(f"{file.name}: {getattr(error, 'strerror', None) or 'cut short, or damaged'}") from None
+@dataclass(frozen=True)
+class ImageFile:
+    """A `frames.Picture` that is read from its `file` when it is asked for."""
+
+    file: Path
+
+    def whole(self) -> Image.Image:
+        """Return the image upright and in RGB."""
+        with self._opened() as stored:
+            return _upright(stored)
+
+    def square(self, side: int) -> Image.Image:
+        """Return the image upright and in RGB, squeezed into a square."""
+        with self._opened() as stored:
+            stored.draft("RGB", (side, side))  # a large JPEG is decoded at a half, a quarter or an eighth of its size
+            return _upright(stored).resize((side, side), Image.Resampling.BILINEAR)
+
+    def check(self) -> None:
+        """Read all of the file, in the cheapest way that its format allows."""
+        with self._opened() as image:
+            image.draft("L", (32, 32))
+            image.verify() if image.format == "PNG" else image.load()
+
+    @contextmanager
+    def _opened(self) -> Iterator[Image.Image]:
+        try:
+            with Image.open(self.file, formats=_FORMATS) as image:
+                check_frame_size(*image.size)
+                yield image
+        except Image.DecompressionBombError:
+            raise ValueError(f"{self.file.name} is far over the limit on frame size: scale it down") from None
+        except (OSError, SyntaxError) as error:
+            reason = getattr(error, "strerror", None) or "cut short, or damaged"
+            raise ValueError(f"{self.file.name}: {reason}") from None
 
 
-def check_image(file: Path) -> None:
-    """Read all of the file, in the cheapest way that its format allows."""
-    with _opened(file) as image:
-        image.draft("L", (32, 32))
-        image.verify() if image.format == "PNG" else image.load()
-
-
-def read_image(file: Path, size: int | None = None) -> Image.Image:
-    """Return the image upright and in RGB: as a square of `size` pixels or, without that, at its own size."""
-    with _opened(file) as stored:
-        if size:
-            stored.draft("RGB", (size, size))  # a large JPEG is decoded at a half, a quarter or an eighth of its size
-        image = ImageOps.exif_transpose(stored)
-        if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        image = image.convert("RGB")
-        return image.resize((size, size), Image.Resampling.BILINEAR) if size else image
+def _upright(stored: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(stored)
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image.convert("RGB")

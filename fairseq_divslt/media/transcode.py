@@ -3,26 +3,31 @@
 A recording that cannot be converted raises OSError, EOFError, one of FFmpeg's errors, or a ValueError that says why.
 """
 
+import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from fractions import Fraction
 from pathlib import Path
 
 import av
+import numpy as np
 from av.container import InputContainer
-from PIL import Image
 
 from fairseq_divslt.media.audio import Sound, collect_sound, decode_sound
 from fairseq_divslt.media.cut_off import check_whole
-from fairseq_divslt.media.frame_folders import frame_files, read_image
+from fairseq_divslt.media.frame_folders import folder_pictures
 from fairseq_divslt.media.frames import USUAL_RATE
-from fairseq_divslt.media.h264 import TimedPicture, encode_mp4
 from fairseq_divslt.media.timing import Cut
-from fairseq_divslt.media.video import Video, clock_zero, open_recording, picture_stream, upright_turns
+from fairseq_divslt.media.video import Video, VideoPicture, clock_zero, open_recording, picture_stream
 
 MAX_SECONDS = 300
 
 _MAX_RATE = 60  # frames a second; faster video is thinned
+_MAX_SIDE = 1280  # pixels; larger video is scaled down
+_NOMINAL_RATE = 25  # frames a second, for the encoder's planning only: each picture has its own time
+_TICK = Fraction(1, 1000)  # of the output's clock, in seconds
+# A browser can start playing early if the index comes first, and sound lies beside the pictures of the same time.
+_MUXING = {"movflags": "faststart", "max_interleave_delta": "0"}
 
 
 class NoSoundError(ValueError):
@@ -61,7 +66,10 @@ def transcode(path: Path, start: float | None = None, end: float | None = None, 
     `start` and `end` cut a file, in seconds as a player counts them.
     """
     if path.is_dir():
-        return Playable("video", encode_mp4(_folder_pictures(path, rate or USUAL_RATE)), has_sound=False)
+        pictures, rate = folder_pictures(path), rate or USUAL_RATE
+        _check_length(len(pictures) / rate)
+        frames = (av.VideoFrame.from_image(picture.whole()) for picture in pictures)
+        return Playable("video", encode_mp4(frames, rate), has_sound=False)
     cut = Cut(str(path), start or 0, end)
     with open_recording(cut.path) as container:
         if not _holds_recording(container):
@@ -75,7 +83,10 @@ def transcode(path: Path, start: float | None = None, end: float | None = None, 
     turned_down = sound is not None and sound.peak > 1
     sound = sound and sound.within_full_scale()
     if has_picture:
-        return Playable("video", encode_mp4(_video_pictures(cut), sound), turned_down, sound is not None)
+        with Video(cut.path) as video:  # its frames are cut and checked as they are for a model
+            cut.rate = min(video.rate, _MAX_RATE)
+            content = encode_mp4(map(_upright_frame, video.pictures(cut)), cut.rate, sound)
+        return Playable("video", content, turned_down, sound is not None)
     if sound is None:
         raise NoSoundError("it is empty")
     return Playable("audio", sound.to_wav(), turned_down)
@@ -113,20 +124,37 @@ def _read_sound(cut: Cut) -> Sound | None:
     return sound if len(sound.samples) else None
 
 
-def _folder_pictures(folder: Path, rate: float) -> Iterator[TimedPicture]:
-    files = frame_files(folder)
-    _check_length(len(files) / rate)
-    for number, file in enumerate(files):
-        yield TimedPicture(number / rate, av.VideoFrame.from_image(read_image(file)))
+def _upright_frame(picture: VideoPicture) -> av.VideoFrame:
+    """Spare a picture the way through RGB, unless it must be turned or stretched."""
+    return av.VideoFrame.from_image(picture.whole()) if picture.turns or picture.stretch != 1 else picture.frame
 
 
-def _video_pictures(cut: Cut) -> Iterator[TimedPicture]:
-    """Yield the frames, cut, checked and turned upright as they are for a model."""
-    with Video(cut.path) as video:
-        rate, turns, shape = min(video.rate, _MAX_RATE), None, video.pixel_shape
-        for number, frame in enumerate(video.frames(replace(cut, rate=rate))):
-            _check_length(number / rate)
-            turns = upright_turns(frame) if turns is None else turns
-            if turns:
-                frame = av.VideoFrame.from_image(reduce(Image.Image.transpose, turns, frame.to_image()))
-            yield TimedPicture(number / rate, frame, 1 / shape if Image.Transpose.TRANSPOSE in turns else shape)
+def encode_mp4(frames: Iterable[av.VideoFrame], rate: float, sound: Sound | None = None) -> bytes:
+    """Encode upright `frames` of square pixels, `rate` a second, as H.264 without tags. `sound` starts with them."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "video.mp4"
+        with av.open(str(path), "w", options=_MUXING) as container:
+            video = container.add_stream("libx264", _NOMINAL_RATE, {"crf": "20", "preset": "veryfast"})
+            video.codec_context.time_base = _TICK
+            video.codec_context.colorspace = video.codec_context.color_range = 1  # untagged, browsers guess by size
+            audio = container.add_stream("aac", 48000) if sound else None
+            number = -1
+            for number, given in enumerate(frames):
+                _check_length(number / rate)
+                if not number:  # H.264 needs both sides to be even
+                    sides, scale = (given.width, given.height), min(1, _MAX_SIDE / max(given.width, given.height))
+                    video.width, video.height = (max(2, 2 * round(side * scale / 2)) for side in sides)
+                frame = given.reformat(
+                    video.width, video.height, "yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG"
+                )
+                frame.pts, frame.time_base = round(number / rate / _TICK), _TICK
+                frame.pict_type = av.video.frame.PictureType.NONE
+                container.mux(video.encode(frame))
+            if number < 0:
+                raise ValueError("it has no frames")
+            container.mux(video.encode())
+            if sound and audio:
+                whole = av.AudioFrame.from_ndarray(np.ravel(sound.samples)[None], "flt", sound.layout)
+                whole.sample_rate, whole.time_base, whole.pts = sound.rate, Fraction(1, sound.rate), 0
+                container.mux([*audio.encode(whole), *audio.encode()])
+        return path.read_bytes()

@@ -2,7 +2,7 @@
 
 import struct
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, reduce
@@ -47,7 +47,7 @@ def clock_zero(container: InputContainer) -> float:
 class Video:
     """An open video file. Times are in seconds on a player's clock, as those of subtitles and of ELAN are."""
 
-    _first_picture: "_VideoPicture | None" = None
+    _first_picture: "VideoPicture | None" = None
     _path: Path | None = None  # a pipe has none
 
     def __init__(self, path: str) -> None:
@@ -77,11 +77,6 @@ class Video:
         stated = (self._stream.average_rate, self._stream.guessed_rate)
         return next((float(rate) for rate in stated if rate and rate < _CLOCK_RATE), USUAL_RATE)
 
-    @property
-    def pixel_shape(self) -> Fraction:
-        """A pixel's width over its height."""
-        return self._stream.sample_aspect_ratio or Fraction(1)
-
     @cached_property
     def _delay(self) -> float:
         """The time of the first frame, which is above 0 where the sound starts first.
@@ -96,26 +91,12 @@ class Video:
         """Whether this is AVI with B-frames, which stamps its frames in the order of storage, and not of showing."""
         return self._container.format.name == "avi" and self._stream.codec_context.has_b_frames
 
-    def images(self, clip: Excerpt, indices: Sequence[int], size: int) -> list[Image.Image]:
-        """Return as many of the frames at the ascending `indices` as the clip has, as squares of `size` pixels."""
-        images: list[Image.Image] = []
-        for index, frame in enumerate(self.frames(clip)):
-            while len(images) < len(indices) and indices[len(images)] == index:
-                images.append(self._picture(frame).square(size))
-            if len(images) == len(indices):
-                break
-        return images
-
-    def pictures(self, clip: Excerpt) -> Iterator[Image.Image]:
-        """Yield each of the clip's frames as a player shows it: upright, at its own size, and with square pixels."""
-        return (self._picture(frame).whole() for frame in self.frames(clip))
-
     def raw_frames(self) -> Iterator[RawFrame]:
         """Yield every frame of the file with its times, however many there are."""
         for frame, time, until in self._cut(Cut()):
             yield RawFrame(time, until, self._picture(frame))
 
-    def frames(self, clip: Excerpt) -> Iterator[av.VideoFrame]:
+    def pictures(self, clip: Excerpt) -> Iterator["VideoPicture"]:
         """Yield the clip's frames, dropped or repeated to give `clip.rate` a second.
 
         In a cut that starts before the picture does, the first frame stands still until its time, as in a player.
@@ -128,14 +109,15 @@ class Video:
             first = time if first is None else first
             total = max(ticks_before(until - first, clip.rate), count, 1) if clip.rate else count + 1
             check_length(total)
-            yield from [frame] * (total - count)
+            yield from [self._picture(frame)] * (total - count)
             count = total
 
-    def _picture(self, frame: av.VideoFrame) -> "_VideoPicture":
+    def _picture(self, frame: av.VideoFrame) -> "VideoPicture":
         """Wrap a frame. All are turned as the first is, and share one scaler, which is slow to set up."""
         if self._first_picture is None:
             frame.reformat(16, 16, "rgb24")  # FFmpeg decodes some colour spaces that it cannot convert
-            self._first_picture = _VideoPicture(frame, VideoReformatter(), upright_turns(frame), self.pixel_shape)
+            stretch = self._stream.sample_aspect_ratio or Fraction(1)
+            self._first_picture = VideoPicture(frame, VideoReformatter(), _upright_turns(frame), stretch)
         return replace(self._first_picture, frame=frame)
 
     def _cut(self, clip: Excerpt) -> Iterator[tuple[av.VideoFrame, float, float]]:
@@ -218,8 +200,8 @@ class Video:
 
 
 @dataclass(frozen=True)
-class _VideoPicture:
-    """A decoded frame, with the `turns` that bring it upright and the `stretch` that makes its pixels square."""
+class VideoPicture:
+    """A `frames.Picture`: a decoded frame, the `turns` that bring it upright, and the `stretch` to square pixels."""
 
     frame: av.VideoFrame
     scaler: VideoReformatter
@@ -239,7 +221,7 @@ class _VideoPicture:
         return reduce(Image.Image.transpose, self.turns, Image.fromarray(pixels))
 
 
-def upright_turns(frame: av.VideoFrame) -> list[Image.Transpose]:
+def _upright_turns(frame: av.VideoFrame) -> list[Image.Transpose]:
     """Return the turns that bring a phone's picture upright. `frame.rotation` would misread a mirrored one."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:

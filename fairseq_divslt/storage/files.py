@@ -59,6 +59,12 @@ def rereadable(path: Path) -> Path:
     return Path(_pipe_copies[key].name)
 
 
+def visible_files(folder: Path, recursive: bool) -> list[Path]:
+    """Return the files in `folder`, in order, without those whose name or subfolder starts with a dot."""
+    paths = (path for path in folder.glob("**/*" if recursive else "*") if path.is_file())
+    return sorted(path for path in paths if not any(part[0] == "." for part in path.relative_to(folder).parts))
+
+
 def file_checksum(path: Path) -> str:
     """Return the SHA-256 of a file's bytes. For a pipe, they are the bytes that `iter_lines` reads, before or after."""
     digest = hashlib.sha256()

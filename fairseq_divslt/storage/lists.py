@@ -23,7 +23,7 @@ def read_list(path: Path, kind: str = "file", advice: str = "") -> list[tuple[st
     """
     files, problems = [], []
     for number, name in _rows(path):
-        if file := _find(path, name):
+        if file := typed_file(_folder(path), name):
             files.append((name, file))
         else:
             cure = f"Give on each line one path, from the list's folder. {advice}".rstrip()
@@ -38,7 +38,9 @@ def lists_files(path: Path, suffixes: Sequence[str]) -> bool:
     ending = rf"({'|'.join(map(re.escape, suffixes))})(\.gz|\.txt)?"
     known = [name for name in names if re.search(rf"{ending}$|^\S*{ending}[\"']?[,;\t]", name, re.IGNORECASE)]
     alike = [name for name in names if name in known or _FILE_NAME.fullmatch(name)]
-    if not any(" " not in name or _find(path, name) for name in known):  # a sentence may end in a file's name too
+    if not any(
+        " " not in name or typed_file(_folder(path), name) for name in known
+    ):  # a sentence may end in a file's name too
         return 0 < len(alike) == len(names)
     return 2 * len(alike) >= len(names)
 
@@ -48,7 +50,7 @@ def _rows(path: Path) -> Iterator[tuple[int, str]]:
         name = line.strip()
         if name[:1] in _QUOTES and name[-1:] in _QUOTES:
             name = name[1:-1]
-        if name and (not name.startswith("#") or _find(path, name)):
+        if name and (not name.startswith("#") or typed_file(_folder(path), name)):
             yield number, name
 
 
@@ -56,8 +58,8 @@ def _folder(path: Path) -> Path:
     return path.parent if path.is_file() and path != Path("/dev/stdin") else Path()
 
 
-def _find(path: Path, name: str) -> Path | None:
-    """Return the file that `name` stands for in the list at `path`. macOS stores accents apart from their letters."""
+def typed_file(folder: Path, name: str) -> Path | None:
+    """Return the file in `folder` that a user's `name` stands for. macOS stores accents apart from their letters."""
     spellings = name, name.replace("\\", "/"), name.replace("\\ ", " ")
-    files = (_folder(path) / unicodedata.normalize(form, text) for text in spellings for form in ("NFC", "NFD"))
+    files = (folder / unicodedata.normalize(form, text) for text in spellings for form in ("NFC", "NFD"))
     return next(filter(os.path.exists, files), None)  # Path.exists fails on a name that is too long

@@ -9,8 +9,8 @@ from omegaconf import II
 from fairseq_divslt.compat.flags import flag
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.corpora.sign.dataset import Strategy, Training
+from fairseq_divslt.corpora.sign.pose_augmentation import Mirror
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.media.poses.mirror import Mirror
 from fairseq_divslt.models.sign.points import skeleton_for
 from fairseq_divslt.tasks.sign_search import NOT_GIVEN, SearchConfig
 

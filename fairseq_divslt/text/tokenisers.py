@@ -7,7 +7,6 @@ import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from fairseq_divslt.text.normalise import is_unspaced
 from fairseq_divslt.text.subwords import Subwords
@@ -18,27 +17,19 @@ SPLIT_HYPHEN = "@-@"
 _UNSPACED_SCRIPTS = re.compile("[\u0e00-\u0eff\u3001-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U0003ffff]")
 
 
-class Tokeniser(Protocol):
-    """Splits text into words and punctuation marks, and puts it together again."""
+class Tokeniser:
+    """Splits text into words and punctuation marks, and puts it together again. This one goes by white space alone."""
 
     def tokenise(self, text: str) -> str:
         """Return the tokens of `text`, with one space between them."""
-
-    def detokenise(self, tokens: str) -> str:
-        """Return the text as it is written, given its `tokens` with spaces between them."""
-
-
-class Pretokenised:
-    """Leaves text as it is, apart from its white space."""
-
-    def tokenise(self, text: str) -> str:
         return " ".join(text.split())
 
     def detokenise(self, tokens: str) -> str:
+        """Return the text as it is written, given its `tokens` with spaces between them."""
         return tokens
 
 
-class Moses:
+class Moses(Tokeniser):
     """Moses's rules for the language `lang`.
 
     With `escape`, tokens are spelled as tokenizer.perl spells them by default (`&apos;s`). With `split_hyphens`, a
@@ -60,7 +51,7 @@ class Moses:
         return str(self._detokeniser.detokenize(tokens.split(), unescape=self._escape))
 
 
-class MeCab:
+class MeCab(Tokeniser):
     """Splits Japanese into the words of the IPA dictionary."""
 
     def __init__(self) -> None:
@@ -91,7 +82,7 @@ def default_tokeniser(lang: str) -> str:
 def build_tokeniser(name: str, lang: str) -> Tokeniser:
     """Return the tokeniser `name`, one of `TOKENISERS`, for the language `lang`."""
     if name in ("none", "unspaced"):
-        return Pretokenised()
+        return Tokeniser()
     return MeCab() if name == "mecab" else Moses(lang, escape=name != "moses", split_hyphens=name == "moses-hyphens")
 
 

@@ -21,7 +21,6 @@ from omegaconf import OmegaConf
 
 import fairseq_divslt
 from benchmarks.harness import sized
-from fairseq_divslt.corpora.sign.pose_inputs import PoseOptions
 from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
 from fairseq_divslt.media.frames import FrameClock, RawFrame
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE
@@ -67,7 +66,7 @@ def _corpus(folder: Path, rate: int) -> Path:
     rows = [f"{number},clip.npy,{sentence}" for number in range(_BATCH)]
     rows += [f"rest,clip.npy,word{number}" for number in range(_VOCABULARY)]
     (table := folder / "train.csv").write_text("\n".join(["id,clip,text", *rows]))
-    settings = PrepareOptions("table", "en", "pose", frame_rate=rate, poses=PoseOptions("mediapipe"))
+    settings = PrepareOptions("table", "en", "pose", frame_rate=rate, skeleton="mediapipe")
     prepare_corpus({"train": table}, settings, folder / f"data-{rate}")
     return folder / f"data-{rate}"
 

@@ -65,20 +65,16 @@ def add_pair_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _gather(args: argparse.Namespace) -> None:
-    from fairseq_divslt.corpora.text.released_text import column_pairs, file_pairs, gather
-    from fairseq_divslt.corpora.text.segments import wmt_pairs
+    from fairseq_divslt.corpora.text.released_text import column_pairs, file_pairs, gather, wmt_pairs
 
     corpora = [(source, file_pairs(source, target, args.langs, args.translator)) for source, target in args.pair]
-    corpora += [(path, wmt_pairs(path, args.langs, args.translator)) for path in args.wmt]
+    corpora += [(path, wmt_pairs(path, path, args.langs, args.translator)) for path in args.wmt]
     for name, numbers in args.columns:
         if not re.fullmatch(r"[1-9]\d{0,2},[1-9]\d{0,2}", numbers):
             raise UserError(f"--columns {name} {numbers}: give two column numbers, counted from 1, as 3,4.")
         corpora.append((Path(name), column_pairs(Path(name), [int(number) for number in numbers.split(",")])))
     if not corpora:
         raise UserError("give at least one --pair, --wmt or --columns.")
-    inputs = {path.resolve() for path in (*(path for path, _ in corpora), *(target for _, target in args.pair))}
-    if overwritten := [path for path in args.out if path.resolve() in inputs]:
-        raise UserError(f"{overwritten[0]} is an input too. Name new files as --out.")
     gather(corpora, args.sample, *args.out)
 
 

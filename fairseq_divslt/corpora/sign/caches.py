@@ -1,7 +1,11 @@
-"""Copies of a prepared video corpus that load faster: its frames decoded and resized, or an encoder's features."""
+"""`divslt cache`: copies of a video corpus that hold its decoded frames, a frozen encoder's features, or poses."""
 
+import hashlib
 import logging
+import os
 import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -10,11 +14,15 @@ from typing import Protocol
 import numpy as np
 
 from fairseq_divslt.corpora.sign.augmentation import resized_side
-from fairseq_divslt.corpora.sign.clips import read_frames
-from fairseq_divslt.corpora.sign.corpus import FORMAT, Clip, Corpus, clip_paths, write_corpus
+from fairseq_divslt.corpora.sign.clips import ClipError, is_cached, read_frames, read_pictures, reading
+from fairseq_divslt.corpora.sign.corpus import FORMAT, Clip, Corpus, Splits, all_clips, clip_paths, write_corpus
 from fairseq_divslt.corpora.sign.corpus_spec import Extractor
-from fairseq_divslt.errors import UserError
-from fairseq_divslt.storage.outputs import check_output_folder
+from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.media.frames import USUAL_RATE
+from fairseq_divslt.media.poses.estimator import HANDS, PoseEstimator
+from fairseq_divslt.media.poses.layouts import MEDIAPIPE
+from fairseq_divslt.media.poses.pose_files import open_pose_file, write_pose_file
+from fairseq_divslt.storage.outputs import check_output_folder, claim, hidden_folder
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +40,7 @@ class FrameEncoder(Protocol):
         """Return (frames, width) for 8-bit `frames` of (frames, side, side, 3)."""
 
 
-class Progress:
+class _Progress:
     """Logs how many of `total` frames are done, in lines that suit a cluster's log file as well as a terminal."""
 
     def __init__(self, total: int) -> None:
@@ -49,23 +57,23 @@ class Progress:
             self._logged = now
 
 
-def video_splits(corpus: Corpus, out: Path) -> dict[str, list[Clip]]:
+def _video_splits(corpus: Corpus, out: Path) -> Splits:
     """Return the clips of a video corpus by split, having checked that its cache may be written to `out`."""
     if corpus.spec.input != "video":
         raise UserError(f"{corpus.folder} holds {corpus.spec.input}, and only video has frames to cache.")
     if out.resolve() == corpus.folder.resolve():
         raise UserError(f"{out} is the corpus itself. Name a new folder for the output.")
     splits = {split: corpus.clips(split) for split in corpus.splits}
-    check_output_folder(out, FORMAT, clip_paths(clip for clips in splits.values() for clip in clips))
+    check_output_folder(out, FORMAT, clip_paths(splits))
     return splits
 
 
 def write_cache(corpus: Corpus, frame_size: int, out: Path, encoder: FrameEncoder | None = None) -> None:
     """Store each clip's frames, resized for crops of `frame_size`, or what `encoder` makes of them."""
-    splits, side = video_splits(corpus, out), resized_side(frame_size)
-    total = sum(clip.length for clips in splits.values() for clip in clips)
+    splits, side = _video_splits(corpus, out), resized_side(frame_size)
+    total = sum(clip.length for clip in all_clips(splits))
     logger.info("%d frames will take %.1f GB", total, total * (2 * encoder.width if encoder else 3 * side**2) / 1e9)
-    progress = Progress(total)
+    progress = _Progress(total)
 
     def array(clip: Clip) -> np.ndarray:
         frames = read_frames(clip, range(clip.length), side)
@@ -77,3 +85,88 @@ def write_cache(corpus: Corpus, frame_size: int, out: Path, encoder: FrameEncode
     if encoder:
         spec = replace(spec, input="features", feature_size=encoder.width, extractor=encoder.extractor)
     write_corpus(out, spec, splits, contents=array)
+
+
+def write_pose_cache(corpus: Corpus, out: Path, workers: int | None = None, skip_bad_clips: bool = False) -> None:
+    """Estimate the poses of all clips, `workers` at a time, and write them to `out` as a corpus.
+
+    Finished clips wait in a hidden folder until all are done, so that a run that was killed goes on where it stopped.
+    Clips without a signer are kept, so that a test set stays whole, unless `skip_bad_clips` says otherwise.
+    """
+    splits = _video_splits(corpus, out)
+    clips = all_clips(splits)
+    if is_cached(clips[0]):
+        raise UserError(f"{corpus.folder} holds frames squeezed into squares. Give the corpus that they came from.")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    estimator, waiting = PoseEstimator(), hidden_folder(out, "poses")
+    with claim(out):
+        waiting.mkdir(exist_ok=True)
+        files = {id(clip): waiting / _file_name(clip, estimator.version) for clip in clips}
+        pending = {file: clip for clip in clips if not (file := files[id(clip)]).exists()}
+        if done := len(set(files.values())) - len(pending):
+            logger.info("going on from an earlier run, which finished %d clips", done)
+        _estimate_all(pending, estimator, workers or cores)
+        for split, members in splits.items():
+            with_signer = _report(split, members, [files[id(clip)] for clip in members])
+            if not with_signer and (split == "train" or skip_bad_clips):
+                raise UserError(f"no signer is found in any clip of {split}. Are head and shoulders in the picture?")
+            if skip_bad_clips and len(with_signer) < len(members):
+                logger.warning("%s: %d of %d clips are left out", split, len(members) - len(with_signer), len(members))
+                splits[split] = with_signer
+        size, extractor = len(MEDIAPIPE) * MEDIAPIPE.values_per_point, Extractor("mediapipe", version=estimator.version)
+        spec = replace(corpus.spec, input="pose", feature_size=size, skeleton=MEDIAPIPE, extractor=extractor)
+        write_corpus(out, spec, splits, contents=lambda clip: files[id(clip)])
+        for file in [*waiting.glob("*.pose"), *waiting.glob("*.partial"), waiting / ".lock"]:
+            file.unlink(missing_ok=True)
+        waiting.rmdir()
+
+
+def _file_name(clip: Clip, version: str) -> str:
+    """Name a clip's poses after all that they depend on, so that those of a video that has changed are not reused."""
+    with reading(clip) as path:
+        files = sorted(path.iterdir()) if path.is_dir() else [path]
+        states = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]
+    identity = (str(path.resolve()), states, clip.start, clip.end, clip.rate, version)
+    return f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:32]}.pose"
+
+
+def _estimate_all(clips: dict[Path, Clip], estimator: PoseEstimator, workers: int) -> None:
+    """Write each clip's poses to its file. MediaPipe computes outside Python's lock, so threads use all cores."""
+
+    def estimate(file: Path, clip: Clip) -> int:
+        try:
+            found = estimator(read_pictures(clip))
+        except ClipError as error:
+            problems.append(str(error))
+        else:
+            partial, rate = file.with_suffix(".partial"), clip.rate or USUAL_RATE  # a .pose file must state a rate
+            write_pose_file(partial, MEDIAPIPE, found.points, found.confidence, rate, found.picture_size)
+            partial.replace(file)
+        return clip.length
+
+    problems: list[str] = []
+    progress = _Progress(sum(clip.length for clip in clips.values()))
+    with ThreadPoolExecutor(workers) as pool:
+        for length in pool.map(estimate, clips, clips.values()):  # which cancels the rest if it is interrupted
+            progress.advance(length)
+    raise_problems(problems)
+
+
+def _report(split: str, clips: Sequence[Clip], files: Sequence[Path]) -> list[Clip]:
+    """Name each clip in which no signer or no hand was found. Return the clips that have a signer."""
+    with_signer, without_hands, frames_with_hands = [], 0, 0
+    for clip, file in zip(clips, files, strict=True):
+        with open_pose_file(file) as poses:
+            seen = poses.read(0, poses.frames)[1][:, 0] > 0
+        frames_with_hands += int(seen[:, HANDS].any(axis=1).sum())
+        if seen.any():
+            with_signer.append(clip)
+        if not seen[:, HANDS].any():
+            without_hands += seen.any()
+            logger.warning("%s: no %s is found in %s", clip.origin, "hand" if seen.any() else "signer", clip.id)
+    share = 100 * frames_with_hands / sum(clip.length for clip in clips)
+    logger.info(
+        "%s: %d clips, of which %d show no signer and %d no hand; %.0f%% of frames show a hand",
+        *(split, len(clips), len(clips) - len(with_signer), without_hands, share),
+    )
+    return with_signer

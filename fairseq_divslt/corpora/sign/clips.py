@@ -2,8 +2,10 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,10 +13,11 @@ import av
 import numpy as np
 from PIL import Image
 
-from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
+from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.arrays import map_array
-from fairseq_divslt.media.frame_folders import check_image, frame_files, read_image
+from fairseq_divslt.media.frame_folders import ImageFile, folder_pictures
+from fairseq_divslt.media.frames import Picture
 from fairseq_divslt.media.motion import shows_raised_hand
 from fairseq_divslt.media.poses.conventions import check_unit
 from fairseq_divslt.media.poses.features import NoSignerError, pose_features
@@ -71,15 +74,6 @@ def reading(clip: Clip) -> Iterator[Path]:
         raise ClipError.about(clip, fault, "Replace it, or remove the row.") from None
 
 
-def open_clip(path: Path, spec: CorpusSpec) -> Clip:
-    """Return a clip from outside the corpus of `spec`, checked and measured as the corpus's own were."""
-    clip = Clip(path.stem, [], str(path), rate=spec.frame_rate, skeleton=spec.skeleton)
-    size = measure_clip(clip, spec.input)
-    if size != spec.feature_size:
-        raise UserError(f"{path} gives {size} features a frame, and the model takes {spec.feature_size}.")
-    return clip
-
-
 def measure_clip(clip: Clip, input_kind: str) -> int | None:
     """Read all of the clip and set its length. Return the number of features a frame, if the input has any."""
     _check_kind(clip, input_kind)
@@ -118,21 +112,26 @@ def recorded_rate(clip: Clip) -> float | None:
             return video.rate
 
 
+def _pictures(clip: Clip) -> Iterator[Picture]:
+    """Yield the frames of a video or a folder of images, whose pixels are converted only when they are asked for."""
+    if Path(clip.path).is_dir():
+        _refuse_times(clip)
+        pictures = folder_pictures(Path(clip.path))
+        _check_unchanged(clip, len(pictures))
+        yield from pictures
+    else:
+        with Video(clip.path) as video:
+            yield from video.pictures(clip)
+
+
 def count_frames(clip: Clip) -> int:
     """Count the frames of a video by reading them all, so that damage shows now and not hours into training."""
-    with reading(clip) as path:
-        if path.is_dir():
-            _refuse_times(clip)
-            files = frame_files(path)
-            for file in files:
-                check_image(file)
-            count = len(files)
-        else:
-            with Video(clip.path) as video:
-                count = 0
-                for count, frame in enumerate(video.frames(clip), 1):
-                    if count == 1:
-                        frame.reformat(16, 16, "rgb24")  # FFmpeg decodes some colour spaces that it cannot convert
+    with reading(clip):
+        count = 0
+        for picture in _pictures(clip):
+            count += 1
+            if isinstance(picture, ImageFile):
+                picture.check()
         if not count:
             raise ValueError("it has no frames" + (" between start and end" if clip.start or clip.end else ""))
         return count
@@ -142,27 +141,25 @@ def read_frames(clip: Clip, indices: Sequence[int], size: int) -> np.ndarray:
     """Return the frames at the ascending `indices` as 8-bit (frames, size, size, 3): upright, RGB and resized."""
     with reading(clip) as path:
         if is_cached(clip):
-            return _cached_frames(clip, indices, size)
-        if path.is_dir():
-            files = frame_files(path)
-            if clip.length and len(files) != clip.length:
-                raise changed_length(clip, len(files))
-            frames = [read_image(files[index], size) for index in indices if index < len(files)]
-        else:
-            with Video(clip.path) as video:
-                frames = video.images(clip, indices, size)
+            if (cached := map_array(path)).dtype != np.uint8 or cached.shape[1:] != (size, size, 3):
+                raise ClipError.about(clip, f"{path} was cached for another --frame-size", "Cache it for the model's.")
+            _check_unchanged(clip, len(cached))
+            return np.asarray(cached if len(indices) == len(cached) else cached[list(indices)])
+        wanted, pictures = Counter(indices), enumerate(islice(_pictures(clip), indices[-1] + 1))
+        frames = [np.asarray(picture.square(size)) for number, picture in pictures for _ in range(wanted[number])]
         if len(frames) != len(indices):
             raise ValueError(f"it is cut short: it had {clip.length} frames when it was prepared, and has fewer now")
-        return np.stack([np.asarray(frame) for frame in frames])
+        return np.stack(frames)
 
 
 def read_pictures(clip: Clip) -> Iterator[Image.Image]:
-    """Yield each frame of a video or a folder of images at its own size. Call it within `reading`."""
-    if Path(clip.path).is_dir():
-        yield from map(read_image, frame_files(Path(clip.path)))
-    else:
-        with Video(clip.path) as video:
-            yield from video.pictures(clip)
+    """Yield each frame of a video or a folder of images at its own size, and check that none has come or gone."""
+    with reading(clip):
+        count = 0
+        for picture in _pictures(clip):
+            count += 1
+            yield picture.whole()
+        _check_unchanged(clip, count)
 
 
 def is_cached(clip: Clip) -> bool:
@@ -170,64 +167,53 @@ def is_cached(clip: Clip) -> bool:
     return clip.path.endswith(".npy")
 
 
-def _cached_frames(clip: Clip, indices: Sequence[int], size: int) -> np.ndarray:
-    frames = map_array(Path(clip.path))
-    if frames.dtype != np.uint8 or frames.shape[1:] != (size, size, 3):
-        raise ClipError.about(clip, f"{clip.path} was cached for another --frame-size", "Cache it for the model's.")
-    if len(frames) != clip.length:
-        raise changed_length(clip, len(frames))
-    return np.asarray(frames if len(indices) == len(frames) else frames[list(indices)])
-
-
 def read_features(clip: Clip, needs_signer: bool = False) -> np.ndarray:
     """Return (frames, features), in float32. Poses without a signer give zeros, or with `needs_signer` an error."""
     with reading(clip) as path:
         if clip.skeleton or is_pose_file(clip.path):
-            features = _signer_features(read_signer(clip, clip.skeleton, clip.features), clip, needs_signer)
+            signer = _signer(clip)
+            if needs_signer:
+                check_unit(signer.points, signer.skeleton)
+            try:
+                features = pose_features(signer)
+            except NoSignerError:
+                if needs_signer or not clip.length:
+                    raise
+                features = np.zeros((clip.length, len(signer.skeleton) * signer.skeleton.values_per_point), np.float32)
         else:
             _refuse_times(clip)
             features = _as_features(map_array(path) if clip.features is None else clip.features)
         if not (finite := np.isfinite(features).all(axis=1)).all():
             raise ValueError(f"frame {finite.argmin() + 1} holds NaN or infinity")
-        if clip.length and len(features) != clip.length:
-            raise changed_length(clip, len(features))
+        _check_unchanged(clip, len(features))
         return features
 
 
 def signer_points(clip: Clip) -> np.ndarray:
     """Return the signer's (frames, points, axes) at the corpus's frame rate: not normalised, and NaN where unseen."""
     with reading(clip):
-        signer = read_signer(clip, clip.skeleton, clip.features)
-        signer = signer.matched_to(clip.model_skeleton) if clip.model_skeleton else signer
+        signer = _signer(clip)
         points = np.repeat(signer.points, signer.repeats, axis=0)
-        if len(points) != clip.length:
-            raise changed_length(clip, len(points))
+        _check_unchanged(clip, len(points))
         return points
 
 
-def _signer_features(signer: Signer, clip: Clip, needs_signer: bool) -> np.ndarray:
-    signer = signer.matched_to(clip.model_skeleton) if clip.model_skeleton else signer
-    if needs_signer:
-        check_unit(signer.points, signer.skeleton)
-    try:
-        return pose_features(signer)
-    except NoSignerError:
-        if needs_signer or not clip.length:
-            raise
-        return np.zeros((clip.length, len(signer.skeleton) * signer.skeleton.values_per_point), np.float32)
+def _check_unchanged(clip: Clip, length: int) -> None:
+    """Refuse a clip whose `length` is not the one that it had when it was prepared, if it has been."""
+    if clip.length and length != clip.length:
+        change = "it is cut short: " if length < clip.length else ""
+        raise ValueError(f"{change}it had {clip.length} frames when it was prepared, and has {length} now")
 
 
-def changed_length(clip: Clip, length: int) -> ValueError:
-    """Say that a prepared `clip` has another `length` now. Raise it within `reading`."""
-    change = "it is cut short: " if length < clip.length else ""
-    return ValueError(f"{change}it had {clip.length} frames when it was prepared, and has {length} now")
+def _signer(clip: Clip) -> Signer:
+    signer = read_signer(clip, clip.skeleton, clip.features)
+    return signer.matched_to(clip.model_skeleton) if clip.model_skeleton else signer
 
 
 def _refuse_times(clip: Clip) -> None:
     if clip.start is not None or clip.end is not None:
-        raise ClipError.about(
-            clip, f"start and end cut video and pose files only, and {clip.path} is neither", "Empty them."
-        )
+        fault = f"start and end cut video and pose files only, and {clip.path} is neither"
+        raise ClipError.about(clip, fault, "Empty them.")
 
 
 def _as_features(array: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,14 @@ class Clip:
         self.authors.append(author)
 
 
+Splits = dict[str, list[Clip]]
+
+
+def all_clips(splits: Splits) -> list[Clip]:
+    """Return the clips of all `splits`, in order."""
+    return [clip for clips in splits.values() for clip in clips]
+
+
 def read_author(row: Mapping[str, str], default: str, where: str) -> str:
     """Return the `author` cell of a table's row, or `default` if it is empty or absent."""
     author = row.get("author", "").lower() or default
@@ -81,6 +89,7 @@ class Corpus:
         self.spec = CorpusSpec.restore(manifest["spec"])
         self.splits: list[str] = manifest["splits"]
         self.clip_root = clip_root or folder / manifest["clip_root"]
+        self.stores_its_clips = self.clip_root == folder / _DATA_FOLDER  # as a cache does
 
     def clips(self, split: str) -> list[Clip]:
         """Return the clips of `split`, ready to be read."""
@@ -99,11 +108,6 @@ class Corpus:
             return clip
 
         return list(iter_located_records(self.folder / f"{split}.jsonl", build))
-
-    @property
-    def stores_its_clips(self) -> bool:
-        """Whether the clips' files lie within the folder, as those of a cache do."""
-        return self.clip_root == self.folder / _DATA_FOLDER
 
     def clips_for(self, split: str, model: CorpusSpec) -> list[Clip]:
         """Return the clips of `split` as a model that was trained on the corpus `model` must read them."""
@@ -144,7 +148,7 @@ class Corpus:
 def write_corpus(
     out: Path,
     spec: CorpusSpec,
-    splits: Mapping[str, Sequence[Clip]],
+    splits: Splits,
     clip_root: Path | None = None,
     contents: Callable[[Clip], np.ndarray | Path] | None = None,
 ) -> None:
@@ -157,13 +161,12 @@ def write_corpus(
     if spec.input == "pose":  # new poses of a joined corpus's video take the place of both its inputs
         spec = replace(spec, poses=None)
     pose_files: dict[str, str] = {}  # the stored name of each, since many clips may be cut from one
-    all_clips = [clip for clips in splits.values() for clip in clips]
-    parents = {Path(clip.path).parent for clip in all_clips if clip.path and not contents}
+    parents = {Path(clip.path).parent for clip in all_clips(splits) if clip.path and not contents}
     root = os.path.commonpath(list(parents)) if parents else ""
     if clip_root and Path(root).is_relative_to(clip_root.resolve()):
         root = str(clip_root.resolve())
-    self_contained = contents or any(clip.features is not None for clip in all_clips)
-    with atomic_folder(out, FORMAT, clip_paths(all_clips)) as folder:
+    self_contained = contents or any(clip.features is not None for clip in all_clips(splits))
+    with atomic_folder(out, FORMAT, clip_paths(splits)) as folder:
         for split, clips in splits.items():
             with (folder / f"{split}.jsonl").open("w", encoding="utf-8") as stream:
                 for number, clip in enumerate(clips, 1):
@@ -183,14 +186,14 @@ def write_corpus(
                         row["inputs"] = {"pose": {"path": pose_files[poses.path], **cut}}
                     print(json.dumps(row), file=stream)
         manifest = {"splits": list(splits), "clip_root": _DATA_FOLDER if self_contained else root}
-        version = VERSION if any(clip.gloss_times for clip in all_clips) else spec.stored()["version"]
+        version = VERSION if any(clip.gloss_times for clip in all_clips(splits)) else spec.stored()["version"]
         write_manifest(folder, FORMAT, version, {**manifest, "spec": spec.stored()})
     logger.info("wrote %s, with a vocabulary of %d%s", out, len(spec.vocabulary), root and f" and clips under {root}")
 
 
-def clip_paths(clips: Iterable[Clip]) -> set[Path]:
-    """Return the files and folders that `clips` are read from, which no output may replace."""
-    return {Path(one.path) for clip in clips for one in (clip, clip.poses) if one and one.path}
+def clip_paths(splits: Splits) -> set[Path]:
+    """Return the files and folders that the clips are read from, which no output may replace."""
+    return {Path(one.path) for clip in all_clips(splits) for one in (clip, clip.poses) if one and one.path}
 
 
 def _store(content: np.ndarray | Path, folder: Path, stem: str) -> str:

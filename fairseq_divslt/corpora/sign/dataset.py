@@ -14,9 +14,8 @@ from fairseq_divslt.corpora.fairseq_data import CompleteDataset
 from fairseq_divslt.corpora.sign import augmentation
 from fairseq_divslt.corpora.sign.clips import read_features, read_frames
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
-from fairseq_divslt.corpora.sign.pose_augmentation import PoseAugmenter, SignVariation, face_camera
+from fairseq_divslt.corpora.sign.pose_augmentation import Mirror, PoseAugmenter, SignVariation, face_camera
 from fairseq_divslt.errors import raise_problems
-from fairseq_divslt.media.poses.mirror import Mirror
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
 _LENGTH_JITTER = 0.05  # keeps the pairs of one clip, which are equally long, out of one batch

@@ -1,9 +1,10 @@
 """Reads a recording of any length frame by frame: a video, a folder of images, poses, keypoints or features."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from itertools import starmap
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -13,12 +14,12 @@ from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.corpora.sign.new_clips import why_no_video
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.arrays import map_array
-from fairseq_divslt.media.frame_folders import IMAGE_SUFFIXES, numbered_files, read_image
+from fairseq_divslt.media.frame_folders import IMAGE_SUFFIXES, ImageFile, numbered_files
 from fairseq_divslt.media.frames import USUAL_RATE, RawFrame
 from fairseq_divslt.media.poses.conventions import check_unit, split_keypoints
 from fairseq_divslt.media.poses.keypoint_files import is_keypoint_file, load_keypoints
-from fairseq_divslt.media.poses.people import SignerFollower
 from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
+from fairseq_divslt.media.poses.reading import SignerFollower
 from fairseq_divslt.media.poses.skeleton import Skeleton
 from fairseq_divslt.media.video import Video
 
@@ -53,33 +54,23 @@ def _open(path: Path, spec: CorpusSpec, rate: float) -> Iterator[RawFrame]:
     if is_pose_file(str(path)):
         if spec.input != "pose":
             raise UserError(f"{path} holds poses, and the model reads {spec.describe_input()}.")
-        return _pose_file(path, spec.skeleton)
+        with open_pose_file(path) as file:  # a model of format version 1 names no points, and takes all without depth
+            skeleton = spec.skeleton or Skeleton(file.skeleton(with_edges=False).parts)
+        return _timed(_signer(_pose_parts(path, skeleton, file.frames), skeleton), file.rate, skeleton)
     if spec.input == "pose" and is_keypoint_file(path):
         if not spec.skeleton:
             raise UserError(f"{path} is not a .pose file, and {why_no_video(spec)}")
-        return _keypoints(path, spec.skeleton, rate)
+        return _timed(_signer(_keypoint_parts(path, spec.skeleton), spec.skeleton), rate, spec.skeleton)
     if path.suffix.lower() == ".npy":
-        return _array(path, spec, rate)
-    frames = _folder(path, rate) if path.is_dir() else _video(path)
+        return _timed(_array(path, spec), rate)
+    frames = _timed(map(ImageFile, numbered_files(path, IMAGE_SUFFIXES)), rate) if path.is_dir() else _video(path)
     if spec.input != "video" and not spec.extractor and next(frames, None):
         raise UserError(f"{path} is a video, and {why_no_video(spec)}")
     return frames
 
 
-@dataclass(frozen=True)
-class _ImageFile:
-    file: Path
-
-    def whole(self) -> Image.Image:
-        return read_image(self.file)
-
-    def square(self, side: int) -> Image.Image:
-        return read_image(self.file, side)
-
-
-def _folder(path: Path, rate: float) -> Iterator[RawFrame]:
-    for number, file in enumerate(numbered_files(path, IMAGE_SUFFIXES)):
-        yield RawFrame(number / rate, (number + 1) / rate, _ImageFile(file))
+def _timed(contents: Iterable[Any], rate: float, skeleton: Skeleton | None = None) -> Iterator[RawFrame]:
+    return (RawFrame(n / rate, (n + 1) / rate, content, skeleton) for n, content in enumerate(contents))
 
 
 def _video(path: Path) -> Iterator[RawFrame]:
@@ -87,7 +78,7 @@ def _video(path: Path) -> Iterator[RawFrame]:
         yield from video.raw_frames()
 
 
-def _array(path: Path, spec: CorpusSpec, rate: float) -> Iterator[RawFrame]:
+def _array(path: Path, spec: CorpusSpec) -> Iterator[Image.Image | np.ndarray]:
     """Yield features or, for a model of video, the pictures that `divslt cache frames` stored."""
     array = map_array(path)
     shape, dtype, is_video = array.shape, array.dtype, spec.input == "video"
@@ -101,36 +92,32 @@ def _array(path: Path, spec: CorpusSpec, rate: float) -> Iterator[RawFrame]:
         for number, row in enumerate(map_array(path)[first : first + _FRAMES_AT_ONCE], first):
             if not is_video and not np.isfinite(row).all():
                 raise ValueError(f"frame {number + 1} holds NaN or infinity")
-            content = Image.fromarray(np.array(row)) if is_video else np.array(row, np.float32).ravel()
-            yield RawFrame(number / rate, (number + 1) / rate, content)
+            yield Image.fromarray(np.array(row)) if is_video else np.array(row, np.float32).ravel()
 
 
-def _pose_file(path: Path, skeleton: Skeleton | None) -> Iterator[RawFrame]:
-    """Yield the points of `skeleton`. A model of format version 1 has none, and takes all without their depth."""
-    with open_pose_file(path) as file:
-        frames, rate, in_file = file.frames, file.rate, file.skeleton(with_edges=False)
-    skeleton, follow = skeleton or Skeleton(in_file.parts), SignerFollower()
+def _signer(parts: Iterable[tuple[np.ndarray, np.ndarray]], skeleton: Skeleton) -> Iterator[np.ndarray]:
+    """Yield the signer's points in each frame. Each of the `parts` has all people's points and their confidences."""
+    for signer in starmap(SignerFollower(), parts):
+        check_unit(signer, skeleton)
+        yield from signer
+
+
+def _pose_parts(path: Path, skeleton: Skeleton, frames: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for first in range(0, frames, _FRAMES_AT_ONCE):
         with open_pose_file(path) as file:
-            signer = follow(*file.read_as(skeleton, first, min(first + _FRAMES_AT_ONCE, frames)))
-        check_unit(signer, skeleton)
-        for number, pose in enumerate(signer, first):
-            yield RawFrame(number / rate, (number + 1) / rate, pose, skeleton)
+            part = file.read_as(skeleton, first, min(first + _FRAMES_AT_ONCE, frames))
+        yield part
 
 
-def _keypoints(path: Path, skeleton: Skeleton, rate: float) -> Iterator[RawFrame]:
-    """Yield the signer's points.
+def _keypoint_parts(path: Path, skeleton: Skeleton) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Such files state neither their unit nor the order of their points, which `split_keypoints` tells from the values.
 
-    Such files state neither their unit nor the order of their parts, which `split_keypoints` tells from the values. It
-    gets one sample of the whole file with each part, so that a stretch without a signer cannot change its verdict.
+    It gets one sample of the whole file with each part, so that a stretch without a signer cannot change its verdict.
     """
-    frames, follow = len(load_keypoints(path, skeleton)), SignerFollower()
+    frames = len(load_keypoints(path, skeleton))
     sampled = range(0, frames, 1 + frames // _FRAMES_SAMPLED)
     sample = np.stack([np.array(load_keypoints(path, skeleton)[number]) for number in sampled])
     for first in range(0, frames, _FRAMES_AT_ONCE):
         part = load_keypoints(path, skeleton)[first : first + _FRAMES_AT_ONCE]
         points, confidence = split_keypoints(np.concatenate([part, sample]), skeleton)
-        signer = follow(points[: len(part)], confidence[: len(part)])
-        check_unit(signer, skeleton)
-        for number, pose in enumerate(signer, first):
-            yield RawFrame(number / rate, (number + 1) / rate, pose, skeleton)
+        yield points[: len(part)], confidence[: len(part)]

@@ -10,11 +10,11 @@ import numpy as np
 
 from fairseq_divslt.corpora.sign.augmentation import resized_side
 from fairseq_divslt.corpora.sign.caches import FrameEncoder
-from fairseq_divslt.corpora.sign.clips import count_frames, measure_clip, open_clip, read_frames, read_pictures, reading
+from fairseq_divslt.corpora.sign.clips import count_frames, measure_clip, read_frames, read_pictures
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.corpora.sign.corpus_spec import Extractor
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.media.poses.estimator import Estimate, PoseEstimator
+from fairseq_divslt.media.poses.estimator import HANDS, Estimate, PoseEstimator
 from fairseq_divslt.media.poses.keypoint_files import KEYPOINT_SUFFIXES, is_keypoint_file
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE
 from fairseq_divslt.media.poses.pose_files import is_pose_file
@@ -25,6 +25,26 @@ logger = logging.getLogger(__name__)
 _FRAMES_AT_ONCE = 1024  # are held in memory as pixels
 
 
+def open_clip(path: Path, spec: CorpusSpec) -> Clip:
+    """Return a file from outside the corpus of `spec` as a clip, checked and measured as the corpus's own were."""
+    clip = Clip(path.stem, [], str(path), rate=spec.frame_rate)
+    if _needs_extractor(path, spec):
+        clip.length = count_frames(clip)
+        if not spec.extractor:
+            raise UserError(f"{path} is a video, and {why_no_video(spec)}")
+    else:
+        clip.skeleton = spec.skeleton
+        if (size := measure_clip(clip, spec.input)) != spec.feature_size:
+            raise UserError(f"{path} gives {size} features a frame, and the model takes {spec.feature_size}.")
+    return clip
+
+
+def _needs_extractor(path: Path, spec: CorpusSpec) -> bool:
+    if spec.input == "video" or is_pose_file(str(path)):
+        return False
+    return not is_keypoint_file(path) if spec.input == "pose" else path.suffix.lower() != ".npy"
+
+
 class ClipOpener:
     """Opens files for a model of the corpus `spec`. `load_encoder` is called once, when a video first needs one.
 
@@ -33,34 +53,23 @@ class ClipOpener:
 
     def __init__(self, spec: CorpusSpec, load_encoder: Callable[[Extractor], FrameEncoder]) -> None:
         self._spec, self._load_encoder = spec, load_encoder
-        self._poses = ClipOpener(spec.poses, load_encoder) if spec.poses else None
 
     def check(self, path: Path) -> Clip:
         """Read all of the file, and return it as a clip. Pass it through `extract` before use."""
-        clip = self._check_input(path)
-        if self._poses:
-            source = path if path.suffix.lower() != ".npy" and self._poses._spec.extractor else _poses_beside(path)
-            clip.poses = self._poses.check(source)
+        clip = open_clip(path, self._spec)
+        if poses := self._spec.poses:
+            source = path if path.suffix.lower() != ".npy" and poses.extractor else _poses_beside(path)
+            clip.poses = open_clip(source, poses)
             if (length := clip.poses.length) != clip.length:
                 raise UserError(f"{path} has {clip.length} frames, and {source} has {length}. Give the same clip's.")
         return clip
 
-    def _check_input(self, path: Path) -> Clip:
-        spec = self._spec
-        if not self._needs_extractor(path):
-            return open_clip(path, spec)
-        clip = Clip(path.stem, [], str(path), rate=spec.frame_rate)
-        clip.length = count_frames(clip)
-        if not spec.extractor:
-            raise UserError(f"{path} is a video, and {why_no_video(spec)}")
-        return clip
-
-    def extract(self, clip: Clip) -> Clip:
-        """Return a checked clip as the model reads it: itself, or the poses or features of its video."""
-        spec = self._spec
-        if self._poses and clip.poses:
-            clip = replace(clip, poses=self._poses.extract(clip.poses))
-        if not self._needs_extractor(Path(clip.path)):
+    def extract(self, clip: Clip, spec: CorpusSpec | None = None) -> Clip:
+        """Return a checked clip as the model, or its input `spec`, reads it: itself, or its poses or features."""
+        spec = spec or self._spec
+        if spec.poses and clip.poses:
+            clip = replace(clip, poses=self.extract(clip.poses, spec.poses))
+        if not _needs_extractor(Path(clip.path), spec):
             return clip
         if spec.input == "features":
             assert spec.extractor and spec.extractor.frame_size
@@ -68,20 +77,12 @@ class ClipOpener:
             parts = (frames[first : first + _FRAMES_AT_ONCE] for first in frames[::_FRAMES_AT_ONCE])
             return replace(clip, features=np.concatenate([self.encoder(read_frames(clip, p, side)) for p in parts]))
         assert spec.skeleton
-        estimator = self.estimator
-        with reading(clip):
-            found = estimator(read_pictures(clip))
-        hands = MEDIAPIPE.indices("left_hand") + MEDIAPIPE.indices("right_hand")
-        if found.confidence.any() and not found.confidence[:, hands].any():
+        found = self.estimator(read_pictures(clip))
+        if found.confidence.any() and not found.confidence[:, HANDS].any():
             logger.warning("%s: no hand is found in it, so it is translated from the arms and face alone", clip.path)
         clip = replace(clip, features=points_for(spec.skeleton, found)[:, None], skeleton=spec.skeleton)
         measure_clip(clip, "pose")
         return clip
-
-    def _needs_extractor(self, path: Path) -> bool:
-        if self._spec.input == "video" or is_pose_file(str(path)):
-            return False
-        return not is_keypoint_file(path) if self._spec.input == "pose" else path.suffix.lower() != ".npy"
 
     @cached_property
     def estimator(self) -> PoseEstimator:

@@ -3,18 +3,51 @@
 Poses here are (frames, points, values): each point's coordinates, and then 1 if it was seen or else 0.
 """
 
+import logging
 import math
 
 import numpy as np
 
-from fairseq_divslt.media.poses.mirror import Mirror
 from fairseq_divslt.media.poses.skeleton import Skeleton
+
+logger = logging.getLogger(__name__)
 
 _MAX_DEGREES, _MAX_STRETCH, _MAX_SPEED_UP = 15, 1.2, 1.3
 _PART_DROP_CHANCE, _POINT_DROP_CHANCE, _WHOLE_CLIP_SHARE = 0.1, 0.03, 0.1
 _LEAST_EXCERPT, _MAX_ENLARGEMENT = 0.6, 1.5
 _PLACE_DEVIATION = 0.1  # in shoulder widths
 _BEYOND_THE_WRIST = ("hand", "pinky", "index", "thumb")  # points that some skeletons count as the body's
+
+
+class Mirror:
+    """Mirrors poses of this `skeleton` about x = 0, and swaps the left points with the right ones.
+
+    The points of a face have numbers, which do not say which is which one's opposite. So a face moves to its mirrored
+    place as it is. Raise ValueError if the sides of the other parts cannot be paired.
+    """
+
+    def __init__(self, skeleton: Skeleton) -> None:
+        self._face, self._opposites = skeleton.indices("face"), np.arange(len(skeleton))
+        left, right = skeleton.indices("left_hand"), skeleton.indices("right_hand")
+        if len(left) != len(right):
+            raise ValueError(f"its left hand has {len(left)} points, and its right hand {len(right)}")
+        body, joints = skeleton.indices("body"), skeleton.opposite_joints()
+        if not (joints if body else left):
+            raise ValueError("no point of its body is named as left or right, as in left_wrist")
+        if central := [skeleton.names[point] for point in body if not any(point in pair for pair in joints)]:
+            logger.info("mirroring takes these points to have no side: %s", ", ".join(central))
+        for one, other in [*zip(left, right, strict=True), *joints]:
+            self._opposites[[one, other]] = other, one
+
+    def __call__(self, poses: np.ndarray) -> np.ndarray:
+        """Return a mirrored copy of `poses` (frames, points, values), whose last value says if a point was seen."""
+        mirrored = poses[:, self._opposites]
+        mirrored[..., 0] *= -1
+        face = poses[:, self._face]
+        known = face[..., :-1].any(2)  # a point that is never seen stays at the origin
+        centre = face[..., 0].sum(1, keepdims=True) / known.sum(1, keepdims=True).clip(min=1)
+        mirrored[:, self._face, 0] = face[..., 0] - 2 * centre * known
+        return mirrored
 
 
 def face_camera(poses: np.ndarray, skeleton: Skeleton) -> np.ndarray:

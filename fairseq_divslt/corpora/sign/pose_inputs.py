@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import mode
@@ -13,6 +13,7 @@ import numpy as np
 from fairseq_divslt.corpora.sign.clips import ask_some
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.corpus_spec import Extractor
+from fairseq_divslt.corpora.sign.readers.split_files import PrepareOptions
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.poses.conventions import are_fractions
 from fairseq_divslt.media.poses.keypoint_files import arrange_keypoints
@@ -25,25 +26,7 @@ from fairseq_divslt.storage.pickles import read_pickle
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class PoseOptions:
-    """The flags --skeleton, --depth and --picture-size."""
-
-    skeleton: str | None = None
-    depth: bool | None = None
-    picture_size: tuple[int, int] | None = None
-
-    def check(self, input_kind: str) -> None:
-        """Refuse flags that would have no effect."""
-        if input_kind != "pose" and self != PoseOptions():
-            raise UserError("--skeleton, --depth and --picture-size describe poses. Give --input pose, or omit them.")
-        if self.picture_size and not self.skeleton:
-            raise UserError("--picture-size scales keypoints, and needs --skeleton. A .pose file is in pixels.")
-
-
-def choose_skeleton(
-    training: Sequence[Clip], clips: Sequence[Clip], options: PoseOptions, clip_root: Path | None
-) -> Skeleton | None:
+def choose_skeleton(training: Sequence[Clip], clips: Sequence[Clip], options: PrepareOptions) -> Skeleton | None:
     """Give all `clips` the skeleton that the user named, or else the commonest among the `training` clips' files."""
     found = [find_skeleton(options.skeleton)] if options.skeleton else ask_some(training, _recorded_skeleton)
     if not found:  # no file can be read, which is reported when they are measured
@@ -56,8 +39,8 @@ def choose_skeleton(
         )
     depth = skeleton.depth if options.depth is None else options.depth
     skeleton = replace(skeleton, depth=depth, picture_size=options.picture_size)
-    if clip_root and clip_root.is_file():
-        _take_from_one_pickle(clips, clip_root, skeleton)
+    if options.clip_root and options.clip_root.is_file():
+        _take_from_one_pickle(clips, options.clip_root, skeleton)
     if is_from_mediapipe(skeleton) and not options.picture_size:
         votes = ask_some(training, partial(_holds_fractions, skeleton))  # clips in the other unit are refused later
         skeleton = replace(skeleton, picture_size=FRACTIONS if 2 * sum(votes) > len(votes) else None)

@@ -1,21 +1,21 @@
-"""Assigns clips to the splits train, valid and test: by a table's `split` column, or by signer or recording."""
+"""Assigns clips to the splits train, valid and test: by a table's `split` column, or by signer or recording.
+
+A *fold* is one of near-equal shares of a corpus.
+"""
 
 import hashlib
 import logging
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from fairseq_divslt.corpora.sign.corpus import Clip
-from fairseq_divslt.corpora.sign.readers.split_files import fold_case, name_key
+from fairseq_divslt.corpora.sign.corpus import Clip, Splits, all_clips
+from fairseq_divslt.corpora.sign.readers.split_files import PrepareOptions, fold_case, name_key
 from fairseq_divslt.errors import UserError, raise_problems
 
 logger = logging.getLogger(__name__)
-
-Splits = dict[str, list[Clip]]
 
 _SPLITS = ("train", "valid", "test")
 _SPELLINGS = {
@@ -27,28 +27,13 @@ _USUAL_FOLDS = 10
 _NAMES_SHOWN = 8
 
 
-@dataclass(frozen=True)
-class SplitOptions:
-    """The flags --split-by, --folds, --fold and --split-seed. A fold is one of near-equal shares of a corpus."""
-
-    by: str | None = None  # "signer" or "recording"
-    folds: int | None = None
-    fold: int | None = None
-    seed: int | None = None
-
-    def check(self, given: Sequence[str]) -> None:
-        """Refuse flags that contradict each other, or the splits that are `given` as files."""
-        if not self.by and self != SplitOptions():
-            raise UserError("--folds, --fold and --split-seed need --split-by signer or --split-by recording.")
-        if self.by and "valid" in given:
-            raise UserError("--split-by draws the validation split from --train. Leave out --valid.")
-
-
-def assign_splits(given: Splits, files: Mapping[str, Sequence[Path]], options: SplitOptions) -> Splits:
+def assign_splits(given: Splits, files: Mapping[str, Sequence[Path]], options: PrepareOptions) -> Splits:
     """Return the clips by split. `given` has the clips of the `files` of each split's flag."""
-    _unify_spellings([clip for clips in given.values() for clip in clips])
+    if options.split_by and "valid" in files:
+        raise UserError("--split-by draws the validation split from --train. Leave out --valid.")
+    _unify_spellings(all_clips(given))
     splits = _apply_split_column(given, files)
-    return _draw_splits(splits, options) if options.by else splits
+    return _draw_splits(splits, options) if options.split_by else splits
 
 
 def _apply_split_column(given: Splits, files: Mapping[str, Sequence[Path]]) -> Splits:
@@ -80,9 +65,9 @@ def _apply_split_column(given: Splits, files: Mapping[str, Sequence[Path]]) -> S
     return {split: clips for split, clips in splits.items() if clips}
 
 
-def _draw_splits(splits: Splits, options: SplitOptions) -> Splits:
+def _draw_splits(splits: Splits, options: PrepareOptions) -> Splits:
     """Hold whole signers or recordings of train out: one fold for test, unless there is one, and one for validation."""
-    clips, by = splits["train"], options.by
+    clips, by = splits["train"], options.split_by
     if "valid" in splits:
         raise UserError(f"{splits['valid'][0].origin}: the table has its own splits. Remove them, or --split-by.")
     groups = [clip.signer if by == "signer" else clip.recording or clip.path for clip in clips]
@@ -94,18 +79,18 @@ def _draw_splits(splits: Splits, options: SplitOptions) -> Splits:
     if not len(held_out) < count <= len(sizes):
         raise UserError(
             f"--split-by {by} needs {len(held_out) + 1} folds or more, each with a {by} of its own. There are {count} "
-            f"folds for {len(sizes)}: {_some(sorted(sizes))}."
+            f"folds for {len(sizes)}: {some_names(sizes)}."
         )
     if chosen > count:
         raise UserError(f"--fold {chosen} does not exist: choose from 1 to {count}.")
-    fold_of = _deal(sizes, count, options.seed or 1)
+    fold_of = _deal(sizes, count, options.split_seed or 1)
     split_of = {(chosen - 1 + step) % count: split for step, split in enumerate(held_out)}
     drawn: Splits = {"train": [], "valid": [], "test": splits.get("test", [])}
     for clip, group in zip(clips, groups, strict=True):
         drawn[split_of.get(fold_of[group], "train")].append(clip)
     for fold, split in split_of.items():
-        names = sorted(group for group in sizes if fold_of[group] == fold)
-        logger.info("%s is fold %d of %d, by %s: %s", split, fold + 1, count, by, _some(names))
+        names = some_names(group for group in sizes if fold_of[group] == fold)
+        logger.info("%s is fold %d of %d, by %s: %s", split, fold + 1, count, by, names)
     return drawn
 
 
@@ -115,9 +100,7 @@ def _deal(sizes: Mapping[str, int], folds: int, seed: int) -> dict[str, int]:
     The order depends on the seed and the groups' last names only, and so not on the rows' order or the corpus's folder.
     """
     totals, fold_of = [0] * folds, {}
-    for group in sorted(
-        sizes, key=lambda name: (hashlib.sha256(ascii((seed, Path(name).name)).encode()).digest(), name)
-    ):
+    for _, group in sorted((hashlib.sha256(ascii((seed, Path(name).name)).encode()).digest(), name) for name in sizes):
         fold_of[group] = fold = totals.index(min(totals))
         totals[fold] += sizes[group]
     return fold_of
@@ -182,9 +165,11 @@ def report_shared_signers(splits: Splits) -> None:
         if split != "train" and (familiar := [clip.signer for clip in clips if clip.signer in signers]):
             logger.warning(
                 "%s: %d of %d clips are by signers who are in train too (%s), so it is no test on new signers",
-                *(split, len(familiar), len(clips), _some(sorted(set(familiar)))),
+                *(split, len(familiar), len(clips), some_names(familiar)),
             )
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
+def some_names(names: Iterable[str]) -> str:
+    """List the first few of the different `names`, for a message."""
+    different = sorted(set(names))
+    return ", ".join(different[:_NAMES_SHOWN]) + (", ..." if len(different) > _NAMES_SHOWN else "")

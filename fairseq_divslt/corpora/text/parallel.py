@@ -9,8 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from fairseq_divslt.corpora.text.released_text import paired_lines
-from fairseq_divslt.corpora.text.segments import starts_as_markup
+from fairseq_divslt.corpora.text.released_text import paired_lines, starts_as_markup
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.storage.manifests import MANIFEST, read_manifest, write_manifest
@@ -87,14 +86,15 @@ def prepare_parallel(
         raise UserError(f"{vocabulary} was not made by `divslt simul prepare` with these languages and tokenisers.")
     pipelines = settings.pipelines(WholeWords())
     with atomic_folder(out, _FORMAT) as folder:
-        sizes = {split: _check_pairs(*paths, drop_empty=drop_empty) for split, paths in splits.items()}
-        text = {split: [folder / f"{split}.{lang}" for lang in langs] for split in splits}
-        for split, paths in splits.items():
-            logger.info("tokenising %s: %d pairs", split, sizes[split])
-            with text[split][0].open("w", encoding="utf-8") as src, text[split][1].open("w", encoding="utf-8") as tgt:
-                for source, target in _full_pairs(*paths):
-                    print(pipelines[0].words(source), file=src)
-                    print(pipelines[1].words(target), file=tgt)
+        checked = {split: aligned_lines(source, target, drop_empty) for split, (source, target) in splits.items()}
+        text, sizes = {split: [folder / f"{split}.{lang}" for lang in langs] for split in splits}, Counter[str]()
+        for split, paths in text.items():
+            logger.info("tokenising %s", split)
+            with paths[0].open("w", encoding="utf-8") as sources, paths[1].open("w", encoding="utf-8") as targets:
+                for source, target in checked[split]:
+                    print(pipelines[0].words(source), file=sources)
+                    print(pipelines[1].words(target), file=targets)
+                    sizes[split] += 1
         if isinstance(vocabulary, Path):
             models = SUBWORD_MODEL, *map(SIDE_SUBWORD_MODEL.format, langs)
             for name in (*models, *(f"dict.{lang}.txt" for lang in langs)):
@@ -114,7 +114,7 @@ def prepare_parallel(
             for path in paths:
                 path.unlink()
         _describe(folder, settings)
-    logger.info("wrote %s, with a joint vocabulary of %d", out, len(ids[0]))
+    logger.info("wrote %s, with %d training pairs and a joint vocabulary of %d", out, sizes["train"], len(ids[0]))
 
 
 def write_data_bin(
@@ -144,13 +144,27 @@ def write_data_bin(
     logger.info("wrote %s, with %d training pairs", out, sizes["train"])
 
 
-def aligned_lines(source: Path, target: Path) -> Iterator[tuple[str, str]]:
-    """Check that two files are line-aligned, and return their pairs of lines that have text on both sides."""
-    _check_pairs(source, target, drop_empty=None)
-    return _full_pairs(source, target)
+def aligned_lines(source: Path, target: Path, drop_empty: bool | None = None) -> Iterator[tuple[str, str]]:
+    """Check that two files are line-aligned, and return their pairs of lines that have text on both sides.
 
-
-def _full_pairs(source: Path, target: Path) -> Iterator[tuple[str, str]]:
+    `drop_empty` is None for a command that has no such flag.
+    """
+    for path in filter(starts_as_markup, (source, target)):
+        raise UserError(f"{path} is XML or SGML, not one sentence a line. Convert it with `divslt simul gather`.")
+    number = dropped = 0
+    for number, lines in enumerate(paired_lines(source, target), 1):
+        empty = [not line.strip() for line in lines]
+        if empty[0] != empty[1] and not drop_empty:
+            blank, other = (source, target) if empty[0] else (target, source)
+            raise UserError(
+                f"{blank}, line {number}: empty, but that line of {other} is not. "
+                f"Check that the files are aligned{'' if drop_empty is None else ', or pass --drop-empty'}."
+            )
+        dropped += any(empty)
+    if dropped == number:
+        raise UserError(f"{source} and {target} hold no sentence pairs.")
+    if dropped:
+        logger.warning("%s: left out %d pairs with an empty line", source, dropped)
     return (pair for pair in paired_lines(source, target) if all(map(str.strip, pair)))
 
 
@@ -170,7 +184,9 @@ def _subwords(folder: Path, lang: str) -> Subwords:
 
 def _learn_vocabulary(text: list[Path], pairs: int, size: int, langs: Sequence[str], folder: Path) -> None:
     if size:
-        (folder / SUBWORD_MODEL).write_bytes(SentencePieces.train(_sample(text, pairs), size).model)
+        draw = random.Random(0)
+        sample = (line for path in text for line in iter_lines(path) if draw.random() * pairs < _BPE_SAMPLE)
+        (folder / SUBWORD_MODEL).write_bytes(SentencePieces.train(sample, size).model)
     subwords = _subwords(folder, langs[0])
     counts = Counter(piece for path in text for line in iter_lines(path) for piece in subwords.split(line))
     entries = "".join(f"{symbol} {counts[symbol]}\n" for symbol in by_frequency(counts))
@@ -181,35 +197,6 @@ def _learn_vocabulary(text: list[Path], pairs: int, size: int, langs: Sequence[s
 def _read_dictionary(path: Path) -> dict[str, int]:
     lines = path.read_text(encoding="utf-8").split("\n")[:-1]
     return {line.rpartition(" ")[0]: index for index, line in enumerate(lines, len(SPECIALS))}
-
-
-def _check_pairs(source: Path, target: Path, *, drop_empty: bool | None) -> int:
-    """Count the pairs of two files, checking that they are aligned. `drop_empty` is None without such a flag."""
-    for path in filter(starts_as_markup, (source, target)):
-        raise UserError(f"{path} is XML or SGML, not one sentence a line. Convert it with `divslt simul gather`.")
-    pairs = dropped = 0
-    for number, lines in enumerate(paired_lines(source, target), 1):
-        empty = [not line.strip() for line in lines]
-        if not any(empty):
-            pairs += 1
-        elif all(empty) or drop_empty:
-            dropped += 1
-        else:
-            blank, other = (source, target) if empty[0] else (target, source)
-            raise UserError(
-                f"{blank}, line {number}: empty, but that line of {other} is not. "
-                f"Check that the files are aligned{'' if drop_empty is None else ', or pass --drop-empty'}."
-            )
-    if not pairs:
-        raise UserError(f"{source} and {target} hold no sentence pairs.")
-    if dropped:
-        logger.warning("%s: left out %d pairs with an empty line", source, dropped)
-    return pairs
-
-
-def _sample(paths: list[Path], pairs: int) -> Iterator[str]:
-    draw = random.Random(0)
-    return (line for path in paths for line in iter_lines(path) if draw.random() * pairs < _BPE_SAMPLE)
 
 
 def _binarise(pairs: Iterable[_Pair], vocabulary_size: int, langs: Sequence[str], split: Path) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.storage.files import iter_lines
+from fairseq_divslt.storage.files import iter_lines, visible_files
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def tree_files(paths: Sequence[Path]) -> list[Path]:
         if not path.is_dir():
             files.append(path)
             continue
-        inside = sorted(file for file in path.rglob("*") if file.is_file() and not file.name.startswith("."))
+        inside = visible_files(path, recursive=True)
         trees = [file for file in inside if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)]
         if not trees:
             raise UserError(f"{path} holds no files ending in {', '.join(_SUFFIXES)}. Name the files themselves.")

@@ -17,6 +17,8 @@ from PIL import Image
 from fairseq_divslt.errors import import_extra
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE
 
+HANDS = MEDIAPIPE.indices("left_hand") + MEDIAPIPE.indices("right_hand")  # among the points that are estimated
+
 _NOTICE = re.compile(rb"^([IW]\d{4} |INFO: Created TensorFlow|WARNING: All log messages).*\n", re.MULTILINE)
 _HIDING_NOTICES = threading.Lock()  # standard error is one for all threads
 _idle_graphs: list[Any] = []  # MediaPipe's graphs are reused, since one that is closed leaves megabytes behind

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 FRACTIONS = (1, 1)  # as a picture size: the points stay fractions of the picture's sides
@@ -65,12 +66,8 @@ class Skeleton:
     @cached_property
     def edges(self) -> list[tuple[int, int]]:
         """The edges of all parts, as pairs of positions in `names`."""
-        edges: list[tuple[int, int]] = []
-        first = 0
-        for part in self.parts:
-            edges += [(first + one, first + other) for one, other in part.edges]
-            first += len(part.points)
-        return edges
+        firsts = accumulate((len(part.points) for part in self.parts), initial=0)
+        return [(first + a, first + b) for part, first in zip(self.parts, firsts, strict=False) for a, b in part.edges]
 
     def indices(self, role: str) -> list[int]:
         """Return the positions of the points whose part has this `role`."""
@@ -92,9 +89,12 @@ class Skeleton:
         return list(pairs.values())
 
     @cached_property
+    def _points(self) -> list[str]:
+        return [point for part in self.parts for point in part.points]
+
+    @cached_property
     def _joints(self) -> dict[frozenset[str], int]:
-        points = [point for part in self.parts for point in part.points]
-        return {_words(points[index]): index for index in reversed(self.indices("body"))}
+        return {_words(self._points[index]): index for index in reversed(self.indices("body"))}
 
     def positions_in(self, other: "Skeleton") -> list[int]:
         """Return where each of these points stands in `other`, by name. Raise ValueError if one is not there.
@@ -103,23 +103,13 @@ class Skeleton:
         """
         if self.names == other.names:
             return list(range(len(self)))
-        full_names = _unique_positions(other.names), _unique_positions(self.names)
-        point_names = [[point for part in skeleton.parts for point in part.points] for skeleton in (other, self)]
-        short_names = _unique_positions(point_names[0]), _unique_positions(point_names[1])
-        positions, absent = [], []
-        for full, short in zip(self.names, point_names[1], strict=True):
-            for name, (theirs, ours) in ((full.casefold(), full_names), (short.casefold(), short_names)):
-                if name in theirs and name in ours:
-                    positions.append(theirs[name])
-                    break
-            else:
-                absent.append(full)
-        if absent:
+        found = _matches(self._points, other._points) | _matches(self.names, other.names)
+        if absent := [name for position, name in enumerate(self.names) if position not in found]:
             raise ValueError(
                 f"it lacks {len(absent)} of the {len(self)} points that are needed, such as {absent[0]}; "
                 f"its parts are {other.describe()}: use one pose estimator for all"
             )
-        return positions
+        return [found[position] for position in range(len(self))]
 
     def describe(self) -> str:
         """List the parts and their numbers of points, for a message."""
@@ -141,7 +131,8 @@ class Skeleton:
         return cls(tuple(parts), stored["depth"], size and tuple(size))
 
 
-def _unique_positions(names: list[str]) -> dict[str, int]:
-    folded = [name.casefold() for name in names]
-    counts = Counter(folded)
-    return {name: position for position, name in enumerate(folded) if counts[name] == 1}
+def _matches(ours: list[str], theirs: list[str]) -> dict[int, int]:
+    """Map the position in `ours` of each name that occurs once in both lists to its position in `theirs`."""
+    ours, theirs = ([name.casefold() for name in names] for names in (ours, theirs))
+    our_counts, their_counts, positions = Counter(ours), Counter(theirs), {name: n for n, name in enumerate(theirs)}
+    return {n: positions[name] for n, name in enumerate(ours) if our_counts[name] == their_counts[name] == 1}

@@ -7,9 +7,8 @@ from tiny import Sign, sign_corpus
 
 from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Training
-from fairseq_divslt.corpora.sign.pose_augmentation import PoseAugmenter, SignVariation, face_camera
+from fairseq_divslt.corpora.sign.pose_augmentation import Mirror, PoseAugmenter, SignVariation, face_camera
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.media.poses.mirror import Mirror
 from fairseq_divslt.media.poses.skeleton import Part, Skeleton
 
 BODY = Part("body", ("left_shoulder", "right_shoulder", "nose"))

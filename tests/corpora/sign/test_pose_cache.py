@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from recording_files import divslt, prepare, write_blank, write_person
 
-from fairseq_divslt.corpora.sign import pose_cache
+from fairseq_divslt.corpora.sign import caches
 from fairseq_divslt.corpora.sign.clips import read_features
 from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.corpora.sign.new_clips import ClipOpener
@@ -38,7 +38,7 @@ def lengths(monkeypatch):
             confidence[:, : {2: 0, 3: 501}.get(length, 543)] = 1
             return Estimate(np.random.default_rng(0).uniform(0, 16, (length, 543, 3)), confidence, (16, 16))
 
-    monkeypatch.setattr(pose_cache, "PoseEstimator", Estimator)
+    monkeypatch.setattr(caches, "PoseEstimator", Estimator)
     for length, name in enumerate("abc", 2):
         write_blank(Path(f"{name}.mp4"), length)
     prepare("table --train t.csv --input video")

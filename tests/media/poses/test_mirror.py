@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from fairseq_divslt.corpora.sign.pose_augmentation import Mirror
 from fairseq_divslt.media.poses.layouts import find_skeleton
-from fairseq_divslt.media.poses.mirror import Mirror
 from fairseq_divslt.media.poses.skeleton import Part, Skeleton
 
 BODY = Part("body", ("nose", "LWrist", "right wrist"))

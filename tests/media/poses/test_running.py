@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fairseq_divslt.media.poses.features import RunningFeatures
-from fairseq_divslt.media.poses.people import SignerFollower
+from fairseq_divslt.media.poses.reading import SignerFollower
 from fairseq_divslt.media.poses.skeleton import Part, Skeleton
 
 BODY = Part("body", ("left_shoulder", "right_shoulder", "wrist"))

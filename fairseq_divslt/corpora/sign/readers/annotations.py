@@ -5,11 +5,9 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 from fairseq_divslt.corpora.sign.corpus import Clip
-from fairseq_divslt.corpora.sign.readers.split_files import TOLERATED_OVERLAP, fits, name_key
+from fairseq_divslt.corpora.sign.readers.split_files import TOLERATED_OVERLAP, PrepareOptions, fits, name_key
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.elan import Tier, list_tiers
 from fairseq_divslt.media.subtitles import Cue
@@ -23,22 +21,12 @@ _SIGNER_MARK = re.compile(r"(signer|[a-z])?\d*")  # a word of a tier's name such
 _Owner = tuple[str, str]  # whose signing a tier describes: the signer and the video, either of which may be unknown
 
 
-@dataclass(frozen=True)
-class TierChoice:
-    """The flags --text-tier, --gloss-tier, --allow-overlaps and --tier-table."""
-
-    text: Sequence[str] = ()
-    gloss: Sequence[str] = ()
-    allow_overlaps: bool = False
-    table: Path | None = None
-
-
-def choose_tiers(files: Sequence[Sequence[Tier]], choice: TierChoice, where: str) -> tuple[set[Tier], set[Tier]]:
+def choose_tiers(files: Sequence[Sequence[Tier]], options: PrepareOptions, where: str) -> tuple[set[Tier], set[Tier]]:
     """Return the tiers of translations and those of glosses, chosen once among the tiers of all `files`."""
     tiers = [tier for file in files for tier in file]
-    gloss, text = _named(files, choice.gloss, "--gloss-tier", where), _named(files, choice.text, "--text-tier", where)
-    if not choice.text:
-        text = _evident([[tier for tier in file if tier not in gloss] for file in files], where)
+    gloss = _named(files, options.gloss_tier, "--gloss-tier", where)
+    text = _named(files, options.text_tier, "--text-tier", where)
+    text = text or _evident([[tier for tier in file if tier not in gloss] for file in files], where)
     unread = set(filter(has_text, tiers)) - text - gloss
     for role, chosen in (("translations", text), ("glosses", gloss), ("not read", unread)):
         if chosen:
@@ -93,10 +81,8 @@ def _evident(files: Sequence[Sequence[Tier]], where: str) -> set[Tier]:
 
 
 def _without_signer(tier: Tier) -> str:
-    signer = name_key(tier.participant).split()
-    return " ".join(
-        word for word in name_key(tier.name).split() if not (word in signer or _SIGNER_MARK.fullmatch(word))
-    )
+    words, signer = name_key(tier.name).split(), name_key(tier.participant).split()
+    return " ".join(word for word in words if not (word in signer or _SIGNER_MARK.fullmatch(word)))
 
 
 def read_sentences(text: Sequence[Tier], gloss: Sequence[Tier], allow_overlaps: bool) -> list[Clip]:

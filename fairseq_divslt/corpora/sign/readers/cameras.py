@@ -12,6 +12,7 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.elan import LinkedMedia, Tier
 from fairseq_divslt.media.poses.keypoint_files import KEYPOINT_SUFFIXES
 from fairseq_divslt.media.video import VIDEO_SUFFIXES
+from fairseq_divslt.storage.files import visible_files
 from fairseq_divslt.storage.tables import read_table
 
 _SUFFIXES = {"video": VIDEO_SUFFIXES, "pose": (".pose", *KEYPOINT_SUFFIXES), "gloss": ()}
@@ -65,12 +66,6 @@ def choose_camera(recording: Path, links: Sequence[LinkedMedia], signer: str, vi
     if len(offsets := {link.offset for link in links} or {0}) > 1:
         raise UserError(f"{where}: its videos have different offsets, and {unlinked.name} has none. Link it in ELAN.")
     return LinkedMedia([*(links[0].paths if links and not video else []), unlinked], offsets.pop())
-
-
-def visible_files(folder: Path, recursive: bool) -> list[Path]:
-    """Return the files in `folder`, in order, without those whose name or subfolder starts with a dot."""
-    paths = (path for path in folder.glob("**/*" if recursive else "*") if path.is_file())
-    return sorted(path for path in paths if not any(part[0] == "." for part in path.relative_to(folder).parts))
 
 
 class MediaFiles:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fairseq_divslt.corpora.sign.corpus import Clip, read_author
-from fairseq_divslt.corpora.sign.readers.split_files import SplitFile, read_seconds, typed_path
+from fairseq_divslt.corpora.sign.readers.split_files import SplitFile, read_seconds
 from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.storage.lists import typed_file
 from fairseq_divslt.storage.tables import Table, read_table
 from fairseq_divslt.text.normalise import normalise
 
@@ -56,10 +58,11 @@ def read_clip_table(file: SplitFile) -> list[Clip]:
             clips[key].add_reference(row["text"], read_author(row, "corpus", where))
         else:
             start, end = _cut(row, seconds_per_unit, where)
+            path = "" if source == "gloss" else typed_file(root, row["clip"]) or root / row["clip"].replace("\\", "/")
             clips[key] = Clip(
                 id=row["id"],
                 references=[row["text"]],
-                path="" if file.input == "gloss" else typed_path(root, row["clip"]),
+                path=str(path),
                 gloss=row.get("gloss", ""),
                 signer=row.get("signer", ""),
                 start=start,
@@ -88,7 +91,16 @@ def _read_columns(file: SplitFile, source: str) -> tuple[Table, dict[str, float]
     """Return the table with its columns under our names, and how many seconds the unit of each column of times is."""
     required, optional = ["id", source, "text"], ["clip", "gloss", "author"]
     table = read_table(file.path, required, optional)
-    spelled = {name: header for name in _SPELLINGS if (header := _find_column(file, table.header, name))}
+    spelled, units = {}, {}  # by our name for the column
+    for name, pattern in _SPELLINGS.items():
+        matches = {header: re.fullmatch(pattern, re.sub(r"[\W_]+", "", header.lower())) for header in table.header}
+        found = [header for header in matches if header.lower() == name] or list(filter(matches.get, matches))
+        if len(found) > 1 and name in ("start", "end", "split"):
+            raise UserError(f"{file.path}: both {found[0]!r} and {found[1]!r} could be the {name}. Name one `{name}`.")
+        if found and (match := matches[found[0]]):
+            spelled[name] = found[0]
+            if "unit" in match.groupdict():
+                units[name] = 0.001 if (match["unit"] or "").startswith("m") else 1
     if "end" in spelled or "start" not in spelled:
         spelled.pop("duration", None)
     _refuse_unread_columns(file, table.header, spelled)
@@ -97,8 +109,7 @@ def _read_columns(file: SplitFile, source: str) -> tuple[Table, dict[str, float]
     table = read_table(file.path, required, [*optional, *spelled.values()])
     names = {header: name for name, header in spelled.items()}
     columns = {names.get(header, header): cells for header, cells in table.columns.items()}
-    units = {name: _unit(name, header) for name, header in spelled.items() if name in ("start", "end", "duration")}
-    return Table(table.path, table.numbers, columns), units
+    return replace(table, columns=columns), {name: unit for name, unit in units.items() if name in spelled}
 
 
 def _refuse_unread_columns(file: SplitFile, headers: Sequence[str], spelled: dict[str, str]) -> None:
@@ -112,27 +123,6 @@ def _refuse_unread_columns(file: SplitFile, headers: Sequence[str], spelled: dic
         may_cut, may_split = _LIKE_A_CUT.search(words) and not is_cut, _LIKE_A_SPLIT.search(words)
         if may_cut or (may_split and "split" not in spelled):
             cells = set(read_table(file.path, ["id", "text"], [header]).columns[header]) - {""}
+            cure = "cuts the clips, name it start or end and give seconds" if may_cut else "holds splits, name it split"
             if any(map(_NUMBER_BUT_NO_DATE.match, cells)) if may_cut else len(cells) > 1:
-                cure = (
-                    "cuts the clips, name it start or end and give seconds"
-                    if may_cut
-                    else "holds splits, name it split"
-                )
                 raise UserError(f"{file.path}: the column {header!r} is unknown. If it {cure}. If not, name it note.")
-
-
-def _match(name: str, header: str) -> re.Match[str] | None:
-    return re.fullmatch(_SPELLINGS[name], re.sub(r"[\W_]+", "", header.lower()))
-
-
-def _unit(name: str, header: str) -> float:
-    match = _match(name, header)
-    return 0.001 if match and (match["unit"] or "").startswith("m") else 1
-
-
-def _find_column(file: SplitFile, headers: Sequence[str], name: str) -> str | None:
-    """Return the header that is `name` itself or, failing that, the one that is another spelling of it."""
-    found = [header for header in headers if header.lower() == name] or [h for h in headers if _match(name, h)]
-    if len(set(found)) > 1 and name in ("start", "end", "split"):
-        raise UserError(f"{file.path}: both {found[0]!r} and {found[1]!r} could be the {name}. Name one `{name}`.")
-    return found[0] if found else None

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from fairseq_divslt.corpora.sign.clips import leave_out
 from fairseq_divslt.corpora.sign.corpus import Clip
-from fairseq_divslt.corpora.sign.readers.annotations import TierChoice, choose_tiers, has_text, overlaps, read_sentences
-from fairseq_divslt.corpora.sign.readers.cameras import MediaFiles, TierTable, choose_camera, visible_files
-from fairseq_divslt.corpora.sign.readers.split_files import SplitFile, fits, name_key
+from fairseq_divslt.corpora.sign.readers.annotations import choose_tiers, has_text, overlaps, read_sentences
+from fairseq_divslt.corpora.sign.readers.cameras import MediaFiles, TierTable, choose_camera
+from fairseq_divslt.corpora.sign.readers.split_files import PrepareOptions, SplitFile, fits, name_key
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.elan import LinkedMedia, Tier, list_tiers, read_elan
 from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, Cue, read_subtitles
 from fairseq_divslt.media.video import VIDEO_SUFFIXES
+from fairseq_divslt.storage.files import visible_files
 
 logger = logging.getLogger(__name__)
 
@@ -31,25 +32,25 @@ class _Recording:
     clips: list[Clip] = field(default_factory=list)
 
 
-def read_recordings(sources: Sequence[SplitFile], choice: TierChoice, skip_bad_clips: bool) -> dict[str, list[Clip]]:
+def read_recordings(sources: Sequence[SplitFile], options: PrepareOptions) -> dict[str, list[Clip]]:
     """Return, by split, a clip for each annotated sentence in `sources`, which are folders or annotation files."""
-    if (kind := sources[0].input) == "features":
+    if options.input == "features":
         raise UserError("recordings are cut by time, and features cannot be. Give --input video, pose or gloss.")
-    media, table = MediaFiles(kind, sources[0].root), TierTable(choice.table)
+    media, table = MediaFiles(options.input, options.clip_root), TierTable(options.tier_table)
     recordings, faults = [], []
     for source in sources:
         for name, paths in _annotation_files(source.path, media).items():
             try:
-                recordings.append(_read(source, name, paths, table, choice.gloss))
+                recordings.append(_read(source, name, paths, table, options.gloss_tier))
             except UserError as error:
                 faults.append(str(error))
-    leave_out(faults, skip_bad_clips, bool(recordings))
-    faults = _find_sentences(recordings, choice)
-    if kind == "gloss":
+    leave_out(faults, options.skip_bad_clips, bool(recordings))
+    faults = _find_sentences(recordings, options)
+    if options.input == "gloss":
         for recording in recordings:
             recording.clips = [replace(clip, path="") for clip in recording.clips]
     else:
-        faults += [fault for recording in recordings for fault in _find_media(recording, media, choice.allow_overlaps)]
+        faults += [fault for one in recordings for fault in _find_media(one, media, options.allow_overlaps)]
         _report_unused_media(recordings, media)
     _unite_copies(recordings)
     splits: dict[str, list[Clip]] = {source.split: [] for source in sources}
@@ -59,7 +60,7 @@ def read_recordings(sources: Sequence[SplitFile], choice: TierChoice, skip_bad_c
             if source.path.is_dir() and sum(one.split == source.split for one in sources) > 1:
                 clip.id = f"{source.path.resolve().name}/{clip.id}"  # each folder may have a `take1`
             splits[source.split].append(clip)
-    leave_out(faults, skip_bad_clips, all(splits.values()))
+    leave_out(faults, options.skip_bad_clips, all(splits.values()))
     raise_problems([f"{source.path}: no annotation has any text." for source in sources if not splits[source.split]])
     return splits
 
@@ -102,22 +103,22 @@ def _read(source: SplitFile, name: Path, paths: list[Path], table: TierTable, gl
     return _Recording(source, name, paths[0], tiers, [])
 
 
-def _find_sentences(recordings: Sequence[_Recording], choice: TierChoice) -> list[str]:
+def _find_sentences(recordings: Sequence[_Recording], options: PrepareOptions) -> list[str]:
     """Give each recording its clips, as yet without a file. Return what is wrong with those that lack a chosen tier."""
     where = f"{recordings[0].path}" + (f" and {len(recordings) - 1} more" if len(recordings) > 1 else "")
-    chosen = choose_tiers([recording.tiers for recording in recordings], choice, where)
+    chosen = choose_tiers([recording.tiers for recording in recordings], options, where)
     faults, problems = [], []
     for recording in recordings:
         path, tiers, given = recording.path, recording.tiers, recording.source.path.resolve()
         text, gloss = ([tier for tier in tiers if tier in role] for role in chosen)
-        if any(map(has_text, tiers)) and (not text or (choice.gloss and not gloss)):
+        if any(map(has_text, tiers)) and (not text or (options.gloss_tier and not gloss)):
             flag = "--gloss-tier" if text else "--text-tier"
             faults.append(f"{path} has none of the chosen tiers. Repeat {flag} to add one of: {list_tiers(tiers)}.")
             continue
         try:
             for tier in text + gloss:
                 tier.check_timed(path)
-            recording.clips = read_sentences(text, gloss, choice.allow_overlaps)
+            recording.clips = read_sentences(text, gloss, options.allow_overlaps)
         except UserError as error:
             problems.append(str(error))
         if not any(map(has_text, text)):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fairseq_divslt.corpora.sign.corpus import Clip, read_author
+from fairseq_divslt.corpora.sign.splits import some_names
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.storage.tables import MissingColumnsError, Table, read_table
 from fairseq_divslt.text.normalise import normalise
@@ -26,30 +27,24 @@ def add_references(clips: Sequence[Clip], path: Path) -> None:
             f"{path}: none of its ids (such as {next(iter(sheet))}) is a clip's (such as {clips[0].id}). "
             "Check that the sheet belongs to this corpus."
         )
-    _refuse_shared_ids([clip for clip in clips if clip.id in sheet], path)
+    firsts: dict[str, Clip] = {}
+    problems = []
     for clip in clips:
+        # Splits that each count their clips from 1 would get one another's references.
+        if clip.id in sheet and (first := firsts.setdefault(clip.id, clip)).references[0] != clip.references[0]:
+            problems.append(
+                f"{clip.origin}: {clip.id} is also the id of another sentence ({first.origin}), so {path} could mean "
+                "either. Give each clip an id of its own."
+            )
         for text, author in sheet.get(clip.id, []):
             clip.add_reference(text, author)
+    raise_problems(problems)
     for strays, what in (
         (ids - sheet.keys(), "clips are not in it, and keep their own references only"),
         (sheet.keys() - ids, "of its ids are in none of the splits given"),
     ):
         if strays:
-            shown = ", ".join(sorted(strays)[:5]) + (", ..." if len(strays) > 5 else "")
-            logger.warning("%s: %d %s: %s", path, len(strays), what, shown)
-
-
-def _refuse_shared_ids(clips: Sequence[Clip], path: Path) -> None:
-    """Splits that each count their clips from 1 would get one another's references."""
-    firsts: dict[str, Clip] = {}
-    raise_problems(
-        [
-            f"{clip.origin}: {clip.id} is also the id of another sentence ({first.origin}), so {path} could mean "
-            "either. Give each clip an id of its own."
-            for clip in clips
-            if (first := firsts.setdefault(clip.id, clip)).references[0] != clip.references[0]
-        ]
-    )
+            logger.warning("%s: %d %s: %s", path, len(strays), what, some_names(strays))
 
 
 def _read_sheet(path: Path) -> _Added:

@@ -1,4 +1,4 @@
-"""What every reader of a sign corpus starts from: one split's file, and the paths, names and times typed in it."""
+"""What every reader of a sign corpus starts from: the flags, a split's file, and the names and times typed in it."""
 
 import math
 import re
@@ -15,6 +15,55 @@ TOLERATED_OVERLAP = 0.1  # seconds: times that were set by hand often cross by a
 
 # The endings that are tried for a clip that is found by its name
 _SUFFIXES = {"video": ("", ".mp4"), "features": (".npy",), "pose": (".pose", *KEYPOINT_SUFFIXES, "")}
+
+
+@dataclass(frozen=True)
+class PrepareOptions:
+    """Holds the flags of `divslt prepare`, whose --help says what each means."""
+
+    format: str
+    lang: str
+    input: str
+    clip_root: Path | None = None
+    frame_rate: float | None = None
+    skip_bad_clips: bool = False
+    text_tier: Sequence[str] = ()
+    gloss_tier: Sequence[str] = ()
+    tier_table: Path | None = None
+    allow_overlaps: bool = False
+    split_by: str | None = None
+    folds: int | None = None
+    fold: int | None = None
+    split_seed: int | None = None
+    skeleton: str | None = None
+    depth: bool | None = None
+    picture_size: tuple[int, int] | None = None
+    reference_sheet: Path | None = None
+    vocabulary: str | None = None
+    vocab_size: int | None = None
+    pretrained_text: str | None = None
+    mbart: str | None = None
+    normalise: bool = True
+
+    def __post_init__(self) -> None:
+        """Refuse flags that contradict each other, or that would have no effect."""
+        if self.frame_rate and self.input == "gloss":
+            raise UserError("--frame-rate applies to frames. Leave it out with --input gloss.")
+        root = self.clip_root
+        if root and self.input != "gloss" and not (root.is_dir() or (self.skeleton and root.is_file())):
+            raise UserError(f"--clips {root} is not a folder.")
+        if self.mbart and self.vocabulary != "mbart":
+            raise UserError("--pretrained-mbart names the source of --vocab mbart. Give both, or neither.")
+        if bool(self.pretrained_text) != (self.vocabulary == "pretrained"):
+            raise UserError("--pretrained-text NAME names the source of --vocab pretrained. Give both, or neither.")
+        if self.format != "recordings" and any([self.text_tier, self.gloss_tier, self.tier_table, self.allow_overlaps]):
+            raise UserError("--text-tier, --gloss-tier, --tier-table and --allow-overlaps are for recordings only.")
+        if self.input != "pose" and (self.skeleton or self.depth is not None or self.picture_size):
+            raise UserError("--skeleton, --depth and --picture-size describe poses. Give --input pose, or omit them.")
+        if self.picture_size and not self.skeleton:
+            raise UserError("--picture-size scales keypoints, and needs --skeleton. A .pose file is in pixels.")
+        if not self.split_by and (self.folds or self.fold or self.split_seed):
+            raise UserError("--folds, --fold and --split-seed need --split-by signer or --split-by recording.")
 
 
 @dataclass(frozen=True)
@@ -37,13 +86,6 @@ class SplitFile:
             return ""
         paths = [folder / f"{name}{suffix}" for folder in folders for suffix in _SUFFIXES[self.input]]
         return str(next(filter(Path.exists, paths), None) or next((p for p in paths if p.parent.is_dir()), paths[0]))
-
-
-def typed_path(root: Path, cell: str) -> str:
-    """Return the path that a table's cell names, even if typed on Windows or with accents that macOS decomposed."""
-    cell = cell.replace("\\", "/")
-    decomposed = root / unicodedata.normalize("NFD", cell)
-    return str(decomposed if not cell.isascii() and not (root / cell).exists() and decomposed.exists() else root / cell)
 
 
 def read_seconds(cell: str, where: str) -> float | None:

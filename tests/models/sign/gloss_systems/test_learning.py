@@ -7,7 +7,6 @@ from gloss_systems import System
 
 from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.corpora.sign.join import join_corpora
-from fairseq_divslt.corpora.sign.pose_inputs import PoseOptions
 from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.decoding.search import BeamSettings
@@ -26,7 +25,7 @@ def demo(tmp_path_factory):
     tables = write_signing_corpus(folder, repeats=1, with_poses=True)
     del tables["test"]
     prepare_corpus(tables, PrepareOptions("table", "en", "video"), folder / "video")
-    options = PrepareOptions("table", "en", "pose", poses=PoseOptions(str(folder / "skeleton.json")))
+    options = PrepareOptions("table", "en", "pose", skeleton=str(folder / "skeleton.json"))
     prepare_corpus({split: folder / f"{split}-poses.csv" for split in tables}, options, folder / "poses")
     join_corpora(Corpus(folder / "video"), Corpus(folder / "poses"), folder / "both")
     return folder / "both"
