@@ -3,6 +3,7 @@
 import struct
 from collections import deque
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, reduce
@@ -44,7 +45,7 @@ def clock_zero(container: InputContainer) -> float:
     return (container.start_time or 0) / av.time_base
 
 
-class Video:
+class Video(AbstractContextManager["Video"]):
     """An open video file. Times are in seconds on a player's clock, as those of subtitles and of ELAN are."""
 
     _first_picture: "VideoPicture | None" = None
@@ -58,9 +59,6 @@ class Video:
                 raise
             poses = ", ".join((".pose", *KEYPOINT_SUFFIXES))
             raise ValueError(f"it is no video; a model of features reads .npy, and one of poses {poses}") from None
-
-    def __enter__(self) -> "Video":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._container.close()

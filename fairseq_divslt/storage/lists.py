@@ -38,9 +38,7 @@ def lists_files(path: Path, suffixes: Sequence[str]) -> bool:
     ending = rf"({'|'.join(map(re.escape, suffixes))})(\.gz|\.txt)?"
     known = [name for name in names if re.search(rf"{ending}$|^\S*{ending}[\"']?[,;\t]", name, re.IGNORECASE)]
     alike = [name for name in names if name in known or _FILE_NAME.fullmatch(name)]
-    if not any(
-        " " not in name or typed_file(_folder(path), name) for name in known
-    ):  # a sentence may end in a file's name too
+    if not any(" " not in name or typed_file(_folder(path), name) for name in known):  # prose may end in such a name
         return 0 < len(alike) == len(names)
     return 2 * len(alike) >= len(names)
 

@@ -40,7 +40,7 @@ class FrameEncoder(Protocol):
         """Return (frames, width) for 8-bit `frames` of (frames, side, side, 3)."""
 
 
-class _Progress:
+class Progress:
     """Logs how many of `total` frames are done, in lines that suit a cluster's log file as well as a terminal."""
 
     def __init__(self, total: int) -> None:
@@ -73,7 +73,7 @@ def write_cache(corpus: Corpus, frame_size: int, out: Path, encoder: FrameEncode
     splits, side = _video_splits(corpus, out), resized_side(frame_size)
     total = sum(clip.length for clip in all_clips(splits))
     logger.info("%d frames will take %.1f GB", total, total * (2 * encoder.width if encoder else 3 * side**2) / 1e9)
-    progress = _Progress(total)
+    progress = Progress(total)
 
     def array(clip: Clip) -> np.ndarray:
         frames = read_frames(clip, range(clip.length), side)
@@ -145,7 +145,7 @@ def _estimate_all(clips: dict[Path, Clip], estimator: PoseEstimator, workers: in
         return clip.length
 
     problems: list[str] = []
-    progress = _Progress(sum(clip.length for clip in clips.values()))
+    progress = Progress(sum(clip.length for clip in clips.values()))
     with ThreadPoolExecutor(workers) as pool:
         for length in pool.map(estimate, clips, clips.values()):  # which cancels the rest if it is interrupted
             progress.advance(length)
@@ -162,7 +162,7 @@ def _report(split: str, clips: Sequence[Clip], files: Sequence[Path]) -> list[Cl
         if seen.any():
             with_signer.append(clip)
         if not seen[:, HANDS].any():
-            without_hands += seen.any()
+            without_hands += bool(seen.any())
             logger.warning("%s: no %s is found in %s", clip.origin, "hand" if seen.any() else "signer", clip.id)
     share = 100 * frames_with_hands / sum(clip.length for clip in clips)
     logger.info(

@@ -3,15 +3,18 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median_low, mode
 
+import numpy as np
 from tqdm.contrib.concurrent import thread_map
 
 from fairseq_divslt.corpora.sign.clips import ClipError, ask_some, leave_out, measure_clip, recorded_rate, signer_points
 from fairseq_divslt.corpora.sign.corpus import FORMAT, Clip, CorpusSpec, Splits, all_clips, write_corpus
-from fairseq_divslt.corpora.sign.pose_inputs import choose_skeleton, known_estimator
+from fairseq_divslt.corpora.sign.corpus_spec import Extractor
 from fairseq_divslt.corpora.sign.readers.clip_tables import read_clip_table
 from fairseq_divslt.corpora.sign.readers.recordings import read_recordings
 from fairseq_divslt.corpora.sign.readers.reference_sheets import add_references
@@ -19,7 +22,14 @@ from fairseq_divslt.corpora.sign.readers.releases import FRAME_RATES, RELEASES
 from fairseq_divslt.corpora.sign.readers.split_files import PrepareOptions, SplitFile
 from fairseq_divslt.corpora.sign.splits import assign_splits, report_shared_signers, shared_clips
 from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.media.poses.conventions import are_fractions
+from fairseq_divslt.media.poses.keypoint_files import arrange_keypoints
+from fairseq_divslt.media.poses.layouts import MEDIAPIPE, find_skeleton, is_from_mediapipe
+from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
+from fairseq_divslt.media.poses.reading import read_signer
+from fairseq_divslt.media.poses.skeleton import FRACTIONS, Skeleton
 from fairseq_divslt.storage.outputs import check_output_folder
+from fairseq_divslt.storage.pickles import read_pickle
 from fairseq_divslt.text.normalise import is_unspaced, normalise
 from fairseq_divslt.text.pretrained_model import PretrainedText
 from fairseq_divslt.text.pretrained_pieces import DEFAULT_MBART, MbartPieces
@@ -54,11 +64,11 @@ def prepare_corpus(files: Mapping[str, Path | Sequence[Path]], options: PrepareO
         for clip in all_clips(splits):
             clip.rate = rate
         if options.input == "pose":
-            skeleton = choose_skeleton(splits["train"], all_clips(splits), options)
+            skeleton = _choose_skeleton(splits["train"], all_clips(splits), options)
         feature_size = _measure_clips(splits, options)
     vocabulary = _learn_vocabulary(splits["train"], options, mbart, text_model)
-    spec = CorpusSpec(options.lang, options.input, options.normalise, vocabulary, glosses, feature_size, rate)
-    spec = replace(spec, skeleton=skeleton, extractor=known_estimator(skeleton))
+    inputs = glosses, feature_size, rate, skeleton, _known_estimator(skeleton)
+    spec = CorpusSpec(options.lang, options.input, options.normalise, vocabulary, *inputs)
     write_corpus(out, spec, splits, options.clip_root, signer_points if options.skeleton else None)
     for split, members in splits.items():
         logger.info("%s: %d clips, %d references", split, len(members), sum(len(c.references) for c in members))
@@ -163,3 +173,67 @@ def _learn_vocabulary(
     if text_model:
         return text_model.cut_vocabulary(lines, [gloss for clip in clips for gloss in clip.gloss.split()], size)
     return Vocabulary.cut_from_mbart(lines, mbart, size) if mbart else Vocabulary.learn(lines, kind, size, spaced)
+
+
+def _choose_skeleton(training: Sequence[Clip], clips: Sequence[Clip], options: PrepareOptions) -> Skeleton | None:
+    """Give all `clips` the skeleton that the user named, or else the commonest among the `training` clips' files."""
+    found = [find_skeleton(options.skeleton)] if options.skeleton else ask_some(training, _recorded_skeleton)
+    if not found:  # no file can be read, which is reported when they are measured
+        return None
+    skeleton = mode(found)
+    if options.skeleton and options.depth is not None and options.depth != skeleton.depth:
+        raise UserError(
+            f"--skeleton {options.skeleton} settles whether a third value is depth. Omit --depth and --no-depth, "
+            'or describe the points in a JSON file, with "depth".'
+        )
+    depth = skeleton.depth if options.depth is None else options.depth
+    skeleton = replace(skeleton, depth=depth, picture_size=options.picture_size)
+    if options.clip_root and options.clip_root.is_file():
+        _take_from_one_pickle(clips, options.clip_root, skeleton)
+    if is_from_mediapipe(skeleton) and not options.picture_size:
+        votes = ask_some(training, partial(_holds_fractions, skeleton))  # clips in the other unit are refused later
+        skeleton = replace(skeleton, picture_size=FRACTIONS if 2 * sum(votes) > len(votes) else None)
+    for clip in clips:
+        clip.skeleton = skeleton
+    logger.info("the skeleton has %s, %s depth", skeleton.describe(), "with" if depth else "without")
+    return skeleton
+
+
+def _recorded_skeleton(clip: Clip) -> Skeleton | None:
+    """Return the skeleton of a .pose file. Other files name no points."""
+    if not is_pose_file(clip.path):
+        return None
+    with open_pose_file(Path(clip.path)) as file:
+        return file.skeleton()
+
+
+def _holds_fractions(skeleton: Skeleton, clip: Clip) -> bool | None:
+    points = read_signer(clip, skeleton, clip.features).points
+    return are_fractions(points) if np.isfinite(points).any() else None
+
+
+def _take_from_one_pickle(clips: Sequence[Clip], path: Path, skeleton: Skeleton) -> None:
+    """Give each clip its keypoints from a pickle that holds all clips' by name, as SLRT publishes them."""
+    entries = read_pickle(path)
+    if not isinstance(entries, dict) or not entries:
+        raise UserError(f"--clips {path} is neither a folder nor a pickle of clips by name.")
+    problems = []
+    for clip in clips:
+        cell = clip.path.removeprefix(f"{path.resolve()}/")  # as the table has it, which took the pickle for a folder
+        name = next((name for name in (cell, cell.removesuffix(".pose"), clip.id) if name in entries), None)
+        try:
+            if name is None:
+                raise ValueError(f"it is not there; the names there are like {next(iter(entries))!r}")
+            clip.features = arrange_keypoints(entries[name], skeleton)
+        except ValueError as error:
+            problems.append(f"{clip.origin}: {clip.id} cannot be read from {path} ({error}).")
+    raise_problems(problems)
+
+
+def _known_estimator(skeleton: Skeleton | None) -> Extractor | None:
+    """Return MediaPipe as the estimator of a user's own poses, if all their points are MediaPipe's."""
+    if skeleton and is_from_mediapipe(skeleton) and not skeleton.depth:
+        with suppress(ValueError):
+            skeleton.positions_in(MEDIAPIPE)
+            return Extractor("mediapipe")
+    return None

@@ -86,7 +86,7 @@ def prepare_parallel(
         raise UserError(f"{vocabulary} was not made by `divslt simul prepare` with these languages and tokenisers.")
     pipelines = settings.pipelines(WholeWords())
     with atomic_folder(out, _FORMAT) as folder:
-        checked = {split: aligned_lines(source, target, drop_empty) for split, (source, target) in splits.items()}
+        checked = {split: aligned_lines(*paths, drop_empty=drop_empty) for split, paths in splits.items()}
         text, sizes = {split: [folder / f"{split}.{lang}" for lang in langs] for split in splits}, Counter[str]()
         for split, paths in text.items():
             logger.info("tokenising %s", split)
@@ -144,7 +144,7 @@ def write_data_bin(
     logger.info("wrote %s, with %d training pairs", out, sizes["train"])
 
 
-def aligned_lines(source: Path, target: Path, drop_empty: bool | None = None) -> Iterator[tuple[str, str]]:
+def aligned_lines(source: Path, target: Path, *, drop_empty: bool | None = None) -> Iterator[tuple[str, str]]:
     """Check that two files are line-aligned, and return their pairs of lines that have text on both sides.
 
     `drop_empty` is None for a command that has no such flag.

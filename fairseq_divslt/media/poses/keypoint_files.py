@@ -184,7 +184,7 @@ def _parse_text(lines: Iterable[str], skeleton: Skeleton) -> np.ndarray:
         table, names = table[:, :-1], names[:-1]
     if len(names) % len(skeleton) == 1 and (np.diff(table[:, 0]) == 1).all():
         table, names = table[:, 1:], names[1:]
-    if is_header and len(names) > 1 and "x" in names[0] and "y" not in names[1]:
+    if is_header and len(names) > 1 and "x" in names[0] and len({name.replace("y", "x") for name in names[:2]}) > 1:
         raise ValueError(f"its column {names[1]} follows {names[0]}: each point's x, y and further values go together")
     return table
 

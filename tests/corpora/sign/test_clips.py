@@ -7,8 +7,9 @@ import pytest
 from miniatures import write_video
 from PIL import Image
 
-from fairseq_divslt.corpora.sign.clips import count_frames, open_clip, read_features, read_frames, recorded_rate
+from fairseq_divslt.corpora.sign.clips import count_frames, read_features, read_frames, recorded_rate
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
+from fairseq_divslt.corpora.sign.new_clips import open_clip
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.vocabulary import Vocabulary
 

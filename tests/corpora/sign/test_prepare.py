@@ -12,9 +12,10 @@ import pytest
 from miniatures import CHINESE, GERMAN, draw_frames, phoenix, write_video
 
 from fairseq_divslt.cli import main
-from fairseq_divslt.corpora.sign.clips import open_clip, read_frames
+from fairseq_divslt.corpora.sign.clips import read_frames
 from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.corpora.sign.file_frames import file_frames
+from fairseq_divslt.corpora.sign.new_clips import open_clip
 from fairseq_divslt.errors import UserError
 
 TABLE = "prepare table --train t.csv --lang de --out out --input"

@@ -62,7 +62,7 @@ def test_too_few_signers_and_missing_ones_are_named():
 
 def test_shared_signers_are_reported(caplog):
     glosses("split,signer", ["1,A,a,train,ana", "2,B,b,valid,ben", "3,C,c,test,ana", "4,D,d,test,eva"])
-    (warning,) = [message for message in caplog.messages if "signers" in message]
+    (warning,) = [message for message in caplog.messages if "by signers" in message]
     assert warning.startswith("test: 1 of 2 clips are by signers who are in train too (ana)")
 
 

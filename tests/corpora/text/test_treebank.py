@@ -5,7 +5,7 @@ from nltk.tree import Tree
 
 from fairseq_divslt.cli import main
 from fairseq_divslt.corpora.text.label_corpus import as_typed
-from fairseq_divslt.corpora.text.treebank import read_trees
+from fairseq_divslt.corpora.text.treebank import read_trees, tree_files
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.label_tokens import label_tokens
 
@@ -28,6 +28,13 @@ def test_switchboards_marks_are_no_words(tmp_path):
         r"( (S (RM (-DFL- \[)) (NP (PRP I)) (VP (VBD ran)) (-DFL- E_S)) )",
     )
     assert read(tmp_path, f"{speaker}\n{turn}") == [[], *read(tmp_path, GOOD)]
+
+
+def test_an_editors_hidden_copies_are_no_further_trees(tmp_path):
+    (tmp_path / ".ipynb_checkpoints").mkdir()
+    for name in ("a.mrg", ".ipynb_checkpoints/a-checkpoint.mrg"):
+        (tmp_path / name).write_text(GOOD)
+    assert tree_files([tmp_path]) == [tmp_path / "a.mrg"]
 
 
 def random_tree(draw, depth):

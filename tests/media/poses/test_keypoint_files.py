@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 from recording_files import divslt, prepare
 
-from fairseq_divslt.corpora.sign.clips import open_clip, read_features
+from fairseq_divslt.corpora.sign.clips import read_features
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus
+from fairseq_divslt.corpora.sign.new_clips import open_clip
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media import arrays
 from fairseq_divslt.media.poses import keypoint_files
@@ -204,6 +205,7 @@ def test_the_number_of_points_tells_a_decimal_comma_from_a_delimiter(text, expec
         ("a.txt", "1 2 3 4 5 6\n\n1 2 3", "line 3 has 3 numbers, and the first has 6"),
         ("a.csv", "1,2,3,4,5,6\n1,2,3,4,5,six", "line 2 holds 'six', which is no number"),
         ("a.csv", "x0,x1,x2,y0,y1,y2\n1,2,3,4,5,6", "column x1 follows x0"),
+        ("a.csv", "nose_x,eye_x,ear_x,nose_y,eye_y,ear_y\n1,2,3,4,5,6", "column eye_x follows nose_x"),
         ("a.json", "[[[1, 2], [3], [4, 5]]]", "points of different lengths"),
         ("a.json", '{"frames": [], "fps": 25}', "it has frames, fps"),
         ("a.npz", "PK", r"not a \.npz file"),
