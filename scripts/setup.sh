@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 
 fail() { echo "setup: $*" >&2; exit 1; }
 
-stamp=$( (pwd -P; cat pyproject.toml scripts/constraints.txt scripts/setup.sh) | cksum)
+stamp=$( (pwd -P; cat pyproject.toml scripts/constraints.txt scripts/setup.sh setup.py fairseq_divslt/decoding/csrc/*) | cksum)
 if [ "$(cat .venv/stamp 2>/dev/null)" = "$stamp" ] && .venv/bin/python -c '' 2>/dev/null; then
     exit 0
 fi

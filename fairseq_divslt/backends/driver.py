@@ -17,7 +17,6 @@ from fairseq_divslt.backends.batching import Search
 from fairseq_divslt.backends.rounds import Rounds
 from fairseq_divslt.backends.spelling import Spacing
 from fairseq_divslt.decoding.decoders import Decoder, padded
-from fairseq_divslt.decoding.screening import OutputScreen
 from fairseq_divslt.decoding.search import (
     FAIRSEQ_TOKENS,
     BeamSettings,
@@ -47,7 +46,6 @@ class Driver(Backend):
     forced_first: Tokens = ()  # a tag that begins every output and counts in its score, but is no part of its text
     text_end: int | None = None  # a token that ends the text, where the search goes on to a closing tag
     no_repeat_ngram = 0
-    _screen: OutputScreen | None = None  # for greedy search with one large model
     _inside_word: Tensor  # (V): the tokens that are joined to the word before them
 
     @abstractmethod
@@ -79,7 +77,7 @@ class Driver(Backend):
 
     def extend(self, requests: Sequence[Request]) -> list[Continuation]:
         searches = list(map(self._plan, dict.fromkeys(requests)))
-        if len(requests) == 1 and self._rows_are_independent:  # a live stream, of which other threads may run more
+        if len(requests) == 1:  # a live stream, of which other threads may run more
             return [self._rounds.answer(searches[0], self._answer)]
         found = {search.request: answer for search, answer in zip(searches, self._answer(searches), strict=True)}
         return [found[request] for request in requests]
@@ -93,11 +91,6 @@ class Driver(Backend):
     @cached_property
     def _rounds(self) -> Rounds[Search, Continuation]:
         return Rounds()
-
-    @property
-    def _rows_are_independent(self) -> bool:
-        """In int8 the rows of a pass share one scale, so a guess or another stream would change a stream's output."""
-        return self.options.precision != "int8"
 
     def _answer(self, searches: Sequence[Search]) -> list[Continuation]:
         found: dict[Request, Continuation] = {}
@@ -213,12 +206,8 @@ class Driver(Backend):
         limits = [len(self.forced_first) + search.limit for search in batch]
         prefixes = [self.forced_first + self.spelling.for_model(search.request.committed) for search in batch]
         if settings.beam == 1:
-            guesses = None
-            if self._rows_are_independent:
-                guesses = list(map(self.spelling.for_model, batching.guesses(batch, self.device.type)))
-            return greedy_search(
-                decoder, settings, limits, prefixes, banned, guesses=guesses, screen=self._screen, **options
-            )
+            guesses = list(map(self.spelling.for_model, batching.guesses(batch, self.device.type)))
+            return greedy_search(decoder, settings, limits, prefixes, banned, guesses=guesses, **options)
         if not (isinstance(decoder, TransformerDecoder) and any(search.request.committed for search in batch)):
             return beam_search(decoder, settings, limits, prefixes, banned, **options)
         decoder.keep_first_states()

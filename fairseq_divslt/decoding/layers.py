@@ -71,13 +71,6 @@ class Stack(nn.Module):
         x = x if self.positions is None else x + self.positions[steps]
         return x if self.layernorm_embedding is None else self.layernorm_embedding(x)
 
-    def with_bias(self, mask: Tensor | None, queries: int, keys: int) -> Tensor | None:
-        """Return the mask for self-attention with T5's bias in it. The `queries` are the last of the `keys`."""
-        if self.positions is not None:
-            return mask
-        bias = self.relative_bias(queries, keys)
-        return bias if mask is None else bias.masked_fill(~mask, -torch.inf)
-
 
 class EncoderDecoder(nn.Module):
     """The encoder, the decoder and the output layer of a transformers `model`, whose weights it takes over."""

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fairseq_divslt.decoding import native
 from fairseq_divslt.decoding.decoders import Decoder, Rows
-from fairseq_divslt.decoding.screening import OutputScreen
 from fairseq_divslt.decoding.transformer import TransformerDecoder
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.vocabulary import EOS, PAD, UNK
@@ -136,7 +136,7 @@ def beam_search(
         parents, chosen = step.parents[rows], step.tokens[rows, :, None]
         picked = rows[:, None], parents
         if watched is not None:
-            latest = _attention_peaks(decoder, watched[running])
+            latest = _peaks(decoder, watched[running])
             latest = latest[:, -1:].expand(-1, beam) if is_first else latest
             peaks = torch.cat([peaks[picked], latest[picked][..., None]], 2)
         running, room, scores, lengths = running[rows], room[rows], step.scores[rows], lengths[rows] + 1
@@ -164,10 +164,10 @@ def _extend(candidates: Tensor, room: Tensor, strength: float, end: int) -> _Ste
     count, beam, vocabulary = candidates.shape
     groups = room.size(1)
     width = beam // groups
-    penalty = candidates.new_zeros(count, 1, vocabulary)
+    penalty = candidates.new_zeros(count, 1, vocabulary if groups > 1 else 0)
     kept, ended = [], []
     for group, members in enumerate(candidates.split(width, 1)):
-        best = (members - penalty if group else members).flatten(1).topk(2 * width).indices
+        best = native.best((members - penalty if group else members).flatten(1), 2 * width)
         scores = members.flatten(1).gather(1, best)
         parents, tokens = best // vocabulary + group * width, best % vocabulary
         is_end = tokens == end
@@ -232,7 +232,7 @@ class GreedyPath:
 
 @torch.no_grad()
 def greedy_search(
-    decoder: Decoder,
+    decoder: Any,
     settings: BeamSettings,
     max_lengths: Sequence[int],
     prefixes: Rows,
@@ -242,26 +242,44 @@ def greedy_search(
     starts: Rows,
     watched: Tensor | None = None,
     guesses: Rows | None = None,
-    screen: OutputScreen | None = None,
 ) -> list[list[GreedyPath]]:
     """Return each sentence's path, or none if the model gave it no finite score. See `beam_search` for the arguments.
 
     This is what a beam of 1 finds, without the work that only a score needs. A pass through the decoder reads all its
     weights, whether for one token or for a few. So if the decoder `can_retract` tokens, the first pass also takes the
     `guesses` at what follows the prefixes. As far as the choices after a guess's tokens are that guess, they are the
-    search's own steps, and the rest is taken back. A `screen` takes the place of a `TransformerDecoder`'s output layer.
-    Neither changes a result.
+    search's own steps, and the rest is taken back. So no guess changes a result.
     """
     device, end, count = decoder.device, special.ends[0], decoder.sentences
     if guesses is None or not getattr(decoder, "can_retract", False):
         guesses = [()] * count
-    if len(special.ends) > 1 or settings.unknown_penalty:  # these rules change scores, and a screen has only bounds
-        screen = None
     guesses = [guess[: max(0, most - len(p))] for guess, p, most in zip(guesses, prefixes, max_lengths, strict=True)]
     paths = [GreedyPath(list(prefix), []) for prefix in prefixes]
-    chooser = _Chooser(decoder, screen, settings, special, starts, max_lengths, watched)
     running, failed = list(range(count)), set()
-    choices = chooser.first_pass(prefixes, guesses, banned_after_prefix)
+
+    def choose(scores: Tensor, outputs: Rows) -> list[list[tuple[int | None, int]]]:
+        """Return the best token and the peak in each column of `scores` (rows, columns, V), after these `outputs`."""
+        owners = [sentence for sentence in running for _ in range(scores.size(1))]
+        lengths, limits = torch.tensor([list(map(len, outputs)), [max_lengths[s] for s in owners]], device=device)
+        before, flat = lengths.new_empty(0, 0, 0), scores.flatten(0, 1)
+        if settings.no_repeat_ngram:
+            before = first_tokens([starts[sentence] for sentence in owners], outputs, special.gap, device)
+        _constrain(flat[:, None], before, lengths, limits, settings, special)
+        best = native.best(flat, 1)
+        chosen = zip(best.tolist(), flat.gather(1, best).tolist(), strict=True)
+        tokens = (token if math.isfinite(score) else None for (token,), (score,) in chosen)
+        peaks = [[0] * scores.size(1)] * len(running) if watched is None else _peaks(decoder, watched[running]).tolist()
+        return [[(next(tokens), peak) for peak in row] for row in peaks]
+
+    # The first pass chooses after each prefix, and after each token of its guess. A row's earlier columns mean nothing.
+    columns = 1 + max(map(len, guesses))
+    guessed = [[*prefix, *guess] for prefix, guess in zip(prefixes, guesses, strict=True)]
+    scores = decoder.advance(first_tokens(starts, guessed, special.gap, device), columns)[:, 0]
+    rows, firsts, lengths = torch.tensor(
+        [running, [columns - 1 - len(guess) for guess in guesses], list(map(len, prefixes))], device=device
+    )
+    scores[rows, firsts] = _constrain_first(scores[rows, firsts, None], lengths, banned_after_prefix, special)[:, 0]
+    choices = choose(scores, [row[: max(0, len(row) - back)] for row in guessed for back in reversed(range(columns))])
     while True:
         going_on, wrong = [], []
         for row, (sentence, row_choices) in enumerate(zip(running, choices, strict=True)):
@@ -289,68 +307,10 @@ def greedy_search(
             decoder.select(rows, torch.zeros_like(rows)[:, None])
             running = [running[row] for row in going_on]
         if any(wrong):
-            chooser.decoder.retract(wrong)
-        guesses, choices = [()] * count, chooser.step(running, [paths[sentence].tokens for sentence in running])
-
-
-_Choices = list[list[tuple[int | None, int]]]  # for each scored column of each row, the best token and the peak
-
-
-@dataclass(frozen=True)
-class _Chooser:
-    """Runs the decoder's passes, and finds the best token that the rules allow. Its fields are `greedy_search`'s."""
-
-    decoder: Any
-    screen: OutputScreen | None
-    settings: BeamSettings
-    special: SpecialTokens
-    starts: Rows
-    max_lengths: Sequence[int]
-    watched: Tensor | None
-
-    def first_pass(self, prefixes: Rows, guesses: Rows, banned: Tensor | None) -> _Choices:
-        """Choose after each prefix, and after each token of its guess. A row's earlier columns mean nothing."""
-        device, columns, sentences = self.decoder.device, 1 + max(map(len, guesses)), range(len(prefixes))
-        guessed = [[*prefix, *guess] for prefix, guess in zip(prefixes, guesses, strict=True)]
-        states, scores = self._score(first_tokens(self.starts, guessed, self.special.gap, device), columns)
-        rows, firsts, lengths = torch.tensor(
-            [sentences, [columns - 1 - len(guess) for guess in guesses], list(map(len, prefixes))], device=device
-        )
-        scores[rows, firsts] = _constrain_first(scores[rows, firsts, None], lengths, banned, self.special)[:, 0]
-        outputs = [row[: max(0, len(row) + 1 - columns + column)] for row in guessed for column in range(columns)]
-        return self._choose(states, scores, sentences, outputs)
-
-    def step(self, sentences: Sequence[int], outputs: Rows) -> _Choices:
-        """Choose after the `outputs` of these `sentences`, of which the decoder has read all but the last token."""
-        latest = torch.tensor([[output[-1:]] for output in outputs], device=self.decoder.device)
-        return self._choose(*self._score(latest, 1), sentences, outputs)
-
-    def _score(self, tokens: Tensor, columns: int) -> tuple[Any, Tensor]:
-        """Return the screen's input, if any, and the scores (rows, columns, V): bounds, or log-probabilities."""
-        if self.screen is None:
-            return None, self.decoder.advance(tokens, scored=columns)[:, 0].contiguous()
-        states = self.decoder.read(tokens, columns)[:, 0]
-        return states, self.screen.bounds(states)
-
-    def _choose(self, states: Any, scores: Tensor, sentences: Sequence[int], outputs: Rows) -> _Choices:
-        """Apply the rules and choose. `outputs` holds what comes before each column of each row."""
-        columns, device = scores.size(1), scores.device
-        owners = [sentence for sentence in sentences for _ in range(columns)]
-        lengths, limits = torch.tensor([list(map(len, outputs)), [self.max_lengths[s] for s in owners]], device=device)
-        before = lengths.new_empty(0, 0, 0)
-        if self.settings.no_repeat_ngram:
-            before = first_tokens([self.starts[sentence] for sentence in owners], outputs, self.special.gap, device)
-        _constrain(scores.view(len(owners), 1, -1), before, lengths, limits, self.settings, self.special)
-        if self.screen is None:
-            best, chosen = scores.flatten(0, 1).max(1)
-            tokens = [token if token >= 0 else None for token in chosen.masked_fill(~best.isfinite(), -1).tolist()]
-        else:
-            tokens = self.screen.best(states, scores)
-        peaks = [0] * len(tokens)
-        if self.watched is not None:
-            peaks = _attention_peaks(self.decoder, self.watched[list(sentences)]).flatten().tolist()
-        pairs = list(zip(tokens, peaks, strict=True))
-        return [pairs[first : first + columns] for first in range(0, len(pairs), columns)]
+            decoder.retract(wrong)
+        guesses, outputs = [()] * count, [paths[sentence].tokens for sentence in running]
+        latest = torch.tensor([[output[-1:]] for output in outputs], device=device)
+        choices = choose(decoder.advance(latest, 1)[:, 0], outputs)
 
 
 def score_endings(decoder: Decoder, start: Sequence[int], endings: Rows, gap: int) -> list[float]:
@@ -399,8 +359,7 @@ def _constrain(
     for token in special.ends[1:]:
         end = end.maximum(lprobs[:, :, token])
     end = end.masked_fill(((lengths < settings.min_length) & ~at_limit)[:, None], -math.inf)
-    for token in (*special.never, *special.ends[1:]):
-        lprobs[:, :, token] = -math.inf
+    lprobs.index_fill_(2, lengths.new_tensor(special.never + special.ends[1:]), -math.inf)
     if settings.unknown_penalty and special.unknown is not None:
         lprobs[:, :, special.unknown] -= settings.unknown_penalty
     if 0 < order <= columns:
@@ -408,11 +367,11 @@ def _constrain(
         repeats = (ngrams[..., :-1] == tokens[:, :, None, columns - order + 1 :]).all(3)
         repeats &= ngrams[..., -1] != special.gap
         lprobs.scatter_(2, ngrams[..., -1].masked_fill(~repeats, special.ends[0]), -math.inf)
-    lprobs[at_limit] = -math.inf
+    lprobs.index_fill_(0, at_limit.nonzero()[:, 0], -math.inf)
     lprobs[:, :, special.ends[0]] = end
 
 
-def _attention_peaks(decoder: Decoder, watched: Tensor) -> Tensor:
+def _peaks(decoder: Decoder, watched: Tensor) -> Tensor:
     """Return the position that each beam attends to most, among those that `watched` (sentences, source) marks."""
     assert decoder.attention is not None
     return decoder.attention.masked_fill(~watched[:, None], -1).argmax(2)

@@ -1,10 +1,8 @@
 """Measures what bounds decoding, the machine's memory bandwidth and matrix-product rate, and how near a run comes."""
 
-import threading
 import time
-from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -12,10 +10,8 @@ import torch
 from torch import Tensor
 
 from benchmarks.harness import in_turn
-from fairseq_divslt.decoding.kernels import HalfKernel, Int8Kernel, PackedKernel, SparseKernel
-from fairseq_divslt.decoding.screening import OutputScreen
-
-_WEIGHT_BYTES = {PackedKernel: 4, HalfKernel: 2, Int8Kernel: 1, SparseKernel: 4}
+from fairseq_divslt.decoding import native
+from fairseq_divslt.errors import UserError
 
 
 def _fastest(runs: list[Callable[[], Tensor]]) -> float:
@@ -40,46 +36,28 @@ def product_rate(size: int = 2048, dtype: torch.dtype = torch.float32, device: s
 
 
 def profile(run: Callable[[], Any], seconds: float, is_small: bool) -> dict[str, float]:
-    """Count the linear layers' work in one more `run` on the CPU, which took so many `seconds` when it was timed."""
-    counts: Counter[str] = Counter()
-    inside = threading.local()
+    """Count the C++ module's work in one more `run` on the CPU, which took so many `seconds` when it was timed."""
+    if not (library := native.LIBRARY):
+        raise UserError("the C++ module has not been built, so the figures would not be ours. Run scripts/setup.sh.")
+    inside, before = [], library.work()
 
-    def counting(kind: type) -> Callable[[Any, Tensor], Tensor]:
-        multiply = kind.__call__
-
-        def call(kernel: Any, x: Tensor) -> Tensor:
-            start, inside.has_counted = time.perf_counter(), False
-            output = multiply(kernel, x)
-            if not inside.has_counted:  # a sparse kernel may have called a dense one
-                counts["microseconds"] += round(1e6 * (time.perf_counter() - start))
-                inputs, products = x.size(-1), x.numel()
-                if kind is SparseKernel:
-                    inputs, products = int(x.reshape(-1, inputs).any(0).sum()), int(x.count_nonzero())
-                counts.update(bytes=inputs * output.size(-1) * _WEIGHT_BYTES[kind], steps=products * output.size(-1))
-                counts["counting"] += round(1e6 * (time.perf_counter() - start))
-            inside.has_counted = True
-            return output
+    def timed(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            start, result = time.perf_counter(), function(*arguments)
+            inside.append(time.perf_counter() - start)
+            return result
 
         return call
 
-    def screening(screen: Any, states: Tensor) -> Tensor:
-        start = time.perf_counter()
-        output = bounds(screen, states)
-        taken, weights = round(1e6 * (time.perf_counter() - start)), states.size(-1) * output.size(-1)
-        counts.update(microseconds=taken, counting=taken, bytes=weights, steps=states.numel() * output.size(-1))
-        return output
-
-    bounds = OutputScreen.bounds
-    with ExitStack() as patches:
-        patches.enter_context(patch.object(OutputScreen, "bounds", screening))
-        for kind in _WEIGHT_BYTES:
-            patches.enter_context(patch.object(kind, "__call__", counting(kind)))
-        total = 1e6 * in_turn({"run": run}, 1)[0]["run"] - counts["counting"] + counts["microseconds"]
+    functions = {name: timed(function) for name, function in vars(library).items() if callable(function)}
+    with patch.object(native, "LIBRARY", SimpleNamespace(**functions)):
+        total = in_turn({"run": run}, 1)[0]["run"]
+    read, products = (now - then for now, then in zip(library.work(), before, strict=True))
     most_bytes, most_operations = (bandwidth(1 << 16), product_rate(64)) if is_small else (bandwidth(), product_rate())
     return {
-        "share of the time in linear layers": counts["microseconds"] / total,
+        "share of the time in the C++ module": sum(inside) / total,
         "GB a second of memory bandwidth": most_bytes / 1e9,
-        "share of it that reading weights takes": counts["bytes"] / seconds / most_bytes,
+        "share of it that reading weights takes": read / seconds / most_bytes,
         "GFLOPS of a large matrix product": most_operations / 1e9,
-        "share of it that linear layers take": 2 * counts["steps"] / seconds / most_operations,
+        "share of it that linear layers take": 2 * products / seconds / most_operations,
     }

@@ -1,4 +1,4 @@
-"""Neither a guess nor a screen changes an answer of any family of models."""
+"""No guess changes an answer of any family of models."""
 
 from dataclasses import replace
 
@@ -7,17 +7,16 @@ import torch
 from support import NEEDS_GPU
 from translator_stand_ins import SENTENCES
 
-from fairseq_divslt.backends import searching
 from fairseq_divslt.backends.base import Request, TextPrefix
-from fairseq_divslt.decoding import screening
 from fairseq_divslt.decoding.transformer import TransformerDecoder
 
 SOURCES = [TextPrefix.of_words(sentence.split()) for sentence in SENTENCES[:3]]
 
 
 @pytest.mark.parametrize("family", ["t5", "marian", "mbart-50", "llama"])
-def test_right_and_wrong_guesses_change_no_answer(opened, family, monkeypatch):
-    backend = opened(family)
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_right_and_wrong_guesses_change_no_answer(opened, family, precision, monkeypatch):
+    backend = opened(family, precision=precision)
     requests = [Request(s, tuple(range(90, 90 + n)), attention=backend.has_attention) for n, s in enumerate(SOURCES)]
     expected = backend.extend(requests)
     guessing = [
@@ -28,26 +27,6 @@ def test_right_and_wrong_guesses_change_no_answer(opened, family, monkeypatch):
     monkeypatch.setattr(TransformerDecoder, "retract", lambda *given: retracted.append(1) or retract(*given))
     assert backend.extend(guessing) == [backend.extend([request])[0] for request in guessing] == expected
     assert bool(retracted) == (family != "llama")
-
-
-def test_in_int8_a_request_shares_its_pass_with_no_guess_and_no_other_thread(opened, monkeypatch):
-    backend, guesses, search = opened("t5", precision="int8"), [], searching.greedy_search
-    monkeypatch.setattr(searching, "greedy_search", lambda *a, **k: guesses.append(k["guesses"]) or search(*a, **k))
-    monkeypatch.setattr(searching.Rounds, "answer", None)
-    backend.extend([Request(SOURCES[0], guess=(95, 96))])
-    assert guesses == [None]
-
-
-@pytest.mark.parametrize("family", ["t5", "marian", "bart"])
-def test_a_screen_changes_no_answer(opened, family, monkeypatch):
-    requests = [Request(s, tuple(range(90, 90 + n)), attention=True, guess=(95,)) for n, s in enumerate(SOURCES)]
-    expected = opened(family).extend(requests)
-    monkeypatch.setattr(screening, "LEAST_WEIGHTS", 0)
-    backend = opened.__wrapped__(family)
-    if backend._screen is None:
-        pytest.skip("this build of torch has no FBGEMM")
-    monkeypatch.setattr(backend._network.decoder, "output_layer", None)
-    assert backend.extend(requests) == expected
 
 
 @NEEDS_GPU

@@ -12,7 +12,6 @@ from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.backends.text_driver import TextDriver
 from fairseq_divslt.decoding.decoders import Decoder, Ensemble, as_encoded, padded, unpadded
 from fairseq_divslt.decoding.layers import freeze
-from fairseq_divslt.decoding.screening import screen_for
 from fairseq_divslt.decoding.search import SpecialTokens
 from fairseq_divslt.decoding.transformer import TransformerDecoder, encode
 from fairseq_divslt.storage.files import file_checksum
@@ -47,8 +46,6 @@ class FairseqBackend(TextDriver):
         super().to(device)
         precision = precision or self.options.precision
         self._frozen = [freeze(network, device, precision) for network in self.model.networks]
-        if (self.options.beam == 1 or self.trained_wait) and len(self._frozen) == 1:
-            self._screen = screen_for(self.model.network.decoder.output_projection, device, precision)
 
     def source_tokens(self, text: str) -> Tokens:
         return self.model.source_tokens(text)

@@ -48,7 +48,7 @@ class TransformersBackend(TextDriver):
     def to(self, device: torch.device, precision: str | None = None) -> None:
         wanted = device, precision or self.options.precision
         if wanted != self._ready_for:
-            self._network, self._screen = self.model.load(*wanted, is_greedy=self.options.beam == 1)
+            self._network = self.model.load(*wanted)
             self._ready_for = wanted
             super().to(device)
 

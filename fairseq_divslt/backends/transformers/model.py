@@ -15,7 +15,6 @@ from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
 from fairseq_divslt.decoding.decoders import GAP, decodes_in_steps
 from fairseq_divslt.decoding.layers import MODEL_TYPES, EncoderDecoder
 from fairseq_divslt.decoding.linear import make_ready
-from fairseq_divslt.decoding.screening import OutputScreen, screen_for
 from fairseq_divslt.decoding.search import SpecialTokens
 from fairseq_divslt.errors import UserError, import_extra
 
@@ -61,11 +60,8 @@ class TransformersModel:
                 self.generation = transformers.GenerationConfig.from_dict(stored, _from_model_config=True)
         self.text_config = self.config.get_text_config() if self.is_chat else self.config
 
-    def load(self, device: torch.device, precision: str, is_greedy: bool) -> tuple[Any, OutputScreen | None]:
-        """Return the network, ready to decode on `device`, and a screen for its output if greedy search gains by one.
-
-        The network is an `EncoderDecoder`, or a chat model as it is.
-        """
+    def load(self, device: torch.device, precision: str) -> Any:
+        """Return the network, ready to decode on `device`: an `EncoderDecoder`, or a chat model as it is."""
         # A chat model is large enough to be read in its precision. `make_ready` converts the others layer by layer.
         dtype = (
             getattr(torch, precision)
@@ -87,10 +83,9 @@ class TransformersModel:
                     f"{self.name} is a {self.config.model_type} model, which does not keep its state as a Transformer "
                     "does. Its translations would be wrong here, so choose a model of another architecture."
                 )
-            return make_ready(model, device, precision, pack=self.config.model_type in _PACKED_TYPES), None
+            return make_ready(model, device, precision, pack=self.config.model_type in _PACKED_TYPES)
         model = EncoderDecoder(model)  # this frees the layers that it has joined
-        screen = screen_for(model.decoder.get_submodule("output_layer"), device, precision) if is_greedy else None
-        return make_ready(model, device, precision), screen
+        return make_ready(model, device, precision)
 
     def special_tokens(self) -> SpecialTokens:
         """Return the tokens that end a sentence and those that are suppressed, as `generate` would find them."""

@@ -58,8 +58,6 @@ def first_pass(decoder):
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.25), ("int8", 0.5)])
 def test_a_batch_of_prefixes_gets_the_probabilities_of_the_forward_pass(case, precision, tolerance):
     model, encodings = case
-    if precision == "int8" and torch.backends.quantized.engine not in ("x86", "fbgemm"):
-        pytest.skip("needs FBGEMM")
     found = first_pass(model.freeze_decoder(CPU, precision).start(encodings))
     expected = torch.stack([forward(model, *pair) for pair in zip(encodings, PREFIXES, strict=True)])
     torch.testing.assert_close(found, expected, atol=tolerance, rtol=0)

@@ -1,0 +1,277 @@
+// The inner loops. products.h includes this file once for each instruction set, each time in a namespace of its own,
+// with LANES set to the number of floats in a register.
+//
+// No loop's order of additions depends on how many rows it is given. So a sentence gets the same bits in any batch.
+
+typedef float Floats __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
+typedef uint16_t Halves __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
+typedef int8_t Bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
+
+constexpr int kVectors = LANES == 16 ? 4 : 2;  // across a tile, whose sums then fill three quarters of the registers
+constexpr int kZero = LANES == 16 ? 128 : 0;   // added to 8-bit weights, which VNNI takes as unsigned
+constexpr float kRounder = 12582912;           // adding it rounds a float, and leaves the integer in the low bits
+
+INLINE Floats all(float x) { return x - Floats{}; }
+INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }
+INLINE Floats absolute(Floats x) { return (Floats)((Ints)x & 0x7fffffff); }
+
+// Each instruction set supplies these. `load` and `store` touch only the first `count` lanes, if there are more.
+// `add_bytes` adds to each lane the four products of its bytes in `weights` and in `x`.
+#if LANES == 16
+INLINE __mmask16 first(size_t count) { return count < 16 ? (1 << count) - 1 : 0xffff; }
+INLINE Floats load(const float* x, size_t count, float rest = 0) {
+  return _mm512_mask_loadu_ps(all(rest), first(count), x);
+}
+INLINE void store(float* y, Floats x, size_t count) { _mm512_mask_storeu_ps(y, first(count), x); }
+INLINE Floats widen(Halves x) { return _mm512_cvtph_ps((__m256i)x); }
+INLINE Floats add_product(Floats sum, Floats a, Floats b) { return _mm512_fmadd_ps(a, b, sum); }
+INLINE Ints add_bytes(Ints sum, Ints weights, Ints x) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(x));  // with the intrinsic, GCC spills the sums
+  return sum;
+}
+INLINE float total(Floats x) { return _mm512_reduce_add_ps(x); }
+INLINE float largest(Floats x) { return _mm512_reduce_max_ps(x); }
+#else
+INLINE Floats load(const float* x, size_t count, float rest = 0) {
+  if (count >= LANES) return *(const Floats*)x;
+  Floats some = all(rest);
+  std::memcpy(&some, x, 4 * count);
+  return some;
+}
+INLINE void store(float* y, Floats x, size_t count) {
+  if (count >= LANES) *(Floats*)y = x;
+  else std::memcpy(y, &x, 4 * count);
+}
+INLINE float total(Floats x) {
+  float sum = 0;
+  for (int lane = 0; lane < LANES; lane += 4) sum += (x[lane] + x[lane + 1]) + (x[lane + 2] + x[lane + 3]);
+  return sum;
+}
+INLINE float largest(Floats x) {
+  float most = x[0];
+  for (int lane = 1; lane < LANES; lane++) most = x[lane] > most ? x[lane] : most;
+  return most;
+}
+#endif
+#if LANES == 8
+INLINE Floats widen(Halves x) { return _mm256_cvtph_ps((__m128i)x); }
+INLINE Floats add_product(Floats sum, Floats a, Floats b) { return _mm256_fmadd_ps(a, b, sum); }
+INLINE Ints add_bytes(Ints sum, Ints weights, Ints x) {
+  // One factor must be unsigned, so the other takes its sign. A pair of products then fits in 16 bits.
+  __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)x), _mm256_sign_epi8((__m256i)weights, (__m256i)x));
+  return sum + (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+}
+#elif LANES == 4
+INLINE Floats widen(Halves x) {
+  Ints bits = __builtin_convertvector(x, Ints);
+  Floats size = (Floats)((bits & 0x7fff) << 13) * 0x1p112f;  // the factor mends the exponent's bias
+  size = size > 65504 ? all(NAN) : size;
+  return (bits & 0x8000) != 0 ? -size : size;
+}
+INLINE Floats add_product(Floats sum, Floats a, Floats b) { return sum + a * b; }
+INLINE Ints add_bytes(Ints sum, Ints weights, Ints x) {
+  for (int shift = 0; shift < 32; shift += 8) sum += (weights << shift >> 24) * (x << shift >> 24);
+  return sum;
+}
+#endif
+
+// Returns e to the power of x, which is not positive. What would end up as a slow subnormal number becomes 0.
+INLINE Floats exponential(Floats x) {
+  Floats rounded = x * 1.44269504f + kRounder, twos = rounded - kRounder;
+  Floats rest = x - twos * 0.693359375f + twos * 2.12194440e-4f, series = all(1.f / 5040);
+  for (float term : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, .5f, 1.f, 1.f}) series = series * rest + term;
+  return x < -60 ? Floats{} : series * (Floats)((((Ints)rounded + 127) & 255) << 23);
+}
+
+INLINE Floats sigmoid(Floats x) {
+  Floats small = exponential(-absolute(x));
+  return (x < 0 ? small : all(1)) / (1 + small);
+}
+
+// Returns the standard normal distribution function, to within 1e-7 (Abramowitz and Stegun, 7.1.26).
+INLINE Floats normal_share(Floats x) {
+  Floats t = 1 / (1 + 0.23164189f * absolute(x)), series = all(1.061405429f);
+  for (float term : {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f}) series = series * t + term;
+  Floats tail = .5f * series * t * exponential(-.5f * x * x);
+  return x < 0 ? tail : 1 - tail;
+}
+
+template <int R, int V>
+INLINE void write_tile(const Tile& t, Floats (&sums)[R][V]) {
+  UNROLLED for (int v = 0; v < V; v++) {
+    if (size_t(v) * LANES >= t.outputs) break;
+    size_t count = t.outputs - v * LANES;
+    Floats bias = t.bias ? load(t.bias + v * LANES, count) : Floats{};
+    UNROLLED for (int r = 0; r < R; r++) store(t.y + r * t.y_stride + v * LANES, sums[r][v] + bias, count);
+  }
+}
+
+// Multiplies R rows with V registers of outputs, whose weights are floats or halves.
+template <int R, int V, bool kHalves>
+void float_tile(const Tile& t) {
+  Floats sums[R][V] = {};
+  for (size_t n = 0; n < t.depth; n++) {
+    size_t input = t.inputs ? t.inputs[n] : n;
+    const char* row = t.weights + input * t.weight_stride;
+    UNROLLED for (int byte = 0; byte < V * LANES * (kHalves ? 2 : 4); byte += 64)
+      __builtin_prefetch(t.ahead + input * t.ahead_stride + byte, 0, 2);
+    Floats weights[V];
+    UNROLLED for (int v = 0; v < V; v++) weights[v] = kHalves ? widen(((const Halves*)row)[v]) : ((const Floats*)row)[v];
+    UNROLLED for (int r = 0; r < R; r++) {
+      Floats x = all(((const float*)t.x)[r * t.x_stride + input]);
+      UNROLLED for (int v = 0; v < V; v++) sums[r][v] = add_product(sums[r][v], weights[v], x);
+    }
+  }
+  write_tile(t, sums);
+}
+
+// Does the same in 8 bits. A block's products are summed as integers, and then scaled.
+template <int R>
+void byte_tile(const Tile& t) {
+  Floats sums[R][kVectors] = {};
+  const Ints* weights = (const Ints*)t.weights;
+  const char* ahead = t.ahead;
+  for (const Block *x = (const Block*)t.x, *end = x + t.depth; x < end; x++) {
+    Ints dots[R][kVectors];
+    UNROLLED for (int r = 0; r < R; r++)
+      UNROLLED for (int v = 0; v < kVectors; v++) dots[r][v] = Ints{} - kZero * x[r * t.x_stride].sum;
+    _Pragma("GCC unroll 1") for (size_t input = 0; input < kBlock; input += 4, weights += kVectors) {
+      UNROLLED for (int byte = 0; byte < kVectors * LANES * 4; byte += 64) __builtin_prefetch(ahead + byte, 0, 2);
+      ahead += t.ahead_stride;
+      UNROLLED for (int r = 0; r < R; r++) {
+        int32_t four;
+        std::memcpy(&four, x[r * t.x_stride].levels + input, 4);
+        UNROLLED for (int v = 0; v < kVectors; v++) dots[r][v] = add_bytes(dots[r][v], weights[v], Ints{} + four);
+      }
+    }
+    UNROLLED for (int r = 0; r < R; r++)
+      UNROLLED for (int v = 0; v < kVectors; v++) {
+        Floats scales = (Floats)weights[v] * x[r * t.x_stride].scale;
+        sums[r][v] = add_product(sums[r][v], __builtin_convertvector(dots[r][v], Floats), scales);
+      }
+    weights += kVectors;
+    ahead += t.ahead_stride;
+  }
+  write_tile(t, sums);
+}
+
+void quantise(const float* x, size_t width, Block* block) {
+  for (size_t start = 0; start < width; start += kBlock, block++) {
+    Floats parts[kBlock / LANES], most = all(1e-30f), sums = {};
+    for (size_t n = 0, at = start; n < kBlock / LANES; n++, at += LANES) {
+      parts[n] = at < width ? load(x + at, width - at) : Floats{};
+      most = larger(absolute(parts[n]), most);
+    }
+    float scale = largest(most) / 127;
+    for (size_t n = 0; n < kBlock / LANES; n++) {
+      Floats rounded = parts[n] * (1 / scale) + kRounder;
+      ((Bytes*)block->levels)[n] = __builtin_convertvector((Ints)rounded, Bytes);
+      sums += rounded - kRounder;
+    }
+    float sum = total(sums);  // it is not a number if the model has diverged, which the result must show
+    block->scale = sum == sum ? scale : NAN;
+    block->sum = sum == sum ? int32_t(sum) : 0;
+  }
+}
+
+size_t used_inputs(const float* x, size_t stride, size_t rows, size_t width, uint32_t* inputs) {
+  size_t count = 0;
+  for (size_t at = 0; at < width; at += LANES) {
+    Ints bits = {};
+    for (size_t r = 0; r < rows; r++) bits |= (Ints)load(x + r * stride + at, width - at);
+    UNROLLED for (int lane = 0; lane < LANES; lane++) {
+      inputs[count] = at + lane;
+      count += bits[lane] != 0;
+    }
+  }
+  return count;
+}
+
+void add(const float* x, size_t width, float* y) {
+  for (size_t at = 0; at < width; at += LANES)
+    store(y + at, load(x + at, width - at) + load(y + at, width - at), width - at);
+}
+
+void normalise(const Norm& norm, const float* x, float* y) {
+  size_t width = norm.gain.size();
+  Floats sums = {}, squares = {};
+  for (size_t at = 0; at < norm.bias.size(); at += LANES) sums += load(x + at, width - at);
+  float mean = total(sums) / width;
+  for (size_t at = 0; at < width; at += LANES) {
+    Floats centred = load(x + at, width - at, mean) - mean;
+    squares += centred * centred;
+  }
+  float scale = 1 / std::sqrt(total(squares) / width + norm.epsilon);
+  for (size_t at = 0; at < width; at += LANES) {
+    Floats scaled = (load(x + at, width - at) - mean) * scale * load(&norm.gain[at], width - at);
+    store(y + at, norm.bias.empty() ? scaled : scaled + load(&norm.bias[at], width - at), width - at);
+  }
+}
+
+void activate(Activation kind, float* x, size_t width, bool is_gated) {
+  for (size_t at = 0; at < width; at += LANES) {
+    Floats y = load(x + at, width - at);
+    if (kind == kRelu) y = y < 0 ? Floats{} : y;
+    else if (kind == kGelu) y *= normal_share(y);
+    else y *= sigmoid(kind == kSilu ? y : 1.59576912f * (y + 0.044715f * y * y * y));
+    store(x + at, is_gated ? y * load(x + width + at, width - at) : y, width - at);
+  }
+}
+
+void softmax(float* x, size_t count, float scaling) {
+  Floats most = all(-INFINITY), sums = {};
+  for (size_t at = 0; at < count; at += LANES) most = larger(load(x + at, count - at, -INFINITY), most);
+  float top = largest(most);
+  for (size_t at = 0; at < count; at += LANES) {
+    Floats weights = exponential((load(x + at, count - at, -INFINITY) - top) * scaling);
+    store(x + at, weights, count - at);
+    sums += weights;
+  }
+  float share = 1 / total(sums);
+  for (size_t at = 0; at < count; at += LANES) store(x + at, load(x + at, count - at) * share, count - at);
+}
+
+void dots(const float* x, const float* const* rows, size_t count, size_t offset, size_t width, float* y) {
+  for (size_t n = 0; n < count; n++) {
+    Floats sums = {};
+    for (size_t at = 0; at < width; at += LANES) sums += load(x + at, width - at) * load(rows[n] + offset + at, width - at);
+    y[n] = total(sums);
+  }
+}
+
+void mix(const float* x, const float* const* rows, size_t count, size_t offset, size_t width, float* y) {
+  for (size_t at = 0; at < width; at += LANES) {
+    Floats sums = {};
+    for (size_t n = 0; n < count; n++) sums += x[n] * load(rows[n] + offset + at, width - at);
+    store(y + at, sums, width - at);
+  }
+}
+
+void best(const float* x, size_t width, size_t count, int64_t* places) {
+  size_t held = 0;
+  for (size_t start = 0; start < width; start += 64) {
+    if (held == count && start + 64 <= width) {  // most stretches have nothing that beats the worst one held
+      Floats most = all(-INFINITY);
+      UNROLLED for (int n = 0; n < 64 / LANES; n++) most = larger(((const Floats*)(x + start))[n], most);
+      if (largest(most) <= x[places[count - 1]]) continue;
+    }
+    for (size_t place = start; place < start + 64 && place < width; place++) {
+      if (held == count && !(x[place] > x[places[count - 1]])) continue;
+      size_t rank = held < count ? held++ : count - 1;
+      for (; rank && x[place] > x[places[rank - 1]]; rank--) places[rank] = places[rank - 1];
+      places[rank] = place;
+    }
+  }
+}
+
+template <int R>
+constexpr Tiles tiles = {{float_tile<R, kVectors, false>, float_tile<R, kVectors, true>, byte_tile<R>},
+                         float_tile<R, 1, false>};
+
+const Kernels kernels = {LANES == 16 ? "AVX512" : LANES == 8 ? "AVX2" : "DEFAULT",
+                         LANES, kVectors * LANES, kZero,
+                         {tiles<1>, tiles<2>, tiles<3>, tiles<4>, tiles<5>, tiles<6>},
+                         quantise, used_inputs, add, normalise, activate, softmax, dots, mix, best};
+
+#undef LANES
