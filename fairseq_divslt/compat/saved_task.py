@@ -26,13 +26,16 @@ class SavedTask:
     name: str  # as given to --task
     data: str  # the folder that it was trained on, as that was typed
     state: Mapping[str, Any]  # the checkpoint's `task_state`
+    is_ours: bool = False  # whether this package was the --user-dir of its training
 
     @classmethod
     def of(cls, path: str | Path, checkpoint: Mapping[str, Any]) -> "SavedTask":
         """Take the description from `checkpoint`, which fairseq has loaded from `path`."""
         options = getattr(checkpoint.get("cfg"), "task", None)
         name = getattr(options, "_name", None) or getattr(options, "task", "")
-        return cls(Path(path), name, str(getattr(options, "data", "") or ""), checkpoint.get("task_state") or {})
+        user_dir = getattr(getattr(checkpoint.get("cfg"), "common", None), "user_dir", None)
+        data, state = str(getattr(options, "data", "") or ""), checkpoint.get("task_state") or {}
+        return cls(Path(path), name, data, state, Path(str(user_dir)).name == "fairseq_divslt")
 
 
 def check_fit(saved: SavedTask, task: Any) -> None:

@@ -17,9 +17,9 @@ from fairseq_divslt.compat.checkpoints import load_state
 from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.tasks.translation_vocabulary import (
+    check_unrecorded,
     dictionary_symbols,
     record_vocabulary,
-    refuse_newer_dictionaries,
 )
 
 TASKS = ("diverse_sign_translation", "translation", "constituent_label_prediction", "boundary_prediction")
@@ -105,7 +105,7 @@ def _settle_vocabulary(source: ExportSource, saved: SavedTask, data: Path | None
             languages = infer_language_pair(str(folder))
         if not all((folder / f"dict.{lang}.txt").is_file() for lang in languages):
             raise UserError(f"{folder} lacks the dictionaries of {source.path}. Give its data-bin as --data.")
-        refuse_newer_dictionaries(saved, folder, str(languages[1]))
+        check_unrecorded(saved, folder, str(languages[1]))
         source.task_state[carried_files.KEY] = record_vocabulary(folder, *map(str, languages))
     task["source_lang"], task["target_lang"] = source.task_state[carried_files.KEY]["languages"]
 

@@ -10,6 +10,7 @@ Importing this module patches `TranslationTask` to make the record, and gives it
 """
 
 import json
+import logging
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -24,6 +25,8 @@ from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.corpora.text.parallel import SUBWORD_MODEL
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.manifests import MANIFEST, check_version, read_inventory
+
+logger = logging.getLogger(__name__)
 
 _VERSION = 1
 _PLACEHOLDER = re.compile(r"madeupword\d+")  # fairseq pads a dictionary with these, and people rename them to add tags
@@ -68,7 +71,7 @@ def check_translation_checkpoint(task: TranslationTask, saved: SavedTask) -> Non
     folder = Path(utils.split_paths(task.cfg.data)[0])
     trained = saved.state.get(carried_files.KEY)
     if trained is None:
-        refuse_newer_dictionaries(saved, folder, task.cfg.target_lang)
+        check_unrecorded(saved, folder, task.cfg.target_lang)
         return
     sides = zip(current["languages"], dictionary_symbols(trained), dictionary_symbols(current), strict=True)
     for lang, then, now in sides:
@@ -87,17 +90,23 @@ def check_translation_checkpoint(task: TranslationTask, saved: SavedTask) -> Non
         )
 
 
-def refuse_newer_dictionaries(saved: SavedTask, folder: Path, lang: str) -> None:
-    """Refuse `folder` if it seems to have been prepared again since a checkpoint without a record was saved."""
+def check_unrecorded(saved: SavedTask, folder: Path, lang: str) -> None:
+    """Refuse `folder` if it has been prepared again since a checkpoint without a record was trained on it.
+
+    Times alone do not show that, as a copy is newer too. But only the first release wrote checkpoints without a
+    record, and only later ones name their command in a manifest.
+    """
     dictionary = folder / f"dict.{lang}.txt"
     if not saved.data or Path(utils.split_paths(saved.data)[0]).resolve() != folder.resolve():
         return  # another folder, such as a test set's, may well be newer
     if saved.path.is_file() and dictionary.stat().st_mtime > saved.path.stat().st_mtime + _COPYING_SECONDS:
-        raise UserError(
-            f"{dictionary} is newer than {saved.path}, which does not record its vocabulary. If the data was prepared "
-            "again after training, the model's words would be scrambled: use the data-bin that it was trained on. If "
-            f"it was only copied, run `touch {saved.path}`."
-        )
+        newer = f"{dictionary} is newer than {saved.path}, which does not record its vocabulary."
+        if saved.is_ours and read_inventory(folder).command:
+            raise UserError(
+                f"{newer} The data was prepared again after training, which can scramble the model's words: use the "
+                f"data-bin that it was trained on. If this one is the same, run `touch {saved.path}`."
+            )
+        logger.warning("%s If the data was prepared again, and not just copied, the words are scrambled.", newer)
 
 
 def _first_difference(then: list[str], now: list[str]) -> str | None:

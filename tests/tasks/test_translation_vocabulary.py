@@ -14,6 +14,7 @@ from tiny import TRANSFORMER
 from fairseq_divslt.compat import carried_files
 from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.storage.manifests import record_command
 
 RELEASED = ROOT / "tests/released/1"
 OPTIONS = f"--user-dir fairseq_divslt --optimizer adam --batch-size 8 --disable-validation {QUIET}"
@@ -92,11 +93,13 @@ def test_other_settings_or_another_subword_model_are_refused(here):
         Checkpoint(MODEL).build()
 
 
-def test_a_checkpoint_that_carries_nothing_is_refused_a_newer_dictionary_until_it_is_touched(tmp_path, monkeypatch):
+def test_a_checkpoint_that_carries_nothing_opens_with_a_copy_of_its_data_and_not_with_later_data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(RELEASED / "data-bin", "data-bin")
     path, prepared = Path(shutil.copy(RELEASED / "wait-k.pt", ".")), Path("data-bin/dict.xx.txt").stat().st_mtime
     os.utime(path, (prepared, prepared - 3600))
+    assert Checkpoint(path).build()[0].decoder.k
+    record_command(Path("data-bin"), "divslt simul prepare")  # as every release after the first does
     with pytest.raises(UserError, match=r"dict\.xx\.txt is newer than wait-k\.pt.*`touch wait-k\.pt`"):
         Checkpoint(path).build()
     os.utime(path, (prepared, prepared + 3600))
