@@ -12,7 +12,6 @@ Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 SPLITS = ("train", "valid", "test")
 _OUTPUTS = ("out", "plot", "plot_ranks", "report", "subtitles", "vocabulary")  # any other path argument is an input
-_PLOT_FORMATS = (".png", ".pdf", ".svg")
 
 
 def add_command(
@@ -73,11 +72,18 @@ def top_count(text: str) -> int:
     return count
 
 
-def plot_path(text: str) -> Path:
-    """Parse the path of a plot, which must end in .png, .pdf or .svg, for argparse."""
-    if Path(text).suffix.lower() not in _PLOT_FORMATS:
-        raise argparse.ArgumentTypeError(f"{text!r} must end in {', '.join(_PLOT_FORMATS)}")
-    return Path(text)
+def path_ending(*suffixes: str) -> Callable[[str], Path]:
+    """Make an argument type for a path that must end in one of the `suffixes`."""
+
+    def parse(text: str) -> Path:
+        if Path(text).suffix.lower() not in suffixes:
+            raise argparse.ArgumentTypeError(f"{text!r} must end in {', '.join(suffixes)}")
+        return Path(text)
+
+    return parse
+
+
+plot_path = path_ending(".png", ".pdf", ".svg")
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[object]], decimals: int = 2, left: int = 1) -> str:

@@ -106,12 +106,12 @@ def _add_references(args: argparse.Namespace) -> dict[str, int]:
 
 
 def _rewrite(args: argparse.Namespace) -> dict[str, int]:
-    from fairseq_divslt.references.rewriting import generated_outputs, line_outputs, rewrite
+    from fairseq_divslt.references.rewriting import read_outputs, rewrite
     from fairseq_divslt.storage.outputs import check_output_folder
     from fairseq_divslt.text.normalise import language_code
 
     check_output_folder(args.out)
-    outputs = generated_outputs(args.generated) if args.generated else line_outputs(args.hyp)
+    outputs = read_outputs(args.generated or args.hyp, bool(args.generated))
     lang = language_code(args.lang)
     with _paraphraser(args, lang, args.count or 3) as paraphraser:
         return rewrite(outputs[: args.limit], paraphraser, lang, args.out)
@@ -132,15 +132,7 @@ def _paraphraser(args: argparse.Namespace, lang: str, count: int) -> Iterator["P
     key = os.environ.get(args.key_variable or "OPENAI_API_KEY", "").strip()
     if args.key_variable and not key:  # its value is not repeated: it may be the key itself
         raise UserError("--key-variable takes the name of an environment variable, and none of that name is set.")
-    server = Server(
-        url=args.server,
-        model=args.model,
-        key=key,
-        temperature=args.temperature,
-        max_tokens=args.max_tokens,
-        concurrency=args.concurrency,
-        requests_per_minute=args.requests_per_minute,
-        timeout=args.timeout,
-    )
+    pace = args.concurrency, args.requests_per_minute, args.timeout
+    server = Server(args.server, args.model, key, args.temperature, args.max_tokens, *pace)
     with Chat(server, _store(args.out)) as chat:
         yield Paraphraser(chat, prompts, count, args.keywords)

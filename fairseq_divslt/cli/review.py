@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from dataclasses import asdict
 from pathlib import Path
 
 from fairseq_divslt.cli.common import Commands, add_command, format_table, positive_int
@@ -49,8 +48,6 @@ def _import(args: argparse.Namespace) -> None:
     from fairseq_divslt.references.review import import_sheets
 
     outcome = import_sheets(args.table, args.sheets, args.out)
-    if args.json:
-        print(json.dumps(asdict(outcome), indent=2))
-        return
-    cells = {**asdict(outcome), "share_changed": f"{outcome.share_changed:.1%}"}
-    print(format_table([name.replace("_", " ") for name in cells], [list(cells.values())]))
+    cells = {**outcome, "share_changed": f"{outcome['share_changed']:.1%}"}
+    table = format_table([name.replace("_", " ") for name in cells], [list(cells.values())])
+    print(json.dumps(outcome, indent=2) if args.json else table)

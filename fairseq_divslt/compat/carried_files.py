@@ -10,12 +10,7 @@ from typing import Any
 
 from fairseq_divslt.errors import UserError
 
-KEY = "divslt_data"  # in the task state; it holds a format `version`, and the `files`
-
-
-def pack(files: Mapping[str, bytes]) -> dict[str, str]:
-    """Turn the contents of `files`, by name, into plain data."""
-    return {name: base64.b64encode(content).decode() for name, content in files.items()}
+KEY = "divslt_data"  # in the task state; it holds a format `version`, and the `files` in Base64
 
 
 def unpack(record: Mapping[str, Any]) -> dict[str, bytes]:

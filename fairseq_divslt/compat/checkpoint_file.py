@@ -26,14 +26,6 @@ class _Stored:
         self.attributes = dict(attributes)
 
 
-class _StoredConfig(_Stored):
-    """Stands in for omegaconf's DictConfig and ListConfig."""
-
-
-class _StoredValue(_Stored):
-    """Stands in for the nodes that hold single values in a config."""
-
-
 class _StoredDictionary(_Stored):
     """Stands in for fairseq's Dictionary."""
 
@@ -43,38 +35,26 @@ def _type_name(*arguments: Any) -> None:
     raise pickle.UnpicklingError("a type is called")
 
 
-def _ignored(*arguments: Any) -> None:
-    """Stands in for the calls that rebuild an annotation, such as Optional[int], in a config's metadata."""
-
-
-def _empty_dict(*arguments: Any) -> dict[Any, Any]:
-    return {}
-
-
-def _number(kind: Any, content: bytes) -> Any:
-    return plain_values(kind, content)[0]
-
-
 _METERS = ("AverageMeter", "TimeMeter", "StopwatchMeter")
 _NUMPY_MODULES = ("numpy.core.multiarray", "numpy._core.multiarray")
 _NAMES_BY_STAND_IN: dict[Any, list[str]] = {
     argparse.Namespace: ["argparse.Namespace"],  # it is inert, and so stands in for itself
     PlainType: ["numpy.dtype"],
     PlainArray: ["numpy.ndarray", *(f"{module}._reconstruct" for module in _NUMPY_MODULES)],
-    _number: [f"{module}.scalar" for module in _NUMPY_MODULES],
+    lambda kind, content: plain_values(kind, content)[0]: [f"{module}.scalar" for module in _NUMPY_MODULES],
     _Stored: [
         *(f"{module}.{meter}" for module in ("fairseq.meters", "fairseq.logging.meters") for meter in _METERS),
         *("omegaconf.base.Metadata", "omegaconf.base.ContainerMetadata"),
+        *("omegaconf.dictconfig.DictConfig", "omegaconf.listconfig.ListConfig"),
+        *(f"omegaconf.nodes.{kind}Node" for kind in ("Any", "String", "Integer", "Float", "Boolean")),
     ],
-    _StoredConfig: ["omegaconf.dictconfig.DictConfig", "omegaconf.listconfig.ListConfig"],
-    _StoredValue: [f"omegaconf.nodes.{kind}Node" for kind in ("Any", "String", "Integer", "Float", "Boolean")],
     _StoredDictionary: ["fairseq.data.dictionary.Dictionary"],
     _type_name: [
         *(f"builtins.{name}" for name in ("dict", "list", "tuple", "str", "int", "float", "bool")),
         *(f"typing.{name}" for name in ("Any", "Dict", "List", "Union")),
     ],
-    _ignored: ["builtins.type", "_operator.getitem"],
-    _empty_dict: ["collections.defaultdict"],
+    lambda *_: None: ["builtins.type", "_operator.getitem"],  # they rebuild an annotation, such as Optional[int]
+    lambda *_: {}: ["collections.defaultdict"],
 }
 _STAND_INS: list[Any] = [(stand_in, name) for stand_in, names in _NAMES_BY_STAND_IN.items() for name in names]
 _LOADING = threading.Lock()  # torch keeps one list of admitted names for the whole process
@@ -107,16 +87,13 @@ def read_checkpoint(file: IO[bytes], map_location: Any = "cpu") -> dict[str, Any
 
 
 def _without_stand_ins(value: Any) -> Any:
-    if isinstance(value, _StoredConfig):
-        return _without_stand_ins(value.attributes["_content"])
-    if isinstance(value, _StoredValue):
-        return _without_stand_ins(value.attributes["_val"])
     if isinstance(value, _StoredDictionary):
         dictionary = Dictionary()
         vars(dictionary).update((key, value.attributes[key]) for key in _DICTIONARY_ATTRIBUTES & set(value.attributes))
         return dictionary
-    if isinstance(value, _Stored):
-        return None
+    if isinstance(value, _Stored):  # a config has a `_content`, each of its values a `_val`, and a meter neither
+        attributes = getattr(value, "attributes", {})
+        return _without_stand_ins(attributes.get("_content", attributes.get("_val")))
     if isinstance(value, dict | argparse.Namespace):
         entries = value if isinstance(value, dict) else vars(value)
         for key, entry in entries.items():

@@ -5,7 +5,6 @@ its tracebacks, and its exception hook.
 """
 
 import atexit
-import builtins
 import functools
 import logging
 import os
@@ -75,7 +74,7 @@ def _short_message(error: BaseException) -> str | None:
     kind, message = type(error), str(error)
     if relayed := _LAST_TRACEBACK.match(message):  # torch passes on the error of a worker process as text
         module, _, name = relayed[1].rpartition(".")
-        kind, message = getattr(sys.modules.get(module or builtins.__name__), name, kind), relayed[2]
+        kind, message = getattr(sys.modules.get(module or "builtins"), name, kind), relayed[2]
     if issubclass(kind, KeyboardInterrupt | BrokenPipeError):
         return ""
     return message.strip() if issubclass(kind, UserError | OSError) else None

@@ -9,7 +9,6 @@ import argparse
 import dataclasses
 import enum
 import typing
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -51,19 +50,14 @@ def _modernise_options(options: dict[str, Any]) -> None:
     for name, stock in _STOCK_TRAINING.items():
         if options.get(name) and options[name] not in REGISTRIES[name]["registry"]:
             options[name] = stock  # a name from a fork of fairseq; only training would use it
-    for field in _declared_options(options):
-        if field.name in options and not _admits(field, options[field.name]):
-            del options[field.name]
-
-
-def _declared_options(options: dict[str, Any]) -> Iterator[dataclasses.Field[Any]]:
-    """Yield the fields of fairseq's general dataclasses, and of those for the task, optimiser and so on."""
+    # fairseq's general dataclasses, and those of the task, the optimiser and so on
     declarations = [group.type for group in dataclasses.fields(FairseqConfig)]
     declarations.append(TASK_DATACLASS_REGISTRY.get(options.get("task", "translation")))
     declarations += [registry["dataclass_registry"].get(options.get(name)) for name, registry in REGISTRIES.items()]
     for declaration in declarations:
-        if dataclasses.is_dataclass(declaration):
-            yield from dataclasses.fields(declaration)
+        for field in dataclasses.fields(declaration) if dataclasses.is_dataclass(declaration) else ():
+            if field.name in options and not _admits(field, options[field.name]):
+                del options[field.name]
 
 
 def _admits(field: dataclasses.Field[Any], value: Any) -> bool:

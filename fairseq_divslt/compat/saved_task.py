@@ -4,9 +4,7 @@ fairseq compares only the shapes of the weights, and in training never shows a t
 A task that needs more defines `check_checkpoint(self, saved: SavedTask)`, and raises UserError there.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +12,6 @@ from typing import Any
 from fairseq.tasks import TASK_REGISTRY
 
 from fairseq_divslt.errors import UserError
-
-_watcher: ContextVar["Callable[[SavedTask], None] | None"] = ContextVar("watcher of loads", default=None)
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,8 @@ class SavedTask:
 def check_fit(saved: SavedTask, task: Any) -> None:
     """Raise UserError if the checkpoint that `saved` describes should not be loaded for `task`."""
     trained_with = TASK_REGISTRY.get(saved.name)
-    if trained_with and not isinstance(task, trained_with) and (_is_ours(trained_with) or _is_ours(type(task))):
+    one_is_ours = any(kind.__module__.startswith("fairseq_divslt.") for kind in (trained_with, type(task)) if kind)
+    if trained_with and one_is_ours and not isinstance(task, trained_with):
         running = next((name for name, kind in TASK_REGISTRY.items() if kind is type(task)), type(task).__name__)
         raise UserError(
             f"{saved.path} was not trained with --task {running}. "
@@ -49,23 +46,3 @@ def check_fit(saved: SavedTask, task: Any) -> None:
         )
     if hasattr(task, "check_checkpoint"):
         task.check_checkpoint(saved)
-
-
-@contextmanager
-def watching_loads(watch: Callable[[SavedTask], None]) -> Iterator[None]:
-    """Call `watch` for each checkpoint that fairseq reads in the block. fairseq passes no task to where it reads."""
-    token = _watcher.set(watch)
-    try:
-        yield
-    finally:
-        _watcher.reset(token)
-
-
-def announce_load(path: str, checkpoint: Mapping[str, Any]) -> None:
-    """Within `watching_loads`, show its function the `checkpoint` that has just been read from `path`."""
-    if watch := _watcher.get():
-        watch(SavedTask.of(path, checkpoint))
-
-
-def _is_ours(task_class: type) -> bool:
-    return task_class.__module__.startswith("fairseq_divslt.")

@@ -12,7 +12,7 @@ from fairseq.criterions import register_criterion
 from torch import Tensor
 
 from fairseq_divslt.compat.flags import choice, flag
-from fairseq_divslt.criterions.supervised import CrossEntropyConfig, Loss, MultiRefCrossEntropy, log_mean
+from fairseq_divslt.criterions.supervised import CrossEntropyConfig, Loss, MultiRefCrossEntropy
 from fairseq_divslt.decoding import sampling
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
@@ -102,12 +102,6 @@ class MaxRewardRl(MultiRefCrossEntropy):
         real = texts != PAD
         chosen = -torch.nn.functional.cross_entropy(logits, texts[real], reduction="none")
         return chosen.new_zeros(texts.shape).masked_scatter(real, chosen).sum(1).view(drawn.shape[:2])
-
-    @staticmethod
-    def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
-        """Log the mean reward beside Stage 1's losses."""
-        MultiRefCrossEntropy.reduce_metrics(logging_outputs)
-        log_mean(logging_outputs, "reward", "nsentences")
 
 
 def _cut(drawn: Tensor, caps: Sequence[int]) -> Tensor:

@@ -21,6 +21,14 @@ from fairseq_divslt.text.vocabulary import PAD
 
 Loss = tuple[Tensor, int, dict[str, Any]]  # the summed loss, what to divide it by, and what to log
 _EXTRA = "extra_"  # marks the model's own losses among what is logged
+_BITS = 1 / math.log(2)
+_LOGGED = {  # what any of our criterions logs: the count that it is divided by, and its scale
+    "loss": ("sample_size", _BITS),
+    "nll_loss": ("ntokens", _BITS),
+    "reward": ("nsentences", 1),
+    "contrastive_loss": ("nsentences", _BITS),
+    "retrieval": ("nsentences", 100),
+}
 
 
 @dataclass
@@ -98,23 +106,17 @@ class MultiRefCrossEntropy(FairseqCriterion):
     @staticmethod
     def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
         """Log the mean losses over all batches and workers, with the cross-entropies in bits."""
-        log_mean(logging_outputs, "loss", "sample_size", 1 / math.log(2))
-        log_mean(logging_outputs, "nll_loss", "ntokens", 1 / math.log(2))
-        for key in sorted({key for log in logging_outputs for key in log if key.startswith(_EXTRA)}):
-            log_mean(logging_outputs, key, "nsentences")
+        extra = sorted({key for log in logging_outputs for key in log if key.startswith(_EXTRA)})
+        for name, (per, scale) in (_LOGGED | dict.fromkeys(extra, ("nsentences", 1))).items():
+            logs = [log for log in logging_outputs if name in log]
+            if count := sum(float(log[per]) for log in logs):
+                mean = scale * sum(float(log[name]) for log in logs) / count
+                metrics.log_scalar(name.removeprefix(_EXTRA), mean, count, round=3)
 
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:
         """Tell fairseq that it may add up the workers' logs, which is faster than gathering them."""
         return True
-
-
-def log_mean(logging_outputs: list[dict[str, Any]], name: str, per: str, scale: float = 1.0) -> None:
-    """Log the sum of `name` over the sum of `per`, among the outputs that have it."""
-    logs = [log for log in logging_outputs if name in log]
-    if count := sum(float(log[per]) for log in logs):
-        mean = scale * sum(float(log[name]) for log in logs) / count
-        metrics.log_scalar(name.removeprefix(_EXTRA), mean, count, round=3)
 
 
 @dataclass

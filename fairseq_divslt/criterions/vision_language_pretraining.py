@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_divslt.compat.flags import flag
-from fairseq_divslt.criterions.supervised import CrossEntropyConfig, Loss, MultiRefCrossEntropy, log_mean
+from fairseq_divslt.criterions.supervised import CrossEntropyConfig, Loss, MultiRefCrossEntropy
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import mean_state
@@ -118,10 +118,3 @@ class VisionLanguagePretraining(MultiRefCrossEntropy):
         sentences, vectors = self._candidates[split]
         nearest = (clips @ vectors.T).argmax(1).tolist()
         return sum(sentences[index] in answers for index, answers in zip(nearest, texts_by_clip, strict=True))
-
-    @staticmethod
-    def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
-        """Log the contrastive loss and the percentage of clips retrieved, beside Stage 1's losses."""
-        MultiRefCrossEntropy.reduce_metrics(logging_outputs)
-        log_mean(logging_outputs, "contrastive_loss", "nsentences", 1 / math.log(2))
-        log_mean(logging_outputs, "retrieval", "nsentences", 100)

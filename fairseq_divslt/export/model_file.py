@@ -1,7 +1,9 @@
 """Writes an exported model: an ordinary fairseq checkpoint, cut down to what using and fine-tuning it need."""
 
+import argparse
 import json
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,14 +15,20 @@ from torch import Tensor
 from fairseq_divslt.compat import carried_files
 from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.export.averaging import WeightAverage
 from fairseq_divslt.export.card import model_card
-from fairseq_divslt.export.local_paths import without_local_paths
-from fairseq_divslt.export.sources import ExportSource, check_same_model, read_source
+from fairseq_divslt.export.sources import ExportSource, average
 from fairseq_divslt.storage.manifests import MANIFEST, write_manifest
 from fairseq_divslt.storage.outputs import atomic_files, atomic_folder, check_output_file
 
 logger = logging.getLogger(__name__)
+
+_NAMES_A_PLACE = re.compile(
+    r"(^|_)(data|clips|dir|logdir|path|file|filename|model|encoder|codes|checkpoint|repo|project|json|once)$"
+    r"|^pretrained_|_init_method$|^start_from$"
+)
+_HOLDS_A_PATH = re.compile(r"[/\\][^\W\d]|[^\W\d][/\\]|^~")  # a separator beside a letter: `1/3` is arithmetic
+_MAY_NAME_A_HUB_MODEL = re.compile(r"^pretrained_|(?<!_from)_(model|encoder)$")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def export_model(checkpoints: Sequence[Path], out: Path, data: Path | None, vocabulary: Path | None) -> None:
@@ -34,7 +42,7 @@ def export_model(checkpoints: Sequence[Path], out: Path, data: Path | None, voca
         raise UserError(f"{out} is the name that the model card would get. Name the model NAME.pt.")
     for path in (out, card):
         check_output_file(path, checkpoints)
-    sources, weights = _average(checkpoints, data)
+    sources, weights = average(checkpoints, data)
     latest = max(reversed(sources), key=lambda source: source.updates)
     latest = replace(latest, options=without_local_paths(latest.options))
     if vocabulary and latest.task != "translation":
@@ -42,30 +50,16 @@ def export_model(checkpoints: Sequence[Path], out: Path, data: Path | None, voca
     with atomic_files([out, card], checkpoints) as (new_model, new_card):
         with new_model.open("wb") as file:  # given a path, torch would store its name
             torch.save(_checkpoint(latest, weights), file)
-        model = _build(new_model, latest)
+        try:  # the new file is loaded as a user will load it, so that none is written that does not load
+            model = Checkpoint(new_model).build()[0]
+        except RuntimeError as error:
+            if latest.task != "translation" or "size mismatch" not in str(error):
+                raise
+            raise UserError(f"the dictionaries do not fit {latest.path}. Give its own data-bin as --data.") from None
         new_card.write_text(model_card(out.name, latest, sources, model), encoding="utf-8")
         if vocabulary:
             _write_vocabulary(latest.task_state[carried_files.KEY], vocabulary, checkpoints)
     logger.info("wrote %s (%.1f MB) and its card, %s", out, out.stat().st_size / 1e6, card)
-
-
-def _average(checkpoints: Sequence[Path], data: Path | None) -> tuple[list[ExportSource], dict[str, Tensor]]:
-    sources: list[ExportSource] = []
-    seen: dict[tuple[float, ...], Path] = {}
-    average = WeightAverage()
-    for path in checkpoints:
-        source, weights = read_source(path, data)
-        if sources:
-            check_same_model(sources[0], source)
-        # The sums tell a copy from a checkpoint of another run that has the same start and as many updates.
-        sums = [float(weight.double().sum()) for name, weight in weights.items() if "._float_tensor" not in name]
-        if original := seen.get(identity := (source.updates, *sums)):
-            logger.info("%s is a copy of %s, and counts once", path, original)
-            continue
-        average.add(path, weights)
-        seen[identity] = path
-        sources.append(source)
-    return sources, average.mean()
 
 
 def _checkpoint(latest: ExportSource, weights: dict[str, Tensor]) -> dict[str, Any]:
@@ -84,17 +78,6 @@ def _checkpoint(latest: ExportSource, weights: dict[str, Tensor]) -> dict[str, A
     }
 
 
-def _build(path: Path, latest: ExportSource) -> torch.nn.Module:
-    """Load the new file as a user will, so that none is written that does not load."""
-    try:
-        model: torch.nn.Module = Checkpoint(path).build()[0]
-    except RuntimeError as error:
-        if latest.task != "translation" or "size mismatch" not in str(error):
-            raise
-        raise UserError(f"the dictionaries do not fit {latest.path}. Give its own data-bin as --data.") from None
-    return model
-
-
 def _write_vocabulary(record: dict[str, Any], out: Path, inputs: Sequence[Path]) -> None:
     files = carried_files.unpack(record)
     manifest = json.loads(files.pop(MANIFEST, b"{}"))
@@ -106,3 +89,25 @@ def _write_vocabulary(record: dict[str, Any], out: Path, inputs: Sequence[Path])
         else:
             write_manifest(folder, "dictionaries", 1, {})
     logger.info("wrote its vocabulary to %s", out)
+
+
+def without_local_paths(value: Any, name: str = "") -> Any:
+    """Return a copy of `value`, the option or group of options called `name`, in which each local path is "".
+
+    The names of Hugging Face models stay, since they say what a model started from.
+    """
+    if isinstance(value, argparse.Namespace):
+        return argparse.Namespace(**without_local_paths(vars(value)))
+    if isinstance(value, dict):
+        return {key: without_local_paths(entry, str(key)) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(without_local_paths(item, name) for item in value)
+    return "" if isinstance(value, str) and _is_local(name, value) else value
+
+
+def _is_local(name: str, text: str) -> bool:
+    if text.lower() == "none":
+        return False
+    if _MAY_NAME_A_HUB_MODEL.search(name) and _HUB_NAME.fullmatch(text):
+        return Path(text).exists()
+    return bool(_NAMES_A_PLACE.search(name) or _HOLDS_A_PATH.search(text))

@@ -1,11 +1,15 @@
-"""Reads the checkpoints that are to be exported, and checks that they describe one model."""
+"""Reads the checkpoints that are to be exported, checks that they describe one model, and averages them."""
 
 import argparse
+import logging
 import re
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from fairseq import utils
 from fairseq.data.data_utils import infer_language_pair
 from fairseq.models import ARCH_MODEL_REGISTRY
@@ -14,6 +18,7 @@ from torch import Tensor
 
 from fairseq_divslt.compat import carried_files
 from fairseq_divslt.compat.checkpoints import load_state
+from fairseq_divslt.compat.flags import flag_name
 from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.tasks.translation_vocabulary import (
@@ -22,12 +27,18 @@ from fairseq_divslt.tasks.translation_vocabulary import (
     record_vocabulary,
 )
 
+logger = logging.getLogger(__name__)
+
 TASKS = ("diverse_sign_translation", "translation", "constituent_label_prediction", "boundary_prediction")
 # Model options that matter only in training, and that may change from one stage to the next.
 _TRAINING_ONLY = re.compile(
     r"drop|^pretrained_|_init$|_path$|_weight$|_activations$|^cnn_slice$|^multi_path$|^sync|^freeze_"
     r"|^start_from$|_lr_scale$"
 )
+# Two runs from different random starts put the same skills in different units. Their matrices do not correlate, and
+# their mean translates nothing. Pretrained parts correlate in any case, so a share of the matrices decides.
+_LEAST_CORRELATION = 0.15
+_MOST_UNRELATED = 0.25
 
 
 @dataclass(frozen=True)
@@ -52,7 +63,7 @@ class ExportSource:
         return str(self.group("model").get("_name") or self.group("model")["arch"])
 
 
-def read_source(path: Path, data: Path | None) -> tuple[ExportSource, dict[str, Tensor]]:
+def _read_source(path: Path, data: Path | None) -> tuple[ExportSource, dict[str, Tensor]]:
     """Return the checkpoint at `path` and its weights. `data` is the data-bin of a translator that carries none."""
     state = load_state(path)
     saved = SavedTask.of(path, state)
@@ -79,20 +90,15 @@ def read_source(path: Path, data: Path | None) -> tuple[ExportSource, dict[str, 
     return source, state["model"]
 
 
-def check_same_model(first: ExportSource, other: ExportSource) -> None:
-    """Refuse `other` unless it has the task, the architecture, the options and the vocabulary of `first`."""
+def _other_model(first: ExportSource, other: ExportSource) -> str:
+    """Say how `other` differs from `first` in its task, architecture, options or vocabulary, or return ""."""
     ours, theirs = _defining_options(first), _defining_options(other)
-    for name, value in ours.items():
-        if theirs.get(name, value) != value:
-            flag = f"--{name.replace('_', '-')}"
-            raise mismatch(first.path, other.path, f"one has {flag} {value}, and the other {theirs[name]}")
-    if _prepared_data(first) != _prepared_data(other):
-        raise mismatch(first.path, other.path, "their data was prepared with another vocabulary or other settings")
-
-
-def mismatch(first: Path, other: Path, reason: str) -> UserError:
-    """Make the error for two checkpoints that do not belong together."""
-    return UserError(f"{first} and {other} cannot be averaged: {reason}. Give checkpoints of one training run.")
+    if name := next((name for name, value in ours.items() if theirs.get(name, value) != value), None):
+        return f"one has {flag_name(name)} {ours[name]}, and the other {theirs[name]}"
+    states: list[Any] = [first.task_state, other.task_state]
+    if first.task == "translation":  # the counts in their dictionaries may differ
+        states = [dictionary_symbols(state[carried_files.KEY]) for state in states]
+    return "" if states[0] == states[1] else "their data was prepared with another vocabulary or other settings"
 
 
 def _settle_vocabulary(source: ExportSource, saved: SavedTask, data: Path | None) -> None:
@@ -122,7 +128,56 @@ def _defining_options(source: ExportSource) -> dict[str, Any]:
     return {"task": source.task, "arch": source.architecture, **task, **defining}
 
 
-def _prepared_data(source: ExportSource) -> Any:
-    if source.task == "translation":
-        return dictionary_symbols(source.task_state[carried_files.KEY])  # their counts may differ
-    return source.task_state
+def average(checkpoints: Sequence[Path], data: Path | None) -> tuple[list[ExportSource], dict[str, Tensor]]:
+    """Return the different `checkpoints`, and the mean of their weights, holding one of them in memory at a time.
+
+    Counters, such as BatchNorm's, keep their last value. Equal matrices, such as tied embeddings, share memory.
+    """
+    sources: dict[tuple[float, ...], ExportSource] = {}
+    sums, types = dict[str, Tensor](), dict[str, torch.dtype]()
+    for path in checkpoints:
+        source, stored = _read_source(path, data)
+        # Old checkpoints hold `_float_tensor`, an uninitialised placeholder.
+        weights = {name: tensor for name, tensor in stored.items() if not name.endswith("._float_tensor")}
+        if spoiled := next((name for name, tensor in weights.items() if tensor.isnan().any()), None):
+            raise UserError(f"{path}: {spoiled} holds NaN, so training had diverged. Leave this checkpoint out.")
+        first = next(iter(sources.values()), None)
+        if first and (reason := _other_model(first, source) or _other_weights(sums, weights)):
+            raise UserError(
+                f"{first.path} and {path} cannot be averaged: {reason}. Give checkpoints of one training run."
+            )
+        # The sums tell a copy from a checkpoint of another run that has the same start and as many updates.
+        identity = (source.updates, *(float(tensor.double().sum()) for tensor in weights.values()))
+        if sources.setdefault(identity, source) is not source:
+            logger.info("%s is a copy of %s, and counts once", path, sources[identity].path)
+            continue
+        for name, tensor in weights.items():
+            types[name] = torch.promote_types(types.get(name, tensor.dtype), tensor.dtype)
+            sums[name] = tensor.double() + sums.get(name, 0) if tensor.is_floating_point() else tensor
+    means: dict[str, Tensor] = OrderedDict()
+    for name, total in sums.items():
+        mean = (total / len(sources)).to(types[name]) if total.is_floating_point() else total
+        alike = (other for other in means.values() if mean.dim() > 1 and other.dtype == mean.dtype)
+        means[name] = next((other for other in alike if torch.equal(other, mean)), mean)
+    return list(sources.values()), means
+
+
+def _other_weights(sums: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> str:
+    """Say why `weights` do not belong with the `sums` of the earlier ones, or return "" if they do."""
+    if unshared := sorted(weights.keys() ^ sums.keys()):
+        return f"only one of them has {unshared[0]}"
+    if resized := [name for name, tensor in weights.items() if tensor.shape != sums[name].shape]:
+        return f"they differ in the size of {resized[0]}"
+    matrices = [name for name, tensor in weights.items() if tensor.is_floating_point() and tensor.dim() > 1]
+    unrelated = sum(_correlation(sums[name], weights[name]) < _LEAST_CORRELATION for name in matrices)
+    if unrelated <= _MOST_UNRELATED * len(matrices):
+        return ""
+    return (
+        f"{unrelated} of their {len(matrices)} weight matrices are unrelated, as after two random starts, "
+        "so their mean would be noise"
+    )
+
+
+def _correlation(one: Tensor, other: Tensor) -> float:
+    """Return Pearson's correlation of two tensors' elements. It is NaN, which is below no bound, if one is constant."""
+    return float(torch.corrcoef(torch.stack([one.flatten().float(), other.flatten().float()]))[0, 1])

@@ -11,7 +11,7 @@ all its n-grams of each order. Corpus BLEU is a function of their sums over the 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from sacrebleu.metrics import BLEU
@@ -113,18 +113,10 @@ def _count_block(groups: Sequence[Group]) -> Iterator[Counts]:
         yield Counts(table[part, :reference_count], scores[part, :reference_count], table[part, -1])
 
 
-class _Occurrences(NamedTuple):
-    """Says, for each i, that sentence `sentences[i]` holds the n-gram with the id `ngrams[i]`, `times[i]` times."""
-
-    sentences: np.ndarray  # ascending
-    ngrams: np.ndarray
-    times: np.ndarray
-    distinct: int  # how many n-gram ids there are
-
-
-def _ngram_counts(sentences: Sequence[Sentence], lengths: np.ndarray, groups: np.ndarray) -> Iterator[_Occurrences]:
+def _ngram_counts(sentences: Sequence[Sentence], lengths: np.ndarray, groups: np.ndarray) -> Iterator[tuple[Any, ...]]:
     """Yield the n-grams of `sentences` for each order from 1 to 4. `groups` gives each sentence's group.
 
+    They come as three arrays, which say that a sentence (ascending) holds an id so many times, and the number of ids.
     The same words get different ids in different groups, so that a hypothesis matches only its own references. To
     that end, an n-gram's id is made from that of the n-gram one token shorter, and the empty n-gram's is its group.
     """
@@ -138,7 +130,7 @@ def _ngram_counts(sentences: Sequence[Sentence], lengths: np.ndarray, groups: np
         distinct, ngrams = np.unique(ngrams[fits] * len(token_ids) + tokens[starts + order], return_inverse=True)
         pairs, times = np.unique(sentence_of[starts] * len(distinct) + ngrams, return_counts=True)
         pair_sentences, pair_ngrams = np.divmod(pairs, max(1, len(distinct)))
-        yield _Occurrences(pair_sentences, pair_ngrams, times.astype(np.int32), len(distinct))
+        yield pair_sentences, pair_ngrams, times.astype(np.int32), len(distinct)
 
 
 def _sentence_bleu(rows: np.ndarray) -> np.ndarray:

@@ -25,24 +25,17 @@ logger = logging.getLogger(__name__)
 
 _CURE = "Name the PyTorch form of BLEURT-20, such as lucadiliello/BLEURT-20, or a folder that holds its files."
 _BATCH_TOKENS = 4096
-# A size that the checkpoint must state, and RemBERT's name for it.
-_SIZES = {
-    "embedding_size": "input_embedding_size",
-    "vocab_size": "vocab_size",
-    "hidden_size": "hidden_size",
-    "intermediate_size": "intermediate_size",
-    "num_hidden_layers": "num_hidden_layers",
-    "num_attention_heads": "num_attention_heads",
-    "max_position_embeddings": "max_position_embeddings",
-    "type_vocab_size": "type_vocab_size",
-}
+_SIZES = (  # that the checkpoint must state
+    *("embedding_size", "vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"),
+    *("max_position_embeddings", "type_vocab_size"),
+)
 
 
 def bleurt_metric(checkpoint: str, device: str = "cpu") -> SemanticMetric:
     """Load BLEURT as a metric for `divslt score`. `checkpoint` is a Hugging Face name or a folder."""
     model = Bleurt(checkpoint, device)
     name = Path(checkpoint).resolve().name if Path(checkpoint).is_dir() else checkpoint
-    return SemanticMetric("bleurt", f"{name}@{model.fingerprint()}", model.rate)
+    return SemanticMetric("bleurt", f"{name}@{model.fingerprint}", model.rate)
 
 
 class Bleurt:
@@ -57,11 +50,10 @@ class Bleurt:
         config = transformers.RemBertConfig(**_read_config(checkpoint), num_labels=1, use_cache=False)
         self._pieces = _read_pieces(checkpoint, config.vocab_size)
         self._limit = config.max_position_embeddings
-        self._model = _read_model(transformers, checkpoint, config).to(find_device(device))
-
-    def fingerprint(self) -> str:
-        """Return a short hash of the output layer, which tells checkpoints apart whatever their folders are called."""
-        return hashlib.sha256(self._model.classifier.weight.detach().cpu().numpy().tobytes()).hexdigest()[:8]
+        self._model = _read_model(transformers, checkpoint, config)
+        # A hash of the output layer tells checkpoints apart, whatever their folders are called.
+        self.fingerprint = hashlib.sha256(self._model.classifier.weight.detach().numpy().tobytes()).hexdigest()[:8]
+        self._model.to(find_device(device))
 
     @torch.no_grad()
     def rate(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
@@ -73,13 +65,11 @@ class Bleurt:
         order = sorted(range(len(pairs)), key=lambda index: -len(encoded[index]))
         ratings = torch.empty(len(pairs))
         with tqdm(desc="BLEURT", total=len(pairs), unit="pair", leave=False, disable=None) as progress:
-            start = 0
-            while start < len(order):
-                batch = order[start : start + max(1, _BATCH_TOKENS // len(encoded[order[start]]))]
-                padded = pad_sequence([encoded[index] for index in batch], batch_first=True)
-                ids, segments, mask = padded.to(self._model.device).unbind(2)
+            while order:
+                size = max(1, _BATCH_TOKENS // len(encoded[order[0]]))
+                batch, order = order[:size], order[size:]
+                ids, segments, mask = pad_sequence([encoded[n] for n in batch], True).to(self._model.device).unbind(2)
                 ratings[batch] = self._model(ids, attention_mask=mask, token_type_ids=segments).logits[:, 0].cpu()
-                start += len(batch)
                 progress.update(len(batch))
         return ratings.tolist()
 
@@ -119,12 +109,8 @@ def _read_config(checkpoint: str) -> dict[str, Any]:
     # The English-only BLEURTs of 2020 have the same model_type, and no embedding_size.
     if stored.get("model_type") != "bleurt" or not all(stored.get(name) for name in _SIZES):
         raise UserError(f"{path} does not describe a BLEURT-20 model. {_CURE}")
-    return {
-        **{ours: stored[theirs] for theirs, ours in _SIZES.items()},
-        **{name: stored[name] for name in ("hidden_act", "layer_norm_eps") if name in stored},
-        "bos_token_id": None,
-        "eos_token_id": None,
-    }
+    kept = {name: stored[name] for name in (*_SIZES, "hidden_act", "layer_norm_eps") if name in stored}
+    return {"input_embedding_size": kept.pop("embedding_size"), **kept, "bos_token_id": None, "eos_token_id": None}
 
 
 def _read_pieces(checkpoint: str, vocab_size: int) -> sentencepiece.SentencePieceProcessor:

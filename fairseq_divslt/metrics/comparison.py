@@ -57,6 +57,10 @@ def compare(
         rows = [counts.metrics(weights) for weights in resample_weights(clips, resamples, seed)]
         drawn = {key: np.array([row[key] for row in rows]) for key in rows[0] if resamples}
         by_rank = counts.by_rank(np.ones(clips, dtype=np.int64))
+        scored_parts = {
+            by: {part: {"clips": int(mask.sum()), **counts.metrics(mask.astype(int))} for part, mask in parts.items()}
+            for by, parts in (divisions or {}).items()
+        }
         compared.append(
             ScoredSystem(
                 name,
@@ -66,15 +70,11 @@ def compare(
                 signature=counts.signature + (f"|bs:{resamples}|seed:{seed}" if resamples else ""),
                 intervals={key: Interval.of(values) for key, values in drawn.items()},
                 differences={key: Interval.of(drawn[key] - values) for key, values in baseline.items()},
-                parts={by: _score_parts(counts, parts) for by, parts in (divisions or {}).items()},
+                parts=scored_parts,
             )
         )
         baseline = baseline or drawn
     return compared
-
-
-def _score_parts(counts: ClipCounts, parts: Parts) -> dict[str, dict[str, float]]:
-    return {part: {"clips": int(mask.sum()), **counts.metrics(mask.astype(np.int64))} for part, mask in parts.items()}
 
 
 def parts_by_signer(references: References) -> Parts:

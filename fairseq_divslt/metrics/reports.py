@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 from fairseq_divslt.metrics.comparison import ScoredSystem, SeedScores
 from fairseq_divslt.storage.latex import latex_table, latex_text
@@ -76,23 +76,25 @@ def as_latex(systems: Sequence[ScoredSystem], seeds: Sequence[SeedScores] = (), 
     labels = {key: label for group in groups.values() for key, label in group.items()} or USUAL
     comments = [rf"Needs \usepackage{{booktabs}}. {first.clips} clips, {first.signature}"]
     if seeds:
-        rows = {model.system: {key: _Cell(model.mean[key], model.std[key]) for key in labels} for model in seeds}
         comments.append("The mean over seeds. Subscript: their standard deviation.")
-    else:
-        rows = {system.name: {key: _Cell.of(system, key) for key in labels} for system in systems}
-        if first.intervals:
-            comments.append("Subscript: half the width of the 95% bootstrap interval.")
-        if systems[-1].differences:
-            comments.append("*: differs from the first row (paired bootstrap, 95%).")
+    elif first.intervals:
+        comments.append("Subscript: half the width of the 95% bootstrap interval.")
+        comments += ["*: differs from the first row (paired bootstrap, 95%)."] * (len(systems) > 1)
+    rows = {model.system: model.mean for model in seeds} or {system.name: system.scores for system in systems}
+    spreads = {(model.system, key): model.std[key] for model in seeds for key in labels}
+    starred = set[tuple[str, str]]()
+    for system in () if seeds else systems:
+        spreads |= {(system.name, key): (one.high - one.low) / 2 for key, one in system.intervals.items()}
+        starred |= {(system.name, key) for key, one in system.differences.items() if one.excludes_zero()}
 
     def cell(name: str, key: str) -> str:
-        value, spread, differs = rows[name][key]
-        text, best = f"{value:.2f}", (min if key in _LOWER_IS_BETTER else max)(row[key].value for row in rows.values())
+        text = f"{rows[name][key]:.2f}"
+        best = (min if key in _LOWER_IS_BETTER else max)(row[key] for row in rows.values())
         if len(rows) > 1 and text == f"{best:.2f}":
             text = rf"\mathbf{{{text}}}"
-        if spread is not None:
-            text += rf"_{{\pm {spread:.2f}}}"
-        return f"${text}{'^{*}' * differs}$"
+        if (name, key) in spreads:
+            text += rf"_{{\pm {spreads[name, key]:.2f}}}"
+        return f"${text}{'^{*}' * ((name, key) in starred)}$"
 
     arrows = (
         label + (r" $\downarrow$" if key in _LOWER_IS_BETTER else r" $\uparrow$") for key, label in labels.items()
@@ -104,15 +106,3 @@ def as_latex(systems: Sequence[ScoredSystem], seeds: Sequence[SeedScores] = (), 
         groups=[(title, len(group)) for title, group in groups.items()],
         comments=comments,
     )
-
-
-class _Cell(NamedTuple):
-    value: float
-    spread: float | None
-    differs: bool = False  # significantly, from the first row
-
-    @classmethod
-    def of(cls, system: ScoredSystem, key: str) -> "_Cell":
-        interval, difference = system.intervals.get(key), system.differences.get(key)
-        spread = (interval.high - interval.low) / 2 if interval else None
-        return cls(system.scores[key], spread, bool(difference and difference.excludes_zero()))

@@ -22,7 +22,7 @@ class TextForm(IntEnum):
     @classmethod
     def of_outputs(cls, outputs: Sequence[str], references: Sequence[str]) -> "TextForm":
         """Judge the form of a model that is not at hand, by what the `references` have and its `outputs` lack."""
-        punctuated = sum(map(_has_punctuation, references)) > len(references) / 2
+        punctuated = sum(normalise(text) != " ".join(text.lower().split()) for text in references) > len(references) / 2
         if punctuated and any(outputs) and all(normalise(text) == " ".join(text.split()) for text in outputs):
             return cls.PLAIN
         return cls.LOWER_CASE if lacks_case(outputs, references) else cls.AS_WRITTEN
@@ -37,10 +37,6 @@ class TextForm(IntEnum):
         if self is TextForm.PLAIN:
             return (normalise(text) if spaced else normalise(text).replace(" ", "")) or text
         return text.lower() if self is TextForm.LOWER_CASE else text
-
-
-def _has_punctuation(text: str) -> bool:
-    return normalise(text) != " ".join(text.lower().split())
 
 
 @dataclass(frozen=True)

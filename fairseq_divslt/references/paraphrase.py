@@ -9,7 +9,6 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.references.chat import Chat
 from fairseq_divslt.references.checks import wording
 from fairseq_divslt.references.prompts import Prompts, read_list
-from fairseq_divslt.references.reply_store import Reply
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +60,7 @@ class Paraphraser:
 
         Copies of `sentence`, of the `known` references and of one another are dropped.
         """
-        keywords = [] if self.keywords == "none" else self._list(self.prompts.for_keywords(sentence))[:_MOST_KEYWORDS]
+        keywords = [] if self.keywords == "none" else self._list(self.prompts.keywords, sentence)[:_MOST_KEYWORDS]
         result = Paraphrases(lacks_keywords=self.keywords != "none" and not keywords)
         seen = {wording(text) for text in (sentence, *known)}
         for attempt in range(_ATTEMPTS):
@@ -70,7 +69,7 @@ class Paraphraser:
                 sentence, missing, keywords, self.keywords == "mandatory", result.texts
             )
             reply = self.chat.ask(prompt, attempt)
-            items = _items(reply)
+            items = read_list(reply.text, reply.ending == "cut off")
             for item in items:
                 if wording(item) in seen:
                     result.copies += 1
@@ -87,11 +86,12 @@ class Paraphraser:
 
     def mend(self, sentence: str) -> str | None:
         """Ask the model to make `sentence` fluent. Return None if no reply gives a sentence."""
-        return next(iter(self._list(self.prompts.for_mending(sentence))), None)
+        return next(iter(self._list(self.prompts.mend, sentence)), None)
 
-    def _list(self, prompt: str) -> list[str]:
+    def _list(self, task: str, sentence: str) -> list[str]:
         for attempt in range(_ATTEMPTS):
-            if items := _items(self.chat.ask(prompt, attempt)):
+            reply = self.chat.ask(self.prompts.around(task, sentence), attempt)
+            if items := read_list(reply.text, reply.ending == "cut off"):
                 return list(dict.fromkeys(items))
         return []
 
@@ -107,7 +107,3 @@ class Paraphraser:
         for trouble, sentences in short.items():
             message = f"{len(sentences)} sentences have fewer than {self.count} paraphrases ({trouble})"
             logger.warning("%s", f"{message}, such as {sentences[0]!r}. {_CURES.get(trouble, '')}".strip())
-
-
-def _items(reply: Reply) -> list[str]:
-    return read_list(reply.text, reply.ending == "cut off")

@@ -24,14 +24,6 @@ class Prompts:
     list_only: str
     sentence: str  # the label in front of the sentence
 
-    def for_keywords(self, sentence: str) -> str:
-        """Return the prompt that asks for the keywords of `sentence`."""
-        return self._around(self.keywords, sentence)
-
-    def for_mending(self, sentence: str) -> str:
-        """Return the prompt that asks to make `sentence` fluent, with as few changes as possible."""
-        return self._around(self.mend, sentence)
-
     def for_paraphrases(
         self, sentence: str, count: int, keywords: Sequence[str], mandatory: bool, had: Sequence[str]
     ) -> str:
@@ -45,9 +37,10 @@ class Prompts:
             task.append((self.mandatory if mandatory else self.optional).format(keywords=", ".join(keywords)))
         if had:
             task += [self.more, *(f"- {text}" for text in had)]
-        return self._around("\n".join(task), sentence)
+        return self.around("\n".join(task), sentence)
 
-    def _around(self, task: str, sentence: str) -> str:
+    def around(self, task: str, sentence: str) -> str:
+        """Return the prompt that asks to do `task`, such as `keywords` or `mend`, to `sentence`."""
         return f"{task}\n{self.list_only}\n\n{self.sentence}{' '.join(sentence.split())}"
 
 

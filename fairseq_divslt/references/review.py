@@ -22,18 +22,6 @@ _COLUMNS = ("key", "original", "reference", "flag", "verdict")
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """Counts what a review did. A reference that several clips share counts once."""
-
-    reviewed: int
-    accepted: int
-    edited: int
-    dropped: int
-    share_changed: float  # edited or dropped, of those reviewed; from 0 to 1
-    unreviewed: int  # still marked as the model's
-
-
-@dataclass(frozen=True)
 class _Verdict:
     text: str | None  # None drops the reference
     where: str
@@ -76,8 +64,11 @@ def export_sheets(table: Path, out: Path, parts: int = 1, cross_check: float | N
     return written
 
 
-def import_sheets(table: Path, sheets: Sequence[Path], out: Path) -> Outcome:
-    """Write `table` to `out` with the verdicts of `sheets` applied. A reference with no verdict stays as it is."""
+def import_sheets(table: Path, sheets: Sequence[Path], out: Path) -> dict[str, float]:
+    """Write `table` to `out` with the verdicts of `sheets` applied. A reference with no verdict stays as it is.
+
+    Return what the review did, in counts of different references. Those still marked as the model's are `unreviewed`.
+    """
     check_table_name(out)
     if out.exists() and any(out.samefile(path) for path in (table, *sheets)):
         raise UserError(f"{out} is one of the inputs, which a later import needs again. Name a new file for --out.")
@@ -97,14 +88,14 @@ def import_sheets(table: Path, sheets: Sequence[Path], out: Path) -> Outcome:
     write_references(out, result)
     accepted = sum(verdict.text == _spaced(by_key[key].text) for key, verdict in verdicts.items())
     dropped = sum(verdict.text is None for verdict in verdicts.values())
-    return Outcome(
-        reviewed=len(verdicts),
-        accepted=accepted,
-        edited=len(verdicts) - accepted - dropped,
-        dropped=dropped,
-        share_changed=(len(verdicts) - accepted) / len(verdicts),
-        unreviewed=len({_key(reference) for reference in result if reference.author == "model"}),
-    )
+    return {
+        "reviewed": len(verdicts),
+        "accepted": accepted,
+        "edited": len(verdicts) - accepted - dropped,
+        "dropped": dropped,
+        "share_changed": (len(verdicts) - accepted) / len(verdicts),
+        "unreviewed": len({_key(reference) for reference in result if reference.author == "model"}),
+    }
 
 
 def _read_verdicts(sheets: Sequence[Path], by_key: Mapping[str, Reference], table: Path) -> dict[str, _Verdict]:

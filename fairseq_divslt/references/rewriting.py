@@ -18,20 +18,14 @@ logger = logging.getLogger(__name__)
 _FORMAT, _VERSION = "rewritten-output", 1
 
 
-def generated_outputs(path: Path) -> list[str]:
-    """Return each clip's top hypothesis from the output of `fairseq-generate`, in the corpus's order."""
-    outputs = [sentence.hypotheses[0] for sentence in read_whole_run(path)]
-    raise_problems([f"{path}, line D-{n}: {TOO_LONG}" for n, text in enumerate(outputs) if len(text) > MAX_SENTENCE])
-    return outputs
-
-
-def line_outputs(path: Path) -> list[str]:
-    """Read a system's output, one sentence a line, refusing an empty file or an overlong line."""
-    lines = read_lines(path)
-    if not any(map(wording, lines)):
+def read_outputs(path: Path, generated: bool) -> list[str]:
+    """Read a system's output: a sentence a line or, if fairseq `generated` it, each clip's top hypothesis."""
+    outputs = [sentence.hypotheses[0] for sentence in read_whole_run(path)] if generated else read_lines(path)
+    if not generated and not any(map(wording, outputs)):
         raise UserError(f"{path} is empty.")
-    raise_problems([f"{path}, line {n}: {TOO_LONG}" for n, line in enumerate(lines, 1) if len(line) > MAX_SENTENCE])
-    return lines
+    too_long = [number for number, text in enumerate(outputs) if len(text) > MAX_SENTENCE]
+    raise_problems([f"{path}, line {f'D-{n}' if generated else n + 1}: {TOO_LONG}" for n in too_long])
+    return outputs
 
 
 def rewrite(outputs: Sequence[str], paraphraser: Paraphraser, lang: str, out: Path) -> dict[str, int]:

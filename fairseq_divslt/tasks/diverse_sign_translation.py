@@ -3,21 +3,25 @@
 import argparse
 import logging
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 import torch
 from fairseq.tasks import FairseqTask, register_task
+from omegaconf import II
 
+from fairseq_divslt.compat.flags import flag
 from fairseq_divslt.compat.learning_rates import scaled_learning_rates
 from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.corpora.fairseq_data import VocabularyDictionary
 from fairseq_divslt.corpora.sign.clips import clips_start_at_rest
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus, CorpusSpec
 from fairseq_divslt.corpora.sign.corpus_spec import check_same_input
-from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
+from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Strategy, Training
+from fairseq_divslt.corpora.sign.pose_augmentation import Mirror
 from fairseq_divslt.corpora.sign.prefixes import ArrivingClips, SourceArrival
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.decoding.generator import Generator
@@ -28,14 +32,57 @@ from fairseq_divslt.metrics.diverse import sentences
 from fairseq_divslt.models.sign.base import ARCHITECTURES, SignModel
 from fairseq_divslt.models.sign.batch_norm import average_running_statistics
 from fairseq_divslt.models.sign.ctc import learn_glosses
+from fairseq_divslt.models.sign.points import skeleton_for
 from fairseq_divslt.optim.muon import mark_hidden_matrices
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
-from fairseq_divslt.tasks.sign_options import SignTaskConfig, change_defaults, tokens_a_batch, training_options
-from fairseq_divslt.tasks.sign_search import as_recognition, build_recogniser, build_search
+from fairseq_divslt.tasks.sign_search import NOT_GIVEN, SearchConfig, as_recognition, build_recogniser, build_search
 from fairseq_divslt.text.normalise import is_unspaced
 from fairseq_divslt.text.vocabulary import PAD, Vocabulary
 
 logger = logging.getLogger(__name__)
+
+_DEFAULT_TOKENS, _DEFAULT_VIDEO_FRAMES = 12000, 1200  # a batch of 12,000 video frames would take 2 GB
+
+
+@dataclass
+class SignTaskConfig(SearchConfig):
+    """Declares the task's options. Those given by `II` are copies of fairseq's own."""
+
+    data: Optional[str] = flag(None, "folder made by `divslt prepare`")  # noqa: UP045
+    clips: Optional[str] = flag(None, "where the clips are now, if they have moved")  # noqa: UP045
+    reference_strategy: Strategy = flag("grouped", "how a clip's references are trained on")
+    no_augment: bool = flag(False, "train on centre crops of evenly chosen frames")
+    mirror_poses: bool = flag(False, "mirror half of the training clips, for signers of either handedness")
+    recognise: bool = flag(False, "in fairseq-generate, give the glosses and their times in place of translations")
+    valid_beam: int = flag(5, "beam of the search behind validation BLEU-MR")
+    valid_beam_groups: int = flag(5, "its number of groups; with a beam of 1 and 1 group it is greedy")
+    valid_beam_strength: float = flag(0.5, "its diversity strength")
+    train_subset: str = II("dataset.train_subset")
+    valid_subset: str = II("dataset.valid_subset")
+    disable_validation: bool = II("dataset.disable_validation")
+    cpu: bool = II("common.cpu")
+    fp16: bool = II("common.fp16")
+    bf16: bool = II("common.bf16")
+
+
+def training_options(cfg: SignTaskConfig, spec: CorpusSpec) -> Training:
+    """Return what `cfg` says about the training set of the corpus `spec`."""
+    if cfg.mirror_poses and cfg.no_augment:
+        raise UserError("--mirror-poses is a kind of augmentation. Leave it out, or --no-augment.")
+    try:
+        mirror = Mirror(skeleton_for("--mirror-poses", spec)) if cfg.mirror_poses else None
+    except ValueError as error:
+        raise UserError(f"--mirror-poses cannot swap the sides of this skeleton: {error}.") from None
+    return Training(str(cfg.reference_strategy), not cfg.no_augment, cfg.seed, mirror)
+
+
+class _ChooseMetric(argparse.Action):
+    """Naming a metric undoes our default of maximising, unless it is ours or the user has asked for that."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        namespace.best_checkpoint_metric = values
+        if namespace.maximize_best_checkpoint_metric is not True:
+            namespace.maximize_best_checkpoint_metric = values in ("bleu_mr", "retrieval")
 
 
 @register_task("diverse_sign_translation", dataclass=SignTaskConfig)
@@ -48,7 +95,13 @@ class DiverseSignTranslationTask(FairseqTask):
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
         """Add the task's options, and change fairseq's defaults for the best checkpoint, limits and the score."""
         super().add_args(parser)
-        change_defaults(parser)
+        if parser.get_default("best_checkpoint_metric"):  # in fairseq-train
+            parser.add_argument_group("best checkpoint", conflict_handler="resolve").add_argument(
+                "--best-checkpoint-metric", action=_ChooseMetric, help="validation metric (default: highest bleu_mr)"
+            )
+            parser.set_defaults(best_checkpoint_metric="bleu_mr", maximize_best_checkpoint_metric=1)
+        if parser.get_default("beam"):  # in fairseq-generate
+            parser.set_defaults(max_tokens=NOT_GIVEN, max_len_b=NOT_GIVEN, scoring="divslt")
 
     def __init__(self, cfg: SignTaskConfig, **kwargs: Any) -> None:
         super().__init__(cfg)
@@ -194,7 +247,9 @@ class DiverseSignTranslationTask(FairseqTask):
         self, dataset: Any, max_tokens: int | None = None, max_sentences: int | None = None, *args: Any, **kwargs: Any
     ) -> Any:
         """Batch as fairseq does. If fairseq-generate was given no size of batch, choose one that suits the input."""
-        max_tokens = tokens_a_batch(max_tokens, max_sentences, self.spec)
+        if max_tokens == NOT_GIVEN:
+            usual = _DEFAULT_VIDEO_FRAMES if self.spec.input == "video" else _DEFAULT_TOKENS
+            max_tokens = None if max_sentences else usual
         return super().get_batch_iterator(dataset, max_tokens, max_sentences, *args, **kwargs)
 
     def build_generator(self, models: list[SignModel], args: Any, **kwargs: Any) -> Any:

@@ -9,6 +9,7 @@ Importing this module patches `TranslationTask` to make the record, and gives it
 `compat` calls as a checkpoint is loaded.
 """
 
+import base64
 import json
 import logging
 import re
@@ -44,7 +45,8 @@ def record_vocabulary(folder: Path, source_lang: str, target_lang: str) -> dict[
         manifest = json.loads((folder / MANIFEST).read_bytes())
         kept = {key: manifest[key] for key in ("format", "version", "settings")}
         files[MANIFEST] = json.dumps({**kept, "files": sorted(files)}).encode()
-    return {"version": _VERSION, "languages": [source_lang, target_lang], "files": carried_files.pack(files)}
+    packed = {name: base64.b64encode(content).decode() for name, content in files.items()}
+    return {"version": _VERSION, "languages": [source_lang, target_lang], "files": packed}
 
 
 def dictionary_symbols(record: Mapping[str, Any]) -> list[list[str]]:

@@ -14,7 +14,7 @@ from tiny import SMALL, TRANSFORMER, Sign, sign_corpus
 from fairseq_divslt.cli import main
 from fairseq_divslt.compat.checkpoint_file import read_checkpoint
 from fairseq_divslt.compat.checkpoints import Checkpoint
-from fairseq_divslt.export.local_paths import without_local_paths
+from fairseq_divslt.export.model_file import without_local_paths
 from fairseq_divslt.simul import LiveTranslator
 
 pytestmark = pytest.mark.fairseq

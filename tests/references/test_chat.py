@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from fairseq_divslt.references import chat
-from fairseq_divslt.references.reply_store import ReplyStore
+from fairseq_divslt.references.chat import ReplyStore
 
 KEY = "made-up-key-123"
 ONE = "--keywords none --concurrency 1"

@@ -22,7 +22,7 @@ from tiny import TRANSFORMER, sign_corpus
 from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.demo.grammar import write_parallel_corpus
 from fairseq_divslt.human_eval.campaign import Campaign
-from fairseq_divslt.references.reply_store import Reply, ReplyStore
+from fairseq_divslt.references.chat import Reply, ReplyStore
 
 TRAIN = f"fairseq-train --user-dir fairseq_divslt {QUIET} --optimizer adam --lr 1e-2 --batch-size 8 --max-update 40"
 SIZES = "--embed-dim 8 --encoder-layers 1 --decoder-layers 1 --cnn small --frame-size 16 --max-target-positions 16"

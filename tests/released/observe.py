@@ -12,7 +12,7 @@ from fairseq_divslt.corpora.text.label_corpus import read_split
 from fairseq_divslt.corpora.text.parallel import source_pipeline
 from fairseq_divslt.corpora.text.unit_corpus import read_units
 from fairseq_divslt.human_eval.campaign import Campaign
-from fairseq_divslt.references.reply_store import ReplyStore
+from fairseq_divslt.references.chat import ReplyStore
 from fairseq_divslt.simul import LiveTranslator
 from fairseq_divslt.simul.policies.trained_predictors import load_predictor
 from fairseq_divslt.translation import SignTranslator

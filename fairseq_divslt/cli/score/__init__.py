@@ -4,14 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from fairseq_divslt.cli.common import Commands, add_command, add_device, plot_path, positive_int
+from fairseq_divslt.cli.common import Commands, add_command, add_device, path_ending, plot_path, positive_int
 
-_REPORT_FORMATS = (".html", ".tsv", ".csv", ".xlsx")
-_SEVERAL: dict[str, Any] = {
-    "nargs": "+",
-    "action": "extend",
-    "default": [],
-}  # after one flag, or with the flag repeated
+_SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}  # after one flag, or each after its own
 
 
 class _AddSystems(argparse.Action):
@@ -28,12 +23,6 @@ class _AddSystems(argparse.Action):
 
 def _whole_number(text: str) -> int:
     return 0 if text == "0" else positive_int(text)
-
-
-def _report_path(text: str) -> Path:
-    if Path(text).suffix.lower() not in _REPORT_FORMATS:
-        raise argparse.ArgumentTypeError(f"{text!r} must end in {', '.join(_REPORT_FORMATS)}")
-    return Path(text)
 
 
 def add_parser(commands: Commands) -> None:
@@ -78,7 +67,8 @@ def add_parser(commands: Commands) -> None:
     add_device(parser)
 
     add = parser.add_argument_group("report on each clip, worst first").add_argument
-    add("--report", type=_report_path, **_SEVERAL, metavar="FILE", help="a page (.html) or a table (.tsv, .csv, .xlsx)")
+    report = path_ending(".html", ".tsv", ".csv", ".xlsx")
+    add("--report", type=report, **_SEVERAL, metavar="FILE", help="a page (.html) or a table (.tsv, .csv, .xlsx)")
     add("--report-videos", type=_whole_number, default=50, metavar="N", help="the page shows N clips' videos (50)")
     add("--videos", type=Path, metavar="DATA", help="take them from this corpus, where --data is a cache or poses")
     add("--clips", type=Path, metavar="ROOT", help="where the videos are now, if they have moved")

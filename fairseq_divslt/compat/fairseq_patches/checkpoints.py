@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,7 +16,7 @@ from fairseq_divslt.compat.arithmetic import evaluate_option
 from fairseq_divslt.compat.checkpoint_file import read_checkpoint
 from fairseq_divslt.compat.old_checkpoints import modernise
 from fairseq_divslt.compat.patching import replaces
-from fairseq_divslt.compat.saved_task import SavedTask, announce_load, check_fit, watching_loads
+from fairseq_divslt.compat.saved_task import SavedTask, check_fit
 from fairseq_divslt.errors import UserError, naming_a_full_disk
 
 # fairseq passes many options through `eval`, such as a Transformer's --adaptive-softmax-cutoff, and a checkpoint
@@ -38,12 +39,23 @@ class _TorchWithOurLoader:
 
 
 checkpoint_utils.torch = _TorchWithOurLoader()
+_watcher: ContextVar[Callable[[SavedTask], None]] = ContextVar("watcher of loads", default=lambda saved: None)
+
+
+@contextmanager
+def _watching_loads(watch: Callable[[SavedTask], None]) -> Iterator[None]:
+    """Call `watch` for each checkpoint that fairseq reads in the block. fairseq passes no task to where it reads."""
+    token = _watcher.set(watch)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 @replaces(checkpoint_utils, "load_checkpoint_to_cpu")
 def _announce_each_checkpoint(original: Callable[..., Any], path: str, *args: Any, **kwargs: Any) -> Any:
     state = original(path, *args, **kwargs)
-    announce_load(path, state)
+    _watcher.get()(SavedTask.of(path, state))
     return state
 
 
@@ -63,7 +75,7 @@ def _check_checkpoints_for_inference(
         else:
             check_fit(saved, task)
 
-    with watching_loads(watch):
+    with _watching_loads(watch):
         models, cfg, used_task = original(filenames, arg_overrides, task, *args, **kwargs)
     for saved in unchecked:
         check_fit(saved, used_task)
@@ -76,7 +88,7 @@ def _check_checkpoints_for_training(
 ) -> Any:
     """The trainer hides every failure to load the weights behind one advice: to match the architectures."""
     try:
-        with watching_loads(lambda saved: check_fit(saved, trainer.task)):
+        with _watching_loads(lambda saved: check_fit(saved, trainer.task)):
             return original(trainer, filename, *args, **kwargs)
     except Exception as error:
         cause = error.__context__ if type(error) is Exception else None

@@ -17,7 +17,7 @@ from fairseq_divslt.models.sign import front_ends
 from fairseq_divslt.models.sign.batch_norm import NormSettings
 from fairseq_divslt.models.sign.config import SignModelConfig
 from fairseq_divslt.models.sign.points import choose_points, skeleton_for
-from fairseq_divslt.models.sign.s3d import VideoS3d, load_s3d
+from fairseq_divslt.models.sign.s3d import S3d, VideoS3d, load_s3d
 from fairseq_divslt.models.sign.streaming import Streaming, prefix_share
 from fairseq_divslt.models.sign.temporal import ClipMaps, TemporalBlocks, real_steps, shortened
 
@@ -46,7 +46,7 @@ def build_front_end(cfg: Any, spec: CorpusSpec, points: str) -> front_ends.Front
 
 def load_front_end(front_end: Any, cfg: Any) -> None:
     """Fetch the weights that `front_end` starts from, if it is a pretrained network."""
-    if isinstance(front_end, VideoS3d):
+    if isinstance(front_end, VideoS3d | S3d):
         load_s3d(front_end, cfg.pretrained_s3d)
         return
     if cfg.pretrained_s3d.lower() not in ("", "none") and "s3d" not in (cfg.cnn, getattr(cfg, "pose_network", "")):

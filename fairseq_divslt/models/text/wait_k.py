@@ -25,7 +25,7 @@ _VERSION = 1  # of the checkpoints, among whose options it is stored
 _Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-def _with_diagonal_mask(kwargs: dict[str, Any], seen_first: int) -> _Call:
+def _with_diagonal_mask(module: Any, args: Any, kwargs: dict[str, Any], seen_first: int = 1) -> _Call:
     """Add to an attention module's `kwargs` a mask under which query i sees the first `seen_first` + i keys."""
     query, key = kwargs["query"], kwargs["key"]
     return (), {**kwargs, "attn_mask": query.new_full((len(query), len(key)), -math.inf).triu(seen_first)}
@@ -41,10 +41,7 @@ class OneWayEncoder(TransformerEncoderBase):
         super().__init__(*args)
         for layer in self.layers:
             layer.can_use_fastpath = False  # in fairseq 0.12.2, a fused path would go round the hook
-            layer.self_attn.register_forward_pre_hook(self._mask, with_kwargs=True)
-
-    def _mask(self, module: Any, args: Any, kwargs: dict[str, Any]) -> _Call:
-        return _with_diagonal_mask(kwargs, 1)
+            layer.self_attn.register_forward_pre_hook(_with_diagonal_mask, with_kwargs=True)
 
     def forward(self, src_tokens: Tensor, *args: Any, **kwargs: Any) -> Any:
         """Encode `src_tokens`. The masks count from a sentence's start, so its padding is first moved to its end."""
@@ -65,7 +62,7 @@ class WaitKDecoder(TransformerDecoderBase):
             layer.encoder_attn.register_forward_pre_hook(self._mask, with_kwargs=True)
 
     def _mask(self, module: Any, args: Any, kwargs: dict[str, Any]) -> _Call:
-        return _with_diagonal_mask(kwargs, self._seen_first)
+        return _with_diagonal_mask(module, args, kwargs, self._seen_first)
 
     def extract_features(
         self, prev_output_tokens: Tensor, encoder_out: Any, incremental_state: Any = None, **kwargs: Any

@@ -1,15 +1,11 @@
 """Declares and checks the options of `mmtlb` and `two_stream`."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any, Optional
 
-from fairseq_divslt.compat.flags import choice, flag, flag_name
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.compat.flags import choice, flag
 from fairseq_divslt.models.sign.graph import GraphConfig
 from fairseq_divslt.models.sign.text_model import TextModelConfig
-
-logger = logging.getLogger(__name__)
 
 BLOCKS = 4
 
@@ -22,6 +18,7 @@ class GlossSystemConfig(TextModelConfig, GraphConfig):
     start_from: Optional[str] = flag(  # noqa: UP045
         None, "checkpoints of earlier steps, joined by ':', each of which gives the parts that it has"
     )
+    temporal_blocks: int = flag(2, "blocks of a stream that halve the frame rate", least=0, most=BLOCKS)
     text_lr_scale: float = flag(1.0, "the text models learn at --lr times this", least=0)
     pose_network: str = choice("s3d", ("s3d", "graph", "plain"), "what reads poses; S3D reads them as heat maps")
     heat_map_size: int = flag(112, "side of the heat map in which each point is drawn for S3D", least=1)
@@ -40,26 +37,6 @@ class GlossSystemConfig(TextModelConfig, GraphConfig):
     )
 
 
-def check_options(cfg: Any) -> None:
-    """Refuse values that other architectures allow, and these do not."""
-    if not 0 <= cfg.temporal_blocks <= BLOCKS:
-        raise UserError(f"--temporal-blocks must be from 0 to {BLOCKS}, not {cfg.temporal_blocks}.")
-    if cfg.step == "sign_to_gloss" and not cfg.ctc_weight:
-        raise UserError("--step sign_to_gloss trains by CTC alone, and so needs a --ctc-weight above 0.")
-
-
 def frozen_blocks(cfg: Any, stream: str) -> int:
     """Return how many blocks of the stream with this name are frozen."""
     return int(cfg.freeze_pose_blocks if stream == "pose" else cfg.freeze_video_blocks)
-
-
-def warn_of_idle_options(cfg: Any, streams: list[str]) -> None:
-    """Name the options that have no effect on a model of these `streams`. Steps share them, so it only warns."""
-    if len(streams) > 1:
-        return
-    idle = ["no_lateral", "no_joint_head"]
-    if not frozen_blocks(cfg, streams[0]):
-        idle += ["freeze_video_blocks", "freeze_pose_blocks"]
-    for name in idle:
-        if getattr(cfg, name):
-            logger.warning("%s has no effect on a model that reads only %s", flag_name(name), streams[0])

@@ -1,20 +1,25 @@
 """Registers `mmtlb`, which has one stream, and `two_stream`, which has one for video and one for poses."""
 
+import logging
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from fairseq_divslt.compat.flags import flag_name
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import ExtraLosses, SignModel, forced_logits, named_inputs, register_architecture
+from fairseq_divslt.models.sign.encoder import load_front_end
 from fairseq_divslt.models.sign.gloss_systems import config
 from fairseq_divslt.models.sign.gloss_systems.earlier_steps import check_same_parts, start_from
 from fairseq_divslt.models.sign.gloss_systems.recogniser import HeadsCtc, Recogniser, pyramid_weight
 from fairseq_divslt.models.sign.gloss_systems.translators import Decoders, GlossSystemEncoder, mixture
 from fairseq_divslt.models.sign.text_model import build_text_model, load_text_model
 from fairseq_divslt.text.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
 
 
 class MmtlbModel(SignModel):
@@ -30,7 +35,8 @@ class MmtlbModel(SignModel):
     @classmethod
     def choose_inputs(cls, cfg: Any, spec: CorpusSpec) -> list[str]:
         """Read the glosses in the step gloss_to_text, and else the signing."""
-        config.check_options(cfg)
+        if cfg.step == "sign_to_gloss" and not cfg.ctc_weight:
+            raise UserError("--step sign_to_gloss trains by CTC alone, and so needs a --ctc-weight above 0.")
         if cfg.step == "gloss_to_text":
             return ["gloss"]
         if "gloss" in (names := cls.choose_streams(cfg, spec)) or spec.glosses:
@@ -65,14 +71,17 @@ class MmtlbModel(SignModel):
 
     def load_pretrained(self) -> None:
         """Take the parts that --start-from has, and fetch pretrained weights for the streams and text models left."""
-        if self.encoder.recogniser:
-            config.warn_of_idle_options(self.cfg, list(self.encoder.recogniser.streams))
-        started = start_from(self, self.cfg.start_from or "")
-        for name, stream in self.encoder.recogniser.streams.items() if self.encoder.recogniser else ():
+        cfg, streams = self.cfg, self.encoder.recogniser.streams if self.encoder.recogniser else {}
+        started = start_from(self, cfg.start_from or "")
+        for name, stream in streams.items():
+            frozen = config.frozen_blocks(cfg, name)
+            idle = ["no_lateral", "no_joint_head", *(() if frozen else ("freeze_video_blocks", "freeze_pose_blocks"))]
+            for option in idle if len(streams) == 1 else ():
+                if getattr(cfg, option):  # it is not refused, since the steps share their options
+                    logger.warning("%s has no effect on a model that reads only %s", flag_name(option), name)
             if f"encoder.recogniser.streams.{name}" not in started:
-                stream.load_pretrained(self.cfg)
-                has_weights = stream.is_spatial and self.cfg.pretrained_s3d.lower() != "none"
-                if config.frozen_blocks(self.cfg, name) and (name == "pose" or not has_weights):
+                load_front_end(stream.s3d if stream.is_spatial else stream.blocks[0].front_end, cfg)
+                if frozen and (name == "pose" or not stream.is_spatial or cfg.pretrained_s3d.lower() == "none"):
                     self._frozen_at_random = name
         for name, text in self.encoder.texts.items():
             if f"encoder.texts.{name}" not in started:

@@ -152,19 +152,13 @@ class Recogniser(nn.Module):
         with_pyramid = [name for name in streams if symbols and pyramid_weight(cfg, name)]
         self.pyramids = nn.ModuleDict({name: Pyramid(cfg, streams[name], symbols) for name in with_pyramid})
         self._runs_pyramids = True
-        self._frozen = self._frozen_parts(cfg)
+        self._frozen: list[nn.Module] = []  # blocks, and the connections that lead into them
+        for name, stream in streams.items():
+            count = frozen_blocks(cfg, name)
+            self._frozen += map(stream.block, range(count))
+            self._frozen += self.laterals[name][: max(count - 1, 0)] if self.laterals else []
         for part in self._frozen:
             part.requires_grad_(False)
-
-    def _frozen_parts(self, cfg: Any) -> list[nn.Module]:
-        """List the frozen blocks, and the connections that lead into them."""
-        parts = []
-        for name, stream in self.streams.items():
-            count = frozen_blocks(cfg, name)
-            parts += [stream.block(index) for index in range(count)]
-            if name in self.laterals:
-                parts += self.laterals[name][: max(count - 1, 0)]
-        return parts
 
     def keep_only_for(self, heads: list[str]) -> None:
         """Stop the pyramids, and freeze all that the states of these `heads` do not depend on."""
@@ -191,7 +185,8 @@ class Recogniser(nn.Module):
         """
         maps = {}
         for (name, stream), padded in zip(self.streams.items(), inputs, strict=True):
-            maps[name] = ClipMaps(stream.first_input(ClipMaps.unpadded(padded, lengths).rows), lengths)
+            frames = ClipMaps.unpadded(padded, lengths)
+            maps[name] = frames.with_rows(stream.first_input(frames.rows)) if stream.is_spatial else frames
         running = self.pyramids if self.training and self._runs_pyramids else ()
         for_pyramids: dict[str, list[ClipMaps]] = {name: [] for name in running}
         for index in range(BLOCKS):

@@ -1,6 +1,7 @@
 """The streams, and the lateral connections by which each adds what it has found to the other, after a block.
 
-A stream is S3D on video or on heat maps, or any front end of single frames with convolutions over time.
+A stream is S3D on video or on heat maps, or any front end of single frames with convolutions over time. Its four blocks
+have `widths`, and `strides` in time. They give pictures if it `is_spatial`, and otherwise vectors.
 """
 
 import math
@@ -17,12 +18,11 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.skeleton import Skeleton
 from fairseq_divslt.models.sign import s3d
 from fairseq_divslt.models.sign.batch_norm import NormSettings, WeightedBatchNorm
-from fairseq_divslt.models.sign.encoder import build_front_end, load_front_end
+from fairseq_divslt.models.sign.encoder import build_front_end
 from fairseq_divslt.models.sign.front_ends import FrontEnd
 from fairseq_divslt.models.sign.gloss_systems.config import BLOCKS
 from fairseq_divslt.models.sign.graph import PoseGraph
 from fairseq_divslt.models.sign.points import choose_points, skeleton_for
-from fairseq_divslt.models.sign.s3d import load_s3d
 from fairseq_divslt.models.sign.temporal import ClipMaps
 
 _SIDE = 4.0  # of the square that a heat map shows, in shoulder widths. Its centre lies between the shoulders.
@@ -52,61 +52,25 @@ class HeatMaps(nn.Module):
         return (down * chosen[..., -1:])[..., :, None] * across[..., None, :]
 
 
-class InputStream(nn.Module):
-    """Reads one input in four blocks, which have these `widths`, and these `strides` in time."""
+class S3dStream(nn.Module):
+    """Reads video with S3D or, given `heat_maps`, poses with each point drawn in a channel of its own."""
 
-    widths: Sequence[int]
-    strides: Sequence[int]
-    is_spatial: bool  # whether the blocks give pictures, and not vectors
-
-    def first_input(self, frames: Tensor) -> Tensor:
-        """Turn the clips' frames, laid end to end, into the rows that the first block reads."""
-        return frames
-
-    def block(self, index: int) -> nn.Module:
-        """Return the block with this `index`, from 0. It maps `ClipMaps` and the clips' `NormSettings` to new maps."""
-        raise NotImplementedError
-
-    def load_pretrained(self, cfg: Any) -> None:
-        """Fetch the weights that training starts from."""
-        raise NotImplementedError
-
-
-class _S3dStream(InputStream):
     widths, strides, is_spatial = s3d.WIDTHS, s3d.STRIDES, True
-    s3d: Any
 
-    def load_pretrained(self, cfg: Any) -> None:
-        load_s3d(self.s3d, cfg.pretrained_s3d)
-
-
-class VideoStream(_S3dStream):
-    """Reads video with S3D."""
-
-    def __init__(self) -> None:
+    def __init__(self, heat_maps: HeatMaps | None = None) -> None:
         super().__init__()
-        self.s3d = s3d.VideoS3d()
+        self.heat_maps = heat_maps
+        self.s3d: Any = s3d.S3d(len(heat_maps.points)) if heat_maps else s3d.VideoS3d()
 
     def first_input(self, frames: Tensor) -> Tensor:
-        return self.s3d.pictures(frames)
-
-    def block(self, index: int) -> nn.Module:
-        return self.s3d.network.block(index)
-
-
-class HeatMapStream(_S3dStream):
-    """Draws each point of a pose in a channel of its own, and reads those pictures with S3D."""
-
-    def __init__(self, heat_maps: HeatMaps) -> None:
-        super().__init__()
-        self.heat_maps, self.s3d = heat_maps, s3d.S3d(len(heat_maps.points))
-
-    def first_input(self, frames: Tensor) -> Tensor:
-        """Draw the heat maps, on the scale of S3D's pixels: from -1 to 1."""
+        """Turn the clips' frames, laid end to end, into pictures. Heat maps get the scale of pixels: from -1 to 1."""
+        if self.heat_maps is None:
+            return self.s3d.pictures(frames)
         return self.heat_maps(frames).mul_(2).sub_(1).to(next(self.s3d.parameters()).dtype)
 
     def block(self, index: int) -> nn.Module:
-        return self.s3d.block(index)
+        """Return the block with this `index`, from 0. It maps `ClipMaps` and the clips' `NormSettings` to new maps."""
+        return (self.s3d if self.heat_maps else self.s3d.network).block(index)
 
 
 class _TimeBlock(nn.Module):
@@ -131,7 +95,7 @@ class _TimeBlock(nn.Module):
         return maps.over_time(partial(functional.max_pool1d, kernel_size=2, ceil_mode=True), 2, -math.inf)
 
 
-class FrameStream(InputStream):
+class FrameStream(nn.Module):
     """Reads each frame with `front_end`, and then convolves over time. `halvings` of its blocks halve the rate."""
 
     is_spatial = False
@@ -147,8 +111,8 @@ class FrameStream(InputStream):
         """Return a block of convolution. The first includes the front end."""
         return self.blocks[index]
 
-    def load_pretrained(self, cfg: Any) -> None:
-        load_front_end(self.blocks[0].front_end, cfg)
+
+InputStream = S3dStream | FrameStream
 
 
 def build_stream(cfg: Any, spec: CorpusSpec) -> InputStream:
@@ -156,16 +120,15 @@ def build_stream(cfg: Any, spec: CorpusSpec) -> InputStream:
     network = {"video": cfg.cnn, "pose": cfg.pose_network}.get(spec.input)
     if network == "s3d" and cfg.temporal_blocks != 2:
         raise UserError("S3D halves the frame rate twice. Give --temporal-blocks 2, or another network.")
-    if spec.input != "pose":
-        if network == "s3d":
-            return VideoStream()
-        return FrameStream(build_front_end(cfg, spec, "all"), cfg.head_dim, cfg.temporal_blocks)
-    if network == "plain":
-        return FrameStream(build_front_end(cfg, spec, cfg.points), cfg.head_dim, cfg.temporal_blocks)
+    if spec.input != "pose" and network == "s3d":
+        return S3dStream()
+    if network not in ("s3d", "graph"):
+        front_end = build_front_end(cfg, spec, cfg.points if spec.input == "pose" else "all")
+        return FrameStream(front_end, cfg.head_dim, cfg.temporal_blocks)
     skeleton = skeleton_for(f"--pose-network {network}", spec)
     if network == "graph":
         return FrameStream(PoseGraph(cfg, skeleton), cfg.head_dim, cfg.temporal_blocks)
-    return HeatMapStream(HeatMaps(skeleton, choose_points(skeleton, cfg.points), cfg.heat_map_size))
+    return S3dStream(HeatMaps(skeleton, choose_points(skeleton, cfg.points), cfg.heat_map_size))
 
 
 class Lateral(nn.Module):
@@ -193,11 +156,6 @@ class Lateral(nn.Module):
     def forward(self, source: ClipMaps, target: ClipMaps) -> ClipMaps:
         """Return `target` with the connection's output added."""
         added = (source if self._in_space else source.pooled()).over_time(self.convolution).rows
-        return target.with_rows(target.rows + fitted(added, target.rows))
-
-
-def fitted(rows: Tensor, like: Tensor) -> Tensor:
-    """Return `rows` in a shape that can be added to the rows `like`: spread over their picture, or resized to it."""
-    if like.dim() == 2 or rows.shape == like.shape:
-        return rows
-    return rows[:, :, None, None] if rows.dim() == 2 else functional.interpolate(rows, like.shape[2:])
+        if target.is_spatial and added.shape != target.rows.shape:  # spread it over the picture, or resize it to that
+            added = functional.interpolate(added, target.rows.shape[2:]) if self._in_space else added[:, :, None, None]
+        return target.with_rows(target.rows + added)
