@@ -1,4 +1,4 @@
-"""Take mmtlb and two_stream through all their steps on the synthetic demo corpus: see docs/gloss-systems.md."""
+"""Take mmtlb and two_stream through all their steps on the synthetic demo corpus: see docs/results.md."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Train each architecture, and both kinds of pre-training, on the synthetic demo corpus: see docs/sign-models.md."""
+"""Train each architecture, and both kinds of pre-training, on the synthetic demo corpus: see docs/results.md."""
 
 import argparse
 import json

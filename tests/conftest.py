@@ -29,7 +29,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def corpora():
     if not os.environ.get("DIVSLT_CORPORA"):
-        pytest.skip("needs real corpora: set DIVSLT_CORPORA (see docs/install.md)")
+        pytest.skip("needs real corpora: set DIVSLT_CORPORA (see docs/results.md)")
     return Path(os.environ["DIVSLT_CORPORA"]).resolve()
 
 

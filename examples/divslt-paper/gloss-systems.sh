@@ -1,5 +1,5 @@
 # Part of run.sh, for ARCH=mmtlb and ARCH=two_stream: the systems of the DivSLT paper's Tables 14 and 15.
-# The settings are those of their authors' configurations. See docs/gloss-systems.md.
+# The settings are those of their authors' configurations. See docs/sign-models.md.
 
 : "${EPOCHS_GLOSS:=40}" "${EPOCHS_TEXT:=80}" "${SKELETON:=coco-wholebody}"
 [ "$corpus" != how2sign ] || fail "ARCH=$ARCH needs glosses, which How2Sign does not have."

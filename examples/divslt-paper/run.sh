@@ -6,7 +6,7 @@
 #   examples/divslt-paper/run.sh how2sign  How2Sign       REFERENCES     OUT
 #
 # The second argument is the release's folder. Variables such as ARCH and STRATEGY choose the ablations: see
-# docs/recipes.md. Each choice gets its own folder in OUT, and what choices share is trained once. Run it again to resume.
+# docs/papers.md. Each choice gets its own folder in OUT, and what choices share is trained once. Run it again to resume.
 set -euo pipefail
 [ $# = 4 ] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
 corpus=$1 release=$2 sheet=$3 out=$4

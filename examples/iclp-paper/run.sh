@@ -4,7 +4,7 @@
 #   examples/iclp-paper/run.sh de WMT14 IWSLT17/en-de PTB3 TED_TREEBANK OUT
 #   examples/iclp-paper/run.sh ja WMT20 IWSLT17/en-ja PTB3 TED_TREEBANK OUT DEV2021.en DEV2021.ja
 #
-# The folders hold the releases, unpacked: docs/recipes.md lists the files that are looked for, and the variables.
+# The folders hold the releases, unpacked: docs/papers.md lists the files that are looked for, and the variables.
 # Run it again to resume. Set SPLIT=valid while you tune, so that the test split is scored once.
 set -euo pipefail
 [[ "${1:-} $#" =~ ^(de 6|de 8|ja 8)$ ]] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }

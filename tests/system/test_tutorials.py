@@ -55,7 +55,7 @@ def test_from_recordings_to_a_new_video(run, tmp_path):
         }
         write_elan(tmp_path / f"recordings/{signer}.eaf", tiers, [f"{signer}.mp4"])
     write_person(tmp_path / "new.mp4", shift=20)
-    *_, translated = [run(command, tmp_path).stdout for command in commands("recordings.md")]
+    *_, translated = [run(command, tmp_path).stdout for command in commands("sign-data.md")]
     assert [line.split("\t")[:2] for line in translated.splitlines()] == [["new.mp4", rank] for rank in "123"]
     assert (tmp_path / "clip.png").exists()
 
