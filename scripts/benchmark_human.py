@@ -25,7 +25,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import pandas as pd
 
-from fairseq_divslt.human_eval.rater_checks import check_raters_of
+from fairseq_divslt.human_eval.agreement import check_raters_of
 from fairseq_divslt.human_eval.ratings import Ratings, read_ratings
 from fairseq_divslt.human_eval.scoring import score_ratings
 

@@ -8,11 +8,14 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairseq_divslt.cli import human_create, human_score
 from fairseq_divslt.cli.common import Commands, add_command, check_url, format_table
 from fairseq_divslt.errors import UserError, import_extra
+
+if TYPE_CHECKING:
+    from fairseq_divslt.human_eval.campaign import Campaign
 
 logger = logging.getLogger(__name__)
 
@@ -91,88 +94,83 @@ def add_parser(commands: Commands) -> None:
 
 
 def _campaign_parser(
-    actions: Commands, name: str, summary: str, run: Callable[[argparse.Namespace], None]
+    actions: Commands, name: str, summary: str, run: Callable[[argparse.Namespace, "Campaign"], None]
 ) -> argparse.ArgumentParser:
-    parser = add_command(actions, name, summary, run)
+    def run_on_campaign(args: argparse.Namespace) -> None:
+        from fairseq_divslt.human_eval.campaign import Campaign
+
+        with Campaign(args.campaign) as campaign:
+            run(args, campaign)
+
+    parser = add_command(actions, name, summary, run_on_campaign)
     parser.add_argument("campaign", type=Path, metavar="CAMPAIGN", help="the file that `divslt human create` wrote")
     return parser
 
 
-def _words(args: argparse.Namespace) -> None:
+def _words(args: argparse.Namespace, campaign: "Campaign") -> None:
     from fairseq_divslt.human_eval import words
-    from fairseq_divslt.human_eval.campaign import Campaign
     from fairseq_divslt.storage.table_writer import write_csv, write_table
 
-    with Campaign(args.campaign) as campaign:
-        if args.set:
-            translation = words.read_words(args.set, campaign.protocol)
-            with campaign.transaction(write=True) as db:
-                words.store_words(db, args.direction, translation)
-            logger.info(
-                "stored the words for %s. A page that is open shows them after a reload.", translation["language"]
-            )
-            return
-        with campaign.transaction() as db:
-            rows = words.word_rows(db, campaign.protocol, args.direction)
+    if args.set:
+        translation = words.read_words(args.set, campaign.protocol)
+        with campaign.transaction(write=True) as db:
+            words.store_words(db, args.direction, translation)
+        logger.info("stored the words for %s. A page that is open shows them after a reload.", translation["language"])
+        return
+    with campaign.transaction() as db:
+        rows = words.word_rows(db, campaign.protocol, args.direction)
     if args.out:
         write_table(args.out, words.COLUMNS, rows)
     else:
         write_csv(sys.stdout, [words.COLUMNS, *rows])
 
 
-def _serve(args: argparse.Namespace) -> None:
+def _serve(args: argparse.Namespace, campaign: "Campaign") -> None:
     from fairseq_divslt.human_eval import raters
-    from fairseq_divslt.human_eval.campaign import Campaign
 
     server = import_extra("fairseq_divslt.human_eval.server", "human")
     hosting = import_extra("fairseq_divslt.serving.hosting", "human")
     if not 0 < args.abandon_after < math.inf:
         raise UserError("--abandon-after must be a number of minutes above 0.")
     check_url(args.url)
-    with Campaign(args.campaign) as campaign, hosting.listen(args.host, args.port) as listener:
+    with hosting.listen(args.host, args.port) as listener:
         with campaign.transaction(write=True) as db:
             raters.remember_address(db, args.url or hosting.own_address(listener))
             links = raters.list_links(db)
-        _print_links([link for link in links if link.link])
+        _print_links([link for link in links if link["link"]])
         logger.info(
             "Serving on %s, port %d. Send each rater their own link. Ctrl-C stops.", *listener.getsockname()[:2]
         )
         server.serve(campaign, listener, 60 * args.abandon_after)
 
 
-def _raters(args: argparse.Namespace) -> None:
+def _raters(args: argparse.Namespace, campaign: "Campaign") -> None:
     from fairseq_divslt.human_eval import raters
-    from fairseq_divslt.human_eval.campaign import Campaign
 
     if args.discard and not args.retire:
         raise UserError("--discard needs --retire NAME, to say whose ratings to set aside.")
     check_url(args.url)
     changing = bool(args.add or args.retire or args.restore)
-    with Campaign(args.campaign) as campaign, campaign.transaction(write=changing) as db:
-        added = (
-            raters.change_raters(db, campaign.protocol, args.add, args.retire, args.discard, args.restore)
-            if changing
-            else []
-        )
-        links = [
-            link for link in raters.list_links(db, args.url) if not changing or (link.direction, link.rater) in added
-        ]
-    if any(link.link and link.link.startswith("/") for link in links):
+    with campaign.transaction(write=changing) as db:
+        if changing:
+            added = raters.change_raters(db, campaign.protocol, args.add, args.retire, args.discard, args.restore)
+        links = raters.list_links(db, args.url)
+    links = [link for link in links if not changing or (link["direction"], link["rater"]) in added]
+    if any(str(link["link"]).startswith("/") for link in links):
         logger.warning("The links lack their start, as the server's address is not known yet. Give it as --url.")
     if args.json:
-        print(json.dumps({"raters": _rows(map(asdict, links))}, indent=2))
+        print(json.dumps({"raters": _rows(links)}, indent=2))
     else:
         _print_links(links)
 
 
-def _items(args: argparse.Namespace) -> None:
+def _items(args: argparse.Namespace, campaign: "Campaign") -> None:
     from fairseq_divslt.human_eval import mending
-    from fairseq_divslt.human_eval.campaign import Campaign
 
     sides = {role: cells for role in ("source", "reference", "target") if (cells := getattr(args, role))}
     if bool(sides) != bool(args.mend):
         raise UserError("--mend goes with --source, --reference or --target, which give what raters are to see.")
-    with Campaign(args.campaign) as campaign, campaign.transaction(write=True) as db:
+    with campaign.transaction(write=True) as db:
         if args.mend:
             mending.mend(db, campaign.protocol, args.mend, args.direction, sides)
         else:
@@ -182,21 +180,18 @@ def _items(args: argparse.Namespace) -> None:
 def _print_links(links: Sequence[Any]) -> None:
     """Print each rater's name, their direction if they have one, and their link, or why they have none."""
     for link in links:
-        print("\t".join(filter(None, (link.rater, link.direction, link.link or link.status))), flush=True)
+        print("\t".join(filter(None, (link["rater"], link["direction"], link["link"] or link["status"]))), flush=True)
 
 
-def _status(args: argparse.Namespace) -> None:
-    from fairseq_divslt.human_eval.campaign import Campaign
-    from fairseq_divslt.human_eval.holdups import find_holdups
-    from fairseq_divslt.human_eval.progress import direction_progress, rater_progress, reported_items
-    from fairseq_divslt.human_eval.rater_checks import check_raters_of
+def _status(args: argparse.Namespace, campaign: "Campaign") -> None:
+    from fairseq_divslt.human_eval.agreement import check_raters_of
+    from fairseq_divslt.human_eval.progress import campaign_status
     from fairseq_divslt.human_eval.ratings import read_ratings
 
-    with Campaign(args.campaign) as campaign:
-        directions, raters = direction_progress(campaign), rater_progress(campaign)
-        reports, holdups = reported_items(campaign), find_holdups(campaign)
-    checks = check_raters_of(read_ratings(args.campaign).frame) if any(row["ratings"] for row in raters) else []
-    tables = dict(zip(_STATUS_TABLES, map(_rows, (directions, raters, map(asdict, checks), reports)), strict=True))
+    found, holdups = campaign_status(campaign)
+    has_ratings = any(row["ratings"] for row in found["raters"])
+    found["checks"] = list(map(asdict, check_raters_of(read_ratings(args.campaign).frame))) if has_ratings else []
+    tables = {name: _rows(found[name]) for name in _STATUS_TABLES}
     if args.json:
         print(json.dumps({"protocol": campaign.protocol.name, **tables, "holdups": holdups}, indent=2))
         return
@@ -213,9 +208,7 @@ def _rows(records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     return [record | {"direction": record["direction"] or None} for record in records]
 
 
-def _export(args: argparse.Namespace) -> None:
-    from fairseq_divslt.human_eval.campaign import Campaign
+def _export(args: argparse.Namespace, campaign: "Campaign") -> None:
     from fairseq_divslt.human_eval.export import export_ratings
 
-    with Campaign(args.campaign) as campaign:
-        logger.info("wrote %d ratings", export_ratings(campaign, args.out or sys.stdout))
+    logger.info("wrote %d ratings", export_ratings(campaign, args.out or sys.stdout))

@@ -1,15 +1,10 @@
 """The command `divslt human create`, which makes a campaign from systems' outputs."""
 
 import argparse
-import logging
-from dataclasses import fields
 from pathlib import Path
 
 from fairseq_divslt.cli.common import Commands, add_command, positive_int
-from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.protocols import PROTOCOLS
-
-logger = logging.getLogger(__name__)
 
 
 def add_parser(actions: Commands) -> None:
@@ -86,21 +81,6 @@ def _system(text: str) -> tuple[str, Path]:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from fairseq_divslt.corpora.sign.corpus import Corpus
-    from fairseq_divslt.human_eval.create import Design, create_campaign
-    from fairseq_divslt.human_eval.inputs.gather import Inputs, gather_pairs
-    from fairseq_divslt.human_eval.inputs.tables import builtin_practice, read_practice
-    from fairseq_divslt.human_eval.languages import Languages, language_tag, languages_of
+    from fairseq_divslt.human_eval.create import create_campaign
 
-    protocol = PROTOCOLS[args.protocol]
-    pairs = gather_pairs(Inputs(**{field.name: getattr(args, field.name) for field in fields(Inputs)}), protocol)
-    practice = read_practice(args.practice, protocol) if args.practice else builtin_practice(protocol)
-    for code in filter(None, (args.source_lang, args.target_lang)):
-        if not language_tag(code):
-            raise UserError(f"{code!r} is not a language code. Give one such as ar, zh-Hant or pa_Arab.")
-    languages = Languages(language_tag(args.source_lang), language_tag(args.target_lang))
-    if args.data and not languages_of(args.direction).target:
-        languages = languages.otherwise(Languages(target=Corpus(args.data).spec.lang))
-    design = Design(protocol, args.raters, args.sample, args.seed, not args.no_source, languages)
-    create_campaign(args.out, design, pairs, () if args.no_practice else practice)
-    logger.info("wrote %s. Start it with `divslt human serve`.", args.out)
+    create_campaign(args)

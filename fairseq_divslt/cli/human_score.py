@@ -4,13 +4,9 @@ import argparse
 import logging
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fairseq_divslt.cli.common import Commands, add_command, format_table, plot_path, positive_int
 from fairseq_divslt.human_eval.protocols import PROTOCOLS
-
-if TYPE_CHECKING:
-    from fairseq_divslt.human_eval.report import Report
 
 logger = logging.getLogger(__name__)
 
@@ -92,24 +88,16 @@ def _run(args: argparse.Namespace) -> None:
     elif args.latex:
         print(to_latex(report, args.table or "results"))
     elif args.csv:
-        table = report_table(report, args.table or "results")
-        write_csv(sys.stdout, [table.header, *table.rows])
+        _, header, rows = report_table(report, args.table or "results")
+        write_csv(sys.stdout, [header, *([*row.values()] for row in rows)])
     else:
-        _print_text(report, args.table)
+        for name in [args.table] if args.table else _TABLES:
+            title, header, rows = report_table(report, name, compact=True)
+            shown = [[*row.values()] for row in (rows if args.table or name == "results" else rows[:_ROWS_SHOWN])]
+            more = [f"... and {len(rows) - len(shown)} more: see --table {name}"] * (len(shown) < len(rows))
+            if rows or args.table:
+                print(title, format_table(header, shown, decimals=3), *more, "", sep="\n")
+        print(*report.notes, report.signature, sep="\n")
         return
     for note in report.notes:
         logger.warning("%s", note)
-
-
-def _print_text(report: "Report", only: str | None) -> None:
-    from fairseq_divslt.human_eval.report import report_table
-
-    for name in [only] if only else _TABLES:
-        table = report_table(report, name).compact()
-        rows = table.rows if only or name == "results" else table.rows[:_ROWS_SHOWN]
-        if rows or only:
-            print(table.title, format_table(table.header, rows, decimals=3), sep="\n")
-            if len(rows) < len(table.rows):
-                print(f"... and {len(table.rows) - len(rows)} more: see --table {name}")
-            print()
-    print(*report.notes, report.signature, sep="\n")

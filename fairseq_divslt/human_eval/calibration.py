@@ -1,10 +1,11 @@
 """Corrects XSTS scores for the bias that a pool of raters shows on the calibration items.
 
-`shift` and `moderated` are the paper's, and take one bias to hold all along the scale. Near an end it does not: a
-lenient rater cannot score a perfect item above 5. `OrdinalCalibration` allows for that.
+`shift`, which subtracts the bias and can leave the scale, and `moderated` are the paper's. They take one bias to hold
+all along the scale, but a lenient rater cannot score a perfect item above 5. `OrdinalCalibration` allows for that.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,11 +22,6 @@ _PRIOR_RATINGS = 4  # the weight, in ratings, of the guess that a rater is like 
 _MIX_COVARIANCE = 0.3**2 * (np.eye(len(_LEVELS)) - 1 / len(_LEVELS))  # of a system's mix around that guess
 
 
-def shift(raw: ArrayLike, bias: ArrayLike) -> np.ndarray:
-    """Subtract `bias` from `raw`. The result can leave the scale."""
-    return np.subtract(raw, bias)
-
-
 def moderated(raw: ArrayLike, bias: ArrayLike) -> np.ndarray:
     """Shift `raw` against `bias` by under one point, and by less near the end of the scale that it moves toward."""
     raw, bias = np.asarray(raw), np.asarray(bias)
@@ -33,7 +29,7 @@ def moderated(raw: ArrayLike, bias: ArrayLike) -> np.ndarray:
     return raw + np.tanh(room) * np.tanh(-bias)
 
 
-CALIBRATIONS: dict[str, Callable[[ArrayLike, ArrayLike], np.ndarray]] = {"shift": shift, "moderated": moderated}
+CALIBRATIONS: dict[str, Callable[..., Any]] = {"shift": np.subtract, "moderated": moderated}
 
 
 def _on_levels(scores: np.ndarray) -> np.ndarray:

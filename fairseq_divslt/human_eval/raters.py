@@ -11,6 +11,7 @@ import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
+from typing import Any
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.assignment import HELD, recount, recount_pool
@@ -19,16 +20,6 @@ from fairseq_divslt.human_eval.protocols import Protocol
 logger = logging.getLogger(__name__)
 
 MAX_RATERS = 1000  # in one pool
-
-
-@dataclass(frozen=True)
-class Link:
-    """A rater and their private link."""
-
-    rater: str
-    direction: str
-    status: str  # see `rater_status`
-    link: str | None  # None once the rater is retired
 
 
 @dataclass
@@ -81,7 +72,13 @@ def add_raters(db: sqlite3.Connection, protocol: Protocol, specs: Sequence[str])
             f"{repeated[0]} is in two directions that share an item, and would get it twice. "
             "Give each direction its own raters, or its own calibration items."
         )
-    _warn_of_small_pools(protocol, pools)
+    for pool in pools.values():
+        if protocol.raters and protocol.extra_raters and len(pool.active) < protocol.raters + protocol.extra_raters:
+            logger.warning(
+                "%s, too few for %s: an item on which %d disagree needs %d more, and will stay unfinished. "
+                "You can add raters with `divslt human raters --add`.",
+                *(pool, protocol.name, protocol.raters, protocol.extra_raters),
+            )
     return added
 
 
@@ -132,16 +129,17 @@ def _retire(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row, disc
     return f"{rater['name']} is retired{pool}. Their {_recount_work(db, protocol, rater)} ratings {fate}."
 
 
-def list_links(db: sqlite3.Connection, address: str | None = None) -> list[Link]:
-    """Give every rater's link. It starts with `address`, or else with the one that the campaign was last served at."""
-    address = address or db.execute("SELECT address FROM campaign").fetchone()[0] or ""
+def list_links(db: sqlite3.Connection, address: str | None = None) -> list[dict[str, Any]]:
+    """Give every rater's private link, which is None once they are retired.
+
+    It starts with `address`, or else with the one that the campaign was last served at.
+    """
+    start = (address or db.execute("SELECT address FROM campaign").fetchone()[0] or "").rstrip("/")
+    rows = db.execute("SELECT name, direction, token, retired, discarded FROM raters ORDER BY direction, id")
     return [
-        Link(
-            name, direction, rater_status(retired, discarded), None if retired else f"{address.rstrip('/')}/r/{token}/"
-        )
-        for name, direction, token, retired, discarded in db.execute(
-            "SELECT name, direction, token, retired, discarded FROM raters ORDER BY direction, id"
-        )
+        {"rater": name, "direction": direction, "status": rater_status(retired, discarded)}
+        | {"link": None if retired else f"{start}/r/{token}/"}
+        for name, direction, token, retired, discarded in rows
     ]
 
 
@@ -209,13 +207,3 @@ def _grow(pools: dict[str, _Pool], spec: str, is_new: bool) -> list[tuple[str, s
             raise UserError(f"A pool may have up to {MAX_RATERS} raters.")
         added += [(pool.direction, name) for name in names]
     return added
-
-
-def _warn_of_small_pools(protocol: Protocol, pools: dict[str, _Pool]) -> None:
-    for pool in pools.values():
-        if protocol.raters and protocol.extra_raters and len(pool.active) < protocol.raters + protocol.extra_raters:
-            logger.warning(
-                "%s, too few for %s: an item on which %d disagree needs %d more, and will stay unfinished. "
-                "You can add raters with `divslt human raters --add`.",
-                *(pool, protocol.name, protocol.raters, protocol.extra_raters),
-            )

@@ -5,11 +5,11 @@ The rows of each of a `Report`'s tables are of one class, whose fields are the c
 
 import json
 from dataclasses import dataclass, field, fields
+from typing import Any
 
-from fairseq_divslt.human_eval.agreement import Agreement, RaterBias
+from fairseq_divslt.human_eval.agreement import Agreement, RaterBias, RaterCheck
 from fairseq_divslt.human_eval.progress import Unfinished
 from fairseq_divslt.human_eval.protocols import Protocol
-from fairseq_divslt.human_eval.rater_checks import RaterCheck
 from fairseq_divslt.storage.latex import latex_table, latex_text
 
 ALL_PAIRS_UP_TO = 100  # systems; with more, each is compared with the next in rank
@@ -111,53 +111,36 @@ TABLES = {
 _LATEX_HEADINGS = {"at_least_3": r"$\geq 3$", "at_least_4": r"$\geq 4$", "p_value": "$p$", "ci_low": r"95\% CI"}
 
 
-@dataclass(frozen=True)
-class ReportTable:
-    """One table of a report, ready to be printed."""
+def report_table(report: Report, name: str, compact: bool = False) -> tuple[str, list[str], list[dict[str, Any]]]:
+    """Give the title, the header and the rows of the table `name`. An absent direction, question or figure is None.
 
-    title: str
-    header: list[str]
-    rows: list[list[object]]
-
-    def compact(self) -> "ReportTable":
-        """Give the table without the columns that no row fills."""
-        filled = [i for i in range(len(self.header)) if not self.rows or any(row[i] is not None for row in self.rows)]
-        return ReportTable(self.title, [self.header[i] for i in filled], [[r[i] for i in filled] for r in self.rows])
-
-
-def report_table(report: Report, name: str) -> ReportTable:
-    """Give the table that `name` stands for in `TABLES`. An absent direction, question or figure is None."""
-    row_type, title = TABLES[name]
+    A `compact` table lacks the columns that no row fills.
+    """
+    (row_type, title), rows = TABLES[name], [vars(row) for row in getattr(report, name)]
     header = [column.name for column in fields(row_type)]
-    values = ([getattr(row, column) for column in header] for row in getattr(report, name))
+    if compact and rows:
+        header = [column for column in header if any(row[column] not in (None, "") for row in rows)]
     if name == "results":
         state = "uncalibrated" if report.method == "none" else f"{report.method} calibration"
         title = f"{report.protocol.name.upper()} {title.lower()} ({state})"
-    return ReportTable(title, header, [[None if value == "" else value for value in row] for row in values])
+    return title, header, [{column: None if row[column] == "" else row[column] for column in header} for row in rows]
 
 
 def to_json(report: Report) -> str:
     """Write the whole report as one JSON object, in which each table is a list of rows."""
-    tables = {name: report_table(report, name) for name in TABLES if name != "items" or report.items}
-    content = {
-        "protocol": report.protocol.name,
-        "method": report.method,
-        "signature": report.signature,
-        "notes": report.notes,
-        **{name: [dict(zip(table.header, row, strict=True)) for row in table.rows] for name, table in tables.items()},
-    }
-    return json.dumps(content, ensure_ascii=False, allow_nan=False)
+    about = {"protocol": report.protocol.name, "method": report.method, "signature": report.signature}
+    tables = {name: report_table(report, name)[2] for name in TABLES if name != "items" or report.items}
+    return json.dumps({**about, "notes": report.notes, **tables}, ensure_ascii=False, allow_nan=False)
 
 
 def to_latex(report: Report, name: str) -> str:
     """Write the table `name` for the booktabs package, with each interval in one column and one calibration."""
-    table = report_table(report, name).compact()
-    columns = [column for column in table.header if column not in ("ci_high", "shift", "moderated")]
-    rows = [dict(zip(table.header, row, strict=True)) for row in table.rows]
+    title, header, rows = report_table(report, name, compact=True)
+    columns = [column for column in header if column not in ("ci_high", "shift", "moderated")]
     alignment = "".join("l" if any(isinstance(row[column], str) for row in rows) else "r" for column in columns)
     headings = [_LATEX_HEADINGS.get(column, column.replace("_", " ").capitalize()) for column in columns]
     cells = ([_latex_cell(row, column) for column in columns] for row in rows)
-    return latex_table(headings, cells, alignment, comments=[report.signature], caption=f"{table.title}.")
+    return latex_table(headings, cells, alignment, comments=[report.signature], caption=f"{title}.")
 
 
 def _latex_cell(row: dict[str, object], column: str) -> str:

@@ -3,26 +3,30 @@
 Each group, which is one question in one direction, is scored by itself.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations, pairwise
+from itertools import combinations, islice, pairwise
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.human_eval.agreement import measure_agreement, none_if_nan
+from fairseq_divslt.human_eval.agreement import check_raters_of, measure_agreement, none_if_nan
 from fairseq_divslt.human_eval.calibration import CALIBRATIONS, OrdinalCalibration
-from fairseq_divslt.human_eval.notes import FEW_ITEMS, is_near_end, write_notes
+from fairseq_divslt.human_eval.items import lookalikes
 from fairseq_divslt.human_eval.progress import Unfinished
 from fairseq_divslt.human_eval.protocols import DISAGREEMENT, Protocol
-from fairseq_divslt.human_eval.rater_checks import check_raters_of
 from fairseq_divslt.human_eval.ratings import Ratings
 from fairseq_divslt.human_eval.report import ALL_PAIRS_UP_TO, ItemScore, PairedDifference, PoolBias, Report, SystemScore
 from fairseq_divslt.metrics.bootstrap import MAX_RESAMPLES, MIN_RESAMPLES, Resampler, central_interval
 
 _Group = tuple[str, str]  # a direction and a question
+FEW_ITEMS = 20  # below this, a plain percentile bootstrap is clearly too narrow
+
+_NEAR_END = 1  # point
+_RATERS_NAMED = 5
 
 
 def score_ratings(
@@ -49,7 +53,7 @@ def score_ratings(
                 biases = [replace(bias, offset=ordinal.offsets[bias.rater]) for bias in biases]
         by_system = rows[~known].groupby("system", observed=True)
         for result in _score_group(report, group, items, resampler):
-            if ordinal and (report.method == "ordinal" or is_near_end(result, protocol)):
+            if ordinal and (report.method == "ordinal" or _is_near_end(result, protocol)):
                 result = _with_ordinal(result, report.method, *ordinal.score(by_system.get_group(result.system)))
             report.results.append(result)
         if list_items:
@@ -58,9 +62,11 @@ def score_ratings(
         report.raters += biases
         if ratings.unfinished is None:
             report.unfinished += _unfinished(group[0], items, protocol, pool=agreement.raters)
-    report.unfinished = ratings.unfinished or _once_per_item(report.unfinished)
+    # An item is listed once, for the question that lacks the most raters.
+    neediest = {(u.direction, u.system, u.item): u for u in sorted(report.unfinished, key=lambda u: u.needed)}
+    report.unfinished = ratings.unfinished or [neediest[key] for key in sorted(neediest)]
     report.rater_checks = check_raters_of(frame)
-    report.notes = write_notes(report, ratings, calibration)
+    report.notes = list(_notes(report, ratings, calibration))
     if all(result.calibrated is None for result in report.results):
         report.method = "none"
     report.signature = (
@@ -180,7 +186,66 @@ def _unfinished(direction: str, items: pd.DataFrame, protocol: Protocol, pool: i
         yield Unfinished(direction, system, item, raters, needed)
 
 
-def _once_per_item(unfinished: list[Unfinished]) -> list[Unfinished]:
-    """List each item once, for the question that lacks the most raters."""
-    neediest = {(u.direction, u.system, u.item): u for u in sorted(unfinished, key=lambda u: u.needed)}
-    return [neediest[key] for key in sorted(neediest)]
+def _is_near_end(result: SystemScore, protocol: Protocol) -> bool:
+    """Tell whether a score lies where the pool's bias acts otherwise than on the calibration items as a whole."""
+    low, high = protocol.scale[0] + _NEAR_END, protocol.scale[-1] - _NEAR_END
+    return not (low <= result.raw <= high and low <= result.score <= high)
+
+
+def _notes(report: Report, ratings: Ratings, calibration: str) -> Iterator[str]:
+    """Say what a reader must know before quoting the `report`. `calibration` is the method that was asked for."""
+    uncalibrated = sorted({result.direction for result in report.results if result.calibrated is None})
+    if not report.protocol.calibrates:
+        yield f"Scores are uncalibrated: {report.protocol.name.upper()} ratings are never calibrated."
+        if count := ratings.frame["consensus"].count():
+            yield f"Ratings with a consensus, which count toward no system: {count}."
+    elif calibration == "none":
+        yield "Scores are uncalibrated, as asked."
+    elif uncalibrated:
+        where = f" in {', '.join(uncalibrated)}" if any(uncalibrated) else ""
+        why = (
+            "--where keeps no calibration rating" if ratings.lost_calibration else "no calibration item has been rated"
+        )
+        yield f"Scores{where} are uncalibrated: {why}. Compare them within one pool only."
+    near_end = any(r.calibrated is not None and _is_near_end(r, report.protocol) for r in report.results)
+    if near_end and calibration != "ordinal":
+        yield (
+            "A score lies within a point of the scale's end, where the pool's bias acts otherwise. Its interval is "
+            "widened to hold that of --calibration ordinal, which is more exact there."
+        )
+
+    frame = ratings.frame
+    yield from islice(lookalikes("rater", (("Two raters may be one", name) for name in frame["rater"].unique())), 1)
+    if report.protocol.raters and report.protocol.extra_raters and not ratings.from_campaign:  # late ones add up
+        most = report.protocol.raters + report.protocol.extra_raters
+        if crowded := int((frame["unit"][frame["consensus"].isna()].value_counts() > most).sum()):
+            yield (
+                f"Items with over {most} ratings: {crowded}. If ids repeat between language pairs, "
+                "name the column that tells them apart with --column direction=NAME."
+            )
+    if repeats := int((frame.groupby(["unit", "rater"], observed=True).size() > 1).sum()):
+        yield f"Cases of a rater scoring one item more than once: {repeats}. Every rating counts in the scores."
+    if report.unfinished:
+        yield f"Items that still need raters: {len(report.unfinished)}. Each counts with the ratings that it has."
+        if ratings.unfinished is None and ratings.from_campaign:
+            yield "Items that nobody has rated are not among them. To list those too, score the whole campaign."
+
+    if ratings.discarded:
+        yield f"Ratings that the organiser discarded, which count nowhere: {ratings.discarded}."
+    if flagged := [f"{check.rater} ({check.flag})" for check in report.rater_checks if check.flag]:
+        more = f", and {len(flagged) - _RATERS_NAMED} more" * (len(flagged) > _RATERS_NAMED)
+        yield (
+            f"Raters who stand out: {', '.join(flagged[:_RATERS_NAMED])}{more}. Their ratings count. "
+            "See --table rater_checks."
+        )
+
+    sizes = [result.items for result in report.results]
+    if report.method != "none":
+        sizes += [pool.items for pool in report.calibration]
+    if min(sizes) < FEW_ITEMS:
+        yield f"Intervals that rest on under {FEW_ITEMS} test or calibration items are widened for that, and are rough."
+    systems = max(Counter((result.direction, result.question) for result in report.results).values())
+    if systems > 1 and not report.comparisons:
+        yield "No systems are compared: that takes two or more item ids that both systems have ratings for."
+    elif systems > ALL_PAIRS_UP_TO:
+        yield f"With over {ALL_PAIRS_UP_TO} systems, each is compared only with the next in rank."

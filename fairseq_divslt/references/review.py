@@ -70,8 +70,6 @@ def import_sheets(table: Path, sheets: Sequence[Path], out: Path) -> dict[str, f
     Return what the review did, in counts of different references. Those still marked as the model's are `unreviewed`.
     """
     check_table_name(out)
-    if out.exists() and any(out.samefile(path) for path in (table, *sheets)):
-        raise UserError(f"{out} is one of the inputs, which a later import needs again. Name a new file for --out.")
     references = read_references(table)
     by_key = {_key(reference): reference for reference in references}
     verdicts = _read_verdicts(sheets, by_key, table)

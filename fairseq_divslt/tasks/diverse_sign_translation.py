@@ -35,7 +35,7 @@ from fairseq_divslt.models.sign.ctc import learn_glosses
 from fairseq_divslt.models.sign.points import skeleton_for
 from fairseq_divslt.optim.muon import mark_hidden_matrices
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
-from fairseq_divslt.tasks.sign_search import NOT_GIVEN, SearchConfig, as_recognition, build_recogniser, build_search
+from fairseq_divslt.tasks.sign_search import NOT_GIVEN, GlossGenerator, SearchConfig, as_recognition, build_search
 from fairseq_divslt.text.normalise import is_unspaced
 from fairseq_divslt.text.vocabulary import PAD, Vocabulary
 
@@ -255,7 +255,7 @@ class DiverseSignTranslationTask(FairseqTask):
     def build_generator(self, models: list[SignModel], args: Any, **kwargs: Any) -> Any:
         """Build our search or, for options that only fairseq's own has, that one."""
         if self._recognises:
-            return build_recogniser(models, args, self.cfg.consensus)
+            return GlossGenerator(models, args, self.cfg.consensus)
         ours = build_search(self.cfg, args, self.spec, self.unspaced)
         return ours or super().build_generator(models, args, **kwargs)
 

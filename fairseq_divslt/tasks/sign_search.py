@@ -125,32 +125,28 @@ def as_recognition(
     return clips, replace(spec, vocabulary=Vocabulary(stored_glosses), normalised=False)
 
 
-def build_recogniser(models: Sequence[SignModel], args: Any, consensus: float | None) -> "GlossGenerator":
-    """Return the generator of glosses, and set fairseq's generation options `args` to print their times."""
-    vocabularies = [model.ctc.glosses for model in models if model.ctc]
-    if len(vocabularies) < len(models):
-        raise UserError(NO_GLOSSES)
-    if any(glosses.symbols != vocabularies[0].symbols for glosses in vocabularies):
-        raise UserError("to recognise together, the checkpoints must have been trained on the same glosses.")
-    searches = {"nbest": args.nbest > 1, "diverse-beam-groups": args.diverse_beam_groups > 0}
-    searches |= {"consensus": consensus is not None, "sampling": args.sampling}
-    searches |= {"score-reference": args.score_reference, "prefix-size": args.prefix_size}
-    if given := [flag for flag, is_given in searches.items() if is_given]:
-        raise UserError(f"recognition gives each clip's best path, with no search. Leave out --{given[0]}.")
-    args.print_alignment = "hard"  # fairseq then prints a hypothesis's `alignment` as pairs, whatever they hold
-    return GlossGenerator(vocabularies[0])
-
-
 class GlossGenerator:
-    """Gives each clip one hypothesis, which holds ids of `glosses`: for --recognise, or a model that only recognises.
+    """Gives each clip one hypothesis, which holds ids of glosses: for --recognise, or a model that only recognises.
 
     A clip's true glosses become its T- line, the recognised ones its D- line, and their times, in seconds, its A- line.
     """
 
     eos = EOS
 
-    def __init__(self, glosses: Vocabulary) -> None:
-        self._glosses = glosses
+    def __init__(self, models: Sequence[SignModel], args: Any, consensus: float | None) -> None:
+        """Check the `models`, and set fairseq's generation options `args` to print their times."""
+        vocabularies = [model.ctc.glosses for model in models if model.ctc]
+        if len(vocabularies) < len(models):
+            raise UserError(NO_GLOSSES)
+        if any(glosses.symbols != vocabularies[0].symbols for glosses in vocabularies):
+            raise UserError("to recognise together, the checkpoints must have been trained on the same glosses.")
+        searches = {"nbest": args.nbest > 1, "diverse-beam-groups": args.diverse_beam_groups > 0}
+        searches |= {"consensus": consensus is not None, "sampling": args.sampling}
+        searches |= {"score-reference": args.score_reference, "prefix-size": args.prefix_size}
+        if given := [flag for flag, is_given in searches.items() if is_given]:
+            raise UserError(f"recognition gives each clip's best path, with no search. Leave out --{given[0]}.")
+        args.print_alignment = "hard"  # fairseq then prints a hypothesis's `alignment` as pairs, whatever they hold
+        self._glosses = vocabularies[0]
 
     def generate(self, models: Sequence[SignModel], sample: dict[str, Any], **unused: Any) -> list[list[Any]]:
         """Recognise the batch `sample`, and return the results as fairseq's generators do."""

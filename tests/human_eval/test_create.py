@@ -9,6 +9,8 @@ import pytest
 from human_eval.helpers import write_clip, write_lines, write_table, write_tone
 
 from fairseq_divslt.cli import main
+from fairseq_divslt.human_eval.campaign import new_campaign
+from fairseq_divslt.human_eval.protocols import XSTS
 
 CREATE = "create --protocol xsts --raters 5 --out study.db"
 
@@ -258,6 +260,8 @@ def test_other_files_are_refused(human):
 
 
 def test_a_missing_extra_is_named(human, monkeypatch):
+    with new_campaign(Path("study.db"), XSTS):
+        pass
     monkeypatch.delitem(sys.modules, "fairseq_divslt.human_eval.server")
     monkeypatch.delitem(sys.modules, "fairseq_divslt.serving.hosting")
     monkeypatch.setitem(sys.modules, "waitress", None)

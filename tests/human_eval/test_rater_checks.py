@@ -5,7 +5,7 @@ import numpy as np
 from human_eval.helpers import write_table
 from pytest import approx
 
-from fairseq_divslt.human_eval.rater_checks import check_raters_of
+from fairseq_divslt.human_eval.agreement import check_raters_of
 from fairseq_divslt.human_eval.ratings import read_ratings
 
 

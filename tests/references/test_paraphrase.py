@@ -119,7 +119,7 @@ def test_a_trial_is_not_paid_for_again(paraphrase, server):
         (["a" * 2001], "", "in.tsv, row 2: more than 2000 characters"),
         (["a"], "--lang fr", "add --language-name"),
         (["a"], "--out out.txt", "ends in .tsv"),
-        (["a"], "--out in.tsv", "did not write it"),
+        (["a"], "--out in.tsv", "is an input too"),
         (["a"], "--split test", "goes with --data"),
         (["a"], "--table in.tsv other.csv", "other.csv, row 2: c0 has another sentence in in.tsv, row 2"),
     ],

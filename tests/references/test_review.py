@@ -87,4 +87,4 @@ def test_reviewers_who_disagree(divslt, table):
 def test_nobodys_work_is_overwritten(divslt, table):
     divslt("review export added.tsv --out sheet.xlsx")
     assert "may hold a reviewer's work" in divslt("review export added.tsv --out sheet.xlsx", 1)
-    assert "one of the inputs" in divslt("review import added.tsv sheet.xlsx --out added.tsv", 1)
+    assert "is an input too" in divslt("review import added.tsv sheet.xlsx --out added.tsv", 1)

@@ -99,7 +99,7 @@ def _sweep(args: argparse.Namespace) -> None:
 
     # A checkpoint says whether the source is text or clips. A Hugging Face model reads text, and may have to be
     # downloaded, so it waits until the files have been checked.
-    loader, first = ModelLoader(args.device), vars(planned[0].args)
+    loader, first = ModelLoader(args.device), vars(planned[0][1])
     first_backend = None if is_pretrained(TranslatorOptions.from_values(first).checkpoint) else loader.backend(first)
     evaluation_set = read_evaluation_set(args, first_backend)
     points, earlier = open_points(planned, evaluation_set, args, loader)

@@ -15,7 +15,7 @@ from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.policies.policy import Policy, part_options
 from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.simul.sweep.evaluation_set import EvaluationSet, stored_identity
-from fairseq_divslt.simul.sweep.settings import PlannedPoint, point_folder
+from fairseq_divslt.simul.sweep.settings import point_folder
 from fairseq_divslt.simul.sweep.store import PointStore, finished_points
 from fairseq_divslt.storage.files import file_checksum
 
@@ -30,7 +30,10 @@ class Point:
 
 
 def open_points(
-    planned: Sequence[PlannedPoint], evaluation_set: EvaluationSet, args: argparse.Namespace, loader: ModelLoader
+    planned: Sequence[tuple[str, argparse.Namespace]],
+    evaluation_set: EvaluationSet,
+    args: argparse.Namespace,
+    loader: ModelLoader,
 ) -> tuple[list[Point], list[PointStore]]:
     """Return the `planned` points, and the others that earlier commands have finished in `--out` on this test set.
 
@@ -47,8 +50,8 @@ def open_points(
     points: dict[Path, Point] = {}
     for_all = [declared.name for declared in part_options(vars(args)) if getattr(args, declared.name) is not None]
     used: set[str] = set()
-    for plan in planned:
-        values = vars(plan.args) | ({"long_form": True} if evaluation_set.talks and not plan.args.one_sentence else {})
+    for curve, flags in planned:
+        values = vars(flags) | ({"long_form": True} if evaluation_set.talks and not flags.one_sentence else {})
         backend = loader.backend(values)
         policy = loader.policy(values, backend, for_all)
         used |= policy.uses
@@ -57,7 +60,7 @@ def open_points(
         inputs = {**policy.identity, **test_set, **checked_identity(backend), **policy.identity}
         source_kind(backend).check(evaluation_set.sources, args.source, policy)
         identity = {flag_of(name): checksum(v) if isinstance(v, Path) else v for name, v in inputs.items()}
-        curve = plan.curve or policy.name
+        curve = curve or policy.name
         folder = args.out / point_folder(curve, policy.setting)
         if folder in points:
             raise UserError(

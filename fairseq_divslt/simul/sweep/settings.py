@@ -5,7 +5,6 @@ import copy
 import re
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from itertools import product
 from pathlib import Path
@@ -43,18 +42,10 @@ def number_ranges(kind: type) -> Callable[[str], Values]:
     return parse
 
 
-@dataclass(frozen=True)
-class PlannedPoint:
-    """One point of a sweep: the name of its curve, and its flags as the agent would take them."""
-
-    curve: str
-    args: argparse.Namespace
-
-
-def expand(shared: argparse.Namespace, policies: Sequence[Sequence[str]]) -> list[PlannedPoint]:
+def expand(shared: argparse.Namespace, policies: Sequence[Sequence[str]]) -> list[tuple[str, argparse.Namespace]]:
     """Return a point for each value in the ranges of each policy, after that of the full sentence.
 
-    A policy is a curve's name and its flags, which override the `shared` ones.
+    A policy is a curve's name and its flags, which override the `shared` ones. So is a point, with one value a flag.
     """
     given = [(FULL_SENTENCE, "--segmenter none")] if shared.mt_checkpoint else []
     if not policies and shared.segmenter != "none":
@@ -70,7 +61,7 @@ def expand(shared: argparse.Namespace, policies: Sequence[Sequence[str]]) -> lis
             args.commit_rule = args.commit_rule if ":" in str(args.commit_rule) else None
             ranges = {key: Values(values[:1]) for key, values in ranges.items()}
         for values in product(*ranges.values()):
-            points.append(PlannedPoint(name, argparse.Namespace(**vars(args) | dict(zip(ranges, values, strict=True)))))
+            points.append((name, argparse.Namespace(**vars(args) | dict(zip(ranges, values, strict=True)))))
             if len(points) > MAX_POINTS:
                 raise UserError(f"a sweep takes at most {MAX_POINTS} points. Narrow the ranges.")
     return points
