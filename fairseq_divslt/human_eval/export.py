@@ -33,8 +33,8 @@ def rating_table(campaign: Campaign) -> Table:
 
 def export_ratings(campaign: Campaign, out: Path | TextIO) -> int:
     """Write the ratings to `out`, as CSV to a stream or in the format that a path ends in, and count the rows."""
-    if isinstance(out, Path) and (out.suffix.lower() not in _SUFFIXES or out.resolve() == campaign.path.resolve()):
-        raise UserError(f"{out}: name a file other than the campaign that ends in {', '.join(_SUFFIXES)}.")
+    if isinstance(out, Path) and out.suffix.lower() not in _SUFFIXES:
+        raise UserError(f"{out}: name a file that ends in {', '.join(_SUFFIXES)}.")
     header, rows = _full_rows(campaign)
     if not isinstance(out, Path):
         write_csv(out, [header, *rows])

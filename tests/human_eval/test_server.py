@@ -261,7 +261,7 @@ def test_exports_keep_text_as_text_and_score_as_the_campaign_does(human):
     cells = [row[-1] for row in openpyxl.load_workbook("out.xlsx").active.iter_rows(min_row=2)]
     assert {(cell.value, cell.data_type) for cell in cells} == {(text, "s") for text in [*texts, "y"]}
     assert {json.loads(line)["target"] for line in Path("out.jsonl").read_text().splitlines()} == {*texts, "y"}
-    assert "other than the campaign" in human.error("export study.db --out study.db")
+    assert "is an input too" in human.error("export study.db --out study.db")
 
 
 def test_status_shows_each_rater(human):

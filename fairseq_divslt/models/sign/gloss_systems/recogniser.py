@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -156,7 +157,7 @@ class Recogniser(nn.Module):
         for name, stream in streams.items():
             count = frozen_blocks(cfg, name)
             self._frozen += map(stream.block, range(count))
-            self._frozen += self.laterals[name][: max(count - 1, 0)] if self.laterals else []
+            self._frozen += islice(self.laterals[name].children(), max(count - 1, 0)) if self.laterals else []
         for part in self._frozen:
             part.requires_grad_(False)
 
