@@ -3,7 +3,10 @@
 import argparse
 import ipaddress
 import logging
+import os
+import secrets
 from pathlib import Path
+from urllib.parse import quote
 
 from fairseq_divslt.backends.declarations import Option
 from fairseq_divslt.cli.common import Commands, add_command, add_device, check_url, positive_int
@@ -24,6 +27,9 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="address to listen on (default: this machine only)")
     parser.add_argument("--port", type=int, default=8080, help="0 takes any free one (%(default)s)")
     parser.add_argument("--url", help="where browsers reach the page, if through a proxy or under another name")
+    parser.add_argument(
+        "--no-secret", action="store_true", help="with --host or --url, let in whoever reaches the port, without a link"
+    )
     add_device(parser)
     policy = parser.add_argument_group("policy", "The page starts with these, for each model that they suit.")
     policy.add_argument("--segmenter", choices=POLICIES, help="default: local-agreement")
@@ -63,9 +69,11 @@ def _run(args: argparse.Namespace) -> None:
         given = {name: getattr(args, name) for name in ("segmenter", *(option.name for option in _latency_options()))}
         start_with(models, {name: value for name, value in given.items() if value is not None})
         own = hosting.own_address(listener)
-        if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-            logger.warning("warning: the page has no login. Whoever can reach %s can use the models.", own)
+        secret = None
+        if not args.no_secret and (args.url or not ipaddress.ip_address(listener.getsockname()[0]).is_loopback):
+            secret = os.environ.get("DIVSLT_SECRET") or secrets.token_urlsafe(24)
         logger.info("Open this address in a browser. Ctrl-C stops.")
-        print(args.url or own, flush=True)
+        address = args.url or own
+        print(f"{address.rstrip('/')}/?token={quote(secret, safe='')}" if secret else address, flush=True)
         limits = Limits(args.max_upload * _MEGABYTE, args.max_streams, args.idle_after)
-        serve(models, limits, listener, [own, f"http://{args.host}:{listener.getsockname()[1]}", args.url or own])
+        serve(models, limits, listener, [own, f"http://{args.host}:{listener.getsockname()[1]}", address], secret)

@@ -12,10 +12,9 @@ from flask import Flask, Response, abort, send_from_directory
 
 from fairseq_divslt.errors import UserError
 
-COMMON_FILES = Path(__file__).with_name("common")  # every page finds these under common/
-
+_COMMON_FILES = Path(__file__).with_name("common")  # every page finds these under common/
 _FILE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
-_START_SCRIPT = (COMMON_FILES / "start.js").read_text(encoding="utf-8")
+_START_SCRIPT = (_COMMON_FILES / "start.js").read_text(encoding="utf-8")
 _START_HASH = base64.b64encode(hashlib.sha256(_START_SCRIPT.encode()).digest()).decode()
 _HEADERS = {
     "Content-Security-Policy": (
@@ -62,12 +61,8 @@ def add_page(app: Flask, root: str, folder: Path) -> None:
     @app.get(root + "<any(page, common):part>/<name>")
     @app.get(root + "again/<int:attempt>/<any(page, common):part>/<name>")
     def file(part: str, name: str, attempt: int = 0) -> Response:
-        return page_file(folder if part == "page" else COMMON_FILES, name)
-
-
-def page_file(folder: Path, name: str) -> Response:
-    """Answer with the document, style sheet or script `name` in `folder`. Any other file is not found."""
-    return send_from_directory(folder, name, mimetype=_FILE_TYPES.get(Path(name).suffix) or abort(404))
+        file_type = _FILE_TYPES.get(Path(name).suffix) or abort(404)
+        return send_from_directory(folder if part == "page" else _COMMON_FILES, name, mimetype=file_type)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -86,14 +81,19 @@ def own_address(listener: socket.socket) -> str:
     return f"http://{host}:{port}"
 
 
-def run_app(app: Flask, listener: socket.socket, most_bytes: int, threads: int = 4) -> None:
-    """Answer on `listener` until interrupted. A request of more than `most_bytes` is refused before it is read."""
+def run_app(app: Flask, listener: socket.socket, most_bytes: int, threads: int = 4, idle_seconds: int = 120) -> None:
+    """Answer on `listener` until interrupted. A request of more than `most_bytes` is refused before it is read.
+
+    A connection on which nothing has moved for `idle_seconds` is closed, with any request that it has half sent.
+    """
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever two requests wait
     waitress.serve(
         app,
         sockets=[listener],
         threads=threads,
         connection_limit=500,  # a browser keeps up to six open
+        channel_timeout=idle_seconds,
+        cleanup_interval=1,
         asyncore_use_poll=True,
         max_request_body_size=most_bytes + 1,  # waitress refuses this size itself
     )

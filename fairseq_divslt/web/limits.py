@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-MOST_JSON_BYTES = 16_000_000  # in any request but an upload
+MOST_REQUEST_BYTES = 16_000_000  # a video comes in pieces
 MOST_PICTURES = 64  # of a camera, in one request
 MOST_PICTURE_SIDE = 1280  # pixels, of a camera's picture; the page sends at most 640
 MOST_PICTURE_RATE = 30  # a camera's pictures a second
-MOST_LINE = 2000  # typed characters
+MOST_TYPED = 5000  # characters in one request; the page sends the rest as sentences end
 MOST_LATENCY = 60_000  # the value of a policy's latency option
 WORK_SECONDS = 0.25  # after which a request for a file or a typed line is answered with what there is so far
 
@@ -18,8 +18,3 @@ class Limits:
     upload_bytes: int = 500_000_000
     streams: int = 8
     idle_seconds: int = 60
-
-    @property
-    def request_bytes(self) -> int:
-        """The size of the largest request of any kind."""
-        return max(self.upload_bytes, MOST_JSON_BYTES)

@@ -1,25 +1,27 @@
 """The web server of the live page. It checks each request, and hands it to a feed."""
 
+import hmac
+import math
+import re
 import socket
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar
 
-from flask import Flask, Response, abort, request
+from flask import Flask, abort, request
 from werkzeug.exceptions import HTTPException
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.subtitle_writing import format_cues, readable
 from fairseq_divslt.media.subtitles import Cue
-from fairseq_divslt.serving.hosting import COMMON_FILES, page_file, protected_app, run_app
+from fairseq_divslt.serving.hosting import add_page, protected_app, run_app
 from fairseq_divslt.web.feeds.base import Feed
 from fairseq_divslt.web.feeds.signing import CameraFeed, FileFeed
 from fairseq_divslt.web.feeds.typing import TypedFeed
-from fairseq_divslt.web.limits import MOST_JSON_BYTES, MOST_PICTURES, Limits
+from fairseq_divslt.web.limits import MOST_PICTURES, MOST_REQUEST_BYTES, MOST_TYPED, Limits
 from fairseq_divslt.web.models import Choice, ServedModel
 from fairseq_divslt.web.origins import why_foreign
 from fairseq_divslt.web.streams import OpenStreams
@@ -37,38 +39,36 @@ def create_app(
     models: Sequence[ServedModel],
     limits: Limits,
     addresses: Collection[str] = (),
+    secret: str | None = None,
     clock: Callable[[], float] = time.monotonic,
 ) -> Flask:
     """Make the web application for `models`. `addresses` are its URLs, apart from those on localhost or a number.
 
+    Given a `secret`, it answers only requests whose query has that as `token`, but for its scripts and styles.
     Its `extensions["streams"]` are the open streams, which grow idle by `clock`.
     """
-    app = protected_app(__name__, MOST_JSON_BYTES)
+    app = protected_app(__name__, MOST_REQUEST_BYTES)
     by_name = {model.name: model for model in models}
     streams = app.extensions["streams"] = OpenStreams(limits, clock)
+    add_page(app, "/", _PAGE)
 
-    @contextmanager
-    def using(name: str, kind: type[_Feed]) -> Iterator[_Feed]:
-        with streams.use(name) as feed:
-            yield feed if isinstance(feed, kind) else abort(400, "This stream has another kind of source.")
+    def answer(name: str, kind: type[_Feed], work: Callable[[_Feed], dict[str, Any]]) -> Any:
+        if (number := request.args.get("number", 0, int)) < 1:
+            abort(400, "The request has no valid number. Reload the page.")
+        wrong = "This stream has another kind of source."
+        return streams.answer(name, number, lambda feed: work(feed) if isinstance(feed, kind) else abort(400, wrong))
 
     @app.before_request
-    def refuse_other_sites() -> None:
+    def refuse_strangers() -> None:
         if reason := why_foreign(request, addresses):
             abort(403, reason)
-
-    @app.get("/", defaults={"name": "index.html"})
-    @app.get("/page/<name>")
-    def page(name: str) -> Response:
-        return page_file(_PAGE, name)
-
-    @app.get("/common/<name>")
-    def common_file(name: str) -> Response:
-        return page_file(COMMON_FILES, name)
+        token = request.args.get("token", "")
+        if secret and request.endpoint != "file" and not hmac.compare_digest(token.encode(), secret.encode()):
+            abort(403, "This page needs its secret link. Open the one that divslt serve printed when it last started.")
 
     @app.get("/api/models")
     def offer() -> dict[str, Any]:
-        stated = {"uploadBytes": limits.upload_bytes, "pictures": MOST_PICTURES, "idleMs": 1000 * limits.idle_seconds}
+        stated = {"uploadBytes": limits.upload_bytes, "pictures": MOST_PICTURES, "typed": MOST_TYPED}
         return {"models": [model.describe() for model in models], "limits": stated}
 
     @app.post("/api/streams")
@@ -77,47 +77,52 @@ def create_app(
         kind = _FEEDS.get(_field("source", str))
         if not kind or (kind is TypedFeed) == model.backend.is_continuous:
             abort(400, f"{model.name} reads {model.kind.name}.")
-        return {"id": streams.add(kind(model, _choice(model)))}
+        for name in _field("closes", list):  # the page's earlier streams, whose closing may not have got through
+            streams.close(_stream_name(name))
+        streams.add(_stream_name(_field("name", str)), kind(model, _choice(model)))
+        return {}
 
     @app.delete("/api/streams/<name>")
     def close_stream(name: str) -> dict[str, Any]:
-        streams.close(name)
+        streams.close(_stream_name(name))
         return {}
 
-    @app.post("/api/streams/<name>/keep")
-    def keep_stream(name: str) -> dict[str, Any]:
-        """The page calls this during a pause, and during an upload, which reaches us only once it is whole."""
-        streams.keep(name)
-        return {}
+    @app.get("/api/streams/<name>")
+    def stream_status(name: str) -> dict[str, Any]:
+        """A page that waits for an answer tells by this whether the machine is slow, or the network has failed."""
+        return {"busy": streams.is_busy(name)}
 
     @app.post("/api/streams/<name>/text")
-    def text(name: str) -> dict[str, Any]:
-        with using(name, TypedFeed) as feed:
-            return feed.read(_field("text", str), _field("ends", bool), _choice(feed.model))
+    def text(name: str) -> Any:
+        line, ends = _field("text", str), _field("ends", bool)
+        return answer(name, TypedFeed, lambda feed: feed.read(line, ends, _choice(feed.model)))
 
     @app.post("/api/streams/<name>/pictures")
-    def pictures(name: str) -> dict[str, Any]:
-        with using(name, CameraFeed) as feed:
-            sent = [(_time("time", entry), _field("jpeg", str, entry)) for entry in _objects("pictures")]
-            return feed.read(sent, _field("ends", bool), _choice(feed.model))
+    def pictures(name: str) -> Any:
+        sent = [(_time("time", entry), _field("jpeg", str, entry)) for entry in _objects("pictures")]
+        return answer(name, CameraFeed, lambda feed: feed.read(sent, _field("ends", bool), _choice(feed.model)))
 
-    @app.post("/api/streams/<name>/video")
-    def video(name: str) -> dict[str, Any]:
-        request.max_content_length = limits.upload_bytes
-        with using(name, FileFeed) as feed:
-            return feed.load(request.stream, _time("start", {"start": request.args.get("start", 0.0, float)}))
+    @app.post("/api/streams/<name>/piece")
+    def piece(name: str) -> Any:
+        content = request.get_data()
+        return answer(name, FileFeed, lambda feed: feed.receive(content, limits.upload_bytes))
+
+    @app.post("/api/streams/<name>/load")
+    def load(name: str) -> Any:
+        return answer(name, FileFeed, lambda feed: feed.load(_time("start")))
 
     @app.post("/api/streams/<name>/play")
-    def play(name: str) -> dict[str, Any]:
-        with using(name, FileFeed) as feed:
-            until = None if _field("until", int | float | None) is None else _time("until")
-            return feed.play(until, _field("picture", bool), _field("ends", bool), _choice(feed.model))
+    def play(name: str) -> Any:
+        until = None if _field("until", int | float | None) is None else _time("until")
+        picture, ends = _field("picture", bool), _field("ends", bool)
+        return answer(name, FileFeed, lambda feed: feed.play(until, picture, ends, _choice(feed.model)))
 
     @app.post("/api/subtitles")
     def subtitles() -> dict[str, Any]:
         if (form := _field("format", str)) not in ("srt", "vtt"):
             abort(400, "Subtitles are saved as srt or vtt.")
-        return {"subtitles": format_cues(readable(list(map(_cue, _objects("sentences")))), form)}
+        most_delay = math.inf if _field("typed", bool | None) else 0  # pasted sentences all come at once
+        return {"subtitles": format_cues(readable(list(map(_cue, _objects("sentences"))), most_delay), form)}
 
     @app.errorhandler(UserError)
     def explain(error: UserError) -> tuple[dict[str, str], int]:
@@ -153,6 +158,10 @@ def _time(name: str, within: dict[str, Any] | None = None) -> float:
     return milliseconds if 0 <= milliseconds < _LATEST else abort(400, f"The request has no valid {name}.")
 
 
+def _stream_name(name: Any) -> str:
+    return name if isinstance(name, str) and re.fullmatch(r"\w{16,64}", name) else abort(400, "Invalid stream name.")
+
+
 def _cue(sentence: dict[str, Any]) -> Cue:
     return Cue(_time("start", sentence) / 1000, _time("end", sentence) / 1000, _field("text", str, sentence))
 
@@ -161,9 +170,11 @@ def _choice(model: ServedModel) -> Choice:
     return model.choose(_field("policy", str), _field("value", int | float | None))
 
 
-def serve(models: Sequence[ServedModel], limits: Limits, listener: socket.socket, addresses: Collection[str]) -> None:
+def serve(
+    models: Sequence[ServedModel], limits: Limits, listener: socket.socket, addresses: list[str], secret: str | None
+) -> None:
     """Answer on `listener` until interrupted. The other arguments are those of `create_app`."""
-    app = create_app(models, limits, addresses)
+    app = create_app(models, limits, addresses, secret)
 
     def sweep() -> None:
         while True:  # so that an abandoned upload goes even if no request ever comes again
@@ -171,4 +182,4 @@ def serve(models: Sequence[ServedModel], limits: Limits, listener: socket.socket
             app.extensions["streams"].close_idle()
 
     threading.Thread(target=sweep, daemon=True).start()
-    run_app(app, listener, limits.request_bytes, limits.streams + _SPARE_THREADS)
+    run_app(app, listener, MOST_REQUEST_BYTES, limits.streams + _SPARE_THREADS, limits.idle_seconds)

@@ -1,9 +1,13 @@
+import re
 import threading
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 from web.signs import MARKUP
-from web.site import texts
+from web.site import opening, texts
 
+from fairseq_divslt.cli import main
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.subtitles import read_subtitles
 from fairseq_divslt.web.models import short_names, start_with
@@ -28,7 +32,7 @@ from fairseq_divslt.web.models import short_names, start_with
 )
 def test_only_the_pages_own_requests_are_taken(site, headers, status):
     site.restart(addresses=["https://lab.example/live/"])
-    body = {"model": "shouter", "source": "text", "policy": "none"}
+    body = opening(model="shouter", source="text", policy="none")
     assert site.client.post("/api/streams", json=body, headers=headers).status_code == status
     assert len(site.streams) == (status == 200)
 
@@ -50,6 +54,8 @@ def test_another_site_may_link_to_the_page_but_not_load_from_it(site):
         ({"value": 10**400}, "whole number"),
         ({"value": None}, "whole number"),
         ({"value": "2"}, "no valid value"),
+        ({"name": "short"}, "Invalid stream name"),
+        ({"closes": [[]]}, "Invalid stream name"),
         ({"model": "other.pt"}, "no such model"),
         ({"model": "colours"}, "reads signing"),
     ],
@@ -64,7 +70,7 @@ def test_streams_are_limited_and_an_idle_one_makes_room(site):
     used, kept, idle = (site.tab("text") for _ in range(3))
     site.now = 9
     used.type("a")
-    kept.post("keep")
+    kept.type("")
     refusal = site.open("text")
     assert (refusal.status_code, "--max-streams" in refusal.json["message"]) == (503, True)
     site.now = 11
@@ -81,11 +87,74 @@ def test_a_stream_at_work_holds_up_no_other_and_is_closed_only_afterwards(site):
     assert working.wait(60)
     assert texts(other.type("quick", ends=True)) == ["QUICK"]
     assert slow.post("text", text="more", ends=True).status_code == 409
+    assert [site.client.get(tab.path).json["busy"] for tab in (slow, other)] == [True, False]
     site.client.delete(slow.path)
     assert len(site.streams) == 2
     may_go_on.set()
     thread.join()
     assert (texts(answers[0]), len(site.streams)) == (["SLOW"], 1)
+
+
+def test_a_request_that_comes_twice_or_late_is_acted_on_once(site):
+    tab = site.tab("camera")
+    tab.sign("RG")
+    first = tab.sign("..", start=2)
+    assert site.open("camera", name=tab.name).status_code == 200
+    tab.number -= 1
+    assert (tab.sign("..", start=2), texts(first)) == (first, ["Red Green"])
+    tab.number -= 2
+    assert tab.post("pictures", pictures=[], ends=True).status_code == 409
+    tab.number += 1
+    assert (texts(tab.sign("B..", start=4)), len(site.streams)) == (["Blue"], 1)
+
+
+def test_a_stream_whose_closing_was_lost_makes_room_and_a_late_opening_takes_none(site):
+    site.restart(streams=1)
+    first, second = site.tab("text").name, "a" * 16
+    assert site.open("text", name=second, closes=[first]).status_code == 200
+    site.client.delete(f"/api/streams/{second}")
+    assert [site.open("text", name=name).status_code for name in (first, second)] == [410, 410]
+    assert not len(site.streams)
+
+
+def test_deeply_nested_json_is_refused(site):
+    for path in ("/api/streams", "/api/subtitles", f"{site.tab('text').path}/text?number=1"):
+        assert site.client.post(path, data="[" * 100_000, content_type="application/json").status_code == 400
+
+
+def test_a_secret_opens_the_page_and_its_models(site):
+    site.restart(secret="sesame")
+    for query, status in (
+        ("", 403),
+        ("?token=", 403),
+        ("?token=sesam", 403),
+        ("?token=é", 403),
+        ("?token=sesame", 200),
+    ):
+        body = opening(model="shouter", source="text", policy="none")
+        responses = [site.client.get(path + query) for path in ("/", "/api/models")]
+        responses.append(site.client.post(f"/api/streams{query}", json=body))
+        assert ({response.status_code for response in responses}, len(site.streams)) == ({status}, status == 200)
+
+
+@pytest.mark.parametrize(
+    ("host", "flags", "variable", "printed"),
+    [
+        ("127.0.0.1", "", "", r"http://127\.0\.0\.1:8080()"),
+        ("0.0.0.0", "", "", r"http://.+:8080/\?token=([\w-]{32})"),
+        ("0.0.0.0", "--no-secret", "", r"http://.+:8080()"),
+        ("127.0.0.1", "--url https://lab.example/live/", "", r"https://lab\.example/live/\?token=([\w-]{32})"),
+        ("127.0.0.1", "--url https://lab.example/live", "mine", r"https://lab\.example/live/\?token=(mine)"),
+    ],
+)
+def test_the_link_is_secret_unless_only_this_machine_reaches_it(monkeypatch, capsys, host, flags, variable, printed):
+    listener, secrets = SimpleNamespace(getsockname=lambda: (host, 8080)), []
+    monkeypatch.setenv("DIVSLT_SECRET", variable)
+    monkeypatch.setattr("fairseq_divslt.serving.hosting.listen", lambda *_: nullcontext(listener))
+    monkeypatch.setattr("fairseq_divslt.web.models.load_models", lambda *_: [])
+    monkeypatch.setattr("fairseq_divslt.web.server.serve", lambda *given: secrets.append(given[-1] or ""))
+    assert main(["serve", "model.pt", "--host", host, *flags.split()]) == 0
+    assert [re.fullmatch(printed, capsys.readouterr().out.strip())[1]] == secrets
 
 
 def test_a_failure_closes_its_stream_and_shows_the_page_no_traceback(site):

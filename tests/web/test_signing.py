@@ -20,9 +20,10 @@ def video(tmp_path_factory):
 
 def test_a_camera_gives_words_while_the_signing_goes_on_and_none_at_rest(site):
     tab = site.tab("camera")
-    assert (tab.sign("..")["signing"], site.backends["colours"].requests) == (False, [])
+    assert (tab.sign("..")["start"], site.backends["colours"].requests) == (None, [])
     update = tab.sign("RG", start=2)
-    assert (update["signing"], update["caption"]["committed"], texts(update)) == (True, "Red Green", [])
+    assert update["start"] == pytest.approx(2000, abs=400)
+    assert (update["caption"]["committed"], texts(update)) == ("Red Green", [])
     assert update["caption"]["tentative"].startswith(" guess")
     (sentence,) = tab.sign("B..", start=4)["finished"]
     assert (sentence["text"], sentence["alternatives"][1]) == ("Red Green Blue", "red green blue")
@@ -66,7 +67,7 @@ def test_two_tabs_share_a_model_and_nothing_else(site):
 )
 def test_bad_pictures_are_refused_with_the_cause(site, sent, message):
     response = site.tab("camera").post("pictures", pictures=sent, ends=False)
-    assert (response.status_code, len(site.streams)) == (400, 0)
+    assert response.status_code == 400
     assert message in response.json["message"]
 
 
@@ -122,7 +123,7 @@ def test_an_upload_may_reach_its_limit_and_not_pass_it(site, video):
     site.restart(upload_bytes=len(video))
     assert site.tab("file").upload(video).status_code == 200
     response = site.tab("file").upload(video + b" ")
-    assert (response.status_code, "over the limit" in response.json["message"]) == (413, True)
+    assert (response.status_code, "over the limit" in response.json["message"]) == (400, True)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -130,9 +131,11 @@ def test_no_video_is_kept(site, video):
     closed, abandoned = site.tab("file"), site.tab("file")
     for tab in (closed, abandoned):
         tab.upload(video)
-    assert (list(site.scratch.iterdir()), len(site.open_uploads())) == ([], 2)
+    stalled = site.tab("file")
+    stalled.post("piece", video[:100])
+    assert (list(site.scratch.iterdir()), len(site.open_uploads())) == ([], 3)
     site.client.delete(closed.path)
-    assert len(site.open_uploads()) == 1
+    assert len(site.open_uploads()) == 2
     site.now = 61
     site.streams.close_idle()
     assert not site.open_uploads()

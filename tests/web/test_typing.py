@@ -41,14 +41,31 @@ def test_a_line_gives_the_same_however_it_was_typed_and_mended(site, seed):
     draw, typed, pasted, line = random.Random(seed), site.tab("text"), site.tab("text"), ""
     for _ in range(60):
         line = line[: draw.randint(0, len(line))] if draw.random() < 0.1 else line + draw.choice("abcA  .雨")
-        typed.type(line)
+        line = typed.type(line)["rest"]
     assert typed.type(line, ends=True) == pasted.type(line, ends=True)
 
 
-def test_a_pasted_paragraph_is_translated_sentence_by_sentence(site):
-    tab, line = site.tab("text"), "It rains in the morning. Take an umbrella with you. "
-    assert tab.type(line)["caption"]["committed"] == "IT RAINS IN THE MORNING. TAKE AN UMBRELLA WITH"
-    assert texts(tab.type(line, ends=True)) == ["IT RAINS IN THE MORNING.", "TAKE AN UMBRELLA WITH YOU."]
+def test_a_sentence_ends_once_the_next_begins_and_its_final_words_stay(site):
+    tab, line, box, written = site.tab("text"), "Dr. Lee says that it rains. Take an umbrella with you. ", "", []
+    for key in line:
+        update = tab.type(box + key)
+        box, written = update["rest"], [*written, *((s["source"], s["text"]) for s in update["finished"])]
+        assert line.upper().startswith(" ".join([*(text for _, text in written), update["caption"]["committed"]]))
+    assert written == [("Dr. Lee says that it rains. ", "DR. LEE SAYS THAT IT RAINS.")]
+    assert texts(tab.type(box, ends=True)) == ["TAKE AN UMBRELLA WITH YOU."]
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["\ufeff  The cafe\u0301 is shut.\t ", "It opens at nine 🙂. ", "Come  then"],
+        ["明日は雨です。", "傘か\u3099要ります。", "はい"],
+        [f"This is sentence number {number} of many. " for number in range(70)],
+    ],
+)
+def test_each_sentence_of_a_paragraph_has_its_own_source(site, sentences):
+    finished = site.tab("text").type("".join(sentences), ends=True)["finished"]
+    assert [sentence["source"] for sentence in finished] == sentences
 
 
 def test_japanese_is_read_a_character_at_a_time(site):
@@ -66,8 +83,8 @@ def test_a_slow_machine_answers_with_what_it_has(site, monkeypatch):
     assert (updates[3]["caption"]["committed"], texts(updates[4])) == ("A B", ["A B C"])
 
 
-def test_an_empty_line_gives_nothing_and_an_overlong_one_is_refused(site):
+def test_an_empty_line_gives_nothing_and_an_overlong_request_is_refused(site):
     tab = site.tab("text")
     assert texts(tab.type("", ends=True)) == texts(tab.type("  ", ends=True)) == []
-    assert "2,000 characters" in tab.post("text", text="a " * 1001, ends=False).json["message"]
+    assert "5,000 characters" in tab.post("text", text="a " * 2501, ends=False).json["message"]
     assert not site.backends["shouter"].requests

@@ -9,7 +9,8 @@ const SILENCE_MS = 8000;
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 // The waits grow, and vary, so that a crowd of pages does not keep a rate-limiting proxy saturated.
-const backOff = (failures) => sleep(Math.min(FIRST_RETRY_MS * 2 ** failures, LAST_RETRY_MS) * (0.5 + Math.random() / 2));
+const backOff = (failures, longestMs = LAST_RETRY_MS) =>
+  sleep(Math.min(FIRST_RETRY_MS * 2 ** failures, longestMs) * (0.5 + Math.random() / 2));
 
 /**
  * Get `path`, or post `body`, which is a Blob or data for JSON. Give the answer as {status, text, json, header(name)},
@@ -49,14 +50,17 @@ function parse(text) {
   }
 }
 
-/** Call `attempt` until it gives something, and `onFailure` each time that it does not. Give null if `signal` aborts. */
-export async function untilAnswered(attempt, onFailure, signal) {
+/**
+ * Call `attempt` until it gives something, and `onFailure` each time that it does not. Give null if `signal` aborts.
+ * The waits between attempts grow up to `longestMs`.
+ */
+export async function untilAnswered(attempt, onFailure, signal, longestMs) {
   for (let failures = 0; !signal?.aborted; failures++) {
     const answer = await attempt();
     if (answer) return answer;
     if (signal?.aborted) break;
     onFailure();
-    await backOff(failures);
+    await backOff(failures, longestMs);
   }
   return null;
 }

@@ -1,11 +1,12 @@
 """What all feeds have in common: a stream, and its captions in the form in which the page shows it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from omnisteval import Instance
 from omnisteval.scoring import DALScorer
 
-from fairseq_divslt.simul.outputs.events import Captions, WrittenSentence
+from fairseq_divslt.simul.outputs.events import Captions, Event, WrittenSentence
 from fairseq_divslt.simul.stream import Stream
 from fairseq_divslt.web.models import Choice, ServedModel
 
@@ -26,22 +27,19 @@ class Feed:
 
     def _restart(self) -> None:
         self._stream.start()
+        self._in_force = self._chosen
         self._captions = Captions(self.model.backend.writes_spaces)
         self._finished: list[dict[str, Any]] = []
-        self._start = 0.0  # of the sentence that had the latest event
 
     def _choose(self, choice: Choice) -> None:
         """Follow `choice` from the next sentence on, so that none is cut in two."""
         if choice != self._chosen:
             self._stream.policy, self._chosen = self.model.policy(choice), choice
 
-    def _push(self, given: Any, unit: str, complete: bool = True, last: bool = False) -> None:
-        """Hand input to the stream. `unit` names what its times count."""
-        if not self._stream.sentence:
-            self._in_force = self._chosen
-        for event in self._stream.push(given, None, complete, last):
+    def _follow(self, events: Iterable[Event], unit: str) -> None:
+        """Take in the stream's `events`. `unit` names what their times count."""
+        for event in events:
             self._captions.add(event)
-            self._start = event.start
             if event.ending and (sentence := self._captions.finished.pop()).text:
                 self._finished.append(self._describe(sentence, unit))
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import tempfile
 import time
 from collections.abc import Sequence
 from typing import IO, Any
@@ -20,10 +21,18 @@ _PREVIEW_SIDE = 640  # pixels
 
 
 class _SigningFeed(Feed):
+    def _push(self, frame: RawFrame | None) -> None:
+        """Hand a frame to the stream, or None at the end."""
+        if not self._stream.sentence:
+            self._in_force = self._chosen
+        self._follow(self._stream.push(frame, last=frame is None), "ms")
+
     def _update(self, ends: bool) -> dict[str, Any]:
+        """The update has the `start` of the sentence that is being signed, if one is."""
         if ends:
-            self._push(None, "ms", last=True)
-        return self._take_update() | {"signing": bool(self._stream.sentence), "start": self._start, "ended": ends}
+            self._push(None)
+        start = self._stream.sentence.units[0].start if self._stream.sentence else None
+        return self._take_update() | {"start": start, "ended": ends}
 
 
 class CameraFeed(_SigningFeed):
@@ -35,20 +44,31 @@ class CameraFeed(_SigningFeed):
             raise UserError(f"A request may hold {MOST_PICTURES} pictures, and this one has {len(pictures)}.")
         self._choose(choice)
         for taken, jpeg in pictures:
-            self._push(RawFrame(taken / 1000, taken / 1000, _decoded(jpeg)), "ms")
+            self._push(RawFrame(taken / 1000, taken / 1000, _decoded(jpeg)))
         return self._update(ends)
 
 
 class FileFeed(_SigningFeed):
     """Reads an uploaded video, every frame of it."""
 
+    _pieces: IO[bytes] | None = None
     _upload: Upload | None = None
 
-    def load(self, content: IO[bytes], start: float) -> dict[str, Any]:
-        """Take the file, whose first `start` milliseconds are passed over."""
-        if self._upload:
-            raise UserError("This stream has its video already.")
-        self._upload, self._skipped = Upload(content), start
+    def receive(self, piece: bytes, most_bytes: int) -> dict[str, Any]:
+        """Take the next `piece` of the file, which may have `most_bytes` in all."""
+        self._pieces = self._pieces or tempfile.TemporaryFile(prefix="divslt-upload-")  # noqa: SIM115
+        if self._pieces.tell() + len(piece) > most_bytes:
+            raise UserError(f"This is over the limit of {most_bytes / 1e6:g} MB.")
+        self._pieces.write(piece)
+        return {}
+
+    def load(self, start: float) -> dict[str, Any]:
+        """Open the file that has been received. Its first `start` milliseconds are passed over."""
+        if self._upload or not self._pieces:
+            raise UserError("A stream takes one video.")
+        with self._pieces as content:
+            content.seek(0)
+            self._pieces, self._upload, self._skipped = None, Upload(content), start
         return {"duration": self._upload.duration}
 
     def play(self, until: float | None, with_picture: bool, ends: bool, choice: Choice) -> dict[str, Any]:
@@ -64,7 +84,7 @@ class FileFeed(_SigningFeed):
         try:
             while not ends and upload.coming and upload.time <= (math.inf if until is None else until):
                 if upload.time >= self._skipped:
-                    self._push(shown := upload.coming, "ms")
+                    self._push(shown := upload.coming)
                 upload.advance()
                 if time.monotonic() > deadline:
                     break
@@ -76,8 +96,8 @@ class FileFeed(_SigningFeed):
     def close(self) -> None:
         """Close the video too, which frees its space on the disk."""
         super().close()
-        if self._upload:
-            self._upload.close()
+        if held := self._pieces or self._upload:
+            held.close()
 
 
 def _decoded(jpeg: str) -> Image.Image:

@@ -1,13 +1,13 @@
 // The camera as a source. Pictures wait here while a request is under way. If the server is too slow, the oldest are
-// dropped, so that neither the wait nor the memory grows.
+// dropped, so that neither the wait nor the memory grows. The transcript marks each gap in what the server has seen.
 
 import { byId } from "../common/dom.js";
-import { Refused, sleep, withStream } from "./network.js";
+import { sleep } from "../common/network.js";
+import { Refused, withStream } from "./network.js";
 
 const LONGEST_SIDE = 640; // pixels
 const LONGEST_WAIT_MS = 2000; // of a picture, before it is dropped
-const LONGEST_GAP_MS = 600; // between two pictures; a longer one means that the browser itself is short of time
-const BEHIND_MS = 3000; // how long the page says so after it has missed one
+const LONGEST_GAP_MS = 400; // in the pictures; a longer one may hide a sign
 
 const PROBLEMS = {
   NotAllowedError: "The camera was refused. Allow it in the browser's settings for this page, or choose a video.",
@@ -47,34 +47,36 @@ export async function runCamera(run) {
   const { model, limits } = run.state();
   const now = () => performance.now() - began;
   const waiting = [];
-  let [capturedAt, missedAt, unplugged] = [Infinity, -Infinity, false];
+  let [seen, unplugged] = [null, false]; // `seen` is the time up to which the transcript accounts for the pictures
 
   function capture() {
     if (run.signal.aborted || video.readyState < video.HAVE_CURRENT_DATA) return;
     const time = now();
-    let misses = time - capturedAt > LONGEST_GAP_MS + 1000 / model.pictureRate;
-    waiting.push({ time: (capturedAt = time), jpeg: snapshot(video, canvas) });
-    while (waiting.length > limits.pictures || time - waiting[0].time > LONGEST_WAIT_MS) {
-      waiting.shift();
-      misses = true;
-    }
-    if (misses && !run.state().offline) {
-      missedAt = time;
-      run.dispatch("fellBehind");
-    }
+    seen ??= time;
+    waiting.push({ time, jpeg: snapshot(video, canvas) });
+    while (waiting.length > limits.pictures || time - waiting[0].time > LONGEST_WAIT_MS) waiting.shift();
   }
 
   async function send(post) {
-    [waiting.length, missedAt] = [0, -Infinity];
     run.dispatch("started");
     for (let ends = false; !ends; ) {
       while (!waiting.length && !run.signal.aborted) await sleep(10);
       const pictures = waiting.splice(0);
       ends = run.signal.aborted;
       const update = await post("pictures", { pictures, ends });
-      const delay = pictures.length ? now() - pictures[0].time : undefined;
-      run.show({ ...update, delay, behind: now() - missedAt < BEHIND_MS });
+      const gaps = [];
+      for (const { time } of pictures) {
+        if (time - seen > LONGEST_GAP_MS + 1000 / model.pictureRate) gaps.push({ start: seen, end: time });
+        seen = time;
+      }
+      if (gaps.length) run.fellBehind();
+      run.show({ ...update, time: seen, gaps, delay: pictures.length ? now() - pictures[0].time : undefined });
     }
+  }
+
+  function breakOff() {
+    waiting.length = 0;
+    run.breakOff((seen = now()));
   }
 
   camera.getVideoTracks()[0].addEventListener("ended", () => {
@@ -85,8 +87,9 @@ export async function runCamera(run) {
   video.play().catch(() => {}); // it fails only if the camera is stopped first
   const timer = setInterval(capture, 1000 / model.pictureRate);
   try {
-    await withStream(run, "camera", send, () => run.breakOff(now()));
+    await withStream(run, "camera", send, breakOff);
   } finally {
+    breakOff();
     clearInterval(timer);
     switchOff(camera);
     video.srcObject = null;

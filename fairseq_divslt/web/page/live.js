@@ -3,103 +3,89 @@
 import { byId } from "../common/dom.js";
 import { runCamera } from "./camera.js";
 import { initialState, transition } from "./machine.js";
-import { Refused, connect } from "./network.js";
+import { recall, remember } from "./memory.js";
+import { Lost, Refused, closeStreamsWithPage, connect } from "./network.js";
 import { runRecording } from "./recording.js";
-import { announce, render } from "./render.js";
-import { Take } from "./transcript.js";
+import { render } from "./render.js";
+import { Run } from "./run.js";
+import { Take, openTranscript, typedTake } from "./transcript.js";
 import { listenToTyping, runTyping } from "./typing.js";
 
 let state = initialState;
-let running = null; // {controller, done}, for the source that runs
-let typedTake = null; // it goes on from one line to the next, until the model changes
+let current = null; // the Run that has the screen, or last had it
+let latest = null; // the last Run to be launched: a file leaves another the screen until it has proved to be a video
 let hurries = false;
 
 function dispatch(event, detail) {
   const before = state;
   state = transition(state, event, detail);
-  if (state !== before) render(state, before);
+  if (state === before) return;
+  render(state, before);
+  if (state.choices !== before.choices) remember("choices", state.choices);
+  if (state.phase === "finishing" && state.offline) current.giveUp(); // Stop does not wait for the network
 }
 
 const notify = (message) => dispatch("notify", message);
+const page = { state: () => state, current: () => current, dispatch, takeOver };
 
-/** Make a source's link to the page. Its `signal` aborts when the source is to stop, and its sentences go to `take`. */
-function linkTo(take, signal) {
-  let [open, start] = ["", 0]; // the committed text of the open sentence, and when it began
-  return {
-    signal,
-    dispatch,
-    stop,
-    state: () => state,
-    policy: () => ({ policy: state.policy.name, value: state.value }),
-    clock: () => take.clock(),
-
-    /** Show the server's answer to some input. */
-    show(update) {
-      for (const text of [...update.finished.map((sentence) => sentence.text), update.caption.committed]) {
-        announce(text.startsWith(open) ? text.slice(open.length) : text);
-        open = "";
-      }
-      [open, start] = [update.caption.committed, update.start];
-      for (const sentence of update.finished) take.add(sentence);
-      dispatch("translated", update);
-    },
-
-    /** Keep the committed words of a sentence whose stream was lost at `time`, as it cannot be finished. */
-    breakOff(time) {
-      if (open) take.add({ text: open, start, end: time, alternatives: [], note: "broken off" });
-      open = "";
-    },
-  };
+/** Give `run` the screen, once any other source has had its last words. */
+async function takeOver(run) {
+  while (current !== run && state.phase !== "ready") await stopCurrent();
+  if (current === run || run.signal.aborted) return;
+  [current, hurries] = [run, false];
+  run.take.begin();
+  dispatch("start", run.source);
 }
 
-/** Run a source to its end, by calling `work` with its link to the page. */
-function start(detail, take, work) {
-  if (state.phase !== "ready") return;
-  dispatch("start", detail);
-  const controller = new AbortController();
+/** Run a source to its end, by calling `work` with its Run. `ifSilent` is what to say if it gives no sentence. */
+function launch(source, take, work, ifSilent = "") {
+  if (latest !== current) latest.giveUp();
+  const run = (latest = new Run(page, source, take));
+  if (state.phase === "ready") takeOver(run);
   function onEnd() {
-    const isStopped = controller.signal.aborted;
-    dispatch("ended", detail.file && take.isEmpty && !isStopped ? `No signing was found in ${detail.file.name}.` : "");
-    if (!isStopped) startTyping(); // more may have been typed while the stream was closing
+    run.dispatch("ended", run.hasWritten || run.signal.aborted ? "" : ifSilent);
+    if (!run.signal.aborted) startTyping(); // more may have been typed in the meantime
   }
   function onError(error) {
-    dispatch("ended", error.message);
+    if (error instanceof Lost) return onEnd();
+    dispatch(run === current ? "ended" : "notify", error.message);
     if (!(error instanceof Refused)) throw error;
   }
-  running = { controller, done: work(linkTo(take, controller.signal)).then(onEnd, onError) };
+  run.done = work(run).then(onEnd, onError);
+}
+
+async function stopCurrent() {
+  current?.stop();
+  await current?.done;
 }
 
 /** Stop the source that runs, if any, and wait for its last words. */
-async function stop() {
-  dispatch("stop");
-  running?.controller.abort();
-  await running?.done;
+function stop() {
+  if (latest !== current) latest.giveUp();
+  return stopCurrent();
 }
 
 function startCamera() {
+  if (state.phase !== "ready") return;
   const time = new Date().toTimeString().slice(0, 5);
-  start({ source: "camera" }, new Take(`Camera, ${time}`, `camera-${time.replace(":", "")}`, notify), runCamera);
+  launch("camera", new Take({ title: `Camera, ${time}`, stem: `camera-${time.replace(":", "")}` }), runCamera);
 }
 
-async function startFile(file) {
+function startFile(file) {
   if (state.model?.reads !== "signing") return notify("This model reads typed text, and no video.");
-  await stop();
-  hurries = false;
-  const take = new Take(file.name, file.name.replace(/\.\w+$/, ""), notify);
-  start({ source: "file", file }, take, (run) => runRecording(run, file, () => hurries));
+  const take = new Take({ title: file.name, stem: file.name.replace(/\.\w+$/, "") });
+  launch("file", take, (run) => runRecording(run, file, () => hurries), `No signing was found in ${file.name}.`);
 }
 
 function startTyping() {
   if (state.phase !== "ready" || !byId("typed").value || state.model.reads === "signing") return;
-  typedTake ??= new Take("Typed", "typed", notify);
-  start({ source: "text" }, typedTake, runTyping);
+  launch("text", typedTake(state.model.name), runTyping);
 }
 
 function listenToSettings() {
-  byId("model").addEventListener("change", async () => {
+  byId("model").addEventListener("change", async ({ target: { value } }) => {
     await stop();
-    typedTake = null;
-    dispatch("chooseModel", byId("model").value);
+    dispatch("chooseModel", value);
     startTyping();
   });
   byId("policy").addEventListener("change", ({ target }) => dispatch("choosePolicy", target.value));
@@ -127,15 +113,27 @@ function listenToFiles() {
   }
 }
 
-byId("camera").addEventListener("click", startCamera);
-byId("again").addEventListener("click", () => startFile(state.file));
-byId("stop").addEventListener("click", stop);
-byId("pause").addEventListener("click", () => dispatch("pause"));
-byId("skip").addEventListener("click", () => {
-  hurries = true;
-  if (state.phase === "paused") dispatch("pause");
-});
-listenToSettings();
-listenToFiles();
-listenToTyping(startTyping);
-connect(dispatch).catch((error) => notify(error.message));
+function listenToButtons() {
+  byId("camera").addEventListener("click", startCamera);
+  byId("again").addEventListener("click", () => startFile(state.file));
+  byId("stop").addEventListener("click", stop);
+  byId("pause").addEventListener("click", () => dispatch("pause"));
+  byId("skip").addEventListener("click", () => {
+    hurries = true;
+    if (state.phase === "paused") dispatch("pause");
+  });
+}
+
+/** Bring the page to life, as it was before any reload. common/start.js calls this. */
+export async function start() {
+  state = { ...state, choices: recall("choices", {}) };
+  // A message is about the user's last step, and goes with the next. It comes back if its cause is still there.
+  for (const kind of ["click", "input", "drop"]) document.addEventListener(kind, () => notify(""), { capture: true });
+  openTranscript(dispatch);
+  closeStreamsWithPage();
+  listenToButtons();
+  listenToSettings();
+  listenToFiles();
+  listenToTyping(startTyping, () => state.model.reads === "text");
+  await connect(dispatch).then(startTyping, (error) => notify(error.message));
+}

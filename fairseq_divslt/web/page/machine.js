@@ -21,7 +21,8 @@ export const initialState = {
   model: null, // one of `models`
   policy: null, // one of the model's `policies`
   value: null, // of the policy's latency option, if it has one
-  caption: NO_CAPTION, // the open sentence, or the last one until the next has words
+  choices: {}, // what the user has chosen, each under its question: see `withChoices`
+  caption: NO_CAPTION, // the sentence that `isOpen`, or the last one until the next has words
   lag: null, // the last sentence's, as {amount, unit}
   delay: null, // milliseconds from the last input to its answer
   file: null, // the last one that was played
@@ -33,28 +34,30 @@ export function transition(state, event, detail) {
   return (TRANSITIONS[state.phase][event] ?? ALWAYS[event])?.(state, detail) ?? state;
 }
 
-const withPolicy = (state, policy) => ({ ...state, policy, value: policy.value });
-const withModel = (state, model) =>
-  withPolicy({ ...state, model, caption: NO_CAPTION, lag: null, delay: null }, model.policies[0]);
-
-// A restarted server may offer other models. The user's choices stand as far as it still has them.
-function connected(state, { models, limits }) {
-  const next = { ...state, models, limits, offline: false };
-  const model = models.find(({ name }) => name === state.model?.name);
-  const policy = model?.policies.find(({ name }) => name === state.policy.name);
-  return policy ? { ...next, model, policy } : withModel(next, model ?? models[0]);
+// The user's choices stand as far as the server offers them: a restarted one may have other models.
+function withChoices(state) {
+  const named = (offers, name) => offers.find((offer) => offer.name === name) ?? offers[0];
+  const model = named(state.models, state.choices.model);
+  const policy = named(model.policies, state.choices[`policy of ${model.name}`]);
+  const value = state.choices[`${policy.name} of ${model.name}`] ?? policy.value;
+  const fresh = model.name !== state.model?.name && { caption: NO_CAPTION, lag: null, delay: null };
+  return { ...state, ...fresh, model, policy, value };
 }
 
-// `update` is the server's answer to some input, with what the source knows of its own pace.
-function translated(state, { finished, caption, signing = false, behind = false, delay, progress = null }) {
+const choose = (state, question, answer) => withChoices({ ...state, choices: { ...state.choices, [question]: answer } });
+const connected = (state, { models, limits }) => withChoices({ ...state, models, limits });
+const finishedCaption = (text) => ({ committed: text, tentative: "" });
+
+// This is the server's answer to some input, with what the source knows of its own pace.
+function translated(state, { finished, caption, start = null, behind, delay, progress = null }) {
   const last = finished.at(-1);
-  const shown = caption.committed || caption.tentative ? caption : last && { committed: last.text, tentative: "" };
+  const kept = state.caption.isOpen ? NO_CAPTION : state.caption; // the open sentence may have been started anew
   return {
     ...state,
-    caption: shown ?? (state.source === "text" ? NO_CAPTION : { ...state.caption, tentative: "" }),
+    caption: caption.committed || caption.tentative ? { ...caption, isOpen: true } : last ? finishedCaption(last.shown) : kept,
     lag: last?.lag ?? state.lag,
     delay: delay ?? state.delay,
-    signing,
+    signing: start !== null,
     behind,
     progress,
   };
@@ -64,25 +67,28 @@ const enter = (phase) => (state) => ({ ...state, phase });
 
 const ACTIVE = {
   translated,
-  fellBehind: (state) => (state.behind ? state : { ...state, behind: true }),
-  ended: (state, notice = "") => ({ ...state, ...AT_REST, caption: { ...state.caption, tentative: "" }, notice }),
+  uploaded: (state, progress) => ({ ...state, progress }),
+  fellBehind: (state) => ({ ...state, behind: true }),
+  ended: (state, notice) => ({ ...state, ...AT_REST, caption: finishedCaption(state.caption.committed), notice: notice || state.notice }),
 };
 
 const ALWAYS = {
   connected,
+  answered: (state) => (state.offline ? { ...state, offline: false } : state),
   unanswered: (state) => ({ ...state, offline: true, behind: false, signing: false }),
-  notify: (state, notice) => ({ ...state, notice }),
-  choosePolicy: (state, name) => withPolicy(state, state.model.policies.find((policy) => policy.name === name)),
-  chooseValue: (state, value) => ({ ...state, value }),
+  notify: (state, notice) => (notice === state.notice ? state : { ...state, notice }),
+  chooseWording: (state, text) => (state.caption.isOpen ? state : { ...state, caption: finishedCaption(text) }),
+  choosePolicy: (state, name) => choose(state, `policy of ${state.model.name}`, name),
+  chooseValue: (state, value) => choose(state, `${state.policy.name} of ${state.model.name}`, value),
 };
 
 const TRANSITIONS = {
   connecting: { connected: (state, offer) => ({ ...connected(state, offer), phase: "ready" }) },
   ready: {
-    chooseModel: (state, name) => withModel({ ...state, notice: "" }, state.models.find((model) => model.name === name)),
-    start: (state, { source, file = state.file }) => ({ ...state, phase: "starting", source, file, caption: NO_CAPTION, notice: "" }),
+    chooseModel: (state, name) => choose(state, "model", name),
+    start: (state, source) => ({ ...state, phase: "starting", source, caption: NO_CAPTION, notice: "" }),
   },
-  starting: { ...ACTIVE, started: enter("running"), stop: enter("finishing") },
+  starting: { ...ACTIVE, started: (state, file = state.file) => ({ ...state, phase: "running", file }), stop: enter("finishing") },
   running: { ...ACTIVE, pause: enter("paused"), stop: enter("finishing") },
   paused: { ...ACTIVE, pause: enter("running"), stop: enter("finishing") },
   finishing: ACTIVE,

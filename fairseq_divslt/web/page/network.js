@@ -1,68 +1,115 @@
-// Talks to the server. A stream is the server's state for one running source. Whether a request that got no answer
-// was acted on cannot be known, so its stream is then given up, and the source goes on in a new one.
+// Talks to the server. A stream is the server's state for one running source. The page names it and numbers its
+// requests, so each can be sent until it is answered: the server acts on it once, and repeats its answer. Only a
+// server that has been restarted, or has waited too long, loses a stream.
+
+import { request, sleep, untilAnswered } from "../common/network.js";
+import { recall, remember } from "./memory.js";
 
 const RETRY_MS = 1000;
+const SLOW_MS = 2000; // after which the page asks whether the server is at work on a request
+const STATUS_MS = 3000; // in which it must say so
+const FROM_PROXIES = [429, 502, 504];
 
-export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+const streams = new Set(); // the names of those in use
+const unclosed = new Set(); // the names of those that are done with, and that the server may still hold
 
 /** Something cannot be done, for a reason that the message gives the user. Trying again would not help. */
 export class Refused extends Error {}
 
-/** The server gave no answer of its own, or no longer has the stream. */
+/** The server no longer has the stream, or the page has stopped waiting for it. */
 export class Lost extends Error {}
 
-/** Post `body`, which is a file or plain data, and give the answer. Without a body, only ask. */
-export async function ask(path, body, signal) {
-  const isFile = body instanceof Blob;
-  const headers = { "Content-Type": isFile ? "application/octet-stream" : "application/json" };
-  const options = body && { method: "POST", headers, body: isFile ? body : JSON.stringify(body) };
-  const response = await fetch(`api/${path}`, { ...options, signal }).catch(() => null);
-  const answer = await response?.json().catch(() => null);
-  if (response?.ok && answer) return answer;
-  if (answer?.message && response.status !== 410) throw new Refused(answer.message);
-  if (response?.status === 413) throw new Refused("This is more than the server, or a proxy before it, takes at once.");
-  throw new Lost();
+/** Give the address of `path`, with the page's own query, which holds the secret of its link. */
+function address(path, query = {}) {
+  return `api/${path}?${new URLSearchParams({ ...Object.fromEntries(new URLSearchParams(location.search)), ...query })}`;
 }
 
-/** Ask for the server's models until it answers or `signal` aborts, and tell the page how that goes. */
-export async function connect(dispatch, signal) {
-  while (!signal?.aborted) {
-    try {
-      return dispatch("connected", await ask("models", undefined, signal));
-    } catch (error) {
-      if (!(error instanceof Lost)) throw error;
-      dispatch("unanswered");
-      await sleep(RETRY_MS);
-    }
+/**
+ * Get `path`, or post `body`, until the server answers, and give the answer. `dispatch` is told whether it does.
+ * `number` is that of a request to `stream`. Throw Lost once `signal` aborts.
+ */
+export async function ask(path, body, { dispatch, signal, stream, number }) {
+  const done = new AbortController();
+  let isBusy = false;
+
+  async function attempt() {
+    const { status, json } = (await request(address(path, number && { number }), body, { signal })) ?? {};
+    if (status === 413) throw new Refused("This is more than the server, or a proxy before it, takes at once.");
+    if (FROM_PROXIES.includes(status) || !(status === 200 ? json : json?.message)) return null;
+    dispatch("answered");
+    if (status === 200) return json;
+    if (status !== 409) throw status === 410 ? new Lost() : new Refused(json.message);
+    isBusy = true;
+    return null;
   }
+
+  async function askStatus() {
+    const status = (await request(address(`streams/${stream}`), null, { signal: done.signal, silenceMs: STATUS_MS }))?.json;
+    if (done.signal.aborted) return;
+    isBusy = status?.busy;
+    if (isBusy === undefined) dispatch("unanswered");
+    else if (isBusy) ["answered", "fellBehind"].forEach((event) => dispatch(event));
+  }
+
+  const timer = stream && setInterval(askStatus, SLOW_MS);
+  try {
+    const answer = await untilAnswered(attempt, () => isBusy || dispatch("unanswered"), signal, RETRY_MS);
+    if (answer) return answer;
+    throw new Lost();
+  } finally {
+    clearInterval(timer);
+    done.abort();
+  }
+}
+
+/** Ask for the server's models until it answers, and tell the page. */
+export async function connect(dispatch, signal) {
+  dispatch("connected", await ask("models", null, { dispatch, signal }));
+}
+
+function close(name) {
+  unclosed.add(name);
+  const options = { method: "DELETE", keepalive: true, signal: AbortSignal.timeout(STATUS_MS) };
+  fetch(address(`streams/${name}`), options).then((response) => response.ok && unclosed.delete(name), () => {});
+}
+
+/** Close this page's streams when it goes, and those of the page before a reload, whose word may not have got through. */
+export function closeStreamsWithPage() {
+  recall("unclosed", []).forEach(close);
+  remember("unclosed", []);
+  window.addEventListener("pagehide", () => {
+    streams.forEach(close);
+    remember("unclosed", [...unclosed]);
+  });
 }
 
 /**
  * Call `work` with a stream for `source`, and again with a new one each time that its stream is lost.
- * It gets a function that posts to the stream. `onLost` is called before each new start.
- * `run` is the running source's link to the page: see live.js.
+ * It gets a function that posts to the stream. `onLost` is called before each new start. `run` is a Run.
  */
 export async function withStream(run, source, work, onLost = () => {}) {
-  const { name } = run.state().model;
+  const model = run.state().model.name;
+  const asking = { dispatch: run.dispatch, signal: run.giveUpSignal };
   for (let losses = 0; !run.signal.aborted; losses++) {
-    let id;
-    const close = () => id && fetch(`api/streams/${id}`, { method: "DELETE", keepalive: true }).catch(() => {});
-    window.addEventListener("pagehide", close);
+    const stream = [...crypto.getRandomValues(new Uint32Array(4))].map((part) => part.toString(16).padStart(8, "0")).join("");
+    let number = 0;
+    streams.add(stream);
     try {
-      ({ id } = await ask("streams", { model: name, source, ...run.policy() }));
-      return await work((action, body, signal) => {
+      await ask("streams", { name: stream, closes: [...unclosed], model, source, ...run.policy() }, { ...asking, stream });
+      return await work((action, body) => {
         const withPolicy = body instanceof Blob ? body : { ...body, ...run.policy() };
-        return ask(`streams/${id}/${action}`, withPolicy, signal);
+        return ask(`streams/${stream}/${action}`, withPolicy, { ...asking, stream, number: ++number });
       });
     } catch (error) {
       if (!(error instanceof Lost)) throw error;
     } finally {
-      window.removeEventListener("pagehide", close);
-      await close();
+      streams.delete(stream);
+      close(stream);
     }
+    if (run.signal.aborted) return;
     onLost();
     if (losses) await sleep(RETRY_MS);
     await connect(run.dispatch, run.signal);
-    if (run.state().model.name !== name) throw new Refused(`The server has started again without ${name}.`);
+    if (run.state().model.name !== model) throw new Refused(`The server has started again without ${model}.`);
   }
 }

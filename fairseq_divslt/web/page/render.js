@@ -6,7 +6,7 @@ const ANNOUNCED = 20; // pieces of text that stay in the screen readers' log
 const READS = { signing: "Signing", text: "Text", glosses: "Glosses" };
 const OFFLINE = "The server does not answer. Keep this page open: it goes on when the server is back.";
 const BEHIND = {
-  camera: "The machine is falling behind. Some pictures are skipped, so signs may be missed.",
+  camera: "The machine is falling behind. Some pictures are skipped, and the transcript marks where.",
   file: "The machine is falling behind. The video waits for it, and nothing is skipped.",
   text: "The machine is falling behind. It will get to all that you have typed.",
 };
@@ -22,7 +22,7 @@ export function render(state, before) {
   byId("main").hidden = byId("model-row").hidden = false;
   if (state.model !== before.model) renderModel(state);
   if (state.policy !== before.policy) renderPolicy(state);
-  renderSource(state);
+  renderSource(state, before);
   renderCaption(state);
 }
 
@@ -54,13 +54,14 @@ function activity({ phase, source, signing, offline }) {
   return { paused: "Paused", finishing: "Finishing" }[phase] ?? (signing ? "Signing" : "Waiting for signs");
 }
 
-function renderSource(state) {
+function renderSource(state, before) {
   const [isReady, focused] = [state.phase === "ready", document.activeElement];
   const isPlaying = state.source === "file" && ["running", "paused"].includes(state.phase);
   const shown = { invitation: isReady, camera: isReady, choose: isReady, again: isReady && state.file };
   Object.assign(shown, { stop: !isReady, pause: isPlaying, skip: isPlaying, progress: state.progress !== null });
   for (const [id, isShown] of Object.entries(shown)) byId(id).hidden = !isShown;
-  if (focused?.hidden) byId(isReady ? "camera" : "stop").focus(); // or the keyboard would start again at the top
+  const starter = before.source === "camera" ? "camera" : before.phase === "starting" || !state.file ? "choose" : "again";
+  if (focused?.hidden) byId(isReady ? starter : "stop").focus(); // or the keyboard would start again at the top
   byId("progress").value = state.progress ?? 0;
   setText(byId("pause"), state.phase === "paused" ? "Go on" : "Pause");
   setText(byId("activity"), activity(state));

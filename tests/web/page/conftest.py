@@ -1,6 +1,14 @@
 import pytest
 from browsers import LAPTOP, ThreadedServer, chromium, expect, page_opener
+from proxy import Proxy
 from web.signs import write_video
+
+# The page's waits and timeouts pass five times as fast. Its clocks, by which pictures and keys are timed, do not.
+HASTE = """{
+  const [once, repeatedly] = [setTimeout, setInterval];
+  window.setTimeout = (act, ms) => once(act, ms / 5);
+  window.setInterval = (act, ms) => repeatedly(act, ms > 1000 ? ms / 5 : ms);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -19,20 +27,24 @@ def new_page(browser):
 
 
 class LiveSite:
-    """Serves a `Site` from a thread."""
+    """Serves a `Site` from a thread, behind a `proxy`."""
 
     def __init__(self, site, new_page):
         self.site, self._new_page, self.port = site, new_page, 0
+        self.proxy = Proxy(0)
         self.start()
 
     def start(self, **limits):
         self.site.restart(**limits)
-        self._server = ThreadedServer(self.site.app, self.port)
+        self._server = ThreadedServer(lambda *request: self.site.app(*request), self.port)
         self.port, self.stop = self._server.port, self._server.stop
+        self.proxy.upstream_port = self.port
 
-    def open(self, model="colours", camera=True, device=LAPTOP):
+    def open(self, model="colours", camera=True, device=LAPTOP, hasty=False, query=""):
         page = self._new_page(permissions=["camera"] * camera, **device)
-        page.goto(f"http://127.0.0.1:{self.port}/")
+        if hasty:
+            page.add_init_script(HASTE)
+        page.goto(f"http://127.0.0.1:{self.proxy.port}/{query}")
         expect(page.locator("#main")).to_be_visible()
         page.get_by_label("Model", exact=True).select_option(model)
         return page
@@ -42,4 +54,5 @@ class LiveSite:
 def live(site, new_page):
     served = LiveSite(site, new_page)
     yield served
+    served.proxy.stop()
     served.stop()

@@ -1,6 +1,7 @@
 """The live page in Chromium. The tests wait for states, and never for times."""
 
 import re
+import socket
 import subprocess
 import threading
 
@@ -8,37 +9,10 @@ import pytest
 from browsers import LONGEST_WAIT_MS, PHONE, ThreadedServer, expect
 from flask import Response
 from support import PATH
+from web.screen import BOTH_KINDS, click, drop, is_ready, paste, saved, sentences, wait_until
 from web.signs import MARKUP, write_video
 
-from fairseq_divslt.media.subtitles import read_subtitles
-
 pytestmark = pytest.mark.slow
-
-# Gives the first caption that has both kinds of word, with their slants. Only an open sentence has tentative words.
-BOTH_KINDS = """() => {
-  const parts = ["committed", "tentative"].map((id) => document.getElementById(id));
-  const shown = parts.map((part) => [part.textContent, getComputedStyle(part).fontStyle]);
-  return shown.every(([text]) => text) && shown;
-}"""
-
-
-def click(page, name):
-    page.get_by_role("button", name=name).first.click()
-
-
-def sentences(page):
-    """The transcript's, newest first."""
-    return page.locator("#takes .text")
-
-
-def is_ready(page):
-    expect(page.locator("body")).to_have_attribute("data-phase", "ready")
-
-
-def saved(page, form):
-    with page.expect_download() as download:
-        click(page, f"Save {form}")
-    return download.value.suggested_filename, read_subtitles(download.value.path())
 
 
 def test_words_come_from_the_camera_before_its_video_ends(live):
@@ -55,11 +29,14 @@ def test_words_come_from_the_camera_before_its_video_ends(live):
     is_ready(page)
     assert tracks.evaluate("tracks => tracks.map((track) => [track.kind, track.readyState])") == [["video", "ended"]]
     expect(page.locator("#lag")).to_have_text(re.compile(r"\d s$"))
-    assert any(text.startswith(committed) for text in sentences(page).all_text_contents())
-    announced = " ".join(page.get_by_role("log").locator("p").all_text_contents())
+    expect(page.get_by_role("button", name="Start the camera")).to_be_focused()
+    written = " ".join(reversed(sentences(page).all_text_contents()))
+    announced = page.get_by_role("log").locator("p").all_text_contents()
+    assert committed in written
     assert announced
-    assert " ".join(reversed(sentences(page).all_text_contents())).endswith(announced)
-    assert not len(live.site.streams)
+    assert all(words in written for words in announced)
+    assert "guess" not in written
+    wait_until(page, lambda: not len(live.site.streams))
 
 
 def test_a_machine_that_falls_behind_says_so_and_drops_pictures(live):
@@ -68,10 +45,11 @@ def test_a_machine_that_falls_behind_says_so_and_drops_pictures(live):
     click(page, "Start the camera")
     expect(page.locator("#behind")).to_contain_text("pictures are skipped")
     expect(page.locator("#activity")).not_to_have_text("Waiting for the camera")
-    with page.expect_request("**/pictures") as sent:
+    with page.expect_request("**/pictures?*") as sent:
         may_go_on.set()
     times = [picture["time"] for picture in sent.value.post_data_json["pictures"]]
     assert times[-1] - times[0] <= 2000
+    expect(page.get_by_role("alert")).to_be_empty()
 
 
 def test_after_a_refused_camera_a_bad_file_and_an_oversized_one_a_good_file_is_subtitled(live, tmp_path):
@@ -88,33 +66,88 @@ def test_after_a_refused_camera_a_bad_file_and_an_oversized_one_a_good_file_is_s
         page.set_input_files("#file", {"name": name, "mimeType": "video/mp4", "buffer": content})
         expect(page.get_by_role("alert")).to_contain_text(message)
 
-    content = list(write_video(tmp_path / "signs.mp4", ".RG..B.").read_bytes())
-    dropped = page.evaluate_handle(
-        """(bytes) => {
-          const transfer = new DataTransfer();
-          transfer.items.add(new File([new Uint8Array(bytes)], "signs.mp4"));
-          return transfer;
-        }""",
-        content,
-    )
-    page.dispatch_event("#stage", "drop", {"dataTransfer": dropped})
+    page.get_by_role("button", name="Choose a video").focus()
+    drop(page, "signs.mp4", write_video(tmp_path / "signs.mp4", ".RG..B.").read_bytes())
     expect(sentences(page)).to_have_text(["Blue", "Red Green"])
     is_ready(page)
     expect(page.get_by_role("alert")).to_be_empty()
+    expect(page.get_by_role("button", name="Play again")).to_be_focused()
     page.get_by_role("radio", name=MARKUP).check()
+    expect(page.locator("#committed")).to_have_text(MARKUP)
+    page.reload()
     expect(sentences(page)).to_have_text([MARKUP, "Red Green"])
     expect(page.locator("#takes img")).to_have_count(0)
     name, (first, second) = saved(page, "SRT")
     assert (name, first.text, "onerror" in second.text) == ("signs.srt", "Red Green", True)
     assert (first.start, first.end, second.start) == pytest.approx((1, 3, 5), abs=0.4)
+    page.once("dialog", lambda dialog: dialog.accept())
+    click(page, "Clear")
+    page.reload()
+    is_ready(page)
+    expect(sentences(page)).to_have_count(0)
 
 
-def test_an_upload_that_is_always_cut_off_is_given_up(live):
+def test_a_file_that_is_no_video_leaves_the_one_that_plays_alone(live, tmp_path):
     page = live.open()
-    page.route("**/video?*", lambda route: route.abort())
-    page.set_input_files("#file", {"name": "a.mp4", "mimeType": "video/mp4", "buffer": b"video"})
-    expect(page.get_by_role("alert")).to_contain_text("a.mp4 could not be uploaded")
-    assert not len(live.site.streams)
+    page.set_input_files("#file", write_video(tmp_path / "long.mp4", "RG" * 28))
+    page.wait_for_function(BOTH_KINDS)
+    click(page, "Pause")
+    drop(page, "notes.txt", b"no video")
+    expect(page.get_by_role("alert")).to_contain_text("notes.txt: This is not a video")
+    expect(page.locator("#activity")).to_have_text("Paused")
+    expect(sentences(page)).to_have_count(0)
+    drop(page, "blue.mp4", write_video(tmp_path / "blue.mp4", "B").read_bytes())
+    expect(sentences(page)).to_have_text(["Blue", re.compile(r"^Red[ \w]* \[…\]$")])
+    expect(page.get_by_role("alert")).to_be_empty()
+
+
+def test_a_message_goes_with_its_cause_and_a_policy_keeps_its_latency(live):
+    page = live.open("shouter")
+    drop(page, "a.mp4", b"video")
+    expect(page.get_by_role("alert")).to_contain_text("reads typed text")
+    page.get_by_label("Chunk").fill("7")
+    expect(page.get_by_role("alert")).to_be_empty()
+    page.get_by_label("Policy").select_option("fixed")
+    page.get_by_label("Chunk").fill("9")
+    page.get_by_label("Policy").select_option("local-agreement")
+    expect(page.get_by_label("Chunk")).to_have_value("7")
+    page.get_by_label("Policy").select_option("fixed")
+    page.reload()
+    expect(page.get_by_label("Chunk")).to_have_value("9")
+
+
+def test_each_sentence_of_a_typed_line_enters_the_transcript_as_it_ends(live):
+    page = live.open("shouter")
+    box = page.get_by_label("Type a sentence")
+    box.press_sequentially("It rains here. Take an ", delay=10)
+    expect(sentences(page)).to_have_text(["IT RAINS HERE."])
+    expect(box).to_have_value("Take an ")
+    box.press_sequentially("umbrella.\n", delay=10)
+    expect(page.locator("#takes .source")).to_have_text(["Take an umbrella.", "It rains here."])
+    with page.expect_request("**/subtitles?*") as sent:
+        assert [cue.text for cue in saved(page, "SRT")[1]] == ["IT RAINS HERE.", "TAKE AN UMBRELLA."]
+    first, second = sent.value.post_data_json["sentences"]
+    assert first["start"] + 100 < first["end"] < second["start"] < second["end"] - 100
+
+
+@pytest.mark.parametrize(
+    ("pasted", "expected"),
+    [
+        (
+            "Weather\r\nIt will rain in the north of\r\nEngland, and the trans-\r\nlation says so. Take a\r\ncoat.",
+            ["Weather", "It will rain in the north of England, and the translation says so.", "Take a coat."],
+        ),
+        ("Good morning\nHow are you\n", ["Good morning", "How are you"]),
+        ("明日は雨が\n降ります。傘が\n要ります。", ["明日は雨が降ります。", "傘が要ります。"]),
+        (None, [f"Sentence {number} has {'a' * 200} in it." for number in range(25)]),
+    ],
+    ids=["wrapped", "list", "japanese", "long"],
+)
+def test_pasted_text_gives_its_sentences(live, pasted, expected):
+    page = live.open("shouter", hasty=True)
+    paste(page, pasted or " ".join(expected))
+    expect(page.locator("#takes .source")).to_have_text(expected[::-1])
+    expect(sentences(page)).to_have_text([sentence.upper() for sentence in expected[::-1]])
 
 
 def test_a_file_that_the_browser_cannot_play_is_shown_paused_and_resumed_after_a_restart(live, tmp_path):
@@ -144,16 +177,15 @@ def test_two_tabs_share_a_model_and_go_on_after_a_restart(live):
     is_ready(other)
 
     live.stop()
-    typist.get_by_label("Type a sentence").fill("typed before and after\n")
+    typist.get_by_label("Type a sentence").press_sequentially("and after\n")
     for page in (signer, typist):
         expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
-    kept = sentences(signer).all_text_contents()
-    assert kept
     live.start(streams=2)
     expect(sentences(typist)).to_have_text(["TYPED BEFORE AND AFTER"])
     expect(signer.get_by_role("alert")).to_be_empty()
     signer.wait_for_function(BOTH_KINDS)
-    assert sentences(signer).all_text_contents()[-len(kept) :] == kept
+    marked = " ".join(reversed(sentences(signer).all_text_contents()))
+    assert re.search(r"(Red|Green) \[…\] \[not translated\]", marked)
 
     typist.get_by_label("Policy").select_option("fixed")
     typist.get_by_label("Type a sentence").fill("one two three four five six ")
@@ -176,7 +208,7 @@ def test_typing_on_a_phone_with_a_change_of_policy(live):
     page.keyboard.press("Enter")
     expect(sentences(page)).to_have_text(["<B>ONE</B> TWO THREE"])
     expect(page.locator("#lag")).to_have_text("3.0 words")
-    page.get_by_label("Type a sentence").fill(f"first\n\n{'long' * 40}\nthird")
+    page.get_by_label("Type a sentence").fill(f"first\n\n{'long' * 40}\n\nthird")
     page.get_by_role("button", name="End the sentence").tap()
     expect(sentences(page)).to_have_text(["THIRD", "LONG" * 40, "FIRST", "<B>ONE</B> TWO THREE"])
     expect(page.get_by_label("Type a sentence")).to_have_value("")
@@ -196,19 +228,24 @@ def test_another_sites_page_cannot_open_a_stream(live, new_page):
     assert statuses == [403]
 
 
-def test_the_command_serves_a_real_checkpoint_on_loopback(video_model, new_page, tmp_path, monkeypatch):
+def test_the_command_serves_a_real_checkpoint_under_a_secret_link(video_model, new_page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", PATH)
-    command = ["divslt", "serve", video_model, "--port", "0", "--max-upload", "1", "--segmenter", "none"]
+    command = ["divslt", "serve", video_model, "--port", "0", "--idle-after", "3", "--segmenter", "none"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        command[4] = str(port := free.getsockname()[1])
+    command += ["--url", f"http://127.0.0.1:{port}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             address, page = server.stdout.readline().strip(), new_page()
-            assert address.startswith("http://127.0.0.1:")
+            assert address.startswith(f"http://127.0.0.1:{port}/?token=")
+            assert page.goto(address.partition("?")[0]).status == 403
+            stalled = socket.create_connection(("127.0.0.1", port), timeout=60)
+            stalled.sendall(b"POST /api/streams HTTP/1.1\r\nContent-Length: 1000\r\n\r\nhalf")
             page.goto(address)
             expect(page.get_by_label("Policy")).to_have_value("none")
             page.set_input_files("#file", write_video(tmp_path / "signs.mp4", "R"))
             expect(page.get_by_text("Alternatives", exact=True).first).to_be_visible()
-            body = {"model": page.input_value("#model"), "source": "file", "policy": "none"}
-            name = page.request.post(f"{address}/api/streams", data=body).json()["id"]
-            assert page.request.post(f"{address}/api/streams/{name}/video", data=bytes(1_000_001)).status == 413
+            with stalled:
+                assert stalled.recv(1) == b""
         finally:
             server.terminate()
