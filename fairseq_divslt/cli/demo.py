@@ -15,15 +15,16 @@ def add_parser(commands: Commands) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from fairseq_divslt.demo.run import NOTICE, PLOT, how_to_serve, open_demo, sign_demo, simul_demo
+    from fairseq_divslt.demo.run import NOTICE, PLOT, how_to_serve, open_demo, sign_demo, simul_demo, try_the_page
 
-    shell = open_demo(args.out)
+    shell, chunk_ms = open_demo(args.out), None
     if args.only != "simul":
         sign_demo(shell)
+        chunk_ms = try_the_page(shell)
     if args.only != "sign":
         curves = simul_demo(shell)
         rows = [[name, point.setting, *point.values.values()] for name, points in curves.items() for point in points]
         table = format_table(["segmenter", "setting", "BLEU", "AL", "LAAL"], rows)
         print(f"\n{table}\n\nPlot: {args.out / PLOT}", flush=True)
     shell.say(f"Done. {NOTICE}")
-    print(f"\n{how_to_serve(args.out, sign=args.only != 'simul', simul=args.only != 'sign')}")
+    print(f"\n{how_to_serve(args.out, chunk_ms, simul=args.only != 'sign')}")

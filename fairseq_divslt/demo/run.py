@@ -9,14 +9,19 @@ from fairseq_divslt.demo.grammar import EXAMPLE, write_parallel_corpus
 from fairseq_divslt.demo.shell import Shell
 from fairseq_divslt.demo.signing import write_recording, write_signing_corpus
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.simul.outputs.events import Captions
+from fairseq_divslt.simul.stream import Stream
 from fairseq_divslt.simul.sweep.report import CurvePoint, plot_curves
 from fairseq_divslt.storage.outputs import keep_as_backup
 from fairseq_divslt.storage.tables import read_table
+from fairseq_divslt.web.models import ServedModel, load_models
 
 NOTICE = "All data in this demo is synthetic. Its scores say nothing about real signing or real translation."
 PLOT = "simul/quality-latency.png"
 _MARKER = "SYNTHETIC.txt"
 _RECORDING = "sign/recording.mp4"
+_SIGN_MODEL = "sign/stage2/checkpoint_best.pt"
+_CHUNKS = (640, 800, 1000, 1200, 1600, 3200)  # milliseconds; the last holds a whole sentence
 _TRAINING = "--optimizer adam --num-workers 0 --no-epoch-checkpoints --log-format json"
 _DECAY = "--lr-scheduler polynomial_decay --warmup-updates 40"
 
@@ -36,15 +41,15 @@ def open_demo(folder: Path) -> Shell:
     return shell
 
 
-def how_to_serve(folder: Path, sign: bool, simul: bool) -> str:
-    """Say how to open the demo's `sign` model, its `simul` models or both on the live page, and what to try there.
+def how_to_serve(folder: Path, chunk_ms: int | None, simul: bool) -> str:
+    """Say how to open the demo's sign model, with `chunk_ms`, or its `simul` models on the live page, and what to try.
 
     The command runs in `folder`, so that the paths of the models and the recording are short.
     """
     models, flags, hints = [], [], []
-    if sign:
-        models.append("sign/stage2/checkpoint_best.pt")
-        flags.append("--chunk-ms 640")
+    if chunk_ms:
+        models.append(_SIGN_MODEL)
+        flags.append(f"--chunk-ms {chunk_ms}")
         hints.append(f"Drop {_RECORDING} on the page. The sign model knows its stick figures, and no real signer.")
     if simul:
         models.append("simul/translator/checkpoint_best.pt")
@@ -54,11 +59,33 @@ def how_to_serve(folder: Path, sign: bool, simul: bool) -> str:
     return "\n".join(["To watch the translation arrive in a browser:", f"  {command}", *hints])
 
 
+def try_the_page(shell: Shell) -> int:
+    """Write a video for the live page, and return the shortest chunk with which the page gets most of it right.
+
+    Training does not give the same model on every machine, so no one chunk is always long enough.
+    """
+    references = write_recording(video := shell.folder / _RECORDING)
+    (model,) = load_models([str(shell.folder / _SIGN_MODEL)], "cpu", {})
+    right = {}
+    for chunk_ms in _CHUNKS:
+        captions = _captions(model, chunk_ms, video)
+        right[chunk_ms] = sum(caption in known for caption, known in zip(captions, references, strict=False))
+        if right[chunk_ms] == len(references):
+            break
+    best = max(right, key=right.__getitem__)
+    shell.say(f"With --chunk-ms {best}, the live page gets {right[best]} of {len(references)} captions right.")
+    return best
+
+
+def _captions(model: ServedModel, chunk_ms: int, video: Path) -> list[str]:
+    stream = Stream(model.backend, model.policy(model.choose("local-agreement", chunk_ms)))
+    return [sentence.text for sentence in Captions(True, stream.run(*model.kind.read_file(video))).finished]
+
+
 def sign_demo(shell: Shell) -> None:
     """Draw signing videos, train Stage 1 and Stage 2 on them, and print the top 3 translations and the scores."""
     shell.say("Sign translation, 1 of 4: draw synthetic signing videos, and prepare them")
     write_signing_corpus(shell.folder / "sign")
-    write_recording(shell.folder / _RECORDING)
     shell.run(
         "divslt prepare table --train sign/train.csv --valid sign/valid.csv --test sign/test.csv "
         "--lang en --input video --out sign/data"

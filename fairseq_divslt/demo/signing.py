@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from fairseq_divslt.media.transcode import encode_mp4
+from fairseq_divslt.text.normalise import normalise
 
 _SIDE, _RATE = 64, 12  # pixels, and frames a second
 _TIMES = ("today", "tomorrow", "tonight", "on sunday")
@@ -84,14 +85,15 @@ def write_signing_corpus(folder: Path, repeats: int = 3, with_poses: bool = Fals
     return {split: folder / f"{split}.csv" for split in splits}
 
 
-def write_recording(path: Path, sentences: int = 5) -> None:
-    """Write a video for the live page, in which the first test `sentences` are signed with a rest after each."""
+def write_recording(path: Path, sentences: int = 5) -> list[list[str]]:
+    """Write a video of the first test `sentences`, with a rest after each, and return their normalised references."""
     draw, rest = random.Random(1), [_LOWERED] * _REST_FRAMES
-    moves = list(rest)
-    for meaning in _shuffled_meanings(draw)[:sentences]:
+    moves, meanings = list(rest), _shuffled_meanings(draw)[:sentences]
+    for meaning in meanings:
         moves += [*_moves(meaning, 6, draw), *rest]
     frames = (av.VideoFrame.from_image(_figure(_SIGNERS[0], (0, 0), *hands, _RECORDING_ZOOM)) for hands in moves)
     path.write_bytes(encode_mp4(frames, _RATE))
+    return [list(map(normalise, _say(*meaning))) for meaning in meanings]
 
 
 def _shuffled_meanings(draw: random.Random) -> list[tuple[str, str, str, str]]:

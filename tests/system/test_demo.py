@@ -1,12 +1,30 @@
 import re
+import shlex
+from pathlib import Path
 
 import pytest
 from PIL import Image
+from web.site import Site, texts
 
 from fairseq_divslt.cli import main
 from fairseq_divslt.demo.run import open_demo
+from fairseq_divslt.demo.signing import write_recording
 
 ROW = r"(full|[mf]=\d+) +([\d.]+) +(-?[\d.]+)"  # a setting, its BLEU and its AL
+
+
+def check_the_printed_command(printed, monkeypatch):
+    _, folder, _, _, *arguments = shlex.split(re.search("cd .* && divslt serve .*", printed)[0])
+    monkeypatch.chdir(folder)
+    sites = []
+    monkeypatch.setattr("fairseq_divslt.web.server.serve", lambda models, *_: sites.append(Site(models, {}, None)))
+    assert main([*arguments, "--port", "0"]) == 0
+    model = sites[0].client.get("/api/models").json["models"][0]
+    tab = sites[0].tab("file", model=model["name"])
+    tab.policy, tab.value = model["policies"][0]["name"], model["policies"][0]["value"]
+    tab.upload(Path(re.search(r"Drop (\S+)", printed)[1]).read_bytes())
+    for caption, references in zip(texts(tab.play()), write_recording(Path("again.mp4")), strict=True):
+        assert caption in references
 
 
 @pytest.mark.slow
@@ -23,6 +41,9 @@ def test_the_demo_learns_both_jobs_and_says_that_its_data_is_synthetic(run, tmp_
     stages = [float(score) for score in re.findall(r"(?m)^1 +[\d.]+ +([\d.]+)", result.out)]  # BLEU-MR at rank 1
     assert len(stages) == 2
     assert min(stages) > 60
+
+    assert "the live page gets 5 of 5 captions right" in result.err
+    check_the_printed_command(result.out, monkeypatch)
 
     rows = {setting: tuple(map(float, rest)) for setting, *rest in re.findall(ROW, result.out)}
     (full_bleu, full_lag), (iclp_bleu, iclp_lag) = rows["full"], rows["m=5"]
