@@ -1,4 +1,4 @@
-"""Sound as an array of samples: decoded, collected, kept within full scale, and written as WAV."""
+"""Sound as an array of samples: decoded, collected or sliced, kept within full scale, and written as WAV."""
 
 import io
 import wave
@@ -10,8 +10,11 @@ import av
 import numpy as np
 from av.container import InputContainer
 
+SPEECH_RATE = 16_000  # samples a second, as models of speech take them
+SLICE_MS = 160  # the step by which speech arrives in a stream
+_SLICE_BYTES = 4 * SLICE_MS * SPEECH_RATE // 1000
 _FULL_SCALE = 2**15  # of 16-bit samples
-_GAP = 0.1  # seconds; a smaller jump in a track's times is taken for rounding
+_GAP, _LONGEST_GAP = 0.1, 3600  # seconds; a smaller jump in a track's times is rounding, and a larger one damage
 
 
 @dataclass(frozen=True)
@@ -93,3 +96,49 @@ def collect_sound(frames: Iterable[av.AudioFrame]) -> Sound | None:
     if not np.isfinite(sound.peak):
         raise ValueError("some of its samples are not numbers")
     return sound
+
+
+class Slicer:
+    """Turns sound of any rate and channels, as it arrives, into slices of mono float32 samples at `SPEECH_RATE`."""
+
+    def __init__(self) -> None:
+        self._kind: object = None  # of the frames that the converter takes
+        self._converter: av.AudioResampler | None = None
+        self._rest = b""
+
+    def add(self, frame: av.AudioFrame | None) -> list[bytes]:
+        """Return the slices that `frame` completes. None ends the sound, whose last slice may be short."""
+        kind, converted = frame and (frame.sample_rate, frame.layout.name, frame.format.name), []
+        if kind != self._kind:
+            converted = self._converter.resample(None) if self._converter else []
+            self._kind, self._converter = kind, frame and av.AudioResampler("flt", "mono", SPEECH_RATE)
+        for samples in (one.to_ndarray() for one in converted + (self._converter.resample(frame) if frame else [])):
+            if not np.isfinite(samples).all():
+                raise ValueError("some of its samples are not numbers")
+            self._rest += samples.tobytes()
+        end = len(self._rest) - (len(self._rest) % _SLICE_BYTES if frame else 0)
+        whole, self._rest = self._rest[:end], self._rest[end:]
+        return [whole[first : first + _SLICE_BYTES] for first in range(0, end, _SLICE_BYTES)]
+
+
+def mono_frame(samples: np.ndarray, rate: int) -> av.AudioFrame:
+    """Make a frame of `samples`, which are (samples) or (samples, channels), and of which full scale is 1."""
+    mixed = samples.reshape(len(samples), -1).mean(1, dtype=np.float32)
+    frame = av.AudioFrame.from_ndarray(mixed[None], "flt", "mono")
+    frame.sample_rate = rate
+    return frame
+
+
+def speech_slices(container: InputContainer) -> Iterator[bytes]:
+    """Yield the first sound track in slices, in flat memory. Gaps become silence, so that times are a player's."""
+    slicer, reached = Slicer(), (container.start_time or 0) / av.time_base
+    for frame in decode_sound(container):
+        while frame.time is not None and frame.time - reached > _GAP:
+            if frame.time - reached > _LONGEST_GAP:
+                raise ValueError("its times jump by over an hour")
+            seconds = min(frame.time - reached, 10)
+            yield from slicer.add(mono_frame(silence(seconds).samples, SPEECH_RATE))
+            reached += seconds
+        reached += frame.samples / frame.sample_rate
+        yield from slicer.add(frame)
+    yield from slicer.add(None)
