@@ -8,7 +8,7 @@ next, and any number of streams may share it, from several threads too.
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import torch
 
 Tokens = tuple[int, ...]
+Earlier = tuple[tuple[str, str], ...]  # the sentences before the open one, each with its translation
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class TextPrefix:
 
     text: str
     ends: tuple[int, ...]
+    earlier: Earlier = ()
 
     @classmethod
     def of_units(cls, units: Sequence[Unit]) -> "TextPrefix":
@@ -64,9 +66,11 @@ class TextPrefix:
 class OpenSource:
     """One stream's view of one sentence, which may keep the encoder's state as it grows. This base class reads text."""
 
+    earlier: Earlier = ()  # as many as --mt-context asks for
+
     def prefix(self, units: Sequence[Unit], final: bool) -> Hashable:
         """Return the sentence's first `units` as a request holds them. They are all that it has if they are `final`."""
-        return TextPrefix.of_units(units)
+        return replace(TextPrefix.of_units(units), earlier=self.earlier)
 
     def recognise(self, units: Sequence[Unit]) -> str:
         """Return the words or signs that the last of the sentence's `units` so far completes."""
@@ -105,7 +109,8 @@ class Backend(ABC):
 
     input: str = "text"  # names the kind of source that it reads, such as gloss, video, pose or features
     is_continuous: bool = False  # its units are slices of time, such as frames
-    unit_text: str | None = "words"  # what `OpenSource.recognise` gives: "words", "signs", or nothing
+    usual_chunk_ms: int | None = None  # if so, and if it is too slow for a policy's own default
+    unit_text: str | None = "words"  # what `OpenSource.recognise` gives: "words", "signs", "beats" of time, or nothing
     source_lang: str | None = None  # a code such as "en", where it is known
     takes_raw_text: bool = True  # False if the source must come split into words, even in Japanese or Chinese
     most_source_tokens: int = 1024
@@ -113,7 +118,9 @@ class Backend(ABC):
     writes_spaces: bool = True  # False if the output is in a script without spaces between words
     lowercases: bool = False  # the model was trained on lower-cased text, and so writes no capitals
     has_attention: bool = False  # it has cross-attention, which AlignAtt needs
+    told_of: Sequence[str] = ()  # which of the options `terms` and `context` it follows
     trained_wait: int = 0  # the k of a model that was trained for wait-k
+    recogniser: Any = None  # opens a stream that turns speech into this model's source, if one stands in front
 
     def __init__(self, options: TranslatorOptions) -> None:
         self.options = options

@@ -12,14 +12,26 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 
 
-def load_backend(options: TranslatorOptions) -> Backend:
-    """Load the model. Its `to` then makes it ready on a device. Only the library that the model needs is imported."""
+def load_backend(options: TranslatorOptions, transcribes: bool = False) -> Backend:
+    """Load the model. Its `to` then makes it ready on a device. A recogniser always `transcribes`."""
+    backend = _open(options, transcribes)
+    offered = ["context"] if options.asr_checkpoint else ["context", "terms"]  # the terms may be for a recogniser
+    options.refuse([name for name in offered if name not in backend.told_of], "no chat model")
+    return backend
+
+
+def _open(options: TranslatorOptions, transcribes: bool) -> Backend:
+    """Only the library that the model needs is imported."""
     if re.search(r"\.py:\w+$", options.checkpoint):
         return import_class(options.checkpoint, Backend)(options)  # type: ignore[type-abstract]
     if is_pretrained(options.checkpoint):
         from fairseq_divslt.backends.transformers.backend import TransformersBackend
+        from fairseq_divslt.backends.transformers.model import TransformersModel
+        from fairseq_divslt.backends.transformers.whisper import WhisperBackend
 
-        backend: Backend = TransformersBackend(options)
+        if (model := TransformersModel(options.checkpoint)).config.model_type == "whisper":
+            return WhisperBackend(options, model, transcribes)
+        backend: Backend = TransformersBackend(options, model)
     else:
         from fairseq_divslt.backends.fairseq.backend import FairseqBackend
 

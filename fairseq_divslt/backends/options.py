@@ -1,13 +1,15 @@
 """The options of the translation model, whose flags start with `--mt-`."""
 
 import argparse
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fairseq_divslt.backends.declarations import Option, declared_options, flag_of, given_values, option
+from fairseq_divslt.backends.declarations import Option, declared_options, flag_of, option
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.text.tokenisers import TOKENISERS
 
 PRECISIONS = ("float32", "bfloat16", "float16", "int8")
@@ -16,6 +18,7 @@ SOURCE_FIELD = "{source}"
 FAIRSEQ_ONLY: tuple[str, ...] = ("data", "source_tokenizer", "target_tokenizer", "sentencepiece", "bpe_codes")
 FAIRSEQ_ONLY += ("target_sentencepiece", "target_bpe_codes")
 _PREFIX = "mt_"  # without it, a flag could replace one of SimulEval's in silence
+_UNPREFIXED = ("terms", "asr_checkpoint", "asr_policy")  # these are not about the translator alone
 _SEARCH = ("beam", "lenpen", "max_len_a", "max_len_b", "precision", "attention_layer")
 
 
@@ -38,7 +41,7 @@ class TranslatorOptions:
     target_bpe_codes: Path | None = option(None, "the target's, if each side has its own", metavar="CODES")
     encoder: str | None = option(None, "a sign model's frozen encoder, if that has moved", metavar="NAME")
     lowercase: bool = option(False, "lower-case the source")
-    beam: int = option(4, "beam size", metavar="N", least=1, most=128)
+    beam: int = option(4, "beam size; Whisper's default is 1", metavar="N", least=1, most=128)
     lenpen: float = option(1.0, "length penalty", metavar="P")
     max_len_a: float = option(2.0, "see --mt-max-len-b", metavar="A", least=0, most=1_000_000)
     max_len_b: int = option(10, "an unfinished sentence of n tokens yields at most A * n + B", metavar="B", least=0)
@@ -46,10 +49,19 @@ class TranslatorOptions:
     attention_layer: int | None = option(
         None, "the decoder layer that AlignAtt reads, from 1 (default: two thirds of the way up)", metavar="N", least=1
     )
+    context: int | None = option(None, "show a chat model so many earlier sentences", metavar="N", least=1, most=20)
+    terms: Path | None = option(
+        None, "for Whisper and chat models: a name or term on each line, or SOURCE = TARGET", metavar="FILE"
+    )
+    asr_checkpoint: str | None = option(None, "a recogniser of speech in front of a text model", metavar="CKPT")
+    asr_policy: str | None = option(None, "the recogniser's own flags, such as '--lag-ms 480'", metavar="FLAGS")
+    repeats_usual_beam: bool = False  # the default was given as --mt-beam, so it holds for every model
 
     def __post_init__(self) -> None:
         if self.checkpoint is None:
             raise UserError("give the translation model as --mt-checkpoint.")
+        if self.asr_policy and not self.asr_checkpoint:
+            raise UserError("--asr-policy is for a recogniser. Give --asr-checkpoint too, or leave it out.")
         if self.max_len_a + self.max_len_b < 1:
             raise UserError("--mt-max-len-a and --mt-max-len-b must allow at least one token.")
         if self.prompt is not None and self.prompt.count(SOURCE_FIELD) != 1:
@@ -58,12 +70,22 @@ class TranslatorOptions:
     @classmethod
     def declared(cls) -> tuple[Option, ...]:
         """Return the options, under the names of their Python keywords, such as `mt_beam`."""
-        return declared_options(cls, _PREFIX)
+        return tuple(replace(declared, name=_keyword(declared.name)) for declared in declared_options(cls))
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> "TranslatorOptions":
         """Take the options from parsed flags or Python keywords, among which others are passed over."""
-        return cls(**given_values(cls, values, _PREFIX))
+        given = {o.attribute: o.checked(values[o.name]) for o in cls.declared() if values.get(o.name) is not None}
+        return cls(**given, repeats_usual_beam=given.get("beam") == cls.beam)
+
+    def beam_or(self, usual: int) -> int:
+        """Return the beam size that was given, or else the `usual` one of a kind of model."""
+        return self.beam if self.repeats_usual_beam or self.beam != type(self).beam else usual
+
+    def read_terms(self) -> list[tuple[str, str]]:
+        """Return each of the `terms` in the source's language and in the target's."""
+        lines = [re.split(r"[=\t]", line.strip(), maxsplit=1) for line in read_lines(self.terms)] if self.terms else []
+        return [(sides[0].strip(), sides[-1].strip()) for sides in lines if sides[0]]
 
     def as_values(self) -> dict[str, Any]:
         """Return every option's value, by its Python keyword."""
@@ -73,7 +95,7 @@ class TranslatorOptions:
         """Raise a UserError if any option in `names` is given, since this `kind` of model has no use for it."""
         for name in names:
             if getattr(self, name) is not None:
-                raise UserError(f"leave out {flag_of(_PREFIX + name)}: {self.checkpoint} is {kind}.")
+                raise UserError(f"leave out {flag_of(_keyword(name))}: {self.checkpoint} is {kind}.")
 
     def attention_layer_of(self, layers: int) -> int:
         """Return which of a decoder's `layers` AlignAtt reads, from 0. By default it is two thirds of the way up."""
@@ -87,6 +109,10 @@ class TranslatorOptions:
         return [flag_of(_PREFIX + name) for name in _SEARCH if getattr(self, name) != getattr(type(self), name)]
 
 
+def _keyword(attribute: str) -> str:
+    return attribute if attribute in _UNPREFIXED else _PREFIX + attribute
+
+
 def check_top(top: int) -> None:
     """Refuse to give `top` translations of a sentence, if that is too many."""
     if not 1 <= top <= MAX_TOP:
@@ -97,4 +123,5 @@ def add_translator_arguments(parser: argparse.ArgumentParser) -> None:
     """Add a flag for each of the translation model's options."""
     group = parser.add_argument_group("translation model")
     for declared in TranslatorOptions.declared():
-        declared.add_flag(group)
+        if declared.name not in (*_UNPREFIXED, "mt_context"):  # which are for streams
+            declared.add_flag(group)

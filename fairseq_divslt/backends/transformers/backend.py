@@ -22,10 +22,10 @@ _MOST_POSITIONS = 4096  # a sentence needs no more, and attention's memory grows
 class TransformersBackend(TextDriver):
     """Searches with a model of transformers. Its options are checked at once, and `to` reads its weights."""
 
-    def __init__(self, options: TranslatorOptions) -> None:
+    def __init__(self, options: TranslatorOptions, model: TransformersModel) -> None:
         options.refuse(FAIRSEQ_ONLY, "a Hugging Face model, which brings its own tokenizer")
-        self.options, self.model = options, TransformersModel(options.checkpoint)
-        model, config = self.model, self.model.text_config
+        self.options, self.model = options, model
+        config, self.told_of = model.text_config, ("terms", "context") * model.is_chat
         self._positions = min(getattr(config, "max_position_embeddings", None) or _USUAL_POSITIONS, _MOST_POSITIONS)
         most = self._positions // 2 if model.is_chat else self._positions  # a chat model's output needs room too
         self._tokens = TransformersTokens(options, model, most)
@@ -54,6 +54,11 @@ class TransformersBackend(TextDriver):
 
     def source_tokens(self, text: str) -> Tokens:
         return self._tokens.tokens(text)
+
+    def _input(self, request: Request) -> tuple[Tokens, int]:
+        source, length = super()._input(request)
+        earlier = request.source.earlier
+        return self._tokens.after(earlier, request.source.text) if earlier else source, length
 
     def source_units(self, source: TextPrefix) -> Sequence[int | None]:
         return self._tokens.units(source)

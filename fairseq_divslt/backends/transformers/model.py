@@ -45,10 +45,10 @@ class TransformersModel:
         with self._loading(self._base) as transformers:
             self.config = transformers.AutoConfig.from_pretrained(self._base, trust_remote_code=False)
             self.is_chat = not self.config.is_encoder_decoder
-            if not (self.is_chat or self.config.model_type in MODEL_TYPES):
+            if not (self.is_chat or self.config.model_type in (*MODEL_TYPES, "whisper")):
                 raise UserError(
                     f"{name} is a {self.config.model_type} model. The encoder-decoders that can translate "
-                    f"simultaneously are {', '.join(MODEL_TYPES)} (which includes NLLB)."
+                    f"simultaneously are {', '.join(MODEL_TYPES)} (which includes NLLB), and Whisper."
                 )
             self.tokenizer = load_tokenizer(transformers, tokenizer)
             configs = transformers.utils.cached_file(self._base, "config.json"), self._adapter
@@ -70,6 +70,7 @@ class TransformersModel:
         )
         with self._loading(self._base) as transformers:
             kind = transformers.AutoModelForCausalLM if self.is_chat else transformers.AutoModelForSeq2SeqLM
+            kind = transformers.AutoModelForSpeechSeq2Seq if self.config.model_type == "whisper" else kind
             model, report = kind.from_pretrained(
                 self._base, dtype=dtype, trust_remote_code=False, output_loading_info=True
             )

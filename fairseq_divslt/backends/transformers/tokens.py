@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from fairseq_divslt.backends.alignment import units_of_pieces
-from fairseq_divslt.backends.base import TextPrefix, Tokens, too_long
+from fairseq_divslt.backends.base import Earlier, TextPrefix, Tokens, too_long
 from fairseq_divslt.backends.language_tags import code_of, declared_language, find_tag
 from fairseq_divslt.backends.options import SOURCE_FIELD, TranslatorOptions
 from fairseq_divslt.backends.spelling import REMEMBERED_TEXTS, Spelling, piece_bytes
@@ -34,7 +34,10 @@ class TransformersTokens:
         self._name, self._tokenizer, self._most_tokens = options.checkpoint, tokenizer, most_tokens
         self._is_chat, self._lowercase, self._vocabulary = model.is_chat, options.lowercase, tokenizer.get_vocab()
         self._prompt_tags = [] if model.is_chat else list(filter(_PROMPT_TAG.fullmatch, self._vocabulary))
+        self._prompt_lang: str | None = None  # the source's language, if the model's own prompt names it
         self._before, self._after = self._prompt(options, model.config).split(SOURCE_FIELD)
+        terms = [source if source == target else f"{source} = {target}" for source, target in options.read_terms()]
+        self._terms = f"Use these names and terms: {'; '.join(terms)}\n\n" if terms else ""
         first = generation.decoder_start_token_id
         start = generation.bos_token_id if first is None else first, generation.forced_bos_token_id
         self.start: Tokens = tuple(token for token in start if token is not None)
@@ -52,6 +55,11 @@ class TransformersTokens:
         self.overhead = len(self.tokens("x")) - self.count("x")
         self._unknown = tokenizer.unk_token_id
         self._lacks = lru_cache(REMEMBERED_TEXTS)(lambda character: self._unknown in self._encode(character, False))
+
+    def after(self, earlier: Earlier, text: str) -> Tokens:
+        """Return a chat model's input for `text`, after as many of the `earlier` sentences as there is room for."""
+        inputs = (self._chat(earlier[first:], text) for first in range(len(earlier)))
+        return next((tokens for tokens in inputs if len(tokens) <= self._most_tokens), self.tokens(text))
 
     def unreadable(self, text: str) -> set[int]:
         """Return the places of the characters of `text` that the tokenizer turns into its unknown token."""
@@ -79,6 +87,7 @@ class TransformersTokens:
         if options.prompt is None and (self._is_chat or config.model_type in T5_TYPES) and not self._prompt_tags:
             task = f"translation_{code_of(options.source_lang) or 'en'}_to_{code_of(options.target_lang)}"
             if prefix := (getattr(config, "task_specific_params", None) or {}).get(task, {}).get("prefix"):
+                self._prompt_lang = code_of(options.source_lang) or "en"
                 return f"{prefix}{SOURCE_FIELD}"
             example = "Translate into German: {source}" if self._is_chat else "translate English to German: {source}"
             raise UserError(
@@ -92,6 +101,7 @@ class TransformersTokens:
     def _set_languages(self, options: TranslatorOptions) -> tuple[str | None, str | None]:
         """Put the language tags where the model expects them, and return the codes of the two languages."""
         tokenizer, name, source, target = self._tokenizer, self._name, options.source_lang, options.target_lang
+        source = source or self._prompt_lang
         if hasattr(tokenizer, "set_src_lang_special_tokens"):  # mBART, M2M-100 and NLLB tag both sides
             tags = getattr(tokenizer, "lang_code_to_id", None)
             tags = tags or {tag: token for tag, token in self._vocabulary.items() if _PAIRED_TAG.fullmatch(tag)}
@@ -123,18 +133,22 @@ class TransformersTokens:
         """Return the whole input for the source `text`."""
         if len(text) > _MOST_CHARACTERS * self._most_tokens:  # and slow to tokenise
             raise too_long(text, self._most_tokens, self._name)
-        prompted = self._before + self._as_text(text) + self._after
-        if self._is_chat:
-            prompted = self._tokenizer.apply_chat_template(
-                [{"role": "user", "content": prompted}],
-                tokenize=False,
-                add_generation_prompt=True,
-                enable_thinking=False,
-            )
-        tokens = self._encode(prompted, not self._is_chat)
+        tokens = self._chat((), text) if self._is_chat else self._encode(self._prompted(text), True)
         if len(tokens) > self._most_tokens:
             raise too_long(text, self._most_tokens, self._name)
         return tokens
+
+    def _prompted(self, text: str) -> str:
+        return self._before + self._as_text(text) + self._after
+
+    def _chat(self, earlier: Earlier, text: str) -> Tokens:
+        """Lay out a conversation that starts with the terms, and in which the `earlier` sentences were translated."""
+        said = [turn for source, target in earlier for turn in (self._prompted(source), self._as_text(target))]
+        turns = [{"role": "assistant" if n % 2 else "user", "content": turn} for n, turn in enumerate(said)]
+        turns.append({"role": "user", "content": self._prompted(text)})
+        turns[0]["content"] = self._as_text(self._terms) + turns[0]["content"]
+        options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
+        return self._encode(self._tokenizer.apply_chat_template(turns, **options), False)
 
     def _units(self, source: TextPrefix) -> Sequence[int | None]:
         """Return the unit that each token of an encoder's input is part of, or None for the prompt's and the tags."""
