@@ -11,7 +11,8 @@ from fairseq_divslt.errors import UserError
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 SPLITS = ("train", "valid", "test")
-_OUTPUTS = ("out", "plot", "plot_ranks", "report", "subtitles", "vocabulary")  # any other path argument is an input
+# Any other path argument is an input.
+_OUTPUTS = ("out", "plot", "plot_ranks", "report", "speech_out", "subtitles", "vocabulary")
 
 
 def add_command(

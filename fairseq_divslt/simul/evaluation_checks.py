@@ -1,18 +1,18 @@
 """Refuses the settings and files with which SimulEval 1.1.4 reports a wrong number, and says nothing."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from sacrebleu.metrics import BLEU
 
 from fairseq_divslt.backends.base import Backend
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.metrics.text_forms import MOSES_ESCAPES, SUBWORD_MARKS, TextForm
 from fairseq_divslt.simul.outputs.logs import output_units, source_text
 from fairseq_divslt.simul.policies.policy import Policy
 from fairseq_divslt.simul.sources.base import Source, are_timed
-from fairseq_divslt.simul.sources.files import NO_SPEECH
 from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.text.writing import looks_unspaced
@@ -22,17 +22,11 @@ _LEAST_SPACES = 0.05  # as a share of the characters: German has over 0.1, and r
 _LONGEST_PASSAGE = {"word": 100, "char": 200}  # in a reference, on average; longer ones are whole talks
 
 
-def check_evaluation(args: argparse.Namespace, backend: Backend, policy: Policy) -> None:
-    """Check a run of the agent. `args` lacks SimulEval's own options where the agent is built from Python."""
+def check_evaluation(args: argparse.Namespace, backend: Backend, policy: Policy, sources: Sequence[Source]) -> None:
+    """Check a run of the agent on `sources`. `args` lacks SimulEval's options where the agent is built from Python."""
     options = vars(args)
-    if options.get("source_type") not in (None, "text"):
-        raise UserError(f"leave out --source-type {args.source_type}: this model reads {backend.input}. {NO_SPEECH}")
-    if options.get("target_type") not in (None, "text"):
-        raise UserError(f"leave out --target-type {args.target_type}: this agent writes text.")
     if options.get("system_dir"):
         raise UserError("with --system-dir, SimulEval drops the agent's flags. Give --agent, and the flags after it.")
-    kind = source_kind(backend)
-    sources = kind.read_file(Path(args.source), policy.options.read_unit) if options.get("source") else []
     if options.get("computation_aware") and not are_timed(sources):
         raise UserError("for text without times, SimulEval's --computation-aware spoils even plain AL. Leave it out.")
     if "ATD" in options.get("latency_metrics", []) and are_timed(sources):
@@ -51,7 +45,20 @@ def check_evaluation(args: argparse.Namespace, backend: Backend, policy: Policy)
             raise UserError(
                 "SimulEval scores a talk as one sentence. Add --output, and run `divslt simul score` on it."
             )
-    kind.check(sources, Path(args.source), policy)
+    source_kind(backend).check(sources, Path(args.source), policy)
+
+
+def check_types(options: Mapping[str, Any], backend: Backend) -> None:
+    """Refuse SimulEval's types of source and target, unless the agent has them with these `options`."""
+    source, target = options.get("source_type") or "text", options.get("target_type") or "text"
+    if source != "text" and not (source == "speech" and source_kind(backend).sample_rate):
+        raise UserError(
+            f"leave out --source-type {source}: this model reads {backend.input}. For speech, put a recogniser in "
+            "front, as with --asr-checkpoint openai/whisper-base."
+        )
+    speaks = source == target == "speech" and options.get("tts_voice") and options.get("output")
+    if not speaks and (target != "text" or options.get("tts_voice")):
+        raise UserError("to speak, give all of --source-type speech, --target-type speech, --tts-voice and --output.")
 
 
 def check_scoring(args: argparse.Namespace, backend: Backend | None) -> None:
@@ -92,7 +99,8 @@ def check_alignment(sources: Sequence[Source], source: Path, references: Sequenc
 
 
 def check_source_marks(sources: Sequence[Source], source: Path, backend: Backend) -> None:
-    """Refuse text that was prepared for a model's training, unless this model reads each such marked word whole."""
+    """Refuse damaged sources, and text prepared for training, unless this model reads each marked word whole."""
+    raise_problems([one.damage for one in sources if one.damage])
     for marks in (SUBWORD_MARKS, MOSES_ESCAPES):
         if backend.unit_text == "words" and backend.count_tokens(marks.example) > 1:
             marks.refuse(list(map(source_text, sources)), source)

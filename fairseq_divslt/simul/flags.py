@@ -14,6 +14,7 @@ Numbers = Callable[[type], Any]  # makes the argument type of a latency option, 
 
 # What most users need, which --help shows first.
 _USUAL = ("mt_checkpoint", "mt_prompt", "mt_source_lang", "mt_target_lang", "segmenter", "commit_rule", "one_sentence")
+_USUAL += ("asr_checkpoint",)
 _USUAL_LATENCY = ("chunk_size", "chunk_ms", "lag", "lag_ms", "min_chunk", "segmenter_checkpoint")
 
 
@@ -28,7 +29,7 @@ def add_stream_flags(parser: argparse.ArgumentParser, numbers: Numbers | None = 
     titles = ("model and policy" if with_model else "policy", "more of the policy", "more of the model")
     usual, of_policy, of_model = map(parser.add_argument_group, titles)
     for declared in stream_options({}):
-        is_of_model = declared.name.startswith("mt_")
+        is_of_model = declared.name.startswith("mt_") or declared in TranslatorOptions.declared()
         if with_model or not is_of_model:
             group = usual if declared.name in _USUAL + _USUAL_LATENCY else of_model if is_of_model else of_policy
             declared.add_flag(group, numbers)

@@ -1,12 +1,15 @@
-"""Simultaneous translation from Python: words or frames go in, and text comes out as it is committed."""
+"""Simultaneous translation from Python: words, frames or sound go in, and text comes out as it is committed."""
 
 from functools import cache
 from os import PathLike
 from typing import Any
 
+import numpy as np
+
 from fairseq_divslt.backends.declarations import flag_of
 from fairseq_divslt.backends.options import check_top
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.audio import SPEECH_RATE, Sound
 from fairseq_divslt.simul.flags import stream_options
 from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.outputs.events import written
@@ -17,7 +20,7 @@ _loader_for = cache(ModelLoader)  # by device
 
 
 class LiveTranslator:
-    """One stream of text or signing. The `options` are the agent's flags, with underscores, as in `chunk_size=2`.
+    """One stream of text, signing or speech. The `options` are the agent's flags, as in `chunk_size=2`.
 
     Joined together, the texts that the methods return are the translation. After a UserError, the next call starts a
     new source. Translators with the same model, `mt_` options and device share one loaded copy of it. Each may run in
@@ -43,6 +46,12 @@ class LiveTranslator:
         The frame is a picture, as a Pillow image or 8-bit RGB (height, width, 3), or the model's keypoints or features.
         """
         return self._push(frame, time_ms)
+
+    def read_sound(self, samples: Any, rate: int = SPEECH_RATE) -> str:
+        """Take the next speech, as floats (samples) or (samples, channels), and return the text that it commits."""
+        if (samples := np.asarray(samples)).dtype.kind != "f" or samples.ndim not in (1, 2) or rate < 1:
+            raise UserError("sound is floats from -1 to 1, as (samples) or (samples, channels), at a positive rate.")
+        return self._push(Sound(samples, rate))
 
     def tick(self, time_ms: float) -> str:
         """Say that it is now `time_ms`, and nothing has arrived. Return the rest of a sentence that this pause ends."""

@@ -1,7 +1,9 @@
 """Loads each model once, however many streams use it."""
 
+import shlex
 import threading
 from collections.abc import Callable, Collection, Hashable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -10,9 +12,13 @@ from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.backends.loading import load_backend
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.compat.devices import find_device
+from fairseq_divslt.errors import UserError
+from fairseq_divslt.simul.flags import FlagParser
 from fairseq_divslt.simul.policies.parts import Resources
 from fairseq_divslt.simul.policies.policy import Policy, build_policy
 from fairseq_divslt.simul.policies.predictors import Predictor
+from fairseq_divslt.simul.sources.speech import RecognisedInput
+from fairseq_divslt.simul.stream import Stream
 
 
 class ModelLoader:
@@ -24,7 +30,7 @@ class ModelLoader:
     def __init__(self, device: str | None) -> None:
         self._device = None if device is None else find_device(device)
         self._loaded: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a recogniser is loaded while its translator is
 
     def open(self, values: Mapping[str, Any]) -> tuple[Backend, Policy]:
         """Return the back end and the policy that the options' `values` describe."""
@@ -44,7 +50,7 @@ class ModelLoader:
     def backend(self, values: Mapping[str, Any]) -> Backend:
         """Return the back end that the options' `values` describe."""
         options = TranslatorOptions.from_values(values)
-        backend: Backend = self._shared(options, options.checkpoint, lambda: load_backend(options))
+        backend: Backend = self._shared(options, options.checkpoint, lambda: self._load(options))
         return backend
 
     def predictor(self, path: Path) -> Predictor[Any]:
@@ -59,6 +65,22 @@ class ModelLoader:
         self._device = find_device(device)
         for model in self._loaded.values():
             model.to(self._device, *([precision] if isinstance(model, Backend) else []))
+
+    def _load(self, options: TranslatorOptions) -> Backend:
+        """Load the model, and put any recogniser in front of it, which is to hear the language that the model reads."""
+        backend = load_backend(options)
+        if options.asr_checkpoint:
+            usual = {"mt_checkpoint": options.asr_checkpoint, "mt_source_lang": backend.source_lang}
+            try:
+                given = vars(FlagParser().parse_args(shlex.split(options.asr_policy or "")))
+            except (UserError, ValueError) as error:
+                raise UserError(f"--asr-policy: {error}") from None
+            values = usual | {"terms": options.terms} | {key: v for key, v in given.items() if v is not None}
+            heard = TranslatorOptions.from_values(values)
+            model = self._shared((heard, "recogniser"), heard.checkpoint, lambda: load_backend(heard, transcribes=True))
+            RecognisedInput.join(model, backend)
+            backend.recogniser = partial(Stream, model, self.policy(values, model))
+        return backend
 
     def _shared(self, description: Hashable, checkpoints: str, load: Callable[[], Any]) -> Any:
         key = description, Path.cwd(), _versions(checkpoints)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fairseq_divslt.backends.base import Backend, Continuation, Request, Tokens, Unit
+from fairseq_divslt.backends.base import Backend, Continuation, Earlier, Request, Tokens, Unit
 from fairseq_divslt.simul.policies.parts import Draft
 from fairseq_divslt.simul.policies.policy import Policy, for_sentence
 
@@ -10,8 +10,9 @@ from fairseq_divslt.simul.policies.policy import Policy, for_sentence
 class OpenSentence:
     """Holds the units that have been read, the tokens that are committed, and the state of the policy's parts."""
 
-    def __init__(self, backend: Backend, policy: Policy) -> None:
+    def __init__(self, backend: Backend, policy: Policy, earlier: Earlier = ()) -> None:
         self._backend, self._source, self._hold_stop = backend, backend.open_source(), policy.options.mt_hold_stop
+        self._source.earlier = earlier
         self.segmenter, self._rule = for_sentence(policy.segmenter), for_sentence(policy.commit_rule)
         self.units: list[Unit] = []
         self.committed: Tokens = ()
@@ -24,19 +25,20 @@ class OpenSentence:
         """Return the rest of the latest draft, which has not been written and may yet change."""
         return self._unwritten(self._latest)
 
-    def ask(self, unit: Unit | None, last: bool) -> Request | None:
+    def ask(self, unit: Unit | None, last: bool, is_behind: bool = False) -> Request | None:
         """Take a unit, if there is one, and return the request that is due, if any.
 
         The `last` unit ends the only chunk still open: cutting once more would cost quality and save no time.
+        While the machine `is_behind`, no other chunk is due, so the next one grows.
         """
         if unit is not None:
             self.units.append(unit)
             if not last and (self.segmenter.needs_signs or self._rule.needs_signs):
                 self.units[-1] = replace(unit, text=self._source.recognise(self.units))
         end = len(self.units) if last else min(self.segmenter.read(self.units[-1]), len(self.units))
-        if not self.units or not (last or end > self.translated):
+        if not self.units or not (last or (end > self.translated and not is_behind)):
             return None
-        uncut, self.translated = last and not self.translated, end
+        uncut, self.translated = last and not self.translated and not is_behind, end
         return Request(
             self._source.prefix(self.units[:end], last),
             self.committed,

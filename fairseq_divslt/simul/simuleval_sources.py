@@ -25,6 +25,7 @@ from fairseq_divslt.metrics.text_forms import TextForm, check_comparable
 from fairseq_divslt.simul.evaluation_checks import are_talks, written_form
 from fairseq_divslt.simul.outputs.events import Word, add_words
 from fairseq_divslt.simul.outputs.logs import logged_words, source_text
+from fairseq_divslt.simul.simuleval_speech import speech_loader
 from fairseq_divslt.simul.sources.base import Source, Tick, are_timed
 from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.storage.files import read_lines
@@ -57,9 +58,13 @@ class SourceLoader(GenericDataloader):
         return target if target is None else f"{target}\n"  # as SimulEval's own reader leaves it
 
     @classmethod
-    def from_args(cls, args: argparse.Namespace) -> "SourceLoader":
+    def from_args(cls, args: argparse.Namespace) -> GenericDataloader:
         """Read the files that `args` name. For timed sources, make SimulEval count in milliseconds."""
         backend = AGENT_BACKENDS[str(args.mt_checkpoint)]
+        if args.source_type == "speech":
+            loader = speech_loader(args, _references(args, backend) if args.target else None)
+            _score_with_and_without_compute_time(args)
+            return loader
         sources = source_kind(backend).read_file(Path(args.source), args.read_unit)
         # SimulEval chooses the class by the source's type, and --score-only knows no type but its own.
         INSTANCE_TYPE_DICT["text-text"] = _open_instance

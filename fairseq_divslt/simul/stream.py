@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fairseq_divslt.backends.base import Backend, Continuation, Request, Unit
+from fairseq_divslt.backends.base import Backend, Continuation, Earlier, Request, TextPrefix, Unit
 from fairseq_divslt.simul.outputs.events import Event
 from fairseq_divslt.simul.policies.policy import Policy
 from fairseq_divslt.simul.sentence import OpenSentence
@@ -15,17 +15,19 @@ from fairseq_divslt.simul.sources.kinds import source_kind
 
 # Work that pauses at each request, and goes on when it is sent the answer.
 Exchange = Generator[Request, Continuation, list[Event]]
+_LONGEST_WAIT = 200  # milliseconds that a unit may wait for earlier work before the machine counts as behind
 
 
 class Stream:
     """Translates one source after another, as their units arrive. Streams may share their back end and policy.
 
     Only the open `sentence` is kept, so a source may be of any length. A new `policy` holds from the next sentence on.
+    `in_real_time`, the source does not wait for the machine, so some kinds' chunks grow while that is behind.
     """
 
-    def __init__(self, backend: Backend, policy: Policy) -> None:
+    def __init__(self, backend: Backend, policy: Policy, in_real_time: bool = False) -> None:
         self.backend, self.policy, self.kind = backend, policy, source_kind(backend)
-        self._finder = Finder()
+        self._finder, self._keeps_up = Finder(), in_real_time and self.kind.grows_chunks
         self.start()
 
     def start(self, source: Source | None = None, finder: Finder | None = None) -> None:
@@ -41,6 +43,7 @@ class Stream:
         self._finder, self._receive = finder or self.kind.finder(extent), self.kind.receiver(self.policy)
         self.sentence: OpenSentence | None = None
         self._read = self._earlier = 0  # units in all, and in the sentences before the open one
+        self._context: Earlier = ()
         self._has_written = self._space_is_due = False
         self._time: float | None = None  # of the latest unit or tick
         self._done = 0.0  # the millisecond at which the work on all of them is done
@@ -76,9 +79,12 @@ class Stream:
         if last:
             self.start()
 
-    def read(self, item: Unit | Tick | None, last: bool = False) -> list[Event]:
-        """Take a unit, a tick, or None if the unit before turns out to have been the `last`. Return the new events."""
-        began, exchange = time.perf_counter(), self.take(item, last)
+    def read(self, item: Unit | Tick | None, last: bool = False, is_behind: bool = False) -> list[Event]:
+        """Take a unit, a tick, or None if the unit before turns out to have been the `last`. Return the new events.
+
+        A stream that reads this one's events says when it `is_behind`.
+        """
+        began, exchange = time.perf_counter(), self.take(item, last, is_behind)
         try:
             request = next(exchange)
             while True:
@@ -93,19 +99,23 @@ class Stream:
             self._seconds = 0.0
         return events
 
-    def take(self, item: Unit | Tick | None, last: bool) -> Exchange:
+    def take(self, item: Unit | Tick | None, last: bool, is_behind: bool = False) -> Exchange:
         """Do what `read` does, but leave the back end to the caller, who can then batch many streams' requests."""
         if item is not None and item.time is not None:
             self._time = item.time
         self._read += isinstance(item, Unit)
+        self._finder.is_behind = is_behind or (self._keeps_up and self._done > (self._time or 0) + _LONGEST_WAIT)
         events = []
         for unit, ending in self._finder.tick(item.time) if isinstance(item, Tick) else self._finder.read(item, last):
-            sentence = self.sentence = self.sentence or OpenSentence(self.backend, self.policy)
-            if request := sentence.ask(unit, ending is not None):
+            sentence = self.sentence = self.sentence or OpenSentence(self.backend, self.policy, self._context)
+            if request := sentence.ask(unit, ending is not None, self._finder.is_behind):
                 events.append(self._event(sentence, sentence.answer(request, (yield request)), ending, request))
             if ending:
                 self.sentence, self._earlier = None, self._earlier + len(sentence.units)
                 self._space_is_due = self._has_written and self.backend.writes_spaces
+                if sentence.committed and (most := self.backend.options.context):
+                    pair = TextPrefix.of_units(sentence.units).text, self.backend.text(sentence.committed)
+                    self._context = (*self._context, pair)[-most:]
         return events
 
     def translate(self, request: Request) -> Continuation:

@@ -10,6 +10,7 @@ from pathlib import Path
 from fairseq_divslt.errors import raise_problems
 from fairseq_divslt.storage.files import iter_lines
 
+LIST_SUFFIXES = ("", ".txt", ".lst", ".list", ".scp", ".source", ".src")  # any other file is itself a recording
 _JUDGED_ROWS = 100
 _QUOTES = "\"'“”‘’"
 _FILE_NAME = re.compile(r"\S*\w\.[a-z]\w{1,3}")  # with any suffix, since that may be the mistyped part

@@ -4,7 +4,8 @@ import pytest
 from phrasebook import Echo, stream_on
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.evaluation_checks import check_evaluation, written_form
+from fairseq_divslt.simul.evaluation_checks import check_evaluation, check_types, written_form
+from fairseq_divslt.simul.sources.files import read_sources
 
 POLICY = stream_on(Echo(), segmenter="none").policy
 ENGLISH, RAW, SEGMENTED = "He reads a book.", "彼は本を読みます。", "彼 は 本 を 読み ます 。"
@@ -17,7 +18,8 @@ def check(folder, source, target, tokenisers, unit, bleu):
     files = {name: str(folder / name) for name in ("source", "target")}
     backend = Echo()
     backend.takes_raw_text, backend.writes_spaces = tokenisers.startswith("mecab"), not tokenisers.endswith("mecab")
-    check_evaluation(Namespace(**files, eval_latency_unit=unit, sacrebleu_tokenizer=bleu), backend, POLICY)
+    sources = read_sources(folder / "source")
+    check_evaluation(Namespace(**files, eval_latency_unit=unit, sacrebleu_tokenizer=bleu), backend, POLICY, sources)
 
 
 @pytest.mark.parametrize(
@@ -25,7 +27,7 @@ def check(folder, source, target, tokenisers, unit, bleu):
     [
         ((RAW, ENGLISH, "none moses", "word", "13a"), {2: "mecab moses"}, "no spaces between its words"),
         ((ENGLISH, RAW, "none none", "word", "13a"), {1: SEGMENTED}, "BLEU would be 0"),
-        (("1.wav", ENGLISH, "none none", "word", "13a"), {0: "See 1.wav now"}, "Speech is not recognised"),
+        (("1.wav", ENGLISH, "none none", "word", "13a"), {0: "See 1.wav now"}, "put a recogniser in front"),
         ((ENGLISH, RAW, "moses mecab", "word", "ja-mecab"), {3: "char"}, "Add --eval-latency-unit char"),
         ((ENGLISH, RAW, "moses mecab", "char", "13a"), {4: "ja-mecab"}, "BLEU would find no words"),
         ((ENGLISH, SEGMENTED, "none none", "char", "ja-mecab"), {1: RAW}, "has spaces between its words"),
@@ -44,7 +46,8 @@ def test_a_setting_that_gives_wrong_scores_is_refused_until_it_is_mended(tmp_pat
 @pytest.mark.parametrize("options", [{"eval_latency_unit": "spm"}, {"system_dir": "folder"}, {"source_type": "speech"}])
 def test_options_that_do_not_suit_the_agent(options):
     with pytest.raises(UserError, match=next(iter(options)).replace("_", "-")):
-        check_evaluation(Namespace(**options), Echo(), POLICY)
+        check_types(options, Echo())
+        check_evaluation(Namespace(**options), Echo(), POLICY, [])
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,7 @@ def _sweep(args: argparse.Namespace) -> None:
     from fairseq_divslt.backends.loading import is_pretrained
     from fairseq_divslt.simul.evaluation_checks import written_form
     from fairseq_divslt.simul.loader import ModelLoader
+    from fairseq_divslt.simul.sources.files import names_recordings
     from fairseq_divslt.simul.sweep.evaluation_set import read_evaluation_set
     from fairseq_divslt.simul.sweep.logged_runs import advise_holding_stops, point_run, score_runs
     from fairseq_divslt.simul.sweep.points import find_point, open_points
@@ -97,11 +98,10 @@ def _sweep(args: argparse.Namespace) -> None:
     from fairseq_divslt.simul.sweep.run import translate_points
     from fairseq_divslt.storage.outputs import sole_writer
 
-    # A checkpoint says whether the source is text or clips. A Hugging Face model reads text, and may have to be
-    # downloaded, so it waits until the files have been checked.
+    # The model says how the source is read. One that may have to be downloaded waits until any text has been checked.
     loader, first = ModelLoader(args.device), vars(planned[0][1])
-    first_backend = None if is_pretrained(TranslatorOptions.from_values(first).checkpoint) else loader.backend(first)
-    evaluation_set = read_evaluation_set(args, first_backend)
+    waits = is_pretrained(TranslatorOptions.from_values(first).checkpoint) and not names_recordings(args.source)
+    evaluation_set = read_evaluation_set(args, None if waits else loader.backend(first))
     points, earlier = open_points(planned, evaluation_set, args, loader)
     stores = [*(point.store for point in points), *earlier]
     pairs = [[find_point(stores, name, args.out) for name in pair] for pair in args.compare]

@@ -110,7 +110,8 @@ def build_policy(values: Mapping[str, Any], resources: Resources, shared: Collec
 
     arguments = dict(given)
     if declaration.chunk_ms and not given.keys() & {"chunk_size", "chunk_ms"}:
-        arguments |= {"chunk_ms": declaration.chunk_ms} if model and model.is_continuous else {"chunk_size": 1}
+        chunk_ms = model and model.is_continuous and (model.usual_chunk_ms or declaration.chunk_ms)
+        arguments |= {"chunk_ms": chunk_ms} if chunk_ms else {"chunk_size": 1}
     segmenter = declaration.segmenter(**given_values(declaration.segmenter, arguments))
     commit_rule = rule_class(**given_values(rule_class, arguments))
     segmenter.set_up(resources)

@@ -26,6 +26,8 @@ class PredictingSegmenter(Segmenter):
     )
 
     def set_up(self, resources: Resources) -> None:
+        if resources.model and resources.model.unit_text == "beats":
+            raise UserError(f"{self.policy} reads words. Give the recogniser as --asr-checkpoint, before a text model.")
         if self.segmenter_checkpoint is None:
             raise UserError(f"--segmenter {self.policy} needs --segmenter-checkpoint.")
         self.predictor: Predictor[Any] = resources.load_predictor(self.segmenter_checkpoint)

@@ -66,5 +66,5 @@ class AtSpikes(EveryWord):
     spikes: int = option(1, "ctc-spikes: the recognised signs in a chunk", metavar="N", least=1, latency=True)
 
     def set_up(self, resources: Resources) -> None:
-        if resources.model and resources.model.unit_text == "words":
+        if resources.model and resources.model.unit_text not in ("signs", None):
             raise UserError("ctc-spikes is for sign models. For text, count words with --chunk-size.")

@@ -34,6 +34,8 @@ class Finder:
     A finder may hold units back, leave out those that hold nothing, or turn them into others.
     """
 
+    is_behind = False  # the stream sets this while the machine is behind its source
+
     def read(self, unit: Unit | None, last: bool) -> list[Piece]:
         """Take the next unit, or None if the one before was the `last`, and return what can now be passed on."""
         return [(unit, Ending.FOUND if last else None)]

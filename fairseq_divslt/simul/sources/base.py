@@ -24,6 +24,8 @@ class Tick:
 class Source(list[Unit]):
     """What one stream translates, read from a file: a line, a talk or a clip. Latency is counted in its units."""
 
+    damage: str | None = None  # why the file could not be read beyond the last unit, if it could not
+
     def __init__(self, units: Iterable[Unit] = (), name: str | None = None) -> None:
         super().__init__(units)
         self.name = name  # of a recording
@@ -94,13 +96,15 @@ class SourceKind:
     counted = "units"  # what a message calls the units
     pipe_flags: ClassVar[Sequence[str]] = ()  # the options of `divslt simul live` that `piped` takes
     picture_rate: float | None = None  # the pictures a second that it takes from a camera, if it takes any
+    sample_rate: int | None = None  # the samples a second that it takes from a microphone, if it takes any
+    grows_chunks = False  # in real time, a chunk grows while the machine is behind
     most_held = 1 << 62  # the units of a sweep's sources that may be `held` at once
 
     def __init_subclass__(cls) -> None:
         cls.by_input.update(dict.fromkeys(vars(cls).get("inputs", ()), cls))
 
     def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+        self.backend, self.is_continuous = backend, backend.is_continuous or bool(backend.recogniser)
 
     def read_file(self, path: Path, read_unit: str | None = None) -> list[Source]:
         """Return the sources that the file at `path` holds or lists."""

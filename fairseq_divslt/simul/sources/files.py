@@ -14,9 +14,20 @@ from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.lists import lists_files, read_list
 from fairseq_divslt.text.writing import looks_unspaced
 
-_RECORDINGS: tuple[str, ...] = (".pose", ".npy", ".pkl", ".avi", ".mkv")
+_RECORDINGS: tuple[str, ...] = (
+    ".pose",
+    ".npy",
+    ".pkl",
+    ".avi",
+    ".mkv",
+    ".m4v",
+    ".mpg",
+    ".wmv",
+    ".aac",
+    ".aiff",
+    ".wma",
+)
 _RECORDINGS += (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".sph", ".mp4", ".webm", ".mov")
-NO_SPEECH = "Speech is not recognised here: give its text, or its timed words as Whisper's JSON, CTM or subtitles."
 
 
 def read_sources(path: Path, read_unit: str | None = None, glosses: bool = False) -> list[Source]:
@@ -39,16 +50,23 @@ def read_sources(path: Path, read_unit: str | None = None, glosses: bool = False
 
 def source_transcripts(path: Path, glosses: bool = False) -> list[Transcript]:
     """Return the recordings in a transcript or a list of transcripts. Prose has none."""
-    if path.suffix.lower() in _RECORDINGS or is_transcript(path):
-        files = [path]
-    else:
-        files = [file for _, file in read_list(path)] if lists_files(path, TRANSCRIPTS + _RECORDINGS) else []
-    if any(file.suffix.lower() in _RECORDINGS for file in files):
+    if names_recordings(path):
         raise UserError(
-            f"{path} is or names a recording. {NO_SPEECH} Signing needs a model of video, poses or features as "
-            "--mt-checkpoint."
+            f"{path} is or names a recording. For speech, put a recogniser in front, as with --asr-checkpoint "
+            "openai/whisper-base. Signing needs a model of video, poses or features as --mt-checkpoint."
         )
-    return [transcript for file in files for transcript in read_transcripts(file, glosses)]
+    return [transcript for file in _named_files(path) for transcript in read_transcripts(file, glosses)]
+
+
+def names_recordings(path: Path) -> bool:
+    """Tell whether `path` is or lists recordings, which only their model can read."""
+    return any(file.suffix.lower() in _RECORDINGS for file in _named_files(path))
+
+
+def _named_files(path: Path) -> list[Path]:
+    if path.suffix.lower() in _RECORDINGS or is_transcript(path):
+        return [path]
+    return [file for _, file in read_list(path)] if lists_files(path, TRANSCRIPTS + _RECORDINGS) else []
 
 
 def text_sources(lines: Sequence[str], read_unit: str | None, origin: str) -> list[Source]:

@@ -2,7 +2,7 @@
 
 from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.sources import signing, words  # noqa: F401  # importing a kind of source declares it
+from fairseq_divslt.simul.sources import signing, speech, words  # noqa: F401  # importing a kind of source declares it
 from fairseq_divslt.simul.sources.base import SourceKind
 
 

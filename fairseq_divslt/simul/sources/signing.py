@@ -28,12 +28,11 @@ from fairseq_divslt.simul.sentences.finder import Extent, Finder
 from fairseq_divslt.simul.sentences.signing import AtPauses, WholeClip, frame_unit, longest_clip, open_reader
 from fairseq_divslt.simul.sources.base import Delivery, Receiver, Source, SourceKind
 from fairseq_divslt.storage.files import file_checksum, iter_lines
-from fairseq_divslt.storage.lists import read_list
+from fairseq_divslt.storage.lists import LIST_SUFFIXES, read_list
 
 if TYPE_CHECKING:
     from fairseq_divslt.backends.sign import SignBackend
 
-_LISTS = ("", ".txt", ".lst", ".list", ".scp", ".source", ".src")  # any other file is itself a clip
 _PROBE = "100000"  # microseconds of piped video that FFmpeg may look at before it gives the first frame
 
 
@@ -143,7 +142,7 @@ class SigningInput(SourceKind):
 
 def _is_list(path: Path) -> bool:
     """Tell whether the file at `path` is a list of clips. Keypoints come as .txt too, but start with a number."""
-    if path.suffix.lower() not in _LISTS:
+    if path.suffix.lower() not in LIST_SUFFIXES:
         return False
     if not path.is_file():  # keypoints are not read from a pipe
         return True

@@ -5,8 +5,10 @@ import re
 import select
 from collections.abc import Iterator
 from io import BufferedIOBase, IncrementalNewlineDecoder
+from itertools import chain
 
 from fairseq_divslt.backends.base import Unit
+from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.sentences.finder import LONG_PAUSE
 from fairseq_divslt.simul.sources.base import Delivery, Tick
 from fairseq_divslt.simul.sources.units import (
@@ -18,20 +20,34 @@ from fairseq_divslt.simul.sources.units import (
     up_to_last_character,
 )
 
+# As whisper_streaming prints it: the milliseconds at which the text was written, and at which it starts and ends.
+WRITTEN_LINE = re.compile(rb"(?P<written>\d+\.\d+) \d+ (?P<end>\d+)\s(?P<text>.*)")
 # In characters: the longest Japanese or Chinese that counts as one word if it comes alone, or among spaces.
 _LONGEST_ALONE, _LONGEST_AMONG_SPACES = 4, 12
 
 
-def piped_text(pipe: BufferedIOBase, talks: bool) -> Iterator[Delivery]:
-    """Yield text as soon as it arrives. A source is a line or, with `talks`, all up to an empty line.
+def piped_timed_text(data: bytes, pipe: BufferedIOBase) -> Iterator[Delivery]:
+    """Yield the first `data` and the lines after it, which a recogniser wrote as `WRITTEN_LINE`s, as one source."""
+    now, data = 0.0, data if data.endswith(b"\n") else data + pipe.readline()
+    for number, line in enumerate(chain(data.splitlines(), pipe), 1):
+        if found := WRITTEN_LINE.match(line):
+            now = max(now, float(found["written"]), float(found["end"]))
+            yield Delivery(found["text"].decode(errors="surrogateescape"), now)
+        elif line.strip():
+            raise UserError(f"line {number} lacks the times that the lines before it start with.")
+    yield Delivery(None, last=True)
+
+
+def piped_text(pipe: BufferedIOBase, talks: bool, first: bytes | None = None) -> Iterator[Delivery]:
+    """Yield the `first` bytes, and text as it arrives. A source is a line or, with `talks`, all up to an empty line.
 
     Bytes that are not UTF-8 are passed on as surrogates, so that only their own source need be refused. The clock
     counts only long pauses, so the time that translating takes cannot pass for one.
     """
     utf8 = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")
     decoder, line, in_line, in_source = IncrementalNewlineDecoder(utf8, translate=True), 1, False, False
-    clock = 0.0
-    while data := pipe.read1(1 << 16):
+    clock, data = 0.0, pipe.read1(1 << 16) if first is None else first
+    while data:
         *whole, rest = decoder.decode(data).split("\n")
         for text in whole:
             in_line = in_line or bool(text.strip())
@@ -45,6 +61,7 @@ def piped_text(pipe: BufferedIOBase, talks: bool) -> Iterator[Delivery]:
         if not (pipe.seekable() or select.select([pipe], [], [], LONG_PAUSE / 1000)[0]):
             yield Delivery("", clock, line=line)  # a word that nothing has followed for so long is whole
             yield Delivery(Tick(clock := clock + LONG_PAUSE), line=line)
+        data = pipe.read1(1 << 16)
     if (rest := decoder.decode(b"", final=True)) or in_line or in_source:
         yield Delivery(rest, clock, last=True, line=line)
 

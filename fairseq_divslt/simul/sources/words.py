@@ -18,7 +18,7 @@ from fairseq_divslt.simul.sentences.finder import Extent, Finder
 from fairseq_divslt.simul.sentences.words import GlossFinder, TextFinder, is_talk
 from fairseq_divslt.simul.sources.base import Delivery, Receiver, Source, SourceKind
 from fairseq_divslt.simul.sources.files import read_sources, text_sources
-from fairseq_divslt.simul.sources.typed import TypedUnits, piped_text
+from fairseq_divslt.simul.sources.typed import WRITTEN_LINE, TypedUnits, piped_text, piped_timed_text
 from fairseq_divslt.simul.sources.units import has_characters
 
 if TYPE_CHECKING:
@@ -81,8 +81,10 @@ class TextInput(SourceKind):
         return receive
 
     def piped(self, pipe: BufferedIOBase, policy: Policy, flags: Mapping[str, Any]) -> Iterator[Delivery]:
+        if WRITTEN_LINE.match(first := pipe.read1(1 << 16)):
+            return piped_timed_text(first, pipe)
         policy.check_times(timed=False)
-        return piped_text(pipe, talks=policy.options.long_form)
+        return piped_text(pipe, policy.options.long_form, first)
 
     @property
     def _reads_characters(self) -> bool:

@@ -22,6 +22,7 @@ from fairseq_divslt.text.normalise import STOPS
 
 logger = logging.getLogger(__name__)
 
+_DECODERS_DIFFER = 30  # milliseconds, in the length of one recording
 _FEWEST_WRITES = 5  # from which to judge a model's habit
 
 
@@ -71,7 +72,7 @@ def _checked(place: str, line: str, index: int, evaluation_set: EvaluationSet) -
         raise UserError(
             f"{place}: {len(delays)} delays for {len(units)} units of output. Give the run's own --eval-latency-unit."
         )
-    if not math.isclose(length, expected):
+    if not math.isclose(length, expected, abs_tol=_DECODERS_DIFFER * source.is_timed):
         raise UserError(
             f"{place}: its source has the length {length:g}, and that in the test set has {expected:g}. "
             "Give the files that the run translated."

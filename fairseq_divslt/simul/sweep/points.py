@@ -45,7 +45,8 @@ def open_points(
     def checked_identity(backend: Backend) -> dict[str, Any]:
         check_scoring(args, backend)
         check_source_marks(evaluation_set.sources, args.source, backend)
-        return backend.identity()
+        heard = backend.recogniser and backend.recogniser().backend.identity()["mt_checkpoint"]
+        return backend.identity() | {"asr_checkpoint": heard}
 
     points: dict[Path, Point] = {}
     for_all = [declared.name for declared in part_options(vars(args)) if getattr(args, declared.name) is not None]

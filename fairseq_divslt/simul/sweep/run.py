@@ -69,7 +69,7 @@ def _one_at_a_time(points: Sequence[Point], sources: Sequence[Source]) -> list[l
     """Run each stream alone, so that its compute time is that of live use."""
     found = []
     for point in points:
-        stream = Stream(point.backend, point.policy)
+        stream = Stream(point.backend, point.policy, in_real_time=True)
         # A model's first search is slower than any later one.
         list(stream.run(list(islice(sources[0].loaded(), _WARM_UP))))
         found.append([list(stream.run(source)) for source in sources])
@@ -85,7 +85,7 @@ def _chunk_lengths(point: Point, units: Source, events: Sequence[Event]) -> list
             ends.append(event.translated)
         if event.ending:
             sizes = [start, *dict.fromkeys(ends)]
-            if not point.backend.is_continuous:
+            if not source_kind(point.backend).is_continuous:
                 sizes = [point.backend.count_tokens(TextPrefix.of_units(units[start:end]).text) for end in sizes]
             lengths += [after - before for before, after in pairwise(sizes)]
             start, ends = event.translated, []

@@ -156,7 +156,7 @@ def test_a_word_without_times_or_in_an_overlap_never_arrives_before_the_last(tmp
         ("a.srt", "1\n00:00:05,000 --> 00:00:06,000\nb\n\n2\n00:00:01,000 --> 00:00:02,000\na\n", "run backwards"),
         ("a.txt", "absent.ctm\n", "absent.ctm"),
         ("a.txt", "one.wav\ntwo.FLAC\n", "line 2: there is no file .*two.FLAC"),
-        ("a.wav", "", "Speech is not recognised"),
+        ("a.wav", "", "put a recogniser in front"),
         ("a.txt", "0.5 1.5 one\nlost\n2.5 3.5 two\n", "line 2: it lacks the times"),
         ("a.tsv", "start\tend\ttext\n0\t1\ta\nx\t2\tb\n", "row 3: 'x' is no time"),
         ("a.csv", "start_time,end_time,text\n0,1,a\n", "no header row with the columns start, end"),
