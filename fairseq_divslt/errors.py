@@ -3,12 +3,10 @@
 import errno
 import importlib
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-
-_PROBLEMS_SHOWN = 10
 
 
 class UserError(Exception):
@@ -18,11 +16,16 @@ class UserError(Exception):
     """
 
 
-def raise_problems(problems: Sequence[str]) -> None:
-    """Raise one error for all of `problems`, if there are any, so that they can be mended in one go."""
-    if problems:
-        more = [f"... and {len(problems) - _PROBLEMS_SHOWN} more"] if len(problems) > _PROBLEMS_SHOWN else []
-        raise UserError("\n".join([*problems[:_PROBLEMS_SHOWN], *more]))
+def raise_problems(problems: Iterable[str], most: int = 10) -> None:
+    """Raise one error that lists `problems`, up to the first `most`, so that they can be mended in one go."""
+    if found := list(problems):
+        more = [f"... and {len(found) - most} more"] if len(found) > most else []
+        raise UserError("\n".join(found[:most] + more))
+
+
+def first_few(names: Sequence[str], most: int = 10) -> str:
+    """List the first `most` of `names` for a message, and count the rest."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -20,17 +20,16 @@ from fairseq_divslt.backends.sign import SignBackend
 from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.corpora.sign.clips import recorded_rate
 from fairseq_divslt.corpora.sign.corpus import Clip
-from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
+from fairseq_divslt.corpora.sign.dataset import SignDataset
 from fairseq_divslt.corpora.sign.file_frames import states_its_rate
-from fairseq_divslt.corpora.sign.prefixes import ArrivingClips
 from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.frames import Frame
-from fairseq_divslt.media.motion import thumbnail_of
-from fairseq_divslt.media.pauses import Pauses
+from fairseq_divslt.media.pauses import Pauses, thumbnail_of
 from fairseq_divslt.media.subtitles import Cue
 from fairseq_divslt.media.timing import SLACK, Cut, check_cut
-from fairseq_divslt.models.sign.recognition import TimedGloss, recognise
+from fairseq_divslt.models.sign.base import NO_GLOSSES
+from fairseq_divslt.models.sign.ctc import TimedGloss, recognise
 from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.sentences.finder import Ending, Extent, Finder
 from fairseq_divslt.simul.sentences.signing import SHORTEST_JUDGED, AtPauses, WholeClip, longest_clip
@@ -44,6 +43,7 @@ logger = logging.getLogger(__name__)
 
 Clips = Iterable[str | PathLike[str]]
 _SHORTEST_REST = 0.5  # seconds; a shorter cut may hold a sign, though it shows no motion
+_NO_SIGNING = "%s: no signing is seen, so it gets no text. If there is some, %s."
 
 
 @dataclass(frozen=True)
@@ -116,9 +116,7 @@ class SignTranslator:
             else:
                 found.append([])
             if not found[-1]:
-                logger.warning(
-                    "%s: no signing is seen, so it gets no text. If there is some, add --one-sentence.", name
-                )
+                logger.warning(_NO_SIGNING, name, "add --one-sentence")
         return found
 
     def joined(self, sentences: Sequence[Sentence]) -> list[Translation]:
@@ -131,7 +129,7 @@ class SignTranslator:
     def recognise(self, clips: Clips) -> list[list[TimedGloss]]:
         """Return the glosses that the model's CTC head finds in each clip, with their times."""
         if self._model.ctc is None:
-            raise UserError("the model recognises no glosses. Train one with --ctc-weight, or with --arch mmtlb.")
+            raise UserError(NO_GLOSSES)
         opened = [clip for _, clip in self._open(clips, may_be_recordings=False) if clip]
         return [recognise([self._model], self._batch(clip), recorded_rate(clip))[0] for clip in opened]
 
@@ -171,14 +169,11 @@ class SignTranslator:
                 found = list(self._stream(within, AtPauses(sign, pauses, frame_rate), top, consensus))
             else:
                 whole = WholeClip(sign, sign.meter(pauses.sensitivity))
-                found = [
-                    replace(one, start=cut.start, end=cut.end) for one in self._stream(within, whole, top, consensus)
-                ]
+                sentences = self._stream(within, whole, top, consensus)
+                found = [replace(one, start=cut.start, end=cut.end) for one in sentences]
                 found = found if whole.moves or cut.end - cut.start < _SHORTEST_REST else []
             if not found:
-                logger.warning(
-                    "%s: no signing is seen, so it gets no text. If there is, raise --sensitivity.", cut.origin
-                )
+                logger.warning(_NO_SIGNING, cut.origin, "raise --sensitivity")
             yield from found
 
     def _stream(self, units: Iterable[Unit], finder: Finder, top: int, consensus: float | None) -> Iterator[Sentence]:
@@ -201,11 +196,7 @@ class SignTranslator:
         opened, problems = [], []
         for name in map(str, clips):
             try:
-                clip = (
-                    self._glosses(name, may_be_recordings)
-                    if self._spec.glosses
-                    else self._clip(name, may_be_recordings)
-                )
+                clip = (self._glosses if self._spec.glosses else self._clip)(name, may_be_recordings)
                 opened.append((name, clip and replace(clip, references=[""], origin=clip.origin or name)))
             except UserError as error:
                 problems.append(str(error))
@@ -235,10 +226,8 @@ class SignTranslator:
 
     def _batch(self, clip: Clip) -> dict[str, Any]:
         """Return `clip` as `fairseq-generate` would give it to the model."""
-        cfg, streaming = self._model.cfg, self._model.encoder.streaming
         clips = [clip if self._spec.glosses else self._sign.opener.extract(clip)]
-        arguments = clips, self._spec, InputLimits(cfg.frame_size, cfg.max_frames, cfg.max_target_positions), None
-        dataset = ArrivingClips(streaming.arrival, *arguments) if streaming else SignDataset(*arguments)
+        dataset = SignDataset(clips, self._spec, self._model.input_limits, None)
         batch: dict[str, Any] = utils.apply_to_sample(lambda x: x.to(self._sign.device), dataset.collater([dataset[0]]))
         return batch
 

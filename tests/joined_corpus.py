@@ -7,8 +7,8 @@ import numpy as np
 from pose_corpus import PARTS, POINTS
 from tiny import sign_corpus
 
+from fairseq_divslt.corpora.sign.caches import join_corpora
 from fairseq_divslt.corpora.sign.corpus import Corpus
-from fairseq_divslt.corpora.sign.join import join_corpora
 from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
 
 

@@ -18,8 +18,7 @@ from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.elan import read_elan, write_tiers
-from fairseq_divslt.media.subtitle_writing import format_cues
-from fairseq_divslt.media.subtitles import Cue, read_subtitles
+from fairseq_divslt.media.subtitles import Cue, format_cues, read_subtitles
 
 TWO_SIGNS = "rest 1, raise 0.5, wave 2, lower 0.5, gone 1, raise 0.5, wave 1, lower 0.5, rest 2"
 

@@ -17,13 +17,14 @@ from fairseq_divslt.backends.driver import Driver
 from fairseq_divslt.backends.options import FAIRSEQ_ONLY, TranslatorOptions, check_top
 from fairseq_divslt.backends.spelling import Spacing, Spelling, piece_bytes
 from fairseq_divslt.compat.checkpoints import Checkpoint
-from fairseq_divslt.corpora.sign.corpus_spec import Extractor
+from fairseq_divslt.corpora.sign.corpus import Extractor
 from fairseq_divslt.corpora.sign.new_clips import ClipOpener
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import USUAL_RATE
-from fairseq_divslt.media.motion import MotionMeter
+from fairseq_divslt.media.pauses import MotionMeter
+from fairseq_divslt.models.sign.base import FrozenDecoder
 from fairseq_divslt.models.sign.ctc import best_path
 from fairseq_divslt.models.sign.front_ends import Features
 from fairseq_divslt.models.sign.frozen_cnn import FrozenCnn
@@ -76,7 +77,7 @@ class SignBackend(Driver):
         is_spaced = spec.vocabulary.stored.get("spaced", True) and not is_unspaced(spec.lang, [letters])
         self.writes_spaces = self.spelling.spacing is Spacing.AFTER or is_spaced
         self.has_attention = model.translates
-        self._layer = options.attention_layer_of(model.attention_layers) if model.translates else None
+        self._layer = options.attention_layer_of(model.decoder.attention_layers) if model.translates else None
         self.encodings: dict[Any, Encoding] | None = None  # by input; only the copy from `for_batch` keeps them
         self.to(torch.device("cpu"))
 
@@ -151,7 +152,7 @@ class SignBackend(Driver):
     @cached_property
     def _frozen(self) -> Any:
         """The decoder as streams use it. Offline translation has a search of its own, and never needs this copy."""
-        return self.model.freeze_decoder(self.device, self._precision)
+        return FrozenDecoder(self.model.decoder, self.device, self._precision)
 
     @cached_property
     def _glosses(self) -> dict[str, str]:

@@ -14,10 +14,7 @@ from importlib.metadata import version
 from fairseq_divslt.compat.command_errors import flush_output
 from fairseq_divslt.errors import UserError
 
-_COMMANDS = (
-    *("prepare", "corpus", "paraphrase", "review", "translate", "export", "score"),
-    *("simul", "serve", "human", "demo"),
-)
+_COMMANDS = ("prepare", "corpus", "references", "translate", "export", "score", "simul", "serve", "human", "demo")
 
 
 def _parser() -> argparse.ArgumentParser:

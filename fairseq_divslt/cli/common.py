@@ -13,6 +13,8 @@ Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 SPLITS = ("train", "valid", "test")
 # Any other path argument is an input.
 _OUTPUTS = ("out", "plot", "plot_ranks", "report", "speech_out", "subtitles", "vocabulary")
+REPEATED: dict[str, Any] = {"action": "append", "default": []}  # a flag that may be given several times
+SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}  # after one flag, or each after its own
 
 
 def add_command(
@@ -35,6 +37,11 @@ def add_command(
 
     parser.set_defaults(run=run_as_command)
     return parser
+
+
+def add_actions(commands: Commands, name: str, summary: str) -> Commands:
+    """Add the command `name`, which has subcommands of its own, and return those."""
+    return commands.add_parser(name, help=summary, description=summary).add_subparsers(required=True, metavar="ACTION")
 
 
 def _paths_in(value: object) -> list[Path]:

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from dataclasses import asdict
 from pathlib import Path
 
 from fairseq_divslt.cli.common import SPLITS, Commands, add_command, add_device, format_table, plot_path, positive_int
@@ -15,12 +14,13 @@ def add_parser(commands: Commands) -> None:
     """Add the commands and their arguments."""
     summary = "store a prepared corpus's video as decoded frames, a frozen encoder's features, or poses"
     parser = add_command(commands, "cache", summary, _cache, variant="kind")
-    parser.add_argument("kind", choices=["frames", "features", "poses"])
-    parser.add_argument("data", type=Path, metavar="DATA", help="folder made by `divslt prepare --input video`")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="train on this in place of DATA")
-    parser.add_argument("--clips", type=Path, metavar="ROOT", help="where the clips are now, if they have moved")
-    group = parser.add_argument_group("frames and features")
-    group.add_argument("--frame-size", type=positive_int, default=224, metavar="N", help="the model's (%(default)s)")
+    add = parser.add_argument
+    add("kind", choices=["frames", "features", "poses"])
+    add("data", type=Path, metavar="DATA", help="folder made by `divslt prepare --input video`")
+    add("--out", type=Path, required=True, metavar="DIR", help="train on this in place of DATA")
+    add("--clips", type=Path, metavar="ROOT", help="where the clips are now, if they have moved")
+    add = parser.add_argument_group("frames and features").add_argument
+    add("--frame-size", type=positive_int, default=224, metavar="N", help="the model's (%(default)s)")
     group = parser.add_argument_group("features")
     encoder = (
         "an image encoder by Hugging Face name or folder, such as facebook/dinov2-small, or a checkpoint of a video "
@@ -29,9 +29,9 @@ def add_parser(commands: Commands) -> None:
     group.add_argument("--encoder", "--pretrained-cnn", metavar="NAME", default="microsoft/resnet-18", help=encoder)
     group.add_argument("--bf16", action="store_true", help="compute in bfloat16")
     add_device(group)
-    group = parser.add_argument_group("poses")
-    group.add_argument("--workers", type=positive_int, metavar="N", help="clips at a time (default: one a core)")
-    group.add_argument("--skip-bad-clips", action="store_true", help="leave out clips that show no signer")
+    add = parser.add_argument_group("poses").add_argument
+    add("--workers", type=positive_int, metavar="N", help="clips at a time (default: one a core)")
+    add("--skip-bad-clips", action="store_true", help="leave out clips that show no signer")
 
     summary = "join a prepared corpus of video or features with one of the same clips' poses, as two_stream needs"
     add = add_command(commands, "join", summary, _join).add_argument
@@ -73,8 +73,8 @@ def _cache(args: argparse.Namespace) -> None:
 
 
 def _join(args: argparse.Namespace) -> None:
+    from fairseq_divslt.corpora.sign.caches import join_corpora
     from fairseq_divslt.corpora.sign.corpus import Corpus
-    from fairseq_divslt.corpora.sign.join import join_corpora
 
     join_corpora(Corpus(args.data, args.clips), Corpus(args.poses), args.out, args.skip_bad_clips)
 
@@ -83,9 +83,7 @@ def _stats(args: argparse.Namespace) -> None:
     from fairseq_divslt.corpora.sign.corpus import Corpus
     from fairseq_divslt.metrics.corpus_statistics import corpus_statistics
 
-    corpus = Corpus(args.data)
-    splits = {split: corpus.clips(split) for split in corpus.splits}
-    rows = {split: asdict(row) for split, row in corpus_statistics(splits, corpus.spec.lang).items()}
+    rows = corpus_statistics(Corpus(args.data))
     if args.json:
         print(json.dumps(rows, indent=2))
     else:
@@ -109,7 +107,7 @@ def _draw(args: argparse.Namespace) -> None:
     clips = [clip for split in ([args.split] if args.split else corpus.splits) for clip in corpus.clips(split)]
     if not (clip := next((clip for clip in clips if args.clip in (None, clip.id)), None)):
         raise UserError(f"{args.data} has no clip {args.clip!r}. Its ids are like {clips[0].id!r}.")
-    poses = face_camera(read_features(clip).reshape(clip.length, len(skeleton), -1), skeleton)
+    poses = face_camera(read_features(clip), skeleton)
     if args.points:
         from fairseq_divslt.models.sign.points import choose_points
 

@@ -9,13 +9,11 @@ from fairseq_divslt.cli.common import Commands, add_command
 def add_parser(commands: Commands) -> None:
     """Add `export` to the subcommands of `divslt`."""
     summary = "average checkpoints into one small file, without optimiser state or local paths, and write a model card"
-    parser = add_command(commands, "export", summary, _run)
-    parser.add_argument("checkpoints", type=Path, nargs="+", metavar="CKPT", help="one, or several of one run")
-    parser.add_argument("--out", type=Path, required=True, help="the model file; NAME.pt gets the card NAME.md")
-    parser.add_argument("--data", type=Path, help="data-bin of a translator that does not carry its vocabulary")
-    parser.add_argument(
-        "--vocabulary", type=Path, metavar="FOLDER", help="also write a translator's dictionaries and subword model"
-    )
+    add = add_command(commands, "export", summary, _run).add_argument
+    add("checkpoints", type=Path, nargs="+", metavar="CKPT", help="one, or several of one run")
+    add("--out", type=Path, required=True, help="the model file; NAME.pt gets the card NAME.md")
+    add("--data", type=Path, help="data-bin of a translator that does not carry its vocabulary")
+    add("--vocabulary", type=Path, metavar="FOLDER", help="also write a translator's dictionaries and subword model")
 
 
 def _run(args: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""`divslt human`, and those of its commands that work on a running campaign."""
+"""`divslt human`, whose actions create a campaign, run it, and score its ratings."""
 
 import argparse
 import json
@@ -10,15 +10,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairseq_divslt.cli import human_create, human_score
-from fairseq_divslt.cli.common import Commands, add_command, check_url, format_table
+from fairseq_divslt.cli import common
+from fairseq_divslt.cli.common import REPEATED, SEVERAL, Commands, add_command, format_table, positive_int
 from fairseq_divslt.errors import UserError, import_extra
+from fairseq_divslt.human_eval.protocols import PROTOCOLS
+
+logger = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     from fairseq_divslt.human_eval.campaign import Campaign
 
-logger = logging.getLogger(__name__)
 
+_TABLES = ("results", "calibration", "comparisons", "agreement", "raters", "rater_checks", "unfinished", "items")
+_ROWS_SHOWN = 20  # of each table of `score` but the results, unless it is asked for
 # The heading of each table that `status` prints, and its number of decimals.
 _STATUS_TABLES = {
     "directions": ("Items", 1),
@@ -31,66 +35,51 @@ _STATUS_TABLES = {
 def add_parser(commands: Commands) -> None:
     """Add `human` and its actions to the commands of `divslt`."""
     summary = "collect and score human ratings: XSTS, MOS, or accuracy and diversity"
-    actions = commands.add_parser("human", help=summary, description=summary).add_subparsers(
-        required=True, metavar="ACTION"
-    )
-    human_create.add_parser(actions)
+    actions = common.add_actions(commands, "human", summary)
+    _add_create(actions)
 
     words = _campaign_parser(actions, "words", "give the rating page's words in the raters' language", _words)
-    table = words.add_mutually_exclusive_group()
-    table.add_argument(
-        "--out", type=Path, metavar="TABLE", help="write the words for a translator (default: CSV on standard output)"
-    )
-    table.add_argument("--set", type=Path, metavar="TABLE", help="store that table, once its `text` is filled in")
+    add = words.add_mutually_exclusive_group().add_argument
+    add("--out", type=Path, metavar="TABLE", help="write the words for a translator (default: CSV on standard output)")
+    add("--set", type=Path, metavar="TABLE", help="store that table, once its `text` is filled in")
     words.add_argument("--direction", default="", help="only for the raters of this direction (default: for all)")
 
-    serve = _campaign_parser(actions, "serve", "serve the rating page, and print each rater's private link", _serve)
-    serve.add_argument("--host", default="127.0.0.1", help="address to listen on (default: this machine only)")
-    serve.add_argument("--port", type=int, default=8000, help="0 takes any free one (default: 8000)")
-    serve.add_argument("--url", help="where raters reach the server, if through a proxy: the links start with it")
-    serve.add_argument(
-        "--abandon-after",
-        type=float,
-        default=30,
-        metavar="MINUTES",
-        help="an item left unrated for this long may go to another rater (default: 30)",
-    )
+    summary = "serve the rating page, and print each rater's private link"
+    add = _campaign_parser(actions, "serve", summary, _serve).add_argument
+    add("--host", default="127.0.0.1", help="address to listen on (default: this machine only)")
+    add("--port", type=int, default=8000, help="0 takes any free one (default: 8000)")
+    add("--url", help="where raters reach the server, if through a proxy: the links start with it")
+    abandon = "an item left unrated for this long may go to another rater (default: 30)"
+    add("--abandon-after", type=float, default=30, metavar="MINUTES", help=abandon)
 
-    raters = _campaign_parser(actions, "raters", "list, add or retire raters, also while the server runs", _raters)
-    for flag, what in (
-        ("--add", "add raters, by name or as a number, and print their links"),
-        ("--retire", "close these raters' links; their ratings still count"),
-        ("--restore", "undo --retire and --discard"),
-    ):
-        help_text = f"{what}. Join names by commas; DIRECTION=NAME is for one direction"
-        raters.add_argument(flag, action="append", default=[], metavar="NAME", help=help_text)
-    raters.add_argument(
-        "--discard",
-        action="store_true",
-        help="with --retire: their ratings stop counting but stay in the export, and their items are handed out again",
-    )
-    raters.add_argument("--url", help="what the links start with (default: as when the campaign was last served)")
-    raters.add_argument("--json", action="store_true")
+    summary = "list, add or retire raters, also while the server runs"
+    add = _campaign_parser(actions, "raters", summary, _raters).add_argument
+    how = "Join names by commas; DIRECTION=NAME is for one direction"
+    add("--add", **REPEATED, metavar="NAME", help=f"add raters, by name or as a number, and print their links. {how}")
+    add("--retire", **REPEATED, metavar="NAME", help=f"close these raters' links; their ratings still count. {how}")
+    add("--restore", **REPEATED, metavar="NAME", help=f"undo --retire and --discard. {how}")
+    discard = "with --retire: their ratings stop counting but stay in the export, and their items are handed out again"
+    add("--discard", action="store_true", help=discard)
+    add("--url", help="what the links start with (default: as when the campaign was last served)")
+    add("--json", action="store_true")
 
     items = _campaign_parser(actions, "items", "drop or mend a broken item, also while the server runs", _items)
-    change = items.add_mutually_exclusive_group(required=True)
-    change.add_argument("--drop", nargs="+", metavar="ITEM", help="ID, in all systems, or SYSTEM=ID; no rating counts")
-    change.add_argument("--restore", nargs="+", metavar="ITEM", help="undo --drop")
-    change.add_argument("--mend", metavar="ITEM", help="replace what raters see of it, and have it rated afresh")
+    add = items.add_mutually_exclusive_group(required=True).add_argument
+    add("--drop", nargs="+", metavar="ITEM", help="ID, in all systems, or SYSTEM=ID; no rating counts")
+    add("--restore", nargs="+", metavar="ITEM", help="undo --drop")
+    add("--mend", metavar="ITEM", help="replace what raters see of it, and have it rated afresh")
     items.add_argument("--direction", help="of the item, if several have its id")
-    sides = items.add_argument_group("with --mend", "Each is a text, or a recording's path.")
+    add = items.add_argument_group("with --mend", "Each is a text, or a recording's path.").add_argument
     for role in ("source", "reference", "target"):
-        sides.add_argument(f"--{role}", nargs="+" if role == "target" else 1, metavar="NEW")
+        add(f"--{role}", nargs="+" if role == "target" else 1, metavar="NEW")
 
     status = _campaign_parser(actions, "status", "show the progress, the raters' care, and what is awaited", _status)
     status.add_argument("--json", action="store_true")
 
-    export = _campaign_parser(actions, "export", "write all raw ratings", _export)
-    export.add_argument(
-        "--out", type=Path, metavar="FILE", help=".csv, .tsv, .xlsx or .jsonl (default: CSV on standard output)"
-    )
+    add = _campaign_parser(actions, "export", "write all raw ratings", _export).add_argument
+    add("--out", type=Path, metavar="FILE", help=".csv, .tsv, .xlsx or .jsonl (default: CSV on standard output)")
 
-    human_score.add_parser(actions)
+    _add_score(actions)
 
 
 def _campaign_parser(
@@ -109,7 +98,7 @@ def _campaign_parser(
 
 def _words(args: argparse.Namespace, campaign: "Campaign") -> None:
     from fairseq_divslt.human_eval import words
-    from fairseq_divslt.storage.table_writer import write_csv, write_table
+    from fairseq_divslt.storage.tables import write_csv, write_table
 
     if args.set:
         translation = words.read_words(args.set, campaign.protocol)
@@ -132,15 +121,14 @@ def _serve(args: argparse.Namespace, campaign: "Campaign") -> None:
     hosting = import_extra("fairseq_divslt.serving.hosting", "human")
     if not 0 < args.abandon_after < math.inf:
         raise UserError("--abandon-after must be a number of minutes above 0.")
-    check_url(args.url)
+    common.check_url(args.url)
     with hosting.listen(args.host, args.port) as listener:
         with campaign.transaction(write=True) as db:
             raters.remember_address(db, args.url or hosting.own_address(listener))
             links = raters.list_links(db)
         _print_links([link for link in links if link["link"]])
-        logger.info(
-            "Serving on %s, port %d. Send each rater their own link. Ctrl-C stops.", *listener.getsockname()[:2]
-        )
+        host, port = listener.getsockname()[:2]
+        logger.info("Serving on %s, port %d. Send each rater their own link. Ctrl-C stops.", host, port)
         server.serve(campaign, listener, 60 * args.abandon_after)
 
 
@@ -149,7 +137,7 @@ def _raters(args: argparse.Namespace, campaign: "Campaign") -> None:
 
     if args.discard and not args.retire:
         raise UserError("--discard needs --retire NAME, to say whose ratings to set aside.")
-    check_url(args.url)
+    common.check_url(args.url)
     changing = bool(args.add or args.retire or args.restore)
     with campaign.transaction(write=changing) as db:
         if changing:
@@ -209,6 +197,121 @@ def _rows(records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _export(args: argparse.Namespace, campaign: "Campaign") -> None:
-    from fairseq_divslt.human_eval.export import export_ratings
+    from fairseq_divslt.human_eval.ratings import export_ratings
 
     logger.info("wrote %d ratings", export_ratings(campaign, args.out or sys.stdout))
+
+
+def _add_create(actions: Commands) -> None:
+    parser = add_command(actions, "create", "make a campaign from systems' outputs", _create)
+    add = parser.add_argument
+    add("--protocol", required=True, type=str.lower, choices=list(PROTOCOLS))
+    pool = "a number, or names joined by commas; DIRECTION=POOL is for one direction, and may be repeated"
+    add("--raters", required=True, action="append", metavar="POOL", help=pool)
+    add("--out", type=Path, required=True, metavar="CAMPAIGN", help="a new file, such as study.db")
+
+    mixing = "Repeat and mix these. A line or cell is text, or a recording's path."
+    add = parser.add_argument_group("systems", mixing).add_argument
+    add("--hyp", type=_system, **SEVERAL, metavar="NAME=PATH", help="line-aligned output; repeat NAME for more ranks")
+    add("--generated", type=_system, **SEVERAL, metavar="NAME=PATH", help="output of fairseq-generate")
+    add("--simuleval", type=_system, **SEVERAL, metavar="NAME=PATH", help="SimulEval's output folder or instances.log")
+    columns = "columns system, source, target (optional: id, direction, reference, consensus)"
+    add("--pairs", type=Path, **SEVERAL, metavar="TABLE", help=columns)
+    add("--rate-reference", action="store_true", help="rate the references too, as one more system")
+
+    group = parser.add_argument_group("test set")
+    add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
+    add("--source", type=Path, metavar="FILE", help="line-aligned sources")
+    add("--references", "--ref", dest="reference", type=Path, metavar="FILE", help="line-aligned too")
+    either("--data", type=Path, help="a prepared sign corpus, for its clips and references")
+    either("--fleurs", type=Path, nargs=2, default=[], metavar=("SOURCE", "TARGET"), help="two FLEURS language folders")
+    add("--split", default="test", help="of --data or --fleurs (default: test)")
+    add("--direction", default="", help="the two languages, such as de-en")
+    for side in ("source", "target"):
+        add(f"--{side}-lang", default="", metavar="CODE", help=f"the {side} language, if --direction does not say")
+    add("--sample", type=positive_int, metavar="N", help="rate N random sentences a direction")
+    add("--seed", type=int, default=1, help="of the sample and the shuffle (default: 1)")
+    add("--no-source", action="store_true", help="show the reference in place of the source")
+
+    group = parser.add_argument_group("items with known scores")
+    add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
+    add("--calibration-items", dest="calibration", type=Path, metavar="TABLE", help="columns source, target, consensus")
+    columns = "columns source, target, score, reason (default: our own, which are model-labelled and in English)"
+    either("--practice", type=Path, metavar="TABLE", help=columns)
+    either("--no-practice", action="store_true")
+
+
+def _system(text: str) -> tuple[str, Path]:
+    name, _, path = text.partition("=")
+    if not name.strip() or not path:
+        raise argparse.ArgumentTypeError(f"{text!r} needs the system's name and a path, as in baseline=out.txt")
+    return name.strip(), Path(path).expanduser()
+
+
+def _create(args: argparse.Namespace) -> None:
+    from fairseq_divslt.human_eval.create import create_campaign
+
+    create_campaign(args)
+
+
+def _add_score(actions: Commands) -> None:
+    parser = add_command(actions, "score", "score a campaign, or a table of ratings from any tool", _score)
+    add, either = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    columns = "a campaign, or a table of system, item, rater, score (optional: direction, question, consensus)"
+    add("ratings", type=Path, metavar="RATINGS", help=columns)
+    add("--protocol", type=str.lower, choices=list(PROTOCOLS), help="a campaign knows its own")
+    methods = "of XSTS (default: shift); ordinal is more exact near the ends of the scale"
+    add("--calibration", choices=["shift", "moderated", "ordinal", "none"], default="shift", help=methods)
+    either("--json", action="store_true", help="print all tables as JSON")
+    either("--csv", action="store_true", help="print one table as CSV")
+    either("--latex", action="store_true", help="print one table for booktabs")
+    table = "the one table to print (for CSV and LaTeX, default: results); items has each item's median"
+    add("--table", choices=_TABLES, help=table)
+    add("--plot", type=common.plot_path, metavar="FILE", help="also draw the scores, as .png, .pdf or .svg")
+
+    add = parser.add_argument_group("columns and rows", "Both flags may be repeated.").add_argument
+    add("--column", type=_renaming, **REPEATED, metavar="OURS=YOURS", help="your column's name, as in rater=listener")
+    add("--where", **REPEATED, metavar="COLUMN=VALUE", help="keep only these rows, or with != only the others")
+
+    add = parser.add_argument_group("intervals").add_argument
+    add("--resamples", type=positive_int, default=2000, metavar="N", help="(default: 2000)")
+    add("--seed", type=int, default=1, help="of the resampling (default: 1)")
+
+
+def _renaming(text: str) -> tuple[str, str]:
+    ours, _, theirs = text.partition("=")
+    if not theirs.strip():
+        raise argparse.ArgumentTypeError(f"{text!r} needs our name and yours, as in rater=listener")
+    return ours.strip().lower(), theirs.strip()
+
+
+def _score(args: argparse.Namespace) -> None:
+    from fairseq_divslt.human_eval.ratings import read_ratings
+    from fairseq_divslt.human_eval.report import report_table, to_json, to_latex
+    from fairseq_divslt.human_eval.scoring import score_ratings
+    from fairseq_divslt.storage.tables import write_csv
+
+    ratings = read_ratings(args.ratings, args.protocol, dict(args.column), args.where)
+    report = score_ratings(ratings, args.calibration, args.resamples, args.seed, list_items=args.table == "items")
+    if args.plot:
+        from fairseq_divslt.human_eval.plot import plot_report
+
+        plot_report(report, args.plot)
+    if args.json:
+        print(to_json(report))
+    elif args.latex:
+        print(to_latex(report, args.table or "results"))
+    elif args.csv:
+        _, header, rows = report_table(report, args.table or "results")
+        write_csv(sys.stdout, [header, *([*row.values()] for row in rows)])
+    else:
+        for name in [args.table] if args.table else _TABLES:
+            title, header, rows = report_table(report, name, compact=True)
+            shown = [[*row.values()] for row in (rows if args.table or name == "results" else rows[:_ROWS_SHOWN])]
+            more = [f"... and {len(rows) - len(shown)} more: see --table {name}"] * (len(shown) < len(rows))
+            if rows or args.table:
+                print(title, format_table(header, shown, decimals=3), *more, "", sep="\n")
+        print(*report.notes, report.signature, sep="\n")
+        return
+    for note in report.notes:
+        logger.warning("%s", note)

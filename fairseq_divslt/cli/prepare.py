@@ -5,7 +5,7 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
-from fairseq_divslt.cli.common import Commands, add_command, given_splits, positive_int
+from fairseq_divslt.cli.common import REPEATED, Commands, add_command, given_splits, positive_int
 from fairseq_divslt.errors import UserError
 
 _FORMATS = {
@@ -44,8 +44,8 @@ def add_parser(commands: Commands) -> None:
 
     tiers = "A tier is chosen by its name or type, where * stands for any text. Both flags may be repeated."
     add = parser.add_argument_group("recordings", tiers).add_argument
-    add("--text-tier", action="append", default=[], metavar="NAME", help="the translations (default: if evident)")
-    add("--gloss-tier", action="append", default=[], metavar="NAME", help="the glosses")
+    add("--text-tier", **REPEATED, metavar="NAME", help="the translations (default: if evident)")
+    add("--gloss-tier", **REPEATED, metavar="NAME", help="the glosses")
     table = "says who signs a tier, and in which video: columns tier, signer, video, file; a row such as *_A,,*_left"
     add("--tier-table", type=Path, metavar="TABLE", help=table)
     add("--allow-overlaps", action="store_true", help="keep sentences that overlap, of one signer or in one picture")

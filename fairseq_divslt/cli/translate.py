@@ -12,7 +12,7 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.outputs import atomic_file, check_output_file
 
 if TYPE_CHECKING:
-    from fairseq_divslt.translation import Sentence
+    from fairseq_divslt.translation import Sentence, SignTranslator
 
 logger = logging.getLogger(__name__)
 
@@ -24,53 +24,29 @@ def add_parser(commands: Commands) -> None:
     """Add the command and its arguments."""
     summary = "translate your own clips, or subtitle a recording, with a trained sign model"
     parser = add_command(commands, "translate", summary, _run)
-    parser.add_argument("checkpoint", type=Path, metavar="CKPT")
-    parser.add_argument(
-        "clips", nargs="+", metavar="CLIP", help="a video, a frame folder, features, poses, or glosses in quotes"
-    )
-    parser.add_argument("--top", type=top_count, default=3, metavar="K", help="translations a clip (3)")
-    parser.add_argument(
-        "--one-sentence", action="store_true", help="each clip is one sentence, however long or motionless it is"
-    )
-    parser.add_argument(
-        "--consensus",
-        type=float,
-        metavar="DIVERSITY",
-        help="use diverse consensus search in place of diverse beam search (0 to about 0.5)",
-    )
-    parser.add_argument(
-        "--encoder", metavar="NAME", help="where the frozen encoder of the model's features is now, if it has moved"
-    )
-    parser.add_argument(
-        "--glosses", action="store_true", help="give each clip's glosses, with their times, not its text"
-    )
+    add = parser.add_argument
+    add("checkpoint", type=Path, metavar="CKPT")
+    add("clips", nargs="+", metavar="CLIP", help="a video, a frame folder, features, poses, or glosses in quotes")
+    add("--top", type=top_count, default=3, metavar="K", help="translations a clip (3)")
+    add("--one-sentence", action="store_true", help="each clip is one sentence, however long or motionless it is")
+    consensus = "use diverse consensus search in place of diverse beam search (0 to about 0.5)"
+    add("--consensus", type=float, metavar="DIVERSITY", help=consensus)
+    add("--encoder", metavar="NAME", help="where the frozen encoder of the model's features is now, if it has moved")
+    add("--glosses", action="store_true", help="give each clip's glosses, with their times, not its text")
     add_device(parser)
-    parser.add_argument("--json", action="store_true")
-    long = parser.add_argument_group("a long recording")
-    long.add_argument(
-        "--subtitles",
-        type=Path,
-        metavar="FILE",
-        help="translate each sentence of one recording, and write .srt, .vtt, or .eaf with a tier for each rank",
-    )
-    long.add_argument(
-        "--cuts",
-        type=Path,
-        metavar="FILE",
-        help="the sentences' times: subtitles, ELAN, or a table of start and end",
-    )
-    long.add_argument("--cuts-tier", metavar="NAME", help="the tier of an ELAN file that has the cuts")
-    long.add_argument("--pause", type=float, metavar="SECONDS", help="the rest that ends a sentence (0.6)")
-    long.add_argument(
-        "--longest", type=float, metavar="SECONDS", help="the longest sentence (1.5 times the longest in training)"
-    )
-    long.add_argument("--sensitivity", type=float, metavar="X", help="above 1, smaller movements count as signing (1)")
-    long.add_argument(
-        "--trim",
-        action=argparse.BooleanOptionalAction,
-        help="with poses, leave out the raising and lowering of the hands (unless the training clips have them)",
-    )
-    long.add_argument("--frame-rate", type=float, metavar="FPS", help="of keypoints, features or images (the model's)")
+    add("--json", action="store_true")
+
+    add = parser.add_argument_group("a long recording").add_argument
+    subtitles = "translate each sentence of one recording, and write .srt, .vtt, or .eaf with a tier for each rank"
+    add("--subtitles", type=Path, metavar="FILE", help=subtitles)
+    add("--cuts", type=Path, metavar="FILE", help="the sentences' times: subtitles, ELAN, or a table of start and end")
+    add("--cuts-tier", metavar="NAME", help="the tier of an ELAN file that has the cuts")
+    add("--pause", type=float, metavar="SECONDS", help="the rest that ends a sentence (0.6)")
+    add("--longest", type=float, metavar="SECONDS", help="the longest sentence (1.5 times the longest in training)")
+    add("--sensitivity", type=float, metavar="X", help="above 1, smaller movements count as signing (1)")
+    trim = "with poses, leave out the raising and lowering of the hands (unless the training clips have them)"
+    add("--trim", action=argparse.BooleanOptionalAction, help=trim)
+    add("--frame-rate", type=float, metavar="FPS", help="of keypoints, features or images (the model's)")
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -88,11 +64,14 @@ def _run(args: argparse.Namespace) -> None:
         _translate_clips(args)
 
 
-def _recognise_clips(args: argparse.Namespace) -> None:
+def _translator(args: argparse.Namespace) -> "SignTranslator":
     from fairseq_divslt.translation import SignTranslator
 
-    found = SignTranslator(args.checkpoint, args.device, args.encoder).recognise(args.clips)
-    results = list(zip(args.clips, found, strict=True))
+    return SignTranslator(args.checkpoint, args.device, args.encoder)
+
+
+def _recognise_clips(args: argparse.Namespace) -> None:
+    results = list(zip(args.clips, _translator(args).recognise(args.clips), strict=True))
     if args.json:
         rows = [{"clip": clip, "glosses": list(map(asdict, glosses))} for clip, glosses in results]
         print(json.dumps(rows, indent=2, ensure_ascii=False))
@@ -105,9 +84,7 @@ def _recognise_clips(args: argparse.Namespace) -> None:
 
 
 def _translate_clips(args: argparse.Namespace) -> None:
-    from fairseq_divslt.translation import SignTranslator
-
-    translator = SignTranslator(args.checkpoint, args.device, args.encoder)
+    translator = _translator(args)
     found = translator.sentences(args.clips, args.top, args.consensus, args.one_sentence)
     rows = []
     for clip, sentences in zip(args.clips, found, strict=True):
@@ -143,11 +120,11 @@ def _subtitle(args: argparse.Namespace) -> None:
         )
     recording = Path(args.clips[0])
     check_output_file(args.subtitles, [recording])
-    from fairseq_divslt.translation import Pauses, SignTranslator
+    from fairseq_divslt.translation import Pauses
 
     given = {field.name: value for field in fields(Pauses) if (value := getattr(args, field.name)) is not None}
     options = {"pauses": Pauses(**given), "cuts": args.cuts, "cuts_tier": args.cuts_tier, "frame_rate": args.frame_rate}
-    translator, sentences = SignTranslator(args.checkpoint, args.device, args.encoder), []
+    translator, sentences = _translator(args), []
     for sentence in translator.translate_recording(recording, args.top, args.consensus, **options):
         sentences.append(sentence)
         if not args.json:
@@ -162,8 +139,7 @@ def _subtitle(args: argparse.Namespace) -> None:
 
 def _write(path: Path, sentences: list["Sentence"], top: int, recording: Path) -> None:
     from fairseq_divslt.media.elan import write_tiers
-    from fairseq_divslt.media.subtitle_writing import format_cues, readable
-    from fairseq_divslt.media.subtitles import Cue
+    from fairseq_divslt.media.subtitles import Cue, format_cues, readable
     from fairseq_divslt.media.video import VIDEO_SUFFIXES
 
     def cues(rank: int) -> list[Cue]:

@@ -48,7 +48,7 @@ class _Arithmetic(ast.NodeTransformer):
         operands = [node.left, node.right] if isinstance(node, ast.BinOp) else [node.operand]
         values = [ast.literal_eval(self.visit(operand)) for operand in operands]
         if type(node.op) not in _OPERATORS or (isinstance(node.op, ast.Mod) and isinstance(values[0], str | bytes)):
-            raise ValueError  # on text, % formats
+            raise ValueError  # on text, % is no arithmetic but formatting, which can ask for any amount of memory
         # A power or a repetition makes a huge value of two small ones, and so is refused before it is computed.
         left, right = values[0], values[-1]
         is_whole_power = isinstance(node.op, ast.Pow) and isinstance(left, int) and isinstance(right, int)

@@ -53,7 +53,7 @@ def _install_handlers() -> None:
 
 
 def _has_entry_point(frames: Iterable[tuple[FrameType, int]]) -> bool:
-    """Files tell, and not `sys.argv`: under torchrun or `python -m` a command goes by another name."""
+    """Tell by the frames' files whether a command is running. `sys.argv` has other names under torchrun or `-m`."""
     return any(
         (Path(frame.f_code.co_filename).parent.name, frame.f_code.co_name) in _ENTRY_POINTS for frame, _ in frames
     )

@@ -3,21 +3,9 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-
-@dataclass(frozen=True)
-class Patch:
-    """Records that the function `name` of `owner`, which was `original`, now calls `replacement`."""
-
-    owner: Any
-    name: str
-    original: Callable[..., Any]
-    replacement: Callable[..., Any]
-
-
-PATCHES: list[Patch] = []  # every replacement made so far, in order
+PATCHES: list[tuple[Any, str, Any, Any]] = []  # each one's owner, name, original function and replacement
 
 
 def replaces(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
@@ -39,6 +27,6 @@ def replaces(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
         vars(patched)["__signature__"] = signature  # fairseq asks `getfullargspec`, which looks through no wrapper
         is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
         setattr(owner, name, staticmethod(patched) if is_static else patched)
-        PATCHES.append(Patch(owner, name, original, replacement))
+        PATCHES.append((owner, name, original, replacement))
 
     return install

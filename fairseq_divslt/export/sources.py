@@ -16,16 +16,10 @@ from fairseq.models import ARCH_MODEL_REGISTRY
 from omegaconf import OmegaConf
 from torch import Tensor
 
-from fairseq_divslt.compat import carried_files
-from fairseq_divslt.compat.checkpoints import load_state
+from fairseq_divslt.compat.checkpoints import CARRIED_FILES, SavedTask, load_state
 from fairseq_divslt.compat.flags import flag_name
-from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.tasks.translation_vocabulary import (
-    check_unrecorded,
-    dictionary_symbols,
-    record_vocabulary,
-)
+from fairseq_divslt.tasks.translation_vocabulary import check_unrecorded, dictionary_symbols, record_vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -97,14 +91,14 @@ def _other_model(first: ExportSource, other: ExportSource) -> str:
         return f"one has {flag_name(name)} {ours[name]}, and the other {theirs[name]}"
     states: list[Any] = [first.task_state, other.task_state]
     if first.task == "translation":  # the counts in their dictionaries may differ
-        states = [dictionary_symbols(state[carried_files.KEY]) for state in states]
+        states = [dictionary_symbols(state[CARRIED_FILES]) for state in states]
     return "" if states[0] == states[1] else "their data was prepared with another vocabulary or other settings"
 
 
 def _settle_vocabulary(source: ExportSource, saved: SavedTask, data: Path | None) -> None:
     """Give a translator its vocabulary files, if it was trained without carrying them, and name its languages."""
     task = source.group("task")
-    if carried_files.KEY not in source.task_state:
+    if CARRIED_FILES not in source.task_state:
         folder = data or Path(utils.split_paths(saved.data)[0])
         languages = task.get("source_lang"), task.get("target_lang")
         if not all(languages) and folder.is_dir():
@@ -112,8 +106,8 @@ def _settle_vocabulary(source: ExportSource, saved: SavedTask, data: Path | None
         if not all((folder / f"dict.{lang}.txt").is_file() for lang in languages):
             raise UserError(f"{folder} lacks the dictionaries of {source.path}. Give its data-bin as --data.")
         check_unrecorded(saved, folder, str(languages[1]))
-        source.task_state[carried_files.KEY] = record_vocabulary(folder, *map(str, languages))
-    task["source_lang"], task["target_lang"] = source.task_state[carried_files.KEY]["languages"]
+        source.task_state[CARRIED_FILES] = record_vocabulary(folder, *map(str, languages))
+    task["source_lang"], task["target_lang"] = source.task_state[CARRIED_FILES]["languages"]
 
 
 def _defining_options(source: ExportSource) -> dict[str, Any]:

@@ -77,7 +77,7 @@ def krippendorff_alpha(counts: np.ndarray) -> tuple[float | None, float | None]:
     totals = counts.sum(axis=0).astype(float)
     if np.count_nonzero(totals) < 2:
         return None, None
-    observed = (counts / (counts.sum(axis=1, keepdims=True) - 1)).T @ counts  # its diagonal meets distance 0
+    observed = (counts / (counts.sum(axis=1, keepdims=True) - 1)).T @ counts  # the diagonal counts for nothing
     expected = np.outer(totals, totals) / (totals.sum() - 1)
 
     def alpha(positions: np.ndarray) -> float:

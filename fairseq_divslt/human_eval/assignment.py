@@ -8,8 +8,8 @@ A rater *holds* the item on their screen until they rate it, report it as broken
 import json
 import random
 import secrets
-import sqlite3
 from collections.abc import Iterable, Sequence
+from sqlite3 import Connection, Row
 
 from fairseq_divslt.human_eval.protocols import DISAGREEMENT, Protocol
 
@@ -27,9 +27,7 @@ class Refused(Exception):
     """A rating or report that cannot be taken. Its argument is the key, in `words.json`, of the rater's message."""
 
 
-def current_item(
-    db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row, now: float, absent_since: float
-) -> sqlite3.Row | None:
+def current_item(db: Connection, protocol: Protocol, rater: Row, now: float, absent_since: float) -> Row | None:
     """Give the item that the rater holds, a new one if they hold none, or None if nothing needs them at present.
 
     The new one may be taken from a rater whose page has not asked for it since the time `absent_since`.
@@ -49,7 +47,7 @@ def current_item(
     return db.execute(f"{_SHOWN} AND {HELD}", [rater["id"]]).fetchone()
 
 
-def _take_abandoned(db: sqlite3.Connection, rater: sqlite3.Row, absent_since: float) -> int | None:
+def _take_abandoned(db: Connection, rater: Row, absent_since: float) -> int | None:
     """A slow rater loses an item only at the moment when another has a use for their place."""
     abandoned = db.execute(
         f"""SELECT assignments.id, item FROM assignments INDEXED BY one_held_each JOIN items ON items.id = item
@@ -64,7 +62,7 @@ def _take_abandoned(db: sqlite3.Connection, rater: sqlite3.Row, absent_since: fl
     return abandoned["item"]
 
 
-def _draw_open(db: sqlite3.Connection, rater: sqlite3.Row) -> int | None:
+def _draw_open(db: Connection, rater: Row) -> int | None:
     """Items fill up roughly in their shuffled order, so a campaign that stops early has finished a random sample."""
     candidates = db.execute(
         f"""SELECT id FROM items WHERE direction = :direction AND given < wanted AND {_NEW_TO_RATER}
@@ -74,23 +72,23 @@ def _draw_open(db: sqlite3.Connection, rater: sqlite3.Row) -> int | None:
     return random.choice(candidates)["id"] if candidates else None
 
 
-def last_rated(db: sqlite3.Connection, rater: sqlite3.Row) -> sqlite3.Row | None:
+def last_rated(db: Connection, rater: Row) -> Row | None:
     """Give the item that the rater rated last, which is the one that they may correct."""
     query = f"{_SHOWN} AND scores IS NOT NULL ORDER BY chosen DESC, assignments.id DESC LIMIT 1"
     return db.execute(query, [rater["id"]]).fetchone()
 
 
-def shown_item(db: sqlite3.Connection, rater: sqlite3.Row, ticket: str) -> sqlite3.Row | None:
+def shown_item(db: Connection, rater: Row, ticket: str) -> Row | None:
     """Give the item that `ticket` names, if it was ever handed to this rater."""
     return db.execute(f"{_SHOWN} AND ticket = ?", [rater["id"], ticket]).fetchone()
 
 
-def count_rated(db: sqlite3.Connection, rater: sqlite3.Row) -> int:
+def count_rated(db: Connection, rater: Row) -> int:
     """Count the rater's saved ratings."""
     return db.execute("SELECT count(scores) FROM assignments WHERE rater = ?", [rater["id"]]).fetchone()[0]
 
 
-def count_open(db: sqlite3.Connection, rater: sqlite3.Row) -> int:
+def count_open(db: Connection, rater: Row) -> int:
     """Count the items that have a free place which this rater could take."""
     return db.execute(
         f"""SELECT (SELECT count(*) FROM items WHERE direction = :direction AND given < wanted) - count(*)
@@ -99,16 +97,16 @@ def count_open(db: sqlite3.Connection, rater: sqlite3.Row) -> int:
     ).fetchone()[0]
 
 
-def may_be_needed(db: sqlite3.Connection, rater: sqlite3.Row) -> bool:
+def may_be_needed(db: Connection, rater: Row) -> bool:
     """Tell whether an item that others are rating could yet come to this rater, by disagreement or by lapsing."""
     query = f"SELECT 1 FROM items WHERE direction = :direction AND rated < wanted AND {_NEW_TO_RATER} LIMIT 1"
     return db.execute(query, dict(rater)).fetchone() is not None
 
 
 def record_rating(
-    db: sqlite3.Connection,
+    db: Connection,
     protocol: Protocol,
-    rater: sqlite3.Row,
+    rater: Row,
     ticket: str,
     scores: Sequence[int],
     now: float,
@@ -133,7 +131,7 @@ def record_rating(
     recount(db, protocol, [assignment["item"]])
 
 
-def record_report(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row, ticket: str, problem: str) -> None:
+def record_report(db: Connection, protocol: Protocol, rater: Row, ticket: str, problem: str) -> None:
     """Note that the rater cannot rate an item because of `problem`, and free their place for another rater."""
     assignment = _find(db, rater, ticket)
     if assignment["scores"]:
@@ -142,16 +140,14 @@ def record_report(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row
     recount(db, protocol, [assignment["item"]])
 
 
-def _find(db: sqlite3.Connection, rater: sqlite3.Row, ticket: str) -> sqlite3.Row:
-    assignment = db.execute(
-        "SELECT * FROM assignments WHERE rater = ? AND ticket = ?", [rater["id"], ticket]
-    ).fetchone()
-    if assignment is None:
+def _find(db: Connection, rater: Row, ticket: str) -> Row:
+    query = "SELECT * FROM assignments WHERE rater = ? AND ticket = ?"
+    if (assignment := db.execute(query, [rater["id"], ticket]).fetchone()) is None:
         raise Refused("unknown_item")
     return assignment
 
 
-def recount(db: sqlite3.Connection, protocol: Protocol, items: Iterable[int]) -> None:
+def recount(db: Connection, protocol: Protocol, items: Iterable[int]) -> None:
     """Set `wanted`, `given` and `rated` of each of `items` from its assignments."""
     for item in items:
         dropped = not db.execute("SELECT 1 FROM entries WHERE item = ? AND NOT dropped", [item]).fetchone()
@@ -175,21 +171,21 @@ def recount(db: sqlite3.Connection, protocol: Protocol, items: Iterable[int]) ->
         )
 
 
-def recount_pool(db: sqlite3.Connection, protocol: Protocol, direction: str) -> None:
+def recount_pool(db: Connection, protocol: Protocol, direction: str) -> None:
     """Bring a direction's items up to date after its pool has changed, if the whole pool rates each of them."""
     if protocol.raters is None:
         items = db.execute("SELECT id FROM items WHERE direction = ?", [direction]).fetchall()
         recount(db, protocol, [row["id"] for row in items])
 
 
-def _needs_extra_raters(usual: int, placed: list[sqlite3.Row]) -> bool:
+def _needs_extra_raters(usual: int, placed: list[Row]) -> bool:
     """A correction can start or end a disagreement. Once one extra rater has the item, all are due regardless."""
     by_question = zip(*(json.loads(row["scores"]) for row in placed if row["scores"]), strict=True)
     disagree = any(len(scores) >= usual and max(scores) - min(scores) >= DISAGREEMENT for scores in by_question)
     return disagree or sum(not row["lapsed"] for row in placed) > usual
 
 
-def _wanted_of_whole_pool(db: sqlite3.Connection, item: int, assignments: list[sqlite3.Row]) -> int:
+def _wanted_of_whole_pool(db: Connection, item: int, assignments: list[Row]) -> int:
     """Count the active raters, less those who reported the item, plus those who rated it before they retired."""
     (active,) = db.execute(
         "SELECT count(*) FROM raters JOIN items USING (direction) WHERE items.id = ? AND NOT retired", [item]

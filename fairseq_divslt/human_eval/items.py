@@ -1,20 +1,31 @@
-"""Describes what raters are to be shown, as it is read from the organiser's files and before a campaign stores it.
+"""Describes what raters are to be shown: as it is read from the organiser's files, and as a campaign stores it.
 
 A *side* is one text or one recording on the rating page: the source, the reference or a translation.
 A *pair* holds the sides that are rated together, and says which system and sentence they belong to.
+A *panel* is a side as it is stored: a dict with its `role` and `kind`, and either its `text` and, if known, `lang`, or
+the id of its converted `media` and the `file` that this came from.
 """
 
+import hashlib
+import json
+import logging
 import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from sqlite3 import Connection
+from typing import Any
 
 import av
 
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.human_eval.languages import Languages
+from fairseq_divslt.media.audio import silence
 from fairseq_divslt.media.transcode import NoSoundError, Playable, is_recording, transcode
+
+logger = logging.getLogger(__name__)
 
 MAX_CHARACTERS = 5000
 REFERENCE = "reference"  # the name of the references, where they are rated as a system
@@ -27,6 +38,11 @@ _MEDIA_NAME = re.compile(
 )
 _SLASH = re.compile(r"\w[/\\]|[/\\]\w")
 _SUFFIX = re.compile(r"\w\.[A-Za-z0-9]{1,5}$")
+_SILENCE_SECONDS = 1
+_FAULTS_NAMED = 100
+
+Panel = dict[str, Any]
+_EMPTY: Panel = {"kind": "text", "text": ""}
 
 
 @dataclass(frozen=True)
@@ -84,9 +100,8 @@ def read_column(cells: Sequence[tuple[str, str]], folder: Path) -> list[Side]:
     files = {text for text, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
     media = (folders & like) | {text for text in files if _MEDIA_NAME.search(text) or is_recording(paths[text])}
     # One cell with a space in it and no slash is too little to go by.
-    if media or (
-        2 * len(like) >= len(paths) and (len(like) > 1 or any(" " not in t or _SLASH.search(t) for t in like))
-    ):
+    is_telling = len(like) > 1 or any(" " not in text or _SLASH.search(text) for text in like)
+    if media or (is_telling and 2 * len(like) >= len(paths)):
         media |= like
     bare = (folders | media) - like  # names without slash or suffix, which count if they are the rule
     if len(bare) > 1 and 2 * len(bare) >= len(paths):
@@ -134,3 +149,86 @@ def convert(media: Media, may_be_empty: bool = False) -> Playable | None:
         undecodable = isinstance(error, av.InvalidDataError | EOFError)
         reason = "it is cut short, or damaged" if undecodable else getattr(error, "strerror", None) or error
         raise UserError(f"{media.origin}: {media.path} cannot be played ({reason}). Replace it.{if_text}") from None
+
+
+class PanelStore:
+    """Converts each recording once and stores it once. Faults are kept until `finish`, to be mended in one go.
+
+    With `spoken`, every translation is meant to be heard, so an empty one becomes silence.
+    """
+
+    def __init__(self, db: Connection, spoken: bool) -> None:
+        self._db, self._spoken = db, spoken
+        self._converted: dict[tuple[Media, bool], Panel] = {}
+        self._ids: dict[bytes, int | None] = {}  # by the content's hash
+        self._faults: dict[Media, str] = {}
+        self._turned_down: list[Media] = []
+        self.empty: list[Pair] = []  # test items with an empty translation
+
+    def panels(self, pair: Pair) -> list[Panel]:
+        """Give a panel for each side of `pair`."""
+        panels = []
+        for role, side in pair.sides():
+            is_output = role == "target" and bool(pair.system)
+            panel = self.panel(side, may_be_empty=is_output)
+            if is_output and panel == _EMPTY:
+                self.empty.append(pair)
+                if self._spoken:
+                    panel = {"kind": "audio", "media": self._store(silence(_SILENCE_SECONDS).to_wav()), "file": ""}
+            panels.append({"role": role, **panel})
+        return panels
+
+    def finish(self) -> None:
+        """Raise one error that names the recordings which could not be converted, if there are any."""
+        raise_problems(self._faults.values(), _FAULTS_NAMED)
+        if self._turned_down:
+            logger.warning(
+                "%d recordings are above full scale, and were turned down so as not to be clipped. One is %s.",
+                *(len(self._turned_down), self._turned_down[0].path),
+            )
+
+    def panel(self, side: Side, may_be_empty: bool = False) -> Panel:
+        """Give the panel for `side`, without its role. With `may_be_empty`, a file without samples is no fault."""
+        if isinstance(side, str):
+            return {"kind": "text", "text": _readable(side)}
+        if (side, may_be_empty) not in self._converted:
+            self._converted[side, may_be_empty] = self._convert(side, may_be_empty)
+            if len(self._converted) % 100 == 0:
+                logger.info("converted %d recordings", len(self._converted))
+        return self._converted[side, may_be_empty]
+
+    def _convert(self, media: Media, may_be_empty: bool) -> Panel:
+        try:
+            playable = convert(media, may_be_empty)
+            if self._spoken and playable and not playable.has_sound:
+                raise UserError(f"{media.origin}: {media.path} has no sound, which is what MOS rates. Replace it.")
+        except UserError as error:
+            self._faults.setdefault(media, str(error))
+            return {"kind": "unplayable"}  # never stored, as `finish` raises
+        if playable is None:
+            return _EMPTY
+        self._turned_down += [media] * playable.turned_down
+        return {"kind": playable.kind, "media": self._store(playable.content), "file": str(media.path)}
+
+    def _store(self, content: bytes) -> int | None:
+        if (digest := hashlib.sha256(content).digest()) not in self._ids:
+            self._ids[digest] = self._db.execute("INSERT INTO media (content) VALUES (?)", [content]).lastrowid
+        return self._ids[digest]
+
+
+def _readable(text: str) -> str:
+    """Join the pieces of SentencePiece, BPE and Moses, whose marks would tell raters the system and lower its score."""
+    if text.startswith("▁"):
+        text = text.replace(" ", "").replace("▁", " ")
+    return " ".join(re.sub(r"(?<=[^\s@])@@( |$)", "", text.replace(" @-@ ", "-")).split())
+
+
+def appearance(panels: list[Panel]) -> str:
+    """Give a text that is equal for two items if raters could not tell them apart."""
+    return json.dumps([panel.get("text", panel.get("media")) for panel in panels])
+
+
+def with_languages(panels: list[Panel], languages: Languages) -> list[Panel]:
+    """Mark each text panel with its language, where that is known."""
+    tags = (languages.source if panel["role"] == "source" else languages.target for panel in panels)
+    return [{**one, "lang": tag} if tag and "text" in one else one for one, tag in zip(panels, tags, strict=True)]

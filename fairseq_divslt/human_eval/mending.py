@@ -7,22 +7,19 @@ corrected copy, which is rated afresh.
 
 import json
 import logging
-import sqlite3
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from sqlite3 import Connection, Row
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.assignment import recount
-from fairseq_divslt.human_eval.items import MAX_CHARACTERS, read_column
-from fairseq_divslt.human_eval.panels import Panel, PanelStore
+from fairseq_divslt.human_eval.items import MAX_CHARACTERS, Panel, PanelStore, read_column
 from fairseq_divslt.human_eval.protocols import MOS, Protocol
 
 logger = logging.getLogger(__name__)
 
 
-def set_dropped(
-    db: sqlite3.Connection, protocol: Protocol, specs: Sequence[str], direction: str | None, dropped: bool
-) -> None:
+def set_dropped(db: Connection, protocol: Protocol, specs: Sequence[str], direction: str | None, dropped: bool) -> None:
     """Drop the items that `specs` name, or bring them back with their ratings."""
     for entry in [entry for spec in specs for entry in _find_entries(db, spec, direction)]:
         db.execute("UPDATE entries SET dropped = ? WHERE rowid = ?", [dropped, entry["entry"]])
@@ -31,7 +28,7 @@ def set_dropped(
 
 
 def mend(
-    db: sqlite3.Connection, protocol: Protocol, spec: str, direction: str | None, sides: Mapping[str, Sequence[str]]
+    db: Connection, protocol: Protocol, spec: str, direction: str | None, sides: Mapping[str, Sequence[str]]
 ) -> None:
     """Replace some panels of the items that `spec` names. `sides` gives, by role, the new texts or recordings."""
     entries, store = _find_entries(db, spec, direction), PanelStore(db, spoken=protocol is MOS)
@@ -68,7 +65,7 @@ def _replaced(panels: list[Panel], sides: Mapping[str, Sequence[str]], store: Pa
     return panels
 
 
-def _find_entries(db: sqlite3.Connection, spec: str, direction: str | None) -> list[sqlite3.Row]:
+def _find_entries(db: Connection, spec: str, direction: str | None) -> list[Row]:
     """Give the rows of `entries` that `spec` names. Of an item that has been mended, only the latest copy is meant."""
     entries = db.execute(
         """SELECT max(entries.rowid) AS entry, system || '=' || name AS spec, *

@@ -1,20 +1,19 @@
 """Measures how far a campaign has come, by item, by direction and by rater, and says what it is waiting for."""
 
 import shlex
-import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
+from sqlite3 import Connection, Row
 from statistics import median
 from typing import Any
 
+from fairseq_divslt.errors import first_few
 from fairseq_divslt.human_eval.assignment import HELD
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.human_eval.raters import rater_status
-
-_NAMED = 10  # raters in one sentence
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def unfinished_items(campaign: Campaign) -> list[Unfinished]:
         return [Unfinished(*row) for row in rows]
 
 
-def _raters_lacking(db: sqlite3.Connection) -> list[tuple[str, int]]:
+def _raters_lacking(db: Connection) -> list[tuple[str, int]]:
     """Give, for each item that its pool cannot finish, its direction and how many more raters it takes.
 
     An item can go only to the active raters who have neither rated nor reported it.
@@ -56,7 +55,7 @@ def _raters_lacking(db: sqlite3.Connection) -> list[tuple[str, int]]:
            ) AS lacking
            FROM items JOIN pools USING (direction) WHERE rated < wanted AND lacking > 0"""
     )
-    return [(direction, lacking) for direction, lacking in rows]
+    return list(map(tuple, rows))
 
 
 def campaign_status(campaign: Campaign) -> tuple[dict[str, list[dict[str, Any]]], list[str]]:
@@ -88,7 +87,7 @@ def campaign_status(campaign: Campaign) -> tuple[dict[str, list[dict[str, Any]]]
         return {"directions": directions, "raters": _rater_progress(db), "reports": list(map(dict, reports))}, holdups
 
 
-def _rater_progress(db: sqlite3.Connection) -> list[dict[str, Any]]:
+def _rater_progress(db: Connection) -> list[dict[str, Any]]:
     """Count and time each rater's work. A rating is `late` if it came after its item had gone to another rater."""
     seconds = defaultdict(list)
     for rater, taken in db.execute("SELECT rater, rated_at - shown_at FROM assignments WHERE scores IS NOT NULL"):
@@ -114,7 +113,7 @@ def _rater_progress(db: sqlite3.Connection) -> list[dict[str, Any]]:
     ]
 
 
-def _holdups(db: sqlite3.Connection, path: Path, direction: str, unfinished: int, lacking: list[int]) -> Iterator[str]:
+def _holdups(db: Connection, path: Path, direction: str, unfinished: int, lacking: list[int]) -> Iterator[str]:
     """Say what a direction's `unfinished` items wait for, and what the organiser can do about that."""
     if lacking:
         spec = f"{direction}=+{max(lacking)}" if direction else f"+{max(lacking)}"
@@ -141,7 +140,7 @@ def _holdups(db: sqlite3.Connection, path: Path, direction: str, unfinished: int
         {"direction": direction, "unfinished": unfinished},
     ).fetchall()
     if raters:
-        named = _join([f"{rater['name']} ({_whereabouts(rater)}; could rate {rater['open']})" for rater in raters])
+        named = first_few([f"{rater['name']} ({_whereabouts(rater)}; could rate {rater['open']})" for rater in raters])
         yield f"The unfinished items wait for {named}. Ask them to open their links, or add raters."
 
     # The raters who hold an item that has no place left for anyone else.
@@ -152,15 +151,11 @@ def _holdups(db: sqlite3.Connection, path: Path, direction: str, unfinished: int
         [direction],
     ).fetchall()
     if holders:
-        named = _join([f"{name} (since {_timestamp(since)})" for name, since in holders])
+        named = first_few([f"{name} (since {_timestamp(since)})" for name, since in holders])
         yield f"An item is open on the screen of {named}. It can go to another rater after --abandon-after minutes."
 
 
-def _join(raters: list[str]) -> str:
-    return ", ".join(raters[:_NAMED]) + (f" and {len(raters) - _NAMED} more" if len(raters) > _NAMED else "")
-
-
-def _whereabouts(rater: sqlite3.Row) -> str:
+def _whereabouts(rater: Row) -> str:
     if rater["latest"] is not None:
         return f"last active {_timestamp(rater['latest'])}"
     return "has only practised" if rater["practised"] else "has not started"

@@ -37,7 +37,19 @@ class Protocol:
         """Give the scale in words for a message, as in "from 1 to 5"."""
         return f"from {self.scale[0]} to {self.scale[-1]}"
 
+    @property
+    def target_columns(self) -> list[str]:
+        """Name a table's column for each translation that one page shows."""
+        return ["target", *(f"target_{rank}" for rank in range(2, self.translations + 1))]
 
+
+_SIMILARITIES = (
+    "Different: another topic, or under half of the main ideas in common",
+    "Partly the same, but something important differs or is missing (a “not”, who does what, a name)",
+    "Mostly the same: only unimportant details differ, and nothing conflicts",
+    "The same meaning, put another way (formality, style, idiom)",
+    "The same meaning, put the same way",
+)
 XSTS = Protocol(
     name="xsts",
     title="Do these two mean the same?",
@@ -46,19 +58,7 @@ XSTS = Protocol(
         "Ignore non-speech tags such as [laughter] or <noise>, pauses and background noise.",
         "Ignore letter case, punctuation and small typos.",
     ),
-    questions=(
-        Question(
-            "similarity",
-            "How close are they in meaning?",
-            (
-                "Different: another topic, or under half of the main ideas in common",
-                "Partly the same, but something important differs or is missing (a “not”, who does what, a name)",
-                "Mostly the same: only unimportant details differ, and nothing conflicts",
-                "The same meaning, put another way (formality, style, idiom)",
-                "The same meaning, put the same way",
-            ),
-        ),
-    ),
+    questions=(Question("similarity", "How close are they in meaning?", _SIMILARITIES),),
     scale=range(1, 6),
     raters=3,
     extra_raters=2,
@@ -66,6 +66,9 @@ XSTS = Protocol(
     shows=("source",),
 )
 
+_EFFORTS = "Impossible", "Hard", "Takes some effort", "Easy", "Effortless"
+_QUALITIES = "Bad", "Poor", "Fair", "Good", "Excellent"
+_DEGREES = "Not at all", "A little", "Somewhat", "Mostly", "Entirely"
 MOS = Protocol(
     name="mos",
     title="How does this recording sound?",
@@ -75,26 +78,16 @@ MOS = Protocol(
         "Answer each question by itself: clear speech can still be noisy or robotic.",
     ),
     questions=(
-        Question(
-            "clarity",
-            "How easy is it to make out the words?",
-            ("Impossible", "Hard", "Takes some effort", "Easy", "Effortless"),
-        ),
-        Question(
-            "sound_quality",
-            "How free is the sound of noise, echo and distortion?",
-            ("Bad", "Poor", "Fair", "Good", "Excellent"),
-        ),
-        Question(
-            "naturalness",
-            "How much does it sound like a person speaking?",
-            ("Not at all", "A little", "Somewhat", "Mostly", "Entirely"),
-        ),
+        Question("clarity", "How easy is it to make out the words?", _EFFORTS),
+        Question("sound_quality", "How free is the sound of noise, echo and distortion?", _QUALITIES),
+        Question("naturalness", "How much does it sound like a person speaking?", _DEGREES),
     ),
     scale=range(1, 6),
     raters=3,
 )
 
+_ACCURACIES = "Inaccurate", "Poor", "Fair", "Good", "Very good", "Excellent"
+_DIVERSITIES = "None", "Low", "Moderate", "Diverse", "Highly diverse", "Exceptional"
 DIVERSITY = Protocol(
     name="diversity",
     title="How good are these translations?",
@@ -104,16 +97,8 @@ DIVERSITY = Protocol(
         "Ignore letter case, punctuation and spacing.",
     ),
     questions=(
-        Question(
-            "accuracy",
-            "How accurately do they convey the meaning?",
-            ("Inaccurate", "Poor", "Fair", "Good", "Very good", "Excellent"),
-        ),
-        Question(
-            "diversity",
-            "How much does their wording differ from each other?",
-            ("None", "Low", "Moderate", "Diverse", "Highly diverse", "Exceptional"),
-        ),
+        Question("accuracy", "How accurately do they convey the meaning?", _ACCURACIES),
+        Question("diversity", "How much does their wording differ from each other?", _DIVERSITIES),
     ),
     scale=range(6),
     raters=None,

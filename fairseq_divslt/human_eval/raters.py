@@ -7,10 +7,10 @@ only `+N` is sure to mean N more. A spec is for every direction, unless it start
 
 import logging
 import secrets
-import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
+from sqlite3 import Connection, Row
 from typing import Any
 
 from fairseq_divslt.errors import UserError
@@ -48,7 +48,7 @@ def check_raters(protocol: Protocol, directions: Sequence[str], specs: Sequence[
             )
 
 
-def add_raters(db: sqlite3.Connection, protocol: Protocol, specs: Sequence[str]) -> list[tuple[str, str]]:
+def add_raters(db: Connection, protocol: Protocol, specs: Sequence[str]) -> list[tuple[str, str]]:
     """Add the raters that `specs` name, and give the direction and name of each. A known name is passed over."""
     pools = _read_pools(db)
     added, is_new = [], not any(pool.active or pool.retired for pool in pools.values())
@@ -83,7 +83,7 @@ def add_raters(db: sqlite3.Connection, protocol: Protocol, specs: Sequence[str])
 
 
 def change_raters(
-    db: sqlite3.Connection,
+    db: Connection,
     protocol: Protocol,
     add: Sequence[str],
     retire: Sequence[str],
@@ -103,7 +103,7 @@ def change_raters(
     return added
 
 
-def _restore(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row) -> str:
+def _restore(db: Connection, protocol: Protocol, rater: Row) -> str:
     """Open one rater's link again, and count their ratings. One whose place has been filled meanwhile is late."""
     if rater["discarded"] and protocol.raters:
         filled = "SELECT id FROM items WHERE wanted BETWEEN 1 AND given"
@@ -112,7 +112,7 @@ def _restore(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row) -> 
     return f"{rater['name']}'s link is open, and their {_recount_work(db, protocol, rater)} ratings count."
 
 
-def _recount_work(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row) -> int:
+def _recount_work(db: Connection, protocol: Protocol, rater: Row) -> int:
     """Bring the items up to date with a rater's new status, and count that rater's ratings."""
     assigned = db.execute("SELECT item, scores FROM assignments WHERE rater = ?", [rater["id"]]).fetchall()
     recount(db, protocol, [row["item"] for row in assigned])
@@ -120,7 +120,7 @@ def _recount_work(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row
     return sum(bool(row["scores"]) for row in assigned)
 
 
-def _retire(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row, discard: bool) -> str:
+def _retire(db: Connection, protocol: Protocol, rater: Row, discard: bool) -> str:
     """Retire one rater, and say what becomes of their ratings."""
     db.execute("UPDATE raters SET retired = 1, discarded = max(discarded, ?) WHERE id = ?", [discard, rater["id"]])
     db.execute(f"UPDATE assignments SET lapsed = 1 WHERE rater = ? AND {HELD}", [rater["id"]])
@@ -129,7 +129,7 @@ def _retire(db: sqlite3.Connection, protocol: Protocol, rater: sqlite3.Row, disc
     return f"{rater['name']} is retired{pool}. Their {_recount_work(db, protocol, rater)} ratings {fate}."
 
 
-def list_links(db: sqlite3.Connection, address: str | None = None) -> list[dict[str, Any]]:
+def list_links(db: Connection, address: str | None = None) -> list[dict[str, Any]]:
     """Give every rater's private link, which is None once they are retired.
 
     It starts with `address`, or else with the one that the campaign was last served at.
@@ -143,7 +143,7 @@ def list_links(db: sqlite3.Connection, address: str | None = None) -> list[dict[
     ]
 
 
-def remember_address(db: sqlite3.Connection, address: str) -> None:
+def remember_address(db: Connection, address: str) -> None:
     """Store where raters reach the server, for the links of those who are added while it runs."""
     db.execute("UPDATE campaign SET address = ?", [address])
 
@@ -153,10 +153,10 @@ def rater_status(retired: bool, discarded: bool) -> str:
     return "discarded" if discarded else "retired" if retired else "active"
 
 
-def _find_raters(db: sqlite3.Connection, specs: Sequence[str]) -> list[sqlite3.Row]:
+def _find_raters(db: Connection, specs: Sequence[str]) -> list[Row]:
     """Give the rows of the raters that `specs` name. A name without a direction is looked for in every pool."""
     pools, everyone = _read_pools(db), db.execute("SELECT * FROM raters ORDER BY direction, id").fetchall()
-    found: dict[int, sqlite3.Row] = {}
+    found: dict[int, Row] = {}
     for spec in specs:
         chosen, people = _parse(pools, spec)
         candidates = [rater for rater in everyone if pools[rater["direction"]] in chosen]
@@ -167,7 +167,7 @@ def _find_raters(db: sqlite3.Connection, specs: Sequence[str]) -> list[sqlite3.R
     return list(found.values())
 
 
-def _read_pools(db: sqlite3.Connection) -> dict[str, _Pool]:
+def _read_pools(db: Connection) -> dict[str, _Pool]:
     pools = {row[0]: _Pool(row[0]) for row in db.execute("SELECT DISTINCT direction FROM items ORDER BY 1")}
     for direction, name, retired in db.execute("SELECT direction, name, retired FROM raters ORDER BY id"):
         (pools[direction].retired if retired else pools[direction].active).append(name)

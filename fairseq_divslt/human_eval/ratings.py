@@ -1,34 +1,46 @@
-"""Reads and checks ratings, from any tool's table or from a campaign."""
+"""Reads and checks ratings, from any tool's table or from a campaign, and exports a campaign's.
+
+An export has one row for each system, item, rater and question.
+"""
 
 import json
 import logging
 import re
 import sys
 from array import array
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from functools import cache, lru_cache
 from itertools import compress
 from pathlib import Path
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
 
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.human_eval.campaign import Campaign, is_campaign
-from fairseq_divslt.human_eval.export import rating_table, read_unfinished
 from fairseq_divslt.human_eval.items import lookalikes
 from fairseq_divslt.human_eval.progress import Unfinished, unfinished_items
 from fairseq_divslt.human_eval.protocols import PROTOCOLS, Protocol, parse_score
 from fairseq_divslt.storage.files import iter_lines
-from fairseq_divslt.storage.tables import Table, read_table
+from fairseq_divslt.storage.outputs import atomic_file
+from fairseq_divslt.storage.tables import Table, read_table, write_csv, write_table
 
 logger = logging.getLogger(__name__)
+
 
 _REQUIRED = ("system", "item", "rater", "score")
 _OPTIONAL = ("direction", "question", "consensus", "seconds")
 _EXPORTED = ("protocol", "campaign_item", "discarded")  # in our own exports
 _NOT_DISCARDED = ("", "0", "0.0", "false", "no", "na")  # as we, pandas, spreadsheets and R write it
 _ITEM = ["direction", "question", "system", "item"]
+_COLUMNS = [  # of an export
+    *("protocol", "direction", "system", "item", "rater", "question", "score", "consensus", "campaign_item"),
+    *("rated_at", "seconds", "corrections", "late", "discarded"),
+]
+_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
+_LONGEST_CELL = 32_767  # characters, in a spreadsheet
 
 
 @dataclass(frozen=True)
@@ -117,10 +129,9 @@ def _parse_table(
     # Such names would split a score in two. Raters' do not, and a campaign's are known to be meant.
     for column in () if ours.all() else ("direction", "question", "system"):
         firsts = frame[column].drop_duplicates().items()
-        raise_problems(list(lookalikes(column, ((table.where(index), name) for index, name in firsts))))
-    return Ratings(
-        chosen, frame, None if conditions else unfinished, int(discarded.sum()), bool(ours.all()), lost_calibration
-    )
+        raise_problems(lookalikes(column, ((table.where(index), name) for index, name in firsts)))
+    unfinished = None if conditions else unfinished
+    return Ratings(chosen, frame, unfinished, int(discarded.sum()), bool(ours.all()), lost_calibration)
 
 
 def _categories(cells: Sequence[str] | None, rows: int) -> pd.Categorical:
@@ -192,26 +203,18 @@ def _checked(table: Table, cells: pd.DataFrame, protocol: Protocol) -> pd.DataFr
     scale = protocol.span
     blank = {column: (cells[column] == "").to_numpy() for column in (*_REQUIRED, *_OPTIONAL)}
     blank["consensus"] = blank["consensus"] | (cells["consensus"] == "NA").to_numpy()  # as R writes an empty number
-    faults = [
+    odd_consensus = f"the consensus {{!r}} is not a number {scale}. Leave it empty unless this is a calibration item."
+    partly_filled = [column for column in ("direction", "question") if not blank[column].all()]
+    faults = [  # a column, the rows in which it is at fault, and the message
         ("score", np.isnan(score) & ~blank["score"], f"the score {{!r}} is not a whole number {scale}. Correct it."),
         ("score", blank["score"], "no score. Fill it in, or leave such rows out with --where 'score!='."),
-        (
-            "consensus",
-            np.isnan(consensus) & ~blank["consensus"],
-            f"the consensus {{!r}} is not a number {scale}. Leave it empty unless this is a calibration item.",
-        ),
+        ("consensus", np.isnan(consensus) & ~blank["consensus"], odd_consensus),
         ("system", blank["system"] & blank["consensus"], "no system. Fill it in."),
-        *((column, blank[column], f"no {column}. Fill it in.") for column in ("item", "rater")),
-        *(
-            (column, blank[column], f"no {column}, though other rows have one. Fill it in.")
-            for column in ("direction", "question")
-            if not blank[column].all()
-        ),
+        *((name, blank[name], f"no {name}. Fill it in.") for name in ("item", "rater")),
+        *((name, blank[name], f"no {name}, though other rows have one. Fill it in.") for name in partly_filled),
     ]
-    problems = sorted(
-        (index, message.format(text)) for column, rows, message in faults for index, text in cells[column][rows].items()
-    )
-    raise_problems([f"{table.where(index)}: {message}" for index, message in problems])
+    problems = ((row, fault.format(text)) for name, rows, fault in faults for row, text in cells[name][rows].items())
+    raise_problems(f"{table.where(row)}: {message}" for row, message in sorted(problems))
 
     unit = cells.groupby(_ITEM, observed=True).ngroup()
     shown = unit if (cells["campaign_item"] == "").any() else cells["campaign_item"].cat.codes
@@ -229,3 +232,79 @@ def _checked(table: Table, cells: pd.DataFrame, protocol: Protocol) -> pd.DataFr
         ]
     )
     return frame
+
+
+def rating_table(campaign: Campaign) -> Table:
+    """Give the ratings as if they had been read from an export, without the texts that raters saw."""
+    columns = zip(*_ratings(campaign), strict=True)
+    text = lru_cache(None, typed=True)(lambda cell: "" if cell is None else str(cell))
+    cells = {name: list(map(text, column)) for name, column in zip(_COLUMNS, columns, strict=True)}
+    return Table(campaign.path, list(range(2, len(cells["score"]) + 2)), cells)
+
+
+def export_ratings(campaign: Campaign, out: Path | TextIO) -> int:
+    """Write the ratings to `out`, as CSV to a stream or in the format that a path ends in, and count the rows."""
+    if isinstance(out, Path) and out.suffix.lower() not in _SUFFIXES:
+        raise UserError(f"{out}: name a file that ends in {', '.join(_SUFFIXES)}.")
+    header, rows = _full_rows(campaign)
+    if not isinstance(out, Path):
+        write_csv(out, [header, *rows])
+    elif out.suffix.lower() == ".jsonl":
+        with atomic_file(out) as scratch, scratch.open("w", encoding="utf-8") as stream:
+            stream.writelines(json.dumps(dict(zip(header, row, strict=True))) + "\n" for row in rows)
+    else:
+        write_table(out, header, rows)
+    return len(rows)
+
+
+def _ratings(campaign: Campaign) -> Iterator[tuple[Any, ...]]:
+    """Yield the cells of `_COLUMNS` for each rating of each question."""
+    with campaign.transaction() as db:
+        rows = db.execute(
+            """SELECT direction, system, entries.name, raters.name, scores, consensus, item,
+                      strftime('%Y-%m-%dT%H:%M:%SZ', rated_at, 'unixepoch'), round(max(rated_at - shown_at, 0), 1),
+                      corrections, lapsed, max(discarded, dropped)
+               FROM assignments JOIN entries USING (item) JOIN raters ON raters.id = rater
+               WHERE scores IS NOT NULL ORDER BY entries.rowid, assignments.id"""
+        ).fetchall()
+    if not rows:
+        raise UserError(f"{campaign.path} holds no ratings yet. Practice answers are not kept.")
+    protocol, parse = campaign.protocol, cache(json.loads)
+    for direction, system, name, rater, scores, *rest in rows:
+        for question, score in zip(protocol.questions, parse(scores), strict=True):
+            yield (protocol.name, direction, system, name, rater, question.name, score, *rest)
+
+
+def _full_rows(campaign: Campaign) -> tuple[list[str], list[tuple[Any, ...]]]:
+    """Give the export's header and rows."""
+    with campaign.transaction() as db:
+        panels = dict(map(tuple, db.execute("SELECT id, panels FROM items")))
+
+    @cache
+    def shown(item: int) -> tuple[str, ...]:
+        """Give the item's texts, and the names of the files that its recordings were made from."""
+        sides = [(panel["role"], panel.get("text", panel.get("file"))) for panel in json.loads(panels[item])]
+        beside = (dict(sides).get(role, "") for role in ("source", "reference"))
+        return (*beside, *(side for role, side in sides if role == "target"))
+
+    header = [*_COLUMNS, "unfinished", "source", "reference", *campaign.protocol.target_columns]
+    item_column = _COLUMNS.index("campaign_item")
+    ratings = list(_ratings(campaign))
+    # An item that nobody has rated has no row, so the first row lists all unfinished items, if they fit in a cell.
+    items = list(map(astuple, unfinished_items(campaign)))
+    listed = json.dumps({"total": len(items), "rows": len(ratings), "items": items})
+    unfinished = [listed if len(listed) <= _LONGEST_CELL else "", *[""] * (len(ratings) - 1)]
+    return header, [(*row, cell, *shown(row[item_column])) for row, cell in zip(ratings, unfinished, strict=True)]
+
+
+def read_unfinished(cells: Sequence[str]) -> list[Unfinished] | None:
+    """Read an export's column `unfinished`. Give None if it lists nothing, or rows have been added or removed since."""
+    try:
+        (listed,) = map(json.loads, filter(None, cells))
+        items = [
+            Unfinished(str(direction), str(system), str(item), int(raters), int(needed))
+            for direction, system, item, raters, needed in listed["items"]
+        ]
+        return items if (listed["total"], listed["rows"]) == (len(items), len(cells)) else None
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+        return None

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, first_few
 from fairseq_divslt.human_eval.agreement import check_raters_of, measure_agreement, none_if_nan
 from fairseq_divslt.human_eval.calibration import CALIBRATIONS, OrdinalCalibration
 from fairseq_divslt.human_eval.items import lookalikes
@@ -69,27 +69,17 @@ def score_ratings(
     report.notes = list(_notes(report, ratings, calibration))
     if all(result.calibrated is None for result in report.results):
         report.method = "none"
-    report.signature = (
-        f"protocol:{protocol.name}|item:{protocol.average}|calibration:{report.method}"
-        f"|resamples:{resamples}|seed:{seed}"
-    )
+    settings = f"calibration:{report.method}|resamples:{resamples}|seed:{seed}"
+    report.signature = f"protocol:{protocol.name}|item:{protocol.average}|{settings}"
     return report
 
 
 def _item_scores(rows: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
     """Give a row for each item, with its score, the spread of its ratings and its number of raters."""
     by_item = rows.groupby("unit")
-    scores = by_item["score"]
-    return (
-        rows.drop_duplicates("unit")
-        .set_index("unit")[["system", "item", "consensus"]]
-        .sort_index()
-        .assign(
-            score=scores.agg(protocol.average).astype(float),
-            spread=scores.max() - scores.min(),
-            raters=by_item["rater"].nunique(),
-        )
-    )
+    scores, items = by_item["score"], rows.drop_duplicates("unit").set_index("unit")[["system", "item", "consensus"]]
+    score, spread = scores.agg(protocol.average).astype(float), scores.max() - scores.min()
+    return items.sort_index().assign(score=score, spread=spread, raters=by_item["rater"].nunique())
 
 
 def _listed(group: _Group, items: pd.DataFrame) -> Iterator[ItemScore]:
@@ -117,20 +107,9 @@ def _score_group(report: Report, group: _Group, items: pd.DataFrame, resampler: 
             calibrated = {name: float(calibrate(raw, bias)) for name, calibrate in CALIBRATIONS.items()}
             if report.method in CALIBRATIONS:
                 draws = CALIBRATIONS[report.method](draws, bias_draws)
-        results.append(
-            SystemScore(
-                *group,
-                system,
-                len(scores),
-                raw,
-                calibrated.get(report.method),
-                *_interval(draws, len(scores)),
-                shift=calibrated.get("shift"),
-                moderated=calibrated.get("moderated"),
-                at_least_3=float((scores >= 3).mean()),
-                at_least_4=float((scores >= 4).mean()),
-            )
-        )
+        chosen, shift, moderated = map(calibrated.get, (report.method, "shift", "moderated"))
+        interval, shares = _interval(draws, len(scores)), (float((scores >= 3).mean()), float((scores >= 4).mean()))
+        results.append(SystemScore(*group, system, len(scores), raw, chosen, *interval, shift, moderated, *shares))
     results.sort(key=lambda result: -result.raw)
     report.comparisons += _comparisons(group, {result.system: systems[result.system] for result in results}, resampler)
     return results
@@ -167,15 +146,10 @@ def _comparisons(group: _Group, systems: dict[str, pd.DataFrame], resampler: Res
     for system, other in combinations(systems, 2) if len(systems) <= ALL_PAIRS_UP_TO else pairwise(systems):
         shared, ours, theirs = np.intersect1d(ids[system], ids[other], assume_unique=True, return_indices=True)
         if len(shared) > 1:
-            differences = scores[system][ours] - scores[other][theirs]
-            key = (*group, system, other)
-            yield PairedDifference(
-                *key,
-                len(shared),
-                float(differences.mean()),
-                *central_interval(_draw_means(resampler, differences, key), interpolate=True),
-                resampler.sign_flip_p(differences, key),
-            )
+            differences, key = scores[system][ours] - scores[other][theirs], (*group, system, other)
+            interval = central_interval(_draw_means(resampler, differences, key), interpolate=True)
+            p_value = resampler.sign_flip_p(differences, key)
+            yield PairedDifference(*key, len(shared), float(differences.mean()), *interval, p_value)
 
 
 def _unfinished(direction: str, items: pd.DataFrame, protocol: Protocol, pool: int) -> Iterator[Unfinished]:
@@ -203,9 +177,8 @@ def _notes(report: Report, ratings: Ratings, calibration: str) -> Iterator[str]:
         yield "Scores are uncalibrated, as asked."
     elif uncalibrated:
         where = f" in {', '.join(uncalibrated)}" if any(uncalibrated) else ""
-        why = (
-            "--where keeps no calibration rating" if ratings.lost_calibration else "no calibration item has been rated"
-        )
+        why = "no calibration item has been rated"
+        why = "--where keeps no calibration rating" if ratings.lost_calibration else why
         yield f"Scores{where} are uncalibrated: {why}. Compare them within one pool only."
     near_end = any(r.calibrated is not None and _is_near_end(r, report.protocol) for r in report.results)
     if near_end and calibration != "ordinal":
@@ -216,7 +189,7 @@ def _notes(report: Report, ratings: Ratings, calibration: str) -> Iterator[str]:
 
     frame = ratings.frame
     yield from islice(lookalikes("rater", (("Two raters may be one", name) for name in frame["rater"].unique())), 1)
-    if report.protocol.raters and report.protocol.extra_raters and not ratings.from_campaign:  # late ones add up
+    if report.protocol.raters and report.protocol.extra_raters and not ratings.from_campaign:  # it has late ratings
         most = report.protocol.raters + report.protocol.extra_raters
         if crowded := int((frame["unit"][frame["consensus"].isna()].value_counts() > most).sum()):
             yield (
@@ -233,11 +206,8 @@ def _notes(report: Report, ratings: Ratings, calibration: str) -> Iterator[str]:
     if ratings.discarded:
         yield f"Ratings that the organiser discarded, which count nowhere: {ratings.discarded}."
     if flagged := [f"{check.rater} ({check.flag})" for check in report.rater_checks if check.flag]:
-        more = f", and {len(flagged) - _RATERS_NAMED} more" * (len(flagged) > _RATERS_NAMED)
-        yield (
-            f"Raters who stand out: {', '.join(flagged[:_RATERS_NAMED])}{more}. Their ratings count. "
-            "See --table rater_checks."
-        )
+        named = first_few(flagged, _RATERS_NAMED)
+        yield f"Raters who stand out: {named}. Their ratings count. See --table rater_checks."
 
     sizes = [result.items for result in report.results]
     if report.method != "none":

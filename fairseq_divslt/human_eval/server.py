@@ -1,28 +1,35 @@
-"""The web server that raters use. Everything that it serves lies under a rater's private link."""
+"""The web server that raters use. Everything that it serves lies under a rater's private link.
+
+The *views* are all that a rater's browser is told, as JSON. No system, item id, file name, consensus or other rater's
+score is in them.
+"""
 
 import io
 import json
 import logging
 import socket
-import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from sqlite3 import Connection, Row
 from typing import Any
 
 from flask import Flask, Response, abort, g, request, send_file
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.human_eval import assignment, views
+from fairseq_divslt.human_eval import assignment
 from fairseq_divslt.human_eval.campaign import Campaign
+from fairseq_divslt.human_eval.languages import languages_of, text_direction
 from fairseq_divslt.human_eval.protocols import Protocol
 from fairseq_divslt.human_eval.words import page_words
 from fairseq_divslt.serving.hosting import add_page, protected_app, run_app
 
 logger = logging.getLogger(__name__)
 
+
 _PAGE = Path(__file__).with_name("page")
+_PRACTICE = "practice-"  # with its number, a practice item's ticket
 _MEDIA_TYPES = {"audio": "audio/wav", "video": "video/mp4"}
 _MAX_REQUEST_BYTES = 4096
 _LATEST_TIME = 1e12  # Unix time, beyond any clock
@@ -38,7 +45,7 @@ def create_app(campaign: Campaign, patience: float, clock: Callable[[], float] =
     protocol, started = campaign.protocol, clock()
 
     @contextmanager
-    def transaction(write: bool = False, if_retired: bool = False) -> Iterator[tuple[sqlite3.Connection, sqlite3.Row]]:
+    def transaction(write: bool = False, if_retired: bool = False) -> Iterator[tuple[Connection, Row]]:
         """Yield the database and the rater whose link this is, read anew as they can be retired at any moment."""
         with campaign.transaction(write) as db:
             rater = db.execute("SELECT * FROM raters WHERE token = ?", [g.token]).fetchone() or abort(404)
@@ -47,14 +54,12 @@ def create_app(campaign: Campaign, patience: float, clock: Callable[[], float] =
                     raise assignment.Refused("closed")
                 yield db, rater
             except assignment.Refused as refusal:
-                key = refusal.args[0]
-                abort(
-                    _refusal(key, page_words(db, protocol, rater["direction"])[key], 410 if rater["retired"] else 409)
-                )
+                key, words = refusal.args[0], page_words(db, protocol, rater["direction"])
+                abort(_refusal(key, words[key], 410 if rater["retired"] else 409))
 
-    def next_view(db: sqlite3.Connection, rater: sqlite3.Row) -> dict[str, Any]:
+    def next_view(db: Connection, rater: Row) -> dict[str, Any]:
         now = clock()
-        return views.next_view(db, protocol, rater, now, now - patience if now - patience > started else 0)
+        return _next_view(db, protocol, rater, now, now - patience if now - patience > started else 0)
 
     @app.url_value_preprocessor
     def check_link(endpoint: str | None, values: dict[str, Any] | None) -> None:
@@ -78,7 +83,7 @@ def create_app(campaign: Campaign, patience: float, clock: Callable[[], float] =
     @app.get("/r/<token>/protocol")
     def protocol_view() -> dict[str, Any]:
         with transaction(if_retired=True) as (db, rater):
-            return views.protocol_view(db, protocol, rater)
+            return _protocol_view(db, protocol, rater)
 
     @app.post("/r/<token>/next")
     def next_item() -> dict[str, Any]:
@@ -95,10 +100,9 @@ def create_app(campaign: Campaign, patience: float, clock: Callable[[], float] =
         with transaction(write=True, if_retired=True) as (db, rater):
             if rater["retired"]:  # this rating may have been stored just before, with only its answer lost
                 item = assignment.shown_item(db, rater, body["ticket"])
-                raise assignment.Refused(
-                    "closed" if item and item["scores"] == json.dumps(scores) else "closed_unsaved"
-                )
-            if body["ticket"].startswith(views.PRACTICE):
+                is_saved = item and item["scores"] == json.dumps(scores)
+                raise assignment.Refused("closed" if is_saved else "closed_unsaved")
+            if body["ticket"].startswith(_PRACTICE):
                 _pass_practice(db, rater, body["ticket"])
             else:
                 assignment.record_rating(db, protocol, rater, body["ticket"], scores, clock(), chosen_at)
@@ -109,7 +113,7 @@ def create_app(campaign: Campaign, patience: float, clock: Callable[[], float] =
         body = _read_body()
         problem = _read_problem(body)
         with transaction(write=True) as (db, rater):
-            if not body["ticket"].startswith(views.PRACTICE):
+            if not body["ticket"].startswith(_PRACTICE):
                 assignment.record_report(db, protocol, rater, body["ticket"], problem)
             elif _pass_practice(db, rater, body["ticket"]):
                 logger.warning("%s reports %s as broken, and skips it: %s", rater["name"], body["ticket"], problem)
@@ -161,20 +165,16 @@ def _read_problem(body: dict[str, Any]) -> str:
     return " ".join("".join(letter if letter.isprintable() else " " for letter in problem).split())
 
 
-def _pass_practice(db: sqlite3.Connection, rater: sqlite3.Row, ticket: str) -> bool:
+def _pass_practice(db: Connection, rater: Row, ticket: str) -> bool:
     """Move the rater past the practice item `ticket`, and tell whether that was the one they were at."""
-    return bool(
-        db.execute(
-            """UPDATE raters SET practised = practised + 1
-               WHERE id = ? AND ? || (practised + 1) = ? AND practised < (SELECT count(*) FROM practice)""",
-            [rater["id"], views.PRACTICE, ticket],
-        ).rowcount
-    )
+    update = """UPDATE raters SET practised = practised + 1
+                WHERE id = ? AND ? || (practised + 1) = ? AND practised < (SELECT count(*) FROM practice)"""
+    return db.execute(update, [rater["id"], _PRACTICE, ticket]).rowcount > 0
 
 
-def _find_panel(db: sqlite3.Connection, rater: sqlite3.Row, ticket: str, position: int) -> dict[str, Any]:
+def _find_panel(db: Connection, rater: Row, ticket: str, position: int) -> dict[str, Any]:
     """A recording is found only by way of an item that this rater was given."""
-    practice = db.execute("SELECT panels FROM practice WHERE ? || id = ?", [views.PRACTICE, ticket]).fetchone()
+    practice = db.execute("SELECT panels FROM practice WHERE ? || id = ?", [_PRACTICE, ticket]).fetchone()
     item = practice or assignment.shown_item(db, rater, ticket)
     panels = json.loads(item["panels"]) if item else []
     return panels[position] if position < len(panels) and "media" in panels[position] else abort(404)
@@ -183,3 +183,67 @@ def _find_panel(db: sqlite3.Connection, rater: sqlite3.Row, ticket: str, positio
 def serve(campaign: Campaign, listener: socket.socket, patience: float) -> None:
     """Answer raters on `listener` until interrupted. `patience` is as for `create_app`."""
     run_app(create_app(campaign, patience), listener, _MAX_REQUEST_BYTES)
+
+
+def _protocol_view(db: Connection, protocol: Protocol, rater: Row) -> dict[str, Any]:
+    """Give what stays the same from item to item: the instructions, questions and words, in the rater's language."""
+    words = page_words(db, protocol, rater["direction"])
+    questions = [
+        {"name": name, "prompt": words[f"{name}_prompt"], "labels": [words[f"{name}_{n}"] for n in protocol.scale]}
+        for name in (question.name for question in protocol.questions)
+    ]
+    return {
+        "title": words["title"],
+        "instructions": [words[f"instruction_{number}"] for number in range(1, len(protocol.instructions) + 1)],
+        "questions": questions,
+        "scale": list(protocol.scale),
+        "words": words,
+        "dir": text_direction(" ".join(words.values()), words["language"]),
+    }
+
+
+def _next_view(db: Connection, protocol: Protocol, rater: Row, now: float, absent_since: float) -> dict[str, Any]:
+    """Give what the rater should do now, handing them an item if need be (see `assignment.current_item`).
+
+    `stage` is practice, rating, waiting (for items that may yet come) or done. `left` counts the items that the
+    rater could still rate, of which other raters will take some.
+    """
+    direction = rater["direction"]
+    practice = db.execute(
+        """SELECT practice.*, (SELECT count(*) FROM practice) AS total
+           FROM practice JOIN raters ON practice.id = practised + 1 WHERE raters.id = ?""",
+        [rater["id"]],
+    ).fetchone()
+    if practice:
+        item = {"ticket": f"{_PRACTICE}{practice['id']}", "panels": _panels(practice["panels"], direction)}
+        item |= {"answers": json.loads(practice["answers"]), "reason": practice["reason"]}
+        return {"stage": "practice", "number": practice["id"], "total": practice["total"], "item": item}
+    current = assignment.current_item(db, protocol, rater, now, absent_since)
+    return {
+        "stage": "rating" if current else "waiting" if assignment.may_be_needed(db, rater) else "done",
+        "rated": assignment.count_rated(db, rater),
+        "left": assignment.count_open(db, rater) + bool(current),
+        "item": _item(current, direction),
+        "last": _item(assignment.last_rated(db, rater), direction),
+    }
+
+
+def _item(row: Row | None, direction: str) -> dict[str, Any] | None:
+    if row is None:
+        return None
+    scores = json.loads(row["scores"]) if row["scores"] else None
+    panels = _panels(row["panels"], direction)
+    return {"ticket": row["ticket"], "panels": panels, "scores": scores, "chosen_at": row["chosen"]}
+
+
+def _panels(stored: str, direction: str) -> list[dict[str, str]]:
+    """A browser needs `lang` to choose between Chinese and Japanese glyphs."""
+    source_lang, target_lang = languages_of(direction)
+    panels = []
+    for panel in json.loads(stored):
+        view = {"role": panel["role"], "kind": panel["kind"]}
+        if panel["kind"] == "text":
+            lang = panel.get("lang") or (source_lang if panel["role"] == "source" else target_lang)
+            view |= {"text": panel["text"], "lang": lang, "dir": text_direction(panel["text"], lang)}
+        panels.append(view)
+    return panels

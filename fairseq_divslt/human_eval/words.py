@@ -6,11 +6,11 @@ Each text has a key. The page's own texts are in `page/words.json`, and the rest
 import json
 import logging
 import re
-import sqlite3
 from importlib.resources import files
 from pathlib import Path
+from sqlite3 import Connection
 
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import UserError, first_few, raise_problems
 from fairseq_divslt.human_eval.languages import language_tag
 from fairseq_divslt.human_eval.protocols import Protocol
 from fairseq_divslt.storage.tables import read_table
@@ -34,19 +34,19 @@ def english_words(protocol: Protocol) -> dict[str, str]:
     return words | page
 
 
-def page_words(db: sqlite3.Connection, protocol: Protocol, direction: str) -> dict[str, str]:
+def page_words(db: Connection, protocol: Protocol, direction: str) -> dict[str, str]:
     """Give the texts that the raters of `direction` see. Those that are not translated are in English."""
     return english_words(protocol) | _translation(db, direction)
 
 
-def word_rows(db: sqlite3.Connection, protocol: Protocol, direction: str) -> list[list[str]]:
+def word_rows(db: Connection, protocol: Protocol, direction: str) -> list[list[str]]:
     """Give the rows of `COLUMNS` for a translator to fill in, with the translation that is stored so far."""
     _check_direction(db, direction)
     translation = _translation(db, direction)
     return [[key, text, translation.get(key, "")] for key, text in english_words(protocol).items()]
 
 
-def store_words(db: sqlite3.Connection, direction: str, translation: dict[str, str]) -> None:
+def store_words(db: Connection, direction: str, translation: dict[str, str]) -> None:
     """Replace the translation for `direction`. That for the direction "" serves every one that has none."""
     _check_direction(db, direction)
     db.execute("UPDATE campaign SET words = ?", [json.dumps(_stored(db) | {direction: translation})])
@@ -70,22 +70,20 @@ def read_words(path: Path, protocol: Protocol) -> dict[str, str]:
     if not (language := language_tag(translation.get("language", ""))):
         raise UserError(f"{path}: in the row with the key `language`, give as `text` a code such as de, ar or zh-Hant.")
     if missing := [key for key in english if key not in translation]:
-        logger.warning(
-            "%s: %d texts are not translated, and stay in English. One is %s.", path, len(missing), missing[0]
-        )
+        logger.warning("%s: these texts are not translated, and stay in English: %s", path, first_few(missing))
     return translation | {"language": language}
 
 
-def _stored(db: sqlite3.Connection) -> dict[str, dict[str, str]]:
+def _stored(db: Connection) -> dict[str, dict[str, str]]:
     return json.loads(db.execute("SELECT words FROM campaign").fetchone()[0])
 
 
-def _translation(db: sqlite3.Connection, direction: str) -> dict[str, str]:
+def _translation(db: Connection, direction: str) -> dict[str, str]:
     stored = _stored(db)
     return stored.get(direction, stored.get("", {}))
 
 
-def _check_direction(db: sqlite3.Connection, direction: str) -> None:
+def _check_direction(db: Connection, direction: str) -> None:
     known = [row[0] for row in db.execute("SELECT DISTINCT direction FROM raters ORDER BY 1")]
     if direction and direction not in known:
         raise UserError(f"--direction {direction}: no such direction. The campaign has: {', '.join(known) or 'none'}.")

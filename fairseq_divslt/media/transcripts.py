@@ -67,9 +67,6 @@ class Transcript:
     spans: list[Span]
 
 
-_Reader = Callable[[Path, bool], list[Transcript]]
-
-
 def is_transcript(path: Path) -> bool:
     """Tell whether a file is meant as a transcript with times. If it is not, it is prose or a list."""
     return _reader(path) is not None
@@ -88,7 +85,7 @@ def read_transcripts(path: Path, glosses: bool = False) -> list[Transcript]:
     return transcripts
 
 
-def _reader(path: Path) -> _Reader | None:
+def _reader(path: Path) -> Callable[[Path, bool], list[Transcript]] | None:
     suffix = Path(path.name.lower().removesuffix(".gz").removesuffix(".txt")).suffix
     if suffix in _UNREAD:
         raise UserError(f"{path}: {suffix} files are not read. Export it as SRT or VTT.")
@@ -141,9 +138,7 @@ def _read_table(path: Path, glosses: bool) -> list[Transcript]:
     table = read_table(path, ["start", "end"], ["text", "word"], multiline=["text"])
     if not (column := next((name for name in ("text", "word") if name in table.columns), None)):
         raise UserError(f"{path} has times, and no column named text. Add or rename it.")
-    spans = [
-        Span(row[column], _time(row["start"], where), _time(row["end"], where), where) for where, row in table.rows()
-    ]
+    spans = [Span(row[column], _time(row["start"], at), _time(row["end"], at), at) for at, row in table.rows()]
     return [_transcript(path, spans, glosses)]
 
 
@@ -277,12 +272,8 @@ def _transcript(path: Path, spans: list[Span], glosses: bool) -> Transcript:
         paces = [(after.start - span.start) / max(len(span.text), 1) for span, after in pairwise(spans)]
     if statistics.median([pace for pace in paces if pace > 0] or [0]) > _SLOWEST:
         logger.info("%s: its times are read as milliseconds", path)
-        spans = [
-            replace(s, start=s.start / 1000, end=s.end / 1000, written=s.written and s.written / 1000) for s in spans
-        ]
-    if not glosses:
-        spans = _without_sounds(spans, path)
-    return Transcript(path, path.name, spans)
+        spans = [replace(s, start=s.start / 1e3, end=s.end / 1e3, written=s.written and s.written / 1e3) for s in spans]
+    return Transcript(path, path.name, spans if glosses else _without_sounds(spans, path))
 
 
 def _without_sounds(spans: list[Span], path: Path) -> list[Span]:

@@ -18,7 +18,7 @@ from fairseq_divslt.metrics.diverse import chrf_counts, corpus_chrf
 from fairseq_divslt.metrics.edits import edit_distance
 from fairseq_divslt.metrics.score_inputs import References, Texts
 from fairseq_divslt.storage.outputs import atomic_file
-from fairseq_divslt.storage.table_writer import write_table
+from fairseq_divslt.storage.tables import write_table
 
 _TAGS = {"same": "span", "missing": "del", "extra": "ins"}
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from fairseq_divslt.metrics.comparison import ScoredSystem
-from fairseq_divslt.metrics.reports import TOP_1, TOP_K, measured
+from fairseq_divslt.metrics.comparison import TOP_1, TOP_K, ScoredSystem, measured
 from fairseq_divslt.storage.figures import add_legend, plot_style
 
 _MARKERS = "osD^vPX"  # so that a plot can be read in grey

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,42 +10,30 @@ from fairseq_divslt.metrics.bootstrap import Interval, resample_weights
 from fairseq_divslt.metrics.edits import count_edits
 
 
-@dataclass(frozen=True)
-class RecognitionScores:
-    """Holds one system's scores. The four rates are percentages of the true glosses, and the last three add up."""
-
-    wer: float
-    substitutions: float
-    deletions: float
-    insertions: float
-    exact_match: float  # the percentage of clips without an error
-    clips: int
-    glosses: int
-    interval: Interval | None = None  # of the word error rate
-    difference: Interval | None = None  # that rate less the first system's, on the same resamples
-
-
 def score_recognition(
     systems: Mapping[str, Sequence[str]], references: Sequence[str], resamples: int, seed: int
-) -> dict[str, RecognitionScores]:
-    """Score each system's lines of glosses against `references`, none of which is empty. 0 `resamples` draws none."""
+) -> dict[str, dict[str, Any]]:
+    """Score each system's lines of glosses against `references`, none of which is empty.
+
+    The word error rate and the three kinds of edit that add up to it are percentages of the true glosses, and
+    `exact_match` is the percentage of clips without an error. Given any `resamples`, the rate has an `interval` and,
+    after the first system, a `difference` from that one's.
+    """
     true = [line.split() for line in references]
     lengths = np.array([len(glosses) for glosses in true])
-    scores, baseline = {}, None
+    scores, baseline = dict[str, dict[str, Any]](), None
     for name, lines in systems.items():
         edits = np.array([count_edits(line.split(), glosses) for line, glosses in zip(lines, true, strict=True)])
         errors = edits.sum(1)
         weightings = resample_weights(len(true), resamples, seed)
         rates = np.array([100 * (weights @ errors) / (weights @ lengths) for weights in weightings])
-        substitutions, deletions, insertions = (100 * edits.sum(0) / lengths.sum()).tolist()
-        scores[name] = RecognitionScores(
-            *(float(rates[0]), substitutions, deletions, insertions),
-            exact_match=float(100 * (errors == 0).mean()),
-            clips=len(true),
-            glosses=int(lengths.sum()),
-            interval=Interval.of(rates) if resamples else None,
-            difference=Interval.of(rates - baseline) if resamples and baseline is not None else None,
-        )
+        kinds = zip(("substitutions", "deletions", "insertions"), 100 * edits.sum(0) / lengths.sum(), strict=True)
+        scores[name] = {"wer": float(rates[0]), **dict(kinds), "exact_match": float(100 * (errors == 0).mean())}
+        scores[name] |= {"clips": len(true), "glosses": int(lengths.sum())}
+        if resamples:
+            scores[name]["interval"] = Interval.of(rates)
+        if resamples and baseline is not None:
+            scores[name]["difference"] = Interval.of(rates - baseline)
         baseline = rates if baseline is None else baseline
     return scores
 

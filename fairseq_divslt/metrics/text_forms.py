@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.text.normalise import normalise
-from fairseq_divslt.text.writing import lacks_case
+from fairseq_divslt.text.normalise import lacks_case, normalise
 
 _MARKED_SHARE = 0.05  # of the lines; raw text from the web has a stray mark in fewer
 
@@ -29,7 +28,7 @@ class TextForm(IntEnum):
 
     @classmethod
     def of_references(cls, references: Sequence[str]) -> "TextForm":
-        """Return the form that `references` call for by themselves: without any capital, they match none."""
+        """Return the form that `references` alone call for: lower case, if they have no capital to match."""
         return cls.LOWER_CASE if "".join(references).islower() else cls.AS_WRITTEN
 
     def apply(self, text: str, spaced: bool = True) -> str:

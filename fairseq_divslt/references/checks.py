@@ -40,11 +40,8 @@ def changed_numbers(original: str, paraphrase: str, lang: str) -> str:
     for kind, text in (("adds", paraphrase), ("drops", original)):
         if not re.search(r"(?<!\d)1(?!\d)", unicodedata.normalize("NFKC", text)):
             changes[kind].discard(1)
-    return "; ".join(
-        f"{kind} {', '.join(f'{number:.12g}' for number in sorted(numbers))}"
-        for kind, numbers in changes.items()
-        if numbers
-    )
+    listed = {kind: ", ".join(f"{number:.12g}" for number in sorted(numbers)) for kind, numbers in changes.items()}
+    return "; ".join(f"{kind} {numbers}" for kind, numbers in listed.items() if numbers)
 
 
 def _numbers(text: str, lang: str) -> set[float]:
@@ -53,12 +50,10 @@ def _numbers(text: str, lang: str) -> set[float]:
         text = _CHINESE_IDIOMS.sub(" ", text.replace(" ", "").replace("零下", " -").replace("俩", "两个"))
         text = _CHINESE_NUMBER.sub(lambda match: _chinese_digits(match[0]), text)
     else:
-        text = _DEGREES.sub(
-            lambda match: match[1] if match[2] in ("über 0", "above 0") else f" -{match[1]}", _digits(text, lang)
-        )
-    return {
-        -value if sign else value for sign, digits in _NUMBER.findall(text) for value in _values(digits, lang == "zh")
-    }
+        text = _digits(text, lang)
+        text = _DEGREES.sub(lambda match: match[1] if match[2] in ("über 0", "above 0") else f" -{match[1]}", text)
+    found = _NUMBER.findall(text)
+    return {-value if sign else value for sign, digits in found for value in _values(digits, lang == "zh")}
 
 
 def _digits(text: str, lang: str) -> str:

@@ -1,21 +1,36 @@
-"""Paraphrases a sentence in the DivSLT paper's two steps: it asks for keywords, then for paraphrases that use them."""
+"""Paraphrases sentences in the DivSLT paper's two steps: it asks for keywords, then for paraphrases that use them.
+
+The paraphrases of a corpus's references are its *added references*. Their table has a row for each, in the form that
+`divslt prepare --references` reads. Those of a system's outputs are the baseline of the paper's Appendix H, in which
+a language model first makes each output fluent.
+"""
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import astuple, dataclass, field, fields
+from functools import cache, partial
+from pathlib import Path
 
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.corpora.sign.corpus import Clip, read_author
+from fairseq_divslt.corpora.text.generated import read_whole_run
+from fairseq_divslt.errors import UserError, first_few, raise_problems
 from fairseq_divslt.references.chat import Chat
-from fairseq_divslt.references.checks import wording
-from fairseq_divslt.references.prompts import Prompts, read_list
+from fairseq_divslt.references.checks import changed_numbers, wording
+from fairseq_divslt.references.prompts import MAX_SENTENCE, TOO_LONG, Prompts, read_list
+from fairseq_divslt.storage.files import read_lines
+from fairseq_divslt.storage.manifests import write_manifest
+from fairseq_divslt.storage.outputs import atomic_folder
+from fairseq_divslt.storage.tables import read_table, write_table
 
 logger = logging.getLogger(__name__)
+
 
 _ATTEMPTS = 3  # replies to one question
 _MOST_KEYWORDS = 30
 _TRIAL = 20  # sentences: if none of the first gets a paraphrase, the rest are not paid for
 _CURES = {"cut off": "Raise --max-tokens."}
+_FORMAT, _VERSION = "rewritten-output", 1
 
 
 @dataclass
@@ -64,10 +79,8 @@ class Paraphraser:
         result = Paraphrases(lacks_keywords=self.keywords != "none" and not keywords)
         seen = {wording(text) for text in (sentence, *known)}
         for attempt in range(_ATTEMPTS):
-            missing = self.count - len(result.texts)
-            prompt = self.prompts.for_paraphrases(
-                sentence, missing, keywords, self.keywords == "mandatory", result.texts
-            )
+            missing, mandatory = self.count - len(result.texts), self.keywords == "mandatory"
+            prompt = self.prompts.for_paraphrases(sentence, missing, keywords, mandatory, result.texts)
             reply = self.chat.ask(prompt, attempt)
             items = read_list(reply.text, reply.ending == "cut off")
             for item in items:
@@ -107,3 +120,115 @@ class Paraphraser:
         for trouble, sentences in short.items():
             message = f"{len(sentences)} sentences have fewer than {self.count} paraphrases ({trouble})"
             logger.warning("%s", f"{message}, such as {sentences[0]!r}. {_CURES.get(trouble, '')}".strip())
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One added reference, `text`, which the language model `model` wrote as a paraphrase of `original`."""
+
+    id: str  # of its clip
+    text: str
+    author: str  # "model" until a person has judged it, then "reviewed"
+    original: str
+    flag: str  # what a reviewer should look at
+    model: str
+
+
+def write_references(path: Path, references: Iterable[Reference]) -> None:
+    """Write `references` as a table, with a column for each field of `Reference`."""
+    write_table(path, [column.name for column in fields(Reference)], map(astuple, references))
+
+
+def read_references(path: Path) -> list[Reference]:
+    """Read a table that `write_references` wrote, refusing rows with an empty id, text, author or original."""
+    required, unset = ["id", "text", "author", "original"], {"flag": "", "model": ""}
+    rows = list(read_table(path, required, list(unset)).rows())
+    empty = ((where, name) for where, row in rows for name in required if not row[name])
+    raise_problems(f"{where}: the {name} is empty. Fill it in, or remove the row." for where, name in empty)
+    return [Reference(**unset | row | {"author": read_author(row, "model", where)}) for where, row in rows]
+
+
+def table_clips(path: Path) -> list[Clip]:
+    """Read clips from a table with the columns id and text. The first row of an id gives its original reference."""
+    clips: dict[str, Clip] = {}
+    for where, row in read_table(path, ["id", "text"]).rows():
+        if not row["id"]:
+            raise UserError(f"{where}: the id is empty. Fill it in, or remove the row.")
+        clips.setdefault(row["id"], Clip(row["id"], [], origin=where)).add_reference(row["text"], "corpus")
+    return list(clips.values())
+
+
+def checked_clips(clips: Sequence[Clip]) -> list[Clip]:
+    """Return one clip for each id, refusing an empty or overlong sentence, and an id that has two sentences.
+
+    Ids must be unambiguous because added references are joined to their clips by id alone.
+    """
+    firsts: dict[str, Clip] = {}
+    problems = []
+    for clip in clips:
+        first, sentence = firsts.setdefault(clip.id, clip), clip.references[0]
+        if not wording(sentence):
+            problems.append(f"{clip.origin}: the text is empty, or only punctuation. Fill it in, or remove the row.")
+        elif len(sentence) > MAX_SENTENCE:
+            problems.append(f"{clip.origin}: {TOO_LONG}")
+        elif sentence != first.references[0]:
+            problems.append(f"{clip.origin}: {clip.id} has another sentence in {first.origin}. Give each its own id.")
+    raise_problems(problems)
+    return list(firsts.values())
+
+
+def paraphrase_clips(clips: Sequence[Clip], paraphraser: Paraphraser, lang: str, model: str) -> list[Reference]:
+    """Paraphrase each clip's original reference. Clips with the same sentence share its paraphrases."""
+    originals = [" ".join(clip.references[0].split()) for clip in clips]
+    known: dict[str, set[str]] = {}
+    for clip, original in zip(clips, originals, strict=True):
+        known.setdefault(original, set()).update(clip.references)
+    results = paraphraser.paraphrase_all(known)
+    flag = cache(partial(changed_numbers, lang=lang))
+    if bare := [clip.id for clip, original in zip(clips, originals, strict=True) if not results[original].texts]:
+        logger.warning("%d clips got no paraphrase: %s", len(bare), first_few(bare))
+    return [
+        Reference(clip.id, text, "model", original, flag(original, text), model)
+        for clip, original in zip(clips, originals, strict=True)
+        for text in results[original].texts
+    ]
+
+
+def read_outputs(path: Path, generated: bool) -> list[str]:
+    """Read a system's output: a sentence a line or, if fairseq `generated` it, each clip's top hypothesis."""
+    outputs = [sentence.hypotheses[0] for sentence in read_whole_run(path)] if generated else read_lines(path)
+    if not generated and not any(map(wording, outputs)):
+        raise UserError(f"{path} is empty.")
+    too_long = [number for number, text in enumerate(outputs) if len(text) > MAX_SENTENCE]
+    raise_problems([f"{path}, line {f'D-{n}' if generated else n + 1}: {TOO_LONG}" for n in too_long])
+    return outputs
+
+
+def rewrite(outputs: Sequence[str], paraphraser: Paraphraser, lang: str, out: Path) -> dict[str, int]:
+    """Write the fluent (*mended*) form of `outputs` to `out/mended.txt`, and their k-th paraphrases to `rankK.txt`.
+
+    Where a paraphrase is missing, the mended sentence stands in. Return the counts that `divslt paraphrase` prints.
+    """
+    answers = paraphraser.chat.map(paraphraser.mend, [text for text in outputs if wording(text)], "mending")
+    if failed := [text for text, answer in answers.items() if answer is None]:
+        logger.warning("%d outputs got no mended form, and stay as they are, such as %r", len(failed), failed[0])
+    mended = [answers.get(text) or " ".join(text.split()) for text in outputs]
+    results = paraphraser.paraphrase_all({text: () for text in mended if wording(text)})
+    ranked = [results[text].texts if text in results else [] for text in mended]
+
+    files = {"mended.txt": mended}
+    for rank in range(paraphraser.count):  # padded, so that rank*.txt lists them in order
+        name = f"rank{rank + 1:0{len(str(paraphraser.count))}}.txt"
+        files[name] = [texts[rank] if rank < len(texts) else text for text, texts in zip(mended, ranked, strict=True)]
+    with atomic_folder(out, _FORMAT) as folder:
+        for name, lines in files.items():
+            (folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        write_manifest(folder, _FORMAT, _VERSION, {"lang": lang})
+    pairs = [(output, text) for output, texts in zip(outputs, ranked, strict=True) for text in texts]
+    return {
+        "outputs": len(outputs),
+        "mended": sum(wording(before) != wording(after) for before, after in zip(outputs, mended, strict=True)),
+        "paraphrases": len(pairs),
+        "flagged": sum(bool(changed_numbers(*pair, lang)) for pair in pairs),
+        "short": sum(len(texts) < paraphraser.count for texts in ranked),
+    }

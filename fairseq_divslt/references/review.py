@@ -13,10 +13,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.references.added import Reference, read_references, write_references
 from fairseq_divslt.references.checks import wording
-from fairseq_divslt.storage.table_writer import check_table_name, write_table
-from fairseq_divslt.storage.tables import read_table
+from fairseq_divslt.references.paraphrase import Reference, read_references, write_references
+from fairseq_divslt.storage.tables import check_table_name, read_table, write_table
 
 _COLUMNS = ("key", "original", "reference", "flag", "verdict")
 
@@ -129,10 +128,8 @@ def _refuse_copies(verdicts: Mapping[str, _Verdict], by_key: Mapping[str, Refere
         if text is not None:
             holders.setdefault((by_key[key].original, wording(text)), []).append(key)
     raise_problems(
-        [
-            f"{verdicts[key].where}: the edit repeats the original or another of its references. Reword it, or drop it."
-            for (original, worded), keys in holders.items()
-            for key in keys
-            if wording(by_key[key].text) != worded and (len(keys) > 1 or worded == wording(original))
-        ]
+        f"{verdicts[key].where}: the edit repeats the original or another of its references. Reword it, or drop it."
+        for (original, worded), keys in holders.items()
+        for key in keys
+        if wording(by_key[key].text) != worded and (len(keys) > 1 or worded == wording(original))
     )

@@ -50,7 +50,7 @@ def _sentences(source: Source, policy: Policy) -> Iterator[list[Unit]]:
 
 def tree_chunks(path: Path, values: Mapping[str, Any]) -> Iterator[list[str]]:
     """Yield the chunks of each tree in a file, cut by ICLP's rules on the tree's own labels."""
-    from fairseq_divslt.corpora.text.treebank import read_trees
+    from fairseq_divslt.corpora.text.label_corpus import read_trees
 
     if any(values.get(name) for name in ("segmenter", "segmenter_checkpoint", "chunk_size", "wait_k")):
         raise UserError("--trees cuts by the trees' own labels. For another segmenter, give --text.")

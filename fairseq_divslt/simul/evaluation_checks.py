@@ -15,7 +15,7 @@ from fairseq_divslt.simul.policies.policy import Policy
 from fairseq_divslt.simul.sources.base import Source, are_timed
 from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.storage.files import read_lines
-from fairseq_divslt.text.writing import looks_unspaced
+from fairseq_divslt.text.normalise import looks_unspaced
 
 _BY_SPACES = ("13a", "intl", "none")  # BLEU tokenisers that find no words in unspaced text
 _LEAST_SPACES = 0.05  # as a share of the characters: German has over 0.1, and raw Japanese next to none

@@ -183,15 +183,11 @@ def read_json_values(path: Path) -> list[Any]:
         raise too_deep from None
     level = values
     for _ in range(MAX_NESTING):
-        containers = (value.values() if isinstance(value, dict) else value for value in level if _is_nested(value))
-        level = [value for container in containers for value in container if _is_nested(value)]
+        members = (one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list))
+        level = [value for values_within in members for value in values_within if isinstance(value, dict | list)]
     if level:
         raise too_deep
     return values
-
-
-def _is_nested(value: Any) -> bool:
-    return isinstance(value, (dict, list))
 
 
 def iter_records(path: Path, build: Callable[[Any], _Record]) -> Iterator[_Record]:

@@ -21,11 +21,6 @@ class Inventory:
     command: str | None  # None if a program called the library, or the first release wrote the folder
     files: frozenset[str]  # relative paths, those of subfolders and their files too
 
-    @property
-    def has_subfolders(self) -> bool:
-        """Whether any of the files lies in a subfolder."""
-        return any("/" in name for name in self.files)
-
 
 def write_manifest(folder: Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
     """Describe a prepared folder. Call it last: it lists the files that are there."""

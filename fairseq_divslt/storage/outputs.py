@@ -20,14 +20,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fairseq_divslt.errors import UserError, naming_a_full_disk
-from fairseq_divslt.storage.manifests import (
-    MANIFEST,
-    Inventory,
-    files_within,
-    read_inventory,
-    record_command,
-    write_unfinished,
-)
+from fairseq_divslt.storage import manifests
+from fairseq_divslt.storage.manifests import MANIFEST, Inventory, files_within, read_inventory
 
 logger = logging.getLogger(__name__)
 
@@ -161,7 +155,7 @@ def atomic_folder(path: Path, kind: str | None = None, inputs: Iterable[Path] = 
     with _scratch_folder(path) as scratch:
         (new := scratch / "new").mkdir()
         yield new
-        record_command(new, _claims[target].command)
+        manifests.record_command(new, _claims[target].command)
         made = read_inventory(new)
         check_output_folder(path, made.kind, inputs)  # again: checkpoints may have been saved there meanwhile
         if not target.exists():
@@ -169,7 +163,8 @@ def atomic_folder(path: Path, kind: str | None = None, inputs: Iterable[Path] = 
             return
         earlier = read_inventory(target)
         # The first release recorded no command, so its caches are told from its corpora by their subfolder of arrays.
-        if earlier.kind and made.command and not earlier.command and earlier.has_subfolders != made.has_subfolders:
+        had_subfolders, has_subfolders = (any("/" in name for name in one.files) for one in (earlier, made))
+        if earlier.kind and made.command and not earlier.command and had_subfolders != has_subfolders:
             raise UserError(f"{path} holds the output of another command, which would be lost. {_NEW_FOLDER}")
         _refill(target, earlier, new, made)
 
@@ -249,7 +244,7 @@ def _refill(folder: Path, earlier: Inventory, new: Path, made: Inventory) -> Non
     The folder itself stays, since it may be a mount point, or the one that the user's shell is in.
     """
     (previous := new.with_name("previous")).mkdir()
-    write_unfinished(previous, earlier, made)
+    manifests.write_unfinished(previous, earlier, made)
     (previous / MANIFEST).replace(folder / MANIFEST)
     for name in _replaced_names(folder) - {MANIFEST}:
         (folder / name).rename(previous / name)

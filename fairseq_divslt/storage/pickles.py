@@ -70,10 +70,6 @@ def _tensor(storage: _Storage, offset: int, shape: tuple[int, ...], strides: tup
     return np.ndarray(shape, values.dtype, values, offset * values.itemsize, [s * values.itemsize for s in strides])
 
 
-def _from_buffer(content: bytes, dtype: PlainType, shape: tuple[int, ...], order: Any) -> np.ndarray:
-    return plain_values(dtype, content).reshape(shape, order=order)
-
-
 _STAND_INS: dict[str, Callable[..., Any]] = {
     "collections.OrderedDict": OrderedDict,
     "builtins.set": set,
@@ -84,7 +80,7 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "numpy.ndarray": lambda: None,  # only ever passed to _reconstruct
     "numpy._core.multiarray._reconstruct": PlainArray,
     "numpy._core.multiarray.scalar": lambda dtype, content: plain_values(dtype, content).item(),
-    "numpy._core.numeric._frombuffer": _from_buffer,
+    "numpy._core.numeric._frombuffer": lambda data, kind, shape, by: plain_values(kind, data).reshape(shape, order=by),
     "torch.storage._load_from_bytes": _storage,
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,

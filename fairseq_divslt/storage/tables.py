@@ -1,4 +1,7 @@
-"""The one reader of users' tables: CSV, TSV and xlsx, as people and spreadsheets save them."""
+"""Reads users' tables, in CSV, TSV and xlsx, as people and spreadsheets save them, and writes ours.
+
+A table that we write reads back unchanged, and a spreadsheet will not run its text as a formula.
+"""
 
 import csv
 import re
@@ -11,10 +14,12 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import TextIO
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.files import is_longer, iter_lines
 from fairseq_divslt.storage.limits import MAX_ROWS, MAX_UNPACKED
+from fairseq_divslt.storage.outputs import atomic_file
 
 _DELIMITERS = "\t,;|"
 _SELDOM_QUOTED = "\t|"
@@ -22,8 +27,13 @@ _HEADER_WITHIN = 20  # rows: titles and notes may stand above the header
 _BLANK = ("", "```")  # rows that hold nothing: a table that was copied from a chat may end in its fence
 _ROWS_AT_ONCE = 256
 _MOST_SHARED = 1 << 20  # different cells that are remembered
+_DELIMITER_OF_SUFFIX = {".tsv": "\t", ".csv": ","}
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_WIDEST = 70  # characters in a column of a sheet that we write; longer text wraps
+_SHEET_ROWS = 1_048_576
 
 _Record = tuple[int, Sequence[str]]  # a row's number and its cells
+_Row = Sequence[object]  # to be written: text, numbers, and None for an empty cell
 
 
 class _NotQuotedError(Exception):
@@ -215,3 +225,59 @@ def _collect(path: Path, records: Iterator[_Record], required: Sequence[str], op
     if not numbers:
         raise UserError(f"{path}: no rows below the header.")
     return Table(path, numbers, columns, [cell.strip() for cell in header])
+
+
+def check_table_name(path: Path) -> None:
+    """Refuse a `path` whose suffix names no format that `write_table` writes."""
+    if path.suffix.lower() not in (*_DELIMITER_OF_SUFFIX, ".xlsx"):
+        raise UserError(f"{path}: name a table that ends in .tsv, .csv or .xlsx.")
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[_Row]) -> None:
+    """Write `header` and `rows` to `path`, as TSV, CSV or xlsx according to its suffix."""
+    check_table_name(path)
+    suffix, table = path.suffix.lower(), [header, *rows]
+    if suffix == ".xlsx" and len(table) > _SHEET_ROWS:
+        raise UserError(f"{path}: {len(table):,} rows are more than a sheet holds. Name a .csv file.")
+    with atomic_file(path) as scratch:
+        if suffix == ".xlsx":
+            _write_sheet(scratch, table)
+            return
+        with scratch.open("w", encoding="utf-8-sig", newline="") as stream:  # Excel needs a BOM to see UTF-8
+            write_csv(stream, table, _DELIMITER_OF_SUFFIX[suffix])
+
+
+def write_csv(stream: TextIO, rows: Iterable[_Row], delimiter: str = ",") -> None:
+    """Write `rows` to `stream` as CSV.
+
+    Text that starts like a formula gets a tab in front, so that a spreadsheet shows it as text. `read_table` strips
+    that tab.
+    """
+    csv.writer(stream, delimiter=delimiter, lineterminator="\n").writerows(
+        [f"\t{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row]
+        for row in rows
+    )
+
+
+def _write_sheet(path: Path, rows: Sequence[_Row]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.styles import Alignment
+    from openpyxl.utils import get_column_letter
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+    sheet.freeze_panes = "A2"
+    for number, column in enumerate(zip(*rows, strict=True), 1):
+        width = max(len(str(cell).encode()) for cell in column)  # bytes, as Chinese characters are wide
+        sheet.column_dimensions[get_column_letter(number)].width = min(width + 4, _WIDEST)
+    wrapped = Alignment(wrap_text=True, vertical="top")
+
+    def as_text(text: str) -> object:
+        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", text))
+        cell.data_type, cell.number_format, cell.alignment = "s", "@", wrapped  # "@": text, even once edited
+        return cell
+
+    for row in rows:
+        sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in row])
+    book.save(path)

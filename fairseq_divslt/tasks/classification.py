@@ -20,8 +20,8 @@ from fairseq.tasks import FairseqTask, register_task
 from fairseq.utils import apply_to_sample
 from torch import Tensor
 
+from fairseq_divslt.compat.checkpoints import SavedTask
 from fairseq_divslt.compat.flags import check_flags, flag
-from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.corpora.fairseq_data import VocabularyDictionary
 from fairseq_divslt.corpora.text.datasets import BertPrefixes, LabelDataset, LabelledPrefixes, TaggedSentences
 from fairseq_divslt.corpora.text.label_corpus import LabelledTokens, LabelSpec, read_split, read_stored_spec

@@ -2,9 +2,9 @@
 
 import argparse
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Optional
 
@@ -13,16 +13,13 @@ import torch
 from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II
 
+from fairseq_divslt.compat.checkpoints import SavedTask
 from fairseq_divslt.compat.flags import flag
-from fairseq_divslt.compat.learning_rates import scaled_learning_rates
-from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.corpora.fairseq_data import VocabularyDictionary
 from fairseq_divslt.corpora.sign.clips import clips_start_at_rest
-from fairseq_divslt.corpora.sign.corpus import Clip, Corpus, CorpusSpec
-from fairseq_divslt.corpora.sign.corpus_spec import check_same_input
+from fairseq_divslt.corpora.sign.corpus import Clip, Corpus, CorpusSpec, check_same_input
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Strategy, Training
 from fairseq_divslt.corpora.sign.pose_augmentation import Mirror
-from fairseq_divslt.corpora.sign.prefixes import ArrivingClips, SourceArrival
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.decoding.search import BeamSettings
@@ -33,7 +30,7 @@ from fairseq_divslt.models.sign.base import ARCHITECTURES, SignModel
 from fairseq_divslt.models.sign.batch_norm import average_running_statistics
 from fairseq_divslt.models.sign.ctc import learn_glosses
 from fairseq_divslt.models.sign.points import skeleton_for
-from fairseq_divslt.optim.muon import mark_hidden_matrices
+from fairseq_divslt.optim import mark_hidden_matrices, scaled_learning_rates
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
 from fairseq_divslt.tasks.sign_search import NOT_GIVEN, GlossGenerator, SearchConfig, as_recognition, build_search
 from fairseq_divslt.text.normalise import is_unspaced
@@ -111,7 +108,6 @@ class DiverseSignTranslationTask(FairseqTask):
         self._bleu_orders: dict[str, int] = {}  # the longest n-gram that BLEU-MR counts, by split
         self._limits: InputLimits | None = None
         self._chosen_inputs: list[str] = []  # empty where the model reads the corpus's first input
-        self._arrival: SourceArrival | None = None
         self.model_in_training: SignModel | None = None
         self._recognises = cfg.recognise
 
@@ -178,13 +174,12 @@ class DiverseSignTranslationTask(FairseqTask):
         if getattr(cfg, "_name", None) not in ARCHITECTURES:
             raise UserError(f"--task diverse_sign_translation needs --arch {' or '.join(sorted(ARCHITECTURES))}.")
         model = super().build_model(cfg, from_checkpoint)
-        limits = InputLimits(model.cfg.frame_size, model.cfg.max_frames, model.cfg.max_target_positions)
+        limits = model.input_limits
         if self._limits not in (None, limits):
             raise UserError("the checkpoints of an ensemble must agree in --frame-size and their length limits.")
-        arrival = model.encoder.streaming and model.encoder.streaming.arrival
-        if self._limits and bool(arrival and arrival.causal) != bool(self._arrival and self._arrival.causal):
+        if self._limits and self._limits.arrival.causal != limits.arrival.causal:
             raise UserError("either all checkpoints of an ensemble must have been trained with --streaming, or none.")
-        self._limits, self._arrival = limits, arrival
+        self._limits = limits
         self._recognises |= not model.translates
         if not from_checkpoint:
             if self.cfg.recognise:
@@ -217,18 +212,7 @@ class DiverseSignTranslationTask(FairseqTask):
             raise UserError(f"{split} cannot serve for training and validation. Prepare it as --valid too.")
         of_glosses = self._chosen_inputs == ["gloss"]
         clips = self.corpus.gloss_clips(split) if of_glosses else self.corpus.clips_for(split, spec)
-        raise_problems(
-            [
-                f"{clip.origin}: {clip.path} does not exist. If the clips have moved, give their folder as --clips."
-                for clip in clips
-                if clip.path and not Path(clip.path).exists()
-            ]
-            + [
-                f"{clip.origin}: {clip.id} lacks its poses, {clip.poses.path}. Run `divslt join` again."
-                for clip in clips
-                if clip.poses and not Path(clip.poses.path).exists()
-            ]
-        )
+        raise_problems(_missing_files(clips))
         if self._recognises and self.model_in_training and not any(clip.gloss.strip() for clip in clips):
             raise UserError(f"a recogniser is judged by glosses, and the {split} split has none. Prepare it with them.")
         if self._recognises and self.model_in_training is None:
@@ -237,8 +221,7 @@ class DiverseSignTranslationTask(FairseqTask):
         training = training_options(cfg, spec) if trains else None
         assert self._limits, "build the model first: it sets the size of the frames"
         float64 = self.model_in_training is not None and (cfg.fp16 or cfg.bf16)
-        dataset = partial(ArrivingClips, self._arrival) if self._arrival else SignDataset
-        self.datasets[split] = dataset(clips, spec, self._limits, training, split, float64)
+        self.datasets[split] = SignDataset(clips, spec, self._limits, training, split, float64)
         if trains:  # checkpoints carry these, so that a recording's sentences can be cut as the training clips were
             longest, from_rest = max(clip.length for clip in clips), clips_start_at_rest(clips)
             self.state.merge_state_dict({"longest_clip": longest, "clips_start_at_rest": from_rest})
@@ -312,6 +295,14 @@ class DiverseSignTranslationTask(FairseqTask):
         super().reduce_metrics(logging_outputs, criterion)
         log_from_counts(logging_outputs, "bleu", {"bleu_mr": _validation_bleu})
         log_from_counts(logging_outputs, "gloss", {"gloss_wer": lambda n: round(100 * n[0] / max(n[1], 1), 2)})
+
+
+def _missing_files(clips: Iterable[Clip]) -> Iterator[str]:
+    for clip in clips:
+        if clip.path and not Path(clip.path).exists():
+            yield f"{clip.origin}: {clip.path} does not exist. If the clips have moved, give their folder as --clips."
+        if clip.poses and not Path(clip.poses.path).exists():
+            yield f"{clip.origin}: {clip.id} lacks its poses, {clip.poses.path}. Run `divslt join` again."
 
 
 def _validation_bleu(counts: list[int]) -> float:

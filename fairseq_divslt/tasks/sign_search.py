@@ -18,7 +18,7 @@ from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.decoding.search import BeamSettings
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import NO_GLOSSES, SignModel
-from fairseq_divslt.models.sign.recognition import TimedGloss, recognise
+from fairseq_divslt.models.sign.ctc import TimedGloss, recognise
 from fairseq_divslt.text.normalise import scoring_tokens
 from fairseq_divslt.text.vocabulary import EOS, USUAL_LIMIT, Vocabulary
 
@@ -26,17 +26,9 @@ NOT_GIVEN = -1  # the default of --max-len-b and --max-tokens in fairseq-generat
 
 # Options of fairseq-generate that only fairseq's own generator has, with the value that leaves each off.
 _STOCK_GENERATOR_OPTIONS = {
-    "sampling": False,
-    "sampling_topk": -1,
-    "sampling_topp": -1,
-    "score_reference": False,
-    "prefix_size": 0,
-    "match_source_len": False,
-    "diversity_rate": -1,
-    "constraints": None,
-    "lm_path": None,
-    "print_alignment": None,
-    "retain_dropout": False,
+    **dict.fromkeys(("sampling", "score_reference", "prefix_size", "match_source_len", "retain_dropout"), 0),
+    **dict.fromkeys(("sampling_topk", "sampling_topp", "diversity_rate"), -1),
+    **dict.fromkeys(("constraints", "lm_path", "print_alignment"), None),
 }
 
 

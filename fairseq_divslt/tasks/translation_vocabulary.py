@@ -20,9 +20,8 @@ from typing import Any
 from fairseq import utils
 from fairseq.tasks.translation import TranslationTask
 
-from fairseq_divslt.compat import carried_files
+from fairseq_divslt.compat.checkpoints import CARRIED_FILES, SavedTask, unpack_files
 from fairseq_divslt.compat.patching import replaces
-from fairseq_divslt.compat.saved_task import SavedTask
 from fairseq_divslt.corpora.text.parallel import SUBWORD_MODEL
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.manifests import MANIFEST, check_version, read_inventory
@@ -52,7 +51,7 @@ def record_vocabulary(folder: Path, source_lang: str, target_lang: str) -> dict[
 def dictionary_symbols(record: Mapping[str, Any]) -> list[list[str]]:
     """Return the source and the target dictionary of `record`, each in its order, without fairseq's four specials."""
     check_version(record["version"], _VERSION, "the checkpoint")
-    files = carried_files.unpack(record)
+    files = unpack_files(record)
     dictionaries = (files[f"dict.{lang}.txt"].splitlines() for lang in record["languages"])
     return [
         [line.decode().rstrip().removesuffix(" #fairseq:overwrite").rpartition(" ")[0] for line in lines]
@@ -62,16 +61,16 @@ def dictionary_symbols(record: Mapping[str, Any]) -> list[list[str]]:
 
 def text_settings(record: Mapping[str, Any]) -> dict[str, Any]:
     """Return how `divslt simul prepare` tokenised the text of `record`. It is empty for another tool's data-bin."""
-    return dict(json.loads(carried_files.unpack(record).get(MANIFEST, b"{}")).get("settings", {}))
+    return dict(json.loads(unpack_files(record).get(MANIFEST, b"{}")).get("settings", {}))
 
 
 def check_translation_checkpoint(task: TranslationTask, saved: SavedTask) -> None:
     """Refuse a checkpoint whose dictionaries, subword model or text settings differ from those of the task's data."""
-    current = task.state.state_dict.get(carried_files.KEY)
+    current = task.state.state_dict.get(CARRIED_FILES)
     if current is None:
         return
     folder = Path(utils.split_paths(task.cfg.data)[0])
-    trained = saved.state.get(carried_files.KEY)
+    trained = saved.state.get(CARRIED_FILES)
     if trained is None:
         check_unrecorded(saved, folder, task.cfg.target_lang)
         return
@@ -142,7 +141,7 @@ def _record_the_vocabulary(original: Callable[..., None], self: Any, *args: Any,
     if type(self) is TranslationTask and self.cfg.data:  # a subclass may change the dictionaries that it loads
         folder, languages = Path(utils.split_paths(self.cfg.data)[0]), (self.cfg.source_lang, self.cfg.target_lang)
         if all((folder / f"dict.{lang}.txt").is_file() for lang in languages):
-            self.state.merge_state_dict({carried_files.KEY: record_vocabulary(folder, *languages)})
+            self.state.merge_state_dict({CARRIED_FILES: record_vocabulary(folder, *languages)})
 
 
 @replaces(TranslationTask, "load_state_dict")
@@ -151,4 +150,4 @@ def _keep_the_record_of_the_data(original: Callable[..., None], self: Any, state
 
     Otherwise an ensemble's second checkpoint would be compared with the first, and not with the data.
     """
-    original(self, {key: value for key, value in state.items() if key != carried_files.KEY})
+    original(self, {key: value for key, value in state.items() if key != CARRIED_FILES})

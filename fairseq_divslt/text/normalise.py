@@ -1,16 +1,25 @@
-"""Language codes, the stops, and the normalisation that sign translation is trained and scored under."""
+"""Language codes, the stops, how a text is written, and the normalisation that signing is trained and scored under.
+
+How a text is written is also judged from its sentences themselves, since a language code may be wrong or unknown to us.
+"""
 
 import html
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.text.writing import looks_unspaced
 
 STOPS = ".!?…。！？．｡؟۔।॥։።။។"  # the marks that end a sentence, in the scripts that have their own too
 _UNSPACED = {"zh", "ja"}
 _ALIASES = {"zho": "zh", "chi": "zh", "cmn": "zh", "cn": "zh", "jpn": "ja", "jp": "ja", "deu": "de", "eng": "en"}
+_SAMPLE, _SAMPLE_CHARACTERS = 2000, 2000  # the sentences that are looked at, and how far into each
+_SYLLABLES = re.compile("[\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]")  # kana and Chinese characters
+_LETTERS = re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff]")  # Thai, Lao, Tibetan, Burmese and Khmer
+_LETTERS_A_SYLLABLE = 3
+_SYLLABLES_A_WORD = 2.5  # text that a segmenter has split into words has about 1.6
+_CASED_SHARE = 0.2  # of references with a capital; lower-cased corpora keep a few, in tags and abbreviations
 
 
 def language_code(text: str) -> str:
@@ -57,3 +66,25 @@ def scoring_tokens(text: str, lang: str, normalised: bool = True, unspaced: bool
 def unescape(text: str) -> str:
     """Decode the whole HTML entities in `text`. `html.unescape` alone would also take the start of `&notes` for one."""
     return re.sub(r"&#?\w+;", lambda match: html.unescape(match[0]), text)
+
+
+def looks_unspaced(texts: Iterable[str]) -> bool:
+    """Whether `texts` are mostly in a script that puts no spaces between words, and have not been split into words.
+
+    Counting such text by words makes each sentence one word, which gives it a BLEU of 0 even against itself.
+    """
+    sample = [text[:_SAMPLE_CHARACTERS].split() for text in islice(texts, _SAMPLE)]
+    words = [word for sentence in sample for word in sentence]
+    syllables = [len(_SYLLABLES.findall(word)) + len(_LETTERS.findall(word)) / _LETTERS_A_SYLLABLE for word in words]
+    other_words = sum(not count and any(map(str.isalpha, word)) for count, word in zip(syllables, words, strict=True))
+    if sum(syllables) <= 2 * other_words:
+        return False
+    has_no_spaces = all(len(sentence) <= 1 for sentence in sample)
+    return has_no_spaces or sum(syllables) >= _SYLLABLES_A_WORD * sum(map(bool, syllables))
+
+
+def lacks_case(outputs: Sequence[str], references: Sequence[str]) -> bool:
+    """Whether a system writes in lower case only, while its `references` have capitals that it can never match."""
+    if any(text != text.lower() for text in outputs) or all(text == text.upper() for text in outputs):
+        return False
+    return sum(text != text.lower() for text in references) > _CASED_SHARE * len(references)

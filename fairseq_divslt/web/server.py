@@ -15,8 +15,7 @@ from flask import Flask, abort, request
 from werkzeug.exceptions import HTTPException
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.media.subtitle_writing import format_cues, readable
-from fairseq_divslt.media.subtitles import Cue
+from fairseq_divslt.media.subtitles import Cue, format_cues, readable
 from fairseq_divslt.serving.hosting import add_page, protected_app, run_app
 from fairseq_divslt.web.feeds.base import Feed
 from fairseq_divslt.web.feeds.signing import CameraFeed, FileFeed

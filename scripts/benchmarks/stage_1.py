@@ -16,7 +16,7 @@ from benchmarks.clips import REFERENCES, video_corpus
 from benchmarks.harness import has_bfloat16, in_turn, sized
 from benchmarks.rates import product_rate
 from benchmarks.stock import build, training_config
-from fairseq_divslt.compat.fairseq_patches.training import prefer_plain_attention
+from fairseq_divslt.compat.fairseq_patches import prefer_plain_attention
 
 _CLIPS = 2
 _BASELINE = "a pass a pair, float32"

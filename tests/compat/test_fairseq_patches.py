@@ -23,7 +23,7 @@ from support import QUIET, ROOT, TORCHRUN
 from tiny import parse, stock_transformer
 
 from fairseq_divslt.compat.checkpoints import Checkpoint
-from fairseq_divslt.compat.fairseq_patches.commands import hide_notices
+from fairseq_divslt.compat.fairseq_patches import hide_notices
 from fairseq_divslt.errors import UserError
 
 pytestmark = pytest.mark.fairseq

@@ -7,8 +7,8 @@ import torch
 from fairseq.optim.adam import Adam
 from fairseq.optim.nag import NAG
 
-from fairseq_divslt.compat.learning_rates import scaled_learning_rates
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.optim import scaled_learning_rates
 
 
 @pytest.mark.parametrize(

@@ -13,17 +13,17 @@ pytestmark = pytest.mark.fairseq
 fairseq_divslt.register()
 
 
-@pytest.mark.parametrize("patch", patching.PATCHES, ids=lambda patch: patch.replacement.__name__)
-def test_a_patch_takes_every_call_of_its_original(patch, monkeypatch):
+@pytest.mark.parametrize(("home", "attribute", "original", "replacement"), patching.PATCHES)
+def test_a_patch_takes_every_call_of_its_original(home, attribute, original, replacement, monkeypatch):
     """A spy with the replacement's signature stands in for it, and gets calls by position and by name."""
-    signature = inspect.signature(patch.original)
-    assert inspect.signature(getattr(patch.owner, patch.name), follow_wrapped=False) == signature
+    signature = inspect.signature(original)
+    assert inspect.signature(getattr(home, attribute), follow_wrapped=False) == signature
 
     def spy(*args, **kwargs):
-        inspect.signature(patch.replacement).bind(*args, **kwargs)
+        inspect.signature(replacement).bind(*args, **kwargs)
         return signature.bind(*args[1:], **kwargs).arguments
 
-    owner = type("Owner", (), {"function": staticmethod(patch.original)})
+    owner = type("Owner", (), {"function": staticmethod(original)})
     monkeypatch.setattr(patching, "PATCHES", [])
     patching.replaces(owner, "function")(spy)
     parameters = [p for p in signature.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]

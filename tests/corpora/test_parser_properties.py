@@ -10,12 +10,11 @@ import pytest
 from text_miniatures import tagged, xml
 
 from fairseq_divslt.corpora.sign.corpus import Clip
-from fairseq_divslt.corpora.sign.readers.clip_tables import read_clip_table
-from fairseq_divslt.corpora.sign.readers.reference_sheets import add_references
+from fairseq_divslt.corpora.sign.readers.clip_tables import add_references, read_clip_table
 from fairseq_divslt.corpora.sign.readers.split_files import SplitFile, read_seconds
 from fairseq_divslt.corpora.text.generated import read_generated
+from fairseq_divslt.corpora.text.label_corpus import read_trees
 from fairseq_divslt.corpora.text.released_text import file_pairs
-from fairseq_divslt.corpora.text.treebank import read_trees
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.sweep.settings import number_ranges
 from fairseq_divslt.storage.files import read_lines

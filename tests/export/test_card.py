@@ -4,10 +4,8 @@ from pathlib import Path
 import torch
 from joined_corpus import joined_corpus
 
-from fairseq_divslt.corpora.sign.corpus import Corpus
-from fairseq_divslt.corpora.sign.corpus_spec import Extractor
-from fairseq_divslt.export.card import model_card
-from fairseq_divslt.export.model_file import without_local_paths
+from fairseq_divslt.corpora.sign.corpus import Corpus, Extractor
+from fairseq_divslt.export.model_file import model_card, without_local_paths
 from fairseq_divslt.export.sources import ExportSource
 
 

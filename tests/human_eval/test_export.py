@@ -43,7 +43,7 @@ def test_every_export_of_an_unfinished_campaign_gives_its_report(human):
 
 
 def test_a_list_that_is_too_long_for_a_cell_is_left_out_and_the_report_says_so(human, monkeypatch):
-    monkeypatch.setattr("fairseq_divslt.human_eval.export._LONGEST_CELL", 100)
+    monkeypatch.setattr("fairseq_divslt.human_eval.ratings._LONGEST_CELL", 100)
     human.text_site(5).raters[0].rate(3)
     human("export study.db --out out.csv")
     report = human.json("score out.csv")

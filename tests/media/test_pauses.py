@@ -5,8 +5,7 @@ from signing_streams import SKELETON, perform
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import Frame
-from fairseq_divslt.media.motion import MotionMeter, thumbnail_of
-from fairseq_divslt.media.pauses import Pauses, PauseWatcher
+from fairseq_divslt.media.pauses import MotionMeter, Pauses, PauseWatcher, thumbnail_of
 
 SIGN = "raise 0.5, wave 2, lower 0.5"
 

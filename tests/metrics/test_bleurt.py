@@ -14,7 +14,7 @@ from transformers import RemBertConfig, RemBertForSequenceClassification
 
 from fairseq_divslt.cli import main
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.metrics.bleurt import Bleurt, bleurt_metric
+from fairseq_divslt.metrics.semantic import Bleurt, bleurt_metric
 
 WORDS = ["morgen", "Sonne", "regnet", "es", "im", "Süden", "kühl", "天气", "很好", "."]
 LIMIT = 32

@@ -7,9 +7,8 @@ from tiny import SMALL, Sign, sign_corpus
 from torch import nn
 
 from fairseq_divslt.compat.checkpoints import load_state
-from fairseq_divslt.compat.learning_rates import scaled_learning_rates
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.optim.muon import FairseqMuon, MuonConfig, mark_hidden_matrices, orthogonalise
+from fairseq_divslt.optim import FairseqMuon, MuonConfig, mark_hidden_matrices, orthogonalise, scaled_learning_rates
 
 pytestmark = pytest.mark.fairseq
 

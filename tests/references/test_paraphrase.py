@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fairseq_divslt.corpora.sign.corpus import Corpus
-from fairseq_divslt.references.added import read_references
+from fairseq_divslt.references.paraphrase import read_references
 
 
 def written():

@@ -4,7 +4,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from fairseq_divslt.references.added import Reference, read_references, write_references
+from fairseq_divslt.references.paraphrase import Reference, read_references, write_references
 from fairseq_divslt.storage.tables import read_table
 
 RAIN, COLD = "Es regnet.", "minus fünf grad"

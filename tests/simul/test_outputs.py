@@ -8,8 +8,7 @@ import pytest
 from phrasebook import Phrasebook, stream_on
 
 from fairseq_divslt.backends.base import Unit
-from fairseq_divslt.media.subtitle_writing import format_cues, readable
-from fairseq_divslt.media.subtitles import Cue
+from fairseq_divslt.media.subtitles import Cue, format_cues, readable
 from fairseq_divslt.simul.outputs.events import Captions, Event
 from fairseq_divslt.simul.outputs.logs import instance_record
 from fairseq_divslt.simul.outputs.subtitles import live_cues

@@ -5,8 +5,7 @@ import openpyxl
 import pytest
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.storage.table_writer import write_table
-from fairseq_divslt.storage.tables import read_table
+from fairseq_divslt.storage.tables import read_table, write_table
 
 PIECES = ["=", "+", "-", "@", '"', "'", ",", ";", "|", " ", "007", "NA", "ü", "好", "1e5", "#N/A"]
 

@@ -11,8 +11,7 @@ from fairseq import checkpoint_utils
 from support import QUIET, ROOT
 from tiny import TRANSFORMER
 
-from fairseq_divslt.compat import carried_files
-from fairseq_divslt.compat.checkpoints import Checkpoint
+from fairseq_divslt.compat.checkpoints import CARRIED_FILES, Checkpoint, unpack_files
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.manifests import record_command
 
@@ -118,13 +117,13 @@ def test_stock_fairseq_loads_a_plain_transformer_that_carries_its_vocabulary(her
         "task = load_model_ensemble_and_task(['plain/checkpoint_last.pt'], strict=strict)[2]\n"
         "print('fairseq_divslt' in sys.modules, *task.state_dict())\n"
     )
-    assert run("stock.py", here).stdout == f"False {carried_files.KEY}\n"
+    assert run("stock.py", here).stdout == f"False {CARRIED_FILES}\n"
 
 
 @pytest.mark.parametrize("name", ["../outside", "/outside", ".."])
 def test_a_carried_file_cannot_leave_its_folder(name):
     with pytest.raises(UserError, match="damaged"):
-        carried_files.unpack({"files": {name: base64.b64encode(b"text").decode()}})
+        unpack_files({"files": {name: base64.b64encode(b"text").decode()}})
 
 
 def test_bert_is_refused_for_another_vocabulary_of_its_size(bert, run, tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from fairseq_divslt.text.writing import lacks_case, looks_unspaced
+from fairseq_divslt.text.normalise import lacks_case, looks_unspaced
 
 
 @pytest.mark.parametrize(

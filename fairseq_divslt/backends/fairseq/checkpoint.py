@@ -13,8 +13,7 @@ from fairseq.models.transformer import TransformerDecoderBase, TransformerEncode
 from fairseq_divslt.backends.base import SignModelError, Tokens
 from fairseq_divslt.backends.language_tags import find_tag
 from fairseq_divslt.backends.options import TranslatorOptions
-from fairseq_divslt.compat import carried_files
-from fairseq_divslt.compat.checkpoints import Checkpoint
+from fairseq_divslt.compat.checkpoints import CARRIED_FILES, Checkpoint, unpack_to_temporary_folder
 from fairseq_divslt.corpora.text.parallel import MARKS_PREFIXES, TextSettings, read_settings, stored_settings
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.files import read_lines
@@ -66,7 +65,7 @@ def open_checkpoint(path: Path, options: TranslatorOptions) -> OpenedCheckpoint:
         raise SignModelError(f"{path} is a sign model, and this needs a model of text.")
     if name not in TASKS:
         raise not_ours
-    record = checkpoint._saved_task.state.get(carried_files.KEY)
+    record = checkpoint._saved_task.state.get(CARRIED_FILES)
     folder = options.data or _data_folder(path, config, record)
     stored = read_settings(folder)
     if name != PLAIN:
@@ -102,7 +101,7 @@ def _data_folder(path: Path, config: Any, record: Mapping[str, Any] | None) -> P
     if found or not record:
         return found or trained_on
     config.source_lang, config.target_lang = record["languages"]
-    return carried_files.unpack_to_temporary_folder(record)
+    return unpack_to_temporary_folder(record)
 
 
 def _direction(folder: Path, stored: TextSettings | None, options: TranslatorOptions, path: Path) -> tuple[str, str]:

@@ -4,9 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from fairseq_divslt.cli.common import Commands, add_command, add_device, path_ending, plot_path, positive_int
-
-_SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}  # after one flag, or each after its own
+from fairseq_divslt.cli.common import SEVERAL, Commands, add_command, add_device, path_ending, plot_path, positive_int
 
 
 class _AddSystems(argparse.Action):
@@ -35,7 +33,7 @@ def add_parser(commands: Commands) -> None:
     add("--generated", **files, default=[], const=True, help="output of fairseq-generate, one file a system")
     add("--data", type=Path, help="the prepared corpus that holds the references")
     add("--hyp", **files, const=False, help="one system's line-aligned files, one a rank; repeat it for each system")
-    add("--references", "--ref", type=Path, **_SEVERAL, metavar="FILE", help="line-aligned files, one a reference")
+    add("--references", "--ref", type=Path, **SEVERAL, metavar="FILE", help="line-aligned files, one a reference")
     add("--lang", metavar="CODE", help="needed with --references; unspaced text is scored by characters")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print the scores as JSON")
@@ -48,15 +46,14 @@ def add_parser(commands: Commands) -> None:
     add("--fill", action="store_true", help="where a clip has too few hypotheses, repeat its last")
     add("--glosses", action="store_true", help="score recognised glosses, by their word error rate")
     add("--no-normalise", "--no-normalize", action="store_true", help="keep letter case and punctuation")
-    add("--by", **_SEVERAL, choices=["signer", "length"], help="add scores for each")
+    add("--by", **SEVERAL, choices=["signer", "length"], help="add scores for each")
 
     add = parser.add_argument_group("comparing systems, of which the first is the baseline").add_argument
-    add("--name", **_SEVERAL, help="a name for each system (default: from its path)")
+    add("--name", **SEVERAL, help="a name for each system (default: from its path)")
     add("--resamples", type=_whole_number, metavar="N", help="for 95%% intervals (1000 for several systems, 0 for one)")
     add("--seed", type=_whole_number, help="of the resamples (12345)")
-    add(
-        "--seeds", action="store_true", help="add the mean and spread over runs of one model, or those named MODEL:SEED"
-    )
+    seeds = "add the mean and spread over runs of one model, or those named MODEL:SEED"
+    add("--seeds", action="store_true", help=seeds)
     add("--plot", type=plot_path, metavar="FILE", help="draw accuracy against diversity")
     add("--plot-ranks", type=plot_path, metavar="FILE", help="draw accuracy by rank")
 
@@ -68,7 +65,7 @@ def add_parser(commands: Commands) -> None:
 
     add = parser.add_argument_group("report on each clip, worst first").add_argument
     report = path_ending(".html", ".tsv", ".csv", ".xlsx")
-    add("--report", type=report, **_SEVERAL, metavar="FILE", help="a page (.html) or a table (.tsv, .csv, .xlsx)")
+    add("--report", type=report, **SEVERAL, metavar="FILE", help="a page (.html) or a table (.tsv, .csv, .xlsx)")
     add("--report-videos", type=_whole_number, default=50, metavar="N", help="the page shows N clips' videos (50)")
     add("--videos", type=Path, metavar="DATA", help="take them from this corpus, where --data is a cache or poses")
     add("--clips", type=Path, metavar="ROOT", help="where the videos are now, if they have moved")

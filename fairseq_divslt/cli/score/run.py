@@ -8,20 +8,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from fairseq_divslt.cli.common import format_table
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.metrics import bootstrap, clip_report, comparison, reports, score_inputs
-from fairseq_divslt.metrics.comparison import ScoredSystem, SeedScores
+from fairseq_divslt.metrics import bootstrap, clip_report, comparison, score_inputs
+from fairseq_divslt.metrics.comparison import TOP_1, TOP_K, USUAL, ScoredSystem, SeedScores, measured
 from fairseq_divslt.metrics.diverse import gather
-from fairseq_divslt.metrics.recognition import RecognitionScores, score_recognition
-from fairseq_divslt.metrics.reports import TOP_1, TOP_K, USUAL, measured
+from fairseq_divslt.metrics.recognition import score_recognition
 from fairseq_divslt.metrics.score_inputs import References, Texts
 from fairseq_divslt.metrics.text_forms import check_comparable
 from fairseq_divslt.storage.outputs import check_output_file
-from fairseq_divslt.text.normalise import is_unspaced, language_code, scoring_tokens
-from fairseq_divslt.text.writing import lacks_case
+from fairseq_divslt.text.normalise import is_unspaced, lacks_case, language_code, scoring_tokens
 
 logger = logging.getLogger(__name__)
 
@@ -49,11 +48,11 @@ def run(args: argparse.Namespace) -> None:
     outputs = _translations(args, names, references)
     semantic = []
     if args.similarity is not None:
-        from fairseq_divslt.metrics.embeddings import DEFAULT_ENCODER, similarity_metric
+        from fairseq_divslt.metrics.semantic import DEFAULT_ENCODER, similarity_metric
 
         semantic.append(similarity_metric(args.similarity or DEFAULT_ENCODER, args.device))
     if args.bleurt is not None:  # last, as it takes far longer than a mistake above takes to show
-        from fairseq_divslt.metrics.bleurt import bleurt_metric
+        from fairseq_divslt.metrics.semantic import bleurt_metric
 
         semantic.append(bleurt_metric(args.bleurt, args.device))
 
@@ -64,9 +63,9 @@ def run(args: argparse.Namespace) -> None:
     seeds = comparison.score_seeds(systems, models)
     text = translation_tables(systems, seeds)
     if args.json:
-        print(json.dumps(reports.as_json(systems, seeds), indent=2))
+        print(json.dumps(comparison.as_json(systems, seeds), indent=2))
     else:
-        print(reports.as_latex(systems, seeds, usual=args.latex == "usual") if args.latex else text)
+        print(comparison.as_latex(systems, seeds, usual=args.latex == "usual") if args.latex else text)
     if args.report:
         _write_reports(args, outputs, references, lang, text)
     if args.plot or args.plot_ranks:
@@ -156,10 +155,9 @@ def _score_glosses(
         raise UserError(f"{error}{' For glosses, run fairseq-generate with --recognise.' * is_generated}") from None
     found = {name: [output[index][0] for index in true] for name, output in outputs.items()}
     scores = score_recognition(found, list(true.values()), resamples, seed)
-    rows = [{key: value for key, value in asdict(one).items() if value is not None} for one in scores.values()]
-    named = [{"system": name, **row} for name, row in zip(names, rows, strict=True)]
-    report = rows[0] if len(rows) == 1 else {"baseline": names[0], "systems": named}
-    print(json.dumps(report, indent=2) if args.json else gloss_table(scores))
+    named = [{"system": name, **row} for name, row in scores.items()]
+    report = scores[names[0]] if len(names) == 1 else {"baseline": names[0], "systems": named}
+    print(json.dumps(report, indent=2, default=asdict) if args.json else gloss_table(scores))
 
 
 def _write_reports(
@@ -206,10 +204,9 @@ def translation_tables(systems: Sequence[ScoredSystem], seeds: Sequence[SeedScor
     if several or first.intervals:
         blocks = [*_comparison_tables(systems, labels), *_comparison_tables(systems, USUAL, "original reference")]
     else:
+        ranks = [[rank, *map(row.get, top_1)] for rank, row in enumerate(first.ranks, 1)]
         blocks = [
-            format_table(
-                ["rank", *top_1.values()], [[n, *map(row.get, top_1)] for n, row in enumerate(first.ranks, 1)]
-            ),
+            format_table(["rank", *top_1.values()], ranks),
             format_table(["top", *top_k.values()], [[len(first.ranks), *map(first.scores.get, top_k)]]),
             format_table(["reference", *USUAL.values()], [["original", *map(first.scores.get, USUAL)]]),
         ]
@@ -239,14 +236,14 @@ def _comparison_tables(systems: Sequence[ScoredSystem], labels: Mapping[str, str
     return tables
 
 
-def gloss_table(scores: Mapping[str, RecognitionScores]) -> str:
+def gloss_table(scores: Mapping[str, Mapping[str, Any]]) -> str:
     """Give each system's word error rate and its parts, with any interval and difference from the first's."""
     (baseline, first), *_ = scores.items()
     header = ["system", *_GLOSS_RATES.values()]
-    header += ["95% interval", *[f"less {baseline}"] * (len(scores) > 1)] if first.interval else []
+    header += ["95% interval", *[f"less {baseline}"] * (len(scores) > 1)] if "interval" in first else []
     rows = []
     for name, one in scores.items():
-        interval = one.interval and f"[{one.interval.low:.2f}, {one.interval.high:.2f}]"
-        difference = one.difference and one.difference.shown(difference=True)
-        rows.append([name, *(getattr(one, key) for key in _GLOSS_RATES), interval, difference][: len(header)])
-    return f"{format_table(header, rows)}\n\n{first.clips} clips, {first.glosses} glosses"
+        interval = "interval" in one and f"[{one['interval'].low:.2f}, {one['interval'].high:.2f}]"
+        difference = one["difference"].shown(difference=True) if "difference" in one else None
+        rows.append([name, *map(one.get, _GLOSS_RATES), interval, difference][: len(header)])
+    return f"{format_table(header, rows)}\n\n{first['clips']} clips, {first['glosses']} glosses"

@@ -112,7 +112,7 @@ def _translate(args: argparse.Namespace) -> None:
 
 
 def _save(events: Sequence[Event], stream: "Stream", speaker: "Speaker", args: argparse.Namespace) -> None:
-    from fairseq_divslt.media.subtitle_writing import format_cues
+    from fairseq_divslt.media.subtitles import format_cues
     from fairseq_divslt.simul.outputs.subtitles import live_cues
     from fairseq_divslt.simul.outputs.voice import write_speech
 

@@ -8,8 +8,21 @@ _MAX_DEGREES, _MAX_ZOOM, _MAX_SHIFT = 30, 0.2, 10 / 224  # the shift is 10 pixel
 _FRAMES_AT_ONCE = 16
 
 
-def choose_frames(length: int, most: int, random: np.random.Generator | None) -> list[int]:
-    """Return at most `most` ascending frame numbers of a clip of `length`: drawn at random, or evenly spread."""
+def is_kept(frame: int, most: int) -> bool:
+    """Tell whether a causal model reads the frame of this number, which cannot depend on the length of its clip.
+
+    All of the first `most` are read. Then every second is, up to twice `most`, then every fourth, and so on.
+    """
+    return frame % (1 << (frame // most).bit_length()) == 0
+
+
+def choose_frames(length: int, most: int, random: np.random.Generator | None, causal: bool = False) -> list[int]:
+    """Return at most `most` ascending frame numbers of a clip of `length`: drawn at random, or evenly spread.
+
+    A `causal` model gets all those that `is_kept` allows instead.
+    """
+    if causal:
+        return [frame for frame in range(length) if is_kept(frame, most)]
     if length <= most:
         return list(range(length))
     if random is None:

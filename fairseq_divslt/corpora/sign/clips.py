@@ -18,10 +18,9 @@ from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.arrays import map_array
 from fairseq_divslt.media.frame_folders import ImageFile, folder_pictures
 from fairseq_divslt.media.frames import Picture
-from fairseq_divslt.media.motion import shows_raised_hand
-from fairseq_divslt.media.poses.conventions import check_unit
+from fairseq_divslt.media.pauses import shows_raised_hand
 from fairseq_divslt.media.poses.features import NoSignerError, pose_features
-from fairseq_divslt.media.poses.keypoint_files import is_keypoint_file
+from fairseq_divslt.media.poses.keypoint_files import check_unit, is_keypoint_file
 from fairseq_divslt.media.poses.layouts import LAYOUT_CHOICES
 from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
 from fairseq_divslt.media.poses.reading import Signer, read_signer

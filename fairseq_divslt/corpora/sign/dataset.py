@@ -1,7 +1,12 @@
-"""Serves clips and their references to fairseq, as items that it can batch."""
+"""Serves clips and their references to fairseq, as items that it can batch.
 
+A model that translates while a clip arrives gets it in a causal form, or as a prefix, or both. A *prefix* is the start
+of a clip, without the signal that the source has ended.
+"""
+
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,11 +16,15 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_divslt.corpora.fairseq_data import CompleteDataset
-from fairseq_divslt.corpora.sign import augmentation
-from fairseq_divslt.corpora.sign.clips import read_features, read_frames
+from fairseq_divslt.corpora.sign.augmentation import choose_frames, crop_frames, resized_side
+from fairseq_divslt.corpora.sign.clips import read_features, read_frames, signer_points
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.corpora.sign.pose_augmentation import Mirror, PoseAugmenter, SignVariation, face_camera
 from fairseq_divslt.errors import raise_problems
+from fairseq_divslt.media.frames import USUAL_RATE
+from fairseq_divslt.media.poses.features import NoSignerError, RunningFeatures, hold_missing, pose_features
+from fairseq_divslt.media.poses.reading import Signer
+from fairseq_divslt.text.normalise import is_unspaced
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
 _LENGTH_JITTER = 0.05  # keeps the pairs of one clip, which are equally long, out of one batch
@@ -32,12 +41,23 @@ class Strategy(StrEnum):
 
 
 @dataclass(frozen=True)
+class SourceArrival:
+    """Says how a model takes a source that is still arriving. The defaults are for one that takes only whole clips."""
+
+    causal: bool = False  # whether no frame's input may depend on a later frame
+    block: int = 1  # the frames, or glosses, that its encoder takes at a time
+    prefix_share: float = 0.0  # of the training items
+    whole_targets: bool = False  # whether a prefix is trained towards all of a reference
+
+
+@dataclass(frozen=True)
 class InputLimits:
     """Holds the model's options that bound what it is given."""
 
     frame_size: int
     max_frames: int
     max_target_positions: int
+    arrival: SourceArrival = field(default=SourceArrival(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -67,7 +87,7 @@ class SignDataset(CompleteDataset):
     """Reads `clips` as items. Without `training`, an item is a clip with all its references, and nothing is random.
 
     In training, whatever is random follows from the seed, the epoch and the item, and so is the same with any number
-    of workers and after a restart.
+    of workers and after a restart. Only in training are any of the items prefixes.
 
     With `float64`, batches hold features in that type. fairseq's trainer casts every float32 of a batch to the model's
     16 bits, which would lose what the model has yet to standardise.
@@ -82,12 +102,13 @@ class SignDataset(CompleteDataset):
         split: str = "",
         float64: bool = False,
     ) -> None:
-        self._float64 = float64
+        self._float64, self._arrival = float64, limits.arrival
         self.clips, self.spec, self.limits, self.training, self.split = clips, spec, limits, training, split
         self._strategy = training.strategy if training else "grouped"
         # Only the lengths are kept: the tokens of a large corpus would take more memory than its text.
         self._lengths = [[len(spec.encode(text)) + 1 for text in clip.references] for clip in clips]
         self._skeleton = (spec.poses or spec).skeleton
+        self._unspaced = is_unspaced(spec.lang, (clip.references[0] for clip in clips))
         mirror = training.mirror if training else None
         self._augment_poses = PoseAugmenter(self._skeleton, mirror) if self._skeleton else None
         # Clips are taken for isolated signs if nine in ten have references of one token, besides the end of the text.
@@ -134,7 +155,8 @@ class SignDataset(CompleteDataset):
         """Return what --max-tokens counts: frames or, for glosses, which cost next to nothing, target tokens."""
         if self.spec.glosses:
             return len(references) * max(self._lengths[clip][one] for one in references)
-        return min(self.clips[clip].length, self.limits.max_frames)
+        length = self.clips[clip].length
+        return length if length <= self.limits.max_frames else len(self._choose(length, None))
 
     def ordered_indices(self) -> np.ndarray:
         """Sort the items by size, so that batches need little padding. In training, sort them only roughly."""
@@ -144,56 +166,100 @@ class SignDataset(CompleteDataset):
         return np.argsort(self.sizes * (1 + jitter), kind="stable")
 
     def __getitem__(self, index: int) -> SignItem:
-        number, references = self._items[index]
+        number, references = self._items[index := int(index)]
         clip = self.clips[number]
-        random = self._random(2, int(index)) if self.training and self.training.augment and clip.path else None
-        targets = [torch.tensor([*self.spec.encode(clip.references[one]), EOS]) for one in references]
-        texts = clip.references[:1] if self._strategy == "first" else clip.references
-        source, poses = self._both_inputs(number, random) if self.spec.poses else (self._source(number, random), None)
-        return SignItem(int(index), source, targets, texts, clip.gloss, poses)
+        if prefix := self._draw_prefix(index):
+            source, poses, share = prefix[0], None, prefix[1]
+            texts = [self._first_words(text, share) for text in clip.references]
+        else:
+            random = self._random(2, index) if self.training and self.training.augment and clip.path else None
+            (source, poses), texts = self._whole(number, random), clip.references
+        targets = [torch.tensor([*self.spec.encode(texts[one]), EOS]) for one in references]
+        texts = texts[:1] if self._strategy == "first" else texts
+        gloss = "" if prefix else clip.gloss  # without glosses, a prefix adds no CTC loss
+        return SignItem(index, source, targets, texts, gloss, poses, ended=not prefix)
 
-    def _source(self, number: int, random: np.random.Generator | None) -> Tensor:
+    def _whole(self, number: int, random: np.random.Generator | None) -> tuple[Tensor, Tensor | None]:
+        """Return a clip's first input, and the same frames of any second one, whose speed therefore stays as it is."""
         clip = self.clips[number]
-        if self._skeleton:
-            poses = self._varied(self._poses(number), random)
-            return torch.from_numpy(poses[self._choose(len(poses), random)]).flatten(1)
         if self.spec.glosses:
-            return torch.tensor([*self.spec.glosses.encode(clip.gloss), EOS])
-        return self._frames(clip, self._choose(clip.length, random), random)
+            return torch.tensor([*self.spec.glosses.encode(clip.gloss), EOS]), None
+        if self.spec.poses:
+            poses, chosen = self._poses(number), self._choose(clip.length, random)
+            if random is not None and self._augment_poses:
+                poses = self._augment_poses(poses, random, keep_speed=True)
+            return self._frames(clip, chosen, random), torch.from_numpy(poses[chosen]).flatten(1)
+        if self._arrival.causal or not self._skeleton:
+            return self._start_of(number, clip.length, random), None
+        poses = self._varied(self._poses(number), random)
+        return torch.from_numpy(poses[self._choose(len(poses), random)]).flatten(1), None
+
+    def _draw_prefix(self, index: int) -> tuple[Tensor, float] | None:
+        """Return the source of the item `index` and the share of its text to give, if this epoch cuts it short."""
+        number, arrival = self._items[index][0], self._arrival
+        if not self.training or (random := self._random(3, index)).random() >= arrival.prefix_share:
+            return None
+        clip = self.clips[number]
+        cut = int(random.integers(1, clip.length + 1))
+        source = self._start_of(number, cut, random if self.training.augment and clip.path else None)
+        if not (usable := len(source) - len(source) % arrival.block):
+            return None
+        return source[:usable], 1 if arrival.whole_targets else self._share_signed(clip, cut * usable / len(source))
+
+    def _share_signed(self, clip: Clip, frames: float) -> float:
+        """Return the share of the clip's signs that are complete after `frames` or, without their times, of frames."""
+        if self.spec.glosses or not clip.gloss_times:
+            return frames / clip.length
+        ends = sorted(min(end * (clip.rate or USUAL_RATE), clip.length) for _, end in clip.gloss_times)
+        return bisect_right(ends, frames + 0.5) / len(ends)
+
+    def _first_words(self, text: str, share: float) -> str:
+        words, space = (list(text), "") if self._unspaced else (text.split(), " ")
+        return space.join(words[: int(share * len(words) + 1e-9)])
+
+    def _start_of(self, number: int, length: int, random: np.random.Generator | None) -> Tensor:
+        """Return what the model would be given if only the clip's first `length` frames, or glosses, had arrived."""
+        clip = self.clips[number]
+        if self.spec.glosses:
+            return torch.tensor(self.spec.glosses.encode(clip.gloss)[:length])
+        if not self._skeleton:
+            return self._frames(clip, self._choose(length, random), random)
+        poses = self._varied(self._first_poses(number, length), random)
+        if random is not None and self._arrival.causal:
+            poses = hold_missing(poses)
+        return torch.from_numpy(poses[self._choose(len(poses), random)]).flatten(1)
+
+    def _first_poses(self, number: int, length: int) -> np.ndarray:
+        skeleton = self.clips[number].model_skeleton or self.clips[number].skeleton
+        assert skeleton
+        points = self._kept("as recorded", number, signer_points)[:length]
+        if self._arrival.causal:
+            return RunningFeatures(skeleton)(points)
+        try:
+            return face_camera(pose_features(Signer(skeleton, points)), skeleton)
+        except NoSignerError:
+            return np.zeros((length, len(skeleton), skeleton.values_per_point), np.float32)
 
     def _choose(self, length: int, random: np.random.Generator | None) -> list[int]:
-        return augmentation.choose_frames(length, self.limits.max_frames, random)
+        return choose_frames(length, self.limits.max_frames, random, self._arrival.causal)
 
     def _varied(self, poses: np.ndarray, random: np.random.Generator | None) -> np.ndarray:
         if random is None or not self._augment_poses:
             return poses
         return self._augment_poses(self._vary_sign(poses, random) if self._vary_sign else poses, random)
 
-    def _both_inputs(self, number: int, random: np.random.Generator | None) -> tuple[Tensor, Tensor]:
-        """Return the same frames of a clip's first input and of its poses, whose speed therefore stays as it is."""
-        assert self._augment_poses
-        clip, poses = self.clips[number], self._poses(number)
-        chosen = augmentation.choose_frames(clip.length, self.limits.max_frames, random)
-        if random is not None:
-            poses = self._augment_poses(poses, random, keep_speed=True)
-        return self._frames(clip, chosen, random), torch.from_numpy(poses[chosen]).flatten(1)
-
     def _frames(self, clip: Clip, chosen: list[int], random: np.random.Generator | None) -> Tensor:
         """Return the `chosen` frames of a clip of features or video."""
         if self.spec.feature_size:
             return torch.from_numpy(read_features(clip)[chosen])
-        frames = read_frames(clip, chosen, augmentation.resized_side(self.limits.frame_size))
-        return torch.from_numpy(augmentation.crop_frames(frames, self.limits.frame_size, random))
+        frames = read_frames(clip, chosen, resized_side(self.limits.frame_size))
+        return torch.from_numpy(crop_frames(frames, self.limits.frame_size, random))
 
     def _poses(self, number: int) -> np.ndarray:
         """Return a clip's (frames, points, values), normalised as a whole."""
-
-        def read(clip: Clip) -> np.ndarray:
-            assert self._skeleton
-            features = read_features(clip.poses or clip)
-            return face_camera(features.reshape(len(features), len(self._skeleton), -1), self._skeleton)
-
-        return self._kept("normalised", number, read)
+        skeleton = self._skeleton
+        assert skeleton
+        return self._kept("normalised", number, lambda clip: face_camera(read_features(clip.poses or clip), skeleton))
 
     def _kept(self, form: str, number: int, read: Callable[[Clip], np.ndarray]) -> np.ndarray:
         """Return the poses that `read` gives for a clip. In training, as many as fit in memory are read only once."""

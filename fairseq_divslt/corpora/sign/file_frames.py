@@ -16,8 +16,7 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.arrays import map_array
 from fairseq_divslt.media.frame_folders import IMAGE_SUFFIXES, ImageFile, numbered_files
 from fairseq_divslt.media.frames import USUAL_RATE, RawFrame
-from fairseq_divslt.media.poses.conventions import check_unit, split_keypoints
-from fairseq_divslt.media.poses.keypoint_files import is_keypoint_file, load_keypoints
+from fairseq_divslt.media.poses.keypoint_files import check_unit, is_keypoint_file, load_keypoints, split_keypoints
 from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
 from fairseq_divslt.media.poses.reading import SignerFollower
 from fairseq_divslt.media.poses.skeleton import Skeleton

@@ -10,7 +10,7 @@ from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.corpora.sign.new_clips import ClipOpener, points_for, why_no_video
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import Frame, FrameClock, Picture, RawFrame
-from fairseq_divslt.media.motion import thumbnail_of
+from fairseq_divslt.media.pauses import thumbnail_of
 from fairseq_divslt.media.poses.estimator import PoseTracker
 from fairseq_divslt.media.poses.skeleton import Skeleton
 

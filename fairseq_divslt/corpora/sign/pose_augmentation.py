@@ -50,11 +50,13 @@ class Mirror:
         return mirrored
 
 
-def face_camera(poses: np.ndarray, skeleton: Skeleton) -> np.ndarray:
-    """Turn a signer whose depth was measured about the vertical, until the shoulders lie one unit apart along x.
+def face_camera(features: np.ndarray, skeleton: Skeleton) -> np.ndarray:
+    """Return a clip's `features` as poses, with a signer whose depth was measured turned to face the camera.
 
-    The turn is one for the whole clip, so that turning within it, which carries meaning, stays visible.
+    The turn is about the vertical, until the shoulders lie one unit apart along x. It is one for the whole clip, so
+    that turning within it, which carries meaning, stays visible.
     """
+    poses = features.reshape(len(features), len(skeleton), -1)
     left, right = skeleton.joint("left_shoulder"), skeleton.joint("right_shoulder")
     if not skeleton.depth or left is None or right is None:
         return poses

@@ -13,17 +13,14 @@ import numpy as np
 from tqdm.contrib.concurrent import thread_map
 
 from fairseq_divslt.corpora.sign.clips import ClipError, ask_some, leave_out, measure_clip, recorded_rate, signer_points
-from fairseq_divslt.corpora.sign.corpus import FORMAT, Clip, CorpusSpec, Splits, all_clips, write_corpus
-from fairseq_divslt.corpora.sign.corpus_spec import Extractor
-from fairseq_divslt.corpora.sign.readers.clip_tables import read_clip_table
+from fairseq_divslt.corpora.sign.corpus import FORMAT, Clip, CorpusSpec, Extractor, Splits, all_clips, write_corpus
+from fairseq_divslt.corpora.sign.readers.clip_tables import add_references, read_clip_table
 from fairseq_divslt.corpora.sign.readers.recordings import read_recordings
-from fairseq_divslt.corpora.sign.readers.reference_sheets import add_references
 from fairseq_divslt.corpora.sign.readers.releases import FRAME_RATES, RELEASES
 from fairseq_divslt.corpora.sign.readers.split_files import PrepareOptions, SplitFile
 from fairseq_divslt.corpora.sign.splits import assign_splits, report_shared_signers, shared_clips
 from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.media.poses.conventions import are_fractions
-from fairseq_divslt.media.poses.keypoint_files import arrange_keypoints
+from fairseq_divslt.media.poses.keypoint_files import are_fractions, arrange_keypoints
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE, find_skeleton, is_from_mediapipe
 from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
 from fairseq_divslt.media.poses.reading import read_signer

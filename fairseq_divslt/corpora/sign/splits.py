@@ -8,12 +8,12 @@ import logging
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fairseq_divslt.corpora.sign.corpus import Clip, Splits, all_clips
 from fairseq_divslt.corpora.sign.readers.split_files import PrepareOptions, fold_case, name_key
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import UserError, first_few, raise_problems
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,6 @@ _SPELLINGS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _USUAL_FOLDS = 10
-_NAMES_SHOWN = 8
 
 
 def assign_splits(given: Splits, files: Mapping[str, Sequence[Path]], options: PrepareOptions) -> Splits:
@@ -79,7 +78,7 @@ def _draw_splits(splits: Splits, options: PrepareOptions) -> Splits:
     if not len(held_out) < count <= len(sizes):
         raise UserError(
             f"--split-by {by} needs {len(held_out) + 1} folds or more, each with a {by} of its own. There are {count} "
-            f"folds for {len(sizes)}: {some_names(sizes)}."
+            f"folds for {len(sizes)}: {first_few(sorted(set(sizes)))}."
         )
     if chosen > count:
         raise UserError(f"--fold {chosen} does not exist: choose from 1 to {count}.")
@@ -89,7 +88,7 @@ def _draw_splits(splits: Splits, options: PrepareOptions) -> Splits:
     for clip, group in zip(clips, groups, strict=True):
         drawn[split_of.get(fold_of[group], "train")].append(clip)
     for fold, split in split_of.items():
-        names = some_names(group for group in sizes if fold_of[group] == fold)
+        names = first_few(sorted(group for group in sizes if fold_of[group] == fold))
         logger.info("%s is fold %d of %d, by %s: %s", split, fold + 1, count, by, names)
     return drawn
 
@@ -165,11 +164,5 @@ def report_shared_signers(splits: Splits) -> None:
         if split != "train" and (familiar := [clip.signer for clip in clips if clip.signer in signers]):
             logger.warning(
                 "%s: %d of %d clips are by signers who are in train too (%s), so it is no test on new signers",
-                *(split, len(familiar), len(clips), some_names(familiar)),
+                *(split, len(familiar), len(clips), first_few(sorted(set(familiar)))),
             )
-
-
-def some_names(names: Iterable[str]) -> str:
-    """List the first few of the different `names`, for a message."""
-    different = sorted(set(names))
-    return ", ".join(different[:_NAMES_SHOWN]) + (", ..." if len(different) > _NAMES_SHOWN else "")

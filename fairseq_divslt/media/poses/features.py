@@ -97,7 +97,7 @@ class RunningFeatures:
         means = self._running_means(np.column_stack([points.sum(1), np.square(points).sum((1, 2))]), seen.sum(1))
         centre, squares = means[:, :-1], means[:, -1]
         variance = squares - np.square(centre).sum(1)
-        return centre, np.sqrt(np.where(variance > 1e-12 * squares, variance, 0)), None  # less is rounding
+        return centre, np.sqrt(np.where(variance > 1e-12 * squares, variance, 0)), None  # a tiny one is rounding
 
     def _running_means(self, totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
         rows = np.column_stack([totals, counts])

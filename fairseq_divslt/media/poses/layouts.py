@@ -13,14 +13,11 @@ from fairseq_divslt.media.poses.skeleton import Part, Skeleton
 from fairseq_divslt.storage.files import read_lines
 
 
-def _part(name: str, points: str | Iterable[str], lines: Iterable[Sequence[int]]) -> Part:
-    """Build a part whose edges join the consecutive points of each of `lines`."""
+def _part(name: str, points: str | Iterable[str], lines: str | Iterable[Iterable[int]]) -> Part:
+    """Build a part whose edges join the consecutive points of each of `lines`, which a text parts by commas."""
     names = points.split() if isinstance(points, str) else points
-    return Part(name, tuple(names), tuple(edge for line in lines for edge in pairwise(line)))
-
-
-def _lines(text: str) -> list[list[int]]:
-    return [[int(point) for point in line.split()] for line in text.split(",")]
+    numbers = (map(int, line.split()) for line in lines.split(",")) if isinstance(lines, str) else lines
+    return Part(name, tuple(names), tuple(edge for line in numbers for edge in pairwise(line)))
 
 
 _FINGERS = [[0, *range(first, first + 4)] for first in range(1, 21, 4)]
@@ -35,73 +32,51 @@ _MEDIAPIPE_BODY = _part(
     MOUTH_LEFT MOUTH_RIGHT LEFT_SHOULDER RIGHT_SHOULDER LEFT_ELBOW RIGHT_ELBOW LEFT_WRIST RIGHT_WRIST LEFT_PINKY
     RIGHT_PINKY LEFT_INDEX RIGHT_INDEX LEFT_THUMB RIGHT_THUMB LEFT_HIP RIGHT_HIP LEFT_KNEE RIGHT_KNEE LEFT_ANKLE
     RIGHT_ANKLE LEFT_HEEL RIGHT_HEEL LEFT_FOOT_INDEX RIGHT_FOOT_INDEX""",
-    _lines(
-        """7 3 2 1 0 4 5 6 8, 9 10, 21 15 13 11 12 14 16 22, 15 17 19 15, 16 18 20 16, 11 23 24 12,
-        23 25 27 29 31 27, 24 26 28 30 32 28"""
-    ),
+    """7 3 2 1 0 4 5 6 8, 9 10, 21 15 13 11 12 14 16 22, 15 17 19 15, 16 18 20 16, 11 23 24 12,
+    23 25 27 29 31 27, 24 26 28 30 32 28""",
 )
 _MEDIAPIPE_FACE = _part(  # of the mesh's edges, only the outlines of the lips, the eyes, the eyebrows and the face
     "FACE_LANDMARKS",
     map(str, range(468)),
-    _lines(
-        """61 146 91 181 84 17 314 405 321 375 291 409 270 269 267 0 37 39 40 185 61,
-        78 95 88 178 87 14 317 402 318 324 308 415 310 311 312 13 82 81 80 191 78,
-        263 249 390 373 374 380 381 382 362 398 384 385 386 387 388 466 263,
-        33 7 163 144 145 153 154 155 133 173 157 158 159 160 161 246 33,
-        276 283 282 295 285, 300 293 334 296 336, 46 53 52 65 55, 70 63 105 66 107,
-        10 338 297 332 284 251 389 356 454 323 361 288 397 365 379 378 400 377 152 148 176 149 150 136 172 58 132 93
-        234 127 162 21 54 103 67 109 10"""
-    ),
+    """61 146 91 181 84 17 314 405 321 375 291 409 270 269 267 0 37 39 40 185 61,
+    78 95 88 178 87 14 317 402 318 324 308 415 310 311 312 13 82 81 80 191 78,
+    263 249 390 373 374 380 381 382 362 398 384 385 386 387 388 466 263,
+    33 7 163 144 145 153 154 155 133 173 157 158 159 160 161 246 33,
+    276 283 282 295 285, 300 293 334 296 336, 46 53 52 65 55, 70 63 105 66 107,
+    10 338 297 332 284 251 389 356 454 323 361 288 397 365 379 378 400 377 152 148 176 149 150 136 172 58 132 93
+    234 127 162 21 54 103 67 109 10""",
 )
 _MEDIAPIPE_HAND = ["WRIST", "THUMB_CMC", "THUMB_MCP", "THUMB_IP", "THUMB_TIP"] + [
     f"{finger}_{joint}"
     for finger in ("INDEX_FINGER", "MIDDLE_FINGER", "RING_FINGER", "PINKY")
     for joint in ("MCP", "PIP", "DIP", "TIP")
 ]
-MEDIAPIPE = Skeleton(
-    (
-        _MEDIAPIPE_BODY,
-        _MEDIAPIPE_FACE,
-        *(_part(f"{side}_HAND_LANDMARKS", _MEDIAPIPE_HAND, _FINGERS) for side in ("LEFT", "RIGHT")),
-    )
-)
+_MEDIAPIPE_HANDS = [_part(f"{side}_HAND_LANDMARKS", _MEDIAPIPE_HAND, _FINGERS) for side in ("LEFT", "RIGHT")]
+MEDIAPIPE = Skeleton((_MEDIAPIPE_BODY, _MEDIAPIPE_FACE, *_MEDIAPIPE_HANDS))
 
-_COCO_WHOLEBODY = Skeleton(
-    (
-        _part(
-            "BODY",
-            """nose left_eye right_eye left_ear right_ear left_shoulder right_shoulder left_elbow right_elbow left_wrist
-            right_wrist left_hip right_hip left_knee right_knee left_ankle right_ankle left_big_toe left_small_toe
-            left_heel right_big_toe right_small_toe right_heel""",
-            _lines("5 3 1 0 2 4 6, 9 7 5 6 8 10, 5 11 12 6, 11 13 15 19, 17 15 18, 12 14 16 22, 20 16 21"),
-        ),
-        _part("FACE", (f"face-{point}" for point in range(68)), _FACE_68),
-        *(_part(f"{side}_HAND", (f"hand_{point}" for point in range(21)), _FINGERS) for side in ("LEFT", "RIGHT")),
-    )
+_COCO_BODY = _part(
+    "BODY",
+    """nose left_eye right_eye left_ear right_ear left_shoulder right_shoulder left_elbow right_elbow left_wrist
+    right_wrist left_hip right_hip left_knee right_knee left_ankle right_ankle left_big_toe left_small_toe
+    left_heel right_big_toe right_small_toe right_heel""",
+    "5 3 1 0 2 4 6, 9 7 5 6 8 10, 5 11 12 6, 11 13 15 19, 17 15 18, 12 14 16 22, 20 16 21",
 )
+_COCO_HANDS = [_part(f"{side}_HAND", (f"hand_{point}" for point in range(21)), _FINGERS) for side in ("LEFT", "RIGHT")]
+_COCO_WHOLEBODY = Skeleton((_COCO_BODY, _part("FACE", (f"face-{n}" for n in range(68)), _FACE_68), *_COCO_HANDS))
 
-_OPENPOSE_FACE = [
-    f"{prefix}_{point}"
-    for prefix, (first, end) in zip(
-        ("FB", "FEB", "FN", "FE", "FLO", "FLI", "FP"), pairwise((0, 17, 27, 36, 48, 60, 68, 70)), strict=True
-    )
-    for point in range(first, end)
-]
+_OPENPOSE_BODY = _part(
+    "pose_keypoints_2d",
+    """Nose Neck RShoulder RElbow RWrist LShoulder LElbow LWrist MidHip RHip RKnee RAnkle LHip LKnee LAnkle REye
+    LEye REar LEar LBigToe LSmallToe LHeel RBigToe RSmallToe RHeel""",
+    "17 15 0 16 18, 0 1 8, 4 3 2 1 5 6 7, 23 22 11 10 9 8 12 13 14 19 20, 11 24, 14 21",
+)
+_OPENPOSE_REGIONS = ["FB"] * 17 + ["FEB"] * 10 + ["FN"] * 9 + ["FE"] * 12 + ["FLO"] * 12 + ["FLI"] * 8 + ["FP"] * 2
+_OPENPOSE_FACE = _part("face_keypoints_2d", (f"{region}_{n}" for n, region in enumerate(_OPENPOSE_REGIONS)), _FACE_68)
 _OPENPOSE_HAND = ["BASE", "T_STT", "T_BCMC", "T_MCP", "T_IP"] + [
     f"{finger}_{joint}" for finger in "IMRP" for joint in ("CMC", "MCP", "PIP", "DIP")
 ]
-OPENPOSE = Skeleton(
-    (
-        _part(
-            "pose_keypoints_2d",
-            """Nose Neck RShoulder RElbow RWrist LShoulder LElbow LWrist MidHip RHip RKnee RAnkle LHip LKnee LAnkle REye
-            LEye REar LEar LBigToe LSmallToe LHeel RBigToe RSmallToe RHeel""",
-            _lines("17 15 0 16 18, 0 1 8, 4 3 2 1 5 6 7, 23 22 11 10 9 8 12 13 14 19 20, 11 24, 14 21"),
-        ),
-        _part("face_keypoints_2d", _OPENPOSE_FACE, _FACE_68),
-        *(_part(f"hand_{side}_keypoints_2d", _OPENPOSE_HAND, _FINGERS) for side in ("left", "right")),
-    )
-)
+_OPENPOSE_HANDS = [_part(f"hand_{side}_keypoints_2d", _OPENPOSE_HAND, _FINGERS) for side in ("left", "right")]
+OPENPOSE = Skeleton((_OPENPOSE_BODY, _OPENPOSE_FACE, *_OPENPOSE_HANDS))
 
 LAYOUTS = {"mediapipe": MEDIAPIPE, "coco-wholebody": _COCO_WHOLEBODY, "openpose": OPENPOSE}
 LAYOUT_CHOICES = ", ".join(f"{name} ({len(skeleton)} points)" for name, skeleton in LAYOUTS.items())

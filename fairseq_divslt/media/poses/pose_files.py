@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fairseq_divslt.errors import import_extra
-from fairseq_divslt.media.poses.conventions import are_pixels
+from fairseq_divslt.media.poses.keypoint_files import are_pixels
 from fairseq_divslt.media.poses.layouts import is_from_mediapipe
 from fairseq_divslt.media.poses.skeleton import FRACTIONS, Part, Skeleton
 

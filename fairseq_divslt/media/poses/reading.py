@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fairseq_divslt.media.poses.conventions import check_unit, split_keypoints
-from fairseq_divslt.media.poses.keypoint_files import load_keypoints
+from fairseq_divslt.media.poses.keypoint_files import check_unit, load_keypoints, split_keypoints, usual_distance
 from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
 from fairseq_divslt.media.poses.skeleton import Skeleton
 from fairseq_divslt.media.timing import SLACK, Excerpt, check_cut, ticks_before
@@ -140,7 +139,7 @@ def _continue_tracks(tracks: list[_Track], people: np.ndarray, confidence: np.nd
         (gap, place, number)
         for place, size in sizes.items()
         for number, track in enumerate(tracks)
-        if (gap := _distance(people[place], track.last_seen)) <= max(size, _size(track.last_seen))
+        if (gap := usual_distance(people[place], track.last_seen)) <= max(size, _size(track.last_seen))
     )
     matched: dict[int, _Track] = {}
     for _, place, number in pairs:
@@ -160,8 +159,3 @@ def _continue_tracks(tracks: list[_Track], people: np.ndarray, confidence: np.nd
 def _size(person: np.ndarray) -> float:
     """Return the root mean square distance of a person's points from their centre."""
     return float(np.sqrt(np.nanvar(person, axis=0).sum()))
-
-
-def _distance(person: np.ndarray, other: np.ndarray) -> float:
-    distances = np.linalg.norm(person - other, axis=-1)
-    return float(np.nanmedian(distances)) if np.isfinite(distances).any() else np.inf

@@ -1,9 +1,10 @@
 """A skeleton names the points of a pose, groups them into parts such as hands, and says which are joined."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -117,11 +118,7 @@ class Skeleton:
 
     def stored(self) -> dict[str, Any]:
         """Return the skeleton as plain data, for a manifest or a checkpoint."""
-        parts = [
-            {"name": part.name, "points": list(part.points), "edges": list(map(list, part.edges))}
-            for part in self.parts
-        ]
-        return {"parts": parts, "depth": self.depth, "picture_size": self.picture_size and list(self.picture_size)}
+        return dict(json.loads(json.dumps(asdict(self))))  # with lists for its tuples, so that it equals a manifest's
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> "Skeleton":

@@ -11,14 +11,20 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_divslt.compat.flags import check_flags
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
+from fairseq_divslt.corpora.sign.dataset import InputLimits, SourceArrival
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.decoding.layers import freeze
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.config import SignModelConfig
 from fairseq_divslt.models.sign.ctc import GlossCtc
-from fairseq_divslt.models.sign.encoder import ClipEncoder, SignEncoder, load_front_end
+from fairseq_divslt.models.sign.encoder import (
+    ClipEncoder,
+    SignEncoder,
+    check_streaming,
+    load_front_end,
+    match_checkpoint,
+)
 from fairseq_divslt.models.sign.mbart import Mbart
-from fairseq_divslt.models.sign.streaming import check_streaming, match_checkpoint
 from fairseq_divslt.models.weights import check_vocabulary, mark_vocabulary
 from fairseq_divslt.text.vocabulary import EOS, PAD, Vocabulary
 
@@ -37,7 +43,7 @@ class SignDecoder(FairseqIncrementalDecoder):
 
     @property
     def attention_layers(self) -> int:
-        """The number of its layers that attend to the source, which by default are all its `layers`."""
+        """The number of its layers that attend to the source, of which AlignAtt reads one. By default, all do."""
         return len(self.layers)
 
     def start_decoding(self, encoded: Encoded, temperature: float = 1.0, attention_layer: int | None = None) -> Decoder:
@@ -50,7 +56,7 @@ class SignDecoder(FairseqIncrementalDecoder):
 
 
 class FrozenDecoder:
-    """Holds a copy of a model's `decoder` in some `precision`, which any number of streams may share."""
+    """Holds a copy of a model's `decoder` in a `precision` of --mt-precision, which any number of streams may share."""
 
     def __init__(self, decoder: SignDecoder, device: torch.device, precision: str) -> None:
         self._module = decoder.frozen(device, precision)
@@ -113,16 +119,11 @@ class SignModel(FairseqEncoderDecoderModel):
     ) -> tuple[ClipEncoder, Any]:
         """Build the encoder and the decoder. An architecture whose halves share weights builds both here."""
         decoder = cls.build_decoder(cfg, dictionary)  # first, so that a seed gives the weights that it always gave
-        return cls.build_encoder(cfg, spec), decoder
+        return cls.encoder_class(cfg, spec), decoder
 
     def build_ctc(self, glosses: Vocabulary) -> GlossCtc:
         """Build the layer that recognises `glosses` from the encoder's output."""
         return GlossCtc(self.cfg.embed_dim, glosses)
-
-    @classmethod
-    def build_encoder(cls, cfg: Any, spec: CorpusSpec) -> SignEncoder:
-        """Build the encoder for the input that `spec` describes."""
-        return cls.encoder_class(cfg, spec)
 
     @classmethod
     def build_decoder(cls, cfg: Any, dictionary: Any) -> SignDecoder:
@@ -133,18 +134,15 @@ class SignModel(FairseqEncoderDecoderModel):
         """Build an encoder of sentences, whose output this model's decoder can read. Pre-training needs one."""
         raise UserError(f"{self.cfg._name} has no vision-language pre-training. Use multi_ref_cross_entropy.")
 
+    @property
+    def input_limits(self) -> InputLimits:
+        """The options by which a dataset cuts and thins its clips for this model."""
+        arrival = self.encoder.streaming.arrival if self.encoder.streaming else SourceArrival()
+        return InputLimits(self.cfg.frame_size, self.cfg.max_frames, self.cfg.max_target_positions, arrival)
+
     def start_decoding(self, encoded: Encoded, temperature: float = 1.0) -> Decoder:
         """Return the decoder, ready for a search to step through translations of the `encoded` clips."""
         return self.decoder.start_decoding(encoded, temperature)
-
-    def freeze_decoder(self, device: torch.device, precision: str) -> FrozenDecoder:
-        """Return a copy of the decoder that searches for streams on `device`, in a precision of --mt-precision."""
-        return FrozenDecoder(self.decoder, device, precision)
-
-    @property
-    def attention_layers(self) -> int:
-        """The number of the decoder's layers that attend to the source, of which AlignAtt reads one."""
-        return self.decoder.attention_layers
 
     def last_frames(self, encoded: Encoded, frames: int) -> list[int | None]:
         """Return, for each state of one clip of so many `frames` or glosses, the index of the last that it stands for.

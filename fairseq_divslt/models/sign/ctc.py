@@ -1,23 +1,27 @@
-"""Recognises glosses from the encoder's states, trained by connectionist temporal classification (CTC)."""
+"""Recognises glosses and their times from the encoder's states, by connectionist temporal classification (CTC)."""
 
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fairseq_divslt.corpora.sign.augmentation import choose_frames
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.frames import USUAL_RATE
 from fairseq_divslt.metrics.edits import edit_distance
 from fairseq_divslt.models.weights import mark_vocabulary
 from fairseq_divslt.text.vocabulary import BOS, SPECIALS, Vocabulary
 
 logger = logging.getLogger(__name__)
+
 
 BLANK = BOS
 _IMPOSSIBLE = -1e4  # as a log-probability; minus infinity would turn gradients into NaN
@@ -113,3 +117,39 @@ class GlossCtc(nn.Module):
         """Return the word errors of recognition and the number of true glosses, over the clips that have any."""
         pairs = [(found, line.split()) for found, line in zip(self.recognise(encoded), glosses, strict=True)]
         return sum(edit_distance(found, true) for found, true in pairs if true), sum(len(true) for _, true in pairs)
+
+
+@dataclass(frozen=True)
+class TimedGloss:
+    """One recognised gloss. Its times are those of the steps at which it is the likeliest symbol."""
+
+    gloss: str
+    start: float  # seconds from the clip's start
+    end: float
+    score: float  # its highest log-probability in those steps, in nats
+
+
+@torch.no_grad()
+def recognise(models: Sequence[Any], sample: dict[str, Any], rate: float | None = None) -> list[list[TimedGloss]]:
+    """Return the glosses of each clip in the batch `sample`: the best path of the `models`' mean probabilities.
+
+    `rate` is the clips' own number of frames a second, which counts if the models' corpus had none.
+    """
+    for model in models:
+        model.eval()  # it returns None once fairseq has prepared the model for inference
+    by_model = [model.gloss_log_probs(model.encode(sample["net_input"])) for model in models]
+    if len({(model.encoder.frames_per_step, lprobs.shape) for model, lprobs in zip(models, by_model, strict=True)}) > 1:
+        raise UserError("to recognise together, the checkpoints must agree in their glosses and --temporal-blocks.")
+    first = models[0]
+    assert first.ctc
+    per_step, rate = first.encoder.frames_per_step, first.spec.frame_rate or rate or USUAL_RATE
+    clips = []
+    for lprobs, length in zip(mean_log_probs(by_model).cpu(), sample["clip_lengths"], strict=True):
+        frames, glosses = choose_frames(length, first.cfg.max_frames, None, first.cfg.streaming), []
+        for symbol, first_step, end_step in best_path(lprobs):
+            start = frames[min(first_step * per_step, len(frames) - 1)]
+            end = frames[end_step * per_step] if end_step * per_step < len(frames) else length
+            score = float(lprobs[first_step:end_step, symbol].max())
+            glosses.append(TimedGloss(first.ctc.glosses.symbols[symbol], start / rate, end / rate, score))
+        clips.append(glosses)
+    return clips

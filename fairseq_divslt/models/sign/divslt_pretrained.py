@@ -7,17 +7,12 @@ from torch import Tensor
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.models.sign import text_model
 from fairseq_divslt.models.sign.base import SignModel, register_architecture
 from fairseq_divslt.models.sign.encoder import SignEncoder
 from fairseq_divslt.models.sign.front_ends import FrontEnd
 from fairseq_divslt.models.sign.temporal import real_steps
-from fairseq_divslt.models.sign.text_model import (
-    Mapper,
-    TextEncoder,
-    TextModelConfig,
-    build_text_model,
-    load_text_model,
-)
+from fairseq_divslt.models.sign.text_model import Mapper, TextEncoder, TextModelConfig
 from fairseq_divslt.text.pretrained_model import EXAMPLE, TextModelSpec
 
 
@@ -68,13 +63,13 @@ class DivsltPretrainedModel(SignModel):
     @classmethod
     def build_parts(cls, cfg: Any, spec: CorpusSpec, dictionary: Any, ctc_glosses: Any) -> tuple[SignEncoder, Any]:
         """Build the text model, and what brings the corpus's input to it."""
-        text, decoder = build_text_model(cfg, spec, dictionary, spec.glosses)
+        text, decoder = text_model.build_text_model(cfg, spec, dictionary, spec.glosses)
         return (GlossEncoder if spec.glosses else MappedEncoder)(cfg, spec, text), decoder
 
     def load_pretrained(self) -> None:
         """Fetch the weights of the CNN, if there is one, and of the text model."""
         super().load_pretrained()
-        load_text_model(self.cfg, self.spec, self.encoder.text, self.decoder)
+        text_model.load_text_model(self.cfg, self.spec, self.encoder.text, self.decoder)
 
 
 register_architecture("divslt_pretrained", DivsltPretrainedModel, TextModelConfig, embed_dim=512)

@@ -14,7 +14,7 @@ from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.compat.pretrained import loading_pretrained
 from fairseq_divslt.corpora.sign.augmentation import crop_frames, resized_side
-from fairseq_divslt.corpora.sign.corpus_spec import Extractor
+from fairseq_divslt.corpora.sign.corpus import Extractor
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.front_ends import Cnn
 

@@ -12,9 +12,8 @@ from torch.nn import functional
 from fairseq_divslt.compat.flags import flag
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
-from fairseq_divslt.metrics.embeddings import DEFAULT_ENCODER, embed_sentences
+from fairseq_divslt.metrics.semantic import DEFAULT_ENCODER, embed_sentences
 from fairseq_divslt.models.sign.base import ExtraLosses, mean_state, register_architecture
-from fairseq_divslt.models.sign.encoder import SignEncoder
 from fairseq_divslt.models.sign.transformer import SOFTSIGN_SIZES, DivsltConfig, DivsltModel, SoftsignEncoder
 
 logger = logging.getLogger(__name__)
@@ -66,18 +65,19 @@ class GlossAttention(nn.Module):
         return x.unflatten(2, (self.heads, -1)).permute(1, 2, 0, 3)
 
 
+class GasltEncoder(SoftsignEncoder):
+    """Is the Sign Language Transformer's, with gloss attention in place of each layer's self-attention."""
+
+    def __init__(self, cfg: GasltConfig, spec: CorpusSpec) -> None:
+        super().__init__(cfg, spec)
+        for layer in self.layers:
+            layer.self_attn = GlossAttention(cfg.embed_dim, cfg.attention_heads, cfg.neighbours)
+
+
 class GasltModel(DivsltModel):
-    """Is the Sign Language Transformer with gloss attention in its encoder, and with the similarity loss."""
+    """Adds the similarity loss."""
 
     _sentence_vectors: dict[str, Tensor]  # of each training clip's original sentence; no part of a checkpoint
-
-    @classmethod
-    def build_encoder(cls, cfg: GasltConfig, spec: CorpusSpec) -> SignEncoder:
-        """Build the encoder, and replace the self-attention of each of its layers."""
-        encoder = SoftsignEncoder(cfg, spec)
-        for layer in encoder.layers:
-            layer.self_attn = GlossAttention(cfg.embed_dim, cfg.attention_heads, cfg.neighbours)
-        return encoder
 
     def prepare_extra_losses(self, clips: Sequence[Clip], device: str = "cpu") -> None:
         """Embed each training clip's original sentence with the sentence encoder, on `device`."""
@@ -101,4 +101,4 @@ class GasltModel(DivsltModel):
 
 
 _DEFAULTS = SOFTSIGN_SIZES | {"encoder_layers": 2, "decoder_layers": 2, "dropout": 0.5}
-register_architecture("gaslt", GasltModel, GasltConfig, **_DEFAULTS)
+register_architecture("gaslt", GasltModel, GasltConfig, GasltEncoder, **_DEFAULTS)

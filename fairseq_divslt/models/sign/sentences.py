@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fairseq_divslt.corpora.sign.augmentation import choose_frames, crop_frames
-from fairseq_divslt.corpora.sign.prefixes import is_kept, whole_clip_poses
+from fairseq_divslt.corpora.sign.augmentation import choose_frames, crop_frames, is_kept
+from fairseq_divslt.corpora.sign.pose_augmentation import face_camera
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import Frame
-from fairseq_divslt.media.poses.features import NoSignerError, RunningFeatures
+from fairseq_divslt.media.poses.features import NoSignerError, RunningFeatures, pose_features
 from fairseq_divslt.media.poses.reading import Signer
 from fairseq_divslt.models.sign.base import SignModel
 from fairseq_divslt.models.sign.batch_norm import PLAIN_NORM
@@ -167,9 +167,10 @@ class _Reencoded(GrowingSentence):
         model, inputs = self._model, {}
         chosen = choose_frames(self._length, model.cfg.max_frames, None)
         if self._poses:
-            assert self._poses[0].skeleton
+            skeleton, points = self._poses[0].skeleton, np.stack([frame.values for frame in self._poses])
+            assert skeleton
             try:
-                poses = whole_clip_poses(Signer(self._poses[0].skeleton, np.stack([p.values for p in self._poses])))
+                poses = face_camera(pose_features(Signer(skeleton, points)), skeleton)
             except NoSignerError:
                 return None
             inputs["poses"] = torch.from_numpy(poses[chosen]).flatten(1).to(self._device)[None]

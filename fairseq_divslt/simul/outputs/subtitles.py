@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from fairseq_divslt.media.subtitle_writing import readable
-from fairseq_divslt.media.subtitles import Cue
+from fairseq_divslt.media.subtitles import Cue, readable
 from fairseq_divslt.simul.outputs.events import WrittenSentence
 
 _LONGEST_WAIT = 2000  # milliseconds that a written word may wait for the rest of its phrase

@@ -8,8 +8,7 @@ from fairseq_divslt.backends.base import Unit
 from fairseq_divslt.corpora.sign.frame_reader import FrameReader
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import USUAL_RATE, Frame, RawFrame
-from fairseq_divslt.media.motion import MotionMeter
-from fairseq_divslt.media.pauses import Found, Pauses, PauseWatcher
+from fairseq_divslt.media.pauses import Found, MotionMeter, Pauses, PauseWatcher
 from fairseq_divslt.simul.sentences.finder import Ending, Finder, Piece
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from fairseq_divslt.simul.sources.base import Source
 from fairseq_divslt.simul.sources.units import is_character, line_units
 from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.lists import lists_files, read_list
-from fairseq_divslt.text.writing import looks_unspaced
+from fairseq_divslt.text.normalise import looks_unspaced
 
 _RECORDINGS: tuple[str, ...] = (
     ".pose",

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from fairseq_divslt.simul.sweep.scores import WITH_COMPUTATION, WORDS, Measures, ScoredRun
 from fairseq_divslt.simul.sweep.store import chunk_lengths
 from fairseq_divslt.storage.figures import add_legend, plot_style, save_plot
-from fairseq_divslt.storage.table_writer import write_table
+from fairseq_divslt.storage.tables import write_table
 
 _PLOTS = {  # a file's name: the score on its vertical axis, and the latency of each of its panels
     "quality-latency.png": ("bleu", ["al", "laal"]),

@@ -9,8 +9,7 @@ from PIL import Image
 from signing_streams import SKELETON, perform
 
 from fairseq_divslt.corpora.sign.clips import count_frames, read_frames, read_pictures
-from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
-from fairseq_divslt.corpora.sign.corpus_spec import Extractor
+from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec, Extractor
 from fairseq_divslt.corpora.sign.file_frames import file_frames
 from fairseq_divslt.corpora.sign.frame_reader import FrameReader
 from fairseq_divslt.corpora.sign.new_clips import ClipOpener, points_for

@@ -4,7 +4,7 @@ import pytest
 from pose_corpus import PARTS, pose_corpus
 from tiny import Sign
 
-from fairseq_divslt.compat.saved_task import SavedTask, check_fit
+from fairseq_divslt.compat.checkpoints import SavedTask, check_fit
 from fairseq_divslt.errors import UserError
 
 

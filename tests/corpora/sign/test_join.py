@@ -9,11 +9,10 @@ import torch
 from joined_corpus import joined_corpus, poses_for
 from tiny import Sign, sign_corpus
 
-from fairseq_divslt.corpora.sign.caches import write_cache
+from fairseq_divslt.corpora.sign.caches import join_corpora, write_cache
 from fairseq_divslt.corpora.sign.clips import read_features
 from fairseq_divslt.corpora.sign.corpus import Corpus, CorpusSpec
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Training
-from fairseq_divslt.corpora.sign.join import join_corpora
 from fairseq_divslt.errors import UserError
 
 

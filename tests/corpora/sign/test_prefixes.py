@@ -3,9 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fairseq_divslt.corpora.sign.augmentation import choose_frames
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
-from fairseq_divslt.corpora.sign.dataset import InputLimits, Training
-from fairseq_divslt.corpora.sign.prefixes import ArrivingClips, SourceArrival, kept_frames
+from fairseq_divslt.corpora.sign.dataset import (
+    InputLimits,
+    SignDataset,
+    SourceArrival,
+    Training,
+)
 from fairseq_divslt.text.vocabulary import EOS, Vocabulary
 
 SPEC = CorpusSpec("en", "features", True, Vocabulary.learn(["a b c d e f"], "words"), feature_size=1)
@@ -14,7 +19,7 @@ HALVES = SourceArrival(causal=True, block=2, prefix_share=0.5, whole_targets=Fal
 
 
 def items(clip=CLIP, spec=SPEC, arrival=HALVES, training=Training("grouped", True, 1)):  # noqa: B008
-    dataset = ArrivingClips(arrival, [clip] * 200, spec, InputLimits(8, 100, 20), training)
+    dataset = SignDataset([clip] * 200, spec, InputLimits(8, 100, 20, arrival), training)
     return dataset, [dataset[index] for index in range(200)]
 
 
@@ -62,4 +67,6 @@ def test_whole_targets_and_no_prefix_outside_training():
 
 @pytest.mark.parametrize("length", range(20))
 def test_which_frames_are_kept_does_not_depend_on_the_length(length):
-    assert kept_frames(length, 4) == [frame for frame in (0, 1, 2, 3, 4, 6, 8, 12, 16) if frame < length]
+    assert choose_frames(length, 4, None, causal=True) == [
+        frame for frame in (0, 1, 2, 3, 4, 6, 8, 12, 16) if frame < length
+    ]

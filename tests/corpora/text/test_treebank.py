@@ -4,8 +4,7 @@ import pytest
 from nltk.tree import Tree
 
 from fairseq_divslt.cli import main
-from fairseq_divslt.corpora.text.label_corpus import as_typed
-from fairseq_divslt.corpora.text.treebank import read_trees, tree_files
+from fairseq_divslt.corpora.text.label_corpus import as_typed, read_trees, tree_files
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.label_tokens import label_tokens
 

@@ -7,6 +7,7 @@ from joined_corpus import joined_corpus
 from text_stand_ins import text_corpus, text_stand_in
 
 from fairseq_divslt.decoding.search import FAIRSEQ_TOKENS, BeamSettings, beam_search, first_tokens, greedy_search
+from fairseq_divslt.models.sign.base import FrozenDecoder
 from fairseq_divslt.models.sign.sentences import start_sentence
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
@@ -58,7 +59,7 @@ def first_pass(decoder):
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.25), ("int8", 0.5)])
 def test_a_batch_of_prefixes_gets_the_probabilities_of_the_forward_pass(case, precision, tolerance):
     model, encodings = case
-    found = first_pass(model.freeze_decoder(CPU, precision).start(encodings))
+    found = first_pass(FrozenDecoder(model.decoder, CPU, precision).start(encodings))
     expected = torch.stack([forward(model, *pair) for pair in zip(encodings, PREFIXES, strict=True)])
     torch.testing.assert_close(found, expected, atol=tolerance, rtol=0)
     assert precision == "float32" or not torch.allclose(found, expected, atol=1e-4, rtol=0)
@@ -90,8 +91,10 @@ def attention_by_forward(model, encoded, prefix):
 
 def test_it_shows_the_attention_of_the_chosen_layer(case):
     model, encodings = case
-    assert model.attention_layers == (1 if model.cfg._name == "nslt" else 2)
-    first_pass(decoder := model.freeze_decoder(CPU, "float32").start(encodings, model.attention_layers - 1))
+    assert model.decoder.attention_layers == (1 if model.cfg._name == "nslt" else 2)
+    first_pass(
+        decoder := FrozenDecoder(model.decoder, CPU, "float32").start(encodings, model.decoder.attention_layers - 1)
+    )
     for (found,), encoded, prefix in zip(decoder.attention, encodings, PREFIXES, strict=True):
         expected = attention_by_forward(model, encoded, prefix)
         torch.testing.assert_close(found[: len(expected)], expected, atol=1e-5, rtol=0)
@@ -101,7 +104,7 @@ def test_it_shows_the_attention_of_the_chosen_layer(case):
 @pytest.mark.parametrize("beam", [1, 3])
 def test_a_search_of_a_batch_finds_what_it_finds_for_each_alone(case, beam):
     model, encodings = case
-    frozen = model.freeze_decoder(CPU, "float32")
+    frozen = FrozenDecoder(model.decoder, CPU, "float32")
 
     def search(clips, **guesses):
         decoder = frozen.start([encodings[clip] for clip in clips], 0)

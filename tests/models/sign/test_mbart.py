@@ -61,8 +61,8 @@ def test_the_vocabulary_is_the_pieces_that_mbart_makes_of_the_corpus(mbart):
 
 @pytest.mark.parametrize(("kind", "cure"), [("mbart", "cannot load mBART from"), ("words", "Give both")])
 def test_prepare_refuses_a_wrong_mbart_before_it_reads_the_corpus(tmp_path, kind, cure):
-    options = PrepareOptions("table", "de", "video", vocabulary=kind, mbart=str(tmp_path))
     with pytest.raises(UserError, match=cure):
+        options = PrepareOptions("table", "de", "video", vocabulary=kind, mbart=str(tmp_path))
         prepare_corpus({"train": tmp_path / "missing.csv"}, options, tmp_path / "data")
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.skeleton import Part, Skeleton
-from fairseq_divslt.models.sign.gloss_systems.streams import HeatMaps
+from fairseq_divslt.models.sign.gloss_systems.recogniser import HeatMaps
 from fairseq_divslt.models.sign.s3d import S3d, VideoS3d, load_s3d
 from fairseq_divslt.models.sign.temporal import ClipMaps
 

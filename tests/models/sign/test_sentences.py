@@ -20,7 +20,6 @@ from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
 from fairseq_divslt.corpora.sign.file_frames import file_frames
 from fairseq_divslt.corpora.sign.frame_reader import FrameReader
 from fairseq_divslt.corpora.sign.new_clips import ClipOpener
-from fairseq_divslt.corpora.sign.prefixes import ArrivingClips
 from fairseq_divslt.media.frames import Frame
 from fairseq_divslt.media.poses.reading import read_signer
 from fairseq_divslt.models.sign.sentences import start_sentence
@@ -66,9 +65,7 @@ class Case:
         self.frames = [frame for raw in file_frames(path, self.spec) for frame in reader.push(raw)]
 
     def dataset(self):
-        cfg, streaming = self.model.cfg, self.model.encoder.streaming
-        arguments = [self.clip], self.spec, InputLimits(cfg.frame_size, cfg.max_frames, 9), None
-        return ArrivingClips(streaming.arrival, *arguments) if streaming else SignDataset(*arguments)
+        return SignDataset([self.clip], self.spec, self.model.input_limits, None)
 
     def stream(self, frames, piece, ends):
         sentence = start_sentence(self.model)

@@ -7,7 +7,7 @@ from tiny import Sign, sign_corpus
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.config import SignModelConfig
-from fairseq_divslt.models.sign.streaming import check_streaming
+from fairseq_divslt.models.sign.encoder import check_streaming
 
 
 @pytest.fixture(scope="module")

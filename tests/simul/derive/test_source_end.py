@@ -8,7 +8,7 @@ from fairseq.data.data_utils import load_indexed_dataset
 from simul_runs import ready_backend
 
 from fairseq_divslt.backends.base import Request, TextPrefix
-from fairseq_divslt.compat import carried_files
+from fairseq_divslt.compat.checkpoints import CARRIED_FILES
 from fairseq_divslt.simul.derive.folders import prepare_prefixes
 from fairseq_divslt.tasks.translation_vocabulary import record_vocabulary
 from fairseq_divslt.text.vocabulary import BOS, EOS
@@ -37,7 +37,7 @@ def test_prefixes_are_marked_where_no_stop_tells_them_from_sentences(folder, tra
 def test_a_model_reads_a_prefix_as_it_was_trained_to_whichever_data_bin_is_named(folder, translator, tmp_path):
     state = torch.load(folder / "mt/checkpoint_last.pt", weights_only=False)
     data = prefix_bin(folder, translator, tmp_path / "bin", "")
-    state["task_state"][carried_files.KEY] = record_vocabulary(data, "en", "xx")  # as fine-tuning on it would leave
+    state["task_state"][CARRIED_FILES] = record_vocabulary(data, "en", "xx")  # as fine-tuning on it would leave
     torch.save(state, tmp_path / "aligned.pt")
     aligned, source = ready_backend(tmp_path / "aligned.pt", data=folder / "bin"), TextPrefix.of_words(["the", "dog"])
     inputs = [

@@ -8,8 +8,7 @@ from signing_models import units_of, write_source
 
 from fairseq_divslt.backends.base import Request, Unit
 from fairseq_divslt.backends.sign import _SignedSentence
-from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
-from fairseq_divslt.corpora.sign.prefixes import ArrivingClips
+from fairseq_divslt.corpora.sign.dataset import SignDataset
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.decoding.search import BeamSettings
 from fairseq_divslt.errors import UserError
@@ -81,10 +80,7 @@ def test_a_stream_that_waits_gives_the_offline_translation(signing, tmp_path, mo
     sign = backend
     clip = sign.opener.check(path)
     clip.references = [""]
-    if sign.model.cfg.streaming:
-        data = ArrivingClips(sign.model.encoder.streaming.arrival, [clip], sign.spec, InputLimits(8, 300, 8), None)
-    else:
-        data = SignDataset([clip], sign.spec, InputLimits(8, 300, 8), None)
+    data = SignDataset([clip], sign.spec, sign.model.input_limits, None)
     ((best, *_),) = Generator(BeamSettings(2), backend.text).generate([sign.model], data.collater([data[0]]))
     steps = list(Stream(backend, signing.policy(backend, segmenter="none")).run(units_of(path, backend)))
     assert [step.text for step in steps] == [backend.text(best["tokens"].tolist())]

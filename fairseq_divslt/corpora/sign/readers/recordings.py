@@ -10,8 +10,8 @@ from pathlib import Path
 
 from fairseq_divslt.corpora.sign.clips import leave_out
 from fairseq_divslt.corpora.sign.corpus import Clip
-from fairseq_divslt.corpora.sign.readers.annotations import choose_tiers, has_text, overlaps, read_sentences
-from fairseq_divslt.corpora.sign.readers.cameras import MediaFiles, TierTable, choose_camera
+from fairseq_divslt.corpora.sign.readers import annotations
+from fairseq_divslt.corpora.sign.readers.annotations import MediaFiles, TierTable, has_text
 from fairseq_divslt.corpora.sign.readers.split_files import PrepareOptions, SplitFile, fits, name_key
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.elan import LinkedMedia, Tier, list_tiers, read_elan
@@ -106,7 +106,7 @@ def _read(source: SplitFile, name: Path, paths: list[Path], table: TierTable, gl
 def _find_sentences(recordings: Sequence[_Recording], options: PrepareOptions) -> list[str]:
     """Give each recording its clips, as yet without a file. Return what is wrong with those that lack a chosen tier."""
     where = f"{recordings[0].path}" + (f" and {len(recordings) - 1} more" if len(recordings) > 1 else "")
-    chosen = choose_tiers([recording.tiers for recording in recordings], options, where)
+    chosen = annotations.choose_tiers([recording.tiers for recording in recordings], options, where)
     faults, problems = [], []
     for recording in recordings:
         path, tiers, given = recording.path, recording.tiers, recording.source.path.resolve()
@@ -118,7 +118,7 @@ def _find_sentences(recordings: Sequence[_Recording], options: PrepareOptions) -
         try:
             for tier in text + gloss:
                 tier.check_timed(path)
-            recording.clips = read_sentences(text, gloss, options.allow_overlaps)
+            recording.clips = annotations.read_sentences(text, gloss, options.allow_overlaps)
         except UserError as error:
             problems.append(str(error))
         if not any(map(has_text, text)):
@@ -136,7 +136,7 @@ def _find_media(recording: _Recording, media: MediaFiles, allow_overlaps: bool) 
         by_signer[clip.signer, clip.path].append(clip)
     faults = []
     for (signer, video), clips in by_signer.items():
-        link = choose_camera(recording.name, recording.videos, signer, video, clips[0].origin)
+        link = annotations.choose_camera(recording.name, recording.videos, signer, video, clips[0].origin)
         if not (found := media.find(link, clips[0].origin)):
             names = " or ".join(dict.fromkeys(path.stem for path in link.paths))
             faults.append(
@@ -150,7 +150,7 @@ def _find_media(recording: _Recording, media: MediaFiles, allow_overlaps: bool) 
             clip.start, clip.end = (clip.start or 0) + link.offset, (clip.end or 0) + link.offset
     recording.clips = [clip for clip in recording.clips if clip.path]
     shown = [Cue(clip.start or 0, clip.end or 0, clip.path, clip.origin, clip.signer) for clip in recording.clips]
-    for cue, before, fault in overlaps([] if allow_overlaps else shown, lambda cue: cue.text):
+    for cue, before, fault in annotations.overlaps([] if allow_overlaps else shown, lambda cue: cue.text):
         if name_key(cue.speaker) != name_key(before.speaker):
             raise UserError(
                 f"{fault}, and {Path(cue.text).name} shows both signers, so a model could not tell whom to translate. "
@@ -185,7 +185,9 @@ def _unite_copies(recordings: Sequence[_Recording]) -> None:
     def united(name: Path) -> Path:
         return united(merged_into[name]) if name in merged_into else name
 
-    for recording in sorted(recordings, key=lambda one: len(str(one.path))):  # a copy's name is the longer
+    for recording in sorted(
+        recordings, key=lambda one: len(str(one.path))
+    ):  # originals first: a copy has a longer name
         sentences = tuple((c.start, c.end, name_key(c.signer), c.gloss, *c.references) for c in recording.clips)
         for original in originals[sentences] if sentences else []:
             pairs = list(zip(recording.clips, original.clips, strict=True))

@@ -4,6 +4,7 @@ import logging
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,30 +26,19 @@ def read_phoenix(file: SplitFile) -> list[Clip]:
     split = _split_name(file, valid="dev")
     root = file.root_or("../../features/fullFrame-210x260px")
     table = read_table(file.path, ["name", "orth", "translation"], ["speaker"], bare_quotes=True)
-    return [
-        Clip(
-            id=f"{split}/{_cell(row, 'name', where)}",
-            references=[row["translation"]],
-            path=file.find(row["name"], [root / split, root]),
-            gloss=row["orth"],
-            signer=row.get("speaker", ""),
-            origin=where,
-        )
-        for where, row in table.rows()
-    ]
+    clips = []
+    for where, row in table.rows():
+        name, path = f"{split}/{_cell(row, 'name', where)}", file.find(row["name"], [root / split, root])
+        clips.append(Clip(name, [row["translation"]], path, row["orth"], row.get("speaker", ""), origin=where))
+    return clips
 
 
 def read_csl_daily(file: SplitFile) -> list[Clip]:
     """Read the rows of CSL-Daily's `split_1.txt` for this split, with their labels from the pickle beside it."""
     split = "dev" if file.split == "valid" else file.split
     rows = list(read_table(file.path, ["name", "split"]).rows())
-    raise_problems(
-        [
-            f"{where}: the split is {row['split']!r}. Write train, dev or test."
-            for where, row in rows
-            if row["split"].lower() not in ("train", "dev", "test")
-        ]
-    )
+    unknown = [(where, row["split"]) for where, row in rows if row["split"].lower() not in ("train", "dev", "test")]
+    raise_problems(f"{where}: the split is {name!r}. Write train, dev or test." for where, name in unknown)
     labels = _csl_labels(file.path.with_name(_CSL_LABELS))
     root = file.root_or("../sentence/frames_512x512")
     clips = []
@@ -58,16 +48,9 @@ def read_csl_daily(file: SplitFile) -> list[Clip]:
         if (entry := labels.get(row["name"])) is None:  # the release has one such row
             logger.warning("%s: %s has no sentence in %s, and is left out", where, row["name"], _CSL_LABELS)
             continue
-        clips.append(
-            Clip(
-                id=row["name"],
-                references=[_text(entry.get("label_char"), where, joiner="")],
-                path=file.find(row["name"], [root]),
-                gloss=_text(entry.get("label_gloss"), where),
-                signer=_text(entry.get("signer"), where),
-                origin=where,
-            )
-        )
+        text = _text(entry.get("label_char"), where, joiner="")
+        gloss, signer = (_text(entry.get(key), where) for key in ("label_gloss", "signer"))
+        clips.append(Clip(row["name"], [text], file.find(row["name"], [root]), gloss, signer, origin=where))
     if not clips:
         raise UserError(f"{file.path}: no labelled clip is in the split {split}. Leave out --{file.split}.")
     return clips
@@ -111,10 +94,8 @@ def read_gfslt(file: SplitFile) -> list[Clip]:
     clips = []
     for number, (name, entry) in enumerate(entries.items(), 1):
         clip = _pickled_clip(name, entry, f"{file.path}, entry {number}")
-        clip.path = (
-            str(root / _gfslt_video(entry, clip.origin)) if file.input == "video" else file.find(clip.id, [root])
-        )
-        clips.append(clip)
+        path = root / _gfslt_video(entry, clip.origin) if file.input == "video" else file.find(clip.id, [root])
+        clips.append(replace(clip, path=str(path)))
     return clips
 
 

@@ -13,8 +13,7 @@ from torch import Tensor
 
 from fairseq_divslt.compat.checkpoints import load_state
 from fairseq_divslt.compat.flags import flag_name
-from fairseq_divslt.corpora.sign.corpus import CorpusSpec
-from fairseq_divslt.corpora.sign.corpus_spec import check_same_input
+from fairseq_divslt.corpora.sign.corpus import CorpusSpec, check_same_input
 from fairseq_divslt.errors import UserError
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import pytest
 from miniatures import write_sheet
 
 from fairseq_divslt.corpora.sign.corpus import Clip
-from fairseq_divslt.corpora.sign.readers.reference_sheets import add_references
+from fairseq_divslt.corpora.sign.readers.clip_tables import add_references
 from fairseq_divslt.errors import UserError
 
 HEADER = ["Multi_Reference", "Data_ID"]

@@ -5,8 +5,8 @@ import sacrebleu
 from architectures import held_out, train
 from gloss_systems import System
 
+from fairseq_divslt.corpora.sign.caches import join_corpora
 from fairseq_divslt.corpora.sign.corpus import Corpus
-from fairseq_divslt.corpora.sign.join import join_corpora
 from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.decoding.search import BeamSettings

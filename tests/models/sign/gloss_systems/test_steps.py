@@ -13,7 +13,7 @@ from tiny import Sign
 from fairseq_divslt.compat.checkpoints import load_state
 from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.models.sign.recognition import recognise
+from fairseq_divslt.models.sign.ctc import recognise
 from fairseq_divslt.translation import SignTranslator
 
 MODEL = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in SMALLEST.items())

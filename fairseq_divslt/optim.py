@@ -1,7 +1,8 @@
-"""Defines `--optimizer muon` (Jordan et al., 2024), with which our small models learn more from each epoch.
+"""Defines `--optimizer muon` (Jordan et al., 2024), and lets some parameters of any optimiser learn at another rate.
 
-A *hidden matrix* is the weight of a linear or convolutional layer that no embedding shares. Muon moves it along its
-momentum, with all singular values brought near 1. Every other parameter follows AdamW.
+With Muon our small models learn more from each epoch. A *hidden matrix* is the weight of a linear or convolutional
+layer that no embedding shares. Muon moves it along its momentum, with all singular values brought near 1. Every other
+parameter follows AdamW.
 
 torch has a Muon too, but it leaves the other parameters to a second optimiser, for which fairseq's command line has no
 place, and it computes in bfloat16, which most CPUs only emulate.
@@ -9,7 +10,8 @@ place, and it computes in bfloat16, which most CPUs only emulate.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -109,3 +111,34 @@ class FairseqMuon(FairseqOptimizer):
     def optimizer_config(self) -> dict[str, Any]:
         """Give the settings that come from the command line."""
         return {"lr": self.cfg.lr[0], "weight_decay": self.cfg.weight_decay}
+
+
+@contextmanager
+def scaled_learning_rates(optimizer: Any, scales: Mapping[nn.Parameter, float]) -> Iterator[None]:
+    """Within the block, fairseq's `optimizer` updates each parameter in `scales` at its rate times that factor.
+
+    fairseq's command line has one rate, and one group of parameters. That is split only for the block, so the schedule
+    and the checkpoints see the one group that they expect.
+    """
+    if not scales:
+        yield
+        return
+    groups = optimizer.optimizer.param_groups
+    originals = [(group, group["params"]) for group in groups]
+    known = {parameter for _, parameters in originals for parameter in parameters}
+    if any(parameter.requires_grad and parameter not in known for parameter in scales):
+        raise UserError(
+            "--text-lr-scale cannot act on the copies of the weights that --fp16 and --bf16 keep. Use --amp."
+        )
+    for group, parameters in originals:
+        for scale in {scales[parameter] for parameter in parameters if parameter in scales}:
+            scaled = [parameter for parameter in parameters if scales.get(parameter) == scale]
+            rates = {key: group[key] * scale for key in ("lr", "lr_old") if key in group}  # NAG keeps the last rate
+            groups.append({**group, "params": scaled, **rates})
+        group["params"] = [parameter for parameter in parameters if parameter not in scales]
+    try:
+        yield
+    finally:
+        del groups[len(originals) :]
+        for group, parameters in originals:
+            group["params"] = parameters

@@ -1,4 +1,4 @@
-"""Reads one test set and the systems' outputs on it, and aligns them.
+"""Reads what a campaign is made from, as pairs: tables of items, or one test set with the systems' outputs on it.
 
 Outputs are line-aligned files, `fairseq-generate` output or SimulEval logs. FLEURS and a prepared sign corpus are test
 sets that bring their own recordings.
@@ -8,8 +8,9 @@ import json
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from importlib.resources import files
 from pathlib import Path
 
 from fairseq_divslt.corpora.sign.clips import is_cached
@@ -17,13 +18,100 @@ from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.corpora.text.generated import read_whole_run
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.human_eval.items import Media, Pair, Side, read_column
+from fairseq_divslt.human_eval.protocols import Protocol, parse_score
 from fairseq_divslt.metrics.score_inputs import corpus_references, generated_hypotheses
 from fairseq_divslt.storage.files import iter_lines, read_lines
+from fairseq_divslt.storage.tables import Table, read_table
 
 logger = logging.getLogger(__name__)
 
+_ONE_TEST_SET = "Give files of one test set, in one order."
 _FLEURS_COLUMNS = 7
 _READINGS = 2  # kept of one sentence
+
+
+def read_pairs(path: Path, protocol: Protocol) -> list[Pair]:
+    """Read the table of `--pairs`. A row with a consensus is a calibration item."""
+    pairs = []
+    for pair, cells in _rows(path, protocol, ["system"], ["consensus"]):
+        if cells.get("consensus", "") not in ("", "NA"):  # as R writes an empty number
+            pairs.append(_calibration_item(pair, cells, protocol))
+        elif cells["system"]:
+            pairs.append(replace(pair, system=cells["system"]))
+        else:
+            raise UserError(f"{pair.origin}: no system. Fill it in.")
+    return pairs
+
+
+def read_calibration(path: Path, protocol: Protocol) -> list[Pair]:
+    """Read the table of `--calibration-items`, in which every row has a consensus."""
+    return [_calibration_item(pair, cells, protocol) for pair, cells in _rows(path, protocol, ["consensus"])]
+
+
+def read_practice(path: Path, protocol: Protocol) -> list[Pair]:
+    """Read the table of `--practice`. The right answers stand in `score`, or in a column named after each question."""
+    columns = [question.name for question in protocol.questions] if len(protocol.questions) > 1 else ["score"]
+    pairs = []
+    for pair, cells in _rows(path, protocol, [*columns, "reason"]):
+        answers = tuple(int(_score(pair, cells, column, protocol, whole=True)) for column in columns)
+        pairs.append(replace(pair, answers=answers, reason=cells["reason"]))
+    return pairs
+
+
+def builtin_practice(protocol: Protocol) -> list[Pair]:
+    """Give the English practice items that come with the package."""
+    content = json.loads(files(__package__).joinpath("practice.json").read_text(encoding="utf-8"))
+    pairs = []
+    for number, item in enumerate(content[protocol.name], 1):
+        sides = item.get("source", ""), item.get("reference", ""), tuple(item["translations"])
+        pair = Pair(f"practice item {number}", str(number), *sides, answers=tuple(item["answers"]), lang="en")
+        pairs.append(replace(pair, reason=f"{item['reason']} ({content['notice']})"))
+    return pairs
+
+
+def _rows(
+    path: Path, protocol: Protocol, required: Sequence[str], optional: Sequence[str] = ()
+) -> Iterator[tuple[Pair, dict[str, str]]]:
+    targets = protocol.target_columns
+    table = read_table(path, [*required, *targets], ["id", "item", "direction", "source", "reference", *optional])
+    sides = [_read_sides(table, name) for name in ("source", "reference", *targets)]
+    ids = table.columns.get("id") or table.columns.get("item")
+    for index, (origin, cells) in enumerate(table.rows()):
+        if "direction" in cells and not cells["direction"] and cells.get("system") and any(table.columns["direction"]):
+            raise UserError(f"{origin}: no direction, though other rows have one. Fill it in.")
+        if ids and not ids[index] and cells.get("system"):
+            raise UserError(f"{origin}: no id. Fill it in.")
+        source, reference, *translations = (column.get(index, "") for column in sides)
+        name = ids[index] if ids else ""
+        yield Pair(origin, name, source, reference, tuple(translations), direction=cells.get("direction", "")), cells
+
+
+def _read_sides(table: Table, name: str) -> dict[int, Side]:
+    """Read a column's sides by row. Each system's part is a column of its own, as one may write and another speak."""
+    parts: dict[tuple[str, ...], dict[int, tuple[str, str]]] = {}
+    for row, cell in enumerate(table.columns.get(name, ())):
+        part = tuple(table.columns[key][row] for key in ("direction", "system") if key in table.columns)
+        parts.setdefault(part, {})[row] = table.where(row), cell
+    return {
+        row: side
+        for cells in parts.values()
+        for row, side in zip(cells, read_column(list(cells.values()), table.path.parent), strict=True)
+    }
+
+
+def _calibration_item(pair: Pair, cells: dict[str, str], protocol: Protocol) -> Pair:
+    if not protocol.calibrates:
+        raise UserError(f"{pair.origin}: {protocol.name} ratings are never calibrated. Leave out calibration items.")
+    if "" in pair.translations:
+        raise UserError(f"{pair.origin}: a calibration item with no target. Fill it in.")
+    return replace(pair, consensus=_score(pair, cells, "consensus", protocol, whole=False))
+
+
+def _score(pair: Pair, cells: dict[str, str], column: str, protocol: Protocol, whole: bool) -> float:
+    if (score := parse_score(cells[column], protocol, whole)) is None:
+        number = "whole number" if whole else "number"
+        raise UserError(f"{pair.origin}: the {column} {cells[column]!r} is not a {number} {protocol.span}. Correct it.")
+    return score
 
 
 @dataclass
@@ -66,13 +154,8 @@ def read_aligned(paths: Sequence[Path]) -> AlignedInput:
 def read_fairseq(path: Path) -> AlignedInput:
     """Read the sources, references and translations in the output of `fairseq-generate`."""
     generated = read_whole_run(path)
-    return AlignedInput(
-        path,
-        len(generated),
-        [sentence.source or "" for sentence in generated],
-        [sentence.target or "" for sentence in generated],
-        [sentence.hypotheses for sentence in generated],
-    )
+    sources, references = [one.source or "" for one in generated], [one.target or "" for one in generated]
+    return AlignedInput(path, len(generated), sources, references, [one.hypotheses for one in generated])
 
 
 def read_simuleval(path: Path) -> AlignedInput:
@@ -120,7 +203,7 @@ def align(given: Sequence[AlignedInput], systems: Mapping[str, AlignedInput], ra
         if each.size < test_set.size or _runs_past(each, test_set.size):
             raise UserError(
                 f"{each.path} has {each.size} sentences and {test_set.path} has {test_set.size}, so number "
-                f"{min(each.size, test_set.size) + 1} has no partner. Give files of one test set, in one order."
+                f"{min(each.size, test_set.size) + 1} has no partner. {_ONE_TEST_SET}"
             )
     nothing = [""] * test_set.size
     with_sources = next((each for each in inputs if any(each.sources)), AlignedInput(test_set.path, 0, nothing))
@@ -164,10 +247,7 @@ def _check_same_sources(outputs: AlignedInput, wanted: AlignedInput) -> None:
         if ours and isinstance(ours, str) and isinstance(theirs, str) and "<unk>" not in ours + theirs
     ]
     if 2 * sum(ours != theirs for ours, theirs in texts) > len(texts):
-        raise UserError(
-            f"{outputs.path} translates other sentences than those in {wanted.path}. "
-            "Give files of one test set, in one order."
-        )
+        raise UserError(f"{outputs.path} translates other sentences than those in {wanted.path}. {_ONE_TEST_SET}")
 
 
 def _letters(text: str) -> str:
@@ -244,17 +324,10 @@ def read_sign_corpus(corpus: Corpus, split: str) -> AlignedInput:
     """Read the clips and references of `split`. A corpus of other input than video gives no sources to show."""
     clips = corpus.clips(split)
     if corpus.spec.input == "video" and any(map(is_cached, clips)):
-        raise UserError(
-            f"{corpus.folder} holds cached frames, which cannot be played. Give the folder that it came from."
-        )
-    videos = [Media(Path(clip.path), clip.origin, clip.start, clip.end, clip.rate) for clip in clips]
-    return AlignedInput(
-        corpus.folder / f"{split}.jsonl",
-        len(clips),
-        videos if corpus.spec.input == "video" else (),
-        [clip.references[0] for clip in clips],
-        ids={index: clip.id for index, clip in enumerate(clips)},
-    )
+        raise UserError(f"{corpus.folder} holds cached frames, which cannot be played. Give the original corpus.")
+    videos = [Media(Path(c.path), c.origin, c.start, c.end, c.rate) for c in clips if corpus.spec.input == "video"]
+    references, ids = [clip.references[0] for clip in clips], {index: clip.id for index, clip in enumerate(clips)}
+    return AlignedInput(corpus.folder / f"{split}.jsonl", len(clips), videos, references, ids=ids)
 
 
 def read_sign_output(path: Path, corpus: Corpus, split: str) -> AlignedInput:

@@ -1,1 +1,0 @@
-"""Reads what a campaign is made from, and gives it as the pairs that `items` defines."""
