@@ -120,6 +120,7 @@ class Backend(ABC):
     has_attention: bool = False  # it has cross-attention, which AlignAtt needs
     told_of: Sequence[str] = ()  # which of the options `terms` and `context` it follows
     trained_wait: int = 0  # the k of a model that was trained for wait-k
+    transcribes: str | None = None  # the language in which it writes down what is said, if it does not translate
     recogniser: Any = None  # opens a stream that turns speech into this model's source, if one stands in front
 
     def __init__(self, options: TranslatorOptions) -> None:
@@ -202,6 +203,10 @@ class Backend(ABC):
 
 class SignModelError(UserError):
     """A checkpoint that was opened as a text model holds a sign model."""
+
+
+class SpeechModelError(UserError):
+    """A checkpoint that was opened as a text model holds a model of speech."""
 
 
 def too_long(text: str, most_tokens: int, model: str) -> UserError:

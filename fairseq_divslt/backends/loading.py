@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from fairseq_divslt.backends.base import Backend, SignModelError
+from fairseq_divslt.backends.base import Backend, SignModelError, SpeechModelError
 from fairseq_divslt.backends.declarations import import_class
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.errors import UserError
@@ -37,13 +37,17 @@ def _open(options: TranslatorOptions, transcribes: bool) -> Backend:
 
         try:
             backend = FairseqBackend(options)
+        except SpeechModelError:
+            from fairseq_divslt.backends.fairseq.speech import SpeechToTextBackend
+
+            backend = SpeechToTextBackend(options)
         except SignModelError:
             from fairseq_divslt.backends.sign import SignBackend
 
             sign = SignBackend(options)
             sign.check_translates()
             return sign
-    options.refuse(["encoder"], "a model of text")
+    options.refuse(["encoder"], f"a model of {backend.input}")
     return backend
 
 

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 import torch
+from phrasebook import stream_on
 from simul_runs import ready_backend
 from translator_stand_ins import OPTIONS, SENTENCES
 
@@ -247,3 +248,21 @@ def test_fairseq_is_not_imported(stand_in):
         "assert 'fairseq' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_chat_model_is_told_of_terms_and_of_as_many_earlier_sentences_as_are_asked_for(
+    stand_in, tmp_path, monkeypatch
+):
+    (terms := tmp_path / "terms").write_text("dog = Hund\nAda\n")
+    options = {"prompt": "Say: {source}", "terms": terms, "context": 1, "beam": 1, "max_len_a": 0, "max_len_b": 1}
+    backend, prompts = ready_backend(stand_in("llama"), **options), []
+    encode = backend._encode
+    monkeypatch.setattr(backend, "_encode", lambda sources: prompts.extend(sources) or encode(sources))
+    stream = stream_on(backend, segmenter="none", long_form=True)
+    events = list(stream.push("Two dogs! A man! Big cats!", last=True))
+    last = backend.model.tokenizer.decode(prompts[-1])
+    places = [last.find(text) for text in ("dog = Hund; Ada", "Say: A man!", "Say: Big cats!")]
+    assert 0 <= places[0] < places[1] < places[2] and "Two dogs" not in last
+    assert events[1].text.strip() in last[places[1] : places[2]]
+    with pytest.raises(UserError, match="leave out --terms"):
+        ready_backend(stand_in("t5"), prompt="{source}", terms=terms)

@@ -10,7 +10,7 @@ from typing import Any
 from fairseq.data.data_utils import infer_language_pair
 from fairseq.models.transformer import TransformerDecoderBase, TransformerEncoderBase
 
-from fairseq_divslt.backends.base import SignModelError, Tokens
+from fairseq_divslt.backends.base import SignModelError, SpeechModelError, Tokens
 from fairseq_divslt.backends.language_tags import find_tag
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.compat.checkpoints import CARRIED_FILES, Checkpoint, unpack_to_temporary_folder
@@ -63,6 +63,8 @@ def open_checkpoint(path: Path, options: TranslatorOptions) -> OpenedCheckpoint:
     )
     if name == "diverse_sign_translation":
         raise SignModelError(f"{path} is a sign model, and this needs a model of text.")
+    if name == "speech_to_text":
+        raise SpeechModelError(f"{path} is a model of speech, and this needs a model of text.")
     if name not in TASKS:
         raise not_ours
     record = checkpoint._saved_task.state.get(CARRIED_FILES)

@@ -56,7 +56,7 @@ class WhisperBackend(SoundDriver):
             )
         self._translates, self.writes_spaces = target != self.source_lang, not is_unspaced(target or "")
         self.options = replace(options, target_lang=target, beam=options.beam_or(1))
-        self.special = model.special_tokens()
+        self.special, self.transcribes = model.special_tokens(), None if self._translates else target
         pieces = [b""] * config.vocab_size
         for piece, token in ids.items():
             if token < ids["<|endoftext|>"]:  # all later ones are tags and times

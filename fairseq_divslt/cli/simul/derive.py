@@ -48,6 +48,8 @@ def _translator(args: argparse.Namespace, to_fine_tune: bool = True) -> Any:
             "fairseq checkpoint. Of the three commands, only prepare-units takes a Hugging Face model."
         )
     translator = load_backend(options)
+    if translator.unit_text == "beats":
+        raise UserError(f"{options.checkpoint} reads {translator.input}. Give the model of text that stands behind it.")
     if to_fine_tune and translator.input != "text":
         raise UserError(f"{options.checkpoint} is a sign model. Fine-tune it on prefixes with --prefix-share 0.5.")
     translator.to(find_device(args.device))
