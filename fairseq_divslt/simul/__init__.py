@@ -8,7 +8,7 @@ from fairseq_divslt.backends.declarations import option
 from fairseq_divslt.simul.policies.parts import CommitRule, Draft, Segmenter
 
 __all__ = ["ChunkAgent", "CommitRule", "Draft", "LiveTranslator", "Segmenter", "Unit", "option"]
-_NEED_TORCH = {"ChunkAgent": "agent", "LiveTranslator": "live"}
+_NEED_TORCH = {"ChunkAgent": "agent", "LiveTranslator": "live", "SimulstreamProcessor": "simulstream_processor"}
 
 
 def __getattr__(name: str) -> Any:
