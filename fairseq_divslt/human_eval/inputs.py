@@ -159,8 +159,9 @@ def read_fairseq(path: Path) -> AlignedInput:
 
 
 def read_simuleval(path: Path) -> AlignedInput:
-    """Read a SimulEval run. `path` is an `instances.log`, or the folder that holds one."""
-    path = path / "instances.log" if path.is_dir() else path
+    """Read a SimulEval run. `path` is an `instances.log`, or its folder. A sweep of speech logs its sentences."""
+    if path.is_dir():
+        path /= "sentences.log" if (path / "sentences.log").exists() else "instances.log"
     found: dict[int, tuple[Side, Side, Side]] = {}
     for number, line in enumerate(iter_lines(path), 1):
         origin = f"{path}, line {number}"
@@ -183,10 +184,10 @@ def read_simuleval(path: Path) -> AlignedInput:
 def _simuleval_sides(instance: dict, folder: Path, origin: str) -> tuple[Side, Side, Side]:
     source, prediction = instance["source"], instance["prediction"].strip()
     if "durations" in instance:  # speech output, of which SimulEval writes no file if it is empty
-        source = Media(Path(source), origin)
         prediction = Media(folder / "wavs" / Path(prediction).name, origin) if instance["durations"] else ""
-    elif isinstance(source, list):  # speech input: the file's name, then its properties
-        source = Media(Path(source[0]), origin)
+        source = source if isinstance(source, list) else [source]
+    if isinstance(source, list):  # speech input: the file's name, then its properties
+        source = Media(Path(source[0]), origin, *map(float, instance.get("stretch", ())))
     else:
         source = source.strip()
     return source, (instance.get("reference") or "").strip(), prediction

@@ -12,16 +12,13 @@ from simuleval.evaluator.instance import INSTANCE_TYPE_DICT, SpeechToTextInstanc
 from simuleval.evaluator.scorers.quality_scorer import QualityScorer, register_quality_scorer
 
 from fairseq_divslt.metrics.text_forms import TextForm
-from fairseq_divslt.simul.loader import ModelLoader
-from fairseq_divslt.simul.outputs.events import written
 from fairseq_divslt.simul.sources.base import Source
 from fairseq_divslt.simul.sources.speech import SoundSource
-from fairseq_divslt.simul.stream import Stream
+from fairseq_divslt.simul.sweep.further import transcribe
 from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.lists import LIST_SUFFIXES, read_list
 
 LATENCY_METRICS = ["AL", "LAAL", "AP", "DAL"]  # SimulEval's, without ATD: see check_evaluation
-_JUDGE = "openai/whisper-base"  # transcribes the output for ASR-BLEU
 
 
 def listed_sounds(path: Path) -> list[Source]:
@@ -63,11 +60,8 @@ class _AsrBleu(QualityScorer):
         self._args = args
 
     def __call__(self, instances: dict[int, Any]) -> float:
-        args, language = self._args, self._args.mt_target_lang or "en"
-        values = {"mt_checkpoint": _JUDGE, "mt_source_lang": language, "mt_target_lang": language, "segmenter": "none"}
-        stream, heard = Stream(*ModelLoader(args.device).open(values)), []
-        for path in (Path(one.prediction) for one in instances.values()):  # there is no file if nothing was said
-            heard.append(TextForm.PLAIN.apply(written(stream.run(SoundSource(path, ""))) if path.exists() else ""))
+        args, files = self._args, [Path(one.prediction) for one in instances.values()]
+        heard = list(map(TextForm.PLAIN.apply, transcribe(files, args.tts_voice, args.device)))
         references = [TextForm.PLAIN.apply(one.reference) for one in instances.values()]
         return float(BLEU(tokenize=args.sacrebleu_tokenizer).corpus_score(heard, [references]).score)
 

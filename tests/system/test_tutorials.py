@@ -9,6 +9,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 from human_eval.helpers import Site, write_clip, write_lines, write_table
 from recording_files import write_elan, write_person
+from speech_stand_ins import speak
 from support import PATH, QUIET, ROOT
 from tiny import SMALL, TRANSFORMER
 
@@ -93,3 +94,20 @@ def test_human_evaluation(run, tmp_path):
             rater.rate(4)
     assert re.search(r"ours .* 4\.0", run(score, tmp_path).stdout)
     assert (tmp_path / "scores.pdf").exists()
+
+
+@pytest.mark.slow
+def test_from_a_recorded_talk_to_a_rated_campaign(run, built_once, tmp_path):
+    shutil.copy(built_once("spoken", speak) / "talk.wav", tmp_path)
+    german = ["Die Kinder spielen im Garten.", "Wir werden morgen mit dem Zug in die Stadt fahren."]
+    cues = [f"{n + 1}\n00:00:0{1 + 3 * n},000 --> 00:00:0{4 + 3 * n},000\n{text}\n" for n, text in enumerate(german)]
+    write_lines(tmp_path / "reference.de.srt", cues)
+    *making, _serve, score = (command.replace("whisper-base", "whisper-tiny") for command in commands("speech.md"))
+    for command in making:
+        run(command, tmp_path)
+    assert "Garten" in (tmp_path / "talk.de.srt").read_text()
+    assert (tmp_path / "sweep/alignatt/lag-2/output.txt").read_text().startswith(german[0])
+    with Campaign(tmp_path / "study.db") as campaign:
+        for rater in Site(campaign).raters:
+            rater.rate_all(lambda item: [4])
+    assert re.search(r"live .* 4\.0", run(score, tmp_path).stdout)

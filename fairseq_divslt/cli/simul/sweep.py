@@ -37,6 +37,7 @@ def add_parsers(actions: Commands) -> None:
         help="a curve, such as ICLP '--segmenter-checkpoint iclp.pt --min-chunk 1-15'. FLAGS override those of the "
         "next three groups, and take ranges: 1,2,4 or 1-15 or 2-30:2",
     )
+    parser.add_argument("--tts-voice", metavar="VOICE", help="speak each point's output, and give its ASR-BLEU")
     add_device(parser)
     add_stream_flags(parser, number_ranges)
     _add_scoring(parser).add_argument(
@@ -51,7 +52,7 @@ def add_parsers(actions: Commands) -> None:
     parser = add_command(actions, "score", "score simuleval's runs, and compare each with the first", _score)
     parser.usage = "%(prog)s RUN [RUN ...] --source FILE --references FILE ..."
     add = parser.add_argument
-    add("runs", type=Path, nargs="+", metavar="RUN", help="simuleval's --output, a sweep's point, or an instances.log")
+    add("runs", type=Path, nargs="+", metavar="RUN", help="simuleval's output, a sweep's point, or simulstream's log")
     _add_test_set(parser)
     add("--leave-out", type=Path, metavar="FILE", help="score only the sentences whose source is no line of FILE")
     add = parser.add_argument_group("flags that the agent was given").add_argument
@@ -79,8 +80,11 @@ def _add_scoring(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     add("--no-use-ref-len", action="store_true", help="AL uses the output's length")
     add("--computation-aware", action="store_true", help="for a timed source: give the lag with compute time too")
     group = parser.add_argument_group("choosing and comparing")
+    group.add_argument("--wer", metavar="LANG", help="the output is a transcript in LANG: give its word error rate")
+    own = "your own, which is to print a score for each line of {output}, given {references}"
+    group.add_argument("--metric", nargs=2, action="append", default=[], metavar=("NAME", "COMMAND"), help=own)
     for key, name in _LIMITED.items():
-        group.add_argument(flag_of(f"max_{key}"), type=float, metavar="LAG", help=f"best BLEU with {name} up to LAG")
+        group.add_argument(flag_of(f"max_{key}"), type=float, metavar="LAG", help=f"the best with {name} up to LAG")
     return group
 
 
@@ -90,8 +94,10 @@ def _sweep(args: argparse.Namespace) -> None:
     from fairseq_divslt.backends.loading import is_pretrained
     from fairseq_divslt.simul.evaluation_checks import written_form
     from fairseq_divslt.simul.loader import ModelLoader
+    from fairseq_divslt.simul.outputs.voice import Speaker
     from fairseq_divslt.simul.sources.files import names_recordings
     from fairseq_divslt.simul.sweep.evaluation_set import read_evaluation_set
+    from fairseq_divslt.simul.sweep.further import heard_back, write_sentences
     from fairseq_divslt.simul.sweep.logged_runs import advise_holding_stops, point_run, score_runs
     from fairseq_divslt.simul.sweep.points import find_point, open_points
     from fairseq_divslt.simul.sweep.report import write_report
@@ -105,14 +111,18 @@ def _sweep(args: argparse.Namespace) -> None:
     points, earlier = open_points(planned, evaluation_set, args, loader)
     stores = [*(point.store for point in points), *earlier]
     pairs = [[find_point(stores, name, args.out) for name in pair] for pair in args.compare]
+    speaker = args.tts_voice and Speaker(args.tts_voice, points[0].backend)
     with sole_writer(args.out):
         translate_points(points, evaluation_set)
         runs = [point_run(point.store, evaluation_set, written_form(point.backend)) for point in points]
-        scored, signature = score_runs(
-            [*runs, *(point_run(store, evaluation_set) for store in earlier)], evaluation_set
-        )
+        runs, heard = runs + [point_run(store, evaluation_set) for store in earlier], {}
+        for run in runs:
+            write_sentences(run.folder, run.sentences(), evaluation_set)
+            if speaker:
+                heard[run.folder] = heard_back(run.folder, run.sentences(), evaluation_set, speaker, args.device)
+        scored, signature = score_runs(runs, evaluation_set, heard)
         write_report(scored, evaluation_set.measures, _limits(args), args.out)
-    unheld = [run for run, point in zip(runs, points, strict=True) if not point.policy.options.mt_hold_stop]
+    unheld = [run for run, point in zip(runs, points, strict=False) if not point.policy.options.mt_hold_stop]
     advise_holding_stops(unheld, args.eval_latency_unit)
     compared = [(scored[baseline], scored[other]) for baseline, other in pairs]
     _print_results(args, evaluation_set.measures, signature, scored[: len(points)], compared)
@@ -155,7 +165,7 @@ def _print_results(
     from fairseq_divslt.simul.sweep.scores import MAIN_SCORES, WITH_COMPUTATION, best_within
 
     limits, names = _limits(args), measures.names
-    best = best_within(runs, limits) if limits else None
+    best = best_within(runs, limits, measures.quality) if limits else None
     if degenerate := "; ".join(run.name for run in runs if run.degenerate):
         logger.warning("OmniSTEval finds that YAAL misstates the lag of these, so judge them by DAL: %s", degenerate)
     if args.json:
@@ -165,7 +175,8 @@ def _print_results(
         return
 
     aware = [key for key in names if key.startswith(WITH_COMPUTATION)]
-    for keys in filter(None, (MAIN_SCORES, [key for key in names if key not in (*MAIN_SCORES, *aware)], aware)):
+    main = [*measures.further, *MAIN_SCORES]
+    for keys in filter(None, (main, [key for key in names if key not in (*main, *aware)], aware)):
         rows = [[run.curve, run.setting, *(_shown(run.interval(key)) for key in keys)] for run in runs]
         print(format_table(["policy", "setting", *(names[key] for key in keys)], rows, left=2), end="\n\n")
     for baseline, run in compared:
@@ -177,7 +188,7 @@ def _print_results(
     print(f"95% bootstrap intervals; {signature}")
     if limits:
         bound = " and ".join(f"{names[key]} up to {most:g}" for key, most in limits.items())
-        found = f"{best.name}, with {names['bleu']} {best.value('bleu'):.2f}" if best else "none"
+        found = f"{best.name}, with {names[measures.quality]} {best.value(measures.quality):.2f}" if best else "none"
         print(f"Best with {bound}: {found}")
 
 

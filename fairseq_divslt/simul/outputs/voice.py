@@ -40,14 +40,18 @@ def load_voice(name: str) -> Any:
         ) from None
 
 
+def language_of(voice: str) -> str | None:
+    """Return the code of the language that a `voice` speaks."""
+    return code_of(load_voice(voice).config.espeak_voice.partition("-")[0])
+
+
 class Speaker:
     """Says the phrases that one stream of `backend` commits, one after another, in the voice `name`."""
 
     def __init__(self, name: str, backend: Backend) -> None:
-        self._voice = load_voice(name)
+        self.name, self._voice = name, load_voice(name)
         self.rate: int = self._voice.config.sample_rate
-        speaks, writes = self._voice.config.espeak_voice.partition("-")[0], code_of(backend.options.target_lang)
-        if writes and code_of(speaks) != writes:
+        if (writes := code_of(backend.options.target_lang)) and writes != (speaks := language_of(name)):
             logger.warning("warning: the voice %s is for %s, and so mispronounces %s.", name, speaks, writes)
         self.reset()
 
@@ -73,10 +77,10 @@ class Speaker:
         return Sound(samples[:, None], self.rate, start / 1000)
 
 
-def write_speech(sounds: Iterable[Sound], rate: int, path: Path) -> None:
-    """Write `sounds` to a WAV file as they come, each at its start."""
+def write_speech(sounds: Iterable[Sound], rate: int, path: Path, start: float = 0) -> None:
+    """Write `sounds` as they come, each at its time, to a WAV file that begins at the second `start`."""
     with wave.open(str(path), "wb") as file:
         file.setparams((1, 2, rate, 0, "NONE", ""))
         for sound in sounds:
-            samples = sound.from_time(file.getnframes() / rate).samples
+            samples = sound.from_time(start + file.getnframes() / rate).samples
             file.writeframes((samples * 32767).astype("<i2").tobytes())

@@ -24,6 +24,7 @@ class Tick:
 class Source(list[Unit]):
     """What one stream translates, read from a file: a line, a talk or a clip. Latency is counted in its units."""
 
+    recording: Path | None = None  # the file that a rater can play, if there is one
     damage: str | None = None  # why the file could not be read beyond the last unit, if it could not
 
     def __init__(self, units: Iterable[Unit] = (), name: str | None = None) -> None:

@@ -11,7 +11,7 @@ import av
 import numpy as np
 
 from fairseq_divslt.backends.base import Backend, Unit
-from fairseq_divslt.errors import UserError, import_extra, raise_problems
+from fairseq_divslt.errors import UserError, import_extra
 from fairseq_divslt.media.audio import SPEECH_RATE, Slicer, Sound, mono_frame, speech_slices
 from fairseq_divslt.media.cut_off import check_whole
 from fairseq_divslt.media.transcripts import TRANSCRIPTS
@@ -34,7 +34,7 @@ class SoundSource(Source):
 
     def __init__(self, path: Path, name: str) -> None:
         super().__init__(name=name)
-        self.path = path
+        self.path = self.recording = path
         try:
             for unit in self._read():
                 self.append(replace(unit, value=None))
@@ -60,6 +60,15 @@ class SoundSource(Source):
             yield from _timed(speech_slices(container), 0)
 
 
+def read_sounds(path: Path) -> list[Source]:
+    """Return the recording at `path`, or those that it lists."""
+    if path.suffix.lower() in TRANSCRIPTS:
+        raise UserError(f"{path} holds words, and this reads speech. Give a recording, or a list of recordings.")
+    is_list = path.suffix.lower() in LIST_SUFFIXES
+    files = read_list(path, "recording", "This reads speech.") if is_list else [(str(path), path)]
+    return [SoundSource(file, name) for name, file in files]
+
+
 class SpeechInput(SourceKind):
     """Sound for a model of speech."""
 
@@ -69,18 +78,7 @@ class SpeechInput(SourceKind):
     most_held = 4096
 
     def read_file(self, path: Path, read_unit: str | None = None) -> list[Source]:
-        if path.suffix.lower() in TRANSCRIPTS:
-            raise UserError(f"{path} holds words, and this reads speech. Give a recording, or a list of recordings.")
-        is_list = path.suffix.lower() in LIST_SUFFIXES
-        sounds: list[Source] = []
-        problems = []
-        for name, file in read_list(path, "recording", "This reads speech.") if is_list else [(str(path), path)]:
-            try:
-                sounds.append(SoundSource(file, name))
-            except UserError as error:
-                problems.append(str(error))
-        raise_problems(problems)
-        return sounds
+        return read_sounds(path)
 
     def check(self, sources: Sequence[Source], origin: Path, policy: Policy) -> None:
         if not all(isinstance(source, SoundSource) for source in sources):

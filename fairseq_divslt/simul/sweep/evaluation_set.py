@@ -5,8 +5,10 @@ import hashlib
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from contextlib import suppress
+from dataclasses import astuple, dataclass, replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from sacrebleu.metrics import BLEU
@@ -19,8 +21,9 @@ from fairseq_divslt.simul.evaluation_checks import are_talks, check_alignment, c
 from fairseq_divslt.simul.outputs.events import Event
 from fairseq_divslt.simul.outputs.logs import instance_record, output_units, source_text
 from fairseq_divslt.simul.sources.base import Source, are_timed
-from fairseq_divslt.simul.sources.files import read_sources
+from fairseq_divslt.simul.sources.files import names_recordings, read_sources
 from fairseq_divslt.simul.sources.kinds import source_kind
+from fairseq_divslt.simul.sources.speech import read_sounds
 from fairseq_divslt.simul.sweep.resegmentation import MAX_TALK
 from fairseq_divslt.simul.sweep.scores import CHARACTERS, SECONDS, SUBWORDS, WORDS, Measures
 from fairseq_divslt.simul.sweep.talks import Talk, cut_talks, join_documents, pair_sentences, subtitled_talks
@@ -53,7 +56,7 @@ def read_evaluation_set(args: argparse.Namespace, backend: Backend | None = None
     Clips need the `backend` that reads them.
     """
     check_scoring(args, None)
-    read = source_kind(backend).read_file if backend else read_sources
+    read = source_kind(backend).read_file if backend else _read_without_model
     sources, latency_unit = read(args.source, args.read_unit), args.eval_latency_unit
     if not any(sources):
         raise UserError(f"{args.source} holds no sentences.")
@@ -97,8 +100,23 @@ def read_evaluation_set(args: argparse.Namespace, backend: Backend | None = None
         tokeniser=args.sacrebleu_tokenizer,
         latency_unit=latency_unit,
         use_reference_length=not args.no_use_ref_len,
+        transcribes=args.wer or (backend.transcribes if backend else None),
+        speaks=bool(getattr(args, "tts_voice", None)),
     )
+    if measures.speaks and not sources[0].recording:
+        raise UserError(f"--tts-voice is for a source of speech, and {args.source} is none. Leave it out.")
+    for name, _ in args.metric:
+        if name in {*measures.names, "wer", "policy", "setting", "folder"}:
+            raise UserError(f"--metric {name}: the table has such a column. Choose another name.")
+        measures = replace(measures, metrics=args.metric[: len(measures.metrics) + 1])
     return EvaluationSet(sources, names, references, talks or [], paired, measures)
+
+
+def _read_without_model(path: Path, read_unit: str | None) -> list[Source]:
+    if names_recordings(path):
+        with suppress(UserError):  # they may be signing, of which the next reader tells
+            return read_sounds(path)
+    return read_sources(path, read_unit)
 
 
 def _check_sizes(references: Sequence[str], args: argparse.Namespace) -> None:

@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -12,13 +12,17 @@ from typing import Any
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.text_forms import TextForm, check_comparable
-from fairseq_divslt.simul.outputs.logs import output_units
+from fairseq_divslt.simul.outputs.events import Event
+from fairseq_divslt.simul.outputs.logs import instance_record, output_units
+from fairseq_divslt.simul.sentences.finder import Ending
 from fairseq_divslt.simul.sweep.evaluation_set import EvaluationSet
+from fairseq_divslt.simul.sweep.further import run_metric, word_errors
 from fairseq_divslt.simul.sweep.resegmentation import resegment
-from fairseq_divslt.simul.sweep.scores import SECONDS, ScoredRun, Scorer
+from fairseq_divslt.simul.sweep.scores import SECONDS, ScoredRun, Scorer, resampled_ratio
 from fairseq_divslt.simul.sweep.store import INSTANCES, Instance, PointStore
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.text.normalise import STOPS
+from fairseq_divslt.text.subwords import WORD_START
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +51,8 @@ def simuleval_run(run: Path, evaluation_set: EvaluationSet, form: TextForm | Non
     """Read the log at `run`, which must be of this test set. If there are `kept` lines, only they count."""
     path, sources = run / INSTANCES if run.is_dir() else run, evaluation_set.sources
     lines = [(f"{path}, line {number}", line) for number, line in enumerate(iter_lines(path), 1) if line.strip()]
+    if lines and '"prediction"' not in lines[0][1] and any('"total_audio_processed"' in line for _, line in lines):
+        lines = list(_from_simulstream(path, lines, evaluation_set))
     if len(lines) != len(sources):
         raise UserError(
             f"{path} has {len(lines)} lines, and the test set has {len(sources)} "
@@ -54,6 +60,35 @@ def simuleval_run(run: Path, evaluation_set: EvaluationSet, form: TextForm | Non
         )
     found = _sentences(evaluation_set, [_checked(*line, index, evaluation_set) for index, line in enumerate(lines)])
     return LoggedRun(str(run), "", run, lambda: [found[place] for place in kept] or found, form)
+
+
+def _from_simulstream(path: Path, lines: list[tuple[str, str]], test_set: EvaluationSet) -> Iterator[tuple[str, str]]:
+    """Turn simulstream's log into SimulEval's lines. Words that it takes back do not count, and nor do their times."""
+    streams: dict[str, list[dict[str, Any]]] = {}  # the steps of each recording, by its stem
+    by_id, unit, is_split = {}, test_set.measures.latency_unit, any("\\u2581" in line for _, line in lines)
+    try:
+        for step in (json.loads(line) for _, line in lines):
+            if "metadata" in step:
+                if Path(step["metadata"]["wav_name"]).stem in streams:
+                    raise UserError(f"{path} has {step['metadata']['wav_name']} twice. Log each run to a new file.")
+                by_id[step["id"]] = streams[Path(step["metadata"]["wav_name"]).stem] = []
+            elif "id" in step:
+                by_id[step["id"]].append(step)
+        for index, source in enumerate(test_set.sources):
+            events, done, now = list[Event](), 0.0, 0.0
+            for step in streams[Path(str(source.name)).stem]:
+                now = 1000 * step["total_audio_processed"]
+                done = max(done, now) + 1000 * step["computation_time"]
+                del events[len(events) - len(step["deleted_tokens"]) :]
+                texts = (
+                    token.replace(WORD_START, " ") if is_split else f" {token}" for token in step["generated_tokens"]
+                )
+                events += [Event(text, 0, 0, now, 0, 0, done=done) for text in texts]
+            events.append(Event("", 0, 0, now, 0, 0, Ending.FOUND))
+            record = instance_record(index, source, "", events, unit) | {"source_length": now}
+            yield f"{path}, {source.name}", json.dumps(record)
+    except (ValueError, TypeError, KeyError) as error:
+        raise UserError(f"{path} is no log of simulstream on these recordings: it lacks {error}.") from None
 
 
 def _checked(place: str, line: str, index: int, evaluation_set: EvaluationSet) -> Instance:
@@ -105,16 +140,32 @@ def unseen_lines(evaluation_set: EvaluationSet, seen: Path) -> list[int]:
     return kept
 
 
-def score_runs(runs: Sequence[LoggedRun], evaluation_set: EvaluationSet) -> tuple[list[ScoredRun], str]:
-    """Score all `runs` in one form of text, which each of their models can write. Return the signature too."""
-    form = TextForm.of_references(evaluation_set.references)
+def score_runs(
+    runs: Sequence[LoggedRun], evaluation_set: EvaluationSet, heard: Mapping[Path, Sequence[str]] | None = None
+) -> tuple[list[ScoredRun], str]:
+    """Score all `runs` in one form of text, which each of their models can write. Return the signature too.
+
+    If they were spoken, `heard` holds what a recogniser makes of that, by each run's folder.
+    """
+    measures, unit = evaluation_set.measures, evaluation_set.measures.latency_unit
+    form = TextForm.PLAIN if measures.transcribes else TextForm.of_references(evaluation_set.references)
     for run in runs:
         sentences = run.sentences()
         outputs, references = ([sentence[key] for sentence in sentences] for key in ("prediction", "reference"))
         check_comparable(outputs, run.folder, references, "--references")
         form = max(form, TextForm.of_outputs(outputs, references) if run.form is None else run.form)
-    scorer = Scorer(evaluation_set.measures, form)
-    return [ScoredRun(run.curve, run.setting, run.folder, scorer(run.sentences())) for run in runs], scorer.signature
+    scorer, scored = Scorer(measures, form), []
+    for run in runs:
+        scores = scorer(sentences := run.sentences())
+        scores |= {name: resampled_ratio(run_metric(name, command, sentences)) for name, command in measures.metrics}
+        if measures.transcribes:
+            scores["wer"] = resampled_ratio(word_errors(sentences, measures.transcribes, unit))
+        if heard:
+            pairs = zip(heard[run.folder], sentences, strict=True)
+            said = [{"prediction": text, "reference": one["reference"], "source_length": 0} for text, one in pairs]
+            scores["asr_bleu"] = Scorer(measures, TextForm.PLAIN)(said)["bleu"]
+        scored.append(ScoredRun(run.curve, run.setting, run.folder, scores))
+    return scored, scorer.signature
 
 
 def advise_holding_stops(runs: Sequence[LoggedRun], latency_unit: str) -> None:

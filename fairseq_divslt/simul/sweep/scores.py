@@ -30,7 +30,7 @@ _CASES = {TextForm.LOWER_CASE: "lc", TextForm.PLAIN: "lc+nopunct"}  # for the si
 
 @dataclass(frozen=True)
 class Measures:
-    """Says which scores a test set gets, and how they are counted. The last three are SimulEval's options."""
+    """Says which scores a test set gets, and how they are counted. Three of them are SimulEval's options."""
 
     unit: str = WORDS  # of the lag
     talks: bool = False  # each output is resegmented into the reference's sentences
@@ -39,6 +39,20 @@ class Measures:
     tokeniser: str = "13a"
     latency_unit: str = "word"  # of the output: "word" or "char"
     use_reference_length: bool = True
+    metrics: Sequence[Sequence[str]] = ()  # the user's own, each as a name and a command
+    transcribes: str | None = None  # the language of output that is a transcript, and so gets a word error rate
+    speaks: bool = False  # a voice says the output, which so gets ASR-BLEU
+
+    @property
+    def further(self) -> dict[str, str]:
+        """Map the keys of the scores that only some runs get to their names."""
+        ours = {"wer": self.transcribes and "WER", "asr_bleu": self.speaks and "ASR-BLEU"}
+        return {name: name for name, _ in self.metrics} | {key: name for key, name in ours.items() if name}
+
+    @property
+    def quality(self) -> str:
+        """Return the key of the score that is plotted, and by which a setting is chosen."""
+        return next(iter(self.further), "bleu")
 
     @property
     def names(self) -> dict[str, str]:
@@ -50,7 +64,7 @@ class Measures:
             names["degeneracy"] = "degeneracy"
         if self.computation_aware:
             names |= {WITH_COMPUTATION + key: f"{name} (CA)" for key, name in lags.items()}
-        return names
+        return names | self.further
 
 
 @dataclass(frozen=True)
@@ -107,14 +121,15 @@ class ScoredRun:
         return found
 
 
-def best_within(runs: Sequence[ScoredRun], limits: Mapping[str, float]) -> ScoredRun | None:
-    """Return the run with the highest BLEU, and of equals the lowest LAAL, that keeps to all the `limits`.
+def best_within(runs: Sequence[ScoredRun], limits: Mapping[str, float], quality: str = "bleu") -> ScoredRun | None:
+    """Return the run with the best `quality`, and of equals the lowest LAAL, that keeps to all the `limits`.
 
     A run whose YAAL misstates its lag keeps to no limit on YAAL.
     """
     within = [run for run in runs if all(run.value(key) <= most for key, most in limits.items())]
     within = [run for run in within if not (run.degenerate and any(key.endswith("yaal") for key in limits))]
-    return max(within, key=lambda run: (run.value("bleu"), -run.value("laal")), default=None)
+    sign = -1 if quality == "wer" else 1
+    return max(within, key=lambda run: (sign * run.value(quality), -run.value("laal")), default=None)
 
 
 class Scorer:
@@ -170,7 +185,7 @@ class Scorer:
         if not measures.talks:
             early, written, after_lag, length = sums["degeneracy"].T
             found["degeneracy"] = 100 * (_ratio(after_lag, length) - _ratio(early, written))
-        return {key: found[key] for key in measures.names}
+        return {key: found[key] for key in measures.names if key in found}
 
     def _in_form(self, text: str) -> str:
         formed = self._form.apply(text, spaced=self._measures.latency_unit == "word")
@@ -210,6 +225,11 @@ def _resampled_sums(tables: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     sums = np.array([weights @ rows for weights in resample_weights(len(rows))])
     ends = np.cumsum([table.shape[1] for table in tables.values()])
     return dict(zip(tables, np.split(sums, ends[:-1], axis=1), strict=True))
+
+
+def resampled_ratio(rows: np.ndarray) -> np.ndarray:
+    """Return the sum of the first column over that of the second, on the test set and then on each resample."""
+    return _ratio(*_resampled_sums({"": rows})[""].T)
 
 
 def _ratio(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:

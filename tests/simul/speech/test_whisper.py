@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from sacrebleu import corpus_bleu
 from simul_runs import instances
 from speech_stand_ins import SENTENCES, VOICE
 
@@ -22,6 +23,7 @@ from fairseq_divslt.simul.outputs.voice import Speaker
 from fairseq_divslt.simul.sentences.finder import Ending
 from fairseq_divslt.simul.sources.speech import SoundSource
 from fairseq_divslt.simul.stream import Stream
+from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.text.normalise import normalise
 
 pytestmark = pytest.mark.slow
@@ -116,3 +118,16 @@ def test_simuleval_sends_sound_and_gets_text_or_speech(run, spoken, tmp_path, ca
     names, values = (tmp_path / "speech/scores.tsv").read_text().splitlines()
     assert names.split() == ["ASR_BLEU", "StartOffset", "EndOffset"] and float(values.split()[0]) > 30
     assert soundfile.info(tmp_path / "speech/wavs/0_pred.wav").duration > 1
+
+
+def test_a_sweep_speaks_its_points_for_asr_bleu_and_for_a_campaign(spoken, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("fairseq_divslt.simul.sweep.further._JUDGE", TINY)
+    model = f"--mt-checkpoint {TINY} --mt-source-lang en --segmenter none --tts-voice {VOICE}"
+    files = f"--source {spoken}/clips.txt --references {spoken}/clips.en"
+    assert main(f"simul sweep {files} {model} --out {tmp_path} --json".split()) == 0
+    (scores,) = json.loads(capsys.readouterr().out)["results"]
+    folder = tmp_path / "full-sentence" / VOICE
+    heard, said = ([normalise(line) for line in lines] for lines in (read_lines(folder / "heard.txt"), SENTENCES))
+    assert scores["wer"] == 0 and 30 < scores["asr_bleu"] == pytest.approx(corpus_bleu(heard, [said]).score, abs=1e-3)
+    assert 1 < soundfile.info(folder / "wavs/0.wav").duration < 4
+    assert main(f"human create --protocol mos --simuleval a={folder} --raters 3 --out {tmp_path}/mos.db".split()) == 0
