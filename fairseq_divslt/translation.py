@@ -22,7 +22,7 @@ from fairseq_divslt.corpora.sign.clips import recorded_rate
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.dataset import SignDataset
 from fairseq_divslt.corpora.sign.file_frames import states_its_rate
-from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
+from fairseq_divslt.corpora.sign.readers.annotations import read_cuts
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.frames import Frame
 from fairseq_divslt.media.pauses import Pauses, thumbnail_of

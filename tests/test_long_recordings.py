@@ -15,7 +15,7 @@ from fairseq_divslt import translation
 from fairseq_divslt.cli import main
 from fairseq_divslt.corpora.sign.clips import clips_start_at_rest
 from fairseq_divslt.corpora.sign.corpus import Clip
-from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
+from fairseq_divslt.corpora.sign.readers.annotations import read_cuts
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.elan import read_elan, write_tiers
 from fairseq_divslt.media.subtitles import Cue, format_cues, read_subtitles

@@ -81,7 +81,7 @@ def _join(args: argparse.Namespace) -> None:
 
 def _stats(args: argparse.Namespace) -> None:
     from fairseq_divslt.corpora.sign.corpus import Corpus
-    from fairseq_divslt.metrics.corpus_statistics import corpus_statistics
+    from fairseq_divslt.metrics.diverse import corpus_statistics
 
     rows = corpus_statistics(Corpus(args.data))
     if args.json:

@@ -3,7 +3,8 @@
 A checkpoint is a pickle, and `torch.load(weights_only=True)` refuses every class that it does not know. Besides tensors
 and plain data, fairseq has pickled its options (a Namespace, and in 2020-21 a DictConfig), its meters (2018-20),
 dictionaries, and numpy arrays. Each name of such a class gets a stand-in, which only holds the stored attributes.
-The stand-ins are then turned into plain data.
+The stand-ins are then turned into plain data. An option such as `[(512, 3)] * 20`, which fairseq would hand to `eval`,
+is computed by `evaluate_option`.
 
 fairseq upgrades an old checkpoint as it loads it, but fails on missing training records and on options that have
 changed, so `modernise` mends those first. A checkpoint holds its options either in `args`, one flat Namespace (the
@@ -11,11 +12,14 @@ older form), or in `cfg`, a group for each part. An option's *declaration* is it
 """
 
 import argparse
+import ast
 import dataclasses
 import enum
+import operator
 import pickle
 import re
 import threading
+from collections.abc import Sequence
 from typing import IO, Any, get_args
 
 import torch
@@ -161,3 +165,53 @@ def _admits(field: dataclasses.Field[Any], value: Any) -> bool:
     kind = interpret_dc_type(field.type)
     is_choice = isinstance(kind, type) and issubclass(kind, enum.Enum)
     return not is_choice or str(value) in kind.__members__
+
+
+MAX_LENGTH = 10_000  # characters, of an option that is computed and of each result when it is written out
+MAX_BITS = 1024  # of a whole number
+
+_SIGNS = {ast.UAdd: operator.pos, ast.USub: operator.neg, ast.Not: operator.not_}
+_SUMS_AND_PRODUCTS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Pow: operator.pow}
+_DIVISIONS = {ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod}
+_OPERATORS: dict[Any, Any] = {**_SIGNS, **_SUMS_AND_PRODUCTS, **_DIVISIONS}
+
+
+def evaluate_option(text: str) -> Any:
+    """Return what `eval(text)` would, if `text` holds only literals and arithmetic and its value is small."""
+    if not isinstance(text, str):
+        raise TypeError("eval takes text")  # fairseq's `eval_bool` counts on this
+    try:
+        if len(text) > MAX_LENGTH:
+            raise OverflowError
+        return ast.literal_eval(_Arithmetic().visit(ast.parse(text.strip(), mode="eval")))
+    except ValueError:
+        problem = "is code and no value. It is not run"
+    except (OverflowError, RecursionError, MemoryError):
+        problem = f"is too large. The limits are {MAX_LENGTH:,} characters written out, and {MAX_BITS} bits a number"
+    except (SyntaxError, TypeError, ZeroDivisionError) as error:
+        problem = f"cannot be computed ({error})"
+    raise UserError(f"the option {text[:80]!r}, of a checkpoint or a flag, {problem}.")
+
+
+class _Arithmetic(ast.NodeTransformer):
+    """Replaces each operation on literals by its result. `literal_eval` raises ValueError for anything else."""
+
+    def visit_BinOp(self, node: ast.BinOp | ast.UnaryOp) -> ast.Constant:
+        operands = [node.left, node.right] if isinstance(node, ast.BinOp) else [node.operand]
+        values = [ast.literal_eval(self.visit(operand)) for operand in operands]
+        if type(node.op) not in _OPERATORS or (isinstance(node.op, ast.Mod) and isinstance(values[0], str | bytes)):
+            raise ValueError  # on text, % is no arithmetic but formatting, which can ask for any amount of memory
+        # A power or a repetition makes a huge value of two small ones, and so is refused before it is computed.
+        left, right = values[0], values[-1]
+        is_whole_power = isinstance(node.op, ast.Pow) and isinstance(left, int) and isinstance(right, int)
+        if is_whole_power and max(left.bit_length() - 1, 0) * right > MAX_BITS:
+            raise OverflowError
+        for repeated, times in ((left, right), (right, left)) if isinstance(node.op, ast.Mult) else ():
+            if isinstance(repeated, Sequence) and isinstance(times, int) and len(repr(repeated)) * times > MAX_LENGTH:
+                raise OverflowError
+        result = _OPERATORS[type(node.op)](*values)
+        if result.bit_length() > MAX_BITS if isinstance(result, int) else len(repr(result)) > MAX_LENGTH:
+            raise OverflowError
+        return ast.Constant(result)
+
+    visit_UnaryOp = visit_BinOp

@@ -27,11 +27,10 @@ from fairseq.modules import SinusoidalPositionalEmbedding
 from fairseq.tasks.translation import TranslationTask
 from fairseq.trainer import Trainer
 
-from fairseq_divslt.compat.arithmetic import evaluate_option
-from fairseq_divslt.compat.checkpoint_file import modernise, read_checkpoint
+from fairseq_divslt.compat.checkpoint_file import evaluate_option, modernise, read_checkpoint
 from fairseq_divslt.compat.checkpoints import SavedTask, check_fit
 from fairseq_divslt.compat.command_errors import shorten_errors_of_a_command
-from fairseq_divslt.compat.patching import replaces
+from fairseq_divslt.compat.patching import Function, replaces
 from fairseq_divslt.errors import UserError, naming_a_full_disk
 
 # Checkpoints load without running their code, say why they cannot be used, and are saved whole.
@@ -70,7 +69,7 @@ def _watching_loads(watch: Callable[[SavedTask], None]) -> Iterator[None]:
 
 
 @replaces(checkpoint_utils, "load_checkpoint_to_cpu")
-def _announce_each_checkpoint(original: Callable[..., Any], path: str, *args: Any, **kwargs: Any) -> Any:
+def _announce_each_checkpoint(original: Function, path: str, *args: Any, **kwargs: Any) -> Any:
     state = original(path, *args, **kwargs)
     _watcher.get()(SavedTask.of(path, state))
     return state
@@ -78,7 +77,7 @@ def _announce_each_checkpoint(original: Callable[..., Any], path: str, *args: An
 
 @replaces(checkpoint_utils, "load_model_ensemble_and_task")
 def _check_checkpoints_for_inference(
-    original: Callable[..., Any], filenames: Any, arg_overrides: Any = None, task: Any = None, *args: Any, **kwargs: Any
+    original: Function, filenames: Any, arg_overrides: Any = None, task: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
     """fairseq-generate brings its task. Without one, as in fairseq-validate, fairseq makes it while it loads."""
     stems = tuple(str(Path(name)).removesuffix(".pt") for name in filenames)  # a shard's name goes on from there
@@ -100,9 +99,7 @@ def _check_checkpoints_for_inference(
 
 
 @replaces(Trainer, "load_checkpoint")
-def _check_checkpoints_for_training(
-    original: Callable[..., Any], trainer: Any, filename: str, *args: Any, **kwargs: Any
-) -> Any:
+def _check_checkpoints_for_training(original: Function, trainer: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
     """The trainer hides every failure to load the weights behind one advice: to match the architectures."""
     try:
         with _watching_loads(lambda saved: check_fit(saved, trainer.task)):
@@ -121,7 +118,7 @@ def _check_checkpoints_for_training(
 
 
 @replaces(PathManager, "copy")
-def _copy_checkpoints_whole(original: Callable[..., Any], source: str, target: str, overwrite: bool = False) -> Any:
+def _copy_checkpoints_whole(original: Function, source: str, target: str, overwrite: bool = False) -> Any:
     """fairseq copies straight onto checkpoint_last.pt, so a kill at that moment leaves nothing to resume from."""
     if not PathManager.supports_rename(target):
         return original(source, target, overwrite)
@@ -132,9 +129,7 @@ def _copy_checkpoints_whole(original: Callable[..., Any], source: str, target: s
 
 
 @replaces(checkpoint_utils, "torch_persistent_save")
-def _save_or_name_a_full_disk(
-    original: Callable[..., None], state: Any, target: Any, *args: Any, **kwargs: Any
-) -> None:
+def _save_or_name_a_full_disk(original: Function, state: Any, target: Any, *args: Any, **kwargs: Any) -> None:
     with _saving(target):
         original(state, target, *args, **kwargs)
 
@@ -157,7 +152,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 
 
 @replaces(utils, "import_user_module")
-def _accept_any_path_to_this_package(original: Callable[..., None], args: Any) -> None:
+def _accept_any_path_to_this_package(original: Function, args: Any) -> None:
     """--user-dir refuses a package that is already imported under another spelling of its path."""
     user_dir = getattr(args, "user_dir", None)
     if user_dir is not None and (os.path.normpath(user_dir) == _PACKAGE.name or Path(user_dir).resolve() == _PACKAGE):
@@ -167,7 +162,7 @@ def _accept_any_path_to_this_package(original: Callable[..., None], args: Any) -
 
 
 @replaces(TranslationTask, "load_dataset")
-def _name_a_missing_split(original: Callable[..., None], self: Any, split: str, *args: Any, **kwargs: Any) -> None:
+def _name_a_missing_split(original: Function, self: Any, split: str, *args: Any, **kwargs: Any) -> None:
     try:
         original(self, split, *args, **kwargs)
     except FileNotFoundError as error:
@@ -182,7 +177,7 @@ def _name_a_missing_split(original: Callable[..., None], self: Any, split: str, 
 
 
 @replaces(tasks, "setup_task")
-def _name_a_folder_that_is_no_data_bin(original: Callable[..., Any], cfg: Any, **kwargs: Any) -> Any:
+def _name_a_folder_that_is_no_data_bin(original: Function, cfg: Any, **kwargs: Any) -> Any:
     try:
         return original(cfg, **kwargs)
     except Exception as error:
@@ -224,7 +219,7 @@ hide_notices()
 
 
 @replaces(data_utils, "batch_by_size")
-def _keep_the_last_batch(original: Callable[..., Any], indices: Any, *args: Any, **kwargs: Any) -> list[np.ndarray]:
+def _keep_the_last_batch(original: Function, indices: Any, *args: Any, **kwargs: Any) -> list[np.ndarray]:
     """fairseq-fixed drops a last batch whose size is no multiple of --required-batch-size-multiple."""
     indices = indices if isinstance(indices, np.ndarray) else np.fromiter(indices, dtype=np.int64)
     if not len(indices):
@@ -243,7 +238,7 @@ def _keep_the_last_batch(original: Callable[..., Any], indices: Any, *args: Any,
 
 
 @replaces(iterators.EpochBatchIterator, "__init__")
-def _end_workers_with_their_epoch(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
+def _end_workers_with_their_epoch(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
     """A dataset that is batched anew each epoch gets new loader workers, and the old ones stay, with their memory."""
     original(self, *args, **kwargs)
     if not getattr(self.dataset, "can_reuse_epoch_itr_across_epochs", True):
@@ -251,7 +246,7 @@ def _end_workers_with_their_epoch(original: Callable[..., None], self: Any, *arg
 
 
 @replaces(checkpoint_utils, "load_checkpoint")
-def _take_no_step_past_max_update(original: Callable[..., Any], cfg: Any, trainer: Any, **kwargs: Any) -> Any:
+def _take_no_step_past_max_update(original: Function, cfg: Any, trainer: Any, **kwargs: Any) -> Any:
     """Run again after it has reached --max-update, training takes one more step and saves that."""
     loaded = original(cfg, trainer, **kwargs)
     if 0 < trainer.cfg.optimization.max_update <= trainer.get_num_updates():
@@ -260,7 +255,7 @@ def _take_no_step_past_max_update(original: Callable[..., Any], cfg: Any, traine
 
 
 @replaces(distributed_utils, "call_main")
-def _train_in_bfloat16_without_a_tpu(original: Callable[..., None], cfg: Any, *args: Any, **kwargs: Any) -> None:
+def _train_in_bfloat16_without_a_tpu(original: Function, cfg: Any, *args: Any, **kwargs: Any) -> None:
     """--bf16 switches on --tpu, and then crashes, though the trainer does bfloat16 on CPUs and GPUs too."""
     if cfg.common.bf16 and utils.xm is None:
         for group in cfg.values():
@@ -280,7 +275,7 @@ def prefer_plain_attention(plain: bool) -> None:
 
 
 @replaces(distributed_utils, "infer_init_method")
-def _run_under_torchrun_on_cpus(original: Callable[..., None], cfg: Any, *args: Any, **kwargs: Any) -> None:
+def _run_under_torchrun_on_cpus(original: Function, cfg: Any, *args: Any, **kwargs: Any) -> None:
     """Without a GPU, fairseq divides by the number of GPUs or trains each worker alone, and asks for NCCL."""
     if torch.cuda.is_available() or int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
         original(cfg, *args, **kwargs)
@@ -294,7 +289,9 @@ def _run_under_torchrun_on_cpus(original: Callable[..., None], cfg: Any, *args: 
 
 
 @replaces(distributed_utils, "_broadcast_object_slow")
-def _share_a_loaded_checkpoint(original: Any, obj: Any, src_rank: int, group: Any, dist_device: torch.device) -> Any:
+def _share_a_loaded_checkpoint(
+    original: Function, obj: Any, src_rank: int, group: Any, dist_device: torch.device
+) -> Any:
     """One worker reads a checkpoint, weights-only, and sends it on in a form that the others' `torch.load` refuses."""
     message = [obj]
     torch.distributed.broadcast_object_list(message, src_rank, group, dist_device)
@@ -302,7 +299,7 @@ def _share_a_loaded_checkpoint(original: Any, obj: Any, src_rank: int, group: An
 
 
 @replaces(Trainer, "__init__")
-def _fork_loaders_in_spawned_workers(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
+def _fork_loaders_in_spawned_workers(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
     """A spawned worker spawns its data loaders too: each imports fairseq anew, and gets the dataset by pickle.
 
     A dataset that is batched anew pays for that every epoch. With one GPU, or under torchrun, loaders are forked.
@@ -317,7 +314,7 @@ def _fork_loaders_in_spawned_workers(original: Callable[..., None], self: Any, *
 
 
 @replaces(TransformerConfig, "__init__")
-def _unshare_nested_configs(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
+def _unshare_nested_configs(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
     """Every TransformerConfig shares its default `encoder`, `decoder` and `quant_noise`, and so their sizes.
 
     The default is the class itself in fairseq-fixed, and one instance in 0.12.3.
@@ -330,7 +327,7 @@ def _unshare_nested_configs(original: Callable[..., None], self: Any, *args: Any
 
 
 @replaces(SinusoidalPositionalEmbedding, "__init__")
-def _save_no_placeholder_buffer(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
+def _save_no_placeholder_buffer(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
     """0.12.3 saves and demands an uninitialised buffer that fairseq-fixed lacks, and so refuses its checkpoints."""
     original(self, *args, **kwargs)
     if hasattr(self, "_float_tensor"):
@@ -339,7 +336,7 @@ def _save_no_placeholder_buffer(original: Callable[..., None], self: Any, *args:
 
 @replaces(SinusoidalPositionalEmbedding, "_load_from_state_dict")
 def _ignore_a_saved_placeholder_buffer(
-    original: Callable[..., None], self: Any, state: Any, prefix: str, *args: Any, **kwargs: Any
+    original: Function, self: Any, state: Any, prefix: str, *args: Any, **kwargs: Any
 ) -> None:
     state.pop(f"{prefix}_float_tensor", None)
     original(self, state, prefix, *args, **kwargs)

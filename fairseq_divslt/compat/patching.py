@@ -5,17 +5,18 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-PATCHES: list[tuple[Any, str, Any, Any]] = []  # each one's owner, name, original function and replacement
+Function = Callable[..., Any]
+PATCHES: list[tuple[Any, str, Function, Function]] = []  # each one's owner, name, original function and replacement
 
 
-def replaces(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+def replaces(owner: Any, name: str) -> Callable[[Function], None]:
     """Put the decorated function in place of the function `name` of `owner`, a module or a class.
 
     The decorated function gets the original first, and then the call's arguments. Callers see the original's
     signature, and may name any argument: those that the original requires arrive by position all the same.
     """
 
-    def install(replacement: Callable[..., Any]) -> None:
+    def install(replacement: Function) -> None:
         original = getattr(owner, name)
         signature = inspect.signature(original)
 

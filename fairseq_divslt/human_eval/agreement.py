@@ -143,17 +143,10 @@ def _figures(frame: pd.DataFrame) -> pd.DataFrame:
         .assign(seconds=ratings["seconds"].mask(again), new_item=~again)
         .groupby(["direction", "rater"], observed=True)
     )
-    table = by_rater.agg(
-        ratings=("new_item", "sum"),
-        calibration_error=("miss", "mean"),
-        calibration_error_sem=("miss", "sem"),
-        misses=("miss", "count"),
-        disagreement=("gap", "mean"),
-        disagreement_sem=("gap", "sem"),
-        gaps=("gap", "count"),
-        median_seconds=("seconds", "median"),
-        timed=("seconds", "count"),
-    ).reset_index()
+    figures = {"ratings": ("new_item", "sum"), "median_seconds": ("seconds", "median"), "timed": ("seconds", "count")}
+    for error, column, count in (("calibration_error", "miss", "misses"), ("disagreement", "gap", "gaps")):
+        figures |= {error: (column, "mean"), f"{error}_sem": (column, "sem"), count: (column, "count")}
+    table = by_rater.agg(**figures).reset_index()
     correlations = pd.DataFrame({"own": score, "others": others}).groupby(by_rater.ngroup()).corr()
     return table.assign(correlation=correlations["others"].xs("own", level=1))
 

@@ -104,13 +104,7 @@ def may_be_needed(db: Connection, rater: Row) -> bool:
 
 
 def record_rating(
-    db: Connection,
-    protocol: Protocol,
-    rater: Row,
-    ticket: str,
-    scores: Sequence[int],
-    now: float,
-    chosen_at: float,
+    db: Connection, protocol: Protocol, rater: Row, ticket: str, scores: Sequence[int], now: float, chosen_at: float
 ) -> None:
     """Store the rating of an item, even one that has lapsed, or correct it. To send it twice does no harm.
 

@@ -83,12 +83,7 @@ def add_raters(db: Connection, protocol: Protocol, specs: Sequence[str]) -> list
 
 
 def change_raters(
-    db: Connection,
-    protocol: Protocol,
-    add: Sequence[str],
-    retire: Sequence[str],
-    discard: bool,
-    restore: Sequence[str],
+    db: Connection, protocol: Protocol, add: list[str], retire: list[str], discard: bool, restore: list[str]
 ) -> list[tuple[str, str]]:
     """Bring back the raters that the specs `restore` name, retire those of `retire`, and add those of `add`.
 

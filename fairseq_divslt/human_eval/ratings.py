@@ -42,6 +42,8 @@ _COLUMNS = [  # of an export
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
 _LONGEST_CELL = 32_767  # characters, in a spreadsheet
 
+_Conditions = Sequence[tuple[str, bool, str]]  # of --where, as `_parse_condition` gives them
+
 
 @dataclass(frozen=True)
 class Ratings:
@@ -108,20 +110,16 @@ def _read_json_lines(path: Path, required: Sequence[str], optional: Sequence[str
 
 
 def _parse_table(
-    table: Table,
-    names: Mapping[str, str],
-    protocol: str | None,
-    conditions: Sequence[tuple[str, bool, str]],
-    unfinished: list[Unfinished] | None,
+    table: Table, names: Mapping[str, str], asked: str | None, where: _Conditions, unfinished: list[Unfinished] | None
 ) -> Ratings:
-    """`names` gives the table's name for each of our columns."""
+    """`names` gives the table's name for each of our columns, and `asked` is the value of --protocol."""
     rows = len(table.numbers)
     cells = pd.DataFrame({role: _categories(table.columns.get(name), rows) for role, name in names.items()})
     known, lost_calibration = ~cells["consensus"].isin(["", "NA"]).to_numpy(), False
-    if conditions:
-        keep = _kept(table, names, conditions, known)
+    if where:
+        keep = _kept(table, names, where, known)
         cells, lost_calibration = cells[keep], bool((known & ~keep).any())
-    chosen = _choose_protocol(table.path, protocol, cells)
+    chosen = _choose_protocol(table.path, asked, cells)
     marks = [mark for mark in cells["discarded"].cat.categories if mark.lower() not in _NOT_DISCARDED]
     ours = cells["campaign_item"] != ""  # another tool's column may mean something else
     discarded = cells["discarded"].isin(marks) & ours
@@ -130,7 +128,7 @@ def _parse_table(
     for column in () if ours.all() else ("direction", "question", "system"):
         firsts = frame[column].drop_duplicates().items()
         raise_problems(lookalikes(column, ((table.where(index), name) for index, name in firsts)))
-    unfinished = None if conditions else unfinished
+    unfinished = None if where else unfinished
     return Ratings(chosen, frame, unfinished, int(discarded.sum()), bool(ours.all()), lost_calibration)
 
 
@@ -148,9 +146,7 @@ def _parse_condition(text: str) -> tuple[str, bool, str]:
     return match[1], match[2] != "!=", match[3]
 
 
-def _kept(
-    table: Table, names: Mapping[str, str], conditions: Sequence[tuple[str, bool, str]], known: np.ndarray
-) -> np.ndarray:
+def _kept(table: Table, names: Mapping[str, str], conditions: _Conditions, known: np.ndarray) -> np.ndarray:
     """Tell which rows meet the conditions. `known` marks the ratings of calibration items, which serve all test items.
 
     So these stay when a condition picks a system, an item, or a value in a column that they leave empty.
@@ -225,11 +221,9 @@ def _checked(table: Table, cells: pd.DataFrame, protocol: Protocol) -> pd.DataFr
     )
     versions = frame.drop_duplicates(["unit", "consensus"])
     raise_problems(
-        [
-            f"{table.where(index)}: item {item} has another consensus, or none, in an earlier row. Give all its rows "
-            "the same, and give calibration items ids of their own."
-            for index, item in versions["item"][versions.duplicated("unit")].items()
-        ]
+        f"{table.where(index)}: item {item} has another consensus, or none, in an earlier row. Give all its rows "
+        "the same, and give calibration items ids of their own."
+        for index, item in versions["item"][versions.duplicated("unit")].items()
     )
     return frame
 

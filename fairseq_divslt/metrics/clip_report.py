@@ -75,23 +75,15 @@ def write_clip_table(path: Path, results: Sequence[ClipResult], space: str) -> N
     """Write a row for each clip and system. Differences are marked as git does: `[-missing-]` and `{+extra+}`."""
     forms = {"same": "{}", "missing": "[-{}-]", "extra": "{{+{}+}}"}
     ranks, most = len(results[0].attempts[0].translations), max(len(result.references) for result in results)
-    header = [
-        *("id", "signer", "gloss", "system", "chrf", "errors", "differences"),
-        *(f"translation_{rank + 1}" for rank in range(ranks)),
-        *(f"reference_{number + 1}" for number in range(most)),
-    ]
-    rows = (
-        [
-            *(result.id, result.signer, result.gloss, attempt.system, round(attempt.chrf, 2), attempt.errors),
-            space.join(forms[kind].format(text) for kind, text in attempt.differences),
-            *attempt.translations,
-            *result.references,
-            *[None] * (most - len(result.references)),
-        ]
-        for result in results
-        for attempt in result.attempts
-    )
-    write_table(path, header, rows)
+    header = ["id", "signer", "gloss", "system", "chrf", "errors", "differences"]
+    header += [f"translation_{rank + 1}" for rank in range(ranks)] + [f"reference_{n + 1}" for n in range(most)]
+
+    def row(clip: ClipResult, one: Attempt) -> list[object]:
+        marked = space.join(forms[kind].format(text) for kind, text in one.differences)
+        texts = [*one.translations, *clip.references, *[None] * (most - len(clip.references))]
+        return [clip.id, clip.signer, clip.gloss, one.system, round(one.chrf, 2), one.errors, marked, *texts]
+
+    write_table(path, header, (row(result, attempt) for result in results for attempt in result.attempts))
 
 
 def _differences(reference: Sentence, translation: Sentence, space: str) -> list[Difference]:

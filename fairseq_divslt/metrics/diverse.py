@@ -1,25 +1,29 @@
 """Computes the accuracy and diversity metrics of DivSLT, and the usual ones, as docs/metrics.md defines them.
 
 The usual metrics compare the top hypothesis with the original reference alone. Each clip's counts are gathered once.
-A score, and each resample of the bootstrap, is a function of their sums.
+A score, and each resample of the bootstrap, is a function of their sums. `corpus_statistics` measures the size and
+diversity of the references themselves, as in Table 2 of the paper.
 """
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
-from itertools import product
+from itertools import permutations, product
 from statistics import fmean
 
 import numpy as np
 from sacrebleu.metrics import CHRF
 
+from fairseq_divslt.corpora.sign.corpus import Clip, Corpus
 from fairseq_divslt.metrics import bleu
 from fairseq_divslt.metrics.edits import edit_distance, rouge_l
 from fairseq_divslt.text.normalise import is_unspaced, scoring_tokens
 
 logger = logging.getLogger(__name__)
+
 
 Texts = Sequence[Sequence[str]]  # by clip
 _Tokenised = Sequence[Sequence[bleu.Sentence]]
@@ -167,3 +171,37 @@ def _semantic_values(metric: SemanticMetric, systems: Sequence[Texts], reference
     return np.array(
         [[[best_and_mean(text, answers) for text in ranked] for ranked, answers in system] for system in clips]
     )
+
+
+def corpus_statistics(corpus: Corpus) -> dict[str, dict[str, float | None]]:
+    """Describe each split of `corpus`, in the tokens that BLEU counts."""
+    splits, lang = {split: corpus.clips(split) for split in corpus.splits}, corpus.spec.lang
+    unspaced = is_unspaced(lang, (clip.references[0] for clip in splits["train"]))
+    tokens = partial(scoring_tokens, lang=lang, unspaced=unspaced)
+
+    def count_words(clips: Sequence[Clip]) -> Counter[str]:
+        return Counter(word for clip in clips for text in clip.references for word in tokens(text))
+
+    def describe(clips: Sequence[Clip], words: Counter[str]) -> dict[str, float | None]:
+        return {
+            "clips": len(clips),
+            "references": sum(len(clip.references) for clip in clips),
+            "model_written": sum(clip.authors.count("model") for clip in clips),  # and reviewed by no person
+            "vocabulary": len(words),
+            "words": words.total(),
+            "oov": len(words.keys() - known),  # different words that the training references lack
+            "singletons": sum(count == 1 for count in words.values()),
+            "pwb": pairwise_bleu(list(map(tokens, clip.references[1:])) for clip in clips),  # of the added references
+        }
+
+    known = count_words(splits["train"]).keys()
+    return {split: describe(clips, count_words(clips)) for split, clips in splits.items()}
+
+
+def pairwise_bleu(clips: Iterable[Sequence[bleu.Sentence]]) -> float | None:
+    """Average the corpus BLEU of rank i against rank j over ordered pairs. A clip counts for the ranks that it has."""
+    sums: dict[tuple[int, int], np.ndarray] = {}
+    for counts in bleu.statistics((ranked, ranked) for ranked in clips if len(ranked) > 1):
+        for pair in permutations(range(len(counts.single)), 2):
+            sums[pair] = sums.get(pair, 0) + counts.single[pair]
+    return fmean(bleu.corpus_bleu(row.tolist()) for row in sums.values()) if sums else None

@@ -3,17 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 
+_NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
 _ESCAPES = str.maketrans(
-    {
-        **{character: "\\" + character for character in "&%$#_{}"},
-        **{character: f"{{{character}}}" for character in "[*"},  # first in a row, these would be options of \\
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[*"}  # first in a row, these would be options of \\
+    | {character: rf"\text{name}{{}}" for character, name in _NAMED.items()}
 )
 
 
@@ -45,16 +39,9 @@ def latex_table(
         titles.append(rf"\multicolumn{{{span}}}{{c}}{{{title}}}")
         rules += rf"\cmidrule(lr){{{column}-{column + span - 1}}}"
         column += span
-    lines = [
-        rf"\begin{{tabular}}{{{alignment}}}",
-        r"\toprule",
-        *([line(titles), rules] if groups else []),
-        line(header),
-        r"\midrule",
-        *map(line, rows),
-        r"\bottomrule",
-        r"\end{tabular}",
-    ]
+    head = [line(titles), rules, line(header)] if groups else [line(header)]
+    ruled = [r"\toprule", *head, r"\midrule", *map(line, rows), r"\bottomrule"]
+    lines = [rf"\begin{{tabular}}{{{alignment}}}", *ruled, r"\end{tabular}"]
     if caption is not None:
         lines = [r"\begin{table}", r"\centering", *lines, rf"\caption{{{latex_text(caption)}}}", r"\end{table}"]
     return "\n".join([*(f"% {' '.join(comment.splitlines())}" for comment in comments), *lines])

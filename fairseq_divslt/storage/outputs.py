@@ -106,9 +106,9 @@ def keep_as_backup(path: Path) -> None:
 
 
 @contextmanager
-def atomic_file(path: Path, inputs: Iterable[Path] = ()) -> Iterator[Path]:
+def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a scratch path, of the same name, that becomes `path` if the block ends well."""
-    with atomic_files([path], inputs) as (scratch,):
+    with atomic_files([path]) as (scratch,):
         yield scratch
 
 

@@ -22,18 +22,9 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.limits import unpacked_limit
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_STORAGE_TYPES = {
-    "FloatStorage": "<f4",
-    "DoubleStorage": "<f8",
-    "HalfStorage": "<f2",
-    "BFloat16Storage": "<u2",  # the upper half of a float32
-    "LongStorage": "<i8",
-    "IntStorage": "<i4",
-    "ShortStorage": "<i2",
-    "CharStorage": "i1",
-    "ByteStorage": "u1",
-    "BoolStorage": "?",
-}
+_FLOATS = {"Float": "<f4", "Double": "<f8", "Half": "<f2", "BFloat16": "<u2"}  # the last is a float32's upper half
+_INTEGERS = {"Long": "<i8", "Int": "<i4", "Short": "<i2", "Char": "i1", "Byte": "u1", "Bool": "?"}
+_STORAGE_TYPES = {f"{name}Storage": code for name, code in (_FLOATS | _INTEGERS).items()}
 
 
 @dataclass(frozen=True)

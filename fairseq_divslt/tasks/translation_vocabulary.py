@@ -13,7 +13,7 @@ import base64
 import json
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from fairseq import utils
 from fairseq.tasks.translation import TranslationTask
 
 from fairseq_divslt.compat.checkpoints import CARRIED_FILES, SavedTask, unpack_files
-from fairseq_divslt.compat.patching import replaces
+from fairseq_divslt.compat.patching import Function, replaces
 from fairseq_divslt.corpora.text.parallel import SUBWORD_MODEL
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.storage.manifests import MANIFEST, check_version, read_inventory
@@ -135,7 +135,7 @@ TranslationTask.check_checkpoint = check_translation_checkpoint
 
 
 @replaces(TranslationTask, "__init__")
-def _record_the_vocabulary(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
+def _record_the_vocabulary(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
     """Make the record when the task is built, and not at each save: the data-bin may be prepared again meanwhile."""
     original(self, *args, **kwargs)
     if type(self) is TranslationTask and self.cfg.data:  # a subclass may change the dictionaries that it loads
@@ -145,7 +145,7 @@ def _record_the_vocabulary(original: Callable[..., None], self: Any, *args: Any,
 
 
 @replaces(TranslationTask, "load_state_dict")
-def _keep_the_record_of_the_data(original: Callable[..., None], self: Any, state: Mapping[str, Any]) -> None:
+def _keep_the_record_of_the_data(original: Function, self: Any, state: Mapping[str, Any]) -> None:
     """Load a checkpoint's task state without its record, so that the task keeps the record of the data-bin.
 
     Otherwise an ensemble's second checkpoint would be compared with the first, and not with the data.

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from fairseq_divslt.compat.arithmetic import evaluate_option
+from fairseq_divslt.compat.checkpoint_file import evaluate_option
 from fairseq_divslt.errors import UserError
 
 

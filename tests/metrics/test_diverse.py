@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import sacrebleu
 
-from fairseq_divslt.metrics import corpus_statistics
+from fairseq_divslt.metrics import diverse
 from fairseq_divslt.metrics.comparison import compare
 from fairseq_divslt.metrics.diverse import SemanticMetric, gather
 
@@ -25,7 +25,7 @@ def score(hypotheses, *arguments, **options):
 
 
 def pairwise_bleu(clips):
-    return corpus_statistics.pairwise_bleu([text.split() for text in texts] for texts in clips)
+    return diverse.pairwise_bleu([text.split() for text in texts] for texts in clips)
 
 
 def random_texts(rng, counts):

@@ -41,9 +41,8 @@ class TextSettings:
 
     def reversed(self) -> "TextSettings":
         """Return the settings with the sides swapped, as fairseq trains either direction from one data-bin."""
-        return TextSettings(
-            self.target_lang, self.source_lang, self.target_tokeniser, self.source_tokeniser, self.lowercase
-        )
+        langs, tokenisers = (self.target_lang, self.source_lang), (self.target_tokeniser, self.source_tokeniser)
+        return TextSettings(*langs, *tokenisers, self.lowercase)
 
     def pipelines(self, subwords: Subwords) -> tuple[TextPipeline, TextPipeline]:
         """Return the source's and the target's text pipelines, which both split words with `subwords`."""

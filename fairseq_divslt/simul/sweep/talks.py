@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 
 from fairseq_divslt.backends.base import Unit
-from fairseq_divslt.corpora.sign.readers.cuts import read_cuts
+from fairseq_divslt.corpora.sign.readers.annotations import read_cuts
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, is_subtitles, read_subtitles
 from fairseq_divslt.simul.outputs.logs import output_units
