@@ -13,8 +13,7 @@ from torch import Tensor
 
 from fairseq_divslt.backends import batching
 from fairseq_divslt.backends.base import Backend, Continuation, Request, Tokens
-from fairseq_divslt.backends.batching import Search
-from fairseq_divslt.backends.rounds import Rounds
+from fairseq_divslt.backends.batching import Rounds, Search
 from fairseq_divslt.backends.spelling import Spacing
 from fairseq_divslt.decoding.decoders import Decoder, padded
 from fairseq_divslt.decoding.search import (

@@ -22,8 +22,7 @@ from fairseq_divslt.simul.flags import add_own_flags, add_stream_flags
 from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.outputs.events import Event, written
 from fairseq_divslt.simul.outputs.voice import Speaker
-from fairseq_divslt.simul.simuleval_sources import AGENT_BACKENDS, DATALOADER, SentText
-from fairseq_divslt.simul.simuleval_speech import LATENCY_METRICS, listed_sounds
+from fairseq_divslt.simul.simuleval_sources import AGENT_BACKENDS, DATALOADER, LATENCY_METRICS, SentText, listed_sounds
 from fairseq_divslt.simul.sources.units import clean_word
 from fairseq_divslt.simul.stream import Stream
 from fairseq_divslt.storage.outputs import atomic_file

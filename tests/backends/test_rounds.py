@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fairseq_divslt.backends.rounds import Rounds
+from fairseq_divslt.backends.batching import Rounds
 
 
 def behind_a_slow_round(items, work):

@@ -18,8 +18,7 @@ from fairseq_divslt.simul.sentences.finder import Extent, Finder
 from fairseq_divslt.simul.sentences.words import GlossFinder, TextFinder, is_talk
 from fairseq_divslt.simul.sources.base import Delivery, Receiver, Source, SourceKind
 from fairseq_divslt.simul.sources.files import read_sources, text_sources
-from fairseq_divslt.simul.sources.typed import WRITTEN_LINE, TypedUnits, piped_text, piped_timed_text
-from fairseq_divslt.simul.sources.units import has_characters
+from fairseq_divslt.simul.sources.units import WRITTEN_LINE, TypedUnits, has_characters, piped_text, piped_timed_text
 
 if TYPE_CHECKING:
     from fairseq_divslt.backends.sign import SignBackend

@@ -24,9 +24,8 @@ from fairseq_divslt.simul.sources.base import Source, are_timed
 from fairseq_divslt.simul.sources.files import names_recordings, read_sources
 from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.simul.sources.speech import read_sounds
-from fairseq_divslt.simul.sweep.resegmentation import MAX_TALK
 from fairseq_divslt.simul.sweep.scores import CHARACTERS, SECONDS, SUBWORDS, WORDS, Measures
-from fairseq_divslt.simul.sweep.talks import Talk, cut_talks, join_documents, pair_sentences, subtitled_talks
+from fairseq_divslt.simul.sweep.talks import MAX_TALK, Talk, cut_talks, join_documents, pair_sentences, subtitled_talks
 from fairseq_divslt.storage.files import file_checksum, read_lines
 
 logger = logging.getLogger(__name__)

@@ -17,9 +17,9 @@ from fairseq_divslt.simul.outputs.logs import instance_record, output_units
 from fairseq_divslt.simul.sentences.finder import Ending
 from fairseq_divslt.simul.sweep.evaluation_set import EvaluationSet
 from fairseq_divslt.simul.sweep.further import run_metric, word_errors
-from fairseq_divslt.simul.sweep.resegmentation import resegment
 from fairseq_divslt.simul.sweep.scores import SECONDS, ScoredRun, Scorer, resampled_ratio
 from fairseq_divslt.simul.sweep.store import INSTANCES, Instance, PointStore
+from fairseq_divslt.simul.sweep.talks import resegment
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.text.normalise import STOPS
 from fairseq_divslt.text.subwords import WORD_START

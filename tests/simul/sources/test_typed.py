@@ -10,7 +10,7 @@ from fairseq_divslt.backends.base import TextPrefix
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.outputs.events import written
 from fairseq_divslt.simul.sources.base import Tick
-from fairseq_divslt.simul.sources.typed import TypedUnits, piped_text
+from fairseq_divslt.simul.sources.units import TypedUnits, piped_text
 
 
 class Trickle(io.BytesIO):
@@ -66,7 +66,7 @@ def test_a_character_within_english_keeps_its_spaces():
 
 
 def test_a_silent_pipe_completes_its_last_word_and_then_ticks(monkeypatch):
-    monkeypatch.setattr("fairseq_divslt.simul.sources.typed.LONG_PAUSE", 1)
+    monkeypatch.setattr("fairseq_divslt.simul.sources.units.LONG_PAUSE", 1)
     out, into = os.pipe()
     with os.fdopen(out, "rb") as pipe, os.fdopen(into, "wb", buffering=0) as writer:
         writer.write(b"the first page")

@@ -9,7 +9,8 @@ from omnisteval import Word, alignment, evaluate_instances, resegment
 from omnisteval.io import load_resegmentation_inputs
 from simul_runs import instances
 
-from fairseq_divslt.simul.sweep import evaluation_set, resegmentation
+from fairseq_divslt.simul.sweep import evaluation_set
+from fairseq_divslt.simul.sweep import talks as resegmentation
 from fairseq_divslt.simul.sweep.talks import Segment
 
 LINES = ["We walk to the old bridge.", "It rains all day.", "Nobody came back home that night.", "Bring me some tea."]
