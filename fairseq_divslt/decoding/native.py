@@ -62,20 +62,25 @@ def stack_of(module: Any) -> Any:
             if own := getattr(layer, name, None):
                 source = own.kv_proj.matrix if name == "encoder_attn" else None
                 matrices = getattr(own, projection).matrix, own.out_proj.matrix, source
-                parts.append((*_norm(layer, name), *matrices, own.num_heads, own.scaling, 0))
-        parts.append((*_norm(layer, "final"), layer.fc1.matrix, layer.fc2.matrix, None, 0, 0, matches[0]))
+                norm = _norm(getattr(layer, f"{name}_layer_norm"))
+                parts.append((norm, layer.normalize_before, *matrices, own.num_heads, own.scaling, 0))
+        matrices = layer.fc1.matrix, layer.fc2.matrix, None
+        parts.append((_norm(layer.final_layer_norm), layer.normalize_before, *matrices, 0, 0, matches[0]))
     bias = module.relative_bias.table if hasattr(module, "relative_bias") else None
-    return LIBRARY.stack(tuple(parts), _array(bias), INSTRUCTIONS) if parts else None
+    return (
+        LIBRARY.stack(tuple(parts), module.layer_norm and _norm(module.layer_norm), _array(bias), INSTRUCTIONS)
+        if parts
+        else None
+    )
 
 
-def _norm(layer: Any, part: str) -> tuple[Any, Any, float, bool]:
-    norm = getattr(layer, f"{part}_layer_norm")
+def _norm(norm: Any) -> tuple[Any, Any, float]:
     epsilon = norm.eps if hasattr(norm, "eps") else norm.variance_epsilon
-    return _array(norm.weight), _array(getattr(norm, "bias", None)), epsilon, layer.normalize_before
+    return _array(norm.weight), _array(getattr(norm, "bias", None)), epsilon
 
 
 def encode(stack: Any, x: Tensor, padding: Tensor, one_way: bool) -> Tensor:
-    """Run an encoder's layers on the embeddings `x` (sentences, length, width)."""
+    """Run an encoder's layers and its last norm on the embeddings `x` (sentences, length, width)."""
     y = x.clone(memory_format=torch.contiguous_format)
     LIBRARY.encode(stack, _array(y), _array(padding), one_way, torch.get_num_threads())
     return y

@@ -39,7 +39,7 @@ def encode_sound(stack: Stack, features: Tensor) -> Tensor:
 def _run_encoder(module: Any, x: Tensor, padding: Tensor, one_way: bool = False) -> Tensor:
     """Run the layers and the last normalisation on the embeddings `x` (sentences, length, width)."""
     if stack := getattr(module, "native_stack", None):
-        return _optional(module.layer_norm, native.encode(stack, x, padding, one_way))
+        return native.encode(stack, x, padding, one_way)
     mask, length = ~padding[:, None, None, :] if padding.any() else None, x.size(1)
     mask = _with_bias(module, padding.new_ones(length, length).tril() if one_way else mask, length, length)
     for layer in module.layers:
@@ -136,7 +136,7 @@ class TransformerDecoder:
         self.sentences, self._beams = beams.shape
 
     def _run(self, tokens: Tensor, scored: int | None) -> Tensor:
-        """Append `tokens`, and return the last layer's output for the `scored` columns: (rows, columns, width)."""
+        """Append `tokens`, and return the last norm's output for the `scored` columns: (rows, columns, width)."""
         new = tokens.size(2)
         if not self._length and (tokens[:, 0, 0] == self.gap).any():
             self._gaps = (tokens[:, 0] == self.gap).cumprod(1).sum(1)
@@ -153,6 +153,7 @@ class TransformerDecoder:
             for index, layer in enumerate(self._module.layers):
                 x = self._add_past(index, layer, x, mask)
                 x = _feed_forward(layer, self._add_source(index, layer, x, visible, shown))
+            x = _optional(self._module.layer_norm, x)
         if self._keeps_states:
             self._keeps_states, self._first_states = False, x
         self._length += new
@@ -168,9 +169,9 @@ class TransformerDecoder:
         return _optional(module.layernorm_embedding, x)
 
     def _lprobs(self, x: Tensor) -> Tensor:
-        """Turn the last layer's output into log-probabilities."""
+        """Turn the last norm's output into log-probabilities."""
         module = self._module
-        output = module.output_layer(_optional(module.project_out_dim, _optional(module.layer_norm, x)))
+        output = module.output_layer(_optional(module.project_out_dim, x))
         output = output if self._temperature == 1 else output / self._temperature
         return module.get_normalized_probs((output, None), log_probs=True, sample=None).float()
 
@@ -230,8 +231,7 @@ class PretrainedDecoder(TransformerDecoder):
         return self._module.embed(tokens, steps)
 
     def _lprobs(self, x: Tensor) -> Tensor:
-        module = self._module
-        return module.output_layer(_optional(module.layer_norm, x) * module.output_scale).float().log_softmax(-1)
+        return self._module.output_layer(x * self._module.output_scale).float().log_softmax(-1)
 
 
 def _project(attention: Any, x: Tensor, parts: str) -> Tensor:

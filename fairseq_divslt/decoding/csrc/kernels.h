@@ -6,7 +6,6 @@
 typedef float Floats __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 typedef uint16_t Halves __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
-typedef int8_t Bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
 
 constexpr int kVectors = LANES == 16 ? 4 : 2;  // across a tile, whose sums then fill three quarters of the registers
 constexpr int kZero = LANES == 16 ? 128 : 0;   // added to 8-bit weights, which VNNI takes as unsigned
@@ -30,6 +29,7 @@ INLINE Ints add_bytes(Ints sum, Ints weights, Ints x) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(x));  // with the intrinsic, GCC spills the sums
   return sum;
 }
+INLINE void store_low_bytes(int8_t* y, Ints x) { _mm_storeu_si128((__m128i*)y, _mm512_cvtepi32_epi8((__m512i)x)); }
 INLINE float total(Floats x) { return _mm512_reduce_add_ps(x); }
 INLINE float largest(Floats x) { return _mm512_reduce_max_ps(x); }
 #else
@@ -62,7 +62,13 @@ INLINE Ints add_bytes(Ints sum, Ints weights, Ints x) {
   __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)x), _mm256_sign_epi8((__m256i)weights, (__m256i)x));
   return sum + (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
 }
+INLINE void store_low_bytes(int8_t* y, Ints x) {
+  Ints packed = (Ints)_mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));  // within each half
+  int32_t halves[] = {packed[0], packed[4]};
+  std::memcpy(y, halves, 8);
+}
 #elif LANES == 4
+INLINE void store_low_bytes(int8_t* y, Ints x) { std::copy_n((const int32_t*)&x, LANES, y); }
 INLINE Floats widen(Halves x) {
   Ints bits = __builtin_convertvector(x, Ints);
   Floats size = (Floats)((bits & 0x7fff) << 13) * 0x1p112f;  // the factor mends the exponent's bias
@@ -107,22 +113,28 @@ INLINE void write_tile(const Tile& t, Floats (&sums)[R][V]) {
   }
 }
 
-// Multiplies R rows with V registers of outputs, whose weights are floats or halves.
+// Adds the products of one input of R rows, with a `line` of V registers of weights, which are floats or halves.
+template <bool kHalves, int R, int V>
+INLINE void add_input(Floats (&sums)[R][V], const float* x, size_t stride, const char* line, const char* ahead) {
+  UNROLLED for (int byte = 0; byte < V * LANES * (kHalves ? 2 : 4); byte += 64) __builtin_prefetch(ahead + byte, 0, 2);
+  Floats weights[V];
+  UNROLLED for (int v = 0; v < V; v++) weights[v] = kHalves ? widen(((const Halves*)line)[v]) : ((const Floats*)line)[v];
+  UNROLLED for (int r = 0; r < R; r++)
+    UNROLLED for (int v = 0; v < V; v++) sums[r][v] = add_product(sums[r][v], weights[v], all(x[r * stride]));
+}
+
 template <int R, int V, bool kHalves>
-void float_tile(const Tile& t) {
+void float_tile(const Tile& given) {
+  const Tile t = given;  // a copy stays in registers
   Floats sums[R][V] = {};
-  for (size_t n = 0; n < t.depth; n++) {
-    size_t input = t.inputs ? t.inputs[n] : n;
-    const char* row = t.weights + input * t.weight_stride;
-    UNROLLED for (int byte = 0; byte < V * LANES * (kHalves ? 2 : 4); byte += 64)
-      __builtin_prefetch(t.ahead + input * t.ahead_stride + byte, 0, 2);
-    Floats weights[V];
-    UNROLLED for (int v = 0; v < V; v++) weights[v] = kHalves ? widen(((const Halves*)row)[v]) : ((const Floats*)row)[v];
-    UNROLLED for (int r = 0; r < R; r++) {
-      Floats x = all(((const float*)t.x)[r * t.x_stride + input]);
-      UNROLLED for (int v = 0; v < V; v++) sums[r][v] = add_product(sums[r][v], weights[v], x);
-    }
-  }
+  const float* x = (const float*)t.x;
+  const char *line = t.weights, *ahead = t.ahead;
+  if (V == kVectors && t.inputs)
+    for (const uint32_t* n = t.inputs; n < t.inputs + t.depth; n++)
+      add_input<kHalves>(sums, x + *n, t.x_stride, line + *n * t.weight_stride, ahead + *n * t.ahead_stride);
+  else
+    for (const float* end = x + t.depth; x < end; x++, line += t.weight_stride, ahead += t.ahead_stride)
+      add_input<kHalves>(sums, x, t.x_stride, line, ahead);
   write_tile(t, sums);
 }
 
@@ -159,14 +171,15 @@ void byte_tile(const Tile& t) {
 void quantise(const float* x, size_t width, Block* block) {
   for (size_t start = 0; start < width; start += kBlock, block++) {
     Floats parts[kBlock / LANES], most = all(1e-30f), sums = {};
-    for (size_t n = 0, at = start; n < kBlock / LANES; n++, at += LANES) {
+    UNROLLED for (size_t n = 0; n < kBlock / LANES; n++) {
+      size_t at = start + n * LANES;
       parts[n] = at < width ? load(x + at, width - at) : Floats{};
       most = larger(absolute(parts[n]), most);
     }
     float scale = largest(most) / 127;
-    for (size_t n = 0; n < kBlock / LANES; n++) {
+    UNROLLED for (size_t n = 0; n < kBlock / LANES; n++) {
       Floats rounded = parts[n] * (1 / scale) + kRounder;
-      ((Bytes*)block->levels)[n] = __builtin_convertvector((Ints)rounded, Bytes);
+      store_low_bytes(block->levels + n * LANES, (Ints)rounded);
       sums += rounded - kRounder;
     }
     float sum = total(sums);  // it is not a number if the model has diverged, which the result must show

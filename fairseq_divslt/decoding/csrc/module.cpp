@@ -123,17 +123,22 @@ void multiply(PyObject* arguments) {
   matrix->multiply(x.data, matrix->inputs, x.size(0), y.data, matrix->outputs, threads);
 }
 
+Norm norm_of(PyObject* description, size_t width) {
+  PyObject *given_gain, *given_bias;
+  float epsilon;
+  parse(description, "OOf", &given_gain, &given_bias, &epsilon);
+  Array<float> gain(given_gain, {width}), bias(given_bias, {width}, kOptional);
+  return {{gain.begin(), gain.end()}, {bias.begin(), bias.end()}, epsilon};
+}
+
 void add_part(Stack& stack, PyObject* description) {
-  PyObject *given_gain, *given_bias, *in, *out, *source;
+  PyObject *norm, *in, *out, *source;
   Part part;
   int is_first, heads, activation;
-  require(PyTuple_Check(description), "a part must be a tuple");
-  parse(description, "OOfpOOOifi", &given_gain, &given_bias, &part.norm.epsilon, &is_first, &in, &out, &source, &heads,
-        &part.scaling, &activation);
+  parse(description, "OpOOOifi", &norm, &is_first, &in, &out, &source, &heads, &part.scaling, &activation);
   part.in = unwrap<Matrix>(in), part.out = unwrap<Matrix>(out), part.normalises_first = is_first, part.heads = heads;
   if (stack.parts.empty()) stack.width = part.in->inputs;
-  Array<float> gain(given_gain, {stack.width}), bias(given_bias, {stack.width}, kOptional);
-  part.norm.gain.assign(gain.begin(), gain.end()), part.norm.bias.assign(bias.begin(), bias.end());
+  part.norm = norm_of(norm, stack.width);
   size_t width = part.width(), projected = part.in->outputs;
   bool fits = part.in->inputs == stack.width && part.out->outputs == stack.width;
   if (!heads) {
@@ -153,15 +158,16 @@ void add_part(Stack& stack, PyObject* description) {
 }
 
 PyObject* stack(PyObject* arguments) {
-  PyObject *descriptions, *given_bias;
+  PyObject *descriptions, *last_norm, *given_bias;
   const char* most;
-  parse(arguments, "O!Os", &PyTuple_Type, &descriptions, &given_bias, &most);
+  parse(arguments, "O!OOs", &PyTuple_Type, &descriptions, &last_norm, &given_bias, &most);
   auto made = std::make_shared<Stack>();
   Array<float> bias(given_bias, {kAny, kAny}, kOptional);
   made->kernels = &kernels_for(most), made->reach = bias.data ? bias.size(1) / 2 : 0;
   made->bias.assign(bias.begin(), bias.end());
   for (Py_ssize_t n = 0; n < PyTuple_Size(descriptions); n++) add_part(*made, PyTuple_GetItem(descriptions, n));
   require(made->kept_width > 0, "a stack needs self-attention");
+  if (last_norm != Py_None) made->last_norm = norm_of(last_norm, made->width);
   return wrap(made);
 }
 
@@ -269,7 +275,7 @@ PyMethodDef methods[] = {
     {"instructions", offered<instructions>, METH_VARARGS, "(most): the instruction set that is used, up to `most`"},
     {"matrix", offered<matrix>, METH_VARARGS, "(weight, bias, storage, most): a linear layer"},
     {"multiply", offered<multiply>, METH_VARARGS, "(matrix, x, y, threads): write its output for x into y"},
-    {"stack", offered<stack>, METH_VARARGS, "(parts, bias, most): an encoder or a decoder"},
+    {"stack", offered<stack>, METH_VARARGS, "(parts, last norm, bias, most): an encoder or a decoder"},
     {"encode", offered<run_encoder>, METH_VARARGS, "(stack, x, padding, one_way, threads): encode x in place"},
     {"start", offered<start>, METH_VARARGS, "(stack, source, padding, threads): a search"},
     {"advance", offered<advance>, METH_VARARGS, "(search, x, gaps, waits, y, heads, attention, threads): run a pass"},

@@ -1,5 +1,7 @@
 // Whole passes through the layers of an encoder or a decoder. Padding takes no part in any of their arithmetic.
 
+#include <optional>
+
 #include "products.h"
 
 constexpr size_t kGroupTokens = 192;  // so many tokens repay reading the weights, and their states stay in the cache
@@ -22,6 +24,7 @@ struct Part {
 struct Stack {
   const Kernels* kernels;
   std::vector<Part> parts;
+  std::optional<Norm> last_norm;
   size_t width = 0, widest = 0, kept_width = 0, last_self_attention = 0;
   std::vector<float> bias;  // T5's, on self-attention: (heads, distances from -reach to reach)
   int64_t reach = 0;
@@ -103,6 +106,7 @@ void run_parts(const Stack& stack, Rows& x, size_t count, int threads, Attend at
       if (!part.normalises_first) kernels.normalise(part.norm, x[n], x[n]);
     });
   }
+  if (stack.last_norm) each_row(stack.width, [&](size_t n) { kernels.normalise(*stack.last_norm, x[n], x[n]); });
 }
 
 // Calls `work` with ranges of sentences, and a number of threads. In a large batch each thread takes whole groups of

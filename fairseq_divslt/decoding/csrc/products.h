@@ -13,6 +13,8 @@
 #include <memory>
 #include <string>
 #include <vector>
+
+#include <sys/mman.h>
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
@@ -23,6 +25,7 @@
 constexpr size_t kTileRows = 6;
 constexpr size_t kBandTiles = 8;  // use a panel one after another, while their rows stay in the cache
 constexpr size_t kBlock = 64;     // inputs that share a scale in 8 bits
+constexpr size_t kHugePage = 1 << 21;
 
 enum Storage { kFloats, kHalves, kBytes };
 enum Activation { kRelu, kGelu, kTanhGelu, kSilu, kActivations };
@@ -123,12 +126,17 @@ inline const Kernels& kernels_for(const std::string& most, Storage storage = kFl
 
 inline size_t parts(size_t count, size_t size) { return (count + size - 1) / size; }
 
-// An array that starts at a cache line, and is not initialised.
+// An array that starts at a cache line, and is not initialised. A large one that `lasts` asks for huge pages.
 template <class T>
 struct Buffer : std::unique_ptr<T[], void (*)(void*)> {
-  explicit Buffer(size_t count = 0)
-      : std::unique_ptr<T[], void (*)(void*)>((T*)std::aligned_alloc(64, 64 * parts(count * sizeof(T) + 1, 64)), std::free) {
-    if (!*this) throw std::bad_alloc();
+  explicit Buffer(size_t count = 0, bool lasts = false) : std::unique_ptr<T[], void (*)(void*)>(nullptr, std::free) {
+    size_t bytes = count * sizeof(T), alignment = lasts && bytes >= kHugePage ? kHugePage : 64;
+    void* start;
+    if (posix_memalign(&start, alignment, bytes)) throw std::bad_alloc();
+    this->reset((T*)start);
+#ifdef MADV_HUGEPAGE
+    if (alignment == kHugePage) madvise(start, bytes, MADV_HUGEPAGE);
+#endif
   }
 };
 
@@ -168,7 +176,7 @@ struct Matrix {
       : kernels(kernels), storage(storage), outputs(outputs), inputs(inputs), panels(parts(outputs, kernels.panel)),
         blocks(parts(inputs, kBlock)), line_bytes(kernels.panel * (storage == kHalves ? 2 : 4)),
         panel_bytes(line_bytes * (storage == kBytes ? blocks * (kBlock / 4 + 1) : inputs)),
-        weights(panels * panel_bytes) {
+        weights(panels * panel_bytes, true) {
     std::memset(&weights[(panels - 1) * panel_bytes], 0, panel_bytes);
     if (storage == kFloats) lay_out((const float*)given, 0, outputs, inputs);
     if (storage == kHalves) lay_out((const uint16_t*)given, 0, outputs, inputs);
