@@ -11,7 +11,7 @@ setup(
         Extension(
             "fairseq_divslt.decoding._native",
             [f"{SOURCES}/module.cpp"],
-            depends=[f"{SOURCES}/{name}.h" for name in ("kernels", "products", "passes")],
+            depends=[f"{SOURCES}/{name}.h" for name in ("kernels", "products", "passes", "functions")],
             extra_compile_args=FLAGS,
             extra_link_args=["-fopenmp"],  # torch has loaded the same library, so both use one pool of threads
             optional=True,  # without a compiler that has OpenMP, torch's own layers do the work

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _NAME = "fairseq_divslt.decoding._native"
-LIBRARY: Any = importlib.util.find_spec(_NAME) and importlib.import_module(_NAME)
-INSTRUCTIONS = torch.backends.cpu.get_cpu_capability()  # the module uses no later instruction set than torch does
+MODULE = importlib.util.find_spec(_NAME) and importlib.import_module(_NAME)
+# The functions for the best instruction set that this CPU has, and that torch has not been told to avoid.
+_SETS = {"AVX512": ["AVX512", "AVX2"], "AVX2": ["AVX2"]}.get(torch.backends.cpu.get_cpu_capability(), [])
+LIBRARY: Any = next((getattr(MODULE, name) for name in [*_SETS, "DEFAULT"] if hasattr(MODULE, name)), None)
 # These two lists are in the order of the module's enums.
 _STORAGES = ("float32", "float16", "int8")
 _ACTIVATIONS: Any = (functional.relu, functional.gelu, partial(functional.gelu, approximate="tanh"), functional.silu)
@@ -31,13 +33,12 @@ class NativeLinear(nn.Module):
         self.storage = precision
         if precision.endswith("16") or (precision == "float32" and _fits_16_bits(weight)):
             self.storage, weight = "float16", weight.to(getattr(torch, precision)).half()
-        self.matrix = LIBRARY.matrix(_array(weight), _array(linear.bias), _STORAGES.index(self.storage), INSTRUCTIONS)
+        self.matrix = LIBRARY.matrix(_STORAGES.index(self.storage), _array(weight), _array(linear.bias))
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = _array(x).reshape(-1, self.in_features)
-        y = torch.empty(len(rows), self.out_features)
-        LIBRARY.multiply(self.matrix, rows, y.numpy(), torch.get_num_threads())
-        return y.view(*x.shape[:-1], self.out_features)
+        y, threads = np.empty((*x.shape[:-1], self.out_features), np.float32), torch.get_num_threads()
+        LIBRARY.multiply(self.matrix, _array(x).reshape(-1, self.in_features), y.reshape(-1, y.shape[-1]), threads)
+        return torch.from_numpy(y)
 
 
 def _fits_16_bits(weight: Tensor) -> bool:
@@ -63,15 +64,11 @@ def stack_of(module: Any) -> Any:
                 source = own.kv_proj.matrix if name == "encoder_attn" else None
                 matrices = getattr(own, projection).matrix, own.out_proj.matrix, source
                 norm = _norm(getattr(layer, f"{name}_layer_norm"))
-                parts.append((norm, layer.normalize_before, *matrices, own.num_heads, own.scaling, 0))
+                parts.append((*matrices, norm, layer.normalize_before, own.num_heads, own.scaling, 0))
         matrices = layer.fc1.matrix, layer.fc2.matrix, None
-        parts.append((_norm(layer.final_layer_norm), layer.normalize_before, *matrices, 0, 0, matches[0]))
+        parts.append((*matrices, _norm(layer.final_layer_norm), layer.normalize_before, 0, 0, matches[0]))
     bias = module.relative_bias.table if hasattr(module, "relative_bias") else None
-    return (
-        LIBRARY.stack(tuple(parts), module.layer_norm and _norm(module.layer_norm), _array(bias), INSTRUCTIONS)
-        if parts
-        else None
-    )
+    return LIBRARY.stack(_array(bias), tuple(parts), module.layer_norm and _norm(module.layer_norm)) if parts else None
 
 
 def _norm(norm: Any) -> tuple[Any, Any, float]:
@@ -99,7 +96,7 @@ class NativeCache:
         """Append `x` (rows, columns, width). Return the output and the attention of so many of the last columns."""
         y = np.zeros((len(x), needed, x.size(2)), np.float32)
         weights = np.zeros((len(self._heads), len(x), shown, self._length), np.float32)
-        arrays = _array(x), _array(gaps), _array(waits), y, self._heads, weights
+        arrays = _array(x), y, _array(gaps), _array(waits), self._heads, weights
         LIBRARY.advance(self._search, *arrays, torch.get_num_threads())
         return torch.from_numpy(y), torch.from_numpy(weights.mean(0)) if len(weights) else None
 
@@ -112,13 +109,14 @@ class NativeCache:
         LIBRARY.retract(self._search, np.array(counts, np.int64))
 
 
-def best(scores: Tensor, count: int) -> Tensor:
-    """Return the places of the `count` highest `scores` in each row, highest first."""
+def best(scores: Tensor, count: int) -> tuple[list[list[float]], list[list[int]]]:
+    """Return the `count` highest `scores` of each row, highest first, and their places. NaN is minus infinity."""
     if not (LIBRARY and scores.is_cpu and scores.dtype == torch.float32):
-        return scores.topk(count).indices
-    places = np.empty((len(scores), count), np.int64)
-    LIBRARY.best(_array(scores), places, INSTRUCTIONS, torch.get_num_threads())
-    return torch.from_numpy(places)
+        found = scores.nan_to_num(nan=-np.inf, neginf=-np.inf).topk(count)
+        return found.values.tolist(), found.indices.tolist()
+    values, places = np.empty((len(scores), count), np.float32), np.empty((len(scores), count), np.int64)
+    LIBRARY.best(_array(scores), values, places, torch.get_num_threads())
+    return values.tolist(), places.tolist()
 
 
 def _array(tensor: Tensor | None) -> Any:

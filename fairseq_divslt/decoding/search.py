@@ -8,8 +8,9 @@ forced. The sentences of a batch are padded in front with *gaps*, so that their 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -70,6 +71,55 @@ class Hypothesis:
         return cls(tokens, token_scores, sum(token_scores) / len(tokens) ** length_penalty, list(peaks))
 
 
+@dataclass(frozen=True)
+class _Rules:
+    """What may come next in each sentence of a search. `beam_search` explains the fields."""
+
+    settings: BeamSettings
+    special: SpecialTokens
+    max_lengths: Sequence[int]
+    starts: Rows
+    prefixes: Rows
+    banned_after_prefix: Tensor | None
+
+    def best(self, lprobs: Tensor, rows: Sequence[tuple[int, Sequence[int]]], count: int) -> list[tuple[Any, Any]]:
+        """Return the `count` best log-probabilities that are allowed in each row of `lprobs`, and their tokens.
+
+        `rows` has each one's sentence and its output so far. One whose length has reached its limit can only end.
+        """
+        settings, special, end = self.settings, self.special, self.special.ends[0]
+        firsts = {row: s for row, (s, output) in enumerate(rows) if len(output) == len(self.prefixes[s]) > 0}
+        if firsts and self.banned_after_prefix is not None:
+            banned = self.banned_after_prefix.expand(len(self.prefixes), 1, -1)[list(firsts.values()), 0]
+            lprobs[list(firsts)] = lprobs[list(firsts)].masked_fill_(banned, -math.inf)
+        for token in special.never_first:
+            lprobs[[row for row, (_, output) in enumerate(rows) if not output], token] = -math.inf
+        ending = lprobs[:, special.ends].amax(1)
+        lprobs[:, special.never + special.ends[1:]] = -math.inf
+        if settings.unknown_penalty and special.unknown is not None:
+            lprobs[:, special.unknown] -= settings.unknown_penalty
+        for row, (sentence, output) in enumerate(rows if (order := settings.no_repeat_ngram) else ()):
+            had = [*self.starts[sentence], *output]
+            ngrams = (had[n : n + order] for n in range(len(had) - order + 1))
+            lprobs[row, [last for *before, last in ngrams if before == had[len(had) - order + 1 :]]] = -math.inf
+        if full := [row for row, (s, output) in enumerate(rows) if len(output) >= self.max_lengths[s]]:
+            lprobs[full] = -math.inf
+        if short := [n for n, (s, out) in enumerate(rows) if len(out) < min(settings.min_length, self.max_lengths[s])]:
+            ending[short] = -math.inf
+        lprobs[:, end] = ending
+        return list(zip(*native.best(lprobs, min(count, lprobs.size(1))), strict=True))
+
+
+class _Beam(NamedTuple):
+    """A hypothesis that may go on. Its `score` is not normalised, and is minus infinity if it only fills a place."""
+
+    score: float
+    tokens: tuple[int, ...]
+    token_scores: tuple[float, ...]
+    peaks: tuple[int, ...] = ()
+    parent: int = 0  # its row in the step before
+
+
 @torch.no_grad()
 def beam_search(
     decoder: Decoder,
@@ -96,96 +146,71 @@ def beam_search(
     Without `scores_prefixes`, the output layer does not run on the prefixes, whose tokens then score 0.
     """
     count, device, end = decoder.sentences, decoder.device, special.ends[0]
-    beam, width = settings.beam, settings.beam // settings.groups
-    prefixes = prefixes or [()] * count
-    longest = max(map(len, prefixes))
-    lengths = torch.tensor(list(map(len, prefixes)), device=device)
-    tokens = first_tokens(starts or [(end,)] * count, prefixes, special.gap, device)
-    lead = tokens.size(2) - longest  # the columns in which no sentence's prefix has begun
-    lprobs = decoder.advance(tokens, longest + 1 if scores_prefixes else 1)
-    forced = lprobs.new_zeros(count, longest)
-    if scores_prefixes:
-        forced = lprobs[:, 0, :-1].gather(2, tokens[:, 0, lead:, None].clamp(min=0))[..., 0]
-        forced = forced.masked_fill(torch.arange(longest, device=device) < longest - lengths[:, None], 0)
-    tokens, token_scores = tokens.expand(-1, beam, -1), forced[:, None].expand(-1, beam, -1)
-    lprobs = _constrain_first(lprobs[:, :, -1], lengths, banned_after_prefix, special).repeat(1, beam, 1)
-    scores = lprobs.new_full((count, beam), -math.inf)
-    scores[:, ::width] = forced.sum(1, keepdim=True)
-    peaks = tokens[:, :, :0]
-
+    width, starts, prefixes = settings.beam // settings.groups, starts or [(end,)] * count, prefixes or [()] * count
+    rules = _Rules(settings, special, max_lengths, starts, prefixes, banned_after_prefix)
+    longest, tokens = max(map(len, prefixes)), first_tokens(starts, prefixes, special.gap, device)
+    lprobs, forced = decoder.advance(tokens, longest + 1 if scores_prefixes else 1), [[0.0] * longest] * count
+    if scores_prefixes and longest:
+        forced = lprobs[:, 0, :-1].gather(2, tokens[:, 0, -longest:, None].clamp(min=0))[..., 0].tolist()
+    forced = [scores[longest - len(prefix) :] for scores, prefix in zip(forced, prefixes, strict=True)]
+    running = {s: [_Beam(sum(forced[s]), tuple(prefixes[s]), tuple(forced[s]))] for s in range(count)}
     finished: list[list[Hypothesis]] = [[] for _ in range(count)]
-    running = torch.arange(count, device=device)
-    limits = torch.tensor(max_lengths, device=device)
-    room = torch.full((count, settings.groups), width, device=device)
+    room = [[width] * settings.groups for _ in range(count)]
+    # A beam needs its best tokens for a whole group, besides the end and those that earlier groups may have taken.
+    wanted = settings.beam + 1
     while True:
-        is_first = tokens.size(2) == lead + longest
-        _constrain(lprobs, tokens, lengths, limits[running], settings, special)
-        step = _extend(scores[:, :, None] + lprobs, room, settings.strength, end)
-        if step.ended:
-            ended = tuple(torch.tensor(step.ended, device=device).T)
-            paths = torch.cat([token_scores[ended], lprobs[(*ended, end)][:, None]], 1).tolist()
-            for n, (sentence, row) in enumerate(zip(running[ended[0]].tolist(), tokens[ended].tolist(), strict=True)):
-                gap = longest - len(prefixes[sentence])
-                seen = () if watched is None else peaks[step.ended[n]].tolist()
-                output = [*row[lead + gap :], end]
-                finished[sentence].append(Hypothesis.scored(output, paths[n][gap:], settings.length_penalty, seen))
-
-        rows = step.scores.isfinite().any(1).nonzero()[:, 0]
-        if not len(rows):
+        rows, size = [(sentence, beam.tokens) for sentence, beams in running.items() for beam in beams], lprobs.size(1)
+        options = rules.best(lprobs[:, :, -1].flatten(0, 1), rows, wanted)
+        peaks = [] if watched is None else _peaks(decoder, watched[list(running)])[:, -size:].tolist()
+        kept = []
+        for n, (sentence, beams) in enumerate(list(running.items())):
+            going_on, ended = _extend(beams, options[n * size : (n + 1) * size], room[sentence], settings, end)
+            for one in ended:
+                found = list(one.tokens), list(one.token_scores), settings.length_penalty, one.peaks
+                finished[sentence].append(Hypothesis.scored(*found))
+            if peaks:
+                going_on = [one._replace(peaks=(*one.peaks, peaks[n][one.parent])) for one in going_on]
+            running[sentence] = going_on
+            if max(going_on).score > -math.inf:
+                kept.append(n)
+            else:
+                del running[sentence]
+        if not kept:
             return [sorted(hypotheses, key=lambda hypothesis: -hypothesis.score) for hypotheses in finished]
-        parents, chosen = step.parents[rows], step.tokens[rows, :, None]
-        picked = rows[:, None], parents
-        if watched is not None:
-            latest = _peaks(decoder, watched[running])
-            latest = latest[:, -1:].expand(-1, beam) if is_first else latest
-            peaks = torch.cat([peaks[picked], latest[picked][..., None]], 2)
-        running, room, scores, lengths = running[rows], room[rows], step.scores[rows], lengths[rows] + 1
-        token_scores = torch.cat([token_scores[picked], lprobs[(*picked, chosen[..., 0])][..., None]], 2)
-        tokens = torch.cat([tokens[picked], chosen], 2)
-        decoder.select(rows, torch.zeros_like(parents) if is_first else parents)
-        lprobs = decoder.advance(chosen)[:, :, 0]
+        steps = np.array([(one.parent, one.tokens[-1]) for beams in running.values() for one in beams], np.int64)
+        parents, chosen = torch.from_numpy(steps).to(device).view(len(kept), -1, 2).unbind(2)
+        decoder.select(torch.tensor(kept, device=device), parents)
+        lprobs = decoder.advance(chosen[..., None])
 
 
-@dataclass(frozen=True)
-class _Step:
-    """One step's result: the beams that go on, each (sentences, beams), and the (sentence, beam) pairs that ended."""
+def _extend(
+    beams: Sequence[_Beam], options: Sequence[tuple[Any, Any]], room: list[int], settings: BeamSettings, end: int
+) -> tuple[list[_Beam], list[_Beam]]:
+    """Choose among the `options` of a sentence's `beams`, group by group. Return those that go on, and those that end.
 
-    scores: Tensor
-    parents: Tensor
-    tokens: Tensor
-    ended: list[tuple[int, int]]
-
-
-def _extend(candidates: Tensor, room: Tensor, strength: float, end: int) -> _Step:
-    """Choose among `candidates` (sentences, beams, V), one group after another.
-
-    `room` (sentences, groups) is how many more hypotheses each group may finish, and is counted down.
+    `room` is how many more hypotheses each group may finish, and is counted down. At first, all share the one beam.
     """
-    count, beam, vocabulary = candidates.shape
-    groups = room.size(1)
-    width = beam // groups
-    penalty = candidates.new_zeros(count, 1, vocabulary if groups > 1 else 0)
-    kept, ended = [], []
-    for group, members in enumerate(candidates.split(width, 1)):
-        best = native.best((members - penalty if group else members).flatten(1), 2 * width)
-        scores = members.flatten(1).gather(1, best)
-        parents, tokens = best // vocabulary + group * width, best % vocabulary
-        is_end = tokens == end
-        ends = (is_end & scores.isfinite())[:, :width]
-        ends &= ends.cumsum(1) <= room[:, group, None]
-        room[:, group] -= ends.sum(1)
-        ended += list(zip(ends.nonzero()[:, 0].tolist(), parents[:, :width][ends].tolist(), strict=True))
-
-        going_on = is_end.byte().argsort(dim=1, stable=True)[:, :width]
-        scores = scores.masked_fill(is_end | (room[:, group, None] == 0), -math.inf).gather(1, going_on)
-        tokens = tokens.gather(1, going_on).masked_fill(~scores.isfinite(), end)
-        kept.append((scores, parents.gather(1, going_on), tokens))
-        if group + 1 < groups:
-            used = penalty.new_zeros(count, vocabulary).scatter_(1, tokens, strength)
-            used[:, end] = ends.any(1) * strength
-            penalty += used[:, None]
-    scores, parents, tokens = (torch.cat(part, 1) for part in zip(*kept, strict=True))
-    return _Step(scores, parents, tokens, ended)
+    width, costs = settings.beam // settings.groups, dict[int, float]()
+    going_on, ended = [], []
+    for group in range(settings.groups):
+        ranked = sorted(
+            (costs.get(token, 0) - score, row, token, score, lprob)
+            for row in (range(group * width, (group + 1) * width) if len(beams) > 1 else [0])
+            for lprob, token in zip(*options[row], strict=True)
+            if (score := beams[row].score + lprob) > -math.inf
+        )
+        ends = [one for one in ranked[:width] if one[2] == end][: room[group]]
+        room[group] -= len(ends)
+        others = [one for one in ranked[: 2 * width] if one[2] != end][: width if room[group] else 0]
+        for token in {one[2] for one in ends + others}:
+            costs[token] = costs.get(token, 0) + settings.strength
+        new = [
+            _Beam(score, (*beams[row].tokens, token), (*beams[row].token_scores, lprob), beams[row].peaks, row)
+            for _, row, token, score, lprob in ends + others + [(0, 0, end, -math.inf, 0)] * (width - len(others))
+        ]
+        ended += new[: len(ends)]
+        going_on += new[len(ends) :]
+    return going_on, ended
 
 
 def with_the_best_first(
@@ -256,18 +281,13 @@ def greedy_search(
     guesses = [guess[: max(0, most - len(p))] for guess, p, most in zip(guesses, prefixes, max_lengths, strict=True)]
     paths = [GreedyPath(list(prefix), []) for prefix in prefixes]
     running, failed = list(range(count)), set()
+    rules = _Rules(settings, special, max_lengths, starts, prefixes, banned_after_prefix)
 
     def choose(scores: Tensor, outputs: Rows) -> list[list[tuple[int | None, int]]]:
         """Return the best token and the peak in each column of `scores` (rows, columns, V), after these `outputs`."""
         owners = [sentence for sentence in running for _ in range(scores.size(1))]
-        lengths, limits = torch.tensor([list(map(len, outputs)), [max_lengths[s] for s in owners]], device=device)
-        before, flat = lengths.new_empty(0, 0, 0), scores.flatten(0, 1)
-        if settings.no_repeat_ngram:
-            before = first_tokens([starts[sentence] for sentence in owners], outputs, special.gap, device)
-        _constrain(flat[:, None], before, lengths, limits, settings, special)
-        best = native.best(flat, 1)
-        chosen = zip(best.tolist(), flat.gather(1, best).tolist(), strict=True)
-        tokens = (token if math.isfinite(score) else None for (token,), (score,) in chosen)
+        chosen = rules.best(scores.flatten(0, 1), list(zip(owners, outputs, strict=True)), 1)
+        tokens = (token if math.isfinite(score) else None for (score,), (token,) in chosen)
         peaks = [[0] * scores.size(1)] * len(running) if watched is None else _peaks(decoder, watched[running]).tolist()
         return [[(next(tokens), peak) for peak in row] for row in peaks]
 
@@ -275,10 +295,6 @@ def greedy_search(
     columns = 1 + max(map(len, guesses))
     guessed = [[*prefix, *guess] for prefix, guess in zip(prefixes, guesses, strict=True)]
     scores = decoder.advance(first_tokens(starts, guessed, special.gap, device), columns)[:, 0]
-    rows, firsts, lengths = torch.tensor(
-        [running, [columns - 1 - len(guess) for guess in guesses], list(map(len, prefixes))], device=device
-    )
-    scores[rows, firsts] = _constrain_first(scores[rows, firsts, None], lengths, banned_after_prefix, special)[:, 0]
     choices = choose(scores, [row[: max(0, len(row) - back)] for row in guessed for back in reversed(range(columns))])
     while True:
         going_on, wrong = [], []
@@ -332,43 +348,6 @@ def first_tokens(starts: Rows, prefixes: Rows, gap: int, device: torch.device) -
     rows = [[*start, *prefix] for start, prefix in zip(starts, prefixes, strict=True)]
     columns = max(map(len, rows))
     return torch.tensor([[gap] * (columns - len(row)) + row for row in rows], device=device)[:, None]
-
-
-def _constrain_first(lprobs: Tensor, lengths: Tensor, banned: Tensor | None, special: SpecialTokens) -> Tensor:
-    """Return `lprobs` (sentences, 1, V) without what may not come first after prefixes of these `lengths`.
-
-    `banned` (V), or (sentences, 1, V), applies to the sentences that have a prefix.
-    """
-    if banned is not None:
-        lprobs = lprobs.masked_fill(banned & (lengths > 0)[:, None, None], -math.inf)
-    for token in special.never_first:
-        lprobs[lengths == 0, :, token] = -math.inf
-    return lprobs
-
-
-def _constrain(
-    lprobs: Tensor, tokens: Tensor, lengths: Tensor, limits: Tensor, settings: BeamSettings, special: SpecialTokens
-) -> None:
-    """Rule out, in `lprobs` (sentences, beams, V), what may not follow `tokens` (sentences, beams, columns).
-
-    A sentence whose length has reached its limit can only end.
-    """
-    columns, order, at_limit = tokens.size(2), settings.no_repeat_ngram, lengths >= limits
-    lprobs.nan_to_num_(nan=-math.inf, neginf=-math.inf)
-    end = lprobs[:, :, special.ends[0]]
-    for token in special.ends[1:]:
-        end = end.maximum(lprobs[:, :, token])
-    end = end.masked_fill(((lengths < settings.min_length) & ~at_limit)[:, None], -math.inf)
-    lprobs.index_fill_(2, lengths.new_tensor(special.never + special.ends[1:]), -math.inf)
-    if settings.unknown_penalty and special.unknown is not None:
-        lprobs[:, :, special.unknown] -= settings.unknown_penalty
-    if 0 < order <= columns:
-        ngrams = tokens.unfold(2, order, 1)
-        repeats = (ngrams[..., :-1] == tokens[:, :, None, columns - order + 1 :]).all(3)
-        repeats &= ngrams[..., -1] != special.gap
-        lprobs.scatter_(2, ngrams[..., -1].masked_fill(~repeats, special.ends[0]), -math.inf)
-    lprobs.index_fill_(0, at_limit.nonzero()[:, 0], -math.inf)
-    lprobs[:, :, special.ends[0]] = end
 
 
 def _peaks(decoder: Decoder, watched: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Times one stream through Transformer-base. Its weights are random, so each chunk runs to its cap on length."""
 
 import argparse
+import logging
 import random
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
@@ -34,7 +35,9 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     """Time each system on one sentence, in each precision that it has on this device."""
     vocabulary, length = (100, 8) if args.smoke else (16000, 28)
     words = [f"w{number}" for number in range(vocabulary - 4)]
-    checkpoint = str(_save_model(words, _SMALL * args.smoke, folder))
+    # The model has no positions beyond the last chunk's cap, which would otherwise be raised for a finished sentence.
+    checkpoint = str(_save_model(words, f"--max-target-positions {length + 2} {_SMALL * args.smoke}", folder))
+    logging.getLogger("fairseq_divslt.backends.driver").setLevel(logging.ERROR)  # it warns of that cut
     options = TranslatorOptions(checkpoint, beam=_BEAM, max_len_a=1, max_len_b=0)
     if IS_INSTALLED:
         converter = import_extra("ctranslate2.converters", "benchmark").FairseqConverter(checkpoint, str(folder))
@@ -99,7 +102,7 @@ def _ready(options: TranslatorOptions, device: str) -> Backend:
 
 def _stream(backend: Backend, words: Sequence[str]) -> list[str]:
     policy = build_policy({"chunk_size": _CHUNK}, Resources(backend, backend.count_tokens, load_predictor))
-    return written(Stream(backend, policy).run(word_units(words))).split()
+    return written(Stream(backend, policy).run(word_units(words))).removesuffix("[…]").split()
 
 
 def _calls(words: Sequence[str], output: Sequence[str]) -> list[Call]:

@@ -29,9 +29,9 @@ FAMILIES = ["fairseq", "t5", "mt5", "marian", "bart", "mbart", "m2m_100", "whisp
 @pytest.fixture(params=["DEFAULT", "AVX2", "AVX512"])
 def instructions(request, monkeypatch):
     assert native.LIBRARY, "the C++ module has not been built: run scripts/setup.sh"
-    if native.LIBRARY.instructions(request.param) != request.param:
+    if not hasattr(native.MODULE, request.param):
         pytest.skip(f"this CPU lacks {request.param}")
-    monkeypatch.setattr(native, "INSTRUCTIONS", request.param)
+    monkeypatch.setattr(native, "LIBRARY", getattr(native.MODULE, request.param))
 
 
 @pytest.fixture
@@ -173,7 +173,12 @@ def test_the_best_places_are_those_of_a_stable_sort(instructions):
     torch.manual_seed(0)
     for width, count in [(1, 1), (9, 9), (64, 2), (1000, 1), (777, 70)]:
         scores = torch.randn(4, width).round(decimals=1).masked_fill(torch.rand(4, width) < 0.3, -torch.inf)
-        assert torch.equal(native.best(scores, count), scores.argsort(dim=1, descending=True, stable=True)[:, :count])
+        expected = scores.sort(dim=1, descending=True, stable=True)
+        values, places = native.best(
+            scores.masked_fill(scores.isinf() & (torch.rand(4, width) < 0.5), torch.nan), count
+        )
+        assert values == expected.values[:, :count].tolist()
+        assert places == expected.indices.masked_fill(expected.values.isinf(), 0)[:, :count].tolist()
 
 
 def test_wrong_shapes_types_and_indices_are_refused():

@@ -1,7 +1,5 @@
-// The inner loops. products.h includes this file once for each instruction set, each time in a namespace of its own,
-// with LANES set to the number of floats in a register.
-//
-// No loop's order of additions depends on how many rows it is given. So a sentence gets the same bits in any batch.
+// The inner loops, for registers of LANES floats. No loop's order of additions depends on how many rows it is given,
+// so a sentence gets the same bits in any batch.
 
 typedef float Floats __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
@@ -10,6 +8,7 @@ typedef uint16_t Halves __attribute__((vector_size(2 * LANES), aligned(1), may_a
 constexpr int kVectors = LANES == 16 ? 4 : 2;  // across a tile, whose sums then fill three quarters of the registers
 constexpr int kZero = LANES == 16 ? 128 : 0;   // added to 8-bit weights, which VNNI takes as unsigned
 constexpr float kRounder = 12582912;           // adding it rounds a float, and leaves the integer in the low bits
+constexpr size_t kBlock = 64;                  // inputs that share a scale in 8 bits
 
 INLINE Floats all(float x) { return x - Floats{}; }
 INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }
@@ -19,9 +18,7 @@ INLINE Floats absolute(Floats x) { return (Floats)((Ints)x & 0x7fffffff); }
 // `add_bytes` adds to each lane the four products of its bytes in `weights` and in `x`.
 #if LANES == 16
 INLINE __mmask16 first(size_t count) { return count < 16 ? (1 << count) - 1 : 0xffff; }
-INLINE Floats load(const float* x, size_t count, float rest = 0) {
-  return _mm512_mask_loadu_ps(all(rest), first(count), x);
-}
+INLINE Floats load(const float* x, size_t n, float rest = 0) { return _mm512_mask_loadu_ps(all(rest), first(n), x); }
 INLINE void store(float* y, Floats x, size_t count) { _mm512_mask_storeu_ps(y, first(count), x); }
 INLINE Floats widen(Halves x) { return _mm512_cvtph_ps((__m256i)x); }
 INLINE Floats add_product(Floats sum, Floats a, Floats b) { return _mm512_fmadd_ps(a, b, sum); }
@@ -29,7 +26,6 @@ INLINE Ints add_bytes(Ints sum, Ints weights, Ints x) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(x));  // with the intrinsic, GCC spills the sums
   return sum;
 }
-INLINE void store_low_bytes(int8_t* y, Ints x) { _mm_storeu_si128((__m128i*)y, _mm512_cvtepi32_epi8((__m512i)x)); }
 INLINE float total(Floats x) { return _mm512_reduce_add_ps(x); }
 INLINE float largest(Floats x) { return _mm512_reduce_max_ps(x); }
 #else
@@ -43,16 +39,8 @@ INLINE void store(float* y, Floats x, size_t count) {
   if (count >= LANES) *(Floats*)y = x;
   else std::memcpy(y, &x, 4 * count);
 }
-INLINE float total(Floats x) {
-  float sum = 0;
-  for (int lane = 0; lane < LANES; lane += 4) sum += (x[lane] + x[lane + 1]) + (x[lane + 2] + x[lane + 3]);
-  return sum;
-}
-INLINE float largest(Floats x) {
-  float most = x[0];
-  for (int lane = 1; lane < LANES; lane++) most = x[lane] > most ? x[lane] : most;
-  return most;
-}
+INLINE float total(Floats x) { return std::reduce((float*)&x, (float*)&x + LANES); }
+INLINE float largest(Floats x) { return *std::max_element((float*)&x, (float*)&x + LANES); }
 #endif
 #if LANES == 8
 INLINE Floats widen(Halves x) { return _mm256_cvtph_ps((__m128i)x); }
@@ -62,13 +50,7 @@ INLINE Ints add_bytes(Ints sum, Ints weights, Ints x) {
   __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)x), _mm256_sign_epi8((__m256i)weights, (__m256i)x));
   return sum + (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
 }
-INLINE void store_low_bytes(int8_t* y, Ints x) {
-  Ints packed = (Ints)_mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));  // within each half
-  int32_t halves[] = {packed[0], packed[4]};
-  std::memcpy(y, halves, 8);
-}
 #elif LANES == 4
-INLINE void store_low_bytes(int8_t* y, Ints x) { std::copy_n((const int32_t*)&x, LANES, y); }
 INLINE Floats widen(Halves x) {
   Ints bits = __builtin_convertvector(x, Ints);
   Floats size = (Floats)((bits & 0x7fff) << 13) * 0x1p112f;  // the factor mends the exponent's bias
@@ -103,6 +85,25 @@ INLINE Floats normal_share(Floats x) {
   return x < 0 ? tail : 1 - tail;
 }
 
+// A stretch of one row in 8 bits. Its scale is its own, so a huge value coarsens only its neighbours.
+struct Block {
+  int8_t levels[kBlock];
+  float scale;
+  int32_t sum;  // of the levels
+};
+
+// The product of up to six rows with the weights of a few registers of outputs. Its sums stay in registers.
+struct Tile {
+  const void* x;  // floats or blocks, in which `x_stride` and `depth` count too
+  size_t x_stride, depth;
+  const uint32_t* inputs;       // if given, the only `depth` inputs that are not zero
+  const char *weights, *ahead;  // the second will be needed soon, and each step fetches some of them
+  size_t weight_stride, ahead_stride;
+  const float* bias;
+  float* y;
+  size_t y_stride, outputs;
+};
+
 template <int R, int V>
 INLINE void write_tile(const Tile& t, Floats (&sums)[R][V]) {
   UNROLLED for (int v = 0; v < V; v++) {
@@ -118,7 +119,7 @@ template <bool kHalves, int R, int V>
 INLINE void add_input(Floats (&sums)[R][V], const float* x, size_t stride, const char* line, const char* ahead) {
   UNROLLED for (int byte = 0; byte < V * LANES * (kHalves ? 2 : 4); byte += 64) __builtin_prefetch(ahead + byte, 0, 2);
   Floats weights[V];
-  UNROLLED for (int v = 0; v < V; v++) weights[v] = kHalves ? widen(((const Halves*)line)[v]) : ((const Floats*)line)[v];
+  UNROLLED for (int v = 0; v < V; v++) weights[v] = kHalves ? widen(((Halves*)line)[v]) : ((Floats*)line)[v];
   UNROLLED for (int r = 0; r < R; r++)
     UNROLLED for (int v = 0; v < V; v++) sums[r][v] = add_product(sums[r][v], weights[v], all(x[r * stride]));
 }
@@ -168,43 +169,42 @@ void byte_tile(const Tile& t) {
   write_tile(t, sums);
 }
 
+// By their number of rows: the tiles of each `Storage`, and one that is a single register of floats wide.
+template <int R>
+constexpr std::array kTilesOf = {float_tile<R, kVectors, false>, float_tile<R, kVectors, true>, byte_tile<R>,
+                                 float_tile<R, 1, false>};
+constexpr std::array kTiles = {kTilesOf<1>, kTilesOf<2>, kTilesOf<3>, kTilesOf<4>, kTilesOf<5>, kTilesOf<6>};
+
 void quantise(const float* x, size_t width, Block* block) {
   for (size_t start = 0; start < width; start += kBlock, block++) {
-    Floats parts[kBlock / LANES], most = all(1e-30f), sums = {};
-    UNROLLED for (size_t n = 0; n < kBlock / LANES; n++) {
-      size_t at = start + n * LANES;
-      parts[n] = at < width ? load(x + at, width - at) : Floats{};
-      most = larger(absolute(parts[n]), most);
-    }
+    Floats values[kBlock / LANES] = {}, most = all(1e-30f), sums = {};
+    for (size_t n = 0, at = start; n < kBlock / LANES && at < width; n++, at += LANES)
+      most = larger(absolute(values[n] = load(x + at, width - at)), most);
     float scale = largest(most) / 127;
-    UNROLLED for (size_t n = 0; n < kBlock / LANES; n++) {
-      Floats rounded = parts[n] * (1 / scale) + kRounder;
-      store_low_bytes(block->levels + n * LANES, (Ints)rounded);
-      sums += rounded - kRounder;
-    }
+    for (Floats& some : values) sums += (some = some * (1 / scale) + kRounder) - kRounder;
+    for (size_t n = 0; n < kBlock; n++) block->levels[n] = ((Ints*)values)[n / LANES][n % LANES];
     float sum = total(sums);  // it is not a number if the model has diverged, which the result must show
     block->scale = sum == sum ? scale : NAN;
     block->sum = sum == sum ? int32_t(sum) : 0;
   }
 }
 
+// Lists the inputs that are not zero in some row, and counts them. The list needs room for one more.
 size_t used_inputs(const float* x, size_t stride, size_t rows, size_t width, uint32_t* inputs) {
   size_t count = 0;
   for (size_t at = 0; at < width; at += LANES) {
     Ints bits = {};
     for (size_t r = 0; r < rows; r++) bits |= (Ints)load(x + r * stride + at, width - at);
-    UNROLLED for (int lane = 0; lane < LANES; lane++) {
-      inputs[count] = at + lane;
-      count += bits[lane] != 0;
-    }
+    UNROLLED for (int lane = 0; lane < LANES; lane++) inputs[count] = at + lane, count += bits[lane] != 0;
   }
   return count;
 }
 
-void add(const float* x, size_t width, float* y) {
-  for (size_t at = 0; at < width; at += LANES)
-    store(y + at, load(x + at, width - at) + load(y + at, width - at), width - at);
-}
+// A layer norm or, without a bias, T5's norm, which does not subtract the mean.
+struct Norm {
+  std::vector<float> gain, bias;
+  float epsilon;
+};
 
 void normalise(const Norm& norm, const float* x, float* y) {
   size_t width = norm.gain.size();
@@ -222,6 +222,9 @@ void normalise(const Norm& norm, const float* x, float* y) {
   }
 }
 
+enum Activation { kRelu, kGelu, kTanhGelu, kSilu, kActivations };
+
+// Works in place. A gate multiplies the result with the next `width` values.
 void activate(Activation kind, float* x, size_t width, bool is_gated) {
   for (size_t at = 0; at < width; at += LANES) {
     Floats y = load(x + at, width - at);
@@ -245,14 +248,16 @@ void softmax(float* x, size_t count, float scaling) {
   for (size_t at = 0; at < count; at += LANES) store(x + at, load(x + at, count - at) * share, count - at);
 }
 
+// Of `count` scattered rows, from `offset` on, writes the product of each with x.
 void dots(const float* x, const float* const* rows, size_t count, size_t offset, size_t width, float* y) {
   for (size_t n = 0; n < count; n++) {
     Floats sums = {};
-    for (size_t at = 0; at < width; at += LANES) sums += load(x + at, width - at) * load(rows[n] + offset + at, width - at);
+    for (size_t i = 0; i < width; i += LANES) sums += load(x + i, width - i) * load(rows[n] + offset + i, width - i);
     y[n] = total(sums);
   }
 }
 
+// Writes the sum of such rows under the weights x.
 void mix(const float* x, const float* const* rows, size_t count, size_t offset, size_t width, float* y) {
   for (size_t at = 0; at < width; at += LANES) {
     Floats sums = {};
@@ -261,30 +266,19 @@ void mix(const float* x, const float* const* rows, size_t count, size_t offset, 
   }
 }
 
-void best(const float* x, size_t width, size_t count, int64_t* places) {
-  size_t held = 0;
-  for (size_t start = 0; start < width; start += 64) {
-    if (held == count && start + 64 <= width) {  // most stretches have nothing that beats the worst one held
-      Floats most = all(-INFINITY);
-      UNROLLED for (int n = 0; n < 64 / LANES; n++) most = larger(((const Floats*)(x + start))[n], most);
-      if (largest(most) <= x[places[count - 1]]) continue;
-    }
-    for (size_t place = start; place < start + 64 && place < width; place++) {
-      if (held == count && !(x[place] > x[places[count - 1]])) continue;
-      size_t rank = held < count ? held++ : count - 1;
-      for (; rank && x[place] > x[places[rank - 1]]; rank--) places[rank] = places[rank - 1];
-      places[rank] = place;
+// Lists the `count` largest values, largest first, with their places. Of equal ones, the earlier wins. What is not a
+// number counts as minus infinity, and has no place of its own.
+void best(const float* x, size_t width, size_t count, float* values, int64_t* places) {
+  std::fill_n(values, count, -INFINITY), std::fill_n(places, count, 0);
+  for (size_t start = 0, end; (end = std::min(start + 4 * LANES, width)) > start; start = end) {
+    Floats most = all(-INFINITY);
+    for (size_t at = start; at < end; at += LANES) most = larger(load(x + at, end - at, -INFINITY), most);
+    if (largest(most) <= values[count - 1]) continue;  // as most stretches do
+    for (size_t place = start; place < end; place++) {
+      if (!(x[place] > values[count - 1])) continue;
+      size_t n = count - 1;
+      for (; n && x[place] > values[n - 1]; n--) values[n] = values[n - 1], places[n] = places[n - 1];
+      values[n] = x[place], places[n] = place;
     }
   }
 }
-
-template <int R>
-constexpr Tiles tiles = {{float_tile<R, kVectors, false>, float_tile<R, kVectors, true>, byte_tile<R>},
-                         float_tile<R, 1, false>};
-
-const Kernels kernels = {LANES == 16 ? "AVX512" : LANES == 8 ? "AVX2" : "DEFAULT",
-                         LANES, kVectors * LANES, kZero,
-                         {tiles<1>, tiles<2>, tiles<3>, tiles<4>, tiles<5>, tiles<6>},
-                         quantise, used_inputs, add, normalise, activate, softmax, dots, mix, best};
-
-#undef LANES

@@ -1,18 +1,15 @@
 // Whole passes through the layers of an encoder or a decoder. Padding takes no part in any of their arithmetic.
 
-#include <optional>
-
 #include "products.h"
 
 constexpr size_t kGroupTokens = 192;  // so many tokens repay reading the weights, and their states stay in the cache
 
 // One of a layer's two or three parts, with its norm and its residual connection.
 struct Part {
-  enum Kind { kSelfAttention, kCrossAttention, kFeedForward } kind;
   Norm norm;
   bool normalises_first;
   std::shared_ptr<Matrix> in, out, source;  // `source` gives the keys and values of cross-attention
-  size_t heads;
+  size_t heads;                             // a feed-forward part has none
   float scaling;
   Activation activation;
   size_t offset;  // of its keys and values, among those that a decoder keeps of each token
@@ -22,7 +19,6 @@ struct Part {
 };
 
 struct Stack {
-  const Kernels* kernels;
   std::vector<Part> parts;
   std::optional<Norm> last_norm;
   size_t width = 0, widest = 0, kept_width = 0, last_self_attention = 0;
@@ -31,11 +27,9 @@ struct Stack {
 
   // Turns the `scores` of the token at `step`, for `count` keys, into the weights of self-attention.
   void weigh(const Part& part, size_t head, int64_t step, float* scores, int64_t count) const {
-    if (!bias.empty()) {
-      const float* centre = &bias[head * (2 * reach + 1) + reach];
-      for (int64_t key = 0; key < count; key++) scores[key] += centre[std::clamp(key - step, -reach, reach)] / part.scaling;
-    }
-    kernels->softmax(scores, count, part.scaling);
+    for (int64_t key = 0; key < count && !bias.empty(); key++)
+      scores[key] += bias[head * (2 * reach + 1) + reach + std::clamp(key - step, -reach, reach)] / part.scaling;
+    softmax(scores, count, part.scaling);
   }
 };
 
@@ -50,11 +44,10 @@ struct Rows {
 
 // One head's keys (width, length) and values (length, width), laid out for products with many queries.
 struct Memory {
-  size_t length = 0, width = 0;
-  Rows keys{0, 0};
+  size_t length, width;
+  Rows keys;
   Buffer<float> values;
 
-  Memory() = default;
   // Reads `length` rows, in each of which the head's value comes `apart` floats after its key.
   Memory(const float* given, size_t stride, size_t apart, size_t length, size_t width)
       : length(length), width(width), keys(width, length), values(length * width + 16) {
@@ -66,18 +59,15 @@ struct Memory {
     }
   }
 
-  // Attends with `count` queries. `weigh` turns a query's scores into weights, and returns how many keys it sees.
+  // Attends with `count` queries x. `weigh` turns a query's scores into weights, and returns how many keys it sees.
   template <class Weigh>
-  void attend(const Kernels& kernels, const float* queries, size_t stride, size_t count, float* y, size_t y_stride,
-              Weigh weigh) const {
+  void attend(const float* x, size_t x_stride, size_t count, float* y, size_t y_stride, Weigh weigh) const {
     Rows scores(kTileRows, length);
-    for (size_t first = 0; first < count; first += kTileRows) {
+    for (size_t first = 0; first < count; first += kTileRows, x += kTileRows * x_stride, y += kTileRows * y_stride) {
       size_t rows = std::min(kTileRows, count - first);
-      multiply_plain(kernels, queries + first * stride, stride, rows, width, keys[0], keys.stride, length, scores[0],
-                     scores.stride);
+      multiply_plain(x, x_stride, rows, width, keys[0], keys.stride, length, scores[0], scores.stride);
       for (size_t n = 0; n < rows; n++) std::fill(scores[n] + weigh(first + n, scores[n]), scores[n] + length, 0.f);
-      multiply_plain(kernels, scores[0], scores.stride, rows, length, values.get(), width, width, y + first * y_stride,
-                     y_stride);
+      multiply_plain(scores[0], scores.stride, rows, length, values.get(), width, width, y, y_stride);
     }
   }
 };
@@ -86,27 +76,26 @@ struct Memory {
 // input, writes the heads' output, and returns how many rows go on.
 template <class Attend>
 void run_parts(const Stack& stack, Rows& x, size_t count, int threads, Attend attend) {
-  const Kernels& kernels = *stack.kernels;
   Rows y(count, stack.width), projected(count, stack.widest), mixed(count, stack.widest);
   auto each_row = [&](size_t width, auto work) { parallel(count, 4 * count * width, threads, work); };
   for (size_t index = 0; index < stack.parts.size(); index++) {
     const Part& part = stack.parts[index];
-    if (part.normalises_first) each_row(stack.width, [&](size_t n) { kernels.normalise(part.norm, x[n], y[n]); });
+    if (part.normalises_first) each_row(stack.width, [&](size_t n) { normalise(part.norm, x[n], y[n]); });
     part.in->multiply(part.normalises_first ? y[0] : x[0], x.stride, count, projected[0], projected.stride, threads);
-    if (part.kind == Part::kFeedForward) {
+    if (!part.heads) {
       bool is_gated = part.in->outputs > part.width();
-      each_row(part.width(), [&](size_t n) { kernels.activate(part.activation, projected[n], part.width(), is_gated); });
+      each_row(part.width(), [&](size_t n) { activate(part.activation, projected[n], part.width(), is_gated); });
       part.out->multiply(projected[0], projected.stride, count, y[0], y.stride, threads, part.activation == kRelu);
     } else {
       count = attend(index, projected, mixed);
       part.out->multiply(mixed[0], mixed.stride, count, y[0], y.stride, threads);
     }
     each_row(stack.width, [&](size_t n) {
-      kernels.add(y[n], stack.width, x[n]);
-      if (!part.normalises_first) kernels.normalise(part.norm, x[n], x[n]);
+      std::transform(x[n], x[n] + stack.width, y[n], x[n], std::plus<>());
+      if (!part.normalises_first) normalise(part.norm, x[n], x[n]);
     });
   }
-  if (stack.last_norm) each_row(stack.width, [&](size_t n) { kernels.normalise(*stack.last_norm, x[n], x[n]); });
+  if (stack.last_norm) each_row(stack.width, [&](size_t n) { normalise(*stack.last_norm, x[n], x[n]); });
 }
 
 // Calls `work` with ranges of sentences, and a number of threads. In a large batch each thread takes whole groups of
@@ -135,8 +124,8 @@ struct Unpadded {
 };
 
 // Encodes the embeddings `batch` (sentences, length, width) in place. If `one_way`, no token sees a later one.
-inline void encode(const Stack& stack, float* batch, const bool* padding, size_t sentences, size_t length, bool one_way,
-                   int all_threads) {
+void encode(const Stack& stack, float* batch, const bool* padding, size_t sentences, size_t length, bool one_way,
+            int all_threads) {
   in_groups(sentences, sentences * length, all_threads, [&](size_t first, size_t end, int threads) {
     Unpadded group(batch, padding, first, end, length, stack.width);
     size_t count = group.places.size();
@@ -146,11 +135,11 @@ inline void encode(const Stack& stack, float* batch, const bool* padding, size_t
         size_t head = task % part.heads, at = head * part.head_width();
         size_t start = group.starts[task / part.heads], own = group.starts[task / part.heads + 1] - start;
         Memory memory(projected[start] + part.width() + at, projected.stride, part.width(), own, part.head_width());
-        memory.attend(*stack.kernels, projected[start] + at, projected.stride, own, mixed[start] + at, mixed.stride,
-                      [&](size_t step, float* scores) {
-                        stack.weigh(part, head, step, scores, one_way ? step + 1 : own);
-                        return one_way ? step + 1 : own;
-                      });
+        auto weigh = [&](size_t step, float* scores) {
+          stack.weigh(part, head, step, scores, one_way ? step + 1 : own);
+          return one_way ? step + 1 : own;
+        };
+        memory.attend(projected[start] + at, projected.stride, own, mixed[start] + at, mixed.stride, weigh);
       });
       return count;
     });
@@ -175,8 +164,8 @@ struct Pass {
 // What a decoder remembers during one search.
 struct Search {
   struct Source {
-    std::vector<int64_t> places;             // those that are not padding
-    std::vector<std::vector<Memory>> heads;  // by part
+    std::vector<int64_t> places;                            // those that are not padding
+    std::vector<std::vector<std::optional<Memory>>> heads;  // by part
   };
   struct Token {
     size_t row, column, step;
@@ -205,10 +194,9 @@ struct Search {
         if (!part.source) continue;
         part.source->multiply(group.x[0], group.x.stride, count, projected[0], projected.stride, threads);
         parallel((end - first) * part.heads, 16 * count * part.width(), threads, [&](size_t task) {
-          size_t n = task / part.heads, head = task % part.heads;
-          sources[first + n]->heads.back()[head] =
-              Memory(projected[group.starts[n]] + head * part.head_width(), projected.stride, part.width(),
-                     group.starts[n + 1] - group.starts[n], part.head_width());
+          size_t n = task / part.heads, head = task % part.heads, start = group.starts[n];
+          sources[first + n]->heads.back()[head].emplace(projected[start] + head * part.head_width(), projected.stride,
+                                                         part.width(), group.starts[n + 1] - start, part.head_width());
         });
       }
     });
@@ -232,7 +220,8 @@ struct Search {
       run_parts(*stack, x, tokens.size(), threads, [&](size_t index, Rows& projected, Rows& mixed) {
         const Part& part = stack->parts[index];
         if (part.source) {
-          parallel((end - first) * part.heads, (tokens.size() + 4) * (length + 16) * part.width(), threads, [&](size_t task) {
+          size_t steps = (tokens.size() + 4) * (length + 16) * part.width();
+          parallel((end - first) * part.heads, steps, threads, [&](size_t task) {
             attend_to_source(pass, index, first + task / part.heads, task % part.heads, tokens, projected, mixed);
           });
           return tokens.size();
@@ -256,15 +245,6 @@ struct Search {
     });
   }
 
-  // Keeps `count` of the `sentences`, and `width` of the `chosen` beams (count, width) of each.
-  void select(const int64_t* sentences, size_t count, const int64_t* chosen, size_t width) {
-    std::vector<std::vector<float*>> new_rows;
-    std::vector<std::shared_ptr<Source>> new_sources;
-    for (size_t n = 0; n < count * width; n++) new_rows.push_back(rows[sentences[n / width] * beams + chosen[n]]);
-    for (size_t n = 0; n < count; n++) new_sources.push_back(sources[sentences[n]]);
-    rows.swap(new_rows), sources.swap(new_sources), beams = width;
-  }
-
  private:
   // Returns the index of a sentence's first token.
   size_t start_of(size_t sentence, const std::vector<Token>& tokens) const {
@@ -277,9 +257,9 @@ struct Search {
     Buffer<float> scores(count);
     const float* const* past = rows[token.row].data();
     for (size_t head = 0, at = 0; head < part.heads; head++, at += width) {
-      stack->kernels->dots(query + at, past, count, part.offset + at, width, scores.get());
+      dots(query + at, past, count, part.offset + at, width, scores.get());
       stack->weigh(part, head, token.step, scores.get(), count);
-      stack->kernels->mix(scores.get(), past, count, part.offset + part.width() + at, width, y + at);
+      mix(scores.get(), past, count, part.offset + part.width() + at, width, y + at);
     }
   }
 
@@ -287,12 +267,12 @@ struct Search {
                         const Rows& queries, const Rows& y) const {
     const Part& part = stack->parts[index];
     const std::vector<int64_t>& places = sources[sentence]->places;
-    size_t start = start_of(sentence, tokens), at = head * part.head_width();
+    size_t start = start_of(sentence, tokens), end = start_of(sentence + 1, tokens), at = head * part.head_width();
     auto weigh = [&](size_t n, float* scores) {
       const Token& token = tokens[start + n];
       int64_t limit = pass.waits ? pass.waits[sentence] + token.step : length;
       size_t seen = std::lower_bound(places.begin(), places.end(), limit) - places.begin();
-      stack->kernels->softmax(scores, seen, part.scaling);
+      softmax(scores, seen, part.scaling);
       for (size_t slot = 0; slot < pass.heads && token.column + pass.shown >= pass.columns; slot++) {
         if (size_t(pass.watched[2 * slot]) != index || size_t(pass.watched[2 * slot + 1]) != head) continue;
         size_t line = (slot * rows.size() + token.row) * pass.shown + token.column + pass.shown - pass.columns;
@@ -300,7 +280,7 @@ struct Search {
       }
       return seen;
     };
-    sources[sentence]->heads[index][head].attend(*stack->kernels, queries[start] + at, queries.stride,
-                                                start_of(sentence + 1, tokens) - start, y[start] + at, y.stride, weigh);
+    const Memory& memory = *sources[sentence]->heads[index][head];
+    memory.attend(queries[start] + at, queries.stride, end - start, y[start] + at, y.stride, weigh);
   }
 };

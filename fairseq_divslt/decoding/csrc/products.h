@@ -1,130 +1,16 @@
 // Matrix products that are made for few rows, where reading the weights costs as much as the arithmetic.
 //
 // A matrix is stored in *panels*: the weights of 8 to 64 outputs, input after input, so that they are read in one
-// stream. A *tile* is the product of one panel with up to six rows, and its sums stay in registers.
+// stream. A tile is the product of one panel with a few rows.
 
-#include <algorithm>
-#include <atomic>
-#include <cmath>
-#include <cstdint>
-#include <cstdlib>
-#include <cstring>
-#include <exception>
-#include <memory>
-#include <string>
-#include <vector>
+#include "kernels.h"
 
-#include <sys/mman.h>
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
-#define INLINE inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
-
-constexpr size_t kTileRows = 6;
+constexpr size_t kPanel = kVectors * LANES, kTileRows = kTiles.size(), kHugePage = 1 << 21;
 constexpr size_t kBandTiles = 8;  // use a panel one after another, while their rows stay in the cache
-constexpr size_t kBlock = 64;     // inputs that share a scale in 8 bits
-constexpr size_t kHugePage = 1 << 21;
 
-enum Storage { kFloats, kHalves, kBytes };
-enum Activation { kRelu, kGelu, kTanhGelu, kSilu, kActivations };
+enum Storage { kFloats, kHalves, kBytes, kStorages };
 
-// A stretch of one row in 8 bits. Its scale is its own, so a huge value coarsens only its neighbours.
-struct Block {
-  int8_t levels[kBlock];
-  float scale;
-  int32_t sum;  // of the levels
-};
-
-// A layer norm or, without a bias, T5's norm, which does not subtract the mean.
-struct Norm {
-  std::vector<float> gain, bias;
-  float epsilon;
-};
-
-struct Tile {
-  const void* x;  // floats or blocks, in which `x_stride` and `depth` count too
-  size_t x_stride, depth;
-  const uint32_t* inputs;  // if given, the only `depth` inputs that are not zero
-  const char* weights;
-  size_t weight_stride;
-  const char* ahead;  // weights that will be needed soon, of which each step fetches `ahead_stride` bytes
-  size_t ahead_stride;
-  const float* bias;
-  float* y;
-  size_t y_stride, outputs;
-};
-
-struct Tiles {
-  void (*wide[3])(const Tile&);  // a whole panel, by storage
-  void (*narrow)(const Tile&);   // one register of floats
-};
-
-// The inner loops for one instruction set.
-struct Kernels {
-  const char* name;  // as torch calls it
-  size_t lanes, panel;
-  int zero;
-  Tiles tiles[kTileRows];  // by their number of rows
-  void (*quantise)(const float* x, size_t width, Block* blocks);
-  // Lists the inputs that are not zero in some row, and counts them. The list needs room for one more.
-  size_t (*used_inputs)(const float* x, size_t stride, size_t rows, size_t width, uint32_t* inputs);
-  void (*add)(const float* x, size_t width, float* y);
-  void (*normalise)(const Norm&, const float* x, float* y);
-  // Works in place. A gate multiplies the result with the next `width` values.
-  void (*activate)(Activation, float* x, size_t width, bool is_gated);
-  void (*softmax)(float* x, size_t count, float scaling);
-  // Of `count` scattered rows, from `offset` on: the product of each with x, and their sum under the weights x.
-  void (*dots)(const float* x, const float* const* rows, size_t count, size_t offset, size_t width, float* y);
-  void (*mix)(const float* x, const float* const* rows, size_t count, size_t offset, size_t width, float* y);
-  // Lists the places of the `count` largest values, largest first. Of equal ones, the earlier wins.
-  void (*best)(const float* x, size_t width, size_t count, int64_t* places);
-};
-
-namespace portable {
-#define LANES 4
-#include "kernels.h"
-}
-
-#if defined(__x86_64__)
-#define PRAGMA(text) _Pragma(#text)
-#ifdef __clang__
-#define BEGIN_TARGET(features) PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
-#define END_TARGET PRAGMA(clang attribute pop)
-#else
-#define BEGIN_TARGET(features) PRAGMA(GCC push_options) PRAGMA(GCC target(features))
-#define END_TARGET PRAGMA(GCC pop_options)
-#endif
-
-BEGIN_TARGET("avx2,fma,f16c")
-namespace avx2 {
-#define LANES 8
-#include "kernels.h"
-}
-END_TARGET
-
-BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
-namespace avx512 {
-#define LANES 16
-#include "kernels.h"
-}
-END_TARGET
-#endif
-
-// Returns the fastest kernels that this CPU can run, and that go no further than the instruction set `most`.
-inline const Kernels& kernels_for(const std::string& most, Storage storage = kFloats) {
-#ifdef __x86_64__
-  bool has_avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                    __builtin_cpu_supports("avx512vl") && (storage != kBytes || __builtin_cpu_supports("avx512vnni"));
-  if (most == "AVX512" && has_avx512) return avx512::kernels;
-  if ((most == "AVX512" || most == "AVX2") && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-    return avx2::kernels;
-#endif
-  return portable::kernels;
-}
-
-inline size_t parts(size_t count, size_t size) { return (count + size - 1) / size; }
+size_t parts(size_t count, size_t size) { return (count + size - 1) / size; }
 
 // An array that starts at a cache line, and is not initialised. A large one that `lasts` asks for huge pages.
 template <class T>
@@ -147,65 +33,43 @@ void parallel(size_t count, size_t steps, int threads, Work work) {
     for (size_t n = 0; n < count; n++) work(n);
     return;
   }
-  std::exception_ptr error;
+  std::atomic<bool> lacks_memory = false;
 #pragma omp parallel for num_threads(threads) schedule(static)
-  for (size_t n = 0; n < count; n++) {
-    try {
+  for (size_t n = 0; n < count; n++) try {
       work(n);
-    } catch (...) {
-#pragma omp critical
-      error = std::current_exception();
+    } catch (const std::bad_alloc&) {
+      lacks_memory = true;
     }
-  }
-  if (error) std::rethrow_exception(error);
+  if (lacks_memory) throw std::bad_alloc();
 }
 
-inline std::atomic<size_t> bytes_read, products_made;  // in all linear layers so far, for the benchmarks
+std::atomic<size_t> bytes_read, products_made;  // in all linear layers so far, for the benchmarks
 
 // A linear layer. A panel is made of *lines*, which hold one weight for each of its outputs. In 8 bits a line holds
 // four for each, and every block's lines are followed by one line of scales.
 struct Matrix {
-  const Kernels& kernels;
   Storage storage;
-  size_t outputs, inputs, panels, blocks, line_bytes, panel_bytes;
-  Buffer<char> weights;
+  size_t outputs, inputs, panels = parts(outputs, kPanel), blocks = parts(inputs, kBlock);
+  size_t lines = storage == kBytes ? blocks * (kBlock / 4 + 1) : inputs;
+  size_t line_bytes = kPanel * (storage == kHalves ? 2 : 4), panel_bytes = lines * line_bytes;
+  Buffer<char> weights{panels * panel_bytes, true};
   std::vector<float> bias;
 
   // `given` (outputs, inputs) has halves if the storage has, and else floats.
-  Matrix(const Kernels& kernels, Storage storage, const void* given, size_t outputs, size_t inputs)
-      : kernels(kernels), storage(storage), outputs(outputs), inputs(inputs), panels(parts(outputs, kernels.panel)),
-        blocks(parts(inputs, kBlock)), line_bytes(kernels.panel * (storage == kHalves ? 2 : 4)),
-        panel_bytes(line_bytes * (storage == kBytes ? blocks * (kBlock / 4 + 1) : inputs)),
-        weights(panels * panel_bytes, true) {
-    std::memset(&weights[(panels - 1) * panel_bytes], 0, panel_bytes);
-    if (storage == kFloats) lay_out((const float*)given, 0, outputs, inputs);
-    if (storage == kHalves) lay_out((const uint16_t*)given, 0, outputs, inputs);
-    if (storage != kBytes) return;
-    size_t lines = panel_bytes / line_bytes;
-    std::vector<uint32_t> words(kernels.panel * lines);
-    Buffer<Block> rounded(blocks);
-    for (size_t first = 0; first < outputs; first += kernels.panel) {
-      size_t count = std::min(kernels.panel, outputs - first);
-      for (size_t n = 0; n < count; n++) {
-        kernels.quantise((const float*)given + (first + n) * inputs, inputs, rounded.get());
-        for (size_t b = 0; b < blocks; b++) {
-          for (int8_t& level : rounded[b].levels) level ^= kernels.zero;
-          std::memcpy(&words[n * lines + b * (kBlock / 4 + 1)], &rounded[b], kBlock + 4);  // with its scale
-        }
-      }
-      lay_out(words.data(), first, count, lines);
-    }
-  }
-
-  // Stores the `count` rows of `given`, each with an entry for every line, as the outputs from `first` on.
   template <class T>
-  void lay_out(const T* given, size_t first, size_t count, size_t lines) {
-    for (size_t start = 0; start < count; start += kernels.panel) {
-      T* panel = (T*)weights.get() + (first + start) * lines;
-      for (size_t from = 0; from < lines; from += 32)  // in stretches that stay in the cache
-        for (size_t n = 0; n < std::min(kernels.panel, count - start); n++)
-          for (size_t line = from; line < std::min(from + 32, lines); line++)
-            panel[line * kernels.panel + n] = given[(start + n) * lines + line];
+  Matrix(Storage storage, const T* given, size_t outputs, size_t inputs)
+      : storage(storage), outputs(outputs), inputs(inputs) {
+    std::memset(&weights[(panels - 1) * panel_bytes], 0, panel_bytes);
+    std::vector<Block> rounded(storage == kBytes ? blocks : 0);
+    std::vector<T> words(lines);
+    for (size_t output = 0; output < outputs; output++, given += inputs) {
+      if (storage == kBytes) quantise((const float*)given, inputs, rounded.data());
+      for (size_t n = 0; n < rounded.size(); n++) {
+        for (int8_t& level : rounded[n].levels) level ^= kZero;
+        std::memcpy(&words[n * (kBlock / 4 + 1)], &rounded[n], kBlock + 4);  // with its scale
+      }
+      T* place = (T*)&weights[output / kPanel * panel_bytes] + output % kPanel;
+      for (size_t line = 0; line < lines; line++) place[line * kPanel] = storage == kBytes ? words[line] : given[line];
     }
   }
 
@@ -217,51 +81,44 @@ struct Matrix {
     auto first_row = [&](size_t tile) { return tile * rows / tiles; };
     is_sparse &= storage != kBytes;
     Buffer<Block> rounded(storage == kBytes ? rows * blocks : 0);
-    Buffer<uint32_t> used(is_sparse ? tiles * (inputs + 2) : 0);  // for each tile, a count and a list
-    if (storage == kBytes)
-      parallel(rows, 8 * rows * inputs, threads,
-               [&](size_t row) { kernels.quantise(x + row * x_stride, inputs, &rounded[row * blocks]); });
-    if (is_sparse)
-      parallel(tiles, 4 * rows * inputs, threads, [&](size_t tile) {
-        uint32_t* list = &used[tile * (inputs + 2)];
-        size_t row = first_row(tile);
-        *list = kernels.used_inputs(x + row * x_stride, x_stride, first_row(tile + 1) - row, inputs, list + 1);
-      });
-    size_t depths = is_sparse ? 0 : tiles * inputs;
-    for (size_t tile = 0; is_sparse && tile < tiles; tile++) depths += used[tile * (inputs + 2)];
-    if (rows) bytes_read += panels * panel_bytes / inputs * depths / tiles, products_made += rows * outputs * depths / tiles;
+    Buffer<uint32_t> used(is_sparse ? tiles * (inputs + 1) : 0);
+    std::vector<size_t> depths(tiles, inputs);
+    parallel(storage == kBytes ? rows : 0, 8 * rows * inputs, threads,
+             [&](size_t row) { quantise(x + row * x_stride, inputs, &rounded[row * blocks]); });
+    parallel(is_sparse ? tiles : 0, 4 * rows * inputs, threads, [&](size_t tile) {
+      size_t row = first_row(tile), count = first_row(tile + 1) - row;
+      depths[tile] = used_inputs(x + row * x_stride, x_stride, count, inputs, &used[tile * (inputs + 1)]);
+    });
+    size_t mean_depth = rows ? std::accumulate(depths.begin(), depths.end(), size_t()) / tiles : 0;
+    bytes_read += panels * panel_bytes / inputs * mean_depth, products_made += rows * outputs * mean_depth;
     parallel(bands * panels, (rows + 8) * inputs * outputs / 8, threads, [&](size_t task) {
-      size_t band = task / panels, panel = task % panels, output = panel * kernels.panel;
+      size_t band = task / panels, panel = task % panels, output = panel * kPanel;
       size_t first = band * tiles / bands, count = (band + 1) * tiles / bands - first;
-      const char* own = &weights[panel * panel_bytes];
-      const char* next = panel + 1 < panels ? own + panel_bytes : weights.get();
-      for (size_t n = 0; n < count; n++) {
-        size_t row = first_row(first + n);
+      const char *own = &weights[panel * panel_bytes], *next = panel + 1 < panels ? own + panel_bytes : weights.get();
+      for (size_t tile = first; tile < first + count; tile++) {
+        size_t row = first_row(tile);
         // Each tile fetches its share of the next panel, so that memory is read all through the arithmetic.
-        Tile t = {x + row * x_stride, x_stride, inputs, nullptr, own, line_bytes,
-                  count > 1 ? next + n * panel_bytes / count : own + 4096, line_bytes / count,
+        const char* ahead = count > 1 ? next + (tile - first) * panel_bytes / count : own + 4096;
+        Tile t = {x + row * x_stride, x_stride, depths[tile], nullptr, own, ahead, line_bytes, line_bytes / count,
                   bias.empty() ? nullptr : &bias[output], y + row * y_stride + output, y_stride, outputs - output};
         if (storage == kBytes) t.x = &rounded[row * blocks], t.x_stride = t.depth = blocks;
-        if (is_sparse) {
-          const uint32_t* list = &used[(first + n) * (inputs + 2)];
-          t.depth = *list, t.inputs = list + 1;
-          if (t.depth < inputs * 3 / 4) t.ahead = next, t.ahead_stride = line_bytes;
-        }
-        kernels.tiles[first_row(first + n + 1) - row - 1].wide[storage](t);
+        if (is_sparse) t.inputs = &used[tile * (inputs + 1)];
+        if (depths[tile] < inputs * 3 / 4) t.ahead = next, t.ahead_stride = line_bytes;
+        kTiles[first_row(tile + 1) - row - 1][storage](t);
       }
     });
   }
 };
 
 // Multiplies up to six `rows` with a plain array of floats (depth, outputs), which is read in whole registers.
-inline void multiply_plain(const Kernels& kernels, const float* x, size_t x_stride, size_t rows, size_t depth,
-                           const float* array, size_t stride, size_t outputs, float* y, size_t y_stride) {
+void multiply_plain(const float* x, size_t x_stride, size_t rows, size_t depth, const float* array, size_t stride,
+                    size_t outputs, float* y, size_t y_stride) {
   for (size_t at = 0; at < outputs;) {
-    bool is_wide = at + kernels.panel < outputs + kernels.lanes;
+    bool is_wide = at + kPanel < outputs + LANES;
     const char* own = (const char*)(array + at);
-    const char* ahead = own + (outputs > depth ? 4 * kernels.panel : 64 * stride);  // along the longer side
-    Tile t = {x, x_stride, depth, nullptr, own, 4 * stride, ahead, 4 * stride, nullptr, y + at, y_stride, outputs - at};
-    (is_wide ? kernels.tiles[rows - 1].wide[kFloats] : kernels.tiles[rows - 1].narrow)(t);
-    at += is_wide ? kernels.panel : kernels.lanes;
+    const char* ahead = own + (outputs > depth ? 4 * kPanel : 64 * stride);  // along the longer side
+    Tile t = {x, x_stride, depth, nullptr, own, ahead, 4 * stride, 4 * stride, nullptr, y + at, y_stride, outputs - at};
+    kTiles[rows - 1][is_wide ? kFloats : kStorages](t);
+    at += is_wide ? kPanel : LANES;
   }
 }
