@@ -50,7 +50,7 @@ class _HalfLinear(nn.Module):
 
 def joined(linears: Sequence[nn.Linear]) -> nn.Linear:
     """Return one layer whose output is that of all the `linears`, side by side, since one product is faster."""
-    biases = [one.weight.new_zeros(len(one.weight)) if one.bias is None else one.bias for one in linears]
+    biases: list[Tensor] = [one.weight.new_zeros(len(one.weight)) if one.bias is None else one.bias for one in linears]
     has_bias = any(one.bias is not None for one in linears)  # Whisper's keys have none, and its values have one
     return linear_of(torch.cat([one.weight for one in linears]), torch.cat(biases) if has_bias else None)
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from translator_stand_ins import CHAT, OPTIONS, SENTENCES
 
-from fairseq_divslt.backends import batching, searching
+from fairseq_divslt.backends import batching, driver
 from fairseq_divslt.backends.base import Request, TextPrefix
 from fairseq_divslt.backends.loading import load_backend
 from fairseq_divslt.backends.options import TranslatorOptions
@@ -76,7 +76,7 @@ def assert_greedy_is_generate(backend, theirs, sources, most):
 
 def assert_scores_are_the_forward_pass(backend, theirs, requests, monkeypatch):
     """The batch's prefixes differ in length, so most are padded."""
-    searched, search = [], searching.beam_search
+    searched, search = [], driver.beam_search
 
     def watch(decoder, settings, limits, prefixes, *arguments, **keywords):
         found = search(decoder, settings, limits, prefixes, *arguments, **keywords | {"scores_prefixes": True})
@@ -84,7 +84,7 @@ def assert_scores_are_the_forward_pass(backend, theirs, requests, monkeypatch):
         return found
 
     continuations = backend.extend(requests)  # these leave out the forced tokens' scores where they can
-    monkeypatch.setattr(searching, "beam_search", watch)
+    monkeypatch.setattr(driver, "beam_search", watch)
     backend.extend(requests)
     for request, continuation in zip(requests, continuations, strict=True):
         hypotheses = dict(searched)[request.committed]
