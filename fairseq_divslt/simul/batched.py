@@ -1,6 +1,7 @@
 """Runs many streams side by side, so that their chunks are translated in batches, and equal chunks only once."""
 
 import copy
+import gc
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,7 +23,11 @@ def run_together(backend: Backend, policies: Sequence[Policy], sources: Sequence
         for policy, by_source in zip(_sharing_predictions(policies, sources), events, strict=True)
         for source, found in zip(sources, by_source, strict=True)
     ]
-    _answer_in_rounds(backend, exchanges)
+    gc.freeze()  # or Python would search all that has been imported for cycles, again and again
+    try:
+        _answer_in_rounds(backend, exchanges)
+    finally:
+        gc.unfreeze()
     return events
 
 

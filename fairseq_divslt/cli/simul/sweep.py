@@ -3,13 +3,15 @@
 import argparse
 import json
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairseq_divslt.backends.declarations import flag_of
 from fairseq_divslt.backends.options import TranslatorOptions
-from fairseq_divslt.cli.common import Commands, add_command, add_device, format_table
+from fairseq_divslt.cli.common import Commands, add_command, format_table
+from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.flags import add_stream_flags
 from fairseq_divslt.simul.sweep.settings import expand, number_ranges
 
@@ -38,7 +40,8 @@ def add_parsers(actions: Commands) -> None:
         "next three groups, and take ranges: 1,2,4 or 1-15 or 2-30:2",
     )
     parser.add_argument("--tts-voice", metavar="VOICE", help="speak each point's output, and give its ASR-BLEU")
-    add_device(parser)
+    parser.add_argument("--device", default="cpu", help="cpu (the default), cuda, or several, as in cuda:0,cuda:1")
+    parser.add_argument("--submitit", nargs="+", metavar=("JOBS", "KEY=VALUE"), help="use so many of Slurm's jobs")
     add_stream_flags(parser, number_ranges)
     _add_scoring(parser).add_argument(
         "--compare",
@@ -89,37 +92,38 @@ def _add_scoring(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 
 
 def _sweep(args: argparse.Namespace) -> None:
-    planned = expand(args, args.policy)
+    expand(args, args.policy)  # which refuses bad flags before torch is imported
+    elsewhere, files = args.submitit or "," in args.device, (args.source, args.references, args.documents, args.cuts)
+    if args.submitit and not re.fullmatch(r"[1-9]\d*(\n\w+=.*)*", "\n".join(args.submitit)):
+        raise UserError("--submitit takes a number of jobs and then settings, as in 4 slurm_partition=gpu mem_gb=16.")
+    if args.submitit and "," in args.device:
+        raise UserError("under --submitit, each job has one --device.")
+    if elsewhere and args.computation_aware:
+        raise UserError("--computation-aware takes its times on one device of this machine. Give only that.")
+    if elsewhere and (pipes := [path for path in files if path and path.is_fifo()]):
+        raise UserError(f"{pipes[0]} is a pipe, which several workers cannot read. Save it as a file.")
 
-    from fairseq_divslt.backends.loading import is_pretrained
     from fairseq_divslt.simul.evaluation_checks import written_form
-    from fairseq_divslt.simul.loader import ModelLoader
     from fairseq_divslt.simul.outputs.voice import Speaker
-    from fairseq_divslt.simul.sources.files import names_recordings
-    from fairseq_divslt.simul.sweep.evaluation_set import read_evaluation_set
     from fairseq_divslt.simul.sweep.further import heard_back, write_sentences
     from fairseq_divslt.simul.sweep.logged_runs import advise_holding_stops, point_run, score_runs
-    from fairseq_divslt.simul.sweep.points import find_point, open_points
+    from fairseq_divslt.simul.sweep.points import find_point, open_sweep
     from fairseq_divslt.simul.sweep.report import write_report
     from fairseq_divslt.simul.sweep.run import translate_points
     from fairseq_divslt.storage.outputs import sole_writer
 
-    # The model says how the source is read. One that may have to be downloaded waits until any text has been checked.
-    loader, first = ModelLoader(args.device), vars(planned[0][1])
-    waits = is_pretrained(TranslatorOptions.from_values(first).checkpoint) and not names_recordings(args.source)
-    evaluation_set = read_evaluation_set(args, None if waits else loader.backend(first))
-    points, earlier = open_points(planned, evaluation_set, args, loader)
+    points, evaluation_set, earlier = open_sweep(args, device := None if elsewhere else args.device)
     stores = [*(point.store for point in points), *earlier]
     pairs = [[find_point(stores, name, args.out) for name in pair] for pair in args.compare]
     speaker = args.tts_voice and Speaker(args.tts_voice, points[0].backend)
     with sole_writer(args.out):
-        translate_points(points, evaluation_set)
+        translate_points(points, evaluation_set, args)
         runs = [point_run(point.store, evaluation_set, written_form(point.backend)) for point in points]
         runs, heard = runs + [point_run(store, evaluation_set) for store in earlier], {}
         for run in runs:
             write_sentences(run.folder, run.sentences(), evaluation_set)
             if speaker:
-                heard[run.folder] = heard_back(run.folder, run.sentences(), evaluation_set, speaker, args.device)
+                heard[run.folder] = heard_back(run.folder, run.sentences(), evaluation_set, speaker, device or "cpu")
         scored, signature = score_runs(runs, evaluation_set, heard)
         write_report(scored, evaluation_set.measures, _limits(args), args.out)
     unheld = [run for run, point in zip(runs, points, strict=False) if not point.policy.options.mt_hold_stop]

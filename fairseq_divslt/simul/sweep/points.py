@@ -9,13 +9,16 @@ from typing import Any
 
 from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.backends.declarations import flag_of
+from fairseq_divslt.backends.loading import is_pretrained
+from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.evaluation_checks import check_scoring, check_source_marks
 from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.policies.policy import Policy, part_options
+from fairseq_divslt.simul.sources.files import names_recordings
 from fairseq_divslt.simul.sources.kinds import source_kind
-from fairseq_divslt.simul.sweep.evaluation_set import EvaluationSet, stored_identity
-from fairseq_divslt.simul.sweep.settings import point_folder
+from fairseq_divslt.simul.sweep.evaluation_set import EvaluationSet, read_evaluation_set, stored_identity
+from fairseq_divslt.simul.sweep.settings import expand, point_folder
 from fairseq_divslt.simul.sweep.store import PointStore, finished_points
 from fairseq_divslt.storage.files import file_checksum
 
@@ -29,16 +32,16 @@ class Point:
     store: PointStore
 
 
-def open_points(
-    planned: Sequence[tuple[str, argparse.Namespace]],
-    evaluation_set: EvaluationSet,
-    args: argparse.Namespace,
-    loader: ModelLoader,
-) -> tuple[list[Point], list[PointStore]]:
-    """Return the `planned` points, and the others that earlier commands have finished in `--out` on this test set.
+def open_sweep(args: argparse.Namespace, device: str | None) -> tuple[list[Point], EvaluationSet, list[PointStore]]:
+    """Return the points that `args` plans, their test set, and the others that are finished in `--out` on that set.
 
-    `args` holds the sweep's own flags, such as `--out` and `--device`.
+    Without a `device`, the models are only checked.
     """
+    planned, loader = expand(args, args.policy), ModelLoader(device)
+    # The model says how the source is read. One that may have to be downloaded waits until any text has been checked.
+    first = vars(planned[0][1])
+    waits = is_pretrained(TranslatorOptions.from_values(first).checkpoint) and not names_recordings(args.source)
+    evaluation_set = read_evaluation_set(args, None if waits else loader.backend(first))
     checksum, test_set = cache(file_checksum), stored_identity(evaluation_set, args)
 
     @cache
@@ -73,7 +76,7 @@ def open_points(
         raise UserError(f"no policy of this sweep uses {flag_of(unused[0])}. Leave it out.")
     opened = list(points.values())
     shared = {flag_of(name): value for name, value in test_set.items()}
-    return opened, finished_points(args.out, shared, [point.store for point in opened])
+    return opened, evaluation_set, finished_points(args.out, shared, [point.store for point in opened])
 
 
 def find_point(stores: Sequence[PointStore], name: str, out: Path) -> int:

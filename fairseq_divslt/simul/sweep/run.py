@@ -1,8 +1,15 @@
 """Translates a test set at every point of a sweep that is not finished."""
 
+import argparse
 import logging
+import math
+import sys
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, islice, pairwise
+from typing import Any
+
+import torch
 
 from fairseq_divslt.backends.base import TextPrefix
 from fairseq_divslt.simul.batched import run_together
@@ -12,7 +19,8 @@ from fairseq_divslt.simul.sources.base import Source
 from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.simul.stream import Stream
 from fairseq_divslt.simul.sweep.evaluation_set import EvaluationSet
-from fairseq_divslt.simul.sweep.points import Point
+from fairseq_divslt.simul.sweep.points import Point, open_sweep
+from fairseq_divslt.simul.sweep.workers import in_processes, on_cluster
 
 logger = logging.getLogger(__name__)
 
@@ -21,36 +29,66 @@ _BLOCK_SOURCES = 512
 _BLOCK_STREAMS = 8192  # sources times points
 _BLOCK_UNITS = 500_000  # units times points, which only talks reach
 _WARM_UP = 5  # units that are translated before any time is taken
+_Block = tuple[int, int, list[int]]  # its first source, the one after its last, and the numbers of its points
 
 
-def translate_points(points: Sequence[Point], evaluation_set: EvaluationSet) -> None:
-    """Bring every point's store to its end, going on from what it holds."""
-    sources = evaluation_set.sources
-    todo = [(point, point.store.resume()) for point in points if not point.store.finished]
+def translate_points(points: Sequence[Point], evaluation_set: EvaluationSet, args: argparse.Namespace) -> None:
+    """Bring every point's store to its end, going on from what it holds. `args` says where the work is done."""
+    sources, devices, blocks = evaluation_set.sources, args.device.split(","), list[_Block]()
+    todo = {number: point.store.resume() for number, point in enumerate(points) if not point.store.finished}
     logger.info("%d of %d points are finished", len(points) - len(todo), len(points))
-    translate = _one_at_a_time if evaluation_set.measures.computation_aware else _in_batches
-    start = min((done for _, done in todo), default=len(sources))
+    start, forks = min(todo.values(), default=len(sources)), torch.get_num_threads()
+    # Much of a sweep's work is Python's, which threads do not share. So each thread becomes a process, if it can.
+    if args.device != "cpu" or args.submitit or args.computation_aware or sys.platform != "linux":
+        forks = 1
+    forks = forks if len(sources) - start >= forks else 1
+    share = math.ceil((len(sources) - start) / (int(args.submitit[0]) if args.submitit else forks * len(devices)))
     while start < len(sources):
-        end = start + _block_size(
-            sources[start : start + _BLOCK_SOURCES], len(todo), source_kind(points[0].backend).most_held
-        )
-        due = [(point, done) for point, done in todo if done < end]
-        for (point, done), found in zip(due, translate([point for point, _ in due], sources[start:end]), strict=True):
-            form = written_form(point.backend)
-            point.store.add(
-                (evaluation_set.logged(index, events, form), _chunk_lengths(point, sources[index], events))
-                for index, events in enumerate(found, start)
-                if index >= done
-            )
-        logger.info("translated %d of %d %s", end, len(sources), "talks" if evaluation_set.talks else "sentences")
+        most = min(_BLOCK_UNITS // len(todo), source_kind(points[0].backend).most_held) // forks
+        sizes = accumulate(map(len, sources[start : start + min(share, _BLOCK_SOURCES, _BLOCK_STREAMS // len(todo))]))
+        end = start + max(1, sum(units <= most for units in sizes))
+        blocks.append((start, end, [number for number, done in todo.items() if done < end]))
         start = end
-    for point, _ in todo:
-        point.store.finish()
+    here, elsewhere = partial(_translate, points, evaluation_set), _Reopened(args)
+    if args.submitit:
+        found = on_cluster(partial(elsewhere, args.device), blocks, args.submitit, args.out / ".submitit")
+    elif len(devices) > 1:
+        found = in_processes(elsewhere, blocks, devices, forked=False)
+    else:
+        found = in_processes(lambda _, b: here(b), blocks, devices * forks, True) if forks > 1 else map(here, blocks)
+    for by_point, (start, end, due) in zip(found, blocks, strict=True):
+        for number, entries in zip(due, by_point, strict=True):
+            points[number].store.add(entries[max(0, todo[number] - start) :])
+        logger.info("translated %d of %d %s", end, len(sources), "talks" if evaluation_set.talks else "sentences")
+    for number in todo:
+        points[number].store.finish()
 
 
-def _block_size(sources: Sequence[Source], points: int, most_held: int) -> int:
-    fitting = sum(units <= min(_BLOCK_UNITS // points, most_held) for units in accumulate(map(len, sources)))
-    return max(1, min(fitting, _BLOCK_STREAMS // points))
+class _Reopened:
+    """Translates blocks in a process that has nothing of the sweep but its flags. Points check that nothing changed."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args, self._opened = args, ()
+
+    def __call__(self, device: str, block: _Block) -> list[Any]:
+        self._opened = self._opened or open_sweep(self._args, device)[:2]
+        return _translate(*self._opened, block)
+
+
+def _translate(points: Sequence[Point], evaluation_set: EvaluationSet, block: _Block) -> list[Any]:
+    """Return, for each point of the `block` and each of its sources, what the point's store takes."""
+    start, due, sources = block[0], [points[number] for number in block[2]], evaluation_set.sources[block[0] : block[1]]
+    translate = _one_at_a_time if evaluation_set.measures.computation_aware else _in_batches
+    return [
+        [
+            (
+                evaluation_set.logged(start + n, events, written_form(point.backend)),
+                _chunk_lengths(point, sources[n], events),
+            )
+            for n, events in enumerate(found)
+        ]
+        for point, found in zip(due, translate(due, sources), strict=True)
+    ]
 
 
 def _in_batches(points: Sequence[Point], sources: Sequence[Source]) -> list[list[list[Event]]]:
@@ -58,7 +96,7 @@ def _in_batches(points: Sequence[Point], sources: Sequence[Source]) -> list[list
     for backend in dict.fromkeys(point.backend for point in points):  # each model reads the sources in its own way
         kind, policies = source_kind(backend), {n: p.policy for n, p in enumerate(points) if p.backend is backend}
         if len(sources[0]) > kind.most_held:
-            found |= {n: [list(Stream(backend, policy).run(sources[0]))] for n, policy in policies.items()}
+            found |= {n: [list(Stream(backend, policy).run(sources[0], True))] for n, policy in policies.items()}
         else:
             runs = run_together(backend.for_batch(), list(policies.values()), list(map(kind.held, sources)))
             found.update(zip(policies, runs, strict=True))

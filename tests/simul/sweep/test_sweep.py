@@ -1,5 +1,6 @@
 import argparse
 import json
+import os
 import random
 import shlex
 import shutil
@@ -9,7 +10,10 @@ import sacrebleu
 from simul_runs import AGENT, MODEL, POLICIES, instances
 
 from fairseq_divslt.cli import main
+from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.simul.sweep.run import _translate
 from fairseq_divslt.simul.sweep.settings import number_ranges
+from fairseq_divslt.simul.sweep.workers import in_processes
 from fairseq_divslt.storage.tables import read_table
 
 ODD = ["", "king", "☃ 猫", "the " * 6 + "\ufeffsees the the", "\t"]
@@ -137,6 +141,35 @@ def test_a_sweep_that_is_killed_as_it_writes_ends_as_an_unbroken_one(folder, wor
     assert results() == whole
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        *(pytest.param(flags, marks=pytest.mark.slow) for flags in ("--device cpu,cpu", "--submitit 1 timeout_min=9")),
+    ],
+)
+def test_workers_write_what_one_process_writes(work, divslt, swept, tmp_path, monkeypatch, flags):
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
+    monkeypatch.setattr("fairseq_divslt.simul.sweep.run._translate", lambda *given: in_a_worker(given))
+    parent = os.getpid()
+
+    def in_a_worker(given):
+        assert os.getpid() != parent
+        return _translate(*given)
+
+    printed = divslt(sweep(work, tmp_path / "out", {"range": "--chunk-size 2-3"}, flags))
+    assert ("translated 6 of 12" in printed) != ("submitit" in flags)
+    for point in ("full-sentence", "range/chunk-size-2", "range/chunk-size-3"):
+        assert instances(tmp_path / "out" / point) == instances(work / "out" / point)
+    assert not (tmp_path / "out/.submitit").exists()
+
+
+@pytest.mark.parametrize(("fail", "message"), [(os._exit, "a worker was killed"), (raise_problems, "^x$")])
+def test_a_worker_that_fails_ends_the_sweep_with_a_message(fail, message):
+    with pytest.raises(UserError, match=message):
+        list(in_processes(lambda _, job: fail(job), [9 if fail is os._exit else "x"], ["cpu"], forked=True))
+
+
 def test_a_sweep_goes_on_from_its_journal_and_other_inputs_are_refused(folder, work, divslt, swept, tmp_path):
     shutil.copytree(work / "out", tmp_path / "out")
     point = tmp_path / "out/range/chunk-size-2"
@@ -204,3 +237,16 @@ def test_ranges_include_their_ends(kind, text, values):
 def test_other_ranges_are_refused(kind, text):
     with pytest.raises(argparse.ArgumentTypeError):
         number_ranges(kind)(text)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--submitit mem_gb=4", "a number of jobs"),
+        ("--submitit 2 colour=red", "colour"),
+        ("--submitit 2 --device cpu,cpu", "each job has one"),
+        ("--device cpu,cpu --computation-aware", "on one device"),
+    ],
+)
+def test_workers_that_cannot_be_had_are_refused(work, divslt, tmp_path, flags, message):
+    assert message in divslt(sweep(work, tmp_path / "out", {}, f"--chunk-size 2 {flags}"), 1)
