@@ -85,7 +85,7 @@ class SignTranslator:
     def __init__(self, checkpoint: str | PathLike[str], device: str = "cpu", encoder: str | None = None) -> None:
         self._sign = SignBackend(TranslatorOptions(str(checkpoint), encoder=encoder))
         self._sign.to(find_device(device))
-        self._model, self._spec = self._sign.model, self._sign.spec
+        self._model, self._spec, self._kind = self._sign.model, self._sign.spec, SigningInput(self._sign)
 
     def translate(
         self, clips: Clips, top: int = 3, consensus: float | None = None, *, one_sentence: bool = False
@@ -107,7 +107,7 @@ class SignTranslator:
                 finder = GlossInput(self._sign).finder(Extent.LONG)
                 found.append(list(self._stream(map(Unit, name.split()), finder, top, consensus)))
             elif clip is None:
-                frames = SigningInput(self._sign).frames(Path(name))
+                frames = self._kind.prepared(self._kind.frames(Path(name)))
                 found.append(list(self._stream(frames, AtPauses(self._sign), top, consensus)))
             elif self._shows_signing(batch := self._batch(clip)) or one_sentence:
                 (best,) = search.generate([self._model], batch)
@@ -160,9 +160,9 @@ class SignTranslator:
             raise UserError("--trim and --no-trim need a model of poses, which show where the hands are.")
         if cuts_tier is not None and cuts is None:
             raise UserError("--cuts-tier needs an ELAN file as --cuts.")
-        frames = SigningInput(sign).frames(path, frame_rate)
+        frames = self._kind.frames(path, frame_rate)
         if cuts is None:
-            yield from self._stream(frames, AtPauses(sign, pauses, frame_rate), top, consensus)
+            yield from self._stream(self._kind.prepared(frames), AtPauses(sign, pauses, frame_rate), top, consensus)
             return
         for cut, within in _cut_up(frames, read_cuts(Path(cuts), cuts_tier)):
             if 1000 * (cut.end - cut.start) > longest_clip(sign):
@@ -207,7 +207,7 @@ class SignTranslator:
         if may_be_recording:
             longest, began = longest_clip(self._sign), None
             with suppress(UserError):  # the opener then says what is wrong with the clip
-                for unit in SigningInput(self._sign).frames(Path(name)):
+                for unit in self._kind.frames(Path(name)):
                     began = (unit.start or 0) if began is None else began
                     if (unit.time or 0) - began > longest:
                         return None

@@ -28,6 +28,7 @@ from fairseq_divslt.models.sign.base import FrozenDecoder
 from fairseq_divslt.models.sign.ctc import best_path
 from fairseq_divslt.models.sign.front_ends import Features
 from fairseq_divslt.models.sign.frozen_cnn import FrozenCnn
+from fairseq_divslt.models.sign.points import reads_face
 from fairseq_divslt.models.sign.sentences import start_sentence
 from fairseq_divslt.tasks.sign_search import NOT_GIVEN, SearchConfig, build_search
 from fairseq_divslt.text.normalise import is_unspaced
@@ -85,7 +86,8 @@ class SignBackend(Driver):
         """Make the model ready on `device`. The precision is that of the decoder."""
         super().to(device)
         self.model.to(device)
-        self.opener, self._precision = ClipOpener(self.spec, self._load_encoder), precision or self.options.precision
+        self.opener = ClipOpener(self.spec, self._load_encoder, reads_face(self.spec, self.model.cfg.points))
+        self._precision = precision or self.options.precision
         vars(self).pop("_frozen", None)
 
     def check_translates(self) -> None:

@@ -34,7 +34,7 @@ class ImageFile:
 
     file: Path
 
-    def whole(self) -> Image.Image:
+    def whole(self, enough: int | None = None) -> Image.Image:
         """Return the image upright and in RGB."""
         with self._opened() as stored:
             return _upright(stored)

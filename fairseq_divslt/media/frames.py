@@ -4,9 +4,14 @@ A *raw frame* is what the file or the camera gives. A *frame* is what a model re
 Times are in seconds.
 """
 
+import logging
 import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Protocol
+from time import monotonic
+from typing import Protocol, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -14,17 +19,25 @@ from PIL import Image
 from fairseq_divslt.media.poses.skeleton import Skeleton
 from fairseq_divslt.media.timing import SLACK, ticks_before
 
+logger = logging.getLogger(__name__)
+
 USUAL_RATE = 25.0  # frames a second, where neither a file nor a model states any
 
 _LONGEST_GAP = 1.0  # seconds without a raw frame that are bridged by repeating the next one
 _LONGEST_HOLD = 5.0  # seconds for which one raw frame is repeated
+_LONGEST_WAIT = 2.0  # seconds by which a live frame may lag behind the newest, before it is dropped
+_MOST_WAITING = 200  # frames, enough for those that piled up while the model was loaded
+_Item = TypeVar("_Item")
 
 
 class Picture(Protocol):
     """A picture whose pixels are converted only if they are needed."""
 
-    def whole(self) -> Image.Image:
-        """Return it as a player shows it: upright, in RGB, and at its own size."""
+    def whole(self, enough: int | None = None) -> Image.Image:
+        """Return it as a player shows it: upright, in RGB, and at its own size.
+
+        A video's is halved for as long as its longer side stays `enough`. `info["size"]` then has its own size.
+        """
 
     def square(self, side: int) -> Image.Image:
         """Return it upright and in RGB, squeezed into a square as the frames of training were."""
@@ -80,3 +93,40 @@ class FrameClock:
         due = ticks_before(since, rate) if raw.end != raw.time else int((since + SLACK) * rate) + 1
         ticks, self._ticks = range(self._ticks, max(due, 1)), max(due, 1, self._ticks)
         return [(self._first + tick / rate, self._first + (tick + 1) / rate) for tick in ticks]
+
+
+def ahead(items: Iterable[_Item], most: int = 8) -> Iterator[_Item]:
+    """Yield the `items`, of which a thread makes up to so many in advance. Its error comes in its place among them."""
+    thread, source = ThreadPoolExecutor(1), iter(items)
+    try:
+        coming = deque(thread.submit(next, source, None) for _ in range(most))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(thread.submit(next, source, None))
+            yield item
+    finally:
+        thread.shutdown(wait=False, cancel_futures=True)
+
+
+def keeping_up(frames: Iterator[RawFrame]) -> Iterator[RawFrame]:
+    """Yield live `frames`, but for those that have waited too long for the caller.
+
+    Frames are live while they come no faster than they are shown. So a file that is piped in loses none.
+    """
+    newest, dropped = -math.inf, 0
+
+    def watched() -> Iterator[RawFrame]:
+        nonlocal newest
+        pace, asked = 0.0, monotonic()  # a running mean of the wait for a frame, over the time that it is shown
+        for raw in frames:
+            pace += (min((monotonic() - asked) / max(raw.end - raw.time, SLACK), 4) - pace) / 20
+            newest = raw.time if pace > 0.8 else newest
+            yield raw
+            asked = monotonic()
+
+    for raw in ahead(watched(), _MOST_WAITING):
+        if raw.time >= newest - _LONGEST_WAIT:
+            yield raw
+        elif (dropped := dropped + 1) == 1:
+            logger.warning("warning: the machine is falling behind. Frames are dropped, so signs may be missed.")
+    if dropped:
+        logger.warning("%d frames were dropped. For a recording, use `divslt simul translate`.", dropped)

@@ -59,11 +59,11 @@ class Stream:
         text = self.sentence.tentative if self.sentence else ""
         return " " + text if text and self._space_is_due else text
 
-    def run(self, source: Sequence[Unit]) -> Iterator[Event]:
-        """Translate a whole `source`, and yield each event as it comes about."""
+    def run(self, source: Sequence[Unit], pipelined: bool = False) -> Iterator[Event]:
+        """Translate a whole `source`, and yield each event as it comes. Their times leave out `pipelined` work."""
         source = source if isinstance(source, Source) else Source(source)
         self.start(source)
-        for item, last in source.arriving():
+        for item, last in source.arriving(self.kind.prepared if pipelined else iter):
             yield from self.read(item, last)
 
     def push(self, given: Any, time: float | None = None, complete: bool = True, last: bool = False) -> Iterator[Event]:

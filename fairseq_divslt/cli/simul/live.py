@@ -99,7 +99,7 @@ def _translate(args: argparse.Namespace) -> None:
     cut_by_length = 0
     for source in sources:
         events = []
-        for event in stream.run(source):
+        for event in stream.run(source, pipelined=not args.computation_aware):
             printer.print([event])
             events.append(replace(event, source=None))  # or all of a recording would stay in memory
             cut_by_length += event.ending is Ending.LENGTH

@@ -19,6 +19,7 @@ from fairseq_divslt.media.arrays import map_array
 from fairseq_divslt.media.frame_folders import ImageFile, folder_pictures
 from fairseq_divslt.media.frames import Picture
 from fairseq_divslt.media.pauses import shows_raised_hand
+from fairseq_divslt.media.poses.estimator import ENOUGH_PIXELS
 from fairseq_divslt.media.poses.features import NoSignerError, pose_features
 from fairseq_divslt.media.poses.keypoint_files import check_unit, is_keypoint_file
 from fairseq_divslt.media.poses.layouts import LAYOUT_CHOICES
@@ -152,12 +153,12 @@ def read_frames(clip: Clip, indices: Sequence[int], size: int) -> np.ndarray:
 
 
 def read_pictures(clip: Clip) -> Iterator[Image.Image]:
-    """Yield each frame of a video or a folder of images at its own size, and check that none has come or gone."""
+    """Yield each frame of a video or a folder of images for the estimator, and check that none has come or gone."""
     with reading(clip):
         count = 0
         for picture in _pictures(clip):
             count += 1
-            yield picture.whole()
+            yield picture.whole(ENOUGH_PIXELS)
         _check_unchanged(clip, count)
 
 

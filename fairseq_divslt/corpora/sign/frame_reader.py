@@ -11,7 +11,7 @@ from fairseq_divslt.corpora.sign.new_clips import ClipOpener, points_for, why_no
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import Frame, FrameClock, Picture, RawFrame
 from fairseq_divslt.media.pauses import thumbnail_of
-from fairseq_divslt.media.poses.estimator import PoseTracker
+from fairseq_divslt.media.poses.estimator import ENOUGH_PIXELS, PoseTracker
 from fairseq_divslt.media.poses.skeleton import Skeleton
 
 _Content = tuple[np.ndarray, Skeleton | None, np.ndarray | None]  # a frame's values, skeleton and thumbnail
@@ -86,8 +86,8 @@ class FrameReader(AbstractContextManager["FrameReader"]):
             return self._opener.encoder(np.array(square)[None])[0].astype(np.float32), None, thumbnail_of(square)
         assert spec.skeleton
         self._tracker = self._tracker or self._opener.estimator.track()
-        found = self._tracker(picture.convert("RGB") if isinstance(picture, Image.Image) else picture.whole())
-        return points_for(spec.skeleton, found)[0], spec.skeleton, None
+        image = picture.convert("RGB") if isinstance(picture, Image.Image) else picture.whole(ENOUGH_PIXELS)
+        return points_for(spec.skeleton, self._tracker(image))[0], spec.skeleton, None
 
 
 def _square(picture: Picture | Image.Image, side: int) -> Image.Image:

@@ -48,10 +48,13 @@ class ClipOpener:
     """Opens files for a model of the corpus `spec`. `load_encoder` is called once, when a video first needs one.
 
     A model of two inputs gets a video's poses as its corpus did or, failing that, from a file beside the clip.
+    Unless the model `reads_face`, no face mesh is estimated.
     """
 
-    def __init__(self, spec: CorpusSpec, load_encoder: Callable[[Extractor], FrameEncoder]) -> None:
-        self._spec, self._load_encoder = spec, load_encoder
+    def __init__(
+        self, spec: CorpusSpec, load_encoder: Callable[[Extractor], FrameEncoder], reads_face: bool = True
+    ) -> None:
+        self._spec, self._load_encoder, self._reads_face = spec, load_encoder, reads_face
 
     def check(self, path: Path) -> Clip:
         """Read all of the file, and return it as a clip. Pass it through `extract` before use."""
@@ -88,7 +91,7 @@ class ClipOpener:
         """The pose estimator that made the corpus's poses."""
         extractor = (self._spec.poses or self._spec).extractor
         assert extractor
-        estimator, trained_with = PoseEstimator(), extractor.version
+        estimator, trained_with = PoseEstimator(self._reads_face), extractor.version
         if estimator.version != trained_with:
             logger.warning(
                 "poses are found by MediaPipe %s, and those of training by %s: they may differ",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.media.poses.layouts import MEDIAPIPE
 from fairseq_divslt.media.poses.skeleton import Skeleton
 
 ROLES = ("body", "left_hand", "right_hand", "face")
@@ -36,6 +37,16 @@ def choose_points(skeleton: Skeleton, choice: str) -> list[int]:
     if not chosen:
         raise UserError(f"--points {choice!r} leaves no point to read. Start it with all or signing.")
     return sorted(chosen)
+
+
+def reads_face(spec: CorpusSpec, choice: str) -> bool:
+    """Tell whether a model's input depends on MediaPipe's face mesh. Without shoulders, all points set its scale."""
+    poses = spec.poses or spec
+    if not (poses.extractor and (skeleton := poses.skeleton)):
+        return True
+    has_shoulders = None not in map(skeleton.joint, ("left_shoulder", "right_shoulder"))
+    places, read = skeleton.positions_in(MEDIAPIPE), choose_points(skeleton, choice if has_shoulders else "all")
+    return not {places[point] for point in read}.isdisjoint(MEDIAPIPE.indices("face"))
 
 
 def _named_points(skeleton: Skeleton, term: str) -> list[int]:

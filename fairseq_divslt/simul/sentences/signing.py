@@ -68,7 +68,7 @@ class WholeClip(Finder):
         self._reader.close()
 
     def _frames(self, unit: Unit | None, last: bool) -> list[Frame]:
-        """Return the model's frames for `unit`. A sweep has made them already."""
+        """Return the model's frames for `unit`. A pipeline or a sweep has made them already."""
         frames = [] if unit is None else unit.value if isinstance(unit.value, list) else self._reader.push(unit.value)
         if last:
             self.close()

@@ -46,10 +46,12 @@ class Source(list[Unit]):
         """The milliseconds at which the last unit arrives or, without times, the number of units."""
         return self[-1].time or 0 if self.is_timed else len(self)
 
-    def arriving(self) -> Iterator[tuple[Unit | Tick, bool]]:
+    def arriving(
+        self, prepare: Callable[[Iterator[Unit]], Iterable[Unit]] = iter
+    ) -> Iterator[tuple[Unit | Tick, bool]]:
         """Yield what a stream is to read, and whether it is the last: each unit, and ticks in the silence before it."""
         latest = None
-        for number, unit in enumerate(self.loaded(), 1):
+        for number, unit in enumerate(prepare(self.loaded()), 1):
             if latest is not None and unit.start is not None:
                 ticks = min(int(round(unit.start - latest, 1) // _TICK), _MOST_TICKS)
                 yield from ((Tick(latest + _TICK * count), False) for count in range(1, ticks + 1))
@@ -131,6 +133,10 @@ class SourceKind:
     def finder(self, extent: Extent) -> Finder:
         """Return what finds the sentences of one source."""
         return Finder()
+
+    def prepared(self, units: Iterable[Unit]) -> Iterator[Unit]:
+        """Yield the `units` of one source, with any work done that other threads can do while a stream translates."""
+        return iter(units)
 
     def held(self, source: Source) -> Source:
         """Return `source` with the work done that every stream would repeat, for a sweep."""

@@ -20,7 +20,7 @@ from PIL import Image
 from fairseq_divslt.backends.base import Unit
 from fairseq_divslt.corpora.sign.file_frames import file_frames, states_its_rate
 from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.media.frames import RawFrame
+from fairseq_divslt.media.frames import RawFrame, ahead, keeping_up
 from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES
 from fairseq_divslt.media.video import Video
 from fairseq_divslt.simul.policies.policy import Policy
@@ -105,10 +105,17 @@ class SigningInput(SourceKind):
             return WholeClip(self.backend)
         return AtPauses(self.backend, may_be_a_clip=extent is Extent.LIVE)
 
+    def prepared(self, units: Iterable[Unit]) -> Iterator[Unit]:
+        """One thread decodes pictures, and another makes the model's frames of them, while the caller translates."""
+        return ahead(self._with_frames(ahead(units, 2)), 4) if self.picture_rate else self._with_frames(units)
+
+    def _with_frames(self, units: Iterable[Unit]) -> Iterator[Unit]:
+        with open_reader(self.backend) as reader:
+            yield from (replace(unit, value=reader.push(unit.value)) for unit in units)
+
     def held(self, source: Source) -> Source:
         """Turn the raw frames into the model's, so that many streams need one pose estimator."""
-        with open_reader(self.backend) as reader:
-            return Source((replace(unit, value=reader.push(unit.value)) for unit in source.loaded()), source.name)
+        return Source(self.prepared(source.loaded()), source.name)
 
     def receiver(self, policy: Policy) -> Receiver:
         return self._receive
@@ -121,14 +128,16 @@ class SigningInput(SourceKind):
             return _piped_arrays(pipe, self.backend.rate)
         if pipe.isatty():
             raise UserError("this model reads video. Pipe it in, as in `ffmpeg -i INPUT -f nut - | divslt simul live`.")
-        return _piped_video()
+        return chain(
+            map(Delivery, self.prepared(map(frame_unit, keeping_up(_piped_video())))), [Delivery(None, last=True)]
+        )
 
     def _receive(self, given: Any, time: float | None, complete: bool) -> list[Unit]:
         """Take a raw frame, a picture, or the model's keypoints or features with NaN where a point is not seen."""
         if isinstance(given, str):
             raise UserError(f"{self.backend.options.checkpoint} reads {self.backend.input}, and not text.")
-        if given is None or isinstance(given, RawFrame):
-            return [frame_unit(given)] if given else []
+        if given is None or isinstance(given, RawFrame | Unit):
+            return [frame_unit(given) if isinstance(given, RawFrame) else given] if given else []
         if isinstance(given, np.ndarray) and given.ndim == 3:
             if given.shape[2] != 3 or given.dtype != np.uint8 or not given.size:
                 raise UserError(f"a picture is 8-bit (height, width, 3), and this is {given.dtype} {given.shape}.")
@@ -155,19 +164,18 @@ class _StandardInput(Video):
         self._container = av.open("pipe:0", container_options={"protocol_whitelist": "pipe", "analyzeduration": _PROBE})
 
 
-def _piped_video() -> Iterator[Delivery]:
+def _piped_video() -> Iterator[RawFrame]:
     try:
         with _StandardInput() as video:
             frames = video.raw_frames()
             if (first := next(frames, None)) is None:
                 raise ValueError("it has no frames")
-            yield from map(Delivery, chain([first], frames))
+            yield from chain([first], frames)
     except (OSError, ValueError, EOFError, av.FFmpegError) as error:
         raise UserError(
             f"standard input cannot be read as video ({getattr(error, 'strerror', None) or error}). Send a format that "
             "needs no seeking, as `ffmpeg -i INPUT -f nut -` does. For lines of numbers, add --arrays."
         ) from None
-    yield Delivery(None, last=True)
 
 
 def _piped_arrays(lines: Iterable[bytes], rate: float) -> Iterator[Delivery]:

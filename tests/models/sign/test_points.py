@@ -1,9 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.layouts import LAYOUTS
 from fairseq_divslt.media.poses.skeleton import Part, Skeleton
-from fairseq_divslt.models.sign.points import choose_points, edges_among
+from fairseq_divslt.models.sign.points import choose_points, edges_among, reads_face
 
 MEDIAPIPE = LAYOUTS["mediapipe"]
 
@@ -56,3 +58,12 @@ def test_a_mistaken_choice_is_refused(choice, message):
 def test_a_chain_stays_joined_where_points_are_left_out():
     chain = Skeleton((Part("body", tuple("abcdefg"), ((0, 1), (1, 2), (2, 3), (3, 4), (4, 5))),))
     assert edges_among(chain, [0, 3, 4, 6]) == {(0, 1), (1, 0), (1, 2), (2, 1)}
+
+
+def test_the_face_mesh_is_estimated_only_where_a_models_input_depends_on_it():
+    def reads(choice, parts=MEDIAPIPE.parts):
+        return reads_face(SimpleNamespace(poses=None, extractor=True, skeleton=Skeleton(parts)), choice)
+
+    body, face, *hands = MEDIAPIPE.parts
+    assert reads("all") and reads("signing") and not reads("signing,-face") and not reads("all", (body, *hands))
+    assert reads("hands", (face, *hands))  # without shoulders, it sets the scale
