@@ -16,18 +16,7 @@ from fairseq_divslt.backends.base import Backend, Continuation, Request, Tokens
 from fairseq_divslt.backends.batching import Rounds, Search
 from fairseq_divslt.backends.spelling import Spacing
 from fairseq_divslt.decoding.decoders import Decoder, padded
-from fairseq_divslt.decoding.search import (
-    FAIRSEQ_TOKENS,
-    BeamSettings,
-    GreedyPath,
-    Hypothesis,
-    SpecialTokens,
-    beam_search,
-    greedy_search,
-    is_looping,
-    with_the_best_first,
-)
-from fairseq_divslt.decoding.transformer import TransformerDecoder
+from fairseq_divslt.decoding.search import FAIRSEQ_TOKENS, BeamSettings, beam_search, greedy_search, is_looping
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.vocabulary import EOS, USUAL_LIMIT
 
@@ -75,11 +64,9 @@ class Driver(Backend):
         self.device, self._inside_word = device, torch.tensor(self.spelling.inside_word, device=device)
 
     def extend(self, requests: Sequence[Request]) -> list[Continuation]:
-        searches = list(map(self._plan, dict.fromkeys(requests)))
         if len(requests) == 1:  # a live stream, of which other threads may run more
-            return [self._rounds.answer(searches[0], self._answer)]
-        found = {search.request: answer for search, answer in zip(searches, self._answer(searches), strict=True)}
-        return [found[request] for request in requests]
+            return [self._rounds.answer(self._plan(requests[0]), self._answer)]
+        return self._answer(list(map(self._plan, requests)))
 
     def best(self, sources: Sequence[Any], count: int) -> list[list[Tokens]]:
         requests = [Request(source, final=True) for source in sources]
@@ -96,9 +83,8 @@ class Driver(Backend):
         groups: dict[tuple[int, bool, bool], list[Search]] = {}
         for request, search in {search.request: search for search in searches}.items():
             must_write = (request.wait > 0 or request.final) and not request.committed
-            groups.setdefault((1 if request.wait else self.options.beam, request.wait > 0, must_write), []).append(
-                search
-            )
+            beam = 1 if request.wait else self.options.beam
+            groups.setdefault((beam, request.wait > 0, must_write), []).append(search)
         for (beam, _, must_write), group in groups.items():
             ranked = self._run_to_the_end(group, beam, must_write)
             found |= {search.request: self._spell_out(search, ranked[search.request][0], beam) for search in group}
@@ -111,9 +97,8 @@ class Driver(Backend):
         if request.wait and not request.final:  # no step may see the end of sentence that closes the prefix
             limit = min(limit, length - request.wait)
         most = self._most_output(source)
-        return Search(
-            request, source, self._start(source), min(limit, most), min(last if request.final else limit, most)
-        )
+        limits = min(limit, most), min(last if request.final else limit, most)
+        return Search(request, source, self._start(source), *limits)
 
     def _run_to_the_end(
         self, searches: Sequence[Search], beam: int, must_write: bool, never: Tokens = ()
@@ -147,9 +132,6 @@ class Driver(Backend):
         self, searches: Sequence[Search], beam: int, must_write: bool, never: Tokens = ()
     ) -> dict[Request, list[Continuation]]:
         """Return each request's translations, best first. Either all of the requests wait, or none does."""
-        special = replace(self.special, never=self.special.never + never)
-        if must_write and self.text_end is not None:
-            special = replace(special, never_first=(self.text_end,))
         by_source: dict[Any, list[Search]] = {}
         for search in searches:
             by_source.setdefault(search.source, []).append(search)
@@ -161,12 +143,15 @@ class Driver(Backend):
             waiting = [search for source in held for search in by_source[source]]
             for batch in batching.decoder_batches(waiting, beam, self.device.type, len(self.spelling)):
                 encoded = [encodings[search.source] for search in batch]
-                found.update(self._run_batch(batch, encoded, beam, must_write, special))
+                found.update(self._run_batch(batch, encoded, beam, must_write, never))
         return found
 
     def _run_batch(
-        self, batch: Sequence[Search], encodings: Sequence[Any], beam: int, must_write: bool, special: SpecialTokens
+        self, batch: Sequence[Search], encodings: Sequence[Any], beam: int, must_write: bool, never: Tokens
     ) -> dict[Request, list[Continuation]]:
+        special = replace(self.special, never=self.special.never + never)
+        if must_write and self.text_end is not None:
+            special = replace(special, never_first=(self.text_end,))
         requests, tags = [search.request for search in batch], len(self.forced_first)
         units = [self.source_units(request.source) if request.attention else () for request in requests]
         watched = None
@@ -174,44 +159,22 @@ class Driver(Backend):
             marks = [[unit is not None for unit in row] for row in units]
             watched = padded(marks, False, self.device, max(len(search.source) for search in batch))
         is_open = torch.tensor([self.spelling.is_word_open(r.committed) for r in requests], device=self.device)
-        searched = self._search(
-            batch,
-            self._decoder(requests, encodings, watched is not None),
-            BeamSettings(
-                beam,
-                min_length=tags + must_write,
-                length_penalty=self.options.lenpen,
-                no_repeat_ngram=self.no_repeat_ngram,
-            ),
-            self._inside_word & is_open[:, None, None],
-            special=special,
-            starts=[search.start for search in batch],
-            watched=watched,
-        )
+        banned, limits = self._inside_word & is_open[:, None, None], [tags + search.limit for search in batch]
+        prefixes = [self.forced_first + self.spelling.for_model(request.committed) for request in requests]
+        settings = BeamSettings(beam, min_length=tags + must_write, length_penalty=self.options.lenpen)
+        settings = replace(settings, no_repeat_ngram=self.no_repeat_ngram)
+        options: dict[str, Any] = {"special": special, "starts": [one.start for one in batch], "watched": watched}
+        if beam == 1:
+            options["guesses"] = list(map(self.spelling.for_model, batching.guesses(batch, self.device.type)))
+        decoder = self._decoder(requests, encodings, watched is not None)
+        searched = (greedy_search if beam == 1 else beam_search)(decoder, settings, limits, prefixes, banned, **options)
         if not all(searched):
             raise UserError(
                 f"{self.options.checkpoint} gives no translation a finite score: its training has diverged, "
                 "or it needs a higher --mt-precision."
             )
-        return {
-            search.request: [self._continuation(search, path, searched[index][0], row) for path in searched[index]]
-            for index, (search, row) in enumerate(zip(batch, units, strict=True))
-        }
-
-    def _search(
-        self, batch: Sequence[Search], decoder: Decoder, settings: BeamSettings, banned: Tensor, **options: Any
-    ) -> Sequence[Sequence[Hypothesis | GreedyPath]]:
-        """Run the cheapest search that finds each request's best translation. `options` go to the search."""
-        limits = [len(self.forced_first) + search.limit for search in batch]
-        prefixes = [self.forced_first + self.spelling.for_model(search.request.committed) for search in batch]
-        if settings.beam == 1:
-            guesses = list(map(self.spelling.for_model, batching.guesses(batch, self.device.type)))
-            return greedy_search(decoder, settings, limits, prefixes, banned, guesses=guesses, **options)
-        if not (isinstance(decoder, TransformerDecoder) and any(search.request.committed for search in batch)):
-            return beam_search(decoder, settings, limits, prefixes, banned, **options)
-        decoder.keep_first_states()
-        found = beam_search(decoder, settings, limits, prefixes, banned, scores_prefixes=False, **options)
-        return with_the_best_first(decoder, found, prefixes, settings.length_penalty)
+        by_search = zip(batch, searched, units, strict=True)
+        return {s.request: [self._continuation(s, one, paths[0], row) for one in paths] for s, paths, row in by_search}
 
     def _continuation(self, search: Search, path: Any, best: Any, units: Sequence[int | None]) -> Continuation:
         """Take the tags and the end off one of a search's results, and turn its peaks into `units` of the source."""

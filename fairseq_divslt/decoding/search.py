@@ -16,7 +16,6 @@ from torch import Tensor
 
 from fairseq_divslt.decoding import native
 from fairseq_divslt.decoding.decoders import Decoder, Rows
-from fairseq_divslt.decoding.transformer import TransformerDecoder
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.vocabulary import EOS, PAD, UNK
 
@@ -131,7 +130,6 @@ def beam_search(
     special: SpecialTokens = FAIRSEQ_TOKENS,
     starts: Rows | None = None,
     watched: Tensor | None = None,
-    scores_prefixes: bool = True,
 ) -> list[list[Hypothesis]]:
     """Return each sentence's hypotheses, best first. Groups may repeat one another.
 
@@ -143,14 +141,13 @@ def beam_search(
     A sentence's output begins with its entry in `prefixes`, which the decoder reads after its entry in `starts` (by
     default, an end of sentence). `banned_after_prefix` marks the tokens that may not come first after a prefix.
     With `watched` (sentences, source), hypotheses carry the peaks of their attention among those source positions.
-    Without `scores_prefixes`, the output layer does not run on the prefixes, whose tokens then score 0.
     """
     count, device, end = decoder.sentences, decoder.device, special.ends[0]
     width, starts, prefixes = settings.beam // settings.groups, starts or [(end,)] * count, prefixes or [()] * count
     rules = _Rules(settings, special, max_lengths, starts, prefixes, banned_after_prefix)
     longest, tokens = max(map(len, prefixes)), first_tokens(starts, prefixes, special.gap, device)
-    lprobs, forced = decoder.advance(tokens, longest + 1 if scores_prefixes else 1), [[0.0] * longest] * count
-    if scores_prefixes and longest:
+    lprobs, forced = decoder.advance(tokens, longest + 1), [list[float]()] * count
+    if longest:
         forced = lprobs[:, 0, :-1].gather(2, tokens[:, 0, -longest:, None].clamp(min=0))[..., 0].tolist()
     forced = [scores[longest - len(prefix) :] for scores, prefix in zip(forced, prefixes, strict=True)]
     running = {s: [_Beam(sum(forced[s]), tuple(prefixes[s]), tuple(forced[s]))] for s in range(count)}
@@ -213,48 +210,6 @@ def _extend(
     return going_on, ended
 
 
-def with_the_best_first(
-    decoder: TransformerDecoder, found: Sequence[list[Hypothesis]], prefixes: Rows, length_penalty: float
-) -> list[list[Hypothesis]]:
-    """Take what `beam_search` has `found` without `scores_prefixes`, and put each sentence's best hypothesis first.
-
-    All of a sentence's hypotheses share the prefix, so its score changes no step of the search. It counts only in the
-    final ranking, where it is divided by each one's length. It is never positive, and so costs the longest the least:
-    it is needed only where a longer hypothesis has lost.
-
-    The `decoder` was told to `keep_first_states` before that search.
-    """
-    undecided = [
-        sentence
-        for sentence, hypotheses in enumerate(found)
-        if prefixes[sentence]
-        and any(len(h.tokens) ** length_penalty > len(hypotheses[0].tokens) ** length_penalty for h in hypotheses)
-    ]
-    ranked = list(found)
-    if not undecided:
-        return ranked
-    # Prefixes end in the last column, and a token's score comes from the column before its own.
-    places = [(s, place - len(prefixes[s]) - 1, token) for s in undecided for place, token in enumerate(prefixes[s])]
-    sentences, columns, tokens = torch.tensor(places, device=decoder.device).T
-    scores = iter(decoder.first_lprobs(sentences, columns).gather(1, tokens[:, None])[:, 0].tolist())
-    for sentence in undecided:
-        forced = [next(scores) for _ in prefixes[sentence]]
-        rescored = [
-            Hypothesis.scored(h.tokens, forced + h.token_scores[len(forced) :], length_penalty, h.peaks)
-            for h in found[sentence]
-        ]
-        ranked[sentence] = sorted(rescored, key=lambda hypothesis: -hypothesis.score)
-    return ranked
-
-
-@dataclass(frozen=True)
-class GreedyPath:
-    """One sentence's result, laid out as a `Hypothesis` is."""
-
-    tokens: list[int]
-    peaks: list[int]
-
-
 @torch.no_grad()
 def greedy_search(
     decoder: Any,
@@ -267,10 +222,10 @@ def greedy_search(
     starts: Rows,
     watched: Tensor | None = None,
     guesses: Rows | None = None,
-) -> list[list[GreedyPath]]:
+) -> list[list[Hypothesis]]:
     """Return each sentence's path, or none if the model gave it no finite score. See `beam_search` for the arguments.
 
-    This is what a beam of 1 finds, without the work that only a score needs. A pass through the decoder reads all its
+    This is what a beam of 1 finds, but it is given no scores. A pass through the decoder reads all its
     weights, whether for one token or for a few. So if the decoder `can_retract` tokens, the first pass also takes the
     `guesses` at what follows the prefixes. As far as the choices after a guess's tokens are that guess, they are the
     search's own steps, and the rest is taken back. So no guess changes a result.
@@ -279,54 +234,42 @@ def greedy_search(
     if guesses is None or not getattr(decoder, "can_retract", False):
         guesses = [()] * count
     guesses = [guess[: max(0, most - len(p))] for guess, p, most in zip(guesses, prefixes, max_lengths, strict=True)]
-    paths = [GreedyPath(list(prefix), []) for prefix in prefixes]
-    running, failed = list(range(count)), set()
     rules = _Rules(settings, special, max_lengths, starts, prefixes, banned_after_prefix)
-
-    def choose(scores: Tensor, outputs: Rows) -> list[list[tuple[int | None, int]]]:
-        """Return the best token and the peak in each column of `scores` (rows, columns, V), after these `outputs`."""
-        owners = [sentence for sentence in running for _ in range(scores.size(1))]
-        chosen = rules.best(scores.flatten(0, 1), list(zip(owners, outputs, strict=True)), 1)
-        tokens = (token if math.isfinite(score) else None for (score,), (token,) in chosen)
-        peaks = [[0] * scores.size(1)] * len(running) if watched is None else _peaks(decoder, watched[running]).tolist()
-        return [[(next(tokens), peak) for peak in row] for row in peaks]
-
-    # The first pass chooses after each prefix, and after each token of its guess. A row's earlier columns mean nothing.
-    columns = 1 + max(map(len, guesses))
-    guessed = [[*prefix, *guess] for prefix, guess in zip(prefixes, guesses, strict=True)]
-    scores = decoder.advance(first_tokens(starts, guessed, special.gap, device), columns)[:, 0]
-    choices = choose(scores, [row[: max(0, len(row) - back)] for row in guessed for back in reversed(range(columns))])
+    paths, running = [Hypothesis(list(prefix), [], 0) for prefix in prefixes], list(range(count))
+    tokens = first_tokens(
+        starts, [[*p, *guess] for p, guess in zip(prefixes, guesses, strict=True)], special.gap, device
+    )
     while True:
-        going_on, wrong = [], []
-        for row, (sentence, row_choices) in enumerate(zip(running, choices, strict=True)):
-            path, guess = paths[sentence], guesses[sentence]
-            for right, (token, peak) in enumerate(row_choices[-1 - len(guess) :]):
-                if token is None:
-                    failed.add(sentence)
+        # A pass chooses after each output, and after each token of its guess. A row's earlier columns mean nothing.
+        columns, read = 1 + max(map(len, guesses)), [(s, [*paths[s].tokens, *guesses[s]]) for s in running]
+        rows = [(s, row[: max(0, len(row) - back)]) for s, row in read for back in reversed(range(columns))]
+        choices = rules.best(decoder.advance(tokens, columns).flatten(0, 2), rows, 1)
+        peaks = [] if watched is None else _peaks(decoder, watched[running]).flatten().tolist()
+        wrong = {}  # by the row of each sentence that goes on, the tokens of its guess that are taken back
+        for row, sentence in enumerate(running):
+            path, guess, first = paths[sentence], guesses[sentence], (row + 1) * columns - 1 - len(guesses[sentence])
+            for right, ((score,), (token,)) in enumerate(choices[first : (row + 1) * columns]):
+                if not math.isfinite(score):
+                    path.tokens.clear()
                     break
                 path.tokens.append(token)
                 if token == end:
                     break
-                if watched is not None:
-                    path.peaks.append(peak)
+                path.peaks.extend(peaks[first + right : first + right + 1])
                 if len(path.tokens) >= max_lengths[sentence]:  # it can only end, which needs no pass
                     path.tokens.append(end)
                     break
                 if right == len(guess) or token != guess[right]:
-                    going_on.append(row)
-                    wrong.append(len(guess) - right)
+                    wrong[row] = len(guess) - right
                     break
-        if not going_on:
-            return [[] if sentence in failed else [path] for sentence, path in enumerate(paths)]
-        if len(going_on) < len(running):
-            rows = torch.tensor(going_on, device=device)
-            decoder.select(rows, torch.zeros_like(rows)[:, None])
-            running = [running[row] for row in going_on]
-        if any(wrong):
-            decoder.retract(wrong)
-        guesses, outputs = [()] * count, [paths[sentence].tokens for sentence in running]
-        latest = torch.tensor([[output[-1:]] for output in outputs], device=device)
-        choices = choose(decoder.advance(latest, 1)[:, 0], outputs)
+        if not wrong:
+            return [[path] if path.tokens else [] for path in paths]
+        if len(wrong) < len(running):
+            kept, running = torch.tensor(list(wrong), device=device), [running[row] for row in wrong]
+            decoder.select(kept, torch.zeros_like(kept)[:, None])
+        if any(wrong.values()):
+            decoder.retract(list(wrong.values()))
+        guesses, tokens = [()] * count, torch.tensor([[paths[s].tokens[-1:]] for s in running], device=device)
 
 
 def score_endings(decoder: Decoder, start: Sequence[int], endings: Rows, gap: int) -> list[float]:

@@ -83,7 +83,6 @@ class TransformerDecoder:
         source, padding = encoded["encoder_out"][0].transpose(0, 1), encoded["encoder_padding_mask"][0]
         self.sentences, self.device, self._beams, self._length = len(source), source.device, 1, 0
         self._gaps: Tensor | None = None  # (sentences): the padding in front of each, if any has some
-        self._keeps_states, self._first_states = False, source[:0]
         stack = getattr(module, "native_stack", None)
         self._native = stack and native.NativeCache(stack, source, padding, attention_heads)
         self._visible, self._sees_all = ~padding[:, None, None, :], waits is None and not padding.any()
@@ -95,18 +94,6 @@ class TransformerDecoder:
             layer.encoder_attn and _project(layer.encoder_attn, source, "kv") for layer in layers
         ]
         self._past: list[Any] = [_project(layer.self_attn, source, "kv") if self._lead else None for layer in layers]
-
-    def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
-        """Append `tokens` and return log-probabilities, as `Decoder` describes."""
-        return self._lprobs(self._run(tokens, scored)).unflatten(0, tokens.shape[:2])
-
-    def keep_first_states(self) -> None:
-        """Let `first_lprobs` score columns of the first pass later, if they turn out to matter."""
-        self._keeps_states = True
-
-    def first_lprobs(self, sentences: Tensor, columns: Tensor) -> Tensor:
-        """Return the log-probabilities (n, V) after these `columns` (n) of these `sentences` (n) of the first pass."""
-        return self._lprobs(self._first_states[sentences, columns][None])[0]
 
     def retract(self, counts: Sequence[int]) -> None:
         """Forget so many of each sentence's last tokens. A sentence has one beam."""
@@ -135,8 +122,8 @@ class TransformerDecoder:
             self._waits = None if self._waits is None else self._waits[sentences]
         self.sentences, self._beams = beams.shape
 
-    def _run(self, tokens: Tensor, scored: int | None) -> Tensor:
-        """Append `tokens`, and return the last norm's output for the `scored` columns: (rows, columns, width)."""
+    def advance(self, tokens: Tensor, scored: int | None = None) -> Tensor:
+        """Append `tokens` and return log-probabilities, as `Decoder` describes."""
         new = tokens.size(2)
         if not self._length and (tokens[:, 0, 0] == self.gap).any():
             self._gaps = (tokens[:, 0] == self.gap).cumprod(1).sum(1)
@@ -145,7 +132,7 @@ class TransformerDecoder:
             steps = (steps - self._gaps.repeat_interleave(self._beams)[:, None]).clamp(min=0)
         x, shown = self._embed(tokens.flatten(0, 1), steps), min(new, scored or 1)
         if self._native:
-            needed = new if self._keeps_states or scored is None else shown
+            needed = new if scored is None else shown
             x, attention = self._native.run(x, None if self._length else self._gaps, self._waits, needed, shown)
             self.attention = None if attention is None else attention.view(self.sentences, self._beams * shown, -1)
         else:
@@ -154,10 +141,8 @@ class TransformerDecoder:
                 x = self._add_past(index, layer, x, mask)
                 x = _feed_forward(layer, self._add_source(index, layer, x, visible, shown))
             x = _optional(self._module.layer_norm, x)
-        if self._keeps_states:
-            self._keeps_states, self._first_states = False, x
         self._length += new
-        return x if scored is None else x[:, -scored:]
+        return self._lprobs(x if scored is None else x[:, -scored:]).unflatten(0, tokens.shape[:2])
 
     def _embed(self, tokens: Tensor, steps: Tensor) -> Tensor:
         """Return the first layer's input for `tokens` (rows, new), which stand at the positions `steps`."""

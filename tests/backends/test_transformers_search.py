@@ -79,13 +79,12 @@ def assert_scores_are_the_forward_pass(backend, theirs, requests, monkeypatch):
     searched, search = [], driver.beam_search
 
     def watch(decoder, settings, limits, prefixes, *arguments, **keywords):
-        found = search(decoder, settings, limits, prefixes, *arguments, **keywords | {"scores_prefixes": True})
+        found = search(decoder, settings, limits, prefixes, *arguments, **keywords)
         searched.extend(zip(prefixes, found, strict=True))
         return found
 
-    continuations = backend.extend(requests)  # these leave out the forced tokens' scores where they can
     monkeypatch.setattr(driver, "beam_search", watch)
-    backend.extend(requests)
+    continuations = backend.extend(requests)
     for request, continuation in zip(requests, continuations, strict=True):
         hypotheses = dict(searched)[request.committed]
         assert continuation.tokens == tuple(hypotheses[0].tokens[:-1])

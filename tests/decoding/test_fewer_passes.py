@@ -1,4 +1,4 @@
-"""Guesses, and prefixes that are scored late, against fairseq's forward pass over each whole output."""
+"""Guesses, and the scores of forced tokens, against fairseq's forward pass over each whole output."""
 
 import random
 
@@ -15,7 +15,6 @@ from fairseq_divslt.decoding.search import (
     beam_search,
     greedy_search,
     score_endings,
-    with_the_best_first,
 )
 from fairseq_divslt.decoding.transformer import TransformerDecoder, encode
 from fairseq_divslt.text.vocabulary import EOS, PAD
@@ -123,17 +122,13 @@ def test_a_right_guess_takes_one_pass(model):
 @pytest.mark.parametrize("penalty", [1.0, 0.6, 0.0, -0.5])
 def test_the_best_hypothesis_is_best_by_its_whole_score(model, penalty):
     sources, prefixes, limits = cases(16)
-    decoder = decoder_for(model, sources)
-    decoder.keep_first_states()
-    found = beam_search(decoder, BeamSettings(4, length_penalty=penalty), limits, prefixes, scores_prefixes=False)
-    best = [hypotheses[0].tokens for hypotheses in with_the_best_first(decoder, found, prefixes, penalty)]
+    found = beam_search(decoder_for(model, sources), BeamSettings(4, length_penalty=penalty), limits, prefixes)
 
     def score(source, tokens):
         return forward(model, source, tokens[:-1])[0][range(len(tokens)), tokens].sum() / len(tokens) ** penalty
 
-    for source, hypotheses, tokens in zip(sources, found, best, strict=True):
-        assert tokens == max((h.tokens for h in hypotheses), key=lambda output: score(source, output))
-    assert penalty != 1 or best != [hypotheses[0].tokens for hypotheses in found]  # the cases are not all easy
+    for source, hypotheses in zip(sources, found, strict=True):
+        assert hypotheses[0].tokens == max((h.tokens for h in hypotheses), key=lambda output: score(source, output))
 
 
 def test_endings_of_different_lengths_are_scored_in_one_pass(model):

@@ -49,7 +49,7 @@ def translate_points(points: Sequence[Point], evaluation_set: EvaluationSet, arg
         end = start + max(1, sum(units <= most for units in sizes))
         blocks.append((start, end, [number for number, done in todo.items() if done < end]))
         start = end
-    here, elsewhere = partial(_translate, points, evaluation_set), _Reopened(args)
+    here, elsewhere = partial(_translate, points, evaluation_set), partial(_elsewhere, args, [])
     if args.submitit:
         found = on_cluster(partial(elsewhere, args.device), blocks, args.submitit, args.out / ".submitit")
     elif len(devices) > 1:
@@ -64,31 +64,22 @@ def translate_points(points: Sequence[Point], evaluation_set: EvaluationSet, arg
         points[number].store.finish()
 
 
-class _Reopened:
-    """Translates blocks in a process that has nothing of the sweep but its flags. Points check that nothing changed."""
-
-    def __init__(self, args: argparse.Namespace) -> None:
-        self._args, self._opened = args, ()
-
-    def __call__(self, device: str, block: _Block) -> list[Any]:
-        self._opened = self._opened or open_sweep(self._args, device)[:2]
-        return _translate(*self._opened, block)
+def _elsewhere(args: argparse.Namespace, opened: list[Any], device: str, block: _Block) -> list[Any]:
+    """Translate in a process that has only the flags, and what it has `opened`. Points check that nothing changed."""
+    opened[:] = opened or open_sweep(args, device)
+    return _translate(opened[0], opened[1], block)
 
 
 def _translate(points: Sequence[Point], evaluation_set: EvaluationSet, block: _Block) -> list[Any]:
     """Return, for each point of the `block` and each of its sources, what the point's store takes."""
     start, due, sources = block[0], [points[number] for number in block[2]], evaluation_set.sources[block[0] : block[1]]
-    translate = _one_at_a_time if evaluation_set.measures.computation_aware else _in_batches
-    return [
-        [
-            (
-                evaluation_set.logged(start + n, events, written_form(point.backend)),
-                _chunk_lengths(point, sources[n], events),
-            )
-            for n, events in enumerate(found)
-        ]
-        for point, found in zip(due, translate(due, sources), strict=True)
-    ]
+    runs = (_one_at_a_time if evaluation_set.measures.computation_aware else _in_batches)(due, sources)
+
+    def entry(point: Point, n: int, events: list[Event]) -> Any:
+        logged = evaluation_set.logged(start + n, events, written_form(point.backend))
+        return logged, _chunk_lengths(point, sources[n], events)
+
+    return [[entry(point, *one) for one in enumerate(found)] for point, found in zip(due, runs, strict=True)]
 
 
 def _in_batches(points: Sequence[Point], sources: Sequence[Source]) -> list[list[list[Event]]]:
