@@ -11,12 +11,13 @@ import warnings
 from contextlib import redirect_stdout
 from pathlib import Path
 
-ON_ANY_DEVICE = ("live", "streams", "chunk-decoding", "sweep", "stage-1")
+ON_ANY_DEVICE = ("live", "streams", "chunk-decoding", "sweep", "speech", "stage-1")
 NAMES = (*ON_ANY_DEVICE, "reward", "loading", "memory", "scale", "signing")
-_TAKEN_BY = {
+TAKEN_BY = {
     "device": ON_ANY_DEVICE,
     "source": ("live", "streams"),
-    "model": ("live", "streams"),
+    "model": ("live", "streams", "speech"),
+    **dict.fromkeys(("audio", "transcript", "whisper"), ("speech",)),
     "recipe": ("sweep",),
     "video": ("signing",),
 }
@@ -32,8 +33,13 @@ def main() -> None:
     )
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help=f"of {', '.join(ON_ANY_DEVICE)}")
     parser.add_argument("--source", type=Path, help="live, streams: English sentences (default: some built in)")
-    parser.add_argument("--model", default="google-t5/t5-small", help="live, streams: a T5 model's name or folder")
-    parser.add_argument("--video", type=Path, help="signing: a video of a signer, to time the pose estimator on")
+    parser.add_argument(
+        "--model", default="google-t5/t5-small", help="live, streams, speech: a T5 name or folder"
+    )
+    parser.add_argument("--video", type=Path, help="signing: a video of a signer, or a folder of such clips")
+    parser.add_argument("--audio", type=Path, help="speech: a recording of English, or a list of clips to join")
+    parser.add_argument("--transcript", type=Path, help="speech: a line for each clip, to count the word error rate")
+    parser.add_argument("--whisper", default="openai/whisper-base", help="speech: a Whisper model's name or folder")
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--threads", type=int, help="default: torch's")
     parser.add_argument(
@@ -45,7 +51,7 @@ def main() -> None:
         "Without it, tiny models are trained on synthetic text",
     )
     args = parser.parse_args()
-    for option, names in _TAKEN_BY.items():
+    for option, names in TAKEN_BY.items():
         if getattr(args, option) != parser.get_default(option) and args.name not in names:
             parser.error(f"--{option} is only for {', '.join(names)}")
     args.quick |= args.smoke

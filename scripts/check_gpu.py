@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from benchmark import NAMES, ON_ANY_DEVICE
+from benchmark import NAMES, ON_ANY_DEVICE, TAKEN_BY
 from tabulate import tabulate
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -28,7 +28,9 @@ def main() -> None:
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="on the CPU, the CUDA tests skip")
     parser.add_argument("--smoke", action="store_true", help="run the benchmarks at their smallest, to try this script")
     parser.add_argument("--minutes", type=float, default=10, help="what is not done by then is stopped (default: 10)")
-    parser.add_argument("--model", help="a T5 model's name or folder, for live and streams (default: t5-small)")
+    parser.add_argument("--model", help="a T5 model's name or folder, for live, streams and speech")
+    parser.add_argument("--audio", help="a recording of English, without which speech is left out")
+    parser.add_argument("--whisper", help="a Whisper model's name or folder, for speech (default: whisper-base)")
     args = parser.parse_args()
     deadline = time.monotonic() + 60 * args.minutes
     if unknown := set(args.checks) - {TESTS, *NAMES}:
@@ -40,7 +42,7 @@ def main() -> None:
             sys.exit(f"check_gpu: torch {torch.__version__} finds no GPU. To try this script, give --device cpu.")
 
     rows, machine = [], {}
-    for name in args.checks or (TESTS, *NAMES):
+    for name in args.checks or [name for name in (TESTS, *NAMES) if name != "speech" or args.audio]:
         device, start = args.device if name in (TESTS, *ON_ANY_DEVICE) else "cpu", time.monotonic()
         print(f"check_gpu: {name}", file=sys.stderr)
         report: Mapping[str, Any] = {}
@@ -77,8 +79,9 @@ def _run_tests(device: str, deadline: float) -> str:
 def _run_benchmark(name: str, device: str, args: argparse.Namespace, deadline: float) -> tuple[str, Mapping[str, Any]]:
     """Return how a benchmark fared, and its report if it gave one. The whole report goes to standard error."""
     flags = ["--smoke" if args.smoke else "--quick", "--json"]
-    if args.model and name in ("live", "streams"):
-        flags += ["--model", args.model]
+    for option in ("model", "audio", "whisper"):
+        if getattr(args, option) and name in TAKEN_BY[option]:
+            flags += [f"--{option}", getattr(args, option)]
     status, output = _run([str(ROOT / "scripts/benchmark.py"), name, *flags, "--device", device], deadline)
     print(output, file=sys.stderr)
     if not output:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.ctranslate2_process import IS_INSTALLED, ONE_PASS, TOKEN_BY_TOKEN, Call, fastest_process
+from benchmarks.ctranslate2_process import IS_INSTALLED, ONE_PASS, TOKEN_BY_TOKEN, Call, fastest_translator, translate
 from benchmarks.harness import has_bfloat16, in_turn, sized
 from benchmarks.rates import profile
 from benchmarks.stock import FairseqTranslator, build, training_config
@@ -56,10 +56,10 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     with ExitStack() as processes:
         for precision in shared if IS_INSTALLED else ():
             settings = {"device": args.device, "compute_type": precision, "intra_threads": torch.get_num_threads()}
-            libraries[precision], peer = fastest_process(converted, calls[1:2], settings, beam_size=_BEAM)
+            libraries[precision], peer = fastest_translator(converted, calls[1:2], settings, _BEAM)
             processes.enter_context(closing(peer))
             for mode, flags in ((", one pass", ONE_PASS), ("", TOKEN_BY_TOKEN)):
-                runs[f"CTranslate2 {precision}{mode}"] = partial(peer.translate, calls, beam_size=_BEAM, **flags)
+                runs[f"CTranslate2 {precision}{mode}"] = partial(peer.call, translate, calls, beam_size=_BEAM, **flags)
         plain = ["fairseq", *(f"CTranslate2 {precision}" for precision in shared)]
         seconds, outputs = in_turn(runs, sized(args, full=5, quick=1, smoke=1), once=plain)
 

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.ctranslate2_process import IS_INSTALLED, ONE_PASS, TOKEN_BY_TOKEN, fastest_process
+from benchmarks.ctranslate2_process import IS_INSTALLED, ONE_PASS, TOKEN_BY_TOKEN, fastest_translator, translate
 from benchmarks.harness import in_turn, sized
 from benchmarks.live_text import open_model, sentences
 from benchmarks.rates import profile
@@ -50,10 +50,10 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
             converter = import_extra("ctranslate2.converters", "benchmark").TransformersConverter(args.model)
             settings = {"device": args.device, "compute_type": "float32", "intra_threads": torch.get_num_threads()}
             trial = [] if args.smoke else calls[:8]
-            library, peer = fastest_process(converter.convert(str(folder / "converted")), trial, settings, beam_size=1)
+            library, peer = fastest_translator(converter.convert(str(folder / "converted")), trial, settings, beam=1)
             processes.enter_context(closing(peer))
             for name, flags in ((_ONE_PASS, ONE_PASS), (_PLAIN, TOKEN_BY_TOKEN)):
-                runs[name] = partial(peer.translate, calls, beam_size=1, **flags)
+                runs[name] = partial(peer.call, translate, calls, beam_size=1, **flags)
         seconds, outputs = in_turn(runs, sized(args, full=3, quick=3, smoke=1), once=(_PLAIN, _TRANSFORMERS))
     peers = [name for name in runs if name != "ours"]
     differing = {

@@ -9,7 +9,6 @@ import argparse
 import resource
 import time
 from collections.abc import Callable
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +21,14 @@ from omegaconf import OmegaConf
 import fairseq_divslt
 from benchmarks.harness import sized
 from fairseq_divslt.corpora.sign.prepare import PrepareOptions, prepare_corpus
-from fairseq_divslt.media.frames import FrameClock, RawFrame
+from fairseq_divslt.media.poses.estimator import PoseEstimator
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE
-from fairseq_divslt.media.video import Video
 from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.outputs.events import Event, written
+from fairseq_divslt.simul.sources.base import Source
 from fairseq_divslt.simul.stream import Stream
 
-_POSE_RATE, _VIDEO_RATE = 25, 12
+_POSE_RATE = 25
 _SIGNING, _CYCLE = 5, 6  # seconds
 _WORDS, _VOCABULARY, _BATCH = 14, 2450, 3
 _POLICY = {"segmenter": "local-agreement", "chunk_ms": 320, "long_form": True}
@@ -39,12 +38,12 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     """Report the time for a second of signing, with a causal encoder and with one that encodes each prefix again."""
     periods, seconds, updates = sized(args, full=(30, 60, 150), quick=(2, 30, 150), smoke=(1, 1, 0))
     data = _corpus(folder, _POSE_RATE)
-    report = {"poses, --streaming": _caption_poses(_checkpoint(data, "--streaming", updates), periods, seconds)}
-    if not args.smoke:
-        report["poses, encoded again"] = _caption_poses(_checkpoint(data, "", updates // 5), 1, seconds)
+    causal = _checkpoint(data, "--streaming", updates)
+    report = {"poses, --streaming": _caption_poses(causal, periods, seconds)}
     if args.video:
-        checkpoint = _checkpoint(_corpus(folder, _VIDEO_RATE), "--streaming", updates // 3)
-        report["video through MediaPipe"] = _caption_video(checkpoint, args.video, max(seconds // 6, 1))
+        report["video through MediaPipe"] = _caption_video(causal, args.video, max(seconds // 2, 1))
+    if not args.smoke:  # this replaces the checkpoint
+        report["poses, encoded again"] = _caption_poses(_checkpoint(data, "", updates // 5), 1, seconds)
     return report
 
 
@@ -137,16 +136,19 @@ def _caption_poses(checkpoint: Path, periods: int, seconds: int) -> dict[str, An
 
 
 def _caption_video(checkpoint: Path, path: Path, seconds: int) -> dict[str, Any]:
-    """Caption up to so many `seconds` of the video, given as a camera gives them: as pictures, already decoded."""
-    with Video(str(path)) as video:
-        clock = FrameClock(_VIDEO_RATE)
-        shown = ((start, raw) for raw in video.raw_frames() for start, _ in clock.spans(raw))
-        first, *frames = (RawFrame(t, t, raw.content.whole()) for t, raw in islice(shown, seconds * _VIDEO_RATE + 1))
-    push = _captioner(checkpoint)
-    push(first)  # which starts the estimator
+    """Caption clips that last about so many `seconds`, as `divslt simul translate` does after checking them."""
+    backend: Any
+    backend, policy = ModelLoader("cpu").open({"mt_checkpoint": checkpoint, **_POLICY})
+    stream, clips = Stream(backend, policy), list[Source]()
+    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+        clips += stream.kind.read_file(file) if sum(clip.length for clip in clips) < 1000 * seconds else []
+    length = sum(clip.length for clip in clips) / 1000
 
-    def caption() -> list[Event]:
-        return [one for raw in frames for one in push(raw)] + push(None, last=True)
+    def timed(pipelined: bool, with_face: bool) -> dict[str, Any]:
+        backend.opener.estimator = PoseEstimator(with_face)
+        backend.opener.estimator.track().close()  # which loads its models
+        timing = _timed(lambda: [event for clip in clips for event in stream.run(clip, pipelined)], length)
+        return {"frames a second": _POSE_RATE / timing["share of real time"], **timing}
 
-    timing = _timed(caption, len(frames) / _VIDEO_RATE)
-    return {"frames": len(frames), "frames a second": _VIDEO_RATE / timing["share of real time"], **timing}
+    others = {"one stage after another": timed(False, True), "without the face mesh": timed(True, False)}
+    return {"seconds": length, **timed(True, True), **others}

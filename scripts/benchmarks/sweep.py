@@ -1,7 +1,11 @@
 """Times a sweep of ICLP over 15 minimum lengths. Loading the models and scoring are left out on both sides."""
 
 import argparse
+import math
+import sys
+from collections.abc import Iterable
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +14,23 @@ import torch
 from benchmarks.harness import in_turn, measure_command, sized
 from benchmarks.rates import profile
 from benchmarks.stock import FairseqTranslator
-from fairseq_divslt.backends.base import Request, TextPrefix
+from fairseq_divslt.backends.base import Backend, Request, TextPrefix
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.corpora.text.label_corpus import prepare_trees
 from fairseq_divslt.corpora.text.parallel import TextSettings, prepare_parallel
 from fairseq_divslt.demo.grammar import write_parallel_corpus
 from fairseq_divslt.simul.batched import run_together
 from fairseq_divslt.simul.loader import ModelLoader
+from fairseq_divslt.simul.outputs.events import Event
+from fairseq_divslt.simul.policies.policy import Policy
 from fairseq_divslt.simul.sources.base import Source
 from fairseq_divslt.simul.sources.units import word_units
 from fairseq_divslt.simul.stream import Stream
+from fairseq_divslt.simul.sweep.workers import in_processes
 from fairseq_divslt.storage.files import read_lines
 
 _BATCHED, _PLAIN = "fairseq, cached and batched", "fairseq, a stream a setting"
+_THREADS = "fairseq, cached and batched, in one process"
 _BATCH_SIZES = {"cpu": (32, 64, 128, 256), "cuda": (256, 1024, 4096)}
 
 
@@ -30,7 +38,8 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     """Time our batched streams against fairseq's generator, and compare the outputs.
 
     The strong baseline is our own sweep with only its searches left to fairseq: it predicts labels once, searches
-    equal requests once, and has the batch size that suits it best. The plain one is slow, and gets fewer sentences.
+    equal requests once, and has the batch size that suits it best. It gets the faster of threads and a process
+    for each core. The plain one is slow, and gets fewer sentences.
     """
     models, source = args.recipe or (folder, _train_on_synthetic_text(folder, args.smoke))
     sentences = [Source(word_units(line.split())) for line in read_lines(source)]
@@ -54,12 +63,14 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         run_together(backend, policies, few[:1])
     trials, _ = in_turn({str(size): partial(in_batches_of, size) for size in _BATCH_SIZES[args.device]}, 1)
     theirs.batch_size = int(min(trials, key=trials.__getitem__))
+    forks = torch.get_num_threads() if args.device == "cpu" and sys.platform == "linux" else 1
     runs = {
-        "ours": partial(run_together, ours, policies, sentences),
-        _BATCHED: partial(run_together, theirs, policies, sentences),
-        _PLAIN: lambda: [[list(Stream(theirs, policy).run(source)) for source in few] for policy in policies],
+        "ours": partial(_sweep, ours, policies, sentences, forks),
+        _BATCHED: partial(_sweep, theirs, policies, sentences, forks),
+        **({_THREADS: partial(_sweep, theirs, policies, sentences, 1)} if forks > 1 else {}),
+        _PLAIN: lambda: [[_writes(Stream(theirs, policy).run(source)) for source in few] for policy in policies],
     }
-    seconds, steps = in_turn(runs, 1)
+    seconds, steps = in_turn(runs, sized(args, full=3, quick=1, smoke=1), once=[_THREADS, _PLAIN])
     differing = {
         name: sum(
             one != other
@@ -68,6 +79,7 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         )
         for name in (_BATCHED, _PLAIN)
     }
+    in_one = partial(run_together, ours, policies, sentences)  # a fork's work would not be counted
     each = {name: taken / len(few if name == _PLAIN else sentences) for name, taken in seconds.items()}
     return {
         "data": str(source) if args.recipe else "synthetic",
@@ -79,9 +91,24 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         "differing outputs": differing,
         "agree": not any(differing.values()),
         "speedup": each[_PLAIN] / each["ours"],
-        "speedup over the fastest peer": each[_BATCHED] / each["ours"],
-        **({"profile": profile(runs["ours"], seconds["ours"], args.smoke)} if args.device == "cpu" else {}),
+        "speedup over the fastest peer": min(each[_BATCHED], each.get(_THREADS, math.inf)) / each["ours"],
+        **({"profile": profile(in_one, seconds["ours"], args.smoke)} if args.device == "cpu" else {}),
     }
+
+
+def _writes(events: Iterable[Event]) -> list[tuple[int, str]]:
+    return [(event.read, event.text) for event in events]
+
+
+def _sweep(backend: Backend, policies: list[Policy], sources: list[Source], forks: int) -> list[list[Any]]:
+    """Return each policy's writes for each source. So many `forks` share the sources, as in `divslt simul sweep`."""
+
+    def work(_: str, start: int) -> list[list[Any]]:
+        return [list(map(_writes, found)) for found in run_together(backend, policies, sources[start : start + share])]
+
+    share = math.ceil(len(sources) / forks)
+    parts = in_processes(work, range(0, len(sources), share), ["cpu"] * forks, True) if forks > 1 else [work("", 0)]
+    return [list(chain(*by_part)) for by_part in zip(*parts, strict=True)]
 
 
 def _train_on_synthetic_text(folder: Path, barely: bool) -> Path:

@@ -20,7 +20,7 @@ def t5(tmp_path_factory):
     return translator_stand_ins.save("t5", tmp_path_factory.mktemp("t5"))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "speech"])
 def test_a_benchmark_runs_and_agrees_with_its_baselines(run, t5, name):
     if name in ("live", "chunk-decoding"):
         pytest.importorskip("ctranslate2")
@@ -33,3 +33,11 @@ def test_a_benchmark_runs_and_agrees_with_its_baselines(run, t5, name):
     else:
         assert report["agree"] is True
     assert ("speedup over the fastest peer" in report) == (name in WITH_A_STRONG_BASELINE)
+
+
+def test_speech_is_heard_by_both_sides(run, corpora):
+    pytest.importorskip("faster_whisper")
+    flags = f"--whisper openai/whisper-tiny --audio {corpora}/libri-trans/1184-86748-0009.opus"
+    report = json.loads(run(f"{SCRIPT} speech --smoke --json {flags}").stdout)
+    assert report["share of real time"] > 0 and report["speedup over the fastest peer"] > 0
+    assert [("in the small" in text) for text in report["texts"].values()] == [True, True]
