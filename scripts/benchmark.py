@@ -33,9 +33,7 @@ def main() -> None:
     )
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help=f"of {', '.join(ON_ANY_DEVICE)}")
     parser.add_argument("--source", type=Path, help="live, streams: English sentences (default: some built in)")
-    parser.add_argument(
-        "--model", default="google-t5/t5-small", help="live, streams, speech: a T5 name or folder"
-    )
+    parser.add_argument("--model", default="google-t5/t5-small", help="live, streams, speech: a T5 name or folder")
     parser.add_argument("--video", type=Path, help="signing: a video of a signer, or a folder of such clips")
     parser.add_argument("--audio", type=Path, help="speech: a recording of English, or a list of clips to join")
     parser.add_argument("--transcript", type=Path, help="speech: a line for each clip, to count the word error rate")

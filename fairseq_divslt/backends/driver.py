@@ -122,9 +122,7 @@ class Driver(Backend):
     def _spell_out(self, search: Search, found: Continuation, beam: int) -> Continuation:
         """Return the answer that a search's result amounts to."""
         if search.request.final and found.tokens and found.is_cut:
-            logger.warning(
-                "warning: a translation is cut off at %d tokens, the most that it may have", len(found.tokens)
-            )
+            logger.warning("warning: a translation is cut off at %d tokens, the most it may have", len(found.tokens))
         return found
 
     @torch.inference_mode()

@@ -30,8 +30,9 @@ class NativeLinear(nn.Module):
     def __init__(self, linear: nn.Linear, precision: str) -> None:
         super().__init__()
         weight, (self.out_features, self.in_features) = linear.weight, linear.weight.shape
-        self.storage = precision
-        if precision.endswith("16") or (precision == "float32" and _fits_16_bits(weight)):
+        self.storage = "int8" if precision == "int8" else "float32"
+        # Weights beyond the range of float16 stay as they are.
+        if weight.abs().max() < 65000 if precision.endswith("16") else precision == "float32" and _fits_16_bits(weight):
             self.storage, weight = "float16", weight.to(getattr(torch, precision)).half()
         self.matrix = LIBRARY.matrix(_STORAGES.index(self.storage), _array(weight), _array(linear.bias))
 

@@ -90,9 +90,7 @@ class TransformerDecoder:
         self._lead = source.size(1) if module.cross_self_attention else 0
         # Each layer's keys and values, if it has any: (2, rows, heads, length, head width).
         layers = () if stack else module.layers
-        self._source: list[Any] = [
-            layer.encoder_attn and _project(layer.encoder_attn, source, "kv") for layer in layers
-        ]
+        self._source: list[Any] = [one.encoder_attn and _project(one.encoder_attn, source, "kv") for one in layers]
         self._past: list[Any] = [_project(layer.self_attn, source, "kv") if self._lead else None for layer in layers]
 
     def retract(self, counts: Sequence[int]) -> None:

@@ -96,10 +96,8 @@ def _sweep(args: argparse.Namespace) -> None:
     elsewhere, files = args.submitit or "," in args.device, (args.source, args.references, args.documents, args.cuts)
     if args.submitit and not re.fullmatch(r"[1-9]\d*(\n\w+=.*)*", "\n".join(args.submitit)):
         raise UserError("--submitit takes a number of jobs and then settings, as in 4 slurm_partition=gpu mem_gb=16.")
-    if args.submitit and "," in args.device:
-        raise UserError("under --submitit, each job has one --device.")
-    if elsewhere and args.computation_aware:
-        raise UserError("--computation-aware takes its times on one device of this machine. Give only that.")
+    if bool(args.submitit) + ("," in args.device) + args.computation_aware > 1:
+        raise UserError("give only one of --submitit, several devices and --computation-aware.")
     if elsewhere and (pipes := [path for path in files if path and path.is_fifo()]):
         raise UserError(f"{pipes[0]} is a pipe, which several workers cannot read. Save it as a file.")
 

@@ -1,7 +1,5 @@
 """Turns raw frames into a model's frames one at a time, making poses or features from pictures where it needs them."""
 
-from contextlib import AbstractContextManager
-
 import numpy as np
 from PIL import Image
 
@@ -17,7 +15,7 @@ from fairseq_divslt.media.poses.skeleton import Skeleton
 _Content = tuple[np.ndarray, Skeleton | None, np.ndarray | None]  # a frame's values, skeleton and thumbnail
 
 
-class FrameReader(AbstractContextManager["FrameReader"]):
+class FrameReader:
     """Reads one recording for a model of the corpus `spec`, whose CNN, if it has one, sees crops of `frame_size`.
 
     `opener` holds the pose estimator or the frozen encoder, which all readers of a model share. Close the reader when
@@ -30,9 +28,6 @@ class FrameReader(AbstractContextManager["FrameReader"]):
         self._spec, self._frame_size, self._opener = spec, frame_size, opener
         self._clock = FrameClock(spec.frame_rate)
         self._tracker: PoseTracker | None = None
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Give up the pose estimator's state."""

@@ -51,9 +51,7 @@ class ClipOpener:
     Unless the model `reads_face`, no face mesh is estimated.
     """
 
-    def __init__(
-        self, spec: CorpusSpec, load_encoder: Callable[[Extractor], FrameEncoder], reads_face: bool = True
-    ) -> None:
+    def __init__(self, spec: CorpusSpec, load_encoder: Callable[..., FrameEncoder], reads_face: bool = True) -> None:
         self._spec, self._load_encoder, self._reads_face = spec, load_encoder, reads_face
 
     def check(self, path: Path) -> Clip:

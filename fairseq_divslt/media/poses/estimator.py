@@ -43,7 +43,7 @@ class PoseEstimator:
     """
 
     def __init__(self, with_face: bool = True) -> None:
-        self._mediapipe, self._with_face = import_extra("mediapipe", "mediapipe"), with_face
+        self._base, self._with_face = import_extra("mediapipe.python.solution_base", "mediapipe"), with_face
         self.version = version("mediapipe")
 
     def track(self) -> "PoseTracker":
@@ -57,16 +57,15 @@ class PoseEstimator:
         return PoseTracker(graph, idle)
 
     def _new_graph(self) -> Any:
-        holistic, schema = self._mediapipe.solutions.holistic, self._mediapipe.framework.calculator_pb2
-        file = Path(self._mediapipe.__file__).with_name("modules") / "holistic_landmark/holistic_landmark_cpu.binarypb"
-        config = schema.CalculatorGraphConfig.FromString(file.read_bytes())
+        file = Path(self._base.__file__).parents[1] / "modules/holistic_landmark/holistic_landmark_cpu.binarypb"
+        config = self._base.calculator_pb2.CalculatorGraphConfig.FromString(file.read_bytes())
         if not self._with_face:
             config.node.remove(next(node for node in config.node if node.calculator == "FaceLandmarksFromPoseCpu"))
             config.output_stream.remove("FACE_LANDMARKS:face_landmarks")
         outputs = [part.name.lower() for part in MEDIAPIPE.parts if self._with_face or part.role != "face"]
         # These are the settings of `Holistic`. The wheel has no model of another complexity.
         settings = {"model_complexity": 1, "smooth_landmarks": True, "use_prev_landmarks": True}
-        return holistic.SolutionBase(graph_config=config, side_inputs=settings, outputs=outputs)
+        return self._base.SolutionBase(graph_config=config, side_inputs=settings, outputs=outputs)
 
     def __call__(self, pictures: Iterable[Image.Image]) -> Estimate:
         """Estimate the pose in each of a clip's `pictures`, holding one of them at a time."""

@@ -46,9 +46,7 @@ class Source(list[Unit]):
         """The milliseconds at which the last unit arrives or, without times, the number of units."""
         return self[-1].time or 0 if self.is_timed else len(self)
 
-    def arriving(
-        self, prepare: Callable[[Iterator[Unit]], Iterable[Unit]] = iter
-    ) -> Iterator[tuple[Unit | Tick, bool]]:
+    def arriving(self, prepare: Callable[..., Iterable[Unit]] = iter) -> Iterator[tuple[Unit | Tick, bool]]:
         """Yield what a stream is to read, and whether it is the last: each unit, and ticks in the silence before it."""
         latest = None
         for number, unit in enumerate(prepare(self.loaded()), 1):
@@ -140,7 +138,7 @@ class SourceKind:
 
     def held(self, source: Source) -> Source:
         """Return `source` with the work done that every stream would repeat, for a sweep."""
-        return source
+        return Source(self.prepared(source.loaded()), source.name)
 
     def receiver(self, policy: Policy) -> Receiver:
         """Return what turns the live input of one source into units."""

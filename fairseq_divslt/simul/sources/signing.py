@@ -7,6 +7,7 @@ The readers of media count in seconds. Here that becomes the milliseconds of a s
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from io import BufferedIOBase
 from itertools import chain
@@ -110,12 +111,8 @@ class SigningInput(SourceKind):
         return ahead(self._with_frames(ahead(units, 2)), 4) if self.picture_rate else self._with_frames(units)
 
     def _with_frames(self, units: Iterable[Unit]) -> Iterator[Unit]:
-        with open_reader(self.backend) as reader:
+        with closing(open_reader(self.backend)) as reader:
             yield from (replace(unit, value=reader.push(unit.value)) for unit in units)
-
-    def held(self, source: Source) -> Source:
-        """Turn the raw frames into the model's, so that many streams need one pose estimator."""
-        return Source(self.prepared(source.loaded()), source.name)
 
     def receiver(self, policy: Policy) -> Receiver:
         return self._receive
@@ -128,9 +125,8 @@ class SigningInput(SourceKind):
             return _piped_arrays(pipe, self.backend.rate)
         if pipe.isatty():
             raise UserError("this model reads video. Pipe it in, as in `ffmpeg -i INPUT -f nut - | divslt simul live`.")
-        return chain(
-            map(Delivery, self.prepared(map(frame_unit, keeping_up(_piped_video())))), [Delivery(None, last=True)]
-        )
+        units = self.prepared(map(frame_unit, keeping_up(_piped_video())))
+        return chain(map(Delivery, units), [Delivery(None, last=True)])
 
     def _receive(self, given: Any, time: float | None, complete: bool) -> list[Unit]:
         """Take a raw frame, a picture, or the model's keypoints or features with NaN where a point is not seen."""

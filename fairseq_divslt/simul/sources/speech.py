@@ -89,9 +89,6 @@ class SpeechInput(SourceKind):
     def finder(self, extent: Extent) -> Finder:
         return WholeSound() if extent is Extent.SENTENCE else VoiceFinder()
 
-    def held(self, source: Source) -> Source:
-        return Source(source.loaded(), source.name)
-
     def receiver(self, policy: Policy) -> Receiver:
         """Live input is `Sound`, and then None. Its time is that of its samples, whatever the caller says."""
         slicer, now = Slicer(), 0.0

@@ -49,7 +49,8 @@ def translate_points(points: Sequence[Point], evaluation_set: EvaluationSet, arg
         end = start + max(1, sum(units <= most for units in sizes))
         blocks.append((start, end, [number for number, done in todo.items() if done < end]))
         start = end
-    here, elsewhere = partial(_translate, points, evaluation_set), partial(_elsewhere, args, [])
+    flags = argparse.Namespace(**vars(args) | {"run": None})  # the command's function cannot be pickled
+    here, elsewhere = partial(_translate, points, evaluation_set), partial(_elsewhere, flags, [])
     if args.submitit:
         found = on_cluster(partial(elsewhere, args.device), blocks, args.submitit, args.out / ".submitit")
     elif len(devices) > 1:

@@ -16,12 +16,11 @@ import torch
 
 from fairseq_divslt.errors import UserError, import_extra
 
-Work = Callable[[str, Any], Any]  # does a job on a device
-_work: Any = None  # in a worker
+_work: Any = None  # in a worker, what does a job
 
 
-def in_processes(work: Work, jobs: Sequence[Any], devices: Sequence[str], forked: bool) -> Iterator[Any]:
-    """Give each of the `devices` a process of one thread. If those are `forked`, they share this one's models."""
+def in_processes(work: Callable[..., Any], jobs: Sequence[Any], devices: Sequence[str], forked: bool) -> Iterator[Any]:
+    """Call `work(device, job)` in a process of one thread for each device. `forked` ones share this one's models."""
     context = multiprocessing.get_context("fork" if forked else "spawn")
     free = context.SimpleQueue()
     for device in devices:
@@ -33,7 +32,7 @@ def in_processes(work: Work, jobs: Sequence[Any], devices: Sequence[str], forked
         raise UserError("a worker was killed, perhaps for lack of memory. Lower OMP_NUM_THREADS, and go on.") from None
 
 
-def _become_worker(work: Work, free: Any) -> None:
+def _become_worker(work: Callable[..., Any], free: Any) -> None:
     global _work
     _work, parent = partial(work, free.get()), multiprocessing.parent_process()
     torch.set_num_threads(1)

@@ -1,5 +1,6 @@
 """A recording that is read frame by frame gives the frames that the same file gives as a clip."""
 
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -31,7 +32,7 @@ def reader(spec, encoder=None):
 
 
 def read(path, spec, rate=None, encoder=None):
-    with reader(spec, encoder) as one:
+    with closing(reader(spec, encoder)) as one:
         return [frame for raw in file_frames(path, spec, rate) for frame in one.push(raw)]
 
 

@@ -244,8 +244,8 @@ def test_other_ranges_are_refused(kind, text):
     [
         ("--submitit mem_gb=4", "a number of jobs"),
         ("--submitit 2 colour=red", "colour"),
-        ("--submitit 2 --device cpu,cpu", "each job has one"),
-        ("--device cpu,cpu --computation-aware", "on one device"),
+        ("--submitit 2 --device cpu,cpu", "only one of"),
+        ("--device cpu,cpu --computation-aware", "only one of"),
     ],
 )
 def test_workers_that_cannot_be_had_are_refused(work, divslt, tmp_path, flags, message):
