@@ -59,7 +59,7 @@ class Stream:
         text = self.sentence.tentative if self.sentence else ""
         return " " + text if text and self._space_is_due else text
 
-    def run(self, source: Sequence[Unit], pipelined: bool = False) -> Iterator[Event]:
+    def run(self, source: Sequence[Unit], *, pipelined: bool = False) -> Iterator[Event]:
         """Translate a whole `source`, and yield each event as it comes. Their times leave out `pipelined` work."""
         source = source if isinstance(source, Source) else Source(source)
         self.start(source)

@@ -147,7 +147,7 @@ def _caption_video(checkpoint: Path, path: Path, seconds: int) -> dict[str, Any]
     def timed(pipelined: bool, with_face: bool) -> dict[str, Any]:
         backend.opener.estimator = PoseEstimator(with_face)
         backend.opener.estimator.track().close()  # which loads its models
-        timing = _timed(lambda: [event for clip in clips for event in stream.run(clip, pipelined)], length)
+        timing = _timed(lambda: [event for clip in clips for event in stream.run(clip, pipelined=pipelined)], length)
         return {"frames a second": _POSE_RATE / timing["share of real time"], **timing}
 
     others = {"one stage after another": timed(False, True), "without the face mesh": timed(True, False)}

@@ -11,7 +11,7 @@ import numpy as np
 from fairseq_divslt.corpora.sign.augmentation import resized_side
 from fairseq_divslt.corpora.sign.caches import FrameEncoder
 from fairseq_divslt.corpora.sign.clips import count_frames, measure_clip, read_frames, read_pictures
-from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec, Extractor
+from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.poses.estimator import HANDS, Estimate, PoseEstimator
 from fairseq_divslt.media.poses.keypoint_files import KEYPOINT_SUFFIXES, is_keypoint_file

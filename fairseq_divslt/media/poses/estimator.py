@@ -57,7 +57,7 @@ class PoseEstimator:
         return PoseTracker(graph, idle)
 
     def _new_graph(self) -> Any:
-        file = Path(self._base.__file__).parents[1] / "modules/holistic_landmark/holistic_landmark_cpu.binarypb"
+        file = Path(self._base.__file__ or "").parents[1] / "modules/holistic_landmark/holistic_landmark_cpu.binarypb"
         config = self._base.calculator_pb2.CalculatorGraphConfig.FromString(file.read_bytes())
         if not self._with_face:
             config.node.remove(next(node for node in config.node if node.calculator == "FaceLandmarksFromPoseCpu"))

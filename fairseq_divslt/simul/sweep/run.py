@@ -88,7 +88,7 @@ def _in_batches(points: Sequence[Point], sources: Sequence[Source]) -> list[list
     for backend in dict.fromkeys(point.backend for point in points):  # each model reads the sources in its own way
         kind, policies = source_kind(backend), {n: p.policy for n, p in enumerate(points) if p.backend is backend}
         if len(sources[0]) > kind.most_held:
-            found |= {n: [list(Stream(backend, policy).run(sources[0], True))] for n, policy in policies.items()}
+            found |= {n: [list(Stream(backend, p).run(sources[0], pipelined=True))] for n, p in policies.items()}
         else:
             runs = run_together(backend.for_batch(), list(policies.values()), list(map(kind.held, sources)))
             found.update(zip(policies, runs, strict=True))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -34,11 +34,11 @@ def in_processes(work: Callable[..., Any], jobs: Sequence[Any], devices: Sequenc
 
 def _become_worker(work: Callable[..., Any], free: Any) -> None:
     global _work
-    _work, parent = partial(work, free.get()), multiprocessing.parent_process()
+    _work, parent = partial(work, free.get()), cast(Any, multiprocessing.parent_process())
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback
     # A worker that outlived a killed sweep would keep its lock on the output.
-    threading.Thread(target=lambda: (parent and parent.join(), os._exit(1)), daemon=True).start()
+    threading.Thread(target=lambda: (parent.join(), os._exit(1)), daemon=True).start()
 
 
 def _do(job: Any) -> Any:
