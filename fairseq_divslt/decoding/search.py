@@ -153,11 +153,10 @@ def beam_search(
     running = {s: [_Beam(sum(forced[s]), tuple(prefixes[s]), tuple(forced[s]))] for s in range(count)}
     finished: list[list[Hypothesis]] = [[] for _ in range(count)]
     room = [[width] * settings.groups for _ in range(count)]
-    # A beam needs its best tokens for a whole group, besides the end and those that earlier groups may have taken.
-    wanted = settings.beam + 1
     while True:
         rows, size = [(sentence, beam.tokens) for sentence, beams in running.items() for beam in beams], lprobs.size(1)
-        options = rules.best(lprobs[:, :, -1].flatten(0, 1), rows, wanted)
+        # A beam needs tokens for a whole group, besides the end and those that earlier groups may have taken.
+        options = rules.best(lprobs[:, :, -1].flatten(0, 1), rows, settings.beam + 1)
         peaks = [] if watched is None else _peaks(decoder, watched[list(running)])[:, -size:].tolist()
         kept = []
         for n, (sentence, beams) in enumerate(list(running.items())):

@@ -7,11 +7,13 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import reduce
 from pathlib import Path
 
 import av
 import numpy as np
 from av.container import InputContainer
+from PIL import Image
 
 from fairseq_divslt.media.audio import Sound, collect_sound, decode_sound
 from fairseq_divslt.media.cut_off import check_whole
@@ -19,6 +21,7 @@ from fairseq_divslt.media.frame_folders import folder_pictures
 from fairseq_divslt.media.frames import USUAL_RATE
 from fairseq_divslt.media.timing import Cut
 from fairseq_divslt.media.video import Video, VideoPicture, clock_zero, open_recording, picture_stream
+from fairseq_divslt.storage.limits import check_frame_size
 
 MAX_SECONDS = 300
 
@@ -125,8 +128,13 @@ def _read_sound(cut: Cut) -> Sound | None:
 
 
 def _upright_frame(picture: VideoPicture) -> av.VideoFrame:
-    """Turn a picture upright, and give it square pixels. Most need neither, and are spared the way through RGB."""
-    return av.VideoFrame.from_image(picture.whole()) if picture.turns or picture.stretch != 1 else picture.frame
+    """Turn a picture upright, and then give it square pixels. Most need neither, and are spared the way through RGB."""
+    if not picture.turns and picture.stretch == 1:
+        return picture.frame
+    image = reduce(Image.Image.transpose, picture.turns, picture.frame.to_image())
+    stretch = 1 / picture.stretch if Image.Transpose.TRANSPOSE in picture.turns else picture.stretch
+    check_frame_size(width := max(round(image.width * stretch), 1), image.height)
+    return av.VideoFrame.from_image(image.resize((width, image.height)))
 
 
 def encode_mp4(frames: Iterable[av.VideoFrame], rate: float, sound: Sound | None = None) -> bytes:

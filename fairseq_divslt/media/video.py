@@ -207,9 +207,8 @@ class VideoPicture:
     stretch: Fraction
 
     def whole(self, enough: int | None = None) -> Image.Image:
-        width = max(round(self.frame.width * self.stretch), 1)
-        check_frame_size(width, self.frame.height)
-        height = self.frame.height
+        width, height = max(round(self.frame.width * self.stretch), 1), self.frame.height
+        check_frame_size(width, height)
         halvings = max(max(width, height) // enough, 1).bit_length() - 1 if enough else 0
         image = self._scaled(max(width >> halvings, 1), max(height >> halvings, 1))
         image.info["size"] = (height, width) if Image.Transpose.TRANSPOSE in self.turns else (width, height)

@@ -39,9 +39,8 @@ def translate_points(points: Sequence[Point], evaluation_set: EvaluationSet, arg
     logger.info("%d of %d points are finished", len(points) - len(todo), len(points))
     start, forks = min(todo.values(), default=len(sources)), torch.get_num_threads()
     # Much of a sweep's work is Python's, which threads do not share. So each thread becomes a process, if it can.
-    if args.device != "cpu" or args.submitit or args.computation_aware or sys.platform != "linux":
-        forks = 1
-    forks = forks if len(sources) - start >= forks else 1
+    can_fork = args.device == "cpu" and sys.platform == "linux" and not (args.submitit or args.computation_aware)
+    forks = forks if can_fork and len(sources) - start >= forks else 1
     share = math.ceil((len(sources) - start) / (int(args.submitit[0]) if args.submitit else forks * len(devices)))
     while start < len(sources):
         most = min(_BLOCK_UNITS // len(todo), source_kind(points[0].backend).most_held) // forks
