@@ -7,7 +7,7 @@ It has fairseq's names. An encoder or a decoder has `layers`, and a last `layer_
 - `fc1`, `activation_fn` and `fc2`.
 - A norm for each of those three parts, before the part if `normalize_before` and else after its residual:
   `self_attn_layer_norm`, `encoder_attn_layer_norm` and `final_layer_norm`.
-- In a decoder, fairseq's NormFormer options, or None: `c_attn`, `attn_ln`, `ffn_layernorm` and `w_resid`.
+- In fairseq's decoders, any of the NormFormer options: `c_attn`, `attn_ln`, `ffn_layernorm` and `w_resid`.
 
 Marian, BART, mBART, M2M-100 (which NLLB is too) and Whisper have fairseq's layers. T5's differ in their normalisation,
 in an optional gate, and in taking positions as a bias on attention.
@@ -118,11 +118,6 @@ def _attention(linears: list[nn.Linear], heads: int, scaling: float, cross: bool
     return _module(num_heads=heads, scaling=scaling, out_proj=linears[3], **inputs)
 
 
-def _layer(**parts: Any) -> nn.Module:
-    """Return a layer that has none of fairseq's NormFormer modules."""
-    return _module(c_attn=None, attn_ln=None, ffn_layernorm=None, w_resid=None, **parts)
-
-
 def _bart_layer(original: Any, normalize_before: bool) -> nn.Module:
     parts = {name: getattr(original, name) for name in ("fc1", "activation_fn", "fc2", "final_layer_norm")}
     for name in ("self_attn", "encoder_attn"):
@@ -130,7 +125,7 @@ def _bart_layer(original: Any, normalize_before: bool) -> nn.Module:
             linears = [old.q_proj, old.k_proj, old.v_proj, old.out_proj]
             parts[name] = _attention(linears, old.num_heads, old.scaling, cross=name == "encoder_attn")
             parts[f"{name}_layer_norm"] = getattr(original, f"{name}_layer_norm")
-    return _layer(normalize_before=normalize_before, **parts)
+    return _module(normalize_before=normalize_before, **parts)
 
 
 def _t5_layer(block: Any) -> nn.Module:
@@ -146,7 +141,7 @@ def _t5_layer(block: Any) -> nn.Module:
         old = part.SelfAttention if name == "self_attn" else part.EncDecAttention
         parts[name] = _attention([old.q, old.k, old.v, old.o], old.n_heads, 1.0, cross=name == "encoder_attn")
         parts[f"{name}_layer_norm"] = part.layer_norm
-    return _layer(normalize_before=True, **parts)
+    return _module(normalize_before=True, **parts)
 
 
 def _gated(activation: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

@@ -63,11 +63,9 @@ class Hypothesis:
     peaks: list[int] = field(default_factory=list)  # the source position that each searched token attends to most
 
     @classmethod
-    def scored(
-        cls, tokens: list[int], token_scores: list[float], length_penalty: float, peaks: Sequence[int] = ()
-    ) -> "Hypothesis":
-        """Make a hypothesis whose score is the sum of `token_scores` over its length to the power `length_penalty`."""
-        return cls(tokens, token_scores, sum(token_scores) / len(tokens) ** length_penalty, list(peaks))
+    def scored(cls, tokens: list[int], scores: list[float], penalty: float, peaks: Sequence[int] = ()) -> "Hypothesis":
+        """Make a hypothesis whose score is the sum of its tokens' `scores` over its length to the power `penalty`."""
+        return cls(tokens, scores, sum(scores) / len(tokens) ** penalty, list(peaks))
 
 
 @dataclass(frozen=True)

@@ -185,9 +185,9 @@ class TransformerDecoder:
         past = self._past[index]
         self._past[index] = past = projected[1:] if past is None else torch.cat([past, projected[1:]], 3)
         y = _attend(layer.self_attn, projected[0], past, mask)
-        if layer.c_attn is not None:
+        if getattr(layer, "c_attn", None) is not None:
             y = y * layer.c_attn.repeat_interleave(layer.head_dim)
-        x = x + _optional(layer.attn_ln, y)
+        x = x + _optional(getattr(layer, "attn_ln", None), y)
         return x if layer.normalize_before else layer.self_attn_layer_norm(x)
 
     def _add_source(self, index: int, layer: Any, x: Tensor, visible: Tensor | None, shown: int) -> Tensor:
