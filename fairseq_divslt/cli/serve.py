@@ -1,4 +1,4 @@
-"""`divslt serve` offers a local page on which to sign, play a video or type, and watch the translation arrive."""
+"""`divslt serve` offers a local page on which to sign, speak, play a file or type, and watch the translation arrive."""
 
 import argparse
 import ipaddress
@@ -8,7 +8,7 @@ import secrets
 from pathlib import Path
 from urllib.parse import quote
 
-from fairseq_divslt.backends.declarations import Option
+from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.cli.common import Commands, add_command, add_device, check_url, positive_int
 from fairseq_divslt.errors import import_extra
 from fairseq_divslt.simul.flags import stream_options
@@ -18,41 +18,35 @@ from fairseq_divslt.web.limits import Limits
 logger = logging.getLogger(__name__)
 
 _MEGABYTE = 1_000_000
+_LATENCY_OPTIONS = [declared for declared in stream_options({}) if declared.latency]
 
 
 def add_parser(commands: Commands) -> None:
     """Add `serve` to the subcommands of `divslt`."""
-    parser = add_command(commands, "serve", "try models on a local page: sign, drop in a video, or type", _run)
+    parser = add_command(commands, "serve", "try models on a local page: sign, speak, drop in a file, or type", _run)
     parser.add_argument("checkpoints", nargs="+", metavar="CKPT", help="a sign model, or what --mt-checkpoint takes")
     parser.add_argument("--host", default="127.0.0.1", help="address to listen on (default: this machine only)")
     parser.add_argument("--port", type=int, default=8080, help="0 takes any free one (%(default)s)")
     parser.add_argument("--url", help="where browsers reach the page, if through a proxy or under another name")
-    parser.add_argument(
-        "--no-secret", action="store_true", help="with --host or --url, let in whoever reaches the port, without a link"
-    )
+    parser.add_argument("--no-secret", action="store_true", help="with --host or --url, ask for no secret link")
     add_device(parser)
     policy = parser.add_argument_group("policy", "The page starts with these, for each model that they suit.")
     policy.add_argument("--segmenter", choices=POLICIES, help="default: local-agreement")
-    policy.add_argument(
-        "--segmenter-checkpoint", type=Path, metavar="CKPT", help="a model that predicts cuts, to offer its policy too"
-    )
-    for declared in _latency_options():
+    policy.add_argument("--segmenter-checkpoint", type=Path, metavar="CKPT", help="also offer this predictor of cuts")
+    for declared in _LATENCY_OPTIONS:
         declared.add_flag(policy)
     limits = parser.add_argument_group("limits")
     for flag, default, metavar, help in (
-        ("--max-upload", Limits.upload_bytes // _MEGABYTE, "MB", "the largest video"),
+        ("--max-upload", Limits.upload_bytes // _MEGABYTE, "MB", "the largest file"),
         ("--max-streams", Limits.streams, "N", "how many tabs may translate at once"),
         ("--idle-after", Limits.idle_seconds, "SECONDS", "a stream without a request for this long is closed"),
     ):
         limits.add_argument(flag, type=positive_int, default=default, metavar=metavar, help=f"{help} ({default})")
     translator = parser.add_argument_group("for every model")
-    for declared in stream_options({}):
-        if declared.name.startswith("mt_") and declared.name != "mt_checkpoint":
+    translator.add_argument("--tts-voice", metavar="VOICE", help="a Piper voice's name or file, to speak on the page")
+    for declared in TranslatorOptions.declared():
+        if declared.name != "mt_checkpoint":
             declared.add_flag(translator)
-
-
-def _latency_options() -> list[Option]:
-    return [declared for declared in stream_options({}) if declared.latency]
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -62,14 +56,11 @@ def _run(args: argparse.Namespace) -> None:
         from fairseq_divslt.web.models import load_models, start_with
         from fairseq_divslt.web.server import serve
 
-        options = {name: value for name, value in vars(args).items() if name.startswith("mt_") and value is not None}
-        models = load_models(
-            args.checkpoints, args.device, options | {"segmenter_checkpoint": args.segmenter_checkpoint}
-        )
-        given = {name: getattr(args, name) for name in ("segmenter", *(option.name for option in _latency_options()))}
+        shared = ["segmenter_checkpoint", "tts_voice", *(declared.name for declared in TranslatorOptions.declared())]
+        models = load_models(args.checkpoints, args.device, {name: getattr(args, name, None) for name in shared})
+        given = {name: getattr(args, name) for name in ("segmenter", *(option.name for option in _LATENCY_OPTIONS))}
         start_with(models, {name: value for name, value in given.items() if value is not None})
-        own = hosting.own_address(listener)
-        secret = None
+        own, secret = hosting.own_address(listener), None
         if not args.no_secret and (args.url or not ipaddress.ip_address(listener.getsockname()[0]).is_loopback):
             secret = os.environ.get("DIVSLT_SECRET") or secrets.token_urlsafe(24)
         logger.info("Open this address in a browser. Ctrl-C stops.")

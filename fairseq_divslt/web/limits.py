@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-MOST_REQUEST_BYTES = 16_000_000  # a video comes in pieces
-MOST_PICTURES = 64  # of a camera, in one request
+MOST_REQUEST_BYTES = 16_000_000  # a file comes in pieces
+MOST_PARTS = 64  # a camera's pictures, or pieces of a microphone's sound, in one request
+SAMPLE_RATES = 8000, 192_000  # the least and the most of a microphone
 MOST_PICTURE_SIDE = 1280  # pixels, of a camera's picture; the page sends at most 640
 MOST_PICTURE_RATE = 30  # a camera's pictures a second
 MOST_TYPED = 5000  # characters in one request; the page sends the rest as sentences end

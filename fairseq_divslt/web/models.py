@@ -9,6 +9,7 @@ from typing import Any
 from fairseq_divslt.backends.declarations import Option, flag_of
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.loader import ModelLoader
+from fairseq_divslt.simul.outputs.voice import Speaker
 from fairseq_divslt.simul.policies.policy import Policy, part_options
 from fairseq_divslt.simul.policies.registry import POLICIES
 from fairseq_divslt.simul.sources.kinds import source_kind
@@ -40,48 +41,37 @@ class ServedModel:
         self.name, self._loader, self._values = name, loader, values
         self.backend = loader.backend(values)
         self.kind = source_kind(self.backend)
-        self._choices: dict[str, Choice] = {}
+        self.speaker = Speaker(values["tts_voice"], self.backend) if values.get("tts_voice") else None  # to be copied
+        self.choices: dict[str, Choice] = {}  # by policy; the page starts with the first
         self._policies = []  # so that the models which they consult stay loaded
         options = {option.name: option for option in part_options({})}
         for policy, declaration in POLICIES.items():
-            # Frames are best counted in milliseconds, and what is typed in words.
+            # Frames and sound are best counted in milliseconds, and text in words.
             names = sorted(declaration.suggested, key=lambda name: name.endswith("_ms") != self.backend.is_continuous)
-            choice = Choice(policy, options[names[0]], declaration.suggested[names[0]]) if names else Choice(policy)
+            usual = {**declaration.suggested}
+            usual["chunk_ms"] = max(usual.get("chunk_ms", 0), self.backend.usual_chunk_ms or 0)
+            choice = Choice(policy, options[names[0]], usual[names[0]]) if names else Choice(policy)
             with suppress(UserError):
                 self._policies.append(self.policy(choice))
-                self._choices[policy] = choice
+                self.choices[policy] = choice
 
     def policy(self, choice: Choice) -> Policy:
         """Return the policy that `choice` stands for. What is not typed may go on without end."""
         chosen = {"segmenter": choice.name, **({choice.option.name: choice.value} if choice.option else {})}
-        values = {**self._values, **chosen, "long_form": self.backend.is_continuous or None}
+        values = {**self._values, **chosen, "long_form": self.kind.is_continuous or None}
         return self._loader.policy(values, self.backend, shared=self._values)
-
-    def start_with(self, wishes: Mapping[str, Any]) -> set[str]:
-        """Offer the policy `wishes["segmenter"]` first, and the latency options at their values in `wishes`.
-
-        Return the names of the wishes that suit this model.
-        """
-        granted = set()
-        for name, choice in self._choices.items():
-            if choice.option and choice.option.name in wishes:
-                self._choices[name] = self.choose(name, wishes[choice.option.name])
-                granted.add(choice.option.name)
-        if first := self._choices.get(wishes.get("segmenter", "")):
-            self._choices = {first.name: first} | self._choices
-            granted.add("segmenter")
-        return granted
 
     def describe(self) -> dict[str, Any]:
         """Return what the page needs to offer this model."""
         rate = min(self.kind.picture_rate or 0, MOST_PICTURE_RATE)
-        policies = list(map(self._describe, self._choices.values()))
-        return {"name": self.name, "reads": self.kind.name, "pictureRate": rate, "policies": policies}
+        policies = list(map(self._describe, self.choices.values()))
+        parts = {"hasVoice": bool(self.speaker), "hasRecogniser": bool(self.backend.recogniser)}
+        return {"name": self.name, "reads": self.kind.name, "pictureRate": rate, "policies": policies, **parts}
 
     def choose(self, policy: str, value: float | None) -> Choice:
         """Check a page's choice. Only a policy on offer passes, as another name could be that of a file to import."""
-        if not (choice := self._choices.get(policy)):
-            raise UserError(f"{self.name} has no such policy. Choose among {', '.join(self._choices)}.")
+        if not (choice := self.choices.get(policy)):
+            raise UserError(f"{self.name} has no such policy. Choose among {', '.join(self.choices)}.")
         if choice.option is None:
             return choice
         offer = self._describe(choice)
@@ -101,13 +91,13 @@ class ServedModel:
 
 
 def load_models(checkpoints: Sequence[str], device: str, values: Mapping[str, Any]) -> list[ServedModel]:
-    """Load each of the `checkpoints` once. `values` holds their options, and any model that predicts cuts."""
+    """Load each of the `checkpoints` once. `values` holds their options, any voice, and any model of cuts."""
     models, loader = [], ModelLoader(device)
     predictor = (path := values.get("segmenter_checkpoint")) and loader.predictor(path)  # a bad one is refused here
     for checkpoint, name in short_names(checkpoints).items():
         logger.info("Loading %s", checkpoint)
         models.append(model := ServedModel(name, loader, {**values, "mt_checkpoint": checkpoint}))
-        if model.backend.is_continuous and not model.kind.picture_rate:
+        if model.backend.is_continuous and not (model.kind.picture_rate or model.kind.sample_rate):
             raise UserError(
                 f"{checkpoint} cannot make its input ({model.backend.input}) from video, which is all that a page has. "
                 "Give it files with `divslt translate`."
@@ -117,8 +107,16 @@ def load_models(checkpoints: Sequence[str], device: str, values: Mapping[str, An
 
 
 def start_with(models: Sequence[ServedModel], wishes: Mapping[str, Any]) -> None:
-    """Set the policy and the latency options with which the page starts. Each must suit one of the `models`."""
-    granted = {name for model in models for name in model.start_with(wishes)}
+    """Set the `segmenter` and the latency options with which the page starts. Each must suit one of the `models`."""
+    granted = set()
+    for model in models:
+        for name, choice in model.choices.items():
+            if choice.option and choice.option.name in wishes:
+                model.choices[name] = model.choose(name, wishes[choice.option.name])
+                granted.add(choice.option.name)
+        if first := model.choices.get(wishes.get("segmenter", "")):
+            model.choices = {first.name: first} | model.choices
+            granted.add("segmenter")
     if unmet := [name for name in wishes if name not in granted]:
         raise UserError(f"{flag_of(unmet[0])} {wishes[unmet[0]]} suits none of these models. Leave it out.")
 

@@ -17,7 +17,10 @@ def why_foreign(request: Request, addresses: Collection[str]) -> str | None:
     """
     host = request.headers.get("Host", "")
     _, name, _ = _origin(f"http://{host}")
-    if not name or not (name == "localhost" or _is_number(name) or name in [_origin(url)[1] for url in addresses]):
+    try:
+        if name not in ["localhost", *filter(None, (_origin(url)[1] for url in addresses))]:
+            ipaddress.ip_address(name or "")
+    except ValueError:
         return "This server does not answer under that name. Start it with --url and the address that you use."
     own = [_origin(url) for url in (f"http://{host}", f"https://{host}", *addresses)]
     follows_link = request.method == "GET" and request.headers.get("Sec-Fetch-Dest") == "document"
@@ -34,11 +37,3 @@ def _origin(url: str) -> tuple[str, str | None, int | None]:
         return parts.scheme, parts.hostname, parts.port or _USUAL_PORTS.get(parts.scheme)
     except ValueError:
         return "", None, None
-
-
-def _is_number(name: str) -> bool:
-    try:
-        ipaddress.ip_address(name)
-    except ValueError:
-        return False
-    return True

@@ -1,5 +1,6 @@
 """The web server of the live page. It checks each request, and hands it to a feed."""
 
+import base64
 import hmac
 import math
 import re
@@ -17,10 +18,8 @@ from werkzeug.exceptions import HTTPException
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.subtitles import Cue, format_cues, readable
 from fairseq_divslt.serving.hosting import add_page, protected_app, run_app
-from fairseq_divslt.web.feeds.base import Feed
-from fairseq_divslt.web.feeds.signing import CameraFeed, FileFeed
-from fairseq_divslt.web.feeds.typing import TypedFeed
-from fairseq_divslt.web.limits import MOST_PICTURES, MOST_REQUEST_BYTES, MOST_TYPED, Limits
+from fairseq_divslt.web.feeds import DeviceFeed, Feed, FileFeed, TypedFeed
+from fairseq_divslt.web.limits import MOST_PARTS, MOST_REQUEST_BYTES, MOST_TYPED, Limits
 from fairseq_divslt.web.models import Choice, ServedModel
 from fairseq_divslt.web.origins import why_foreign
 from fairseq_divslt.web.streams import OpenStreams
@@ -28,7 +27,7 @@ from fairseq_divslt.web.streams import OpenStreams
 _Feed = TypeVar("_Feed", bound=Feed)
 
 _PAGE = Path(__file__).with_name("page")
-_FEEDS: dict[str, type[Feed]] = {"text": TypedFeed, "camera": CameraFeed, "file": FileFeed}
+_FEEDS: dict[str, type[Feed]] = {"text": TypedFeed, "device": DeviceFeed, "file": FileFeed}
 _SPARE_THREADS = 4  # for the page's files, while every stream is at work
 _SWEEP_SECONDS = 1.0
 _LATEST = 1e10  # milliseconds
@@ -54,8 +53,14 @@ def create_app(
     def answer(name: str, kind: type[_Feed], work: Callable[[_Feed], dict[str, Any]]) -> Any:
         if (number := request.args.get("number", 0, int)) < 1:
             abort(400, "The request has no valid number. Reload the page.")
-        wrong = "This stream has another kind of source."
-        return streams.answer(name, number, lambda feed: work(feed) if isinstance(feed, kind) else abort(400, wrong))
+
+        def checked(feed: Feed) -> dict[str, Any]:
+            feed.speaks = request.args.get("speaks") == "true"
+            if request.is_json:
+                feed.choose(_choice(feed.model))
+            return work(feed) if isinstance(feed, kind) else abort(400, "This stream has another kind of source.")
+
+        return streams.answer(name, number, checked)
 
     @app.before_request
     def refuse_strangers() -> None:
@@ -67,14 +72,14 @@ def create_app(
 
     @app.get("/api/models")
     def offer() -> dict[str, Any]:
-        stated = {"uploadBytes": limits.upload_bytes, "pictures": MOST_PICTURES, "typed": MOST_TYPED}
+        stated = {"uploadBytes": limits.upload_bytes, "parts": MOST_PARTS, "typed": MOST_TYPED}
         return {"models": [model.describe() for model in models], "limits": stated}
 
     @app.post("/api/streams")
     def open_stream() -> dict[str, Any]:
         model = by_name.get(_field("model", str)) or abort(404, "The server has no such model. Reload the page.")
         kind = _FEEDS.get(_field("source", str))
-        if not kind or (kind is TypedFeed) == model.backend.is_continuous:
+        if not kind or (kind is TypedFeed) == model.kind.is_continuous:
             abort(400, f"{model.name} reads {model.kind.name}.")
         for name in _field("closes", list):  # the page's earlier streams, whose closing may not have got through
             streams.close(_stream_name(name))
@@ -93,18 +98,16 @@ def create_app(
 
     @app.post("/api/streams/<name>/text")
     def text(name: str) -> Any:
-        line, ends = _field("text", str), _field("ends", bool)
-        return answer(name, TypedFeed, lambda feed: feed.read(line, ends, _choice(feed.model)))
+        return answer(name, TypedFeed, lambda feed: feed.read(_field("text", str), _field("ends", bool)))
 
-    @app.post("/api/streams/<name>/pictures")
-    def pictures(name: str) -> Any:
-        sent = [(_time("time", entry), _field("jpeg", str, entry)) for entry in _objects("pictures")]
-        return answer(name, CameraFeed, lambda feed: feed.read(sent, _field("ends", bool), _choice(feed.model)))
+    @app.post("/api/streams/<name>/parts")
+    def parts(name: str) -> Any:
+        sent = [(_time("start", part), _time("end", part), _content(part)) for part in _field("parts", list)]
+        return answer(name, DeviceFeed, lambda feed: feed.read(sent, _field("ends", bool)))
 
     @app.post("/api/streams/<name>/piece")
     def piece(name: str) -> Any:
-        content = request.get_data()
-        return answer(name, FileFeed, lambda feed: feed.receive(content, limits.upload_bytes))
+        return answer(name, FileFeed, lambda feed: feed.receive(request.get_data(), limits.upload_bytes))
 
     @app.post("/api/streams/<name>/load")
     def load(name: str) -> Any:
@@ -113,20 +116,20 @@ def create_app(
     @app.post("/api/streams/<name>/play")
     def play(name: str) -> Any:
         until = None if _field("until", int | float | None) is None else _time("until")
-        picture, ends = _field("picture", bool), _field("ends", bool)
-        return answer(name, FileFeed, lambda feed: feed.play(until, picture, ends, _choice(feed.model)))
+        return answer(name, FileFeed, lambda feed: feed.play(until, _field("picture", bool), _field("ends", bool)))
 
     @app.post("/api/subtitles")
     def subtitles() -> dict[str, Any]:
         if (form := _field("format", str)) not in ("srt", "vtt"):
             abort(400, "Subtitles are saved as srt or vtt.")
         most_delay = math.inf if _field("typed", bool | None) else 0  # pasted sentences all come at once
-        return {"subtitles": format_cues(readable(list(map(_cue, _objects("sentences"))), most_delay), form)}
+        sent = _field("sentences", list)
+        cues = [Cue(_time("start", one) / 1000, _time("end", one) / 1000, _field("text", str, one)) for one in sent]
+        return {"subtitles": format_cues(readable(cues, most_delay), form)}
 
     @app.errorhandler(UserError)
     def explain(error: UserError) -> tuple[dict[str, str], int]:
-        message = str(error)
-        return {"message": message[:1].upper() + message[1:]}, 400
+        return {"message": str(error)[:1].upper() + str(error)[1:]}, 400
 
     @app.errorhandler(HTTPException)
     def refuse(error: HTTPException) -> tuple[dict[str, str | None], int]:
@@ -147,22 +150,20 @@ def _field(name: str, kind: type | UnionType, within: dict[str, Any] | None = No
     return values.get(name)
 
 
-def _objects(name: str) -> list[dict[str, Any]]:
-    entries = _field(name, list)
-    return entries if all(isinstance(entry, dict) for entry in entries) else abort(400, f"Invalid {name}.")
-
-
 def _time(name: str, within: dict[str, Any] | None = None) -> float:
     milliseconds = _field(name, int | float, within)
     return milliseconds if 0 <= milliseconds < _LATEST else abort(400, f"The request has no valid {name}.")
 
 
+def _content(part: dict[str, Any]) -> bytes:
+    try:
+        return base64.b64decode(_field("content", str, part), validate=True)
+    except ValueError:
+        abort(400, "The request has no valid content.")
+
+
 def _stream_name(name: Any) -> str:
     return name if isinstance(name, str) and re.fullmatch(r"\w{16,64}", name) else abort(400, "Invalid stream name.")
-
-
-def _cue(sentence: dict[str, Any]) -> Cue:
-    return Cue(_time("start", sentence) / 1000, _time("end", sentence) / 1000, _field("text", str, sentence))
 
 
 def _choice(model: ServedModel) -> Choice:

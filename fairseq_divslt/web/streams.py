@@ -12,7 +12,7 @@ from typing import Any
 
 from werkzeug.exceptions import Conflict, Gone, ServiceUnavailable
 
-from fairseq_divslt.web.feeds.base import Feed
+from fairseq_divslt.web.feeds import Feed
 from fairseq_divslt.web.limits import Limits
 
 _REMEMBERED = 1000  # names of closed streams

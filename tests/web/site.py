@@ -9,11 +9,15 @@ from web.signs import RATE, jpeg, pictures
 from fairseq_divslt.web.limits import Limits
 from fairseq_divslt.web.server import create_app
 
-POLICIES = {"text": ("fixed", 2), "camera": ("local-agreement", 300), "file": ("local-agreement", 300)}
+POLICIES = {"text": ("fixed", 2), "device": ("local-agreement", 300), "file": ("local-agreement", 300)}
 
 
 def opening(**body):
     return {"name": secrets.token_hex(8), "closes": [], **body}
+
+
+def part(start, content, end=None):
+    return {"start": start, "end": start if end is None else end, "content": content}
 
 
 class Site:
@@ -38,6 +42,13 @@ class Site:
         assert self.open(source, name=name, **changes).status_code == 200
         return Tab(self.client, name, *POLICIES[source])
 
+    def listen(self, source, model="listener"):
+        """Open a tab under the policy with which the page starts."""
+        policy = next(one for one in self.models if one.name == model).describe()["policies"][0]
+        tab = self.tab(source, model=model, policy=policy["name"], value=policy["value"])
+        tab.value = policy["value"]
+        return tab
+
     def open_uploads(self):
         """The temporary files that this process holds open, deleted or not. Only Linux tells."""
         targets = []
@@ -50,12 +61,12 @@ class Site:
 class Tab:
     def __init__(self, client, name, policy, value):
         self.client, self.path, self.policy, self.value = client, f"/api/streams/{name}", policy, value
-        self.name, self.number = name, 0
+        self.name, self.number, self.query = name, 0, ""
 
     def post(self, action, content=None, **body):
         self.number += 1
         sent = {"json": {"policy": self.policy, "value": self.value, **body}} if content is None else {"data": content}
-        return self.client.post(f"{self.path}/{action}?number={self.number}", **sent)
+        return self.client.post(f"{self.path}/{action}?number={self.number}{self.query}", **sent)
 
     def type(self, text, ends=False):
         """Give the last update, with the sentences of all, and the `rest` of the text."""
@@ -69,8 +80,8 @@ class Tab:
 
     def sign(self, script, start=0, ends=False):
         """Send the pictures of `script`, the first as taken after `start` seconds."""
-        sent = [{"time": 1000 * (start + n / RATE), "jpeg": jpeg(p)} for n, p in enumerate(pictures(script))]
-        return self.post("pictures", pictures=sent, ends=ends).json
+        sent = [part(1000 * (start + n / RATE), jpeg(p)) for n, p in enumerate(pictures(script))]
+        return self.post("parts", parts=sent, ends=ends).json
 
     def upload(self, content, start=0):
         for piece in content[:100], content[100:]:

@@ -96,14 +96,14 @@ def test_a_stream_at_work_holds_up_no_other_and_is_closed_only_afterwards(site):
 
 
 def test_a_request_that_comes_twice_or_late_is_acted_on_once(site):
-    tab = site.tab("camera")
+    tab = site.tab("device")
     tab.sign("RG")
     first = tab.sign("..", start=2)
-    assert site.open("camera", name=tab.name).status_code == 200
+    assert site.open("device", name=tab.name).status_code == 200
     tab.number -= 1
     assert (tab.sign("..", start=2), texts(first)) == (first, ["Red Green"])
     tab.number -= 2
-    assert tab.post("pictures", pictures=[], ends=True).status_code == 409
+    assert tab.post("parts", parts=[], ends=True).status_code == 409
     tab.number += 1
     assert (texts(tab.sign("B..", start=4)), len(site.streams)) == (["Blue"], 1)
 

@@ -5,9 +5,9 @@ import sys
 import pytest
 from PIL import Image
 from web.signs import jpeg, write_video
-from web.site import Site, texts
+from web.site import Site, part, texts
 
-from fairseq_divslt.web.feeds import signing
+from fairseq_divslt.web import feeds
 from fairseq_divslt.web.models import load_models
 
 SCRIPT = ".RG..BR.."
@@ -19,7 +19,7 @@ def video(tmp_path_factory):
 
 
 def test_a_camera_gives_words_while_the_signing_goes_on_and_none_at_rest(site):
-    tab = site.tab("camera")
+    tab = site.tab("device")
     assert (tab.sign("..")["start"], site.backends["colours"].requests) == (None, [])
     update = tab.sign("RG", start=2)
     assert update["start"] == pytest.approx(2000, abs=400)
@@ -32,7 +32,7 @@ def test_a_camera_gives_words_while_the_signing_goes_on_and_none_at_rest(site):
 
 
 def test_a_new_policy_waits_for_the_next_sentence(site):
-    tab = site.tab("camera")
+    tab = site.tab("device")
     tab.sign(".R")
     tab.policy = "none"
     (first,) = tab.sign("G..", start=2)["finished"]
@@ -46,7 +46,7 @@ def test_a_new_policy_waits_for_the_next_sentence(site):
 
 
 def test_two_tabs_share_a_model_and_nothing_else(site):
-    one, other = site.tab("camera"), site.tab("camera")
+    one, other = site.tab("device"), site.tab("device")
     for second, letters in enumerate(zip(".RG", ".BR", strict=True)):
         for tab, letter in zip((one, other), letters, strict=True):
             tab.sign(letter, start=second)
@@ -56,17 +56,17 @@ def test_two_tabs_share_a_model_and_nothing_else(site):
 @pytest.mark.parametrize(
     ("sent", "message"),
     [
-        ([{"time": 0, "jpeg": "not base64"}], "must be JPEG"),
-        ([{"time": 0, "jpeg": jpeg(Image.new("RGB", (8, 8)), "PNG")}], "must be JPEG"),
-        ([{"time": 0, "jpeg": jpeg(Image.new("RGB", (1281, 8)))}], "1280 pixels"),
-        ([{"time": 0, "jpeg": ""}] * 65, "64 pictures"),
-        ([{"time": float("nan"), "jpeg": ""}], "no valid time"),
-        ([{"time": time, "jpeg": jpeg(Image.new("L", (8, 8)))} for time in (5000, 0)], "follows one at"),
-        (["picture"], "Invalid pictures"),
+        ([part(0, "not base64")], "no valid content"),
+        ([part(0, jpeg(Image.new("RGB", (8, 8)), "PNG"))], "must be JPEG"),
+        ([part(0, jpeg(Image.new("RGB", (1281, 8))))], "1280 pixels"),
+        ([part(0, "")] * 65, "64 parts"),
+        ([part(float("nan"), "")], "no valid start"),
+        ([part(time, jpeg(Image.new("L", (8, 8)))) for time in (5000, 0)], "follows one at"),
+        (["picture"], "no valid start"),
     ],
 )
 def test_bad_pictures_are_refused_with_the_cause(site, sent, message):
-    response = site.tab("camera").post("pictures", pictures=sent, ends=False)
+    response = site.tab("device").post("parts", parts=sent, ends=False)
     assert response.status_code == 400
     assert message in response.json["message"]
 
@@ -86,7 +86,7 @@ def test_a_slow_machine_skips_nothing_of_a_file(site, video, monkeypatch):
     for tab in (quick, slow):
         tab.upload(video)
     expected = quick.play()
-    monkeypatch.setattr(signing, "WORK_SECONDS", -1)
+    monkeypatch.setattr(feeds, "WORK_SECONDS", -1)
     assert slow.post("play", until=None, picture=False, ends=False).json["time"] == pytest.approx(100)
     assert slow.play() == expected
 
@@ -146,6 +146,6 @@ def test_every_policy_on_offer_runs_on_a_real_sign_model(video_model):
     (model,) = site.client.get("/api/models").json["models"]
     assert {"local-agreement", "align-att", "fixed", "none"} <= {policy["name"] for policy in model["policies"]}
     for policy in model["policies"]:
-        tab = site.tab("camera", model=model["name"])
+        tab = site.tab("device", model=model["name"])
         tab.policy, tab.value = policy["name"], policy["value"]
         assert tab.sign("R", ends=True)["finished"][0]["policy"].startswith(policy["name"])

@@ -3,7 +3,7 @@ import random
 import pytest
 from web.site import texts
 
-from fairseq_divslt.web.feeds import typing
+from fairseq_divslt.web import feeds
 
 
 def test_words_are_committed_as_the_policy_allows_and_the_lag_is_worked_by_hand(site):
@@ -76,7 +76,7 @@ def test_japanese_is_read_a_character_at_a_time(site):
 
 
 def test_a_slow_machine_answers_with_what_it_has(site, monkeypatch):
-    monkeypatch.setattr(typing, "WORK_SECONDS", -1)
+    monkeypatch.setattr(feeds, "WORK_SECONDS", -1)
     tab = site.tab("text")
     updates = [tab.post("text", text="a b c", ends=True).json for _ in range(5)]
     assert [update["more"] for update in updates] == [True] * 4 + [False]

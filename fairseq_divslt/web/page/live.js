@@ -1,19 +1,24 @@
 // The live page. It holds the one state of machine.js, and joins it to the document and to the sources.
 
 import { byId } from "../common/dom.js";
-import { runCamera } from "./camera.js";
+import { camera } from "./camera.js";
+import { runDevice } from "./device.js";
 import { initialState, transition } from "./machine.js";
 import { recall, remember } from "./memory.js";
+import { microphone } from "./microphone.js";
 import { Lost, Refused, closeStreamsWithPage, connect } from "./network.js";
 import { runRecording } from "./recording.js";
-import { render } from "./render.js";
+import { MEDIA, render } from "./render.js";
 import { Run } from "./run.js";
 import { Take, openTranscript, typedTake } from "./transcript.js";
 import { listenToTyping, runTyping } from "./typing.js";
+import { hush, maySound } from "./voice.js";
+
+const DEVICES = { camera, microphone };
 
 let state = initialState;
 let current = null; // the Run that has the screen, or last had it
-let latest = null; // the last Run to be launched: a file leaves another the screen until it has proved to be a video
+let latest = null; // the last Run to be launched: a file leaves another the screen until it has proved to be readable
 let hurries = false;
 
 function dispatch(event, detail) {
@@ -22,19 +27,22 @@ function dispatch(event, detail) {
   if (state === before) return;
   render(state, before);
   if (state.choices !== before.choices) remember("choices", state.choices);
+  if (before.speaks && !state.speaks) hush();
   if (state.phase === "finishing" && state.offline) current.giveUp(); // Stop does not wait for the network
 }
 
 const notify = (message) => dispatch("notify", message);
-const page = { state: () => state, current: () => current, dispatch, takeOver };
+const page = { state: () => state, current: () => current, hurries: () => hurries, dispatch, takeOver };
 
 /** Give `run` the screen, once any other source has had its last words. */
 async function takeOver(run) {
   while (current !== run && state.phase !== "ready") await stopCurrent();
   if (current === run || run.signal.aborted) return;
   [current, hurries] = [run, false];
+  if (run.source !== "text") hush();
   run.take.begin();
   dispatch("start", run.source);
+  if (!maySound() && (state.speaks || state.model.reads === "speech")) notify("Click on the page to hear its sound.");
 }
 
 /** Run a source to its end, by calling `work` with its Run. `ifSilent` is what to say if it gives no sentence. */
@@ -65,20 +73,22 @@ function stop() {
   return stopCurrent();
 }
 
-function startCamera() {
+function startDevice() {
   if (state.phase !== "ready") return;
-  const time = new Date().toTimeString().slice(0, 5);
-  launch("camera", new Take({ title: `Camera, ${time}`, stem: `camera-${time.replace(":", "")}` }), runCamera);
+  const [name, time] = [MEDIA[state.model.reads].device, new Date().toTimeString().slice(0, 5)];
+  const take = new Take({ title: `${name[0].toUpperCase()}${name.slice(1)}, ${time}`, stem: `${name}-${time.replace(":", "")}` });
+  launch(name, take, (run) => runDevice(run, DEVICES[name](state.model)));
 }
 
 function startFile(file) {
-  if (state.model?.reads !== "signing") return notify("This model reads typed text, and no video.");
+  const reads = state.model?.reads;
+  if (!MEDIA[reads]) return notify("This model reads typed text, and no recording.");
   const take = new Take({ title: file.name, stem: file.name.replace(/\.\w+$/, "") });
-  launch("file", take, (run) => runRecording(run, file, () => hurries), `No signing was found in ${file.name}.`);
+  launch("file", take, (run) => runRecording(run, file), `No ${reads} was found in ${file.name}.`);
 }
 
 function startTyping() {
-  if (state.phase !== "ready" || !byId("typed").value || state.model.reads === "signing") return;
+  if (state.phase !== "ready" || !byId("typed").value || MEDIA[state.model.reads]) return;
   launch("text", typedTake(state.model.name), runTyping);
 }
 
@@ -88,6 +98,7 @@ function listenToSettings() {
     dispatch("chooseModel", value);
     startTyping();
   });
+  byId("speaks").addEventListener("input", ({ target }) => dispatch("chooseSpeaks", target.checked));
   byId("policy").addEventListener("change", ({ target }) => dispatch("choosePolicy", target.value));
   byId("value").addEventListener("input", ({ target }) => target.validity.valid && dispatch("chooseValue", target.valueAsNumber));
   byId("value").addEventListener("change", ({ target }) => target.reportValidity());
@@ -108,18 +119,19 @@ function listenToFiles() {
       document.body.classList.toggle("dragging", kind === "dragover");
       if (kind !== "drop") return;
       if (event.dataTransfer.files.length === 1) startFile(event.dataTransfer.files[0]);
-      else notify("Drop one video at a time.");
+      else notify("Drop one file at a time.");
     });
   }
 }
 
 function listenToButtons() {
-  byId("camera").addEventListener("click", startCamera);
+  byId("device").addEventListener("click", startDevice);
   byId("again").addEventListener("click", () => startFile(state.file));
   byId("stop").addEventListener("click", stop);
   byId("pause").addEventListener("click", () => dispatch("pause"));
   byId("skip").addEventListener("click", () => {
     hurries = true;
+    hush();
     if (state.phase === "paused") dispatch("pause");
   });
 }

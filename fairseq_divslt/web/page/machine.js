@@ -1,9 +1,9 @@
 // The page's state machine. It touches neither the document nor the network: live.js feeds it events and draws each
-// state. A source is the camera, a file or typed text, and one runs at a time.
+// state. A source is the camera, the microphone, a file or typed text, and one runs at a time.
 //
 //   connecting  asking the server for its models
 //   ready       no source is running
-//   starting    waiting for the camera, or for a file's upload
+//   starting    waiting for a device, or for a file's upload
 //   running     the source is being translated
 //   paused      a file is held where it is
 //   finishing   the source has ended, and its last words are on their way
@@ -11,7 +11,7 @@
 // An event that the phase does not list in TRANSITIONS is ignored.
 
 const NO_CAPTION = { committed: "", tentative: "" };
-const AT_REST = { phase: "ready", source: null, signing: false, behind: false, offline: false, progress: null };
+const AT_REST = { phase: "ready", source: null, inSentence: false, behind: false, offline: false, progress: null };
 
 export const initialState = {
   ...AT_REST,
@@ -21,6 +21,7 @@ export const initialState = {
   model: null, // one of `models`
   policy: null, // one of the model's `policies`
   value: null, // of the policy's latency option, if it has one
+  speaks: false, // the model has a voice, and the user wants to hear it
   choices: {}, // what the user has chosen, each under its question: see `withChoices`
   caption: NO_CAPTION, // the sentence that `isOpen`, or the last one until the next has words
   lag: null, // the last sentence's, as {amount, unit}
@@ -41,7 +42,7 @@ function withChoices(state) {
   const policy = named(model.policies, state.choices[`policy of ${model.name}`]);
   const value = state.choices[`${policy.name} of ${model.name}`] ?? policy.value;
   const fresh = model.name !== state.model?.name && { caption: NO_CAPTION, lag: null, delay: null };
-  return { ...state, ...fresh, model, policy, value };
+  return { ...state, ...fresh, model, policy, value, speaks: model.hasVoice && (state.choices.speaks ?? true) };
 }
 
 const choose = (state, question, answer) => withChoices({ ...state, choices: { ...state.choices, [question]: answer } });
@@ -57,7 +58,7 @@ function translated(state, { finished, caption, start = null, behind, delay, pro
     caption: caption.committed || caption.tentative ? { ...caption, isOpen: true } : last ? finishedCaption(last.shown) : kept,
     lag: last?.lag ?? state.lag,
     delay: delay ?? state.delay,
-    signing: start !== null,
+    inSentence: start !== null,
     behind,
     progress,
   };
@@ -75,9 +76,10 @@ const ACTIVE = {
 const ALWAYS = {
   connected,
   answered: (state) => (state.offline ? { ...state, offline: false } : state),
-  unanswered: (state) => ({ ...state, offline: true, behind: false, signing: false }),
+  unanswered: (state) => ({ ...state, offline: true, behind: false, inSentence: false }),
   notify: (state, notice) => (notice === state.notice ? state : { ...state, notice }),
   chooseWording: (state, text) => (state.caption.isOpen ? state : { ...state, caption: finishedCaption(text) }),
+  chooseSpeaks: (state, speaks) => choose(state, "speaks", speaks),
   choosePolicy: (state, name) => choose(state, `policy of ${state.model.name}`, name),
   chooseValue: (state, value) => choose(state, `${state.policy.name} of ${state.model.name}`, value),
 };

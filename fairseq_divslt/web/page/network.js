@@ -26,14 +26,14 @@ function address(path, query = {}) {
 
 /**
  * Get `path`, or post `body`, until the server answers, and give the answer. `dispatch` is told whether it does.
- * `number` is that of a request to `stream`. Throw Lost once `signal` aborts.
+ * `query` has the number of a request to `stream`. Throw Lost once `signal` aborts.
  */
-export async function ask(path, body, { dispatch, signal, stream, number }) {
+export async function ask(path, body, { dispatch, signal, stream, query }) {
   const done = new AbortController();
   let isBusy = false;
 
   async function attempt() {
-    const { status, json } = (await request(address(path, number && { number }), body, { signal })) ?? {};
+    const { status, json } = (await request(address(path, query), body, { signal })) ?? {};
     if (status === 413) throw new Refused("This is more than the server, or a proxy before it, takes at once.");
     if (FROM_PROXIES.includes(status) || !(status === 200 ? json : json?.message)) return null;
     dispatch("answered");
@@ -98,7 +98,7 @@ export async function withStream(run, source, work, onLost = () => {}) {
       await ask("streams", { name: stream, closes: [...unclosed], model, source, ...run.policy() }, { ...asking, stream });
       return await work((action, body) => {
         const withPolicy = body instanceof Blob ? body : { ...body, ...run.policy() };
-        return ask(`streams/${stream}/${action}`, withPolicy, { ...asking, stream, number: ++number });
+        return ask(`streams/${stream}/${action}`, withPolicy, { ...asking, stream, query: { number: ++number, speaks: run.speaks() } });
       });
     } catch (error) {
       if (!(error instanceof Lost)) throw error;

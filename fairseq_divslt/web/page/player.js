@@ -2,6 +2,7 @@
 // stands in for the video element, and the server sends pictures to show.
 
 import { byId } from "../common/dom.js";
+import { maySound } from "./voice.js";
 
 export class Player {
   #video = byId("video");
@@ -9,10 +10,16 @@ export class Player {
   #position = 0; // of the clock, in milliseconds, when it last started or stopped
   #runningSince = null;
   #playable = true;
+  #isHeard;
 
-  constructor(file) {
+  /** A file that `isHeard` is played with its sound, and needs no picture. */
+  constructor(file, isHeard) {
+    this.#isHeard = isHeard;
     this.#video.onerror = () => this.#useClock();
-    this.#video.onloadeddata = () => this.#video.videoWidth || this.#useClock(); // it may play only the sound
+    this.#video.onloadeddata = () => {
+      const hasPicture = byId("stage").classList.toggle("has-picture", this.#video.videoWidth > 0);
+      if (!hasPicture && !isHeard) this.#useClock(); // the browser may play only a video's sound
+    };
     this.#video.src = URL.createObjectURL(file);
   }
 
@@ -40,6 +47,10 @@ export class Player {
     else [this.#position, this.#runningSince] = [milliseconds, null];
   }
 
+  set volume(share) {
+    Object.assign(this.#video, { muted: !(this.#isHeard && maySound()), volume: share });
+  }
+
   setPlaying(playing) {
     if (!this.#playable) [this.#position, this.#runningSince] = [this.time, playing ? performance.now() : null];
     else if (!playing) this.#video.pause();
@@ -55,9 +66,11 @@ export class Player {
 
   close() {
     this.#video.onerror = this.#video.onloadeddata = null;
+    this.#video.muted = true;
     URL.revokeObjectURL(this.#video.src);
     this.#video.removeAttribute("src");
     this.#video.load();
+    byId("stage").classList.remove("has-picture");
     this.#preview.hidden = true;
     this.#preview.removeAttribute("src");
   }

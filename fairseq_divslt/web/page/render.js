@@ -3,11 +3,33 @@
 import { byId, element, setText } from "../common/dom.js";
 
 const ANNOUNCED = 20; // pieces of text that stay in the screen readers' log
-const READS = { signing: "Signing", text: "Text", glosses: "Glosses" };
+const READS = { signing: "Signing", speech: "Speech", text: "Text", glosses: "Glosses" };
 const OFFLINE = "The server does not answer. Keep this page open: it goes on when the server is back.";
+// How the page speaks of a model's input, unless that is typed.
+export const MEDIA = {
+  signing: {
+    device: "camera",
+    file: "video",
+    accept: "video/*,.mkv,.avi,.mts,.mxf",
+    lead: "Sign at the camera, or drop a video here.",
+    advice: "Lower your hands and keep still to end a sentence.\nNo sound is used, and no video is kept.",
+    inSentence: "Signing",
+    between: "Waiting for signs",
+  },
+  speech: {
+    device: "microphone",
+    file: "recording",
+    accept: "audio/*,video/*,.mkv,.avi,.mts,.mxf,.opus",
+    lead: "Speak into the microphone, or drop a recording here.",
+    advice: "A pause ends a sentence.\nNo sound is kept.",
+    inSentence: "Speaking",
+    between: "Listening",
+  },
+};
 const BEHIND = {
   camera: "The machine is falling behind. Some pictures are skipped, and the transcript marks where.",
-  file: "The machine is falling behind. The video waits for it, and nothing is skipped.",
+  microphone: "The machine is falling behind. It translates more at once, and skips only sound that has waited 30 seconds.",
+  file: "The machine is falling behind. The file waits for it, and nothing is skipped.",
   text: "The machine is falling behind. It will get to all that you have typed.",
 };
 
@@ -16,12 +38,13 @@ export function describeLag({ amount, unit }) {
 }
 
 export function render(state, before) {
-  Object.assign(document.body.dataset, { phase: state.phase, source: state.source ?? "" });
+  Object.assign(document.body.dataset, { phase: state.phase, source: state.source ?? "", reads: state.model?.reads ?? "" });
   setText(byId("notice"), state.offline ? OFFLINE : state.notice);
   if (!state.model) return;
   byId("main").hidden = byId("model-row").hidden = false;
   if (state.model !== before.model) renderModel(state);
   if (state.policy !== before.policy) renderPolicy(state);
+  if (state.speaks !== before.speaks) byId("speaks").checked = state.speaks;
   renderSource(state, before);
   renderCaption(state);
 }
@@ -31,8 +54,13 @@ function renderModel({ models, model }) {
   byId("model").replaceChildren(...models.map(({ name, reads }) => option(name, `${READS[reads]}: ${name}`)));
   byId("model").value = model.name;
   byId("policy").replaceChildren(...model.policies.map(({ name }) => option(name, name === "none" ? "none: whole sentences" : name)));
-  byId("signing").hidden = model.reads !== "signing";
-  byId("typing").hidden = model.reads === "signing";
+  const media = MEDIA[model.reads];
+  [byId("media").hidden, byId("typing").hidden, byId("speaks-row").hidden] = [!media, Boolean(media), !model.hasVoice];
+  if (media) {
+    const texts = { lead: media.lead, advice: media.advice, device: `Start the ${media.device}`, choose: `Choose a ${media.file}` };
+    for (const [id, text] of Object.entries(texts)) setText(byId(id), text);
+    byId("file").accept = media.accept;
+  }
   setText(byId("typed-label"), model.reads === "glosses" ? "Type the glosses of a sentence" : "Type a sentence");
 }
 
@@ -43,29 +71,30 @@ function renderPolicy({ model, policy, value }) {
   Object.assign(byId("value"), { min: policy.least, max: policy.most, step: policy.whole ? 1 : "any", value: value ?? "" });
   const notes = [
     policy.label && "A lower number writes sooner, and errs more.",
-    model.reads === "signing" && "A change holds from the next sentence.",
+    MEDIA[model.reads] && "A change holds from the next sentence.",
   ];
   setText(byId("policy-help"), [policy.summary, ...notes].filter(Boolean).join(" "));
 }
 
-function activity({ phase, source, signing, offline }) {
-  if (phase === "ready" || offline) return "";
-  if (phase === "starting") return source === "camera" ? "Waiting for the camera" : "Opening the video";
-  return { paused: "Paused", finishing: "Finishing" }[phase] ?? (signing ? "Signing" : "Waiting for signs");
+function activity({ phase, source, inSentence, offline, model }) {
+  const media = MEDIA[model.reads];
+  if (phase === "ready" || offline || !media) return "";
+  if (phase === "starting") return source === "file" ? `Opening the ${media.file}` : `Waiting for the ${source}`;
+  return { paused: "Paused", finishing: "Finishing" }[phase] ?? (inSentence ? media.inSentence : media.between);
 }
 
 function renderSource(state, before) {
   const [isReady, focused] = [state.phase === "ready", document.activeElement];
   const isPlaying = state.source === "file" && ["running", "paused"].includes(state.phase);
-  const shown = { invitation: isReady, camera: isReady, choose: isReady, again: isReady && state.file };
-  Object.assign(shown, { stop: !isReady, pause: isPlaying, skip: isPlaying, progress: state.progress !== null });
+  const shown = { invitation: isReady, device: isReady, choose: isReady, again: isReady && state.file };
+  Object.assign(shown, { stop: !isReady, pause: isPlaying, skip: isPlaying, level: state.source === "microphone", progress: state.progress !== null });
   for (const [id, isShown] of Object.entries(shown)) byId(id).hidden = !isShown;
-  const starter = before.source === "camera" ? "camera" : before.phase === "starting" || !state.file ? "choose" : "again";
+  const starter = before.source !== "file" ? "device" : before.phase === "starting" || !state.file ? "choose" : "again";
   if (focused?.hidden) byId(isReady ? starter : "stop").focus(); // or the keyboard would start again at the top
   byId("progress").value = state.progress ?? 0;
   setText(byId("pause"), state.phase === "paused" ? "Go on" : "Pause");
   setText(byId("activity"), activity(state));
-  byId("activity").classList.toggle("signing", state.signing && state.phase === "running");
+  byId("activity").classList.toggle("in-sentence", state.inSentence && state.phase === "running");
 }
 
 function renderCaption({ caption, lag, delay, behind, source }) {

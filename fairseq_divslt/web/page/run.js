@@ -3,6 +3,7 @@
 
 import { announce } from "./render.js";
 import { wording } from "./transcript.js";
+import { maySound, say } from "./voice.js";
 
 const NEAR_MS = 700; // no pause fits between a gap and a sentence so near it, so the gap may hide a part of that
 const BEHIND_MS = 3000; // how long the page says so after a source has fallen behind
@@ -23,7 +24,7 @@ export class Run {
   giveUpSignal = this.#givingUp.signal;
   hasWritten = false;
 
-  /** `page` has the `state()`, `dispatch`, the `current()` run, and `takeOver(run)`. The sentences go to `take`. */
+  /** `page` has the `state()`, `dispatch`, the `current()` run, `hurries()` and `takeOver(run)`. The sentences go to `take`. */
   constructor(page, source, take) {
     this.#page = page;
     Object.assign(this, { source, take, state: page.state });
@@ -38,6 +39,16 @@ export class Run {
   /** Stop any other source, and take the screen. */
   takeOver() {
     return this.#page.takeOver(this);
+  }
+
+  /** Whether the user has asked for the rest at once. */
+  hurries() {
+    return this.#page.current() === this && this.#page.hurries();
+  }
+
+  /** Whether the translation is to be spoken. */
+  speaks() {
+    return this.state().speaks && !this.hurries() && maySound();
   }
 
   policy() {
@@ -69,6 +80,7 @@ export class Run {
       announce(text.startsWith(open) ? text.slice(open.length) : text);
       open = "";
     }
+    if (this.speaks()) update.speech.forEach(say);
     this.#gaps.push(...gaps, ...(isCut ? [{ start: update.time, end: Infinity }] : []));
     const finished = update.finished.map((sentence) => this.#marked(sentence));
     this.#add([...finished, ...gaps]);
@@ -76,6 +88,12 @@ export class Run {
     this.take.expectBreak(this.#remains(update.duration ?? update.time));
     const behind = this.#behindAt > Math.max(this.#offlineAt, performance.now() - BEHIND_MS);
     this.dispatch("translated", { behind, ...update, finished: finished.map((one) => ({ ...one, shown: wording(one) })) });
+  }
+
+  /** Mark that something may be missing at `time`. */
+  markGap(time) {
+    this.#gaps.push({ start: time, end: time });
+    this.#add(this.#gaps.slice(-1));
   }
 
   /** Unless the source has ended, keep the committed words of its open sentence, and mark a gap up to `time`. */

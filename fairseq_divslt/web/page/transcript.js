@@ -1,8 +1,8 @@
 // The finished sentences, newest first. Only the tab keeps them, so they outlast the server, and a reload too. A take
-// holds those of one run of the camera, one file or one stretch of typing, and is saved as one file of subtitles.
+// holds those of one run of a device, one file or one stretch of typing, and is saved as one file of subtitles.
 //
 // An entry has a `start` and an `end`. One with `text` is a sentence, which may be `cutBefore` or `cutAfter`. One
-// without is a gap: a time of which the model saw nothing.
+// without is a gap: a time of which the model got nothing.
 
 import { byId, element } from "../common/dom.js";
 import { recall, remember } from "./memory.js";

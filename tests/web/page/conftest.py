@@ -1,3 +1,5 @@
+from contextlib import AbstractContextManager
+
 import pytest
 from browsers import LAPTOP, ThreadedServer, chromium, expect, page_opener
 from proxy import Proxy
@@ -26,7 +28,7 @@ def new_page(browser):
         yield opened
 
 
-class LiveSite:
+class LiveSite(AbstractContextManager):
     """Serves a `Site` from a thread, behind a `proxy`."""
 
     def __init__(self, site, new_page):
@@ -34,14 +36,18 @@ class LiveSite:
         self.proxy = Proxy(0)
         self.start()
 
+    def __exit__(self, *_):
+        self.proxy.stop()
+        self.stop()
+
     def start(self, **limits):
         self.site.restart(**limits)
         self._server = ThreadedServer(lambda *request: self.site.app(*request), self.port)
         self.port, self.stop = self._server.port, self._server.stop
         self.proxy.upstream_port = self.port
 
-    def open(self, model="colours", camera=True, device=LAPTOP, hasty=False, query=""):
-        page = self._new_page(permissions=["camera"] * camera, **device)
+    def open(self, model="colours", allows="camera", device=LAPTOP, hasty=False, query=""):
+        page = self._new_page(permissions=[allows] if allows else [], **device)
         if hasty:
             page.add_init_script(HASTE)
         page.goto(f"http://127.0.0.1:{self.proxy.port}/{query}")
@@ -52,7 +58,5 @@ class LiveSite:
 
 @pytest.fixture
 def live(site, new_page):
-    served = LiveSite(site, new_page)
-    yield served
-    served.proxy.stop()
-    served.stop()
+    with LiveSite(site, new_page) as served:
+        yield served

@@ -37,7 +37,7 @@ def skip_ahead(page):
 
 def test_a_stall_is_named_and_the_video_then_goes_on(live, video):
     page = live.open(hasty=True)
-    live.proxy.fail(STALL, match="number=5 ")
+    live.proxy.fail(STALL, match="number=5&")
     drop(page, "signs.mp4", video)
     live.proxy.wait_until_struck()
     live.proxy.fail(STALL)
@@ -161,7 +161,7 @@ class Mishaps:
 
 
 def test_under_random_mishaps_the_transcript_is_whole_or_marks_its_gaps(live, video, monkeypatch):
-    monkeypatch.setattr("fairseq_divslt.web.feeds.signing.time", StepClock())
+    monkeypatch.setattr("fairseq_divslt.web.feeds.time", StepClock())
     page = live.open(hasty=True)
     page.on("dialog", lambda dialog: dialog.accept())
     mishaps, outcomes = Mishaps(live, page), set()

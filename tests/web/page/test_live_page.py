@@ -45,9 +45,9 @@ def test_a_machine_that_falls_behind_says_so_and_drops_pictures(live):
     click(page, "Start the camera")
     expect(page.locator("#behind")).to_contain_text("pictures are skipped")
     expect(page.locator("#activity")).not_to_have_text("Waiting for the camera")
-    with page.expect_request("**/pictures?*") as sent:
+    with page.expect_request("**/parts?*") as sent:
         may_go_on.set()
-    times = [picture["time"] for picture in sent.value.post_data_json["pictures"]]
+    times = [picture["start"] for picture in sent.value.post_data_json["parts"]]
     assert times[-1] - times[0] <= 2000
     expect(page.get_by_role("alert")).to_be_empty()
 
@@ -55,7 +55,7 @@ def test_a_machine_that_falls_behind_says_so_and_drops_pictures(live):
 def test_after_a_refused_camera_a_bad_file_and_an_oversized_one_a_good_file_is_subtitled(live, tmp_path):
     live.stop()
     live.start(upload_bytes=1_000_000)
-    page = live.open(camera=False)
+    page = live.open(allows=None)
     click(page, "Start the camera")
     expect(page.get_by_role("alert")).to_contain_text("The camera was refused")
     for name, content, message in (
