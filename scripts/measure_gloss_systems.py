@@ -5,7 +5,7 @@ import json
 import shlex
 from pathlib import Path
 
-from fairseq_divslt.demo.shell import Shell
+from fairseq_divslt.demo.run import Shell
 from fairseq_divslt.demo.signing import write_signing_corpus
 
 SYSTEMS = ("mmtlb", "two_stream")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.corpora.text.generated import read_generated
-from fairseq_divslt.demo.shell import Shell
+from fairseq_divslt.demo.run import Shell
 from fairseq_divslt.demo.signing import write_signing_corpus
 
 SMALL = "--cnn small --cnn-slice 0 --frame-size 32 --embed-dim 64 --encoder-layers 2 --decoder-layers 2 --dropout 0.1"

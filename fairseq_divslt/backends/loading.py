@@ -4,8 +4,7 @@ import re
 from pathlib import Path
 
 from fairseq_divslt.backends.base import Backend, SignModelError, SpeechModelError
-from fairseq_divslt.backends.declarations import import_class
-from fairseq_divslt.backends.options import TranslatorOptions
+from fairseq_divslt.backends.options import TranslatorOptions, import_class
 from fairseq_divslt.errors import UserError
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")

@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 from fairseq_divslt.backends.base import Unit
-from fairseq_divslt.backends.declarations import option
+from fairseq_divslt.backends.options import option
 from fairseq_divslt.simul.policies.parts import CommitRule, Draft, Segmenter
 
 __all__ = ["ChunkAgent", "CommitRule", "Draft", "LiveTranslator", "Segmenter", "Unit", "option"]

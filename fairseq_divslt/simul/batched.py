@@ -8,9 +8,9 @@ from typing import Any
 
 from fairseq_divslt.backends.base import Backend, Continuation, Request
 from fairseq_divslt.simul.outputs.events import Event
+from fairseq_divslt.simul.policies.parts import Predictor
 from fairseq_divslt.simul.policies.policy import Policy
 from fairseq_divslt.simul.policies.predicted import PredictingSegmenter
-from fairseq_divslt.simul.policies.predictors import Predictor
 from fairseq_divslt.simul.sources.base import Source
 from fairseq_divslt.simul.stream import Exchange, Stream
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_divslt.backends.base import TextPrefix, Unit
-from fairseq_divslt.backends.declarations import given_values
+from fairseq_divslt.backends.options import given_values
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.policies.parts import Resources, Segmenter

@@ -10,7 +10,7 @@ from sacrebleu.metrics import BLEU
 from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.metrics.text_forms import MOSES_ESCAPES, SUBWORD_MARKS, TextForm
-from fairseq_divslt.simul.outputs.logs import output_units, source_text
+from fairseq_divslt.simul.outputs.formats import output_units, source_text
 from fairseq_divslt.simul.policies.policy import Policy
 from fairseq_divslt.simul.sources.base import Source, are_timed
 from fairseq_divslt.simul.sources.kinds import source_kind

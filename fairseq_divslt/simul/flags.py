@@ -5,8 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from fairseq_divslt.backends.declarations import Option, declared_options, flag_of
-from fairseq_divslt.backends.options import TranslatorOptions
+from fairseq_divslt.backends.options import Option, TranslatorOptions, declared_options, flag_of
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.policies.policy import StreamOptions, part_options
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_divslt.backends.declarations import flag_of
-from fairseq_divslt.backends.options import check_top
+from fairseq_divslt.backends.options import check_top, flag_of
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.audio import SPEECH_RATE, Sound
 from fairseq_divslt.simul.flags import stream_options

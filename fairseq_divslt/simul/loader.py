@@ -14,9 +14,8 @@ from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.flags import FlagParser
-from fairseq_divslt.simul.policies.parts import Resources
+from fairseq_divslt.simul.policies.parts import Predictor, Resources
 from fairseq_divslt.simul.policies.policy import Policy, build_policy
-from fairseq_divslt.simul.policies.predictors import Predictor
 from fairseq_divslt.simul.sources.speech import RecognisedInput
 from fairseq_divslt.simul.stream import Stream
 

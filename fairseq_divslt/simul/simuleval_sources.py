@@ -31,11 +31,11 @@ from fairseq_divslt.metrics.bleu import ORDER, usable_order
 from fairseq_divslt.metrics.text_forms import TextForm, check_comparable
 from fairseq_divslt.simul.evaluation_checks import are_talks, written_form
 from fairseq_divslt.simul.outputs.events import Word, add_words
-from fairseq_divslt.simul.outputs.logs import logged_words, source_text
+from fairseq_divslt.simul.outputs.formats import logged_words, source_text
 from fairseq_divslt.simul.sources.base import Source, Tick, are_timed
 from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.simul.sources.speech import SoundSource
-from fairseq_divslt.simul.sweep.further import transcribe
+from fairseq_divslt.simul.sweep.logged_runs import transcribe
 from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.lists import LIST_SUFFIXES, read_list
 

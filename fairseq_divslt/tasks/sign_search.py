@@ -13,8 +13,7 @@ from omegaconf import II
 
 from fairseq_divslt.compat.flags import flag
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
-from fairseq_divslt.decoding.consensus import ConsensusGenerator, ConsensusSettings
-from fairseq_divslt.decoding.generator import Generator
+from fairseq_divslt.decoding.generator import ConsensusGenerator, ConsensusSettings, Generator
 from fairseq_divslt.decoding.search import BeamSettings
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import NO_GLOSSES, SignModel

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fairseq_divslt.backends.declarations import Option, flag_of
+from fairseq_divslt.backends.options import Option, flag_of
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.outputs.voice import Speaker

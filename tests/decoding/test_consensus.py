@@ -8,7 +8,7 @@ import sacrebleu
 import torch
 from tiny import Sign, TableDecoder, sign_corpus, table_lprobs
 
-from fairseq_divslt.decoding.consensus import ConsensusGenerator, ConsensusSettings, choose
+from fairseq_divslt.decoding.generator import ConsensusGenerator, ConsensusSettings, choose
 from fairseq_divslt.decoding.sampling import sample
 from fairseq_divslt.decoding.search import BeamSettings, Hypothesis
 from fairseq_divslt.text.vocabulary import EOS

@@ -10,8 +10,7 @@ from phrasebook import Phrasebook, stream_on
 from fairseq_divslt.backends.base import Unit
 from fairseq_divslt.media.subtitles import Cue, format_cues, readable
 from fairseq_divslt.simul.outputs.events import Captions, Event
-from fairseq_divslt.simul.outputs.logs import instance_record
-from fairseq_divslt.simul.outputs.subtitles import live_cues
+from fairseq_divslt.simul.outputs.formats import instance_record, live_cues
 from fairseq_divslt.simul.sentences.finder import Ending
 from fairseq_divslt.simul.sources.base import Source
 

@@ -31,7 +31,7 @@ def check_the_printed_command(printed, monkeypatch):
 def test_the_demo_learns_both_jobs_and_says_that_its_data_is_synthetic(run, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setattr("fairseq_divslt.demo.shell._SCRIPTS", run.warm_path)
+    monkeypatch.setattr("fairseq_divslt.demo.run._SCRIPTS", run.warm_path)
     assert main(["demo"]) == 0
     result = capsys.readouterr()
     assert "synthetic" in result.err.splitlines()[1]

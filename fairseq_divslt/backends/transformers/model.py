@@ -63,11 +63,8 @@ class TransformersModel:
     def load(self, device: torch.device, precision: str) -> Any:
         """Return the network, ready to decode on `device`: an `EncoderDecoder`, or a chat model as it is."""
         # A chat model is large enough to be read in its precision. `make_ready` converts the others layer by layer.
-        dtype = (
-            getattr(torch, precision)
-            if self.is_chat and device.type != "cpu" and precision != "int8"
-            else torch.float32
-        )
+        is_large = self.is_chat and device.type != "cpu" and precision != "int8"
+        dtype = getattr(torch, precision) if is_large else torch.float32
         with self._loading(self._base) as transformers:
             kind = transformers.AutoModelForCausalLM if self.is_chat else transformers.AutoModelForSeq2SeqLM
             kind = transformers.AutoModelForSpeechSeq2Seq if self.config.model_type == "whisper" else kind

@@ -9,12 +9,13 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from fairseq_divslt.backends.declarations import flag_of
+from fairseq_divslt.backends.options import flag_of
 from fairseq_divslt.cli.common import Commands, add_command, add_device, format_table, top_count
 from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.media.subtitles import format_cues
 from fairseq_divslt.simul.flags import add_stream_flags
 from fairseq_divslt.simul.outputs.events import Captions, Event, written
-from fairseq_divslt.simul.outputs.printer import Printer
+from fairseq_divslt.simul.outputs.formats import Printer, live_cues
 from fairseq_divslt.simul.sentences.finder import Ending
 from fairseq_divslt.storage.outputs import atomic_file
 
@@ -112,8 +113,6 @@ def _translate(args: argparse.Namespace) -> None:
 
 
 def _save(events: Sequence[Event], stream: "Stream", speaker: "Speaker", args: argparse.Namespace) -> None:
-    from fairseq_divslt.media.subtitles import format_cues
-    from fairseq_divslt.simul.outputs.subtitles import live_cues
     from fairseq_divslt.simul.outputs.voice import write_speech
 
     if not (cues := live_cues(Captions(stream.backend.writes_spaces, events).finished, args.computation_aware)):

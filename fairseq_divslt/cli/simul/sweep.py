@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairseq_divslt.backends.declarations import flag_of
-from fairseq_divslt.backends.options import TranslatorOptions
+from fairseq_divslt.backends.options import TranslatorOptions, flag_of
 from fairseq_divslt.cli.common import Commands, add_command, format_table
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.flags import add_stream_flags
@@ -103,8 +102,13 @@ def _sweep(args: argparse.Namespace) -> None:
 
     from fairseq_divslt.simul.evaluation_checks import written_form
     from fairseq_divslt.simul.outputs.voice import Speaker
-    from fairseq_divslt.simul.sweep.further import heard_back, write_sentences
-    from fairseq_divslt.simul.sweep.logged_runs import advise_holding_stops, point_run, score_runs
+    from fairseq_divslt.simul.sweep.logged_runs import (
+        advise_holding_stops,
+        heard_back,
+        point_run,
+        score_runs,
+        write_sentences,
+    )
     from fairseq_divslt.simul.sweep.points import find_point, open_sweep
     from fairseq_divslt.simul.sweep.report import write_report
     from fairseq_divslt.simul.sweep.run import translate_points

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fairseq_divslt.backends.base import Tokens, check_lengths
-from fairseq_divslt.backends.fairseq.backend import FairseqBackend
+from fairseq_divslt.backends.fairseq.backend import FairseqBackend, TranslationModel
 from fairseq_divslt.backends.fairseq.checkpoint import PLAIN
-from fairseq_divslt.backends.fairseq.model import TranslationModel
 from fairseq_divslt.corpora.text.parallel import aligned_lines, write_data_bin
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.derive.extraction import Words, aligned_prefixes, sampled_blocks

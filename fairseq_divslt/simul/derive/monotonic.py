@@ -8,8 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_divslt.backends.base import Tokens
-from fairseq_divslt.backends.fairseq.backend import FairseqBackend
-from fairseq_divslt.backends.fairseq.model import TranslationModel
+from fairseq_divslt.backends.fairseq.backend import FairseqBackend, TranslationModel
 from fairseq_divslt.text.vocabulary import BOS, EOS, PAD
 
 _MOST_REPEATS = _MOST_RATIO = 4

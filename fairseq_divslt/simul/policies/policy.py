@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fairseq_divslt.backends.base import Backend
-from fairseq_divslt.backends.declarations import Option, declared_options, flag_of, given_values, option
+from fairseq_divslt.backends.options import Option, declared_options, flag_of, given_values, option
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.policies.parts import CommitRule, PolicyPart, Resources, Segmenter
 from fairseq_divslt.simul.policies.registry import COMMIT_RULES, POLICIES, USUAL_POLICY, find_commit_rule, find_policy

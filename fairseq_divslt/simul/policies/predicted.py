@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from fairseq_divslt.backends.base import Unit
-from fairseq_divslt.backends.declarations import option
+from fairseq_divslt.backends.options import option
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.policies.parts import Resources, Segmenter
-from fairseq_divslt.simul.policies.predictors import LabelPair, Predictor
+from fairseq_divslt.simul.policies.parts import LabelPair, Predictor, Resources, Segmenter
 
 _DEFAULT_LABELS = "S,VP"
 

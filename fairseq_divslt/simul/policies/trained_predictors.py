@@ -18,7 +18,7 @@ from fairseq_divslt.corpora.text.datasets import bert_batch
 from fairseq_divslt.decoding.decoders import padded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.text.classifiers import BertClassifier, best_labels
-from fairseq_divslt.simul.policies.predictors import LabelPair, Prediction, Predictor
+from fairseq_divslt.simul.policies.parts import LabelPair, Prediction, Predictor
 from fairseq_divslt.tasks.classification import BOUNDARY, BoundaryTask
 from fairseq_divslt.text.label_tokens import Pieces, label_tokens
 from fairseq_divslt.text.subwords import WORD_START

@@ -14,20 +14,8 @@ from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.lists import lists_files, read_list
 from fairseq_divslt.text.normalise import looks_unspaced
 
-_RECORDINGS: tuple[str, ...] = (
-    ".pose",
-    ".npy",
-    ".pkl",
-    ".avi",
-    ".mkv",
-    ".m4v",
-    ".mpg",
-    ".wmv",
-    ".aac",
-    ".aiff",
-    ".wma",
-)
-_RECORDINGS += (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".sph", ".mp4", ".webm", ".mov")
+_SOUNDS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".sph", ".aac", ".aiff", ".wma")
+_RECORDINGS = (*_SOUNDS, ".mp4", ".webm", ".mov", ".avi", ".mkv", ".m4v", ".mpg", ".wmv", ".pose", ".npy", ".pkl")
 
 
 def read_sources(path: Path, read_unit: str | None = None, glosses: bool = False) -> list[Source]:

@@ -19,7 +19,7 @@ from fairseq_divslt.metrics.bleu import usable_order
 from fairseq_divslt.metrics.text_forms import SUBWORD_MARKS, TextForm
 from fairseq_divslt.simul.evaluation_checks import are_talks, check_alignment, check_references, check_scoring
 from fairseq_divslt.simul.outputs.events import Event
-from fairseq_divslt.simul.outputs.logs import instance_record, output_units, source_text
+from fairseq_divslt.simul.outputs.formats import instance_record, output_units, source_text
 from fairseq_divslt.simul.sources.base import Source, are_timed
 from fairseq_divslt.simul.sources.files import names_recordings, read_sources
 from fairseq_divslt.simul.sources.kinds import source_kind
@@ -156,10 +156,8 @@ def stored_identity(evaluation_set: EvaluationSet, args: argparse.Namespace) -> 
         source, target = file_checksum(args.source), file_checksum(args.references)
     else:
         given = [] if evaluation_set.paired else [list(map(astuple, talk)) for talk in evaluation_set.talks]
-        source, target = (
-            _digest([source.fingerprint() for source in evaluation_set.sources]),
-            _digest([evaluation_set.references, given]),
-        )
+        source = _digest([one.fingerprint() for one in evaluation_set.sources])
+        target = _digest([evaluation_set.references, given])
     return {
         "documents": args.documents and _digest(read_lines(args.documents)),
         "segments": args.cuts and file_checksum(args.cuts),

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_divslt.backends.base import Backend
-from fairseq_divslt.backends.declarations import flag_of
 from fairseq_divslt.backends.loading import is_pretrained
-from fairseq_divslt.backends.options import TranslatorOptions
+from fairseq_divslt.backends.options import TranslatorOptions, flag_of
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.evaluation_checks import check_scoring, check_source_marks
 from fairseq_divslt.simul.loader import ModelLoader

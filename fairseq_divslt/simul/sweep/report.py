@@ -42,13 +42,8 @@ def write_report(runs: Sequence[ScoredRun], measures: Measures, limits: Mapping[
         curves.setdefault(run.curve, []).append(CurvePoint(run.setting.partition(" ")[2], values))
     for file, (score, latencies) in _PLOTS.items():
         if latencies[0] in names:
-            plot_curves(
-                curves,
-                names[measures.quality if score == "bleu" else score],
-                [names[key] for key in latencies],
-                out / file,
-                unit=measures.unit,
-            )
+            quality = names[measures.quality if score == "bleu" else score]
+            plot_curves(curves, quality, [names[key] for key in latencies], out / file, unit=measures.unit)
 
     lags = [lag for run in runs if not math.isnan(lag := run.value("al"))]
     key, aim = next(iter(limits.items()), ("al", max(lags, default=0) / 2))

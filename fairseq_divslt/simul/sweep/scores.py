@@ -107,9 +107,8 @@ class ScoredRun:
             interval = self.interval(key)
             for part, suffix in (("value", ""), ("low", "_ci_low"), ("high", "_ci_high")):
                 record[key + suffix] = interval and round(getattr(interval, part), 4)
-        return (
-            record | ({"degenerate": self.degenerate} if "degeneracy" in record else {}) | {"folder": str(self.folder)}
-        )
+        verdict = {"degenerate": self.degenerate} if "degeneracy" in record else {}
+        return record | verdict | {"folder": str(self.folder)}
 
     def less(self, baseline: "ScoredRun") -> dict[str, tuple[Interval, float] | None]:
         """Return each score's difference from the `baseline`'s with its p-value, or None where either is undefined."""

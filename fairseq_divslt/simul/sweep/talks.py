@@ -21,7 +21,7 @@ from fairseq_divslt.backends.base import Unit
 from fairseq_divslt.corpora.sign.readers.annotations import read_cuts
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, is_subtitles, read_subtitles
-from fairseq_divslt.simul.outputs.logs import output_units
+from fairseq_divslt.simul.outputs.formats import output_units
 from fairseq_divslt.simul.sentences.stops import CLOSERS, Stop, stop_of
 from fairseq_divslt.simul.sources.base import Source
 from fairseq_divslt.simul.sweep.store import Instance

@@ -13,7 +13,7 @@ from fairseq.trainer import Trainer
 from support import DEVICES, NEEDS_GPU, SIGN
 from tiny import SMALL, Sign, sign_corpus
 
-from fairseq_divslt.decoding.consensus import ConsensusGenerator, ConsensusSettings
+from fairseq_divslt.decoding.generator import ConsensusGenerator, ConsensusSettings
 from fairseq_divslt.decoding.search import BeamSettings
 from fairseq_divslt.translation import SignTranslator
 

@@ -121,7 +121,7 @@ def test_simuleval_sends_sound_and_gets_text_or_speech(run, spoken, tmp_path, ca
 
 
 def test_a_sweep_speaks_its_points_for_asr_bleu_and_for_a_campaign(spoken, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("fairseq_divslt.simul.sweep.further._JUDGE", TINY)
+    monkeypatch.setattr("fairseq_divslt.simul.sweep.logged_runs._JUDGE", TINY)
     model = f"--mt-checkpoint {TINY} --mt-source-lang en --segmenter none --tts-voice {VOICE}"
     files = f"--source {spoken}/clips.txt --references {spoken}/clips.en"
     assert main(f"simul sweep {files} {model} --out {tmp_path} --json".split()) == 0
