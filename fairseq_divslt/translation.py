@@ -24,10 +24,9 @@ from fairseq_divslt.corpora.sign.dataset import SignDataset
 from fairseq_divslt.corpora.sign.file_frames import states_its_rate
 from fairseq_divslt.corpora.sign.readers.annotations import read_cuts
 from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.media.frames import Frame
+from fairseq_divslt.media.frames import SLACK, Cut, Frame, check_cut
 from fairseq_divslt.media.pauses import Pauses, thumbnail_of
 from fairseq_divslt.media.subtitles import Cue
-from fairseq_divslt.media.timing import SLACK, Cut, check_cut
 from fairseq_divslt.models.sign.base import NO_GLOSSES
 from fairseq_divslt.models.sign.ctc import TimedGloss, recognise
 from fairseq_divslt.simul.loader import ModelLoader

@@ -1,4 +1,4 @@
-"""Defines frames that come one at a time, from a file or a camera, and the clock that brings them to a frame rate.
+"""Defines frames and their times: cutting a recording, and bringing a file's or a camera's frames to a frame rate.
 
 A *raw frame* is what the file or the camera gives. A *frame* is what a model reads at one tick of its own frame rate.
 Times are in seconds.
@@ -17,9 +17,12 @@ import numpy as np
 from PIL import Image
 
 from fairseq_divslt.media.poses.skeleton import Skeleton
-from fairseq_divslt.media.timing import SLACK, ticks_before
 
 logger = logging.getLogger(__name__)
+
+SLACK = 1e-3  # seconds: a frame at exactly `start` belongs to the clip, however its time was rounded
+_OVERRUN = 1.0  # seconds by which `end` may pass the end of a recording, as subtitles' times do
+_JITTER = 0.1  # of a frame: a frame stamped this much too late still serves its tick
 
 USUAL_RATE = 25.0  # frames a second, where neither a file nor a model states any
 
@@ -28,6 +31,40 @@ _LONGEST_HOLD = 5.0  # seconds for which one raw frame is repeated
 _LONGEST_WAIT = 2.0  # seconds by which a live frame may lag behind the newest, before it is dropped
 _MOST_WAITING = 200  # frames, enough for those that piled up while the model was loaded
 _Item = TypeVar("_Item")
+
+
+class Excerpt(Protocol):
+    """A stretch of a recording, and the frame rate at which to read it. A corpus's clip is one."""
+
+    path: str
+    start: float | None  # in seconds; None is the recording's own start
+    end: float | None
+    rate: float | None  # frames a second; None is the recording's own rate
+
+
+@dataclass
+class Cut:
+    """An excerpt that belongs to no corpus. By default it is all of a recording, at its own frame rate."""
+
+    path: str = ""
+    start: float | None = None
+    end: float | None = None
+    rate: float | None = None
+
+
+def ticks_before(time: float, rate: float) -> int:
+    """Count the ticks of a clock, `rate` a second and the first at 0, that come before `time`.
+
+    At each tick a clip shows its latest frame. So a frame is repeated for, or dropped by, the ticks until the next.
+    """
+    return math.ceil(time * rate - _JITTER)
+
+
+def check_cut(clip: Excerpt, duration: float) -> None:
+    """Refuse times that lie outside a recording of `duration` seconds."""
+    for name, time, latest in (("start", clip.start, duration - SLACK), ("end", clip.end, duration + _OVERRUN)):
+        if time and time > latest:
+            raise ValueError(f"it lasts {duration:.2f} seconds, and the clip's {name} is at {time:g}")
 
 
 class Picture(Protocol):

@@ -14,9 +14,8 @@ import numpy as np
 from PIL import Image
 
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.media.frames import Frame
+from fairseq_divslt.media.frames import SLACK, Frame
 from fairseq_divslt.media.poses.skeleton import Skeleton
-from fairseq_divslt.media.timing import SLACK
 
 _SPAN = 0.15  # seconds: motion is the change since the latest frame that is at least this old
 _LONGEST_REPEAT = 0.2  # seconds for which a repeated frame keeps the verdict on its first showing

@@ -18,8 +18,7 @@ from PIL import Image
 from fairseq_divslt.media.audio import Sound, collect_sound, decode_sound
 from fairseq_divslt.media.cut_off import check_whole
 from fairseq_divslt.media.frame_folders import folder_pictures
-from fairseq_divslt.media.frames import USUAL_RATE
-from fairseq_divslt.media.timing import Cut
+from fairseq_divslt.media.frames import USUAL_RATE, Cut
 from fairseq_divslt.media.video import Video, VideoPicture, clock_zero, open_recording, picture_stream
 from fairseq_divslt.storage.limits import check_frame_size
 

@@ -17,9 +17,8 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from fairseq_divslt.media.cut_off import check_whole
-from fairseq_divslt.media.frames import USUAL_RATE, RawFrame
+from fairseq_divslt.media.frames import SLACK, USUAL_RATE, Cut, Excerpt, RawFrame, check_cut, ticks_before
 from fairseq_divslt.media.poses.keypoint_files import KEYPOINT_SUFFIXES
-from fairseq_divslt.media.timing import SLACK, Cut, Excerpt, check_cut, ticks_before
 from fairseq_divslt.storage.limits import check_frame_size, check_length
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv", ".mts", ".mxf", ".ogv")

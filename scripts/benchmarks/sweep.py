@@ -19,14 +19,13 @@ from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.corpora.text.label_corpus import prepare_trees
 from fairseq_divslt.corpora.text.parallel import TextSettings, prepare_parallel
 from fairseq_divslt.demo.grammar import write_parallel_corpus
-from fairseq_divslt.simul.batched import run_together
 from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.outputs.events import Event
 from fairseq_divslt.simul.policies.policy import Policy
 from fairseq_divslt.simul.sources.base import Source
 from fairseq_divslt.simul.sources.units import word_units
 from fairseq_divslt.simul.stream import Stream
-from fairseq_divslt.simul.sweep.workers import in_processes
+from fairseq_divslt.simul.sweep.run import in_processes, run_together
 from fairseq_divslt.storage.files import read_lines
 
 _BATCHED, _PLAIN = "fairseq, cached and batched", "fairseq, a stream a setting"

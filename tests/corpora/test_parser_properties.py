@@ -16,7 +16,7 @@ from fairseq_divslt.corpora.text.generated import read_generated
 from fairseq_divslt.corpora.text.label_corpus import read_trees
 from fairseq_divslt.corpora.text.released_text import file_pairs
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.sweep.settings import number_ranges
+from fairseq_divslt.simul.sweep.store import number_ranges
 from fairseq_divslt.storage.files import read_lines
 
 PIECES = ["a", "ü", "好", "2.", "3)", '"', "&", "&amp;", "<seg>", "<url>", ";", ",", "|", "NA", "x\u2028y"]

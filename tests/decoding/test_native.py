@@ -10,8 +10,7 @@ from tiny import stock_transformer
 
 from fairseq_divslt.decoding import native
 from fairseq_divslt.decoding.decoders import GAP, as_encoded, padded, unpadded
-from fairseq_divslt.decoding.layers import EncoderDecoder, freeze
-from fairseq_divslt.decoding.linear import linear_of, make_ready
+from fairseq_divslt.decoding.layers import EncoderDecoder, freeze, linear_of, make_ready
 from fairseq_divslt.decoding.transformer import (
     PretrainedDecoder,
     TransformerDecoder,

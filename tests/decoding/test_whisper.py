@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from fairseq_divslt.decoding.decoders import as_encoded
-from fairseq_divslt.decoding.layers import EncoderDecoder
-from fairseq_divslt.decoding.linear import make_ready
+from fairseq_divslt.decoding.layers import EncoderDecoder, make_ready
 from fairseq_divslt.decoding.transformer import PretrainedDecoder, encode_sound
 
 transformers = pytest.importorskip("transformers")

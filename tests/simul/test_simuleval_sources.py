@@ -7,11 +7,11 @@ import pysubs2
 import pytest
 from simul_runs import AGENT, MODEL, instances
 
-from fairseq_divslt.simul.batched import run_together
 from fairseq_divslt.simul.flags import FlagParser
 from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.outputs.formats import instance_record
 from fairseq_divslt.simul.sources.files import read_sources
+from fairseq_divslt.simul.sweep.run import run_together
 from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.tables import read_table
 

@@ -13,8 +13,7 @@ import torch
 
 from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
 from fairseq_divslt.decoding.decoders import GAP, decodes_in_steps
-from fairseq_divslt.decoding.layers import MODEL_TYPES, EncoderDecoder
-from fairseq_divslt.decoding.linear import make_ready
+from fairseq_divslt.decoding.layers import MODEL_TYPES, EncoderDecoder, make_ready
 from fairseq_divslt.decoding.search import SpecialTokens
 from fairseq_divslt.errors import UserError, import_extra
 

@@ -12,7 +12,7 @@ from fairseq_divslt.backends.options import TranslatorOptions, flag_of
 from fairseq_divslt.cli.common import Commands, add_command, format_table
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.flags import add_stream_flags
-from fairseq_divslt.simul.sweep.settings import expand, number_ranges
+from fairseq_divslt.simul.sweep.store import expand, number_ranges
 
 if TYPE_CHECKING:
     from fairseq_divslt.metrics.bootstrap import Interval

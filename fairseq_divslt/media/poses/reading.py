@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from fairseq_divslt.media.frames import SLACK, Excerpt, check_cut, ticks_before
 from fairseq_divslt.media.poses.keypoint_files import check_unit, load_keypoints, split_keypoints, usual_distance
 from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
 from fairseq_divslt.media.poses.skeleton import Skeleton
-from fairseq_divslt.media.timing import SLACK, Excerpt, check_cut, ticks_before
 from fairseq_divslt.storage.limits import check_length
 
 _MOST_TRACKS = 20  # false detections start tracks without end; the least prominent are forgotten

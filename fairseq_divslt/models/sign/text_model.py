@@ -21,8 +21,7 @@ from fairseq_divslt.compat.flags import choice, flag
 from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import GAP, Decoder, Encoded
-from fairseq_divslt.decoding.layers import T5_TYPES, Stack
-from fairseq_divslt.decoding.linear import make_ready
+from fairseq_divslt.decoding.layers import T5_TYPES, Stack, make_ready
 from fairseq_divslt.decoding.transformer import PretrainedDecoder
 from fairseq_divslt.errors import UserError, import_extra
 from fairseq_divslt.models.sign.base import SignDecoder

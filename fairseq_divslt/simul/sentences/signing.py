@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fairseq_divslt.backends.base import Unit
-from fairseq_divslt.corpora.sign.frame_reader import FrameReader
+from fairseq_divslt.corpora.sign.new_clips import FrameReader
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import USUAL_RATE, Frame, RawFrame
 from fairseq_divslt.media.pauses import Found, MotionMeter, Pauses, PauseWatcher

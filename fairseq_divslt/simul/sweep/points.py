@@ -17,8 +17,7 @@ from fairseq_divslt.simul.policies.policy import Policy, part_options
 from fairseq_divslt.simul.sources.files import names_recordings
 from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.simul.sweep.evaluation_set import EvaluationSet, read_evaluation_set, stored_identity
-from fairseq_divslt.simul.sweep.settings import expand, point_folder
-from fairseq_divslt.simul.sweep.store import PointStore, finished_points
+from fairseq_divslt.simul.sweep.store import PointStore, expand, finished_points, point_folder
 from fairseq_divslt.storage.files import file_checksum
 
 

@@ -1,26 +1,43 @@
-"""Translates a test set at every point of a sweep that is not finished."""
+"""Translates a test set at every point of a sweep that is not finished.
+
+The sources are cut into blocks, which are shared among this machine's cores or GPUs, or among a cluster's machines.
+Within a block, all streams run side by side, so that their chunks are translated in batches, and equal ones only once.
+"""
 
 import argparse
+import copy
+import gc
 import logging
 import math
+import multiprocessing
+import os
+import shutil
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, islice, pairwise
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import torch
 
-from fairseq_divslt.backends.base import TextPrefix
-from fairseq_divslt.simul.batched import run_together
+from fairseq_divslt.backends.base import Backend, Continuation, Request, TextPrefix
+from fairseq_divslt.errors import UserError, import_extra
 from fairseq_divslt.simul.evaluation_checks import written_form
 from fairseq_divslt.simul.outputs.events import Event
+from fairseq_divslt.simul.policies.parts import Predictor
+from fairseq_divslt.simul.policies.policy import Policy
+from fairseq_divslt.simul.policies.predicted import PredictingSegmenter
 from fairseq_divslt.simul.sources.base import Source
 from fairseq_divslt.simul.sources.kinds import source_kind
-from fairseq_divslt.simul.stream import Stream
+from fairseq_divslt.simul.stream import Exchange, Stream
 from fairseq_divslt.simul.sweep.evaluation_set import EvaluationSet
 from fairseq_divslt.simul.sweep.points import Point, open_sweep
-from fairseq_divslt.simul.sweep.workers import in_processes, on_cluster
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +47,8 @@ _BLOCK_STREAMS = 8192  # sources times points
 _BLOCK_UNITS = 500_000  # units times points, which only talks reach
 _WARM_UP = 5  # units that are translated before any time is taken
 _Block = tuple[int, int, list[int]]  # its first source, the one after its last, and the numbers of its points
+
+_work: Any = None  # in a worker, what does a job
 
 
 def translate_points(points: Sequence[Point], evaluation_set: EvaluationSet, args: argparse.Namespace) -> None:
@@ -119,3 +138,106 @@ def _chunk_lengths(point: Point, units: Source, events: Sequence[Event]) -> list
             lengths += [after - before for before, after in pairwise(sizes)]
             start, ends = event.translated, []
     return lengths
+
+
+def run_together(backend: Backend, policies: Sequence[Policy], sources: Sequence[Source]) -> list[list[list[Event]]]:
+    """Return, for each policy and each source, the events that a stream of its own would give."""
+    events: list[list[list[Event]]] = [[[] for _ in sources] for _ in policies]
+    exchanges = [
+        _exchange(Stream(backend, policy), source, found)
+        for policy, by_source in zip(_sharing_predictions(policies, sources), events, strict=True)
+        for source, found in zip(sources, by_source, strict=True)
+    ]
+    gc.freeze()  # or Python would search all that has been imported for cycles, again and again
+    try:
+        _answer_in_rounds(backend, exchanges)
+    finally:
+        gc.unfreeze()
+    return events
+
+
+def _sharing_predictions(policies: Sequence[Policy], sources: Sequence[Source]) -> list[Policy]:
+    """Return copies of the policies that make each prediction once between them."""
+    sentences = [[unit.text for unit in units[:-1]] for units in sources]  # no cut is sought at the last unit
+    shared: dict[Predictor[Any], Predictor[Any]] = {}
+
+    def sharing(policy: Policy) -> Policy:
+        segmenter = copy.copy(policy.segmenter)
+        if isinstance(segmenter, PredictingSegmenter):
+            if segmenter.predictor not in shared:
+                shared[segmenter.predictor] = segmenter.predictor.for_batch(sentences)
+            segmenter.predictor = shared[segmenter.predictor]
+        return replace(policy, segmenter=segmenter)
+
+    return list(map(sharing, policies))
+
+
+def _exchange(stream: Stream, source: Source, events: list[Event]) -> Exchange:
+    stream.start(source)
+    for item, last in source.arriving():
+        events += yield from stream.take(item, last)
+    return events
+
+
+def _answer_in_rounds(backend: Backend, exchanges: Sequence[Exchange]) -> None:
+    """In each round, every stream goes on until it makes a request that has not been answered before."""
+    known: dict[Request, Continuation] = {}
+
+    def next_unknown(exchange: Exchange, answered: Request | None) -> Request | None:
+        try:
+            request = exchange.send(known[answered]) if answered else next(exchange)
+            while request in known:
+                request = exchange.send(known[request])
+        except StopIteration:
+            return None
+        return request
+
+    waiting: list[tuple[Exchange, Any]] = [(exchange, None) for exchange in exchanges]
+    while waiting := [(exchange, new) for exchange, old in waiting if (new := next_unknown(exchange, old))]:
+        requests = list(dict.fromkeys(request for _, request in waiting))
+        known.update(zip(requests, backend.extend(requests), strict=True))
+
+
+def in_processes(work: Callable[..., Any], jobs: Sequence[Any], devices: Sequence[str], forked: bool) -> Iterator[Any]:
+    """Call `work(device, job)` in a process of one thread for each device. `forked` ones share this one's models."""
+    context = multiprocessing.get_context("fork" if forked else "spawn")
+    free = context.SimpleQueue()
+    for device in devices:
+        free.put(device)
+    try:
+        with ProcessPoolExecutor(len(devices), context, _become_worker, (work, free)) as pool:
+            yield from pool.map(_do, jobs)
+    except BrokenExecutor:
+        raise UserError("a worker was killed, perhaps for lack of memory. Lower OMP_NUM_THREADS, and go on.") from None
+
+
+def _become_worker(work: Callable[..., Any], free: Any) -> None:
+    global _work
+    _work, parent = partial(work, free.get()), cast(Any, multiprocessing.parent_process())
+    torch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback
+    # A worker that outlived a killed sweep would keep its lock on the output.
+    threading.Thread(target=lambda: (parent.join(), os._exit(1)), daemon=True).start()
+
+
+def _do(job: Any) -> Any:
+    return _work(job)
+
+
+def on_cluster(work: Callable[[Any], Any], jobs: Sequence[Any], given: Sequence[str], logs: Path) -> Iterator[Any]:
+    """Submit the `jobs` through submitit. `given` has how many may run at once, and then its settings as KEY=VALUE."""
+    submitit, most, running = import_extra("submitit", "cluster"), int(given[0]), deque[Any]()
+    settings = {key: int(v) if v.isdecimal() else v for key, _, v in (one.partition("=") for one in given[1:])}
+    try:
+        executor = submitit.AutoExecutor(logs)
+        executor.update_parameters(**{"name": "divslt-sweep", "timeout_min": 60} | settings)
+        for number in range(len(jobs)):
+            running += [executor.submit(work, job) for job in jobs[number + len(running) : number + most]]
+            yield running[0].result()
+            running.popleft()
+    except (NameError, AssertionError, submitit.core.utils.UncompletedJobError) as error:  # two are for bad settings
+        raise UserError(f"--submitit: {str(error).strip()}") from None
+    finally:
+        for job in running:
+            job.cancel(check=False)
+    shutil.rmtree(logs)

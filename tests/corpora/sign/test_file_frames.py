@@ -12,8 +12,7 @@ from signing_streams import SKELETON, perform
 from fairseq_divslt.corpora.sign.clips import count_frames, read_frames, read_pictures
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec, Extractor
 from fairseq_divslt.corpora.sign.file_frames import file_frames
-from fairseq_divslt.corpora.sign.frame_reader import FrameReader
-from fairseq_divslt.corpora.sign.new_clips import ClipOpener, points_for
+from fairseq_divslt.corpora.sign.new_clips import ClipOpener, FrameReader, points_for
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import RawFrame
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE

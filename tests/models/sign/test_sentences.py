@@ -18,8 +18,7 @@ from fairseq_divslt.corpora.sign.clips import read_features
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset
 from fairseq_divslt.corpora.sign.file_frames import file_frames
-from fairseq_divslt.corpora.sign.frame_reader import FrameReader
-from fairseq_divslt.corpora.sign.new_clips import ClipOpener
+from fairseq_divslt.corpora.sign.new_clips import ClipOpener, FrameReader
 from fairseq_divslt.media.frames import Frame
 from fairseq_divslt.media.poses.reading import read_signer
 from fairseq_divslt.models.sign.sentences import start_sentence

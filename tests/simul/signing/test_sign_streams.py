@@ -12,10 +12,10 @@ from fairseq_divslt.corpora.sign.dataset import SignDataset
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.decoding.search import BeamSettings
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.simul.batched import run_together
 from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.outputs.events import written
 from fairseq_divslt.simul.stream import Stream
+from fairseq_divslt.simul.sweep.run import run_together
 
 INPUTS = ["video", "pose", "features", "gloss"]
 MMTLB = "--arch mmtlb_tiny --head-dim 8 --head-ffn-dim 8 --embed-dim 8 --ffn-embed-dim 8 --attention-heads 2"

@@ -11,9 +11,8 @@ from simul_runs import AGENT, MODEL, POLICIES, instances
 
 from fairseq_divslt.cli import main
 from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.simul.sweep.run import _translate
-from fairseq_divslt.simul.sweep.settings import number_ranges
-from fairseq_divslt.simul.sweep.workers import in_processes
+from fairseq_divslt.simul.sweep.run import _translate, in_processes
+from fairseq_divslt.simul.sweep.store import number_ranges
 from fairseq_divslt.storage.tables import read_table
 
 ODD = ["", "king", "☃ 猫", "the " * 6 + "\ufeffsees the the", "\t"]
