@@ -1,12 +1,15 @@
-"""Defines the exception for mistakes that a user can mend, and the helpers that raise it."""
+"""Defines how the package speaks to a user: its logger, and the exception for mistakes that the user can mend."""
 
 import errno
 import importlib
+import logging
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+
+logger = logging.getLogger("fairseq_divslt")  # every module reports through this one
 
 
 class UserError(Exception):

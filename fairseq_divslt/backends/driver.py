@@ -1,6 +1,5 @@
 """The part of a back end that no model changes: it turns requests into searches, and runs them in batches."""
 
-import logging
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,10 +16,8 @@ from fairseq_divslt.backends.batching import Rounds, Search
 from fairseq_divslt.backends.spelling import Spacing
 from fairseq_divslt.decoding.decoders import Decoder, padded
 from fairseq_divslt.decoding.search import FAIRSEQ_TOKENS, BeamSettings, beam_search, greedy_search, is_looping
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.text.vocabulary import EOS, USUAL_LIMIT
-
-logger = logging.getLogger(__name__)
 
 _LAST_LIMIT = 10  # times the usual one; a byte-level vocabulary may spend three tokens on each letter of Hindi
 

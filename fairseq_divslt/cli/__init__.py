@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from fairseq_divslt.compat.command_errors import flush_output
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 
 _COMMANDS = ("prepare", "corpus", "references", "translate", "export", "score", "simul", "serve", "human", "demo")
 
@@ -45,7 +45,7 @@ def _run(argv: Sequence[str] | None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("fairseq_divslt").setLevel(logging.INFO)
+    logger.setLevel(logging.INFO)
     try:
         args.run(args)
         sys.stdout.flush()  # or a closed pipe or a full disk would be noticed only as Python exits

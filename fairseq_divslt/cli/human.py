@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import logging
 import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -12,10 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from fairseq_divslt.cli import common
 from fairseq_divslt.cli.common import REPEATED, SEVERAL, Commands, add_command, format_table, positive_int
-from fairseq_divslt.errors import UserError, import_extra
+from fairseq_divslt.errors import UserError, import_extra, logger
 from fairseq_divslt.human_eval.protocols import PROTOCOLS
-
-logger = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     from fairseq_divslt.human_eval.campaign import Campaign

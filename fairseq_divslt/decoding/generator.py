@@ -4,7 +4,6 @@ Diverse consensus search picks the samples that agree most with the model's othe
 decoding under BLEU, with a cost for resembling the earlier picks.
 """
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,11 +15,9 @@ import torch
 from fairseq_divslt.decoding import sampling
 from fairseq_divslt.decoding.decoders import Decoder, Encoded, Ensemble
 from fairseq_divslt.decoding.search import BeamSettings, Hypothesis, beam_search, is_looping
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.metrics.bleu import Sentence, statistics
 from fairseq_divslt.text.vocabulary import EOS, PAD, USUAL_LIMIT
-
-logger = logging.getLogger(__name__)
 
 _RETRIES = 5
 

@@ -6,7 +6,6 @@ those that look alike are merged, and all are stored shuffled.
 
 import argparse
 import json
-import logging
 import random
 import re
 from collections import Counter, defaultdict
@@ -17,7 +16,7 @@ from sqlite3 import Connection
 from typing import NamedTuple
 
 from fairseq_divslt.corpora.sign.corpus import Corpus
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.human_eval import inputs
 from fairseq_divslt.human_eval.campaign import new_campaign
 from fairseq_divslt.human_eval.items import (
@@ -34,9 +33,6 @@ from fairseq_divslt.human_eval.items import (
 from fairseq_divslt.human_eval.languages import Languages, language_tag, languages_of
 from fairseq_divslt.human_eval.protocols import MOS, PROTOCOLS, Protocol
 from fairseq_divslt.human_eval.raters import add_raters, check_raters
-
-logger = logging.getLogger(__name__)
-
 
 MAX_PAIRS = 200_000
 

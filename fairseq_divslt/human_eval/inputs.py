@@ -5,7 +5,6 @@ sets that bring their own recordings.
 """
 
 import json
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,14 +15,12 @@ from pathlib import Path
 from fairseq_divslt.corpora.sign.clips import is_cached
 from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.corpora.text.generated import read_whole_run
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.human_eval.items import Media, Pair, Side, read_column
 from fairseq_divslt.human_eval.protocols import Protocol, parse_score
 from fairseq_divslt.metrics.score_inputs import corpus_references, generated_hypotheses
 from fairseq_divslt.storage.files import iter_lines, read_lines
 from fairseq_divslt.storage.tables import Table, read_table
-
-logger = logging.getLogger(__name__)
 
 _ONE_TEST_SET = "Give files of one test set, in one order."
 _FLEURS_COLUMNS = 7

@@ -8,7 +8,6 @@ the id of its converted `media` and the `file` that this came from.
 
 import hashlib
 import json
-import logging
 import os
 import re
 import unicodedata
@@ -20,12 +19,10 @@ from typing import Any
 
 import av
 
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.human_eval.languages import Languages
 from fairseq_divslt.media.audio import silence
 from fairseq_divslt.media.transcode import NoSoundError, Playable, is_recording, transcode
-
-logger = logging.getLogger(__name__)
 
 MAX_CHARACTERS = 5000
 REFERENCE = "reference"  # the name of the references, where they are rated as a system

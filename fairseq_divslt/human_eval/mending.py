@@ -6,17 +6,14 @@ corrected copy, which is rated afresh.
 """
 
 import json
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from sqlite3 import Connection, Row
 
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.human_eval.assignment import recount
 from fairseq_divslt.human_eval.items import MAX_CHARACTERS, Panel, PanelStore, read_column
 from fairseq_divslt.human_eval.protocols import MOS, Protocol
-
-logger = logging.getLogger(__name__)
 
 
 def set_dropped(db: Connection, protocol: Protocol, specs: Sequence[str], direction: str | None, dropped: bool) -> None:

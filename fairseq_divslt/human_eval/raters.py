@@ -5,7 +5,6 @@ the pool, and later it is that many more. Among raters whose names are numbers, 
 only `+N` is sure to mean N more. A spec is for every direction, unless it starts with `DIRECTION=`.
 """
 
-import logging
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,11 +12,9 @@ from itertools import count, islice
 from sqlite3 import Connection, Row
 from typing import Any
 
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.human_eval.assignment import HELD, recount, recount_pool
 from fairseq_divslt.human_eval.protocols import Protocol
-
-logger = logging.getLogger(__name__)
 
 MAX_RATERS = 1000  # in one pool
 

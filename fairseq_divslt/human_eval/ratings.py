@@ -4,7 +4,6 @@ An export has one row for each system, item, rater and question.
 """
 
 import json
-import logging
 import re
 import sys
 from array import array
@@ -18,7 +17,7 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.human_eval.campaign import Campaign, is_campaign
 from fairseq_divslt.human_eval.items import lookalikes
 from fairseq_divslt.human_eval.progress import Unfinished, unfinished_items
@@ -26,9 +25,6 @@ from fairseq_divslt.human_eval.protocols import PROTOCOLS, Protocol, parse_score
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.storage.outputs import atomic_file
 from fairseq_divslt.storage.tables import Table, read_table, write_csv, write_table
-
-logger = logging.getLogger(__name__)
-
 
 _REQUIRED = ("system", "item", "rater", "score")
 _OPTIONAL = ("direction", "question", "consensus", "seconds")

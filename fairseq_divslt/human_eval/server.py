@@ -6,7 +6,6 @@ score is in them.
 
 import io
 import json
-import logging
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -17,16 +16,13 @@ from typing import Any
 
 from flask import Flask, Response, abort, g, request, send_file
 
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.human_eval import assignment
 from fairseq_divslt.human_eval.campaign import Campaign
 from fairseq_divslt.human_eval.languages import languages_of, text_direction
 from fairseq_divslt.human_eval.protocols import Protocol
 from fairseq_divslt.human_eval.words import page_words
 from fairseq_divslt.serving.hosting import add_page, protected_app, run_app
-
-logger = logging.getLogger(__name__)
-
 
 _PAGE = Path(__file__).with_name("page")
 _PRACTICE = "practice-"  # with its number, a practice item's ticket

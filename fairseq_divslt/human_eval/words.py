@@ -4,18 +4,15 @@ Each text has a key. The page's own texts are in `page/words.json`, and the rest
 """
 
 import json
-import logging
 import re
 from importlib.resources import files
 from pathlib import Path
 from sqlite3 import Connection
 
-from fairseq_divslt.errors import UserError, first_few, raise_problems
+from fairseq_divslt.errors import UserError, first_few, logger, raise_problems
 from fairseq_divslt.human_eval.languages import language_tag
 from fairseq_divslt.human_eval.protocols import Protocol
 from fairseq_divslt.storage.tables import read_table
-
-logger = logging.getLogger(__name__)
 
 COLUMNS = ["key", "english", "text"]
 

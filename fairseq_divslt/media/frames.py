@@ -4,7 +4,6 @@ A *raw frame* is what the file or the camera gives. A *frame* is what a model re
 Times are in seconds.
 """
 
-import logging
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -16,9 +15,8 @@ from typing import Protocol, TypeVar
 import numpy as np
 from PIL import Image
 
+from fairseq_divslt.errors import logger
 from fairseq_divslt.media.poses.skeleton import Skeleton
-
-logger = logging.getLogger(__name__)
 
 SLACK = 1e-3  # seconds: a frame at exactly `start` belongs to the clip, however its time was rounded
 _OVERRUN = 1.0  # seconds by which `end` may pass the end of a recording, as subtitles' times do

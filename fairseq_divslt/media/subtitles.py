@@ -4,7 +4,6 @@ Reading keeps each text once, however often it is shown. Writing fits text into 
 """
 
 import html
-import logging
 import math
 import re
 import textwrap
@@ -15,11 +14,8 @@ from pathlib import Path
 
 import pysubs2
 
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.storage.files import iter_lines
-
-logger = logging.getLogger(__name__)
-
 
 SUBTITLE_SUFFIXES = (".srt", ".vtt")
 

@@ -3,7 +3,6 @@
 A file is known by its name or else by its first lines, so that none of these is taken for prose.
 """
 
-import logging
 import math
 import re
 import statistics
@@ -16,12 +15,10 @@ from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, is_subtitles, read_subtitles, without_sounds
 from fairseq_divslt.storage.files import iter_lines, read_json_values
 from fairseq_divslt.storage.tables import read_table
-
-logger = logging.getLogger(__name__)
 
 TRANSCRIPTS = (".json", ".jsonl", ".ctm", ".tsv", ".csv", ".xlsx", *SUBTITLE_SUFFIXES)
 _UNREAD = (".ass", ".ssa", ".sbv", ".ttml", ".dfxp", ".lrc", ".stm", ".eaf", ".textgrid")

@@ -5,7 +5,6 @@ A score, and each resample of the bootstrap, is a function of their sums. `corpu
 diversity of the references themselves, as in Table 2 of the paper.
 """
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -18,12 +17,10 @@ import numpy as np
 from sacrebleu.metrics import CHRF
 
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus
+from fairseq_divslt.errors import logger
 from fairseq_divslt.metrics import bleu
 from fairseq_divslt.metrics.edits import edit_distance, rouge_l
 from fairseq_divslt.text.normalise import is_unspaced, scoring_tokens
-
-logger = logging.getLogger(__name__)
-
 
 Texts = Sequence[Sequence[str]]  # by clip
 _Tokenised = Sequence[Sequence[bleu.Sentence]]

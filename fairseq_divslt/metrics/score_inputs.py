@@ -1,6 +1,5 @@
 """Gathers each clip's hypotheses and references for `divslt score`, checking that they belong together."""
 
-import logging
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -9,11 +8,9 @@ from pathlib import Path
 
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus
 from fairseq_divslt.corpora.text.generated import read_generated
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.limits import MAX_SCORED
-
-logger = logging.getLogger(__name__)
 
 _MOST_FILLED = 100  # ranks; diversity compares every pair of them
 

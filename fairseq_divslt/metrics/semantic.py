@@ -7,7 +7,6 @@ weights are renamed here. Pairs are encoded as Google's BLEURT encodes them.
 
 import hashlib
 import json
-import logging
 import pickle
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,10 +20,8 @@ from tqdm import tqdm
 
 from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
-from fairseq_divslt.errors import UserError, import_extra
+from fairseq_divslt.errors import UserError, import_extra, logger
 from fairseq_divslt.metrics.diverse import SemanticMetric
-
-logger = logging.getLogger(__name__)
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _BATCH, _BATCH_TOKENS = 64, 4096  # sentences for the encoder, and tokens for BLEURT

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import re
 import sqlite3
 import threading
@@ -19,10 +18,8 @@ from urllib.parse import urlsplit
 
 from tqdm import tqdm
 
-from fairseq_divslt.errors import UserError, import_extra
+from fairseq_divslt.errors import UserError, import_extra, logger
 from fairseq_divslt.storage.manifests import check_version
-
-logger = logging.getLogger(__name__)
 
 _VERSION = 1
 

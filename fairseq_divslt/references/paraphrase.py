@@ -5,7 +5,6 @@ The paraphrases of a corpus's references are its *added references*. Their table
 a language model first makes each output fluent.
 """
 
-import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, fields
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from fairseq_divslt.corpora.sign.corpus import Clip, read_author
 from fairseq_divslt.corpora.text.generated import read_whole_run
-from fairseq_divslt.errors import UserError, first_few, raise_problems
+from fairseq_divslt.errors import UserError, first_few, logger, raise_problems
 from fairseq_divslt.references.chat import Chat
 from fairseq_divslt.references.checks import changed_numbers, wording
 from fairseq_divslt.references.prompts import MAX_SENTENCE, TOO_LONG, Prompts, read_list
@@ -22,9 +21,6 @@ from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.manifests import write_manifest
 from fairseq_divslt.storage.outputs import atomic_folder
 from fairseq_divslt.storage.tables import read_table, write_table
-
-logger = logging.getLogger(__name__)
-
 
 _ATTEMPTS = 3  # replies to one question
 _MOST_KEYWORDS = 30

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import logging
 import sys
 import weakref
 from array import array
@@ -16,6 +15,7 @@ from simuleval.agents.actions import Action, ReadAction, WriteAction
 from simuleval.data.segments import SpeechSegment
 
 from fairseq_divslt.backends.base import Unit
+from fairseq_divslt.errors import logger
 from fairseq_divslt.media.audio import Sound
 from fairseq_divslt.simul.evaluation_checks import check_evaluation, check_types
 from fairseq_divslt.simul.flags import add_own_flags, add_stream_flags
@@ -26,8 +26,6 @@ from fairseq_divslt.simul.simuleval_sources import AGENT_BACKENDS, DATALOADER, L
 from fairseq_divslt.simul.sources.units import clean_word
 from fairseq_divslt.simul.stream import Stream
 from fairseq_divslt.storage.outputs import atomic_file
-
-logger = logging.getLogger(__name__)
 
 
 class ChunkAgent(TextToTextAgent):

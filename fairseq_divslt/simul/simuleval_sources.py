@@ -6,7 +6,6 @@ sends the sound. Its scores are mended here too, where they would mislead.
 """
 
 import argparse
-import logging
 import re
 import time
 from pathlib import Path
@@ -27,6 +26,7 @@ from simuleval.evaluator.scorers.latency_scorer import LATENCY_SCORERS_DICT, reg
 from simuleval.evaluator.scorers.quality_scorer import QualityScorer, SacreBLEUScorer, register_quality_scorer
 
 from fairseq_divslt.backends.base import Backend, Unit
+from fairseq_divslt.errors import logger
 from fairseq_divslt.metrics.bleu import ORDER, usable_order
 from fairseq_divslt.metrics.text_forms import TextForm, check_comparable
 from fairseq_divslt.simul.evaluation_checks import are_talks, written_form
@@ -38,8 +38,6 @@ from fairseq_divslt.simul.sources.speech import SoundSource
 from fairseq_divslt.simul.sweep.logged_runs import transcribe
 from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.lists import LIST_SUFFIXES, read_list
-
-logger = logging.getLogger(__name__)
 
 DATALOADER = "fairseq-divslt"
 

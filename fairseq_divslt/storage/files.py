@@ -5,7 +5,6 @@ import gzip
 import hashlib
 import io
 import json
-import logging
 import re
 import shutil
 import tempfile
@@ -19,10 +18,8 @@ from typing import IO, Any, TypeVar, cast
 
 import charset_normalizer
 
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.storage.limits import MAX_JSON, MAX_LINE, MAX_NESTING, unpacked_limit
-
-logger = logging.getLogger(__name__)
 
 _ENCODINGS = {
     "utf_8": "UTF-8",

@@ -7,7 +7,6 @@ An output is written in a hidden work folder, and takes its name when it is whol
 """
 
 import filecmp
-import logging
 import os
 import shutil
 import tempfile
@@ -19,11 +18,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fairseq_divslt.errors import UserError, naming_a_full_disk
+from fairseq_divslt.errors import UserError, logger, naming_a_full_disk
 from fairseq_divslt.storage import manifests
 from fairseq_divslt.storage.manifests import MANIFEST, Inventory, files_within, read_inventory
-
-logger = logging.getLogger(__name__)
 
 _HIDDEN = ".divslt-"  # starts the names of our own folders within a user's
 _NEW_FOLDER = "Name a new folder for the output."

@@ -1,7 +1,6 @@
 """Defines `--task diverse_sign_translation`, under which sign models train, validate and translate."""
 
 import argparse
-import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +22,7 @@ from fairseq_divslt.corpora.sign.pose_augmentation import Mirror
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.decoding.search import BeamSettings
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.metrics import bleu
 from fairseq_divslt.metrics.diverse import sentences
 from fairseq_divslt.models.sign.base import ARCHITECTURES, SignModel
@@ -35,8 +34,6 @@ from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
 from fairseq_divslt.tasks.sign_search import NOT_GIVEN, GlossGenerator, SearchConfig, as_recognition, build_search
 from fairseq_divslt.text.normalise import is_unspaced
 from fairseq_divslt.text.vocabulary import PAD, Vocabulary
-
-logger = logging.getLogger(__name__)
 
 _DEFAULT_TOKENS, _DEFAULT_VIDEO_FRAMES = 12000, 1200  # a batch of 12,000 video frames would take 2 GB
 

@@ -11,7 +11,6 @@ Importing this module patches `TranslationTask` to make the record, and gives it
 
 import base64
 import json
-import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,10 +22,8 @@ from fairseq.tasks.translation import TranslationTask
 from fairseq_divslt.compat.checkpoints import CARRIED_FILES, SavedTask, unpack_files
 from fairseq_divslt.compat.patching import Function, replaces
 from fairseq_divslt.corpora.text.parallel import SUBWORD_MODEL
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.storage.manifests import MANIFEST, check_version, read_inventory
-
-logger = logging.getLogger(__name__)
 
 _VERSION = 1
 _PLACEHOLDER = re.compile(r"madeupword\d+")  # fairseq pads a dictionary with these, and people rename them to add tags

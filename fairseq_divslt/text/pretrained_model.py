@@ -1,6 +1,5 @@
 """Describes a pretrained text model as plain data, from which it can be built again without a download."""
 
-import logging
 import re
 import unicodedata
 from collections import Counter
@@ -10,11 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.text.pretrained_pieces import PretrainedPieces, spell_gloss
 from fairseq_divslt.text.vocabulary import BOS, EOS, Vocabulary, by_frequency
-
-logger = logging.getLogger(__name__)
 
 EXAMPLE = "google-t5/t5-small"
 _T5_SIZES = (

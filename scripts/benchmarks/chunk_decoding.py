@@ -37,7 +37,7 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     words = [f"w{number}" for number in range(vocabulary - 4)]
     # The model has no positions beyond the last chunk's cap, which would otherwise be raised for a finished sentence.
     checkpoint = str(_save_model(words, f"--max-target-positions {length + 2} {_SMALL * args.smoke}", folder))
-    logging.getLogger("fairseq_divslt.backends.driver").setLevel(logging.ERROR)  # it warns of that cut
+    logging.getLogger("fairseq_divslt").setLevel(logging.ERROR)  # it warns of that cut
     options = TranslatorOptions(checkpoint, beam=_BEAM, max_len_a=1, max_len_b=0)
     if IS_INSTALLED:
         converter = import_extra("ctranslate2.converters", "benchmark").FairseqConverter(checkpoint, str(folder))

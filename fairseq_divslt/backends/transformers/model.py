@@ -1,7 +1,6 @@
 """Opens a Hugging Face model's files. No code from its repository is run."""
 
 import hashlib
-import logging
 import re
 import warnings
 from collections.abc import Iterator
@@ -15,9 +14,7 @@ from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
 from fairseq_divslt.decoding.decoders import GAP, decodes_in_steps
 from fairseq_divslt.decoding.layers import MODEL_TYPES, EncoderDecoder, make_ready
 from fairseq_divslt.decoding.search import SpecialTokens
-from fairseq_divslt.errors import UserError, import_extra
-
-logger = logging.getLogger(__name__)
+from fairseq_divslt.errors import UserError, import_extra, logger
 
 # Chat models that only call their linear layers, so that packed ones can take their place.
 _PACKED_TYPES = ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi3")

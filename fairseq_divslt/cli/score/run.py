@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -12,7 +11,7 @@ from typing import Any
 
 from fairseq_divslt.cli.common import format_table
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.metrics import bootstrap, clip_report, comparison, score_inputs
 from fairseq_divslt.metrics.comparison import TOP_1, TOP_K, USUAL, ScoredSystem, SeedScores, measured
 from fairseq_divslt.metrics.diverse import gather
@@ -21,8 +20,6 @@ from fairseq_divslt.metrics.score_inputs import References, Texts
 from fairseq_divslt.metrics.text_forms import check_comparable
 from fairseq_divslt.storage.outputs import check_output_file
 from fairseq_divslt.text.normalise import is_unspaced, lacks_case, language_code, scoring_tokens
-
-logger = logging.getLogger(__name__)
 
 _FOR_TRANSLATIONS = ("top", "fill", "bleurt", "similarity", "latex", "by", "seeds", "plot", "plot_ranks", "report")
 _GLOSS_RATES = {"wer": "WER", "substitutions": "sub", "deletions": "del", "insertions": "ins", "exact_match": "exact"}

@@ -1,7 +1,6 @@
 """`divslt simul live`, `translate` and `show`: one stream, outside any evaluation."""
 
 import argparse
-import logging
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 from fairseq_divslt.backends.options import flag_of
 from fairseq_divslt.cli.common import Commands, add_command, add_device, format_table, top_count
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.media.subtitles import format_cues
 from fairseq_divslt.simul.flags import add_stream_flags
 from fairseq_divslt.simul.outputs.events import Captions, Event, written
@@ -22,8 +21,6 @@ from fairseq_divslt.storage.outputs import atomic_file
 if TYPE_CHECKING:
     from fairseq_divslt.simul.outputs.voice import Speaker
     from fairseq_divslt.simul.stream import Stream
-
-logger = logging.getLogger(__name__)
 
 _PIPE_FLAGS = ("arrays", "microphone")  # each of which only some kinds of source take
 

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,15 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from fairseq_divslt.backends.options import TranslatorOptions, flag_of
 from fairseq_divslt.cli.common import Commands, add_command, format_table
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.simul.flags import add_stream_flags
 from fairseq_divslt.simul.sweep.store import expand, number_ranges
 
 if TYPE_CHECKING:
     from fairseq_divslt.metrics.bootstrap import Interval
     from fairseq_divslt.simul.sweep.scores import Measures, ScoredRun
-
-logger = logging.getLogger(__name__)
 
 _LIMITED = {"al": "AL", "laal": "LAAL", "yaal": "YAAL", "dal": "DAL", "first_word": "a wait for the first word"}
 

@@ -5,7 +5,6 @@ each clip two inputs, from a corpus of video or features and one of poses.
 """
 
 import hashlib
-import logging
 import os
 import time
 from collections.abc import Sequence
@@ -31,15 +30,12 @@ from fairseq_divslt.corpora.sign.corpus import (
     same_rate,
     write_corpus,
 )
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.media.frames import USUAL_RATE
 from fairseq_divslt.media.poses.estimator import HANDS, PoseEstimator
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE
 from fairseq_divslt.media.poses.pose_files import open_pose_file, write_pose_file
 from fairseq_divslt.storage.outputs import check_output_folder, claim, hidden_folder
-
-logger = logging.getLogger(__name__)
-
 
 _PROGRESS_STEPS = 20
 _LONGEST_SILENCE = 60  # seconds

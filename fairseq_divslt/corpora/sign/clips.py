@@ -1,6 +1,5 @@
 """Reads a clip: frames from a video file or a folder of images, or features from an array or a file of poses."""
 
-import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from fairseq_divslt.corpora.sign.corpus import Clip
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.media.arrays import map_array
 from fairseq_divslt.media.frame_folders import ImageFile, folder_pictures
 from fairseq_divslt.media.frames import Picture
@@ -27,8 +26,6 @@ from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
 from fairseq_divslt.media.poses.reading import Signer, read_signer
 from fairseq_divslt.media.video import Video
 from fairseq_divslt.storage.limits import check_length
-
-logger = logging.getLogger(__name__)
 
 _Answer = TypeVar("_Answer")
 

@@ -4,7 +4,6 @@ A clip has one input or, in a corpus from `divslt join`, two: its video or featu
 """
 
 import json
-import logging
 import math
 import os
 import shutil
@@ -15,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.media.poses.layouts import is_from_mediapipe
 from fairseq_divslt.media.poses.skeleton import FRACTIONS, Skeleton
 from fairseq_divslt.storage.files import iter_located_records
@@ -23,8 +22,6 @@ from fairseq_divslt.storage.manifests import check_version, read_manifest, write
 from fairseq_divslt.storage.outputs import atomic_folder
 from fairseq_divslt.text.normalise import normalise
 from fairseq_divslt.text.vocabulary import Vocabulary
-
-logger = logging.getLogger(__name__)
 
 # Version 2 of the format added skeletons, second inputs and the times of glosses. A corpus with none of them is written
 # as version 1, which the first release can read.

@@ -3,7 +3,6 @@
 Poses or features are made from video as they were for the model's own corpus.
 """
 
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +15,7 @@ from fairseq_divslt.corpora.sign.augmentation import resized_side
 from fairseq_divslt.corpora.sign.caches import FrameEncoder
 from fairseq_divslt.corpora.sign.clips import count_frames, measure_clip, read_frames, read_pictures
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.media.frames import Frame, FrameClock, Picture, RawFrame
 from fairseq_divslt.media.pauses import thumbnail_of
 from fairseq_divslt.media.poses.estimator import ENOUGH_PIXELS, HANDS, Estimate, PoseEstimator, PoseTracker
@@ -24,8 +23,6 @@ from fairseq_divslt.media.poses.keypoint_files import KEYPOINT_SUFFIXES, is_keyp
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE
 from fairseq_divslt.media.poses.pose_files import is_pose_file
 from fairseq_divslt.media.poses.skeleton import FRACTIONS, Skeleton
-
-logger = logging.getLogger(__name__)
 
 _FRAMES_AT_ONCE = 1024  # are held in memory as pixels
 

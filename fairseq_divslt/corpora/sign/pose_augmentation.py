@@ -3,14 +3,12 @@
 Poses here are (frames, points, values): each point's coordinates, and then 1 if it was seen or else 0.
 """
 
-import logging
 import math
 
 import numpy as np
 
+from fairseq_divslt.errors import logger
 from fairseq_divslt.media.poses.skeleton import Skeleton
-
-logger = logging.getLogger(__name__)
 
 _MAX_DEGREES, _MAX_STRETCH, _MAX_SPEED_UP = 15, 1.2, 1.3
 _PART_DROP_CHANCE, _POINT_DROP_CHANCE, _WHOLE_CLIP_SHARE = 0.1, 0.03, 0.1

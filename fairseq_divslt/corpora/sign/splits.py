@@ -4,7 +4,6 @@ A *fold* is one of near-equal shares of a corpus.
 """
 
 import hashlib
-import logging
 import math
 import os
 from collections import Counter, defaultdict
@@ -13,9 +12,7 @@ from pathlib import Path
 
 from fairseq_divslt.corpora.sign.corpus import Clip, Splits, all_clips
 from fairseq_divslt.corpora.sign.readers.split_files import PrepareOptions, fold_case, name_key
-from fairseq_divslt.errors import UserError, first_few, raise_problems
-
-logger = logging.getLogger(__name__)
+from fairseq_divslt.errors import UserError, first_few, logger, raise_problems
 
 _SPLITS = ("train", "valid", "test")
 _SPELLINGS = {

@@ -5,7 +5,6 @@ that starts at it, and its *tag* is its part of speech.
 """
 
 import json
-import logging
 import math
 import random
 import re
@@ -15,15 +14,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.storage.files import iter_lines, iter_records, visible_files
 from fairseq_divslt.storage.manifests import check_version, read_manifest, write_manifest
 from fairseq_divslt.storage.outputs import atomic_folder
 from fairseq_divslt.text.label_tokens import label_tokens, respell
 from fairseq_divslt.text.vocabulary import UNK, Vocabulary, by_frequency
-
-logger = logging.getLogger(__name__)
-
 
 MAX_DEPTH = 200
 _SUFFIXES = (".ptb", ".mrg", ".tree", ".trees", ".parse", ".penn")

@@ -1,6 +1,5 @@
 """Parallel text to a fairseq data-bin, with a record of how it was tokenised."""
 
-import logging
 import random
 import shutil
 from collections import Counter
@@ -10,15 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_divslt.corpora.text.released_text import paired_lines, starts_as_markup
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.storage.manifests import MANIFEST, read_manifest, write_manifest
 from fairseq_divslt.storage.outputs import atomic_folder
 from fairseq_divslt.text.subwords import SentencePieces, Subwords, WholeWords
 from fairseq_divslt.text.tokenisers import TextPipeline, build_tokeniser
 from fairseq_divslt.text.vocabulary import EOS, SPECIALS, UNK, by_frequency
-
-logger = logging.getLogger(__name__)
 
 SUBWORD_MODEL = "sentencepiece.model"
 SIDE_SUBWORD_MODEL = "sentencepiece.{}.model"  # by language, where each side has its own

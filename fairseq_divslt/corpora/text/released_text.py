@@ -6,7 +6,6 @@ often no valid XML: they hold bare ampersands.
 """
 
 import heapq
-import logging
 import random
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,12 +14,10 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.storage.outputs import atomic_files
 from fairseq_divslt.text.normalise import unescape
-
-logger = logging.getLogger(__name__)
 
 Pair = tuple[str, str]
 _TEXT_TAG = re.compile(r"</?(?:title|description)>")

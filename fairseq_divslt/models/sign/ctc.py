@@ -1,6 +1,5 @@
 """Recognises glosses and their times from the encoder's states, by connectionist temporal classification (CTC)."""
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,14 +13,11 @@ from torch.nn import functional
 from fairseq_divslt.corpora.sign.augmentation import choose_frames
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.media.frames import USUAL_RATE
 from fairseq_divslt.metrics.edits import edit_distance
 from fairseq_divslt.models.weights import mark_vocabulary
 from fairseq_divslt.text.vocabulary import BOS, SPECIALS, Vocabulary
-
-logger = logging.getLogger(__name__)
-
 
 BLANK = BOS
 _IMPOSSIBLE = -1e4  # as a log-probability; minus infinity would turn gradients into NaN

@@ -7,7 +7,6 @@ With `--streaming` the encoder is *causal*: it takes its steps in *blocks*, and 
 `--prefix-share` any encoder also trains on the starts of clips. Either way it is told when its source has ended.
 """
 
-import logging
 from typing import Any
 
 import torch
@@ -18,16 +17,13 @@ from torch.nn import functional
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.corpora.sign.dataset import SourceArrival
 from fairseq_divslt.decoding.decoders import Encoded
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.models.sign import front_ends
 from fairseq_divslt.models.sign.batch_norm import NormSettings
 from fairseq_divslt.models.sign.config import SignModelConfig
 from fairseq_divslt.models.sign.points import choose_points, skeleton_for
 from fairseq_divslt.models.sign.s3d import S3d, VideoS3d, load_s3d
 from fairseq_divslt.models.sign.temporal import ClipMaps, TemporalBlocks, real_steps, shortened
-
-logger = logging.getLogger(__name__)
-
 
 _CAUSAL = ("divslt_base", "divslt_tiny", "sign_graph", "sign_transformer")
 _ON_PREFIXES = (*_CAUSAL, "gaslt", "nslt", "tspnet")

@@ -1,6 +1,5 @@
 """A front end turns each frame, or gloss, into a vector. It gets no padding: the clips' frames are laid end to end."""
 
-import logging
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -9,10 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_divslt.compat.pretrained import loading_pretrained
-from fairseq_divslt.errors import import_extra
+from fairseq_divslt.errors import import_extra, logger
 from fairseq_divslt.models.sign.batch_norm import PLAIN_NORM, NormSequential, NormSettings, WeightedBatchNorm, in_slices
-
-logger = logging.getLogger(__name__)
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _FRAMES_AT_ONCE = 128

@@ -2,7 +2,6 @@
 
 import hashlib
 import inspect
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,8 @@ from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.compat.pretrained import loading_pretrained
 from fairseq_divslt.corpora.sign.augmentation import crop_frames, resized_side
 from fairseq_divslt.corpora.sign.corpus import Extractor
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.models.sign.front_ends import Cnn
-
-logger = logging.getLogger(__name__)
 
 _FRAMES_AT_ONCE = 32
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}

@@ -1,6 +1,5 @@
 """GASLT (Yin et al. 2023) attends only to nearby steps, and learns to make clips as alike as their sentences are."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +11,10 @@ from torch.nn import functional
 from fairseq_divslt.compat.flags import flag
 from fairseq_divslt.corpora.sign.corpus import Clip, CorpusSpec
 from fairseq_divslt.decoding.decoders import Encoded
+from fairseq_divslt.errors import logger
 from fairseq_divslt.metrics.semantic import DEFAULT_ENCODER, embed_sentences
 from fairseq_divslt.models.sign.base import ExtraLosses, mean_state, register_architecture
 from fairseq_divslt.models.sign.transformer import SOFTSIGN_SIZES, DivsltConfig, DivsltModel, SoftsignEncoder
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass

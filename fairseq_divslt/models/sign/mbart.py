@@ -1,6 +1,5 @@
 """Starts our modules from the weights of a Hugging Face mBART, cut to the corpus's vocabulary."""
 
-import logging
 import re
 import unicodedata
 from typing import Any
@@ -11,12 +10,10 @@ from torch import nn
 from fairseq_divslt.compat.flags import flag_name
 from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.models.weights import load_whole
 from fairseq_divslt.text.pretrained_pieces import DEFAULT_MBART
 from fairseq_divslt.text.vocabulary import BOS, EOS
-
-logger = logging.getLogger(__name__)
 
 _FIRST_POSITION = 2  # its row of the position embeddings, in fairseq as in transformers
 

@@ -5,7 +5,6 @@ run code, from either of two files: `S3D_kinetics400.pt` of kylemin/S3D, whose n
 and TwoStream-SLT start from, or torchvision's `s3d-d76dad2f.pth`, which expects pixels on another scale.
 """
 
-import logging
 import math
 import re
 from collections.abc import Sequence
@@ -16,12 +15,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.models.sign.batch_norm import PLAIN_NORM, NormSettings, WeightedBatchNorm
 from fairseq_divslt.models.sign.front_ends import FrontEnd
 from fairseq_divslt.models.sign.temporal import ClipMaps
-
-logger = logging.getLogger(__name__)
 
 WIDTHS, STRIDES = (64, 192, 480, 832), (2, 1, 1, 2)  # of each block: its channels, and its stride in time
 _BLOCK_LAYERS = (slice(0, 1), slice(1, 4), slice(4, 7), slice(7, 13))

@@ -4,7 +4,6 @@ It is the pretrained model that the corpus's vocabulary was cut from or, with an
 pretrained one is built from transformers' layers, and its weights are cut to that vocabulary.
 """
 
-import logging
 import re
 from collections.abc import Sequence
 from copy import deepcopy
@@ -23,15 +22,13 @@ from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import GAP, Decoder, Encoded
 from fairseq_divslt.decoding.layers import T5_TYPES, Stack, make_ready
 from fairseq_divslt.decoding.transformer import PretrainedDecoder
-from fairseq_divslt.errors import UserError, import_extra
+from fairseq_divslt.errors import UserError, import_extra, logger
 from fairseq_divslt.models.sign.base import SignDecoder
 from fairseq_divslt.models.sign.temporal import real_steps
 from fairseq_divslt.models.sign.transformer import DivsltConfig, DivsltDecoder, DivsltModel
 from fairseq_divslt.models.weights import load_whole
 from fairseq_divslt.text.pretrained_model import EXAMPLE, TextModelSpec, describe_sizes, find_piece
 from fairseq_divslt.text.vocabulary import BOS, EOS, PAD, SPECIALS, UNK, Vocabulary
-
-logger = logging.getLogger(__name__)
 
 _HINT = "If it has moved, give its place as --pretrained-text. To go on from a checkpoint without it, give none."
 

@@ -1,13 +1,12 @@
 """Writes the Meaningful Units that any translator finds in a text or in clips, to train a boundary model on."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fairseq_divslt.backends.base import Backend, Unit, check_lengths
 from fairseq_divslt.corpora.text.unit_corpus import Units, write_units
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.media.transcripts import is_transcript
 from fairseq_divslt.simul.derive.extraction import meaningful_units, sampled_blocks
 from fairseq_divslt.simul.sentences.finder import Extent
@@ -15,8 +14,6 @@ from fairseq_divslt.simul.sources.base import Source
 from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.storage.files import iter_lines
 from fairseq_divslt.storage.outputs import check_output_folder
-
-logger = logging.getLogger(__name__)
 
 _CLIPS_AT_ONCE = 16  # whose prefixes' encodings are held
 _CLIP_END = "</s>"  # stands for the frames after the last recognised sign

@@ -1,6 +1,5 @@
 """Speaks a stream's committed text with a Piper voice."""
 
-import logging
 import wave
 from collections.abc import Iterable
 from functools import cache
@@ -11,12 +10,10 @@ import numpy as np
 
 from fairseq_divslt.backends.base import Backend
 from fairseq_divslt.backends.language_tags import code_of
-from fairseq_divslt.errors import UserError, import_extra
+from fairseq_divslt.errors import UserError, import_extra, logger
 from fairseq_divslt.media.audio import Sound
 from fairseq_divslt.simul.outputs.events import Event
 from fairseq_divslt.text.normalise import STOPS
-
-logger = logging.getLogger(__name__)
 
 _PHRASE_ENDS = f"{STOPS},;:，、；："
 _LONG_PHRASE = 30  # characters that are spoken without waiting for a mark, if the voice has nothing else to say

@@ -3,7 +3,6 @@
 import argparse
 import hashlib
 import json
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
@@ -14,7 +13,7 @@ from typing import Any
 from sacrebleu.metrics import BLEU
 
 from fairseq_divslt.backends.base import Backend
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.metrics.bleu import usable_order
 from fairseq_divslt.metrics.text_forms import SUBWORD_MARKS, TextForm
 from fairseq_divslt.simul.evaluation_checks import are_talks, check_alignment, check_references, check_scoring
@@ -27,8 +26,6 @@ from fairseq_divslt.simul.sources.speech import read_sounds
 from fairseq_divslt.simul.sweep.scores import CHARACTERS, SECONDS, SUBWORDS, WORDS, Measures
 from fairseq_divslt.simul.sweep.talks import MAX_TALK, Talk, cut_talks, join_documents, pair_sentences, subtitled_talks
 from fairseq_divslt.storage.files import file_checksum, read_lines
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ Some scores need more than the log: ASR-BLEU speaks the output, and a user's own
 """
 
 import json
-import logging
 import math
 import re
 import shlex
@@ -20,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_divslt.errors import UserError, import_extra
+from fairseq_divslt.errors import UserError, import_extra, logger
 from fairseq_divslt.metrics.edits import edit_distance
 from fairseq_divslt.metrics.text_forms import TextForm, check_comparable
 from fairseq_divslt.simul.loader import ModelLoader
@@ -38,8 +37,6 @@ from fairseq_divslt.storage.files import iter_lines, read_lines
 from fairseq_divslt.storage.outputs import atomic_file
 from fairseq_divslt.text.normalise import STOPS
 from fairseq_divslt.text.subwords import WORD_START
-
-logger = logging.getLogger(__name__)
 
 _DECODERS_DIFFER = 30  # milliseconds, in the length of one recording
 _FEWEST_WRITES = 5  # from which to judge a model's habit

@@ -7,7 +7,6 @@ Within a block, all streams run side by side, so that their chunks are translate
 import argparse
 import copy
 import gc
-import logging
 import math
 import multiprocessing
 import os
@@ -27,7 +26,7 @@ from typing import Any, cast
 import torch
 
 from fairseq_divslt.backends.base import Backend, Continuation, Request, TextPrefix
-from fairseq_divslt.errors import UserError, import_extra
+from fairseq_divslt.errors import UserError, import_extra, logger
 from fairseq_divslt.simul.evaluation_checks import written_form
 from fairseq_divslt.simul.outputs.events import Event
 from fairseq_divslt.simul.policies.parts import Predictor
@@ -38,8 +37,6 @@ from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.simul.stream import Exchange, Stream
 from fairseq_divslt.simul.sweep.evaluation_set import EvaluationSet
 from fairseq_divslt.simul.sweep.points import Point, open_sweep
-
-logger = logging.getLogger(__name__)
 
 # A block of sources is translated at every point, and then saved. These bound its size, and so the memory.
 _BLOCK_SOURCES = 512

@@ -6,7 +6,6 @@ Each finished source is added to a journal, so a killed sweep can go on. `instan
 import argparse
 import copy
 import json
-import logging
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,13 +14,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.simul.flags import FlagParser
 from fairseq_divslt.storage.files import read_lines
 from fairseq_divslt.storage.manifests import check_version
 from fairseq_divslt.storage.outputs import atomic_file
-
-logger = logging.getLogger(__name__)
 
 FULL_SENTENCE = "Full sentence"
 MAX_POINTS = 1000

@@ -4,7 +4,6 @@ Of several videos, or files of poses, it takes the one that shows a sentence's s
 *cuts* are the times alone, which may also come from a table.
 """
 
-import logging
 import os
 import re
 from bisect import bisect_left
@@ -23,16 +22,13 @@ from fairseq_divslt.corpora.sign.readers.split_files import (
     name_key,
     read_seconds,
 )
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.media.elan import LinkedMedia, Tier, list_tiers, read_elan
 from fairseq_divslt.media.poses.keypoint_files import KEYPOINT_SUFFIXES
 from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, Cue, is_subtitles, read_subtitles
 from fairseq_divslt.media.video import VIDEO_SUFFIXES
 from fairseq_divslt.storage.files import visible_files
 from fairseq_divslt.storage.tables import read_table
-
-logger = logging.getLogger(__name__)
-
 
 _TRANSLATION = re.compile("transl|tradu|übersetz|vertaling", re.IGNORECASE)
 _NO_TRANSLATION = re.compile(r"glos|[ck]omm?ent|remark|(?<![a-z])not(e|es|as|iz|izen)(?![a-z])", re.IGNORECASE)

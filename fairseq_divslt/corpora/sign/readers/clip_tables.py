@@ -3,7 +3,6 @@
 Added references come in the DivSLT authors' sheets, or in a table with one reference a row.
 """
 
-import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,12 +12,10 @@ from typing import Any
 
 from fairseq_divslt.corpora.sign.corpus import Clip, read_author
 from fairseq_divslt.corpora.sign.readers.split_files import SplitFile, read_seconds
-from fairseq_divslt.errors import UserError, first_few, raise_problems
+from fairseq_divslt.errors import UserError, first_few, logger, raise_problems
 from fairseq_divslt.storage.lists import typed_file
 from fairseq_divslt.storage.tables import MissingColumnsError, Table, read_table
 from fairseq_divslt.text.normalise import normalise
-
-logger = logging.getLogger(__name__)
 
 _CLIP_COLUMNS = ("clip", "gloss", "signer", "start", "end", "duration", "split", "recording")
 _UNIT = r"(?:s|secs?|seconds?|ms|msecs?|millis|milliseconds?|ssmsec|hhmmss\w*)"

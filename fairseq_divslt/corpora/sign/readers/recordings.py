@@ -1,7 +1,6 @@
 """Reads folders of recordings, each a video or a file of poses beside its subtitles or its ELAN file."""
 
 import filecmp
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -13,13 +12,11 @@ from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.readers import annotations
 from fairseq_divslt.corpora.sign.readers.annotations import MediaFiles, TierTable, has_text
 from fairseq_divslt.corpora.sign.readers.split_files import PrepareOptions, SplitFile, fits, name_key
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.media.elan import LinkedMedia, Tier, list_tiers, read_elan
 from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, Cue, read_subtitles
 from fairseq_divslt.media.video import VIDEO_SUFFIXES
 from fairseq_divslt.storage.files import visible_files
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)

@@ -1,6 +1,5 @@
 """Readers of published sign corpora, in the forms in which they are released."""
 
-import logging
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -12,11 +11,9 @@ import numpy as np
 
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.readers.split_files import SplitFile, read_seconds
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.storage.pickles import read_pickle
 from fairseq_divslt.storage.tables import read_table
-
-logger = logging.getLogger(__name__)
 
 _CSL_LABELS = "csl2020ct_v2.pkl"
 

@@ -4,7 +4,6 @@ A *part* is a stream, a head, a pyramid, a CTC layer, a mapper, a text encoder o
 to a stream. Its name ends in that of its input or head, so a model of one stream has parts of a model of two.
 """
 
-import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,7 @@ from torch import Tensor
 from fairseq_divslt.compat.checkpoints import load_state
 from fairseq_divslt.compat.flags import flag_name
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec, check_same_input
-from fairseq_divslt.errors import UserError
-
-logger = logging.getLogger(__name__)
+from fairseq_divslt.errors import UserError, logger
 
 _PART = re.compile(r"(encoder\.recogniser\.\w+|encoder\.mappers|encoder\.texts|decoder\.members|ctc\.output)\.\w+")
 _OF_A_TEXT_MODEL = ("encoder.texts.", "decoder.members.")

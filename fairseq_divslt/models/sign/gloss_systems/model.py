@@ -3,7 +3,6 @@
 Each head's translator is a mapper, a text encoder and a text decoder. The decoders' probabilities are averaged.
 """
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Optional
@@ -14,7 +13,7 @@ from torch import Tensor, nn
 from fairseq_divslt.compat.flags import choice, flag, flag_name
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.decoding.decoders import Decoder, Encoded, Ensemble
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.models.sign import base
 from fairseq_divslt.models.sign.base import ExtraLosses, SignDecoder, SignModel, register_architecture
 from fairseq_divslt.models.sign.ctc import mean_log_probs
@@ -31,8 +30,6 @@ from fairseq_divslt.models.sign.graph import GraphConfig
 from fairseq_divslt.models.sign.temporal import real_steps, shortened
 from fairseq_divslt.models.sign.text_model import Mapper, TextModelConfig, build_text_model, load_text_model
 from fairseq_divslt.text.vocabulary import Vocabulary
-
-logger = logging.getLogger(__name__)
 
 _TRANSLATOR_KEYS = ("encoder_out", "encoder_padding_mask")  # an encoding has one of each for each translator
 
