@@ -184,7 +184,8 @@ def _simuleval_sides(instance: dict, folder: Path, origin: str) -> tuple[Side, S
         prediction = Media(folder / "wavs" / Path(prediction).name, origin) if instance["durations"] else ""
         source = source if isinstance(source, list) else [source]
     if isinstance(source, list):  # speech input: the file's name, then its properties
-        source = Media(Path(source[0]), origin, *map(float, instance.get("stretch", ())))
+        start, end = map(float, instance["stretch"]) if instance.get("stretch") else (None, None)
+        source = Media(Path(source[0]), origin, start, end)
     else:
         source = source.strip()
     return source, (instance.get("reference") or "").strip(), prediction

@@ -111,8 +111,9 @@ class Slicer:
         kind, converted = frame and (frame.sample_rate, frame.layout.name, frame.format.name), []
         if kind != self._kind:
             converted = self._converter.resample(None) if self._converter else []
-            self._kind, self._converter = kind, frame and av.AudioResampler("flt", "mono", SPEECH_RATE)
-        for samples in (one.to_ndarray() for one in converted + (self._converter.resample(frame) if frame else [])):
+            self._kind, self._converter = kind, av.AudioResampler("flt", "mono", SPEECH_RATE) if frame else None
+        converted += self._converter.resample(frame) if self._converter else []
+        for samples in (one.to_ndarray() for one in converted):
             if not np.isfinite(samples).all():
                 raise ValueError("some of its samples are not numbers")
             self._rest += samples.tobytes()

@@ -12,8 +12,8 @@ from fairseq_divslt.simul.policies.policy import StreamOptions, part_options
 Numbers = Callable[[type], Any]  # makes the argument type of a latency option, as for the ranges of a sweep
 
 # What most users need, which --help shows first.
-_USUAL = ("mt_checkpoint", "mt_prompt", "mt_source_lang", "mt_target_lang", "segmenter", "commit_rule", "one_sentence")
-_USUAL += ("asr_checkpoint",)
+_USUAL_MODEL = ("mt_checkpoint", "mt_prompt", "mt_source_lang", "mt_target_lang", "asr_checkpoint")
+_USUAL = (*_USUAL_MODEL, "segmenter", "commit_rule", "one_sentence")
 _USUAL_LATENCY = ("chunk_size", "chunk_ms", "lag", "lag_ms", "min_chunk", "segmenter_checkpoint")
 
 

@@ -184,7 +184,8 @@ def speech_loader(args: argparse.Namespace, references: list[str] | None) -> Spe
         if args.latency_metrics == LATENCY_METRICS:
             args.latency_metrics = ["StartOffset", "EndOffset"]
     files = [str(sound.name) for sound in listed_sounds(Path(args.source))]
-    return SpeechToTextDataloader(files, references or [None] * len(files))
+    no_references: list[Any] = [None] * len(files)
+    return SpeechToTextDataloader(files, references or no_references)
 
 
 class _WordJoiningInstance(SpeechToTextInstance):

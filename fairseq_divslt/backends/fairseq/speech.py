@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -41,7 +41,7 @@ class SpeechToTextBackend(SoundDriver):
         except (OSError, RuntimeError) as error:
             raise UserError(f"{self._path} needs its own data folder as --mt-data ({str(error)[:200]}).") from None
         subwords, self._bins = data.bpe_tokenizer.get("bpe"), data.input_feat_per_channel
-        self._subsample = getattr(self._network.encoder, "subsample", None)
+        self._subsample = cast(Any, getattr(self._network.encoder, "subsample", None))
         is_rare = data.prepend_bos_and_append_tgt_lang_tag or subwords not in (None, "sentencepiece")
         if is_rare or not hasattr(self._subsample, "n_layers"):
             raise UserError(f"{self._path} must be an s2t_transformer that writes SentencePiece or whole words.")

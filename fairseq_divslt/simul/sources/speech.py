@@ -100,7 +100,7 @@ class SpeechInput(SourceKind):
             if given and not given.samples.size:
                 return []
             try:
-                units = list(_timed(slicer.add(given and mono_frame(given.samples, given.rate)), now))
+                units = list(_timed(slicer.add(mono_frame(given.samples, given.rate) if given else None), now))
             except ValueError as error:
                 raise UserError(f"the sound cannot be read: {error}.") from None
             now = units[-1].time or 0 if units else now

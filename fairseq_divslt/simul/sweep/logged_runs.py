@@ -207,7 +207,7 @@ def write_sentences(folder: Path, sentences: Sentences, test_set: EvaluationSet)
     _write(folder / "output.txt", (sentence["prediction"] for sentence in sentences))
     if test_set.sources[0].recording:
         times = [[[cut.offset / 1000, (cut.offset + cut.duration) / 1000] for cut in talk] for talk in test_set.talks]
-        talks = zip(test_set.sources, times or [[[]]] * len(sentences), strict=True)
+        talks = zip(test_set.sources, times or [[list[float]()]] * len(sentences), strict=True)
         sounds = [{"source": [realpath(str(one.recording))], "stretch": cut} for one, cuts in talks for cut in cuts]
         lines = (sentence | sounds[index] | {"index": index} for index, sentence in enumerate(sentences))
         _write(folder / "sentences.log", map(json.dumps, lines))
