@@ -11,13 +11,14 @@ import warnings
 from contextlib import redirect_stdout
 from pathlib import Path
 
-ON_ANY_DEVICE = ("live", "streams", "chunk-decoding", "sweep", "speech", "stage-1")
+ON_ANY_DEVICE = ("live", "streams", "chunk-decoding", "sweep", "speech", "precision", "stage-1")
 NAMES = (*ON_ANY_DEVICE, "reward", "loading", "memory", "scale", "signing")
 TAKEN_BY = {
     "device": ON_ANY_DEVICE,
-    "source": ("live", "streams"),
-    "model": ("live", "streams", "speech"),
-    **dict.fromkeys(("audio", "transcript", "whisper"), ("speech",)),
+    "source": ("live", "streams", "precision"),
+    "references": ("speech", "precision"),
+    "model": ("live", "streams", "speech", "precision"),
+    **dict.fromkeys(("audio", "whisper"), ("speech",)),
     "recipe": ("sweep",),
     "video": ("signing",),
 }
@@ -32,11 +33,11 @@ def main() -> None:
         "--smoke", action="store_true", help="the least work that runs the code; its times mean nothing"
     )
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help=f"of {', '.join(ON_ANY_DEVICE)}")
-    parser.add_argument("--source", type=Path, help="live, streams: English sentences (default: some built in)")
-    parser.add_argument("--model", default="google-t5/t5-small", help="live, streams, speech: a T5 name or folder")
+    parser.add_argument("--source", type=Path, help="live, streams, precision: English text (default: built in)")
+    parser.add_argument("--model", default="google-t5/t5-small", help="the name or folder of a T5 model to translate")
     parser.add_argument("--video", type=Path, help="signing: a video of a signer, or a folder of such clips")
     parser.add_argument("--audio", type=Path, help="speech: a recording of English, or a list of clips to join")
-    parser.add_argument("--transcript", type=Path, help="speech: a line for each clip, to count the word error rate")
+    parser.add_argument("--references", type=Path, help="precision: German for --source. speech: a line for each clip")
     parser.add_argument("--whisper", default="openai/whisper-base", help="speech: a Whisper model's name or folder")
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--threads", type=int, help="default: torch's")

@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="on the CPU, the CUDA tests skip")
     parser.add_argument("--smoke", action="store_true", help="run the benchmarks at their smallest, to try this script")
     parser.add_argument("--minutes", type=float, default=10, help="what is not done by then is stopped (default: 10)")
-    parser.add_argument("--model", help="a T5 model's name or folder, for live, streams and speech")
+    parser.add_argument("--model", help="a T5 model's name or folder, in place of t5-small")
     parser.add_argument("--audio", help="a recording of English, without which speech is left out")
     parser.add_argument("--whisper", help="a Whisper model's name or folder, for speech (default: whisper-base)")
     args = parser.parse_args()

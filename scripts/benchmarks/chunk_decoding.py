@@ -41,7 +41,8 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     options = TranslatorOptions(checkpoint, beam=_BEAM, max_len_a=1, max_len_b=0)
     if IS_INSTALLED:
         converter = import_extra("ctranslate2.converters", "benchmark").FairseqConverter(checkpoint, str(folder))
-        converted = converter.convert(str(folder / "converted"))
+        with torch.serialization.safe_globals([argparse.Namespace]):
+            converted = converter.convert(str(folder / "converted"))
 
     shared = ["float32", "int8" if args.device == "cpu" else "float16"]
     sentence = random.Random(0).choices(words, k=length)

@@ -1,4 +1,4 @@
-"""What `live` and `streams` translate, and with what: T5, greedily, under local agreement at every word."""
+"""What `live`, `streams` and `precision` translate, and with what: T5, greedily, under local agreement."""
 
 import argparse
 
@@ -34,9 +34,9 @@ Doctors say that a short walk every day is good for the heart.
 Three musicians are playing on a street corner while people watch.""".splitlines()
 
 
-def open_model(args: argparse.Namespace) -> tuple[Backend, Policy]:
+def open_model(args: argparse.Namespace, precision: str = "float32") -> tuple[Backend, Policy]:
     """Load the model on the device, and build the policy."""
-    return ModelLoader(args.device).open({"mt_checkpoint": args.model, **_OPTIONS})
+    return ModelLoader(args.device).open({"mt_checkpoint": args.model, "mt_precision": precision, **_OPTIONS})
 
 
 def sentences(args: argparse.Namespace, count: int, start_apart: bool = False) -> list[list[Unit]]:

@@ -79,12 +79,12 @@ def _recording(args: argparse.Namespace, seconds: int) -> tuple[np.ndarray, str]
         raise UserError("speech needs --audio: a recording of English, or a list of clips.")
     is_list = args.audio.suffix.lower() in LIST_SUFFIXES
     files = [file for _, file in read_list(args.audio, "recording", "")] if is_list else [args.audio]
-    lines = read_lines(args.transcript) if args.transcript else list(map(str, files))
+    lines = read_lines(args.references) if args.references else list(map(str, files))
     if len(lines) != len(files):
-        raise UserError(f"{args.transcript} needs a line for each of the {len(files)} recordings.")
+        raise UserError(f"{args.references} needs a line for each of the {len(files)} recordings.")
     sound, said = np.zeros(0, np.float32), []
     for file, line in zip(files, lines, strict=True):
         if len(sound) < seconds * RATE and line not in said:  # a sentence that is read twice would pass for a loop
             slices = b"".join(unit.value for unit in SoundSource(file, "").loaded())
             sound, said = np.concatenate([sound, np.frombuffer(slices, np.float32)]), [*said, line]
-    return (sound, " ".join(said)) if args.transcript else (sound[: seconds * RATE], "")
+    return (sound, " ".join(said)) if args.references else (sound[: seconds * RATE], "")

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow
 SCRIPT = ROOT / "scripts/benchmark.py"
 NAMES = runpy.run_path(str(SCRIPT))["NAMES"]
 WITHOUT_A_BASELINE = {"memory": "peak GB", "scale": "seconds to prepare", "signing": "share of real time"}  # a figure
+WITHOUT_A_BASELINE["precision"] = "milliseconds a word, live"
 WITH_A_STRONG_BASELINE = ("live", "chunk-decoding", "sweep", "stage-1")
 
 
@@ -24,7 +25,7 @@ def t5(tmp_path_factory):
 def test_a_benchmark_runs_and_agrees_with_its_baselines(run, t5, name):
     if name in ("live", "chunk-decoding"):
         pytest.importorskip("ctranslate2")
-    model = f"--model {t5}" if name in ("live", "streams") else ""
+    model = f"--model {t5}" if name in ("live", "streams", "precision") else ""
     report = json.loads(text := run(f"{SCRIPT} {name} --smoke --json {model}").stdout)
     assert report["name"] == name
     if name in WITHOUT_A_BASELINE:

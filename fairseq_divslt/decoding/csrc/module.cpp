@@ -13,8 +13,12 @@
 #include <numeric>
 #include <optional>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
+#ifndef SHARED_PAGES
+#define SHARED_PAGES 16  // with 0, each matrix has its own memory, whose bounds a sanitiser can watch
+#endif
 #define INLINE inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
@@ -118,28 +122,19 @@ namespace portable {
 
 #ifdef __x86_64__
 #include <immintrin.h>
-#define PRAGMA(text) _Pragma(#text)
-#ifdef __clang__
-#define BEGIN_TARGET(features) PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
-#define END_TARGET PRAGMA(clang attribute pop)
-#else
-#define BEGIN_TARGET(features) PRAGMA(GCC push_options) PRAGMA(GCC target(features))
-#define END_TARGET PRAGMA(GCC pop_options)
-#endif
-
-BEGIN_TARGET("avx2,fma,f16c")
+#pragma GCC push_options
+#pragma GCC target("avx2,fma,f16c")
 namespace avx2 {
 #define LANES 8
 #include "functions.h"
 }
-END_TARGET
 
-BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
+#pragma GCC target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
 namespace avx512 {
 #define LANES 16
 #include "functions.h"
 }
-END_TARGET
+#pragma GCC pop_options
 #endif
 
 PyMODINIT_FUNC PyInit__native() {

@@ -12,19 +12,31 @@ enum Storage { kFloats, kHalves, kBytes, kStorages };
 
 size_t parts(size_t count, size_t size) { return (count + size - 1) / size; }
 
-// An array that starts at a cache line, and is not initialised. A large one that `lasts` asks for huge pages.
+// An array that starts at a cache line, or at a multiple of a larger `alignment`, and is not initialised.
 template <class T>
 struct Buffer : std::unique_ptr<T[], void (*)(void*)> {
-  explicit Buffer(size_t count = 0, bool lasts = false) : std::unique_ptr<T[], void (*)(void*)>(nullptr, std::free) {
-    size_t bytes = count * sizeof(T), alignment = lasts && bytes >= kHugePage ? kHugePage : 64;
+  explicit Buffer(size_t count, size_t alignment = 64) : Buffer::unique_ptr(nullptr, std::free) {
     void* start;
-    if (posix_memalign(&start, alignment, bytes)) throw std::bad_alloc();
+    if (posix_memalign(&start, alignment, count * sizeof(T))) throw std::bad_alloc();
     this->reset((T*)start);
-#ifdef MADV_HUGEPAGE
-    if (alignment == kHugePage) madvise(start, bytes, MADV_HUGEPAGE);
-#endif
   }
 };
+
+// Returns room for weights, in a stretch of huge pages that matrices share: those are read a third faster in a virtual
+// machine. A stretch is freed with the last of its matrices. The caller holds Python's lock.
+std::shared_ptr<char[]> lasting(size_t bytes) {
+  static std::weak_ptr<char[]> latest;
+  static size_t size, used;
+  auto stretch = latest.lock();
+  if (!stretch || used + bytes > size) {
+    size_t wanted = SHARED_PAGES ? std::max<size_t>(parts(bytes, kHugePage), SHARED_PAGES) * kHugePage : bytes;
+    latest = stretch = Buffer<char>(wanted, kHugePage), size = wanted, used = 0;
+#ifdef MADV_HUGEPAGE
+    madvise(stretch.get(), size, MADV_HUGEPAGE);
+#endif
+  }
+  return {stretch, &stretch[std::exchange(used, used + bytes)]};
+}
 
 // Calls `work` with each number below `count`. Threads share the calls if all their `steps` repay waking them.
 template <class Work>
@@ -52,7 +64,7 @@ struct Matrix {
   size_t outputs, inputs, panels = parts(outputs, kPanel), blocks = parts(inputs, kBlock);
   size_t lines = storage == kBytes ? blocks * (kBlock / 4 + 1) : inputs;
   size_t line_bytes = kPanel * (storage == kHalves ? 2 : 4), panel_bytes = lines * line_bytes;
-  Buffer<char> weights{panels * panel_bytes, true};
+  std::shared_ptr<char[]> weights = lasting(panels * panel_bytes);
   std::vector<float> bias;
 
   // `given` (outputs, inputs) has halves if the storage has, and else floats.
