@@ -9,7 +9,7 @@ from fairseq_divslt.backends.base import Continuation, OpenSource, Request, Toke
 from fairseq_divslt.backends.batching import Search
 from fairseq_divslt.backends.driver import Driver
 from fairseq_divslt.decoding.search import is_looping
-from fairseq_divslt.media.audio import SLICE_MS
+from fairseq_divslt.media.audio import SLICE_MS, Voiced
 
 _BEAT = 2  # slices that wait-k counts as one word, as in the fixed pre-decision of Ma et al. (2020)
 _SHORTEST_PREFIX = 800  # milliseconds; of less sound, a model can only guess at the language and the first word
@@ -23,6 +23,7 @@ class Heard:
 
     slices: tuple[bytes, ...]
     states: int
+    voiced: tuple[int, ...] = ()  # the places of the slices that are known to hold a voice
 
     def __len__(self) -> int:
         return self.states
@@ -86,7 +87,8 @@ class _SpokenSentence(OpenSource):
 
     def prefix(self, units: Sequence[Unit], final: bool) -> Heard:
         slices = tuple(unit.value for unit in units)
-        return Heard(slices, self._backend.states_for(slices))
+        voiced = tuple(place for place, one in enumerate(slices) if isinstance(one, Voiced))
+        return Heard(slices, self._backend.states_for(slices), voiced)
 
     def recognise(self, units: Sequence[Unit]) -> str:
         return "" if len(units) % _BEAT else "·"

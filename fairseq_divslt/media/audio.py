@@ -98,6 +98,10 @@ def collect_sound(frames: Iterable[av.AudioFrame]) -> Sound | None:
     return sound
 
 
+class Voiced(bytes):
+    """A slice in which a voice has been found."""
+
+
 class Slicer:
     """Turns sound of any rate and channels, as it arrives, into slices of mono float32 samples at `SPEECH_RATE`."""
 

@@ -27,6 +27,7 @@ from fairseq_divslt.media.audio import SPEECH_RATE
 from fairseq_divslt.text.normalise import is_unspaced
 
 _MARGIN = 250  # states of padding after the sound, which are 5 seconds
+_UNHEARD = 12  # slices of a voice, about two seconds, that a draft cannot have covered without attending to them
 _MULTILINGUAL = 51865  # the smallest vocabulary of a model that takes a language and a task
 _LANGUAGE = re.compile(r"<\|[a-z]{2,3}\|>")
 
@@ -62,8 +63,11 @@ class WhisperBackend(SoundDriver):
             if token < ids["<|endoftext|>"]:  # all later ones are tags and times
                 pieces[token] = piece_bytes(piece, byte_level=True)
         self.spelling = Spelling(pieces, self.special.ends)
-        self._heads = getattr(model.generation, "alignment_heads", None)
-        if options.attention_layer or not self._heads:
+        self._heads = getattr(model.generation, "alignment_heads", None) or []
+        self._is_aligned = (
+            not options.attention_layer and 0 <= max(self._heads, default=[-1])[0] < config.decoder_layers
+        )
+        if not self._is_aligned:
             layer = options.attention_layer_of(config.decoder_layers)
             self._heads = [(layer, head) for head in range(config.decoder_attention_heads)]
         self._features = import_extra("transformers", "speech").WhisperFeatureExtractor(config.num_mel_bins)
@@ -73,6 +77,10 @@ class WhisperBackend(SoundDriver):
         self._network = self.model.load(device, precision or self.options.precision)
         super().to(device)
 
+    def extend(self, requests: Sequence[Request]) -> list[Continuation]:
+        found = super().extend([replace(one, attention=one.attention or self._is_aligned) for one in requests])
+        return list(map(self._with_the_rest, requests, found)) if self._is_aligned else found
+
     def states_for(self, slices: Sequence[bytes]) -> int:
         return min(super().states_for(slices) + _MARGIN, self._full)
 
@@ -81,6 +89,21 @@ class WhisperBackend(SoundDriver):
 
     def files(self) -> list[Path]:
         return self.model.folders
+
+    def _with_the_rest(self, request: Request, found: Continuation) -> Continuation:
+        """Whisper may end after the first of two sentences. So a voice beyond all its attention is heard afresh.
+
+        Attention may also rest on a pause. Then little has come before it, or the rest says the same again.
+        """
+        first, voiced = max(found.peaks, default=0), request.source.voiced
+        if not _UNHEARD / 2 <= sum(place < first for place in voiced) <= len(voiced) - _UNHEARD:
+            return found
+        rest = request.source.slices[first:]
+        (more,) = super().extend([Request(Heard(rest, self.states_for(rest)), final=request.final, attention=True)])
+        if 2 * sum(token in found.tokens[-2 * len(more.tokens) :] for token in more.tokens) >= len(more.tokens):
+            return found
+        peaks = *found.peaks, *(first + peak for peak in more.peaks)
+        return replace(found, tokens=found.tokens + more.tokens, peaks=peaks)
 
     def _terms_prompt(self) -> Tokens:
         """Return the terms as the text that came before the sound, whose spelling Whisper follows."""
@@ -116,8 +139,7 @@ class WhisperBackend(SoundDriver):
         return states
 
     def _decoder(self, requests: Sequence[Request], encodings: Sequence[Any], attention: bool) -> Decoder:
-        heads = self._heads if attention else ()
-        return PretrainedDecoder(self._network.decoder, as_encoded(encodings), attention_heads=heads or ())
+        return PretrainedDecoder(self._network.decoder, as_encoded(encodings), attention_heads=self._heads * attention)
 
     def _run_batch(self, batch: Sequence[Search], encodings: Sequence[Any], *settings: Any) -> Any:
         """Detect each sentence's language first, if none was given."""

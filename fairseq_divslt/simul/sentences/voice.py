@@ -11,7 +11,7 @@ import numpy as np
 
 from fairseq_divslt.backends.base import Unit
 from fairseq_divslt.errors import UserError, import_extra
-from fairseq_divslt.media.audio import SLICE_MS, SPEECH_RATE
+from fairseq_divslt.media.audio import SLICE_MS, SPEECH_RATE, Voiced
 from fairseq_divslt.simul.outputs.events import Event
 from fairseq_divslt.simul.sentences.finder import Ending, Finder, Piece
 from fairseq_divslt.simul.sentences.stops import Stop, stop_of
@@ -66,15 +66,16 @@ class VoiceFinder(Finder):
     def read(self, unit: Unit | None, last: bool) -> list[Piece]:
         if unit is None:
             return [(None, Ending.FOUND)]
-        self._held.append(unit)
-        if self._listen(unit.value) < _SHORTEST_VOICE and not self._length:
+        is_voiced = self._listen(unit.value) >= _SHORTEST_VOICE
+        self._held.append(replace(unit, value=Voiced(unit.value)) if is_voiced else unit)
+        if not (is_voiced or self._length):
             return []
         pieces: list[Piece] = [(held, None) for held in self._held]
         self._held.clear()
         self._length += SLICE_MS * len(pieces)
         is_found = last or self._silent >= np.interp(self._length, _LENGTHS, _PAUSES)
         if is_found or self._length + SLICE_MS > LONGEST_SOUND:
-            pieces[-1], self._length = (unit, Ending.FOUND if is_found else Ending.LENGTH), 0
+            pieces[-1], self._length = (pieces[-1][0], Ending.FOUND if is_found else Ending.LENGTH), 0
         return pieces
 
     def _listen(self, sound: bytes) -> int:

@@ -12,11 +12,11 @@ from sacrebleu import corpus_bleu
 from simul_runs import instances
 from speech_stand_ins import SENTENCES, VOICE
 
-from fairseq_divslt.backends.base import Request
+from fairseq_divslt.backends.base import Continuation, Request
 from fairseq_divslt.backends.sound import repeated_phrases
 from fairseq_divslt.cli import main
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.media.audio import Sound
+from fairseq_divslt.media.audio import Sound, Voiced
 from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.outputs.events import Event, written
 from fairseq_divslt.simul.outputs.voice import Speaker
@@ -131,3 +131,12 @@ def test_a_sweep_speaks_its_points_for_asr_bleu_and_for_a_campaign(spoken, tmp_p
     assert scores["wer"] == 0 and 30 < scores["asr_bleu"] == pytest.approx(corpus_bleu(heard, [said]).score, abs=1e-3)
     assert 1 < soundfile.info(folder / "wavs/0.wav").duration < 4
     assert main(f"human create --protocol mos --simuleval a={folder} --raters 3 --out {tmp_path}/mos.db".split()) == 0
+
+
+def test_a_sentence_that_a_draft_has_left_out_is_heard_afresh_but_none_twice(whisper, spoken):
+    first, second = (list(SoundSource(spoken / f"{n}.wav", "").loaded())[:-1] for n in (0, 1))
+    sound = whisper.open_source().prefix([replace(unit, value=Voiced(unit.value)) for unit in first + second], True)
+    for draft in (SENTENCES[0], " ".join(SENTENCES)):
+        tokens = tuple(whisper.model.tokenizer(f" {draft}", add_special_tokens=False).input_ids)
+        found = whisper._with_the_rest(Request(sound, final=True), Continuation(tokens, (len(first),)))
+        assert normalise(whisper.text(found.tokens)) == normalise(" ".join(SENTENCES))
