@@ -42,16 +42,11 @@ def _translator(args: argparse.Namespace, to_fine_tune: bool = True) -> Any:
     from fairseq_divslt.compat.devices import find_device
 
     options = TranslatorOptions.from_values(vars(args))
-    if to_fine_tune and is_pretrained(options.checkpoint):
-        raise UserError(
-            f"this writes a data-bin on which fairseq-train fine-tunes the model, and {options.checkpoint} is no "
-            "fairseq checkpoint. Of the three commands, only prepare-units takes a Hugging Face model."
-        )
     translator = load_backend(options)
     if translator.unit_text == "beats":
         raise UserError(f"{options.checkpoint} reads {translator.input}. Give the model of text that stands behind it.")
     if to_fine_tune and translator.input != "text":
-        raise UserError(f"{options.checkpoint} is a sign model. Fine-tune it on prefixes with --prefix-share 0.5.")
+        raise UserError(f"{options.checkpoint} reads no text. For a sign model, train with --prefix-share 0.5.")
     translator.to(find_device(args.device))
     return translator
 
@@ -68,6 +63,8 @@ def _prefixes(args: argparse.Namespace) -> None:
 def _monotonic(args: argparse.Namespace) -> None:
     from fairseq_divslt.simul.derive.folders import prepare_monotonic
 
+    if is_pretrained(args.mt_checkpoint or ""):
+        raise UserError(f"this writes a data-bin for fairseq-train, and {args.mt_checkpoint} is no fairseq checkpoint.")
     if searching := TranslatorOptions.from_values(vars(args)).search_flags():
         raise UserError(f"monotonic translations are greedy, under rules of their own. Leave out {searching[0]}.")
     prepare_monotonic(_translator(args), given_splits(args), args.sample, args.out)

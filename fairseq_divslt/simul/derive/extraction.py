@@ -2,6 +2,7 @@
 
 import logging
 import random
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -72,12 +73,12 @@ def meaningful_units(
 
 
 def aligned_prefixes(
-    backend: Backend, sentences: Sequence[Words], references: Sequence[Tokens], hold_stop: bool = False
-) -> list[list[Tokens]]:
+    backend: Backend, sentences: Sequence[Words], references: Sequence[Any], hold_stop: bool = False
+) -> list[list[Any]]:
     """Return a prefix of the reference for the first 1, 2, ... words of each sentence, short of its last.
 
     As in Kano et al. 2022, a source prefix supports as much as its translation shares with that of the whole sentence,
-    which may be nothing.
+    which may be nothing. A reference is its tokens or its text.
     """
     prefixes = [_prefixes_of(backend, words) for words in sentences]
     whole = [ranked[0] for ranked in backend.best([growing[-1] for growing in prefixes], backend.options.beam)]
@@ -87,18 +88,23 @@ def aligned_prefixes(
     return [list(_match(backend, steps[1:], reference)) for steps, reference in zip(shared, references, strict=True)]
 
 
-def _match(backend: Backend, growing: Sequence[Tokens], reference: Tokens) -> Iterator[Tokens]:
+def _match(backend: Backend, growing: Sequence[Any], reference: Any) -> Iterator[Any]:
     """Yield, for each translation, the reference's prefix that overlaps it best by F1 and is no shorter than the last.
 
     The paper compares by BERTScore, which would need a model of each target language.
     """
-    ends = [0, *(end for end in range(1, len(reference) + 1) if backend.is_word_end(reference, end))]
+    if isinstance(reference, str):  # it is compared by words and marks, or by characters, each with its space
+        split = re.compile(r"\s*(?:\w+|\S)" if backend.writes_spaces else r"\s*\S").findall
+        growing, parts = [split(" " + backend.text(tokens)) for tokens in growing], split(" " + reference.strip())
+        ends = [end for end, part in enumerate([*parts, " "]) if part[0].isspace() or not backend.writes_spaces]
+    else:
+        parts, ends = reference, [0, *(n for n in range(1, len(reference) + 1) if backend.is_word_end(reference, n))]
     chosen = 0
     for tokens in growing:
         unmatched, overlaps = Counter(tokens), [0]
-        for token in reference:
+        for token in parts:
             overlaps.append(overlaps[-1] + (unmatched[token] > 0))
             unmatched[token] -= 1
         scores = {end: overlaps[end] / max(1, end + len(tokens)) for end in ends if end >= chosen}
         chosen = max(scores, key=scores.__getitem__)
-        yield reference[:chosen]
+        yield reference[:chosen] if parts is reference else "".join(parts[:chosen]).strip()

@@ -1,11 +1,13 @@
-"""Writes data-bins on which to fine-tune a fairseq translator: parallel text, with pairs made from its own output."""
+"""Writes data on which to fine-tune a translator: parallel text, with pairs made from its own output."""
 
+import json
 import logging
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from fairseq_divslt.backends.base import Tokens, check_lengths
+from fairseq_divslt.backends.base import Backend, Tokens, check_lengths
 from fairseq_divslt.backends.fairseq.backend import FairseqBackend, TranslationModel
 from fairseq_divslt.backends.fairseq.checkpoint import PLAIN
 from fairseq_divslt.corpora.text.parallel import aligned_lines, write_data_bin
@@ -14,7 +16,8 @@ from fairseq_divslt.simul.derive.extraction import Words, aligned_prefixes, samp
 from fairseq_divslt.simul.derive.monotonic import monotonic_translations
 from fairseq_divslt.simul.sentences.stops import CLOSERS
 from fairseq_divslt.storage.files import iter_lines
-from fairseq_divslt.storage.outputs import check_output_folder
+from fairseq_divslt.storage.manifests import write_manifest
+from fairseq_divslt.storage.outputs import atomic_folder, check_output_folder
 from fairseq_divslt.text.normalise import STOPS
 from fairseq_divslt.text.subwords import SentencePieces, WholeWords
 from fairseq_divslt.text.vocabulary import BOS, EOS, UNK
@@ -22,12 +25,13 @@ from fairseq_divslt.text.vocabulary import BOS, EOS, UNK
 logger = logging.getLogger(__name__)
 
 _MOST_UNKNOWN = 0.3  # of the references' tokens; more shows that they were split with the wrong subword model
+_PLAIN_PAIRS = "plain-pairs"
 Pairs = Mapping[str, Sequence[Path]]  # by split: a source file and a target file
 _Derive = Callable[[Sequence[Words], Sequence[Tokens]], Iterator[tuple[Words, Tokens]]]
 
 
 def prepare_prefixes(
-    translator: FairseqBackend,
+    translator: Backend,
     splits: Pairs,
     per_sentence: int,
     most: int | None,
@@ -39,17 +43,32 @@ def prepare_prefixes(
 
     With `mark`, a prefix closes with <s> in place of </s>, so that the model can tell it from a whole sentence. By
     default that is done if most of the training sources lack a final stop, which would tell it the same.
+    For a model that is not fairseq's, the pairs are plain text, in lines of JSON.
     """
     draw = random.Random(0)
 
-    def derive(sentences: Sequence[Words], references: Sequence[Tokens]) -> Iterator[tuple[Words, Tokens]]:
+    def derive(sentences: Sequence[Words], references: Sequence[Any]) -> Iterator[tuple[Words, Any]]:
         for words, prefixes in zip(
             sentences, aligned_prefixes(translator, sentences, references, hold_stop), strict=True
         ):
             for index in sorted(draw.sample(range(len(prefixes)), min(per_sentence, len(prefixes)))):
                 yield words[: index + 1], prefixes[index]
 
-    _add_pairs(translator, splits, derive, most, out, mark)
+    if isinstance(translator, FairseqBackend):
+        _add_pairs(translator, splits, derive, most, out, mark)
+        return
+    if mark:
+        raise UserError("plain pairs have no mark for an unfinished source. Leave out --mark-prefixes.")
+    with atomic_folder(out, _PLAIN_PAIRS, translator.files()) as folder:
+        for split, paths in splits.items():
+            check_lengths(translator, iter_lines(paths[0]), paths[0])
+            pairs = list(aligned_lines(*paths))
+            for block in sampled_blocks(split, len(pairs), most):
+                derived = derive([pairs[n][0].split() for n in block], [pairs[n][1] for n in block])
+                pairs += [(" ".join(words), target) for words, target in derived]
+            rows = (json.dumps({"source": source, "target": target}, ensure_ascii=False) for source, target in pairs)
+            (folder / f"{split}.jsonl").write_text("".join(row + "\n" for row in rows), encoding="utf-8")
+        write_manifest(folder, _PLAIN_PAIRS, 1, {})
 
 
 def prepare_monotonic(translator: FairseqBackend, splits: Pairs, most: int | None, out: Path) -> None:

@@ -41,9 +41,9 @@ def test_pipes_give_what_files_give(folder, translator, tmp_path):
 
 def test_a_model_that_cannot_be_fine_tuned_on_the_data_is_refused(folder, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(folder)
-    command = f"simul prepare-prefixes --train test.en test.xx {MODEL} --out {tmp_path}/out"
+    command = f"simul prepare-monotonic --train test.en test.xx {MODEL} --out {tmp_path}/out"
     assert main(f"{command} --mt-checkpoint google-t5/t5-small".split())
-    assert "only prepare-units" in capsys.readouterr().err
+    assert "is no fairseq checkpoint" in capsys.readouterr().err
     ensemble = ready_backend(f"{folder}/mt/checkpoint_last.pt:{folder}/mt/checkpoint1.pt")
     with pytest.raises(UserError, match="not an ensemble"):
         prepare_monotonic(ensemble, {"train": [folder / "test.en", folder / "test.xx"]}, None, tmp_path / "out")

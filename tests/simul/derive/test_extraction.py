@@ -1,16 +1,18 @@
 """Cases worked by hand, with a translator that looks its answers up, and the real commands."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
 from fairseq.data import Dictionary, data_utils
-from phrasebook import Phrasebook, tokens
+from phrasebook import Echo, Phrasebook, tokens
 from simul_runs import MODEL, ready_backend
 
 from fairseq_divslt.backends.base import TextPrefix
 from fairseq_divslt.cli import main
 from fairseq_divslt.simul.derive import monotonic
 from fairseq_divslt.simul.derive.extraction import aligned_prefixes, meaningful_units
+from fairseq_divslt.simul.derive.folders import prepare_prefixes
 from fairseq_divslt.text.vocabulary import EOS
 
 
@@ -88,3 +90,18 @@ def test_a_derived_data_bin_holds_the_pairs_and_then_what_was_derived(folder, mo
                 whole != source and whole.startswith(source) and full.startswith(target) for whole, full in original
             )
     assert (tmp_path / "bin/sentencepiece.model").read_bytes() == (folder / "bin/sentencepiece.model").read_bytes()
+
+
+def test_a_model_that_is_not_fairseqs_gets_plain_pairs(tmp_path):
+    (tmp_path / "source").write_text("We came, saw and left.\n")
+    (tmp_path / "target").write_text("We came, then saw it and left.\n")
+    (backend := Echo()).best = lambda sources, count: [[tokens(source.text)] for source in sources]
+    backend.continues_word = lambda token: token != ord(" ")
+    prepare_prefixes(backend, {"train": [tmp_path / "source", tmp_path / "target"]}, 4, None, tmp_path / "out")
+    assert [list(json.loads(row).values()) for row in (tmp_path / "out/train.jsonl").read_text().splitlines()] == [
+        ["We came, saw and left.", "We came, then saw it and left."],
+        ["We", "We"],
+        ["We came,", "We came,"],
+        ["We came, saw", "We came, then saw"],
+        ["We came, saw and", "We came, then saw it and"],
+    ]
