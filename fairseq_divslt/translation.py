@@ -30,7 +30,7 @@ from fairseq_divslt.media.subtitles import Cue
 from fairseq_divslt.models.sign.base import NO_GLOSSES
 from fairseq_divslt.models.sign.ctc import TimedGloss, recognise
 from fairseq_divslt.simul.loader import ModelLoader
-from fairseq_divslt.simul.sentences.finder import Ending, Extent, Finder
+from fairseq_divslt.simul.sentences.finder import Ending, Extent, Finder, load_sentence_model
 from fairseq_divslt.simul.sentences.signing import SHORTEST_JUDGED, AtPauses, WholeClip, longest_clip
 from fairseq_divslt.simul.sources.signing import SigningInput
 from fairseq_divslt.simul.sources.words import GlossInput
@@ -78,13 +78,21 @@ class SignTranslator:
 
     A clip is the path of what the model was trained on, or of a video if its poses or features were made from video.
     For a model of glosses it is the glosses themselves. `encoder` names the frozen encoder behind the model's features,
-    if that has moved since they were cached.
+    if that has moved since they were cached. `sentence_checkpoint` finds the sentences of fluent signing.
     """
 
-    def __init__(self, checkpoint: str | PathLike[str], device: str = "cpu", encoder: str | None = None) -> None:
+    def __init__(
+        self,
+        checkpoint: str | PathLike[str],
+        device: str = "cpu",
+        encoder: str | None = None,
+        sentence_checkpoint: str | PathLike[str] | None = None,
+    ) -> None:
         self._sign = SignBackend(TranslatorOptions(str(checkpoint), encoder=encoder))
         self._sign.to(find_device(device))
         self._model, self._spec, self._kind = self._sign.model, self._sign.spec, SigningInput(self._sign)
+        if sentence_checkpoint:
+            self._sign.sentence_model = load_sentence_model(Path(sentence_checkpoint), self._sign)
 
     def translate(
         self, clips: Clips, top: int = 3, consensus: float | None = None, *, one_sentence: bool = False

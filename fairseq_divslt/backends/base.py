@@ -7,7 +7,7 @@ next, and any number of streams may share it, from several threads too.
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
@@ -144,6 +144,10 @@ class Backend(ABC):
     def count_tokens(self, text: str) -> int:
         """Count the source tokens of `text`, without a prompt, a tag or the end of sentence."""
         return len(text.split())
+
+    def unreadable(self, text: str) -> Collection[int]:
+        """Return the places of the characters of the source `text` that the model reads as its unknown token."""
+        return ()
 
     def check_length(self, text: str) -> None:
         """Raise a UserError if the source `text` is more than the model takes."""

@@ -24,6 +24,7 @@ from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import USUAL_RATE
 from fairseq_divslt.media.pauses import MotionMeter
+from fairseq_divslt.models.sentence_ends import PoseEnds
 from fairseq_divslt.models.sign.base import FrozenDecoder
 from fairseq_divslt.models.sign.ctc import best_path
 from fairseq_divslt.models.sign.front_ends import Features
@@ -72,6 +73,10 @@ class SignBackend(Driver):
         self.rate: float = spec.frame_rate or USUAL_RATE
         self.longest_clip: int | None = task.state.state_dict.get("longest_clip")  # in frames or glosses, if recorded
         self.clips_start_at_rest = bool(task.state.state_dict.get("clips_start_at_rest"))
+        self.sentence_model: Any = None  # finds the ends of sentences, if `divslt export` has put one into the file
+        if weights := task.state.state_dict.get("sentence_model"):
+            self.sentence_model = PoseEnds().eval()
+            self.sentence_model.load_state_dict(weights)
         self.most_source_tokens, self.sentence_limit = model.cfg.max_frames - 1, spec.vocabulary.sentence_limit
         self.spelling = _spelling(spec.vocabulary)
         letters = self.spelling.text(range(len(SPECIALS), len(self.spelling))).replace(" ", "")

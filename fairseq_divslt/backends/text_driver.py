@@ -1,7 +1,7 @@
 """What the driver does further for a model of text: it tokenises, and fills in the characters that the model lacks."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -25,10 +25,6 @@ class TextDriver(Driver):
     @abstractmethod
     def source_tokens(self, text: str) -> Tokens:
         """Return the model's whole input for the source `text`, with any prompt, tags and end of sentence."""
-
-    @abstractmethod
-    def unreadable(self, text: str) -> Collection[int]:
-        """Return the places of the characters of the source `text` that the model reads as its unknown token."""
 
     def check_length(self, text: str) -> None:
         if len(text) >= self.most_source_tokens // 8:  # even with escapes, a shorter text fits

@@ -14,9 +14,10 @@ def add_parser(commands: Commands) -> None:
     add("--out", type=Path, required=True, help="the model file; NAME.pt gets the card NAME.md")
     add("--data", type=Path, help="data-bin of a translator that does not carry its vocabulary")
     add("--vocabulary", type=Path, metavar="FOLDER", help="also write a translator's dictionaries and subword model")
+    add("--sentence-checkpoint", type=Path, metavar="CKPT", help="a model of sentence ends, to put into a sign model")
 
 
 def _run(args: argparse.Namespace) -> None:
     from fairseq_divslt.export.model_file import export_model
 
-    export_model(args.checkpoints, args.out, args.data, args.vocabulary)
+    export_model(args.checkpoints, args.out, args.data, args.vocabulary, args.sentence_checkpoint)

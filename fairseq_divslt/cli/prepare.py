@@ -34,6 +34,27 @@ def add_parser(commands: Commands) -> None:
     add("--input", choices=["video", "features", "pose", "gloss"], help=kinds)
     add("--out", type=Path, required=True, metavar="DATA", help="the folder to write")
 
+    add_recording_flags(parser)
+
+    add = parser.add_argument_group("text").add_argument
+    sheet = "added references: a DivSLT sheet, or a table with columns id, text (optional: author)"
+    add("--references", dest="reference_sheet", type=Path, metavar="SHEET", help=sheet)
+    units = (
+        "the units that the model writes (default: words; characters for Chinese and Japanese); "
+        "mbart: those of mBART's pieces that the training text uses, as --mbart-init needs; "
+        "pretrained: likewise those of the model --pretrained-text, which training then starts from"
+    )
+    vocabularies = ["words", "characters", "sentencepiece", "mbart", "pretrained"]
+    add("--vocab", dest="vocabulary", choices=vocabularies, help=units)
+    add("--vocab-size", type=positive_int, metavar="N", help="keep at most N (default: all; 2000 for sentencepiece)")
+    add("--pretrained-text", metavar="NAME", help="Hugging Face name or folder of a T5, mT5, ByT5, BART or mBART")
+    mbart = "likewise, for --vocab mbart (default: facebook/mbart-large-cc25)"
+    add("--pretrained-mbart", dest="mbart", metavar="NAME", help=mbart)
+    add("--no-normalise", "--no-normalize", dest="normalise", action="store_false", help="keep case and punctuation")
+
+
+def add_recording_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say how clips and recordings are read, and drawn into splits."""
     add = parser.add_argument_group("clips").add_argument
     root = "where clip paths start (default: at each FILE, or its frames)"
     add("--clips", dest="clip_root", type=Path, metavar="ROOT", help=root)
@@ -62,22 +83,6 @@ def add_parser(commands: Commands) -> None:
     depth = "whether the points' z is read (default: yes, unless it is MediaPipe's guess)"
     add("--depth", action=argparse.BooleanOptionalAction, help=depth)
     add("--picture-size", type=_picture_size, metavar="WxH", help="the video's, for keypoints that are fractions of it")
-
-    add = parser.add_argument_group("text").add_argument
-    sheet = "added references: a DivSLT sheet, or a table with columns id, text (optional: author)"
-    add("--references", dest="reference_sheet", type=Path, metavar="SHEET", help=sheet)
-    units = (
-        "the units that the model writes (default: words; characters for Chinese and Japanese); "
-        "mbart: those of mBART's pieces that the training text uses, as --mbart-init needs; "
-        "pretrained: likewise those of the model --pretrained-text, which training then starts from"
-    )
-    vocabularies = ["words", "characters", "sentencepiece", "mbart", "pretrained"]
-    add("--vocab", dest="vocabulary", choices=vocabularies, help=units)
-    add("--vocab-size", type=positive_int, metavar="N", help="keep at most N (default: all; 2000 for sentencepiece)")
-    add("--pretrained-text", metavar="NAME", help="Hugging Face name or folder of a T5, mT5, ByT5, BART or mBART")
-    mbart = "likewise, for --vocab mbart (default: facebook/mbart-large-cc25)"
-    add("--pretrained-mbart", dest="mbart", metavar="NAME", help=mbart)
-    add("--no-normalise", "--no-normalize", dest="normalise", action="store_false", help="keep case and punctuation")
 
 
 def _frame_rate(text: str) -> float:

@@ -44,6 +44,7 @@ def add_parser(commands: Commands) -> None:
         limits.add_argument(flag, type=positive_int, default=default, metavar=metavar, help=f"{help} ({default})")
     translator = parser.add_argument_group("for every model")
     translator.add_argument("--tts-voice", metavar="VOICE", help="a Piper voice's name or file, to speak on the page")
+    translator.add_argument("--sentence-checkpoint", type=Path, metavar="CKPT", help="a model that finds sentences")
     for declared in TranslatorOptions.declared():
         if declared.name != "mt_checkpoint":
             declared.add_flag(translator)
@@ -56,7 +57,12 @@ def _run(args: argparse.Namespace) -> None:
         from fairseq_divslt.web.models import load_models, start_with
         from fairseq_divslt.web.server import serve
 
-        shared = ["segmenter_checkpoint", "tts_voice", *(declared.name for declared in TranslatorOptions.declared())]
+        shared = [
+            "segmenter_checkpoint",
+            "sentence_checkpoint",
+            "tts_voice",
+            *(o.name for o in TranslatorOptions.declared()),
+        ]
         models = load_models(args.checkpoints, args.device, {name: getattr(args, name, None) for name in shared})
         given = {name: getattr(args, name) for name in ("segmenter", *(option.name for option in _LATENCY_OPTIONS))}
         start_with(models, {name: value for name, value in given.items() if value is not None})

@@ -41,6 +41,7 @@ def add_parser(commands: Commands) -> None:
     add("--subtitles", type=Path, metavar="FILE", help=subtitles)
     add("--cuts", type=Path, metavar="FILE", help="the sentences' times: subtitles, ELAN, or a table of start and end")
     add("--cuts-tier", metavar="NAME", help="the tier of an ELAN file that has the cuts")
+    add("--sentence-checkpoint", type=Path, metavar="CKPT", help="a trained model that finds where sentences end")
     add("--pause", type=float, metavar="SECONDS", help="the rest that ends a sentence (0.6)")
     add("--longest", type=float, metavar="SECONDS", help="the longest sentence (1.5 times the longest in training)")
     add("--sensitivity", type=float, metavar="X", help="above 1, smaller movements count as signing (1)")
@@ -52,6 +53,8 @@ def add_parser(commands: Commands) -> None:
 def _run(args: argparse.Namespace) -> None:
     if args.glosses and (args.subtitles or args.consensus is not None):
         raise UserError("--glosses gives one result for each ready-cut clip. Leave out --subtitles and --consensus.")
+    if args.sentence_checkpoint and (args.glosses or args.one_sentence):
+        raise UserError("--glosses and --one-sentence take each clip whole. Leave out --sentence-checkpoint.")
     if args.subtitles and args.one_sentence:
         raise UserError("--subtitles translates each sentence of a recording. Leave out --one-sentence.")
     if args.subtitles:
@@ -67,7 +70,7 @@ def _run(args: argparse.Namespace) -> None:
 def _translator(args: argparse.Namespace) -> "SignTranslator":
     from fairseq_divslt.translation import SignTranslator
 
-    return SignTranslator(args.checkpoint, args.device, args.encoder)
+    return SignTranslator(args.checkpoint, args.device, args.encoder, args.sentence_checkpoint)
 
 
 def _recognise_clips(args: argparse.Namespace) -> None:
@@ -105,7 +108,7 @@ def _print(sentence: "Sentence", *columns: str) -> None:
 
 def _report(sentences: list["Sentence"], subject: str) -> None:
     forced = sum(sentence.cut_by_length for sentence in sentences)
-    remark = f", of which {forced} were cut by their length, as no pause came. Give --cuts for their true ends."
+    remark = f", of which {forced} were cut by their length, as no pause came. Give --cuts or --sentence-checkpoint."
     logger.info("%s %d sentences%s", subject, len(sentences), remark if forced else "")
 
 

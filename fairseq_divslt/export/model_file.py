@@ -24,6 +24,7 @@ from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.corpora.text.label_corpus import LabelSpec
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.export.sources import ExportSource, average
+from fairseq_divslt.simul.sentences.finder import load_sentence_model
 from fairseq_divslt.storage.manifests import MANIFEST, write_manifest
 from fairseq_divslt.storage.outputs import atomic_files, atomic_folder, check_output_file
 from fairseq_divslt.tasks.translation_vocabulary import dictionary_symbols, text_settings
@@ -41,11 +42,13 @@ _MAY_NAME_A_HUB_MODEL = re.compile(r"^pretrained_|(?<!_from)_(model|encoder)$")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-def export_model(checkpoints: Sequence[Path], out: Path, data: Path | None, vocabulary: Path | None) -> None:
+def export_model(
+    checkpoints: Sequence[Path], out: Path, data: Path | None, vocabulary: Path | None, finder: Path | None = None
+) -> None:
     """Write the mean of `checkpoints` to `out`, and its model card beside it.
 
     Two arguments concern translators only. `data` is the data-bin of one that does not carry its vocabulary, and
-    `vocabulary` is a folder to write its vocabulary files to.
+    `vocabulary` is a folder to write its vocabulary files to. A sign model takes in the sentence model `finder`.
     """
     card = out.with_suffix(".md")
     if card == out:
@@ -57,6 +60,11 @@ def export_model(checkpoints: Sequence[Path], out: Path, data: Path | None, voca
     latest = replace(latest, options=without_local_paths(latest.options))
     if vocabulary and latest.task != "translation":
         raise UserError(f"--vocabulary is for translators. {latest.path} needs no files beside it.")
+    if finder:
+        spec = CorpusSpec.restore(latest.task_state["corpus"]) if "corpus" in latest.task_state else None
+        if not (skeleton := spec and (spec.poses or spec).skeleton):
+            raise UserError(f"--sentence-checkpoint goes into a sign model of poses, and {latest.path} is none.")
+        latest.task_state["sentence_model"] = dict(load_sentence_model(finder, skeleton=skeleton).state_dict())
     with atomic_files([out, card], checkpoints) as (new_model, new_card):
         with new_model.open("wb") as file:  # given a path, torch would store its name
             torch.save(_checkpoint(latest, weights), file)
@@ -150,6 +158,10 @@ _USES = {
         "predicts the label of a sentence's next constituent, to cut it into chunks for simultaneous translation",
         f"{_SEGMENTER} TRANSLATOR --segmenter iclp --segmenter-checkpoint {{model}}",
     ),
+    "sentence_end_prediction": (
+        "finds where sentences end",
+        f"{_SEGMENTER} TRANSLATOR --sentence-checkpoint {{model}}",
+    ),
     "boundary_prediction": (
         "predicts where a Meaningful Unit ends, to cut a sentence into chunks for simultaneous translation",
         f"{_SEGMENTER} TRANSLATOR --segmenter meaningful-unit --segmenter-checkpoint {{model}}",
@@ -216,6 +228,7 @@ def _data_facts(source: ExportSource) -> dict[str, Any]:
         extractors = [one.extractor for one in inputs if one.extractor]
         facts["Input made from video by"] = " and ".join(one.source or one.kind for one in extractors)
         facts["Its version, or weights' digest"] = " and ".join(one.version for one in extractors if one.version)
+        facts["Finds sentences with"] = "sentence_model" in state and "a trained model, which it holds"
         if _only_recognises(source):
             return {name: value for name, value in facts.items() if value}
         facts["Output language"] = spec.lang + (", lower-cased and without punctuation" if spec.normalised else "")
@@ -228,7 +241,7 @@ def _data_facts(source: ExportSource) -> dict[str, Any]:
         facts["Dictionary entries"] = " and ".join(f"{len(symbols):,}" for symbols in dictionary_symbols(record))
         facts["Text preparation"] = ", ".join(f"{key}={value}" for key, value in text_settings(record).items())
         facts["Trained for a wait-k of"] = source.group("model").get("wait_k")
-    else:
+    elif "look_ahead" in source.group("task"):
         facts["Words of look-ahead"] = str(source.group("task")["look_ahead"])
         facts["Labels"] = "treebank" in state and len(LabelSpec.restore(state["treebank"]).labels.stored["symbols"])
     return {name: value for name, value in facts.items() if value}

@@ -253,6 +253,10 @@ class PauseWatcher:
         self._forget_sentence()
         return found
 
+    def restart(self, time: float) -> None:
+        """Count the sentence's length from `time`, since another finder has ended the one before there."""
+        self._onset, self._rising = time, False
+
     def _move_bounds(self, now: float, activity: Activity) -> None:
         """Update the times between which frames belong to the sentence."""
         if self._onset is None and activity.moves:

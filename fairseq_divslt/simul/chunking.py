@@ -14,7 +14,7 @@ from fairseq_divslt.simul.policies.parts import Resources, Segmenter
 from fairseq_divslt.simul.policies.policy import Policy, build_policy, for_sentence
 from fairseq_divslt.simul.policies.predicted import ByConstituent, TreeLabels
 from fairseq_divslt.simul.sentences.finder import Extent, Finder
-from fairseq_divslt.simul.sentences.words import TextFinder, is_talk
+from fairseq_divslt.simul.sentences.words import RestoringFinder, is_talk
 from fairseq_divslt.simul.sources.base import Source, Tick, are_timed
 from fairseq_divslt.simul.sources.files import read_sources
 
@@ -39,7 +39,10 @@ def text_chunks(path: Path, values: Mapping[str, Any]) -> Iterator[list[str]]:
 
 def _sentences(source: Source, policy: Policy) -> Iterator[list[Unit]]:
     extent = Extent.LONG if policy.options.long_form or is_talk(source) else Extent.SHORT
-    finder, units = Finder() if policy.options.one_sentence else TextFinder(extent, None), []
+    finder, units = (
+        Finder() if policy.options.one_sentence else RestoringFinder(extent, None, policy.sentence_model),
+        [],
+    )
     for item, last in source.arriving():
         for unit, ending in finder.tick(item.time) if isinstance(item, Tick) else finder.read(item, last):
             units += [unit] if unit else []

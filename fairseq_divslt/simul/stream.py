@@ -106,7 +106,8 @@ class Stream:
         else:
             extent = Extent.LIVE if source is None else Extent.SHORT
         self.close()
-        self._finder, self._receive = finder or self.kind.finder(extent), self.kind.receiver(self.policy)
+        self._finder = finder or self.kind.finder(extent, self.policy.sentence_model)
+        self._receive = self.kind.receiver(self.policy)
         self.sentence: OpenSentence | None = None
         self._read = self._earlier = 0  # units in all, and in the sentences before the open one
         self._context: Earlier = ()

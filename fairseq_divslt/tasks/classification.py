@@ -2,16 +2,20 @@
 
 Under `constituent_label_prediction`, a model predicts from the words so far the label, such as NP or VP, of the
 constituent that starts next (ICLP). Under `boundary_prediction`, it predicts whether a Meaningful Unit ends: a shortest
-run of source words whose translation the later words do not change.
+run of source words whose translation the later words do not change. Under `sentence_end_prediction`, it predicts where
+sentences end, in text without punctuation or in signing.
 """
 
+import argparse
 import json
+import random
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
+from statistics import median
 from typing import Any, Optional
 
 import torch
@@ -23,20 +27,29 @@ from torch import Tensor
 from fairseq_divslt.compat.checkpoints import SavedTask
 from fairseq_divslt.compat.flags import check_flags, flag
 from fairseq_divslt.corpora.fairseq_data import VocabularyDictionary
+from fairseq_divslt.corpora.sentence_corpus import Arms, pose_windows, read_rows, run_frames, text_windows
 from fairseq_divslt.corpora.text.datasets import BertPrefixes, LabelDataset, LabelledPrefixes, TaggedSentences
 from fairseq_divslt.corpora.text.label_corpus import LabelledTokens, LabelSpec, read_split, read_stored_spec
 from fairseq_divslt.corpora.text.unit_corpus import Units, read_units
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.recognition import LabelCounts
+from fairseq_divslt.models.sentence_ends import PoseEnds
 from fairseq_divslt.models.text.classifiers import BertClassifier, BoundaryLstm, best_labels
 from fairseq_divslt.storage.manifests import check_version
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
 from fairseq_divslt.text.label_tokens import Pieces, label_tokens
+from fairseq_divslt.text.punctuation import TAGS
 from fairseq_divslt.text.vocabulary import PAD, Vocabulary, by_frequency
 
 _LABELS = Vocabulary({"kind": "words", "symbols": ["inside", "boundary"]})
 INSIDE, BOUNDARY = _LABELS.encode("inside boundary")
 _VERSION = 1
+
+# The defaults of `sentence_end_prediction` for fairseq's own flags. The rate falls to 0 at the last update.
+_RECIPE = {"optimizer": "adam", "lr_scheduler": "polynomial_decay", "warmup_updates": 30, "max_update": 600}
+_RECIPE |= {"weight_decay": 0.05, "num_workers": 0, "no_epoch_checkpoints": True}
+_RECIPE_OF = {False: {"lr": [3e-4], "batch_size": 32}, True: {"lr": [4e-3], "batch_size": 8}}  # text, and poses
+_FEWEST_WINDOWS = 2400  # in an epoch: little data is cut up again and again, differently each time
 
 
 class ClassificationTask(FairseqTask):
@@ -241,3 +254,42 @@ class BoundaryTask(ClassificationTask):
         ends = set(accumulate(map(len, units)))
         lengths = range(1, len(words) - self.cfg.look_ahead + 1)
         return LabelledPrefixes(words, [(length, BOUNDARY if length in ends else INSIDE) for length in lengths])
+
+
+@dataclass
+class SentenceTaskConfig(FairseqDataclass):
+    """The flags of `--task sentence_end_prediction`."""
+
+    data: Optional[str] = flag(None, "folder made by `divslt simul prepare-sentences`")  # noqa: UP045
+
+
+@register_task("sentence_end_prediction", dataclass=SentenceTaskConfig)
+class SentenceEndTask(ClassificationTask):
+    """Tags each word of bare text with its mark and its capitals, or each step of signing as an end or not."""
+
+    architectures, reported = ("sentence_ends_text", "sentence_ends_pose"), ("stop/a",)
+    target_dictionary = VocabularyDictionary(Vocabulary({"kind": "words", "symbols": TAGS}))
+
+    @classmethod
+    def add_args(cls, parser: argparse.ArgumentParser) -> None:
+        """Add the task's options, and give fairseq's the values that train it. Only `sentence_ends_text` has flags."""
+        super().add_args(parser)
+        if parser.get_default("best_checkpoint_metric"):  # in fairseq-train
+            parser.set_defaults(**_RECIPE, **_RECIPE_OF["--layers" not in parser._option_string_actions])
+
+    def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
+        """Load `split` as windows of words or of steps. A model of poses learns here how long sentences are."""
+        rows, skeleton = read_rows(Path(self.cfg.data or "."), split)
+        if bool(skeleton) != isinstance(self.model, PoseEnds):
+            raise UserError(f"the data in {self.cfg.data} is for --arch {self.architectures[bool(skeleton)]}.")
+        if skeleton:
+            runs = ((times, frames, Arms(skeleton)) for times, frames in run_frames(rows, skeleton))
+            rows = [(times, [step for frame in frames for step in arms.steps(frame)]) for times, frames, arms in runs]
+            if split == "train":
+                self.model.usual_length.fill_(median(b - a for times, _ in rows for a, b in pairwise(times)))
+                self.model.form.copy_(torch.tensor(Arms(skeleton).form))
+        rng, windows = random.Random(0), list[tuple[Tensor, Tensor]]()
+        while len(windows) < (_FEWEST_WINDOWS if split == "train" else 1):
+            for row in rows:
+                windows += pose_windows(*row, rng) if skeleton else text_windows(row, self.model.inputs, rng)
+        self.datasets[split] = TaggedSentences(windows)

@@ -8,9 +8,11 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import accumulate, chain
 from typing import Any
 
-from fairseq_divslt.errors import import_extra
+from tokenizers import Tokenizer
+
 from fairseq_divslt.text.normalise import unescape
 
 _RESPELLINGS = {
@@ -20,6 +22,7 @@ _RESPELLINGS = {
 _RESPELLED = re.compile("|".join(map(re.escape, _RESPELLINGS)))
 _TOKEN = re.compile(r"'(?:s|t|m|d|re|ve|ll)\b|\w+(?:[.,:]\w+)*|\.{2,}|-{2,}|\S", re.IGNORECASE)
 MARKS = ("[CLS]", "[SEP]", "[UNK]")  # the special tokens that BERT's input needs
+_MOST_PIECES = 8  # of one word
 
 Pieces = tuple[int, ...]  # ids of BERT's word pieces
 
@@ -41,10 +44,10 @@ class BertInputs:
 
     def __init__(self, stored: Mapping[str, Any]) -> None:
         self._stored = stored
-        self._tokenizer = import_extra("tokenizers", "pretrained").Tokenizer.from_str(stored["tokenizer"])
+        self._tokenizer = Tokenizer.from_str(stored["tokenizer"])
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
-        self._start, self.separator, self._unknown = map(self._tokenizer.token_to_id, MARKS)
+        self.start, self.separator, self._unknown = map(self._tokenizer.token_to_id, MARKS)
         self.positions: int = stored["config"]["max_position_embeddings"]
         self._token_pieces = lru_cache(1 << 16)(self._split)
 
@@ -62,4 +65,9 @@ class BertInputs:
     def build(self, prefix: Pieces, ahead: Pieces = ()) -> Pieces:
         """Return `[CLS] prefix [SEP]`, then `ahead [SEP]` if there is any. Too long a prefix loses its start."""
         second = (*ahead[: self.positions // 2], self.separator) if ahead else ()
-        return (self._start, *prefix[len(second) + 2 - self.positions :], self.separator, *second)
+        return (self.start, *prefix[len(second) + 2 - self.positions :], self.separator, *second)
+
+    def of_words(self, words: Sequence[str]) -> tuple[Pieces, list[int]]:
+        """Return the input for a few dozen `words`, and the place of each one's last piece. Long words are cut."""
+        spelled = [self.pieces(label_tokens(word, lowercase=True))[:_MOST_PIECES] for word in words]
+        return self.build(tuple(chain(*spelled))), list(accumulate(map(len, spelled)))

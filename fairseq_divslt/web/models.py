@@ -43,7 +43,7 @@ class ServedModel:
         self.kind = source_kind(self.backend)
         self.speaker = Speaker(values["tts_voice"], self.backend) if values.get("tts_voice") else None  # to be copied
         self.choices: dict[str, Choice] = {}  # by policy; the page starts with the first
-        self._policies = []  # so that the models which they consult stay loaded
+        self._policies = [self.policy(Choice("none"))]  # so that the models which they consult stay loaded
         options = {option.name: option for option in part_options({})}
         for policy, declaration in POLICIES.items():
             # Frames and sound are best counted in milliseconds, and text in words.

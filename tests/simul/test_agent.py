@@ -73,7 +73,7 @@ def test_a_stock_data_bin_takes_tokenised_text_or_a_named_tokeniser(folder, tran
         ("--chunk-size 2 --target train.xx", "line 10 has no partner"),
         ("--chunk-size 2 --computation-aware", "spoils even plain AL"),
         ("--chunk-size 2 --latency-metrics ATD --output atd", "ATD is wrong"),
-        ("--segmenter iclp", "needs --segmenter-checkpoint"),
+        ("--segmenter meaningful-unit", "needs --segmenter-checkpoint"),
         ("--segmenter-checkpoint mt/checkpoint_last.pt", "not trained with --task constituent_label_prediction"),
         ("--chunk-size 2 --mt-checkpoint test.en", "test.en"),
         ("--chunk-size 2 --mt-data trees", "trees is not a folder made by"),

@@ -31,7 +31,7 @@ class Melody(SourceKind):
             for tune in tunes
         ]
 
-    def finder(self, extent):
+    def finder(self, extent, model=None):
         return AtRests()
 '''
 MODEL = """

@@ -178,7 +178,7 @@ def test_the_page_starts_with_the_policy_and_the_values_that_suit_each_model(sit
     start_with(site.models, {"segmenter": "fixed", "chunk_ms": 777, "chunk_size": 7})
     offered = [model["policies"] for model in site.client.get("/api/models").json["models"]]
     assert [(policies[0]["name"], policies[0]["value"]) for policies in offered] == [("fixed", 777), ("fixed", 7)]
-    for wishes, message in (({"segmenter": "iclp"}, "--segmenter iclp suits none"), ({"chunk_ms": 0}, "from 1")):
+    for wishes, message in (({"segmenter": "meaningful-unit"}, "unit suits none"), ({"chunk_ms": 0}, "from 1")):
         with pytest.raises(UserError, match=message):
             start_with(site.models, wishes)
 

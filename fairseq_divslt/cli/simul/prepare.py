@@ -1,4 +1,4 @@
-"""The commands `divslt simul gather`, `prepare` and `prepare-trees`, which turn released text into training data."""
+"""The commands `divslt simul gather`, `prepare`, `prepare-trees` and `prepare-sentences`, which make training data."""
 
 import argparse
 import re
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_divslt.cli.common import SPLITS, Commands, add_command, given_splits, positive_int
+from fairseq_divslt.cli.prepare import add_recording_flags
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.normalise import language_code
 from fairseq_divslt.text.tokenisers import TOKENISERS, default_tokeniser
@@ -14,7 +15,7 @@ _SIDES = ("SOURCE", "TARGET")
 
 
 def add_parsers(actions: Commands) -> None:
-    """Add the three commands to the `actions` of `divslt simul`."""
+    """Add the four commands to the `actions` of `divslt simul`."""
     summary = "turn corpora as WMT and IWSLT release them into two line-aligned files"
     parser = add_command(actions, "gather", summary, _gather)
     repeated: dict[str, Any] = {"action": "append", "default": []}
@@ -51,6 +52,14 @@ def add_parsers(actions: Commands) -> None:
     add = parser.add_argument_group("vocabulary").add_argument
     add("--vocab-size", type=positive_int, default=16000, metavar="N", help="BPE pieces (16000)")
     add("--keep-case", action="store_true", help="only if the text to segment will be cased too")
+
+    summary = "turn punctuated text, or annotated recordings of poses, into training data for a sentence model"
+    parser = add_command(actions, "prepare-sentences", summary, _sentences)
+    add_splits(parser, nargs="+", metavar="PATH", help="files or folders")
+    parser.add_argument("--input", choices=["text", "pose"], default="text", help="default: text")
+    parser.add_argument("--lang", default="en", type=language_code, metavar="CODE", help="of text (en)")
+    parser.add_argument("--out", type=Path, required=True, metavar="DATA")
+    add_recording_flags(parser)
 
 
 def add_splits(parser: argparse.ArgumentParser, **form: Any) -> None:
@@ -98,3 +107,13 @@ def _trees(args: argparse.Namespace) -> None:
     if args.hold_out is not None and (args.valid or not 0 < args.hold_out < 1):
         raise UserError("--hold-out takes a share between 0 and 1, and stands in place of --valid.")
     prepare_trees(given_splits(args), args.vocab_size, not args.keep_case, args.out, args.hold_out)
+
+
+def _sentences(args: argparse.Namespace) -> None:
+    from fairseq_divslt.corpora.sign.readers.split_files import PrepareOptions
+    from fairseq_divslt.simul.derive.sentence_ends import prepare_sentences
+
+    given = {name: value for name, value in vars(args).items() if name in PrepareOptions.__annotations__ and value}
+    if args.input == "text" and given.keys() - {"input", "lang"}:
+        raise UserError("some of these flags are for recordings. Leave them out, or give --input pose.")
+    prepare_sentences(given_splits(args), PrepareOptions("recordings", **given | {"depth": args.depth}), args.out)

@@ -11,10 +11,11 @@ from fairseq_divslt.simul.flags import add_stream_flags
 
 def add_parsers(actions: Commands) -> None:
     """Add the three commands to the `actions` of `divslt simul`."""
-    summary = "give a label or boundary model's precision, recall and F1 per label"
+    summary = "give the precision, recall and F1 of a model of labels, boundaries or sentence ends"
     parser = add_command(actions, "score-labels", summary, _score_labels)
-    parser.add_argument("trees", type=Path, metavar="DATA", help="folder made by prepare-trees or prepare-units")
-    parser.add_argument("--segmenter-checkpoint", type=Path, required=True, metavar="CKPT")
+    parser.add_argument("trees", type=Path, metavar="DATA", help="folder made by prepare-trees, -units or -sentences")
+    names = "--segmenter-checkpoint", "--sentence-checkpoint"
+    parser.add_argument(*names, type=Path, metavar="CKPT", help="default: the English model")
     parser.add_argument("--split", choices=SPLITS, default="test")
     parser.add_argument("--bf16", action="store_true", help="compute in bfloat16")
     add_device(parser)
@@ -32,18 +33,24 @@ def add_parsers(actions: Commands) -> None:
 
 def _score_labels(args: argparse.Namespace) -> None:
     from fairseq_divslt.compat.devices import find_device
-    from fairseq_divslt.simul.policies.trained_predictors import load_classifier
+    from fairseq_divslt.corpora.sentence_corpus import FORMAT
+    from fairseq_divslt.simul.derive.sentence_ends import score_ends
+    from fairseq_divslt.simul.policies.trained_predictors import ENGLISH, load_classifier
+    from fairseq_divslt.storage.manifests import read_inventory
 
-    model, task = load_classifier(args.segmenter_checkpoint, args.trees)
-    model.to(find_device(args.device))
-    rows = {
-        label: {"count": counts.actual, "precision": counts.precision, "recall": counts.recall, "f1": counts.f1}
-        for label, counts in task.score_labels(args.split, model.bfloat16() if args.bf16 else model).items()
-    }
-    if args.json:
-        print(json.dumps(rows, indent=2))
+    if read_inventory(args.trees).kind == FORMAT:
+        heading, scores = "finder", score_ends(args.trees, args.split, args.segmenter_checkpoint)
     else:
-        print(format_table(["label", *rows["all"]], [[label, *row.values()] for label, row in rows.items()], 3))
+        model, task = load_classifier(args.segmenter_checkpoint or ENGLISH, args.trees)
+        model.to(find_device(args.device))
+        heading, scores = "label", task.score_labels(args.split, model.bfloat16() if args.bf16 else model)
+    keys = ["count", *["cuts"] * (heading == "finder"), "precision", "recall", "f1"]
+    fields = [{"count": "actual", "cuts": "predicted"}.get(key, key) for key in keys]
+    rows = {name: [getattr(counts, field) for field in fields] for name, counts in scores.items()}
+    if args.json:
+        print(json.dumps({name: dict(zip(keys, row, strict=True)) for name, row in rows.items()}, indent=2))
+    else:
+        print(format_table([heading, *keys], [[name, *row] for name, row in rows.items()], 3))
 
 
 def _segment(args: argparse.Namespace) -> None:

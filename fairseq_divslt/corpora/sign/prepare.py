@@ -45,7 +45,7 @@ def prepare_corpus(files: Mapping[str, Path | Sequence[Path]], options: PrepareO
     # Fetched first, since checking the clips can take an hour.
     mbart = MbartPieces.load(options.mbart or DEFAULT_MBART) if options.vocabulary == "mbart" else None
     text_model = PretrainedText(options.pretrained_text, options.lang) if options.pretrained_text else None
-    splits = _read_splits(files, options)
+    splits = read_splits(files, options)
     _settle(splits, [(clip, fault) for clip in all_clips(splits) if (fault := _row_fault(clip))], options)
     _settle(splits, shared_clips(splits), options)
     if options.reference_sheet:
@@ -61,7 +61,7 @@ def prepare_corpus(files: Mapping[str, Path | Sequence[Path]], options: PrepareO
         for clip in all_clips(splits):
             clip.rate = rate
         if options.input == "pose":
-            skeleton = _choose_skeleton(splits["train"], all_clips(splits), options)
+            skeleton = choose_skeleton(splits["train"], all_clips(splits), options)
         feature_size = _measure_clips(splits, options)
     vocabulary = _learn_vocabulary(splits["train"], options, mbart, text_model)
     inputs = glosses, feature_size, rate, skeleton, _known_estimator(skeleton)
@@ -71,7 +71,8 @@ def prepare_corpus(files: Mapping[str, Path | Sequence[Path]], options: PrepareO
         logger.info("%s: %d clips, %d references", split, len(members), sum(len(c.references) for c in members))
 
 
-def _read_splits(files: Mapping[str, Path | Sequence[Path]], options: PrepareOptions) -> Splits:
+def read_splits(files: Mapping[str, Path | Sequence[Path]], options: PrepareOptions) -> Splits:
+    """Return the clips that each split's `files` describe, as yet unchecked."""
     paths = {split: [given] if isinstance(given, Path) else given for split, given in files.items()}
     sources = [SplitFile(path, split, options.input, options.clip_root) for split in paths for path in paths[split]]
     if options.format == "recordings":
@@ -172,7 +173,7 @@ def _learn_vocabulary(
     return Vocabulary.cut_from_mbart(lines, mbart, size) if mbart else Vocabulary.learn(lines, kind, size, spaced)
 
 
-def _choose_skeleton(training: Sequence[Clip], clips: Sequence[Clip], options: PrepareOptions) -> Skeleton | None:
+def choose_skeleton(training: Sequence[Clip], clips: Sequence[Clip], options: PrepareOptions) -> Skeleton | None:
     """Give all `clips` the skeleton that the user named, or else the commonest among the `training` clips' files."""
     found = [find_skeleton(options.skeleton)] if options.skeleton else ask_some(training, _recorded_skeleton)
     if not found:  # no file can be read, which is reported when they are measured

@@ -135,7 +135,7 @@ class BertClassifier(Classifier):
             config = transformers.BertConfig(**{**stored["config"], **dropouts})
             bert = transformers.BertModel(config, add_pooling_layer=False)
         else:
-            bert, stored = _load(cfg.pretrained_bert, dropouts)
+            bert, stored = load_bert(cfg.pretrained_bert, dropouts)
             task.state.merge_state_dict({"bert": stored})
         return cls(bert, stored, task.target_dictionary.symbols, cfg.dropout)
 
@@ -164,7 +164,8 @@ _SHAPE = (
 )
 
 
-def _load(name: str, dropouts: dict[str, float]) -> tuple[Any, dict[str, Any]]:
+def load_bert(name: str, dropouts: dict[str, float]) -> tuple[Any, dict[str, Any]]:
+    """Return the pretrained BERT `name`, and its configuration and tokenizer as plain data."""
     with loading_pretrained("BERT", name, _DEFAULT_BERT) as transformers:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False, **dropouts)
         if config.model_type != "bert":

@@ -12,6 +12,7 @@ from fairseq_divslt.backends.options import Option, declared_options, flag_of, g
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.policies.parts import CommitRule, PolicyPart, Resources, Segmenter
 from fairseq_divslt.simul.policies.registry import COMMIT_RULES, POLICIES, USUAL_POLICY, find_commit_rule, find_policy
+from fairseq_divslt.simul.sentences.finder import load_sentence_model
 
 _Part = TypeVar("_Part", bound=PolicyPart)
 
@@ -31,14 +32,16 @@ class StreamOptions:
     )
     one_sentence: bool = option(False, "a line or clip is one sentence, whatever it holds; by default they are found")
     long_form: bool = option(False, "a source is a talk or recording, however short; live, an empty line ends it")
+    sentence_checkpoint: Path | None = option(None, "a trained model that finds where sentences end", metavar="CKPT")
     read_unit: str | None = option(
         None, "default: char for Japanese and Chinese without spaces, else word", choices=("word", "char")
     )
     mt_hold_stop: bool = option(False, "do not commit the full stop that ends a prefix's translation")
 
     def __post_init__(self) -> None:
-        if self.one_sentence and self.long_form:
-            raise UserError("a source cannot be both --one-sentence and --long-form. Leave one out.")
+        if self.one_sentence and (self.long_form or self.sentence_checkpoint):
+            other = "--long-form" if self.long_form else "cut by --sentence-checkpoint"
+            raise UserError(f"a source cannot be both --one-sentence and {other}. Leave one out.")
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class Policy:
     options: StreamOptions
     setting: str
     identity: Mapping[str, Any]
+    sentence_model: Any = None
 
     @property
     def uses(self) -> set[str]:
@@ -131,10 +135,12 @@ def build_policy(values: Mapping[str, Any], resources: Resources, shared: Collec
         "long_form": options.long_form or None,
         "one_sentence": options.one_sentence or None,
         "read_unit": options.read_unit,
+        "sentence_checkpoint": options.sentence_checkpoint,
     }
     if options.commit_rule in COMMIT_RULES and rule_class is not declaration.commit_rule:
         name = f"{name} + {options.commit_rule}"
-    return Policy(name, segmenter, commit_rule, options, setting, identity)
+    sentence_model = options.sentence_checkpoint and load_sentence_model(options.sentence_checkpoint, model)
+    return Policy(name, segmenter, commit_rule, options, setting, identity, sentence_model)
 
 
 def _option_names(*parts: type) -> set[str]:

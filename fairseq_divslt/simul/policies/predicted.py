@@ -10,6 +10,7 @@ from fairseq_divslt.backends.base import Unit
 from fairseq_divslt.backends.options import option
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.simul.policies.parts import LabelPair, Predictor, Resources, Segmenter
+from fairseq_divslt.text.punctuation import ENGLISH
 
 _DEFAULT_LABELS = "S,VP"
 
@@ -21,12 +22,13 @@ class PredictingSegmenter(Segmenter):
     needs_signs = True
     policy: ClassVar[str]  # the policy whose predictors it takes
     segmenter_checkpoint: Path | None = option(
-        None, "iclp, meaningful-unit: the model that predicts cuts", metavar="CKPT"
+        None, "iclp, meaningful-unit: the model that predicts cuts (iclp has one for English)", metavar="CKPT"
     )
 
     def set_up(self, resources: Resources) -> None:
         if resources.model and resources.model.unit_text == "beats":
             raise UserError(f"{self.policy} reads words. Give the recogniser as --asr-checkpoint, before a text model.")
+        self.segmenter_checkpoint = self.segmenter_checkpoint or (ENGLISH if self.policy == "iclp" else None)
         if self.segmenter_checkpoint is None:
             raise UserError(f"--segmenter {self.policy} needs --segmenter-checkpoint.")
         self.predictor: Predictor[Any] = resources.load_predictor(self.segmenter_checkpoint)
@@ -40,7 +42,7 @@ class PredictingSegmenter(Segmenter):
         if self.predictor.is_foreign(words, lang):
             raise UserError(
                 f"{self.segmenter_checkpoint} is a label model for another language than the source's, so its cuts "
-                "would mean nothing. Train one on trees of this language, or choose another --segmenter."
+                "would mean nothing. Give a --segmenter-checkpoint for this language, or choose another --segmenter."
             )
 
     def reset(self) -> None:
@@ -78,9 +80,9 @@ class ByConstituent(PredictingSegmenter):
         self._labels = set(self.boundary_labels.upper().replace(",", " ").split())
 
     def set_up(self, resources: Resources) -> None:
-        super().set_up(resources)
-        if resources.model and resources.model.unit_text != "words":
+        if resources.model and resources.model.unit_text in ("signs", None):
             raise UserError("iclp predicts the syntax of text. For a sign model, use --segmenter meaningful-unit.")
+        super().set_up(resources)
         self.check_labels(self.predictor.labels)
 
     def check_labels(self, known: Collection[str]) -> None:

@@ -7,22 +7,26 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from fairseq.utils import apply_to_sample
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fairseq_divslt.compat.checkpoints import Checkpoint
 from fairseq_divslt.corpora.text.datasets import bert_batch
+from fairseq_divslt.corpora.text.label_corpus import LabelSpec
 from fairseq_divslt.decoding.decoders import padded
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.models.sentence_ends import OUTPUTS, english_model
 from fairseq_divslt.models.text.classifiers import BertClassifier, best_labels
 from fairseq_divslt.simul.policies.parts import LabelPair, Prediction, Predictor
-from fairseq_divslt.tasks.classification import BOUNDARY, BoundaryTask
+from fairseq_divslt.tasks.classification import BOUNDARY, BoundaryTask, ConstituentLabelTask, LabelTaskConfig
 from fairseq_divslt.text.label_tokens import Pieces, label_tokens
+from fairseq_divslt.text.punctuation import ENGLISH
 from fairseq_divslt.text.subwords import WORD_START
-from fairseq_divslt.text.vocabulary import PAD, UNK
+from fairseq_divslt.text.vocabulary import PAD, SPECIALS, UNK, Vocabulary
 
 _TASKS = ("constituent_label_prediction", "boundary_prediction")
 _BATCH_PIECES = 4096
@@ -31,8 +35,35 @@ _COMMON_WORDS, _FEWEST_TO_JUDGE, _LEAST_COMMON_SHARE = 40, 50, 0.02  # for telli
 _REMEMBERED = 1 << 15  # predictions, each with its state, that the streams of a batch share
 
 
+class _EnglishLabels(torch.nn.Module):
+    """Makes the English model look like an `iclp_lstm` and its vocabulary. Its state is the pieces so far."""
+
+    symbols = tuple(WORD_START + word for word in ("the", "and", "that", "for", "with", "you", "this", "are"))
+
+    def __init__(self) -> None:
+        super().__init__()
+        model, labels = english_model()
+        self.model, self.labels = copy.deepcopy(model), Vocabulary({"kind": "words", "symbols": labels})
+
+    def encode(self, token: str) -> list[int]:
+        """Return the pieces of `token`. It has none for the scripts after Latin."""
+        return [] if token.isalpha() and min(token) >= "Ͱ" else list(self.model.inputs.pieces([token]))
+
+    def forward(self, src_tokens: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """A sentence with more pieces than the model has positions is read in parts."""
+        pieces = src_tokens if state is None else torch.cat([state, src_tokens], 1)
+        parts = pieces.split(self.model.inputs.positions - 1, 1)
+        logits = [self.model(pad(part, (1, 0), value=self.model.inputs.start), True)[0][:, 1:] for part in parts]
+        return pad(torch.cat(logits, 1)[:, -src_tokens.size(1) :, OUTPUTS:], (len(SPECIALS), 0)), parts[-1]
+
+
 def load_classifier(path: Path, data: Path | None = None) -> tuple[Any, Any]:
     """Load a label or boundary model and its task. `data` is a prepared folder to score it on."""
+    if path == ENGLISH:
+        task = ConstituentLabelTask(LabelTaskConfig(data=data and str(data)))
+        task.model = english = _EnglishLabels()
+        task.spec = LabelSpec(cast(Vocabulary, english), english.labels, lowercase=True)
+        return english, task
     checkpoint = Checkpoint(path)
     if checkpoint.task_config._name not in _TASKS:
         raise UserError(f"{path} was not trained with --task {' or '.join(_TASKS)}.")

@@ -1,14 +1,17 @@
 """Turns the raw frames of signing into a model's frames, and finds the sentences among them."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from fairseq_divslt.backends.base import Unit
 from fairseq_divslt.corpora.sign.new_clips import FrameReader
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import USUAL_RATE, Frame, RawFrame
-from fairseq_divslt.media.pauses import Found, MotionMeter, Pauses, PauseWatcher
+from fairseq_divslt.media.pauses import Activity, Found, MotionMeter, Pauses, PauseWatcher
 from fairseq_divslt.simul.sentences.finder import Ending, Finder, Piece
 
 if TYPE_CHECKING:
@@ -18,6 +21,7 @@ SHORTEST_JUDGED = 1000  # milliseconds; a shorter clip may hold a sign, though i
 _CLIP_BOUNDS = 3000, 120_000  # milliseconds up to which a source is always a clip, and beyond which it never is
 _FAR_LONGER, _LONGEST_SENTENCE = 2, 1.5  # times the longest clip in training: a recording, and where a sentence is cut
 _LEAST_LONGEST = 2.0  # seconds before which no sentence is cut by its length
+_LIKELY_END, _SHORTEST = 0.14, 0.6  # the chance that ends a sentence of usual length; the seconds before any does
 
 
 def frame_unit(frame: RawFrame | Frame) -> Unit:
@@ -79,6 +83,7 @@ class AtPauses(WholeClip):
     """Leaves out rest, and ends a sentence at a pause. `rate` is the recording's, and counts if the model has none.
 
     Live input `may_be_a_clip` with too little motion to start a sentence. If it ends so, it is translated whole.
+    A `model` of sentence ends, or the one in the back end's file, also finds those without a pause.
     """
 
     def __init__(
@@ -87,12 +92,15 @@ class AtPauses(WholeClip):
         pauses: Pauses | None = None,
         rate: float | None = None,
         may_be_a_clip: bool = False,
+        model: Any = None,
     ) -> None:
         pauses = pauses or Pauses()
         super().__init__(backend)
         longest = pauses.longest or max(_LONGEST_SENTENCE * _longest_in_training(backend, rate), _LEAST_LONGEST)
         trim = not backend.clips_start_at_rest if pauses.trim is None else pauses.trim
-        self._watcher = PauseWatcher(backend.meter(pauses.sensitivity), replace(pauses, longest=longest, trim=trim))
+        arguments = backend.meter(pauses.sensitivity), replace(pauses, longest=longest, trim=trim)
+        model = model or backend.sentence_model
+        self._watcher = EndWatcher(*arguments, model) if model else PauseWatcher(*arguments)
         self._backend, self._longest_clip = backend, longest_clip(backend) / 1000
         self._clip: list[Frame] | None = [] if may_be_a_clip else None  # all frames, while they may yet be a clip
 
@@ -112,6 +120,58 @@ class AtPauses(WholeClip):
     def _may_be_signed(self, frames: Sequence[Frame]) -> bool:
         meter = self._backend.meter()
         return 1000 * (frames[-1].end - frames[0].time) < SHORTEST_JUDGED or any(meter(one).moves for one in frames)
+
+
+class EndWatcher(PauseWatcher):
+    """Also ends a sentence where the chance that `model` gives peaks, and the more readily the longer it has lasted.
+
+    That needs the next second, so frames wait for as long. If the signer rests by then, the pause decides alone. It
+    must last twice as long as usual, since fluent signers rest within sentences too.
+    """
+
+    def __init__(self, meter: Callable[[Frame], Activity], pauses: Pauses, model: Any) -> None:
+        super().__init__(meter, replace(pauses, pause=2 * pauses.pause))
+        self._model, self._held = model, list[Frame]()
+        self._arms: Any = None
+        self._chances: deque[tuple[float, float]] = deque(maxlen=8)  # of an end, each with its time
+        self._steps: list[np.ndarray] = []  # the latest, which the model reads
+        self._began: float | None = None
+
+    def push(self, frame: Frame) -> Found:
+        found = super().push(frame)
+        self._held += found.frames
+        place, chance = self._peak(frame.poses or frame)
+        if found.ends or not self._held:
+            return self._give(np.inf, found)
+        self._began = self._held[0].time if self._began is None else self._began
+        age = place - self._began
+        is_likely = age > _SHORTEST and chance * (age / float(self._model.usual_length)) ** 0.5 > _LIKELY_END
+        if ends := bool(is_likely) and self._held[-1] is frame:
+            self.restart(place)
+        return self._give(place, Found([], ends))
+
+    def finish(self) -> Found:
+        return self._give(np.inf, super().finish())
+
+    def _give(self, until: float, found: Found) -> Found:
+        """Return `found` with the held frames that start before `until`."""
+        frames = [frame for frame in self._held if frame.time < until]
+        del self._held[: len(frames)]
+        self._began = None if found.ends else self._began
+        return replace(found, frames=frames)
+
+    def _peak(self, frame: Frame) -> tuple[float, float]:
+        """Return the time that can now be judged, and its smoothed chance if that is the highest around, or else 0."""
+        from fairseq_divslt.corpora.sentence_corpus import AHEAD, BEHIND, RATE, Arms
+
+        assert frame.skeleton
+        self._arms, chance = self._arms or Arms(frame.skeleton), 0.0
+        for time, points in self._arms.steps(frame):
+            self._steps = [*self._steps[1:], points] if self._chances else [points] * (BEHIND + 1 + AHEAD)
+            self._chances.append((time - AHEAD / RATE, self._model.chance(self._steps)))
+            smooth = np.convolve([chance for _, chance in self._chances], np.ones(3) / 3, "valid")
+            chance = max(chance, smooth[3] if len(smooth) == 6 and smooth.argmax() == 3 else 0)
+        return self._chances[-4][0] if len(self._chances) >= 4 else -np.inf, chance
 
 
 def _pieces(found: Found) -> list[Piece]:

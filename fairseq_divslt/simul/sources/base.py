@@ -128,8 +128,8 @@ class SourceKind:
         """Tell whether `source` is a whole talk or recording."""
         return False
 
-    def finder(self, extent: Extent) -> Finder:
-        """Return what finds the sentences of one source."""
+    def finder(self, extent: Extent, model: Any = None) -> Finder:
+        """Return what finds the sentences of one source, with the `model` of --sentence-checkpoint if there is one."""
         return Finder()
 
     def prepared(self, units: Iterable[Unit]) -> Iterator[Unit]:

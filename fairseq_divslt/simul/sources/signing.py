@@ -101,10 +101,10 @@ class SigningInput(SourceKind):
     def is_long(self, source: Source) -> bool:
         return source.length - (source[0].start or 0) > longest_clip(self.backend)
 
-    def finder(self, extent: Extent) -> Finder:
+    def finder(self, extent: Extent, model: Any = None) -> Finder:
         if extent in (Extent.SENTENCE, Extent.SHORT):
             return WholeClip(self.backend)
-        return AtPauses(self.backend, may_be_a_clip=extent is Extent.LIVE)
+        return AtPauses(self.backend, may_be_a_clip=extent is Extent.LIVE, model=model)
 
     def prepared(self, units: Iterable[Unit]) -> Iterator[Unit]:
         """One thread decodes pictures, and another makes the model's frames of them, while the caller translates."""

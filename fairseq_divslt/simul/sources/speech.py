@@ -86,7 +86,7 @@ class SpeechInput(SourceKind):
         for source in sources if policy.options.one_sentence else ():
             WholeSound.check_length(source.length, str(source.name))
 
-    def finder(self, extent: Extent) -> Finder:
+    def finder(self, extent: Extent, model: Any = None) -> Finder:
         return WholeSound() if extent is Extent.SENTENCE else VoiceFinder()
 
     def receiver(self, policy: Policy) -> Receiver:
@@ -129,8 +129,8 @@ class RecognisedInput(SpeechInput):
             translator.options.refuse(["asr_checkpoint"], f"a model of {translator.input}")
         translator.input = cls.inputs[0]
 
-    def finder(self, extent: Extent) -> Finder:
-        of_text = TextInput(self.backend).finder(extent if extent is Extent.SENTENCE else Extent.LONG)
+    def finder(self, extent: Extent, model: Any = None) -> Finder:
+        of_text = TextInput(self.backend).finder(extent if extent is Extent.SENTENCE else Extent.LONG, model)
         return RecognisedWords(self.backend.recogniser().read, of_text, self.backend.takes_raw_text)
 
     def held(self, source: Source) -> Source:

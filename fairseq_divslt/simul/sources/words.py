@@ -15,7 +15,7 @@ from fairseq_divslt.media.transcripts import TRANSCRIPTS
 from fairseq_divslt.simul.policies.policy import Policy
 from fairseq_divslt.simul.policies.predicted import PredictingSegmenter
 from fairseq_divslt.simul.sentences.finder import Extent, Finder
-from fairseq_divslt.simul.sentences.words import GlossFinder, TextFinder, is_talk
+from fairseq_divslt.simul.sentences.words import GlossFinder, RestoringFinder, is_talk
 from fairseq_divslt.simul.sources.base import Delivery, Receiver, Source, SourceKind
 from fairseq_divslt.simul.sources.files import read_sources, text_sources
 from fairseq_divslt.simul.sources.units import WRITTEN_LINE, TypedUnits, has_characters, piped_text, piped_timed_text
@@ -57,11 +57,8 @@ class TextInput(SourceKind):
     def is_long(self, source: Source) -> bool:
         return is_talk(source)
 
-    def finder(self, extent: Extent) -> Finder:
-        backend = self.backend
-        if extent is Extent.SENTENCE:
-            return Finder()
-        return TextFinder(extent, backend.source_lang, backend.count_tokens, backend.most_source_tokens)
+    def finder(self, extent: Extent, model: Any = None) -> Finder:
+        return Finder() if extent is Extent.SENTENCE else RestoringFinder(extent, self.backend, model)
 
     def receiver(self, policy: Policy) -> Receiver:
         read_unit = policy.options.read_unit or (None if self._reads_characters else "word")
@@ -133,7 +130,7 @@ class GlossInput(TextInput):
     def is_long(self, source: Source) -> bool:
         return len(source) > self._longest(2)
 
-    def finder(self, extent: Extent) -> Finder:
+    def finder(self, extent: Extent, model: Any = None) -> Finder:
         if extent is Extent.SENTENCE:
             return Finder()
         return GlossFinder(extent, self._longest(1.5 if extent is Extent.LONG else 2))

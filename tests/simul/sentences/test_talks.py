@@ -49,7 +49,7 @@ def test_long_news_sentences_with_quotes_and_abbreviations_are_found_whole(optio
 @pytest.mark.parametrize(
     ("lang", "lines"),
     [
-        ("en", ['he said " we win . "', "mr. li agreed .", "did he ?", "yes , in the u.s. army ."]),
+        ("en", ['well, he said " we win . "', "mr. li agreed .", "did he ?", "yes , in the u.s. army ."]),
         ("en", ["A dog runs on the grass", "Two men watch it.", "A girl reads The Harbour Gazette."]),
         ("de", ["Am 3. Oktober kam Dr. Weber, z.B. mit dem Zug.", "„Das geht nicht!“, sagte sie.", "Dann ging sie."]),
         ("ja", ["彼は「行く。待って。」と言った。", "本当？", "「はい。」", "iPhoneを3.5万円で買った。"]),
@@ -66,12 +66,12 @@ def test_a_sure_stop_costs_no_delay_and_a_doubtful_one_costs_a_word():
     assert [(step.read, step.translated) for step in steps] == [(2, 2), (6, 5), (7, 7)]
 
 
-def test_without_punctuation_a_pause_or_a_new_clause_ends_a_sentence():
+def test_without_punctuation_or_a_model_a_pause_ends_a_sentence():
     lines = ["so that is our plan", "it costs very little in the first year", "we will show you why"]
-    words, pauses = " ".join(lines * 2).split(), {5, 18, 23}
+    words, pauses = " ".join(lines * 2).split(), {5, 13, 18, 23, 31}
     ends = [300 * n + 900 * sum(n > pause for pause in pauses) for n in range(1, len(words) + 1)]
     units = [Unit(word, start=end - 300, time=end) for word, end in zip(words, ends, strict=True)]
-    assert sentences(units)[0] == lines * 2
+    assert sentences(units, lang="cy")[0] == lines * 2
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -82,11 +82,11 @@ def test_no_word_is_lost_and_unread_words_change_nothing(seed):
     )
     words, most = draw.choices(vocabulary, [9, 3, 1, 1, 1], k=draw.randint(2, 300)), draw.choice([20, 4000])
     options = draw.choice([{}, {"chunk_size": 3}])
-    found, steps = sentences(word_units(words), most, **options)
+    found, steps = sentences(word_units(words), most, "de", **options)
     assert " ".join(found) == written(steps) == " ".join(words)
     assert all(len(text.split()) <= 240 and len(text.replace(" ", "")) <= most / 2 + 4 for text in found)
     read = draw.randrange(1, len(words))
-    _, other = sentences(word_units([*words[:read], *draw.choices(vocabulary, k=3)]), most, **options)
+    _, other = sentences(word_units([*words[:read], *draw.choices(vocabulary, k=3)]), most, "de", **options)
     assert [step for step in other if step.read <= read] == [step for step in steps if step.read <= read]
 
 
@@ -94,6 +94,7 @@ def test_no_word_is_lost_and_unread_words_change_nothing(seed):
 def test_a_stream_of_20000_words_ends_with_the_memory_and_the_requests_that_it_had_at_2000(punctuated):
     text = " ".join(NEWS) if punctuated else "and so we went on down the long road"
     units, backend = word_units(text.split()), Echo()
+    backend.source_lang = "de"  # or the English model would read 20,000 words
     stream, measures = stream_on(backend, long_form=True, chunk_size=8), []
     tracemalloc.start()
     for number in range(20_001):
