@@ -1,0 +1,44 @@
+"""Compares each ICLP point of a sweep with fixed chunks under the same commit rule, at the same DAL.
+
+    python compare.py SWEEP REFERENCES
+
+The fixed chunks' BLEU and calls are interpolated between the two sizes whose DAL is nearest on each side. The interval
+is from 1,000 paired resamples of the sentences. A call is one request to the translator: there is one for each chunk.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sacrebleu import BLEU
+
+sweep, references = Path(sys.argv[1]), Path(sys.argv[2]).read_text().splitlines()
+count, bleu = len(references), BLEU()
+weights = np.vstack([np.ones(count, int), np.random.default_rng(0).multinomial(count, [1 / count] * count, 1000)])
+
+
+def resampled(folder):
+    """Return the point's BLEU, and then that of each resample."""
+    outputs = [json.loads(line)["prediction"] for line in (sweep / folder / "instances.log").open()]
+    statistics = np.array(bleu._extract_corpus_statistics(outputs, [references]))
+    return np.array([bleu._compute_score_from_stats(list(row)).score for row in weights @ statistics])
+
+
+points = pd.read_csv(sweep / "results.tsv", sep="\t").sort_values("dal")
+points["calls"] = [np.mean([*map(len, json.loads((sweep / one / "chunks.json").read_text()))]) for one in points.folder]
+print(points[["folder", "bleu", "dal", "calls"]].round(2).to_string(index=False))
+for point in points[points.folder.str.startswith("iclp")].itertuples():
+    fixed = points[points.folder.str.startswith(point.folder.replace("iclp", "fixed").split("/")[0] + "/")]
+    if not fixed.dal.min() <= point.dal <= fixed.dal.max():
+        print(f"{point.folder}: no two sizes of fixed chunks lie around its DAL")
+        continue
+    shares = np.array([np.interp(point.dal, fixed.dal, row) for row in np.eye(len(fixed))])
+    theirs = shares @ np.array([resampled(folder) for folder in fixed.folder])
+    lead = resampled(point.folder) - theirs
+    low, high = np.percentile(lead[1:], [2.5, 97.5])
+    print(
+        f"{point.folder}: at a DAL of {point.dal:.2f}, fixed chunks have {theirs[0]:.2f} BLEU from "
+        f"{shares @ fixed.calls:.1f} calls, and ICLP leads by {lead[0]:+.2f} [{low:.2f}, {high:.2f}]"
+    )
