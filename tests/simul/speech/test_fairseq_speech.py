@@ -24,7 +24,7 @@ kaldi = pytest.importorskip("kaldi_native_fbank")
 WORDS = {"de": "null eins zwei drei vier".split(), "fr": "zéro un deux trois quatre".split()}  # noqa: SIM905
 TASK = "--task speech_to_text --user-dir fairseq_divslt"
 SIZES = "--encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 --encoder-ffn-embed-dim 32 --conv-channels 32"
-CONFIG = """{prepend_tgt_lang_tag: true, feature_transforms: {"*": [utterance_cmvn]},
+CONFIG = """{prepend_tgt_lang_tag: true, transforms: {"*": [utterance_cmvn]},
     bpe_tokenizer: {bpe: sentencepiece, sentencepiece_model: spm.model}}"""
 
 
