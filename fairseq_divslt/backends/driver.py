@@ -105,11 +105,8 @@ class Driver(Backend):
         for search in searches:
             committed = search.request.committed
             found.setdefault(search.request, [Continuation(committed, is_cut=self._is_cut(committed, search.limit))])
-        longer = [
-            replace(search, limit=min(4 * search.limit, search.last_limit))
-            for search in searches
-            if search.limit < search.last_limit and any(one.is_cut for one in found[search.request])
-        ]
+        cut = [search for search in searches if any(one.is_cut for one in found[search.request])]
+        longer = [replace(s, limit=min(4 * s.limit, s.last_limit)) for s in cut if s.limit < s.last_limit]
         return found | (self._run_to_the_end(longer, beam, must_write, never) if longer else {})
 
     def _is_cut(self, tokens: Tokens, limit: int) -> bool:

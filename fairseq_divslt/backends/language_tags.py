@@ -19,11 +19,8 @@ def find_tag(given: str | None, tags: Collection[str], flag: str, model: str) ->
     """
     if given is None:
         raise UserError(f"{model} needs {flag}. {_some_of(tags, 'en')}")
-    found = (
-        [tag for tag in tags if _bare(tag) == _bare(given)]
-        or [tag for tag in tags if _bare(tag).lower() == _bare(given).lower()]
-        or _of_language(given, tags)
-    )
+    found = [tag for tag in tags if _bare(tag) == _bare(given)]
+    found = found or [tag for tag in tags if _bare(tag).lower() == _bare(given).lower()] or _of_language(given, tags)
     if len(found) == 1:
         return found[0]
     if found:

@@ -156,9 +156,8 @@ def piece_bytes(piece: str, byte_level: bool = False) -> bytes:
 
 def _is_closing(piece: bytes) -> bool:
     marks = piece.rstrip().decode(errors="replace")
-    return bool(marks) and all(
-        unicodedata.category(mark) in ("Po", "Pe", "Pf", "Pi") and mark not in _JOINING for mark in marks
-    )
+    closing = ("Po", "Pe", "Pf", "Pi")
+    return bool(marks) and all(unicodedata.category(mark) in closing and mark not in _JOINING for mark in marks)
 
 
 def _may_open(mark: str) -> bool:

@@ -18,9 +18,8 @@ _COMMANDS = ("prepare", "corpus", "references", "translate", "export", "score", 
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="divslt", description="Prepare data and score results for fairseq-train, fairseq-generate and simuleval."
-    )
+    description = "Prepare data and score results for fairseq-train, fairseq-generate and simuleval."
+    parser = argparse.ArgumentParser(prog="divslt", description=description)
     parser.add_argument("--version", action="version", version=f"fairseq-divslt {version('fairseq-divslt')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _COMMANDS:

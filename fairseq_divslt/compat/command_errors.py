@@ -54,9 +54,8 @@ def _install_handlers() -> None:
 
 def _has_entry_point(frames: Iterable[tuple[FrameType, int]]) -> bool:
     """Tell by the frames' files whether a command is running. `sys.argv` has other names under torchrun or `-m`."""
-    return any(
-        (Path(frame.f_code.co_filename).parent.name, frame.f_code.co_name) in _ENTRY_POINTS for frame, _ in frames
-    )
+    callers = ((Path(frame.f_code.co_filename).parent.name, frame.f_code.co_name) for frame, _ in frames)
+    return any(caller in _ENTRY_POINTS for caller in callers)
 
 
 def _report(

@@ -7,6 +7,7 @@ decoding under BLEU, with a cost for resembling the earlier picks.
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,18 +54,7 @@ class Generator:
             model.eval()  # it returns None once fairseq has prepared the model for inference
         encoded = [model.encoder(**inputs) for model in models]
         limits = [int(self.max_length_a * length + self.max_length_b) for length in inputs["src_lengths"].tolist()]
-        return [
-            [
-                {
-                    "tokens": torch.tensor(hypothesis.tokens),
-                    "score": hypothesis.score,
-                    "positional_scores": torch.tensor(hypothesis.token_scores),
-                    "alignment": None,
-                }
-                for hypothesis in hypotheses
-            ]
-            for hypotheses in self.search(models, encoded, limits)
-        ]
+        return [list(map(_as_fairseqs, hypotheses)) for hypotheses in self.search(models, encoded, limits)]
 
     def search(self, models: Sequence[Any], encoded: Sequence[Encoded], limits: list[int]) -> list[list[Hypothesis]]:
         """Return each clip's hypotheses, best first, none longer than its entry in `limits` or the models' positions.
@@ -127,9 +117,8 @@ class Generator:
         return [sorted(texts.values(), key=lambda hypothesis: -hypothesis.score) for texts in found]
 
     def _decoder(self, models: Sequence[Any], encoded: Sequence[Encoded]) -> Decoder:
-        decoders = [
-            model.start_decoding(output, self.temperature) for model, output in zip(models, encoded, strict=True)
-        ]
+        pairs = zip(models, encoded, strict=True)
+        decoders = [model.start_decoding(output, self.temperature) for model, output in pairs]
         return Ensemble(decoders) if len(decoders) > 1 else decoders[0]
 
     def _merge(self, found: dict[str, Hypothesis], new: list[Hypothesis], limit: int) -> dict[str, Hypothesis]:
@@ -138,6 +127,11 @@ class Generator:
             if len(found) < limit:
                 found.setdefault(self.to_text(hypothesis.tokens), hypothesis)
         return found
+
+
+def _as_fairseqs(found: Hypothesis) -> dict[str, Any]:
+    tokens, scores = torch.tensor(found.tokens), torch.tensor(found.token_scores)
+    return {"tokens": tokens, "score": found.score, "positional_scores": scores, "alignment": None}
 
 
 def pick_clips(models: Sequence[Any], encoded: Sequence[Encoded], clips: list[int]) -> list[Encoded]:
@@ -194,13 +188,9 @@ class ConsensusGenerator(Generator):
         for part in torch.arange(len(limits)).split(_SAMPLES_AT_ONCE // self.consensus.samples):
             clips = part.tolist()
             part_encoded = pick_clips(models, encoded, clips)
-            drawn = sampling.sample(
-                self._decoder(models, part_encoded),
-                self.consensus.samples,
-                max(limits[clip] for clip in clips) + 1,
-                least_probability=_LEAST_PROBABILITY,
-                seed=self.consensus.seed,
-            )
+            decoder, longest = self._decoder(models, part_encoded), max(limits[clip] for clip in clips) + 1
+            samples, seed = self.consensus.samples, self.consensus.seed
+            drawn = sampling.sample(decoder, samples, longest, least_probability=_LEAST_PROBABILITY, seed=seed)
             picks = [self._pick(rows, beams[n], limits[n]) for n, rows in zip(clips, drawn.tolist(), strict=True)]
             found += self._score(self._decoder(models, part_encoded), picks)
         return found
@@ -230,10 +220,8 @@ class ConsensusGenerator(Generator):
         first = decoder.advance(torch.full_like(texts[:, :1, :1], EOS)).expand(-1, self.top, -1, -1)
         decoder.select(torch.arange(len(picks), device=decoder.device), torch.zeros_like(texts[:, :, 0]))
         lprobs = torch.cat([first, decoder.advance(texts[:, :, :-1])], 2).gather(3, texts[..., None])[..., 0]
+        scored = partial(Hypothesis.scored, penalty=self.settings.length_penalty)
         return [
-            [
-                Hypothesis.scored(tokens, path[: len(tokens)], self.settings.length_penalty)
-                for tokens, path in zip(clip, paths, strict=False)
-            ]
+            [scored(tokens, path[: len(tokens)]) for tokens, path in zip(clip, paths, strict=False)]
             for clip, paths in zip(picks, lprobs.tolist(), strict=True)
         ]

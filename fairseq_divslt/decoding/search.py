@@ -233,9 +233,8 @@ def greedy_search(
     guesses = [guess[: max(0, most - len(p))] for guess, p, most in zip(guesses, prefixes, max_lengths, strict=True)]
     rules = _Rules(settings, special, max_lengths, starts, prefixes, banned_after_prefix)
     paths, running = [Hypothesis(list(prefix), [], 0) for prefix in prefixes], list(range(count))
-    tokens = first_tokens(
-        starts, [[*p, *guess] for p, guess in zip(prefixes, guesses, strict=True)], special.gap, device
-    )
+    guessed = [[*prefix, *guess] for prefix, guess in zip(prefixes, guesses, strict=True)]
+    tokens = first_tokens(starts, guessed, special.gap, device)
     while True:
         # A pass chooses after each output, and after each token of its guess. A row's earlier columns mean nothing.
         columns, read = 1 + max(map(len, guesses)), [(s, [*paths[s].tokens, *guesses[s]]) for s in running]

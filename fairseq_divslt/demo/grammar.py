@@ -32,11 +32,9 @@ def _word(tag: str, word: str, ending: str = "") -> _Phrase:
 
 def _node(label: str, order: str, *children: _Phrase) -> _Phrase:
     """Join `children` under `label`. `order` is the translation, with the children's as {0}, {1} and so on."""
-    return _Phrase(
-        f"({label} {' '.join(child.tree for child in children)})",
-        " ".join(child.source for child in children),
-        " ".join(order.format(*(child.target for child in children)).split()),
-    )
+    tree, source = " ".join(child.tree for child in children), " ".join(child.source for child in children)
+    target = order.format(*(child.target for child in children))
+    return _Phrase(f"({label} {tree})", source, " ".join(target.split()))
 
 
 def _noun_phrase(draw: random.Random, nouns: list[str]) -> _Phrase:
@@ -86,9 +84,6 @@ def write_parallel_corpus(folder: Path, train: int = 6000, held_out: int = 60) -
     folder.mkdir(parents=True, exist_ok=True)
     splits = {"test": pool[:held_out], "valid": pool[held_out : 2 * held_out], "train": pool[2 * held_out :]}
     for split, members in splits.items():
-        for suffix, lines in (
-            ("en", [phrase.source for phrase in members]),
-            ("xx", [phrase.target for phrase in members]),
-            ("ptb", [f"(ROOT {phrase.tree})" for phrase in members]),
-        ):
+        for suffix, form in {"en": "{0.source}", "xx": "{0.target}", "ptb": "(ROOT {0.tree})"}.items():
+            lines = map(form.format, members)
             (folder / f"{split}.{suffix}").write_text("\n".join(lines) + "\n", encoding="utf-8")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -57,9 +58,9 @@ class Shell:
         self._show(command)
         return self._execute(command, {})
 
-    def run_together(self, commands: list[str]) -> None:
+    def run_together(self, commands: Iterable[str]) -> None:
         """Run `commands` side by side, on one core each. This suits those that spend most of their time starting."""
-        for command in commands:
+        for command in (commands := list(commands)):
             self._show(command)
         with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
             list(pool.map(lambda command: self._execute(command, {"OMP_NUM_THREADS": "1"}), commands))
@@ -177,11 +178,9 @@ def sign_demo(shell: Shell) -> None:
     shell.say("Sign translation, 4 of 4: the top 3 for unseen sentences, by diverse beam search")
     stages = {"Stage 1": "sign/stage1", "Stage 2": "sign/stage2"}
     shell.run_together(
-        [
-            f"fairseq-generate {task} --path {stage}/checkpoint_best.pt --beam 5 --diverse-beam-groups 5 "
-            f"--diverse-beam-strength 0.5 --nbest 3 --num-workers 0 --results-path {stage}"
-            for stage in stages.values()
-        ]
+        f"fairseq-generate {task} --path {stage}/checkpoint_best.pt --beam 5 --diverse-beam-groups 5 "
+        f"--diverse-beam-strength 0.5 --nbest 3 --num-workers 0 --results-path {stage}"
+        for stage in stages.values()
     )
     generated = read_generated(shell.folder / "sign/stage2/generate-test.txt")
     for number, clip in enumerate(Corpus(shell.folder / "sign/data").clips("test")[:3]):
@@ -199,12 +198,8 @@ def simul_demo(shell: Shell) -> dict[str, list[CurvePoint]]:
     splits = ("train", "valid", "test")
     pairs = " ".join(f"--{split} simul/{split}.en simul/{split}.xx" for split in splits)
     trees = " ".join(f"--{split} simul/{split}.ptb" for split in splits)
-    shell.run_together(
-        [
-            f"divslt simul prepare {pairs} --source-lang en --target-lang xx --tokenized --out simul/data-bin",
-            f"divslt simul prepare-trees {trees} --out simul/trees",
-        ]
-    )
+    parallel = f"divslt simul prepare {pairs} --source-lang en --target-lang xx --tokenized --out simul/data-bin"
+    shell.run_together([parallel, f"divslt simul prepare-trees {trees} --out simul/trees"])
     shell.say("Simultaneous translation, 2 of 3: train a full-sentence translator, and the label model (ICLP)")
     shell.run_together(
         [
@@ -227,12 +222,10 @@ def simul_demo(shell: Shell) -> dict[str, list[CurvePoint]]:
     }
     agent = shlex.quote(shell.run("divslt simul agent").strip())
     shell.run_together(
-        [
-            f"simuleval --agent {agent} --source simul/test.en --target simul/test.xx --mt-checkpoint "
-            f"simul/translator/checkpoint_best.pt --segmenter {flags} --no-progress-bar --output simul/runs/{setting}"
-            for settings in policies.values()
-            for setting, flags in settings.items()
-        ]
+        f"simuleval --agent {agent} --source simul/test.en --target simul/test.xx --mt-checkpoint "
+        f"simul/translator/checkpoint_best.pt --segmenter {flags} --no-progress-bar --output simul/runs/{setting}"
+        for settings in policies.values()
+        for setting, flags in settings.items()
     )
     segmented = shell.run("divslt simul segment --trees simul/test.ptb").splitlines()[:3]
     print("\nChunks by constituent label:", *segmented, sep="\n  ", flush=True)

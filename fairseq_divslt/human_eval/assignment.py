@@ -159,10 +159,8 @@ def recount(db: Connection, protocol: Protocol, items: Iterable[int]) -> None:
             wanted = _wanted_of_whole_pool(db, item, assignments)
         else:
             wanted = protocol.raters + protocol.extra_raters * _needs_extra_raters(protocol.raters, placed)
-        db.execute(
-            "UPDATE items SET wanted = ?, given = ?, rated = ? WHERE id = ?",
-            [wanted, len(placed), sum(bool(row["scores"]) for row in placed), item],
-        )
+        counts = wanted, len(placed), sum(bool(row["scores"]) for row in placed)
+        db.execute("UPDATE items SET wanted = ?, given = ?, rated = ? WHERE id = ?", [*counts, item])
 
 
 def recount_pool(db: Connection, protocol: Protocol, direction: str) -> None:
@@ -181,9 +179,8 @@ def _needs_extra_raters(usual: int, placed: list[Row]) -> bool:
 
 def _wanted_of_whole_pool(db: Connection, item: int, assignments: list[Row]) -> int:
     """Count the active raters, less those who reported the item, plus those who rated it before they retired."""
-    (active,) = db.execute(
-        "SELECT count(*) FROM raters JOIN items USING (direction) WHERE items.id = ? AND NOT retired", [item]
-    ).fetchone()
+    pool = "SELECT count(*) FROM raters JOIN items USING (direction) WHERE items.id = ? AND NOT retired"
+    (active,) = db.execute(pool, [item]).fetchone()
     reported = sum(row["report"] is not None and not row["retired"] for row in assignments)
     rated_and_retired = sum(bool(row["scores"] and row["retired"]) for row in assignments)
     return max(active - reported + rated_and_retired, 1)  # an item without any rating is never finished

@@ -61,15 +61,10 @@ def create_campaign(args: argparse.Namespace) -> None:
     pairs = [_as_shown(pair, protocol, args.no_source) for pair in pairs]
     if len(pairs) > MAX_PAIRS:
         raise UserError(f"{len(pairs)} items are more than the {MAX_PAIRS} that a campaign holds. Use --sample.")
-    raise_problems(
-        [
-            *lookalikes("system", ((pair.origin, pair.system) for pair in pairs)),
-            *lookalikes("direction", ((pair.origin, pair.direction) for pair in pairs)),
-            *_repeated_ids(pairs),
-            *_missing_sides(pairs, protocol, args.no_source),
-            *_unfit_texts([*pairs, *practice]),
-        ]
-    )
+    problems = [*lookalikes("system", ((pair.origin, pair.system) for pair in pairs))]
+    problems += lookalikes("direction", ((pair.origin, pair.direction) for pair in pairs))
+    problems += [*_repeated_ids(pairs), *_missing_sides(pairs, protocol, args.no_source)]
+    raise_problems([*problems, *_unfit_texts([*pairs, *practice])])
     directions = sorted({pair.direction for pair in pairs})
     check_raters(protocol, directions, args.raters)
     with new_campaign(args.out, protocol) as db:
@@ -81,10 +76,8 @@ def create_campaign(args: argparse.Namespace) -> None:
         for pair in practice:
             direction = pair.direction or (directions[0] if len(directions) == 1 else "")
             languages = Languages(pair.lang, pair.lang).otherwise(given).otherwise(languages_of(direction))
-            db.execute(
-                "INSERT INTO practice (panels, answers, reason) VALUES (?, ?, ?)",
-                [json.dumps(with_languages(store.panels(pair), languages)), json.dumps(pair.answers), pair.reason],
-            )
+            example = json.dumps(with_languages(store.panels(pair), languages)), json.dumps(pair.answers), pair.reason
+            db.execute("INSERT INTO practice (panels, answers, reason) VALUES (?, ?, ?)", example)
         store.finish()
         items = draw.sample(list(merged.values()), len(merged))
         _insert_items(db, items, protocol, given)
@@ -104,14 +97,10 @@ def _insert_items(db: Connection, items: Sequence[_Page], protocol: Protocol, gi
     for number, (panels, pairs) in enumerate(items, 1):
         direction = pairs[0].direction
         languages = given.otherwise(languages_of(direction if directions_of[appearance(panels)] == 1 else ""))
-        db.execute(
-            "INSERT INTO items (id, direction, panels, wanted) VALUES (?, ?, ?, ?)",
-            [number, direction, json.dumps(with_languages(panels, languages)), protocol.raters or 0],
-        )
-        db.executemany(
-            "INSERT INTO entries (item, system, name, consensus) VALUES (?, ?, ?, ?)",
-            [(number, pair.system, pair.id, pair.consensus) for pair in pairs],
-        )
+        item = number, direction, json.dumps(with_languages(panels, languages)), protocol.raters or 0
+        db.execute("INSERT INTO items (id, direction, panels, wanted) VALUES (?, ?, ?, ?)", item)
+        entries = [(number, pair.system, pair.id, pair.consensus) for pair in pairs]
+        db.executemany("INSERT INTO entries (item, system, name, consensus) VALUES (?, ?, ?, ?)", entries)
 
 
 def _as_shown(pair: Pair, protocol: Protocol, no_source: bool) -> Pair:
@@ -158,10 +147,8 @@ def _unfit_texts(pairs: Sequence[Pair]) -> Iterator[str]:
 
 
 def _log_direction(direction: str, items: Sequence[_Page], protocol: Protocol) -> None:
-    tests, calibration = (
-        Counter(_form(panels) for panels, pairs in items for pair in pairs if (pair.consensus is None) == is_test)
-        for is_test in (True, False)
-    )
+    tests = Counter(_form(panels) for panels, pairs in items for pair in pairs if pair.consensus is None)
+    calibration = Counter(_form(panels) for panels, pairs in items for pair in pairs if pair.consensus is not None)
     prefix = direction and f"{direction}: "
     for kind, forms in (("test", tests), ("calibration", calibration)):
         for form, count in sorted(forms.items()):

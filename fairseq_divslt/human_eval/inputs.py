@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
 
 from fairseq_divslt.corpora.sign.clips import is_cached
@@ -89,11 +90,8 @@ def _read_sides(table: Table, name: str) -> dict[int, Side]:
     for row, cell in enumerate(table.columns.get(name, ())):
         part = tuple(table.columns[key][row] for key in ("direction", "system") if key in table.columns)
         parts.setdefault(part, {})[row] = table.where(row), cell
-    return {
-        row: side
-        for cells in parts.values()
-        for row, side in zip(cells, read_column(list(cells.values()), table.path.parent), strict=True)
-    }
+    sides = (zip(cells, read_column(list(cells.values()), table.path.parent), strict=True) for cells in parts.values())
+    return dict(chain.from_iterable(sides))
 
 
 def _calibration_item(pair: Pair, cells: dict[str, str], protocol: Protocol) -> Pair:
@@ -277,10 +275,8 @@ def read_fleurs(source_folder: Path, target_folder: Path, split: str, spoken_ref
         for source, target in _match(sources[sentence], targets[sentence]):
             references[source.position] = target.audio if spoken_references else target.text
             ids[source.position] = f"{sentence}/{source.audio.path.stem}"
-    logger.info(
-        "FLEURS: %d of %d sentences are recorded in both languages. Kept %d of %d readings.",
-        *(len(shared), len(sources), len(ids), len(readings)),
-    )
+    recorded = f"{len(shared)} of {len(sources)} sentences are recorded in both languages"
+    logger.info("FLEURS: %s. Kept %d of %d readings.", recorded, len(ids), len(readings))
     audio = [reading.audio for reading in readings]
     return AlignedInput(source_folder / f"{split}.tsv", len(readings), audio, references, ids=dict(sorted(ids.items())))
 

@@ -38,10 +38,8 @@ def mend(
             insert = "INSERT INTO items (direction, panels, wanted) VALUES (?, ?, 0)"
             copies[entry["item"]] = db.execute(insert, [entry["direction"], panels]).lastrowid
         db.execute("UPDATE entries SET dropped = 1 WHERE rowid = ?", [entry["entry"]])
-        db.execute(
-            "INSERT INTO entries (item, system, name, consensus) VALUES (?, ?, ?, ?)",
-            [copies[entry["item"]], entry["system"], entry["name"], entry["consensus"]],
-        )
+        copied = copies[entry["item"]], entry["system"], entry["name"], entry["consensus"]
+        db.execute("INSERT INTO entries (item, system, name, consensus) VALUES (?, ?, ?, ?)", copied)
     store.finish()
     recount(db, protocol, [*copies, *filter(None, copies.values())])
     logger.info("mended %s. Earlier ratings do not count.", ", ".join(entry["spec"] for entry in entries))

@@ -53,10 +53,8 @@ def add_raters(db: Connection, protocol: Protocol, specs: Sequence[str]) -> list
         if not (new := _grow(pools, spec, is_new)):
             logger.warning("%s adds nobody who is not in the pool already. For N more raters, write +N.", spec)
         added += new
-    db.executemany(
-        "INSERT INTO raters (direction, name, token) VALUES (?, ?, ?)",
-        [(direction, name, secrets.token_hex(16)) for direction, name in added],
-    )
+    with_tokens = [(direction, name, secrets.token_hex(16)) for direction, name in added]
+    db.executemany("INSERT INTO raters (direction, name, token) VALUES (?, ?, ?)", with_tokens)
     for direction in {direction for direction, _ in added}:
         recount_pool(db, protocol, direction)
     repeated = db.execute(

@@ -212,9 +212,8 @@ def _checked(table: Table, cells: pd.DataFrame, protocol: Protocol) -> pd.DataFr
     shown = unit if (cells["campaign_item"] == "").any() else cells["campaign_item"].cat.codes
     times = pd.to_numeric(cells["seconds"].cat.categories.str.replace(",", "."), errors="coerce").to_numpy(float)
     seconds = np.where(np.isfinite(times) & (times >= 0), times, np.nan)[cells["seconds"].cat.codes]
-    frame = cells[[*_ITEM, "rater"]].assign(
-        score=score.astype(int), consensus=consensus, seconds=seconds, unit=unit, shown=shown
-    )
+    frame = cells[[*_ITEM, "rater"]].assign(score=score.astype(int), consensus=consensus)
+    frame = frame.assign(seconds=seconds, unit=unit, shown=shown)
     versions = frame.drop_duplicates(["unit", "consensus"])
     raise_problems(
         f"{table.where(index)}: item {item} has another consensus, or none, in an earlier row. Give all its rows "

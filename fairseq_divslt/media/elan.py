@@ -136,10 +136,8 @@ def _own_spans(tier: Any, slots: dict[str, float]) -> dict[str, _Span]:
 
     Within a run of adjoining annotations, slots that nobody has aligned are spaced evenly, and added to `slots`.
     """
-    bounds = {
-        one.attrib["ANNOTATION_ID"]: (one.get("TIME_SLOT_REF1"), one.get("TIME_SLOT_REF2"))
-        for one in tier.iterfind("ANNOTATION/ALIGNABLE_ANNOTATION")
-    }
+    aligned = tier.iterfind("ANNOTATION/ALIGNABLE_ANNOTATION")
+    bounds = {one.attrib["ANNOTATION_ID"]: (one.get("TIME_SLOT_REF1"), one.get("TIME_SLOT_REF2")) for one in aligned}
     end_by_start = dict(bounds.values())
     for start in [slot for slot in end_by_start if slot in slots]:
         run = [start, end_by_start[start]]

@@ -257,10 +257,8 @@ def readable(phrases: Sequence[Cue], most_delay: float = 0.0) -> list[Cue]:
         deadlines += [phrase.start + most_delay, *[math.inf] * (len(texts) - 1)]
     needs = [max(len(cue.text) / _READING_SPEED, _SHORTEST) for cue in cues]
     starts = _schedule([cue.start for cue in cues], deadlines, needs)
-    return [
-        Cue(start, min(max(cue.end, start + need), following), cue.text)
-        for cue, need, start, following in zip(cues, needs, starts, [*starts[1:], math.inf], strict=False)
-    ]
+    timed = zip(cues, needs, starts, [*starts[1:], math.inf], strict=False)
+    return [Cue(start, min(max(cue.end, start + need), following), cue.text) for cue, need, start, following in timed]
 
 
 def _split(text: str) -> list[str]:

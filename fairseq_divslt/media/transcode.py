@@ -151,9 +151,8 @@ def encode_mp4(frames: Iterable[av.VideoFrame], rate: float, sound: Sound | None
                 if not number:  # H.264 needs both sides to be even
                     sides, scale = (given.width, given.height), min(1, _MAX_SIDE / max(given.width, given.height))
                     video.width, video.height = (max(2, 2 * round(side * scale / 2)) for side in sides)
-                frame = given.reformat(
-                    video.width, video.height, "yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG"
-                )
+                colours = {"dst_colorspace": "ITU709", "dst_color_range": "MPEG"}
+                frame = given.reformat(video.width, video.height, "yuv420p", **colours)
                 frame.pts, frame.time_base = round(number / rate / _TICK), _TICK
                 frame.pict_type = av.video.frame.PictureType.NONE
                 container.mux(video.encode(frame))

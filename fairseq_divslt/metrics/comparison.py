@@ -120,22 +120,10 @@ def score_seeds(systems: Sequence[ScoredSystem], models: Mapping[str, list[str]]
 
 _AT_ONE_RANK = product(("bleu", "rouge", "bleurt", "sim"), ("bm", "mr"))
 TOP_1 = {f"{metric}_{references}": f"{metric}-{references}".upper() for metric, references in _AT_ONE_RANK}
-TOP_K = {
-    "rfb_bm": "rfb-BM",
-    "mrfb": "mrfb",
-    "pwb": "pwb",
-    "rfbrt_bm": "rfbRT-BM",
-    "mrfbrt": "mrfbRT",
-    "rfsim_bm": "rfSIM-BM",
-    "mrfsim": "mrfSIM",
-}
-USUAL = {
-    **{f"bleu_{order}": f"BLEU-{order}" for order in range(1, 5)},
-    "rouge_l": "ROUGE-L",
-    "chrf": "chrF",
-    "exact_match": "exact",
-    "wer": "WER",
-}
+TOP_K = {"rfb_bm": "rfb-BM", "mrfb": "mrfb", "pwb": "pwb"}
+TOP_K |= {"rfbrt_bm": "rfbRT-BM", "mrfbrt": "mrfbRT", "rfsim_bm": "rfSIM-BM", "mrfsim": "mrfSIM"}
+USUAL = {f"bleu_{order}": f"BLEU-{order}" for order in range(1, 5)}
+USUAL |= {"rouge_l": "ROUGE-L", "chrf": "chrF", "exact_match": "exact", "wer": "WER"}
 _LOWER_IS_BETTER = ("pwb", "wer")
 
 

@@ -26,14 +26,8 @@ Texts = Sequence[Sequence[str]]  # by clip
 _Tokenised = Sequence[Sequence[bleu.Sentence]]
 
 # A metric over the top k, and the metric of one rank that it averages.
-_TOP_K = {
-    "rfb_bm": "bleu_bm",
-    "mrfb": "bleu_mr",
-    "rfbrt_bm": "bleurt_bm",
-    "mrfbrt": "bleurt_mr",
-    "rfsim_bm": "sim_bm",
-    "mrfsim": "sim_mr",
-}
+_TOP_K = {"rfb_bm": "bleu_bm", "mrfb": "bleu_mr"}
+_TOP_K |= {"rfbrt_bm": "bleurt_bm", "mrfbrt": "bleurt_mr", "rfsim_bm": "sim_bm", "mrfsim": "sim_mr"}
 _CHRF = CHRF()
 
 
@@ -71,10 +65,8 @@ class ClipCounts:
 
     def by_rank(self, weights: np.ndarray) -> dict[str, list[float]]:
         """Return each accuracy metric's value at each rank."""
-        return {
-            **{key: self._corpus_bleus(counts, weights) for key, counts in self._ngrams.items()},
-            **{key: (weights @ values / weights.sum()).tolist() for key, values in self.values.items()},
-        }
+        bleus = {key: self._corpus_bleus(counts, weights) for key, counts in self._ngrams.items()}
+        return bleus | {key: (weights @ values / weights.sum()).tolist() for key, values in self.values.items()}
 
     def metrics(self, weights: np.ndarray) -> dict[str, float]:
         """Return every score by its JSON key. `pwb` needs two ranks."""
@@ -165,9 +157,8 @@ def _semantic_values(metric: SemanticMetric, systems: Sequence[Texts], reference
         ratings = [100 * rating[answer, hypothesis] for answer in answers]
         return max(ratings), fmean(ratings)
 
-    return np.array(
-        [[[best_and_mean(text, answers) for text in ranked] for ranked, answers in system] for system in clips]
-    )
+    scores = [[[best_and_mean(text, answers) for text in ranked] for ranked, answers in system] for system in clips]
+    return np.array(scores)
 
 
 def corpus_statistics(corpus: Corpus) -> dict[str, dict[str, float | None]]:

@@ -21,13 +21,8 @@ import charset_normalizer
 from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.storage.limits import MAX_JSON, MAX_LINE, MAX_NESTING, unpacked_limit
 
-_ENCODINGS = {
-    "utf_8": "UTF-8",
-    "utf_16": "UTF-16",
-    "cp1252": "Windows-1252",
-    "cp932": "Shift JIS",
-    "gb18030": "GB 18030",
-}
+_ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16"}
+_ENCODINGS |= {"cp1252": "Windows-1252", "cp932": "Shift JIS", "gb18030": "GB 18030"}
 _SAMPLED_LINES = 200  # enough to tell the encoding by
 
 _Record = TypeVar("_Record")

@@ -105,9 +105,8 @@ class PretrainedText:
         if not new:
             return
         share = sum(counts[piece] for piece in new) / counts.total()
-        problem = (
-            f"{self._spec.name} lacks {len(new)} characters, such as {new[0]!r}, which are {share:.1%} of the text"
-        )
+        examples = f"such as {new[0]!r}, which are {share:.1%} of the text"
+        problem = f"{self._spec.name} lacks {len(new)} characters, {examples}"
         if share > _MOST_UNKNOWN_SHARE:
             raise UserError(f"{problem}. Name a model that knows this script, such as google/mt5-small.")
         logger.warning("%s. They will start at random.", problem)

@@ -53,18 +53,14 @@ class TranslationModel:
         self.source_lang, target_lang = _languages(options, first)
         source_subwords, target_subwords = _choose_subwords(options, first)
         self.settings = settings = _choose_settings(options, first, target_subwords, target_lang)
-        self.source = TextPipeline(
-            build_tokeniser(settings.source_tokeniser, self.source_lang or settings.source_lang),
-            source_subwords,
-            options.lowercase or settings.lowercase,
-        )
+        source_tokeniser = build_tokeniser(settings.source_tokeniser, self.source_lang or settings.source_lang)
+        self.source = TextPipeline(source_tokeniser, source_subwords, options.lowercase or settings.lowercase)
         target_tokeniser = build_tokeniser(settings.target_tokeniser, target_lang or settings.target_lang)
         self.target = TextPipeline(target_tokeniser, target_subwords, settings.lowercase)
         self._silent = {BOS, EOS, self.framing.start, *self.framing.forced}
         self.spelling = self._spelling()
-        self._expects_subwords = isinstance(source_subwords, WholeWords) and any(
-            map(_is_subword, self.source_dictionary.symbols)
-        )
+        has_subwords = any(map(_is_subword, self.source_dictionary.symbols))
+        self._expects_subwords = has_subwords and isinstance(source_subwords, WholeWords)
         self.framing_tokens = len(self.framing.before_source) + len(self.framing.after_source)
         self.most_source_tokens: int = min(network.encoder.max_positions() for network in self.networks)
         self.most_target_tokens: int = min(network.decoder.max_positions() for network in self.networks) - 1
@@ -148,11 +144,8 @@ def is_raw_text(subwords: Subwords, dictionary: Any) -> bool:
     """Tell whether SentencePiece saw any Japanese or Chinese in this `dictionary` as it is typed, without spaces."""
     if not isinstance(subwords, SentencePieces):
         return False
-    counts = [
-        (max(count, 1), symbol.startswith(WORD_START))
-        for symbol, count in zip(dictionary.symbols, dictionary.count, strict=True)
-        if is_unspaced_character(symbol[-1])
-    ]
+    counted = zip(dictionary.symbols, dictionary.count, strict=True)
+    counts = [(max(n, 1), symbol.startswith(WORD_START)) for symbol, n in counted if is_unspaced_character(symbol[-1])]
     return sum(count for count, starts in counts if starts) <= _RAW_SHARE * sum(count for count, _ in counts)
 
 
@@ -196,11 +189,9 @@ def _choose_settings(
     stored = checkpoint.settings
     is_raw = is_unspaced(target_lang or "") and is_raw_text(target, checkpoint.target_dictionary)
     usual = "unspaced" if is_raw and stored.target_tokeniser == "none" else stored.target_tokeniser
-    return replace(
-        stored,
-        source_tokeniser=named(options.source_tokenizer, checkpoint.source_dictionary) or stored.source_tokeniser,
-        target_tokeniser=named(options.target_tokenizer, checkpoint.target_dictionary) or usual,
-    )
+    of_source = named(options.source_tokenizer, checkpoint.source_dictionary) or stored.source_tokeniser
+    of_target = named(options.target_tokenizer, checkpoint.target_dictionary) or usual
+    return replace(stored, source_tokeniser=of_source, target_tokeniser=of_target)
 
 
 def _languages(options: TranslatorOptions, checkpoint: OpenedCheckpoint) -> tuple[str | None, str | None]:
@@ -208,10 +199,8 @@ def _languages(options: TranslatorOptions, checkpoint: OpenedCheckpoint) -> tupl
     source, target, name = checkpoint.settings.source_lang, checkpoint.settings.target_lang, str(checkpoint.path)
     if checkpoint.task != PLAIN:
         return code_of(source), code_of(target)
-    return (
-        declared_language(options.source_lang, source, "--mt-source-lang", name),
-        declared_language(options.target_lang, target, "--mt-target-lang", name),
-    )
+    source_lang = declared_language(options.source_lang, source, "--mt-source-lang", name)
+    return source_lang, declared_language(options.target_lang, target, "--mt-target-lang", name)
 
 
 def _trained_wait(checkpoint: OpenedCheckpoint) -> int:
@@ -241,9 +230,8 @@ class FairseqBackend(TextDriver):
         model, settings = self.model, self.model.settings
         self.source_lang = model.source_lang
         self.lowercases = settings.lowercase or "".join(model.target_dictionary.symbols[len(SPECIALS) :]).islower()
-        self.takes_raw_text = settings.source_tokeniser in _UNSPACED or (
-            settings.source_tokeniser == "none" and is_raw_text(model.source.subwords, model.source_dictionary)
-        )
+        is_raw = settings.source_tokeniser == "none" and is_raw_text(model.source.subwords, model.source_dictionary)
+        self.takes_raw_text = is_raw or settings.source_tokeniser in _UNSPACED
         self.writes_spaces = settings.target_tokeniser not in _UNSPACED
         self.trained_wait, self.most_source_tokens = model.trained_wait, model.most_source_tokens
         self.spelling = model.spelling

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairseq_divslt.backends.options import TranslatorOptions, flag_of
-from fairseq_divslt.cli.common import Commands, add_command, format_table
+from fairseq_divslt.cli.common import REPEATED, Commands, add_command, format_table
 from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.simul.flags import add_stream_flags
 from fairseq_divslt.simul.sweep.store import expand, number_ranges
@@ -26,27 +26,15 @@ def add_parsers(actions: Commands) -> None:
     parser.usage = "%(prog)s --source FILE --references FILE --out DIR --mt-checkpoint CKPT --policy NAME FLAGS ..."
     _add_test_set(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="finished points in it are kept")
-    parser.add_argument(
-        "--policy",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("NAME", "FLAGS"),
-        help="a curve, such as ICLP '--segmenter-checkpoint iclp.pt --min-chunk 1-15'. FLAGS override those of the "
-        "next three groups, and take ranges: 1,2,4 or 1-15 or 2-30:2",
-    )
+    curve = "a curve, such as ICLP '--segmenter-checkpoint iclp.pt --min-chunk 1-15'. FLAGS override those of the "
+    curve += "next three groups, and take ranges: 1,2,4 or 1-15 or 2-30:2"
+    parser.add_argument("--policy", nargs=2, metavar=("NAME", "FLAGS"), help=curve, **REPEATED)
     parser.add_argument("--tts-voice", metavar="VOICE", help="speak each point's output, and give its ASR-BLEU")
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda, or several, as in cuda:0,cuda:1")
     parser.add_argument("--submitit", nargs="+", metavar=("JOBS", "KEY=VALUE"), help="use so many of Slurm's jobs")
     add_stream_flags(parser, number_ranges)
-    _add_scoring(parser).add_argument(
-        "--compare",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("BASELINE", "POINT"),
-        help="a paired test between two points, named by their folders, such as iclp/min-chunk-5",
-    )
+    test = "a paired test between two points, named by their folders, such as iclp/min-chunk-5"
+    _add_scoring(parser).add_argument("--compare", nargs=2, metavar=("BASELINE", "POINT"), help=test, **REPEATED)
 
     parser = add_command(actions, "score", "score simuleval's runs, and compare each with the first", _score)
     parser.usage = "%(prog)s RUN [RUN ...] --source FILE --references FILE ..."
@@ -81,7 +69,7 @@ def _add_scoring(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("choosing and comparing")
     group.add_argument("--wer", metavar="LANG", help="the output is a transcript in LANG: give its word error rate")
     own = "your own, which is to print a score for each line of {output}, given {references}"
-    group.add_argument("--metric", nargs=2, action="append", default=[], metavar=("NAME", "COMMAND"), help=own)
+    group.add_argument("--metric", nargs=2, metavar=("NAME", "COMMAND"), help=own, **REPEATED)
     for key, name in _LIMITED.items():
         group.add_argument(flag_of(f"max_{key}"), type=float, metavar="LAG", help=f"the best with {name} up to LAG")
     return group

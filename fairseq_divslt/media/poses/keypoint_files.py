@@ -133,11 +133,8 @@ def _with_scores(keypoints: Any, scores: Any, skeleton: Skeleton) -> list[np.nda
 def _openpose_frame(frame: dict[str, Any]) -> np.ndarray:
     """Return (people, points, 3). A part that OpenPose was not asked for is an empty list, and counts as unseen."""
     people = frame["people"] if isinstance(frame["people"], list) else [frame["people"]]
-    parts = [
-        np.reshape(person.get(part.name) or [0] * 3 * len(part.points), (-1, 3))
-        for person in people
-        for part in OPENPOSE.parts
-    ]
+    listed = (person.get(part.name) or [0] * 3 * len(part.points) for person in people for part in OPENPOSE.parts)
+    parts = [np.reshape(numbers, (-1, 3)) for numbers in listed]
     return np.concatenate(parts, dtype="f4").reshape(len(people), -1, 3) if people else np.empty(0)
 
 

@@ -46,11 +46,9 @@ _MEDIAPIPE_FACE = _part(  # of the mesh's edges, only the outlines of the lips, 
     10 338 297 332 284 251 389 356 454 323 361 288 397 365 379 378 400 377 152 148 176 149 150 136 172 58 132 93
     234 127 162 21 54 103 67 109 10""",
 )
-_MEDIAPIPE_HAND = ["WRIST", "THUMB_CMC", "THUMB_MCP", "THUMB_IP", "THUMB_TIP"] + [
-    f"{finger}_{joint}"
-    for finger in ("INDEX_FINGER", "MIDDLE_FINGER", "RING_FINGER", "PINKY")
-    for joint in ("MCP", "PIP", "DIP", "TIP")
-]
+_FINGERS, _JOINTS = ("INDEX_FINGER", "MIDDLE_FINGER", "RING_FINGER", "PINKY"), ("MCP", "PIP", "DIP", "TIP")
+_MEDIAPIPE_HAND = ["WRIST", "THUMB_CMC", "THUMB_MCP", "THUMB_IP", "THUMB_TIP"]
+_MEDIAPIPE_HAND += [f"{finger}_{joint}" for finger in _FINGERS for joint in _JOINTS]
 _MEDIAPIPE_HANDS = [_part(f"{side}_HAND_LANDMARKS", _MEDIAPIPE_HAND, _FINGERS) for side in ("LEFT", "RIGHT")]
 MEDIAPIPE = Skeleton((_MEDIAPIPE_BODY, _MEDIAPIPE_FACE, *_MEDIAPIPE_HANDS))
 
@@ -72,9 +70,8 @@ _OPENPOSE_BODY = _part(
 )
 _OPENPOSE_REGIONS = ["FB"] * 17 + ["FEB"] * 10 + ["FN"] * 9 + ["FE"] * 12 + ["FLO"] * 12 + ["FLI"] * 8 + ["FP"] * 2
 _OPENPOSE_FACE = _part("face_keypoints_2d", (f"{region}_{n}" for n, region in enumerate(_OPENPOSE_REGIONS)), _FACE_68)
-_OPENPOSE_HAND = ["BASE", "T_STT", "T_BCMC", "T_MCP", "T_IP"] + [
-    f"{finger}_{joint}" for finger in "IMRP" for joint in ("CMC", "MCP", "PIP", "DIP")
-]
+_OPENPOSE_HAND = ["BASE", "T_STT", "T_BCMC", "T_MCP", "T_IP"]
+_OPENPOSE_HAND += [f"{finger}_{joint}" for finger in "IMRP" for joint in ("CMC", "MCP", "PIP", "DIP")]
 _OPENPOSE_HANDS = [_part(f"hand_{side}_keypoints_2d", _OPENPOSE_HAND, _FINGERS) for side in ("left", "right")]
 OPENPOSE = Skeleton((_OPENPOSE_BODY, _OPENPOSE_FACE, *_OPENPOSE_HANDS))
 

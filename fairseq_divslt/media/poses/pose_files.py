@@ -90,10 +90,8 @@ def write_pose_file(
     """Write one person's `points` (frames, points, axes), found in a picture of `size` (width, height)."""
     headers = import_extra("pose_format.pose_header", "pose")
     form = "XYZ"[: points.shape[-1]] + "C"
-    parts = [
-        headers.PoseHeaderComponent(part.name, list(part.points), list(part.edges), [(255, 0, 0)], form)
-        for part in skeleton.parts
-    ]
+    component, red = headers.PoseHeaderComponent, [(255, 0, 0)]
+    parts = [component(part.name, list(part.points), list(part.edges), red, form) for part in skeleton.parts]
     header = headers.PoseHeader(0.2, headers.PoseHeaderDimensions(*size), parts)
     body = import_extra("pose_format.numpy", "pose").NumPyPoseBody(rate, points[:, None], confidence[:, None])
     with path.open("wb") as stream:

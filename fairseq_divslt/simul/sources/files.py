@@ -81,9 +81,8 @@ def timed_units(spans: Sequence[Span], by_character: bool) -> list[Unit]:
         pieces = line_units(span.text, by_character)
         edges = [0, *accumulate(len(piece.text) for piece in pieces)]
         for index, piece in enumerate(pieces):
-            start, end = (
-                1000 * (span.start + (span.end - span.start) * n / edges[-1]) for n in edges[index : index + 2]
-            )
+            length = span.end - span.start
+            start, end = (1000 * (span.start + length * n / edges[-1]) for n in edges[index : index + 2])
             arrived = max(arrived, round(end, 1), round(1000 * (span.written or 0), 1))
             unit = replace(piece, start=round(start, 1), time=arrived)
             if index or not units:

@@ -95,9 +95,8 @@ def _from_simulstream(path: Path, lines: list[tuple[str, str]], test_set: Evalua
                 now = 1000 * step["total_audio_processed"]
                 done = max(done, now) + 1000 * step["computation_time"]
                 del events[len(events) - len(step["deleted_tokens"]) :]
-                texts = (
-                    token.replace(WORD_START, " ") if is_split else f" {token}" for token in step["generated_tokens"]
-                )
+                tokens = step["generated_tokens"]
+                texts = (token.replace(WORD_START, " ") if is_split else f" {token}" for token in tokens)
                 events += [Event(text, 0, 0, now, 0, 0, done=done) for text in texts]
             events.append(Event("", 0, 0, now, 0, 0, Ending.FOUND))
             record = instance_record(index, source, "", events, unit) | {"source_length": now}

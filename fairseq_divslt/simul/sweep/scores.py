@@ -197,13 +197,9 @@ def _lags(sentence: Sentence, computation_aware: bool, of_a_talk: bool) -> list[
     delays = sentence.emission_ca if computation_aware else sentence.emission_cu
     if not delays or not sentence.source_length:
         return [None] * len(_LATENCIES)
-    return [
-        ALScorer(computation_aware).compute(sentence),
-        LAALScorer(computation_aware).compute(sentence),
-        YAALScorer(computation_aware, of_a_talk).compute(sentence),
-        DALScorer(computation_aware)([sentence]),
-        delays[0],
-    ]
+    al, laal = ALScorer(computation_aware).compute(sentence), LAALScorer(computation_aware).compute(sentence)
+    yaal = YAALScorer(computation_aware, of_a_talk).compute(sentence)
+    return [al, laal, yaal, DALScorer(computation_aware)([sentence]), delays[0]]
 
 
 def _degeneracy_row(sentence: Sentence) -> list[float]:

@@ -158,9 +158,8 @@ def finished_points(out: Path, test_set: Mapping[str, Any], others: Sequence[Poi
             continue
         # The first release stored no names, so those of its points are read from their folders.
         flags = re.sub(r"-?([a-z][a-z-]*)-([\d.]+)", r" --\1 \2", "".join(setting)).strip()
-        found.append(
-            PointStore(folder, curves.get(curve, stored.get("curve", curve)), stored.get("setting", flags), {})
-        )
+        name = curves.get(curve, stored.get("curve", curve))
+        found.append(PointStore(folder, name, stored.get("setting", flags), {}))
     return found
 
 
