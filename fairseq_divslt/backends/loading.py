@@ -56,9 +56,7 @@ def is_pretrained(name: str) -> bool:
     if path.is_dir():
         if not any((path / config).is_file() for config in ("config.json", "adapter_config.json")):
             example = min(path.glob("*.pt"), default=path / "checkpoint_best.pt")
-            raise UserError(
-                f"{name} is a folder, but has no config.json as a Hugging Face model does. "
-                f"For a fairseq model, name a checkpoint such as {example}."
-            )
+            cure = f"For a fairseq model, name a checkpoint such as {example}."
+            raise UserError(f"{name} is a folder, but has no config.json as a Hugging Face model does. {cure}")
         return True
     return not path.exists() and path.suffix not in _CHECKPOINT_SUFFIXES and bool(_HUB_NAME.fullmatch(name))

@@ -67,10 +67,8 @@ def check_fit(saved: SavedTask, task: Any) -> None:
     one_is_ours = any(kind.__module__.startswith("fairseq_divslt.") for kind in (trained_with, type(task)) if kind)
     if trained_with and one_is_ours and not isinstance(task, trained_with):
         running = next((name for name, kind in TASK_REGISTRY.items() if kind is type(task)), type(task).__name__)
-        raise UserError(
-            f"{saved.path} was not trained with --task {running}. "
-            f"Give --task {saved.name} and data for that task, or name another checkpoint."
-        )
+        cure = f"Give --task {saved.name} and data for that task, or name another checkpoint."
+        raise UserError(f"{saved.path} was not trained with --task {running}. {cure}")
     if hasattr(task, "check_checkpoint"):
         task.check_checkpoint(saved)
 

@@ -110,10 +110,8 @@ def _check_checkpoints_for_training(original: Function, trainer: Any, filename: 
             raise UserError(f"{filename}: {cause}") from None
         if isinstance(cause, RuntimeError) and "Error(s) in loading state_dict" in str(cause):
             first_problem = str(cause).splitlines()[1].strip()[:300]
-            raise UserError(
-                f"{filename} does not fit this model ({first_problem}). "
-                "Give the --arch, sizes and data that it was trained with, or start afresh in a new --save-dir."
-            ) from None
+            cure = "Give the --arch, sizes and data that it was trained with, or start afresh in a new --save-dir."
+            raise UserError(f"{filename} does not fit this model ({first_problem}). {cure}") from None
         raise
 
 
@@ -183,10 +181,8 @@ def _name_a_folder_that_is_no_data_bin(original: Function, cfg: Any, **kwargs: A
     except Exception as error:
         if not str(error).startswith("Could not infer language pair"):
             raise
-        raise UserError(
-            f"{cfg.data} holds no parallel text from which to infer the language pair. Give a data-bin, or "
-            "--source-lang and --target-lang. For data of another kind, give its --task."
-        ) from None
+        cure = "Give a data-bin, or --source-lang and --target-lang. For data of another kind, give its --task."
+        raise UserError(f"{cfg.data} holds no parallel text from which to infer the language pair. {cure}") from None
 
 
 # The starts of the notices that fairseq draws from Hydra and torch. No user can act on them, and they drown warnings.

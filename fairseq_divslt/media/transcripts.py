@@ -290,8 +290,6 @@ def _check_times(spans: Sequence[Span]) -> None:
             raise UserError(f"{span.origin}: {span.start:g} to {span.end:g} are no times in a recording.")
         if span.end < span.start or span.start < latest - _ROUNDING:
             earlier, later = (span.end, span.start) if span.end < span.start else (span.start, latest)
-            raise UserError(
-                f"{span.origin}: the times run backwards, from {later:g} to {earlier:g} seconds. Correct them, or give "
-                "each recording a file of its own."
-            )
+            cure = "Correct them, or give each recording a file of its own."
+            raise UserError(f"{span.origin}: the times run backwards, from {later:g} to {earlier:g} seconds. {cure}")
         latest = span.start

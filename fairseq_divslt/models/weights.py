@@ -22,10 +22,8 @@ def check_vocabulary(model: torch.nn.Module, state_dict: dict[str, Any]) -> None
     Two vocabularies of one size would pass fairseq's own checks, and scramble every word.
     """
     if _KEY in state_dict and state_dict[_KEY].tolist() != model.get_buffer(_KEY).tolist():
-        raise UserError(
-            "the checkpoint was trained with another vocabulary than this data has. "
-            "Train it on the folder that it was first trained on, or start afresh in a new --save-dir."
-        )
+        cure = "Train it on the folder that it was first trained on, or start afresh in a new --save-dir."
+        raise UserError(f"the checkpoint was trained with another vocabulary than this data has. {cure}")
 
 
 def load_whole(model_class: Any, name: str, **options: Any) -> Any:

@@ -52,10 +52,8 @@ def check_types(options: Mapping[str, Any], backend: Backend) -> None:
     """Refuse SimulEval's types of source and target, unless the agent has them with these `options`."""
     source, target = options.get("source_type") or "text", options.get("target_type") or "text"
     if source != "text" and not (source == "speech" and source_kind(backend).sample_rate):
-        raise UserError(
-            f"leave out --source-type {source}: this model reads {backend.input}. For speech, put a recogniser in "
-            "front, as with --asr-checkpoint openai/whisper-base."
-        )
+        cure = "For speech, put a recogniser in front, as with --asr-checkpoint openai/whisper-base."
+        raise UserError(f"leave out --source-type {source}: this model reads {backend.input}. {cure}")
     speaks = source == target == "speech" and options.get("tts_voice") and options.get("output")
     if not speaks and (target != "text" or options.get("tts_voice")):
         raise UserError("to speak, give all of --source-type speech, --target-type speech, --tts-voice and --output.")
@@ -67,10 +65,8 @@ def check_scoring(args: argparse.Namespace, backend: Backend | None) -> None:
     if unit == "spm":
         raise UserError("--eval-latency-unit spm is for agents that write subwords, and this one writes text.")
     if backend and not backend.writes_spaces and unit not in (None, "char"):
-        raise UserError(
-            "this model writes without spaces, so a whole chunk would count as one word. "
-            "Add --eval-latency-unit char, and --sacrebleu-tokenizer ja-mecab (or zh)."
-        )
+        cure = "Add --eval-latency-unit char, and --sacrebleu-tokenizer ja-mecab (or zh)."
+        raise UserError(f"this model writes without spaces, so a whole chunk would count as one word. {cure}")
     if unit == "char" and tokeniser in _BY_SPACES:
         raise UserError(
             "--eval-latency-unit char leaves no spaces in the output, so BLEU would find no words. "

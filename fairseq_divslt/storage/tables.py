@@ -210,10 +210,8 @@ def _collect(path: Path, records: Iterator[_Record], required: Sequence[str], op
     while rows := list(islice(filled, _ROWS_AT_ONCE)):
         for number, cells in rows:
             if len(cells) > width and "".join(cells[width:]).strip():
-                raise UserError(
-                    f"{path}, row {number}: more cells than the header has columns. "
-                    "Put quotes around text that holds the separator."
-                )
+                cure = "Put quotes around text that holds the separator."
+                raise UserError(f"{path}, row {number}: more cells than the header has columns. {cure}")
         numbers.extend(number for number, _ in rows)
         if len(numbers) > MAX_ROWS:
             raise UserError(f"{path}: over the limit of {MAX_ROWS:,} rows for a table. Split it.")

@@ -34,19 +34,15 @@ def read_generated(path: Path) -> dict[int, Generated]:
         kind, index, text = match[1], int(match[2]), match[3]
         earlier = sentences.get(index)
         if earlier and (index != previous or (kind != "D" and earlier.hypotheses)):
-            raise UserError(
-                f"{path}, line {number}: sentence {index} comes a second time. "
-                "Give the output of one run of fairseq-generate, unsorted."
-            )
+            cure = "Give the output of one run of fairseq-generate, unsorted."
+            raise UserError(f"{path}, line {number}: sentence {index} comes a second time. {cure}")
         previous = index
         sentence = sentences.setdefault(index, Generated())
         if kind == "D":
             score, _, hypothesis = text.partition("\t")
             if not _SCORE.fullmatch(score):
-                raise UserError(
-                    f"{path}, line {number}: a D- line has a score, a tab and the translation. "
-                    "Give the output of fairseq-generate unchanged."
-                )
+                cure = "Give the output of fairseq-generate unchanged."
+                raise UserError(f"{path}, line {number}: a D- line has a score, a tab and the translation. {cure}")
             sentence.hypotheses.append(hypothesis)
             scores.setdefault(index, []).append(score)
         elif kind == "S":

@@ -152,10 +152,8 @@ def aligned_lines(source: Path, target: Path, *, drop_empty: bool | None = None)
         empty = [not line.strip() for line in lines]
         if empty[0] != empty[1] and not drop_empty:
             blank, other = (source, target) if empty[0] else (target, source)
-            raise UserError(
-                f"{blank}, line {number}: empty, but that line of {other} is not. "
-                f"Check that the files are aligned{'' if drop_empty is None else ', or pass --drop-empty'}."
-            )
+            cure = f"Check that the files are aligned{'' if drop_empty is None else ', or pass --drop-empty'}."
+            raise UserError(f"{blank}, line {number}: empty, but that line of {other} is not. {cure}")
         dropped += any(empty)
     if dropped == number:
         raise UserError(f"{source} and {target} hold no sentence pairs.")

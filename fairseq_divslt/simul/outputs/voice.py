@@ -31,10 +31,8 @@ def load_voice(name: str) -> Any:
             file, _ = (hub.hf_hub_download("rhasspy/piper-voices", place + end) for end in ("", ".json"))
         return piper.PiperVoice.load(file)
     except Exception as error:  # ONNX Runtime's errors have no other base class
-        raise UserError(
-            f"cannot load the voice {name} ({str(error).strip().splitlines()[0]}). Name one such as "
-            "en_US-ljspeech-medium, or an .onnx file that has its .onnx.json beside it."
-        ) from None
+        cure = "Name one such as en_US-ljspeech-medium, or an .onnx file that has its .onnx.json beside it."
+        raise UserError(f"cannot load the voice {name} ({str(error).strip().splitlines()[0]}). {cure}") from None
 
 
 def language_of(voice: str) -> str | None:

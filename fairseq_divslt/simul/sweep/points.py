@@ -65,10 +65,8 @@ def open_sweep(args: argparse.Namespace, device: str | None) -> tuple[list[Point
         curve = curve or policy.name
         folder = args.out / point_folder(curve, policy.setting)
         if folder in points:
-            raise UserError(
-                f"two points would share {folder}. Give their policies different names, and ranges only to the "
-                "flag that sets each one's latency."
-            )
+            cure = "Give their policies different names, and ranges only to the flag that sets each one's latency."
+            raise UserError(f"two points would share {folder}. {cure}")
         points[folder] = Point(backend, policy, PointStore(folder, curve, policy.setting, identity))
     if unused := [name for name in for_all if name not in used]:
         raise UserError(f"no policy of this sweep uses {flag_of(unused[0])}. Leave it out.")

@@ -64,10 +64,8 @@ def join_documents(
         if not name:
             raise UserError(f"{ids}, line {first + 1}: the id is empty. Name the document of that line.")
         if name in talks:
-            raise UserError(
-                f"{ids}, line {first + 1}: document {name} comes again after another. Keep a document's lines "
-                "together, or give this one another id."
-            )
+            cure = "Keep a document's lines together, or give this one another id."
+            raise UserError(f"{ids}, line {first + 1}: document {name} comes again after another. {cure}")
         units, talk = talks[name] = [], []
         for line in (first, *others):
             talk.append(Segment(references[line].strip(), len(units), len(sentences[line])))
