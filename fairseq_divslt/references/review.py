@@ -13,8 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.references.checks import wording
-from fairseq_divslt.references.paraphrase import Reference, read_references, write_references
+from fairseq_divslt.references.paraphrase import Reference, read_references, wording, write_references
 from fairseq_divslt.storage.tables import check_table_name, read_table, write_table
 
 _COLUMNS = ("key", "original", "reference", "flag", "verdict")

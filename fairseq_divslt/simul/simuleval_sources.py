@@ -16,12 +16,7 @@ from sacrebleu.metrics import BLEU
 from simuleval.data.dataloader import GenericDataloader, register_dataloader
 from simuleval.data.dataloader.s2t_dataloader import SpeechToTextDataloader
 from simuleval.data.segments import EmptySegment, TextSegment
-from simuleval.evaluator.instance import (
-    INSTANCE_TYPE_DICT,
-    SpeechToTextInstance,
-    TextOutputInstance,
-    TextToTextInstance,
-)
+from simuleval.evaluator import instance
 from simuleval.evaluator.scorers.latency_scorer import LATENCY_SCORERS_DICT, register_latency_scorer
 from simuleval.evaluator.scorers.quality_scorer import QualityScorer, SacreBLEUScorer, register_quality_scorer
 
@@ -36,8 +31,7 @@ from fairseq_divslt.simul.sources.base import Source, Tick, are_timed
 from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.simul.sources.speech import SoundSource
 from fairseq_divslt.simul.sweep.logged_runs import transcribe
-from fairseq_divslt.storage.files import read_lines
-from fairseq_divslt.storage.lists import LIST_SUFFIXES, read_list
+from fairseq_divslt.storage.files import LIST_SUFFIXES, read_lines, read_list
 
 DATALOADER = "fairseq-divslt"
 
@@ -75,7 +69,7 @@ class SourceLoader(GenericDataloader):
             return loader
         sources = source_kind(backend).read_file(Path(args.source), args.read_unit)
         # SimulEval chooses the class by the source's type, and --score-only knows no type but its own.
-        INSTANCE_TYPE_DICT["text-text"] = _open_instance
+        instance.INSTANCE_TYPE_DICT["text-text"] = _open_instance
         if are_timed(sources):
             _score_with_and_without_compute_time(args)
         return cls(sources, _references(args, backend) if args.target else [None] * len(sources))
@@ -107,7 +101,7 @@ class _ComparableBleu(SacreBLEUScorer):
         return float(bleu.corpus_score(outputs, [references]).score)
 
 
-class StreamInstance(TextOutputInstance):
+class StreamInstance(instance.TextOutputInstance):
     """Sends a source's units and ticks one at a time, and logs the agent's words as a sweep does."""
 
     def reset(self) -> None:
@@ -150,7 +144,9 @@ class StreamInstance(TextOutputInstance):
 
 
 def _open_instance(index: int, dataloader: Any, args: argparse.Namespace) -> Any:
-    return (StreamInstance if isinstance(dataloader, SourceLoader) else TextToTextInstance)(index, dataloader, args)
+    return (StreamInstance if isinstance(dataloader, SourceLoader) else instance.TextToTextInstance)(
+        index, dataloader, args
+    )
 
 
 def _score_with_and_without_compute_time(args: argparse.Namespace) -> None:
@@ -177,7 +173,7 @@ def listed_sounds(path: Path) -> list[Source]:
 
 def speech_loader(args: argparse.Namespace, references: list[str] | None) -> SpeechToTextDataloader:
     """Return SimulEval's own loader. For speech as the output, make the default metrics those that suit it."""
-    INSTANCE_TYPE_DICT["speech-text"] = _WordJoiningInstance
+    instance.INSTANCE_TYPE_DICT["speech-text"] = _WordJoiningInstance
     if args.target_type == "speech":
         args.quality_metrics = ["ASR_BLEU" if name == "BLEU" else name for name in args.quality_metrics]
         register_quality_scorer("ASR_BLEU")(_AsrBleu)
@@ -188,7 +184,7 @@ def speech_loader(args: argparse.Namespace, references: list[str] | None) -> Spe
     return SpeechToTextDataloader(files, references or no_references)
 
 
-class _WordJoiningInstance(SpeechToTextInstance):
+class _WordJoiningInstance(instance.SpeechToTextInstance):
     """Joins a mark that is committed after its word to that word, where SimulEval would log a word of its own."""
 
     def receive_prediction(self, prediction: Any) -> None:

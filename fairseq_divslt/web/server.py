@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import ipaddress
 import math
 import re
 import socket
@@ -11,8 +12,9 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
-from flask import Flask, abort, request
+from flask import Flask, Request, abort, request
 from werkzeug.exceptions import HTTPException
 
 from fairseq_divslt.errors import UserError
@@ -21,7 +23,6 @@ from fairseq_divslt.serving.hosting import add_page, protected_app, run_app
 from fairseq_divslt.web.feeds import DeviceFeed, Feed, FileFeed, TypedFeed
 from fairseq_divslt.web.limits import MOST_PARTS, MOST_REQUEST_BYTES, MOST_TYPED, Limits
 from fairseq_divslt.web.models import Choice, ServedModel
-from fairseq_divslt.web.origins import why_foreign
 from fairseq_divslt.web.streams import OpenStreams
 
 _Feed = TypeVar("_Feed", bound=Feed)
@@ -31,6 +32,8 @@ _FEEDS: dict[str, type[Feed]] = {"text": TypedFeed, "device": DeviceFeed, "file"
 _SPARE_THREADS = 4  # for the page's files, while every stream is at work
 _SWEEP_SECONDS = 1.0
 _LATEST = 1e10  # milliseconds
+
+_USUAL_PORTS = {"http": 80, "https": 443}
 
 
 def create_app(
@@ -183,3 +186,33 @@ def serve(
 
     threading.Thread(target=sweep, daemon=True).start()
     run_app(app, listener, MOST_REQUEST_BYTES, limits.streams + _SPARE_THREADS, limits.idle_seconds)
+
+
+def why_foreign(request: Request, addresses: Collection[str]) -> str | None:
+    """Say why `request` is refused, or return None. `addresses` are the URLs under which the page is offered.
+
+    Another site can point a name of its own at this machine, so the Host must be one of our names. It cannot do so
+    with localhost or with a number, and those pass on any port, as through a tunnel.
+    """
+    host = request.headers.get("Host", "")
+    _, name, _ = _origin(f"http://{host}")
+    try:
+        if name not in ["localhost", *filter(None, (_origin(url)[1] for url in addresses))]:
+            ipaddress.ip_address(name or "")
+    except ValueError:
+        return "This server does not answer under that name. Start it with --url and the address that you use."
+    own = [_origin(url) for url in (f"http://{host}", f"https://{host}", *addresses)]
+    follows_link = request.method == "GET" and request.headers.get("Sec-Fetch-Dest") == "document"
+    is_foreign = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and not follows_link
+    if is_foreign or (request.origin is not None and _origin(request.origin) not in own):
+        return "Requests from other sites' pages are refused. Behind a proxy, start the server with --url."
+    return None
+
+
+def _origin(url: str) -> tuple[str, str | None, int | None]:
+    """Return the scheme, the host's name and the port. A malformed address has no name."""
+    try:
+        parts = urlsplit(url)
+        return parts.scheme, parts.hostname, parts.port or _USUAL_PORTS.get(parts.scheme)
+    except ValueError:
+        return "", None, None

@@ -25,8 +25,7 @@ from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.outputs.events import written
 from fairseq_divslt.simul.sources.speech import SoundSource
 from fairseq_divslt.simul.stream import Stream
-from fairseq_divslt.storage.files import read_lines
-from fairseq_divslt.storage.lists import LIST_SUFFIXES, read_list
+from fairseq_divslt.storage.files import LIST_SUFFIXES, read_lines, read_list
 
 _PEER, _TRANSLATED = "faster-whisper", "ours, in front of a translator"
 

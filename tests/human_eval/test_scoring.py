@@ -13,7 +13,7 @@ from human_eval.helpers import write_table
 from pytest import approx
 
 from fairseq_divslt.human_eval.agreement import krippendorff_alpha
-from fairseq_divslt.human_eval.calibration import moderated
+from fairseq_divslt.human_eval.scoring import moderated
 from fairseq_divslt.metrics.bootstrap import Resampler
 
 XSTS = "score ratings.csv --protocol xsts"

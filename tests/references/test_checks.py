@@ -1,6 +1,6 @@
 import pytest
 
-from fairseq_divslt.references.checks import changed_numbers
+from fairseq_divslt.references.paraphrase import changed_numbers
 
 
 @pytest.mark.parametrize(

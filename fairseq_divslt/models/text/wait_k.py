@@ -8,14 +8,7 @@ import math
 from typing import Any
 
 import torch
-from fairseq.models import register_model, register_model_architecture
-from fairseq.models.transformer import (
-    TransformerConfig,
-    TransformerDecoderBase,
-    TransformerEncoderBase,
-    TransformerModel,
-    base_architecture,
-)
+from fairseq.models import register_model, register_model_architecture, transformer
 from torch import Tensor
 
 from fairseq_divslt.errors import UserError
@@ -31,7 +24,7 @@ def _with_diagonal_mask(module: Any, args: Any, kwargs: dict[str, Any], seen_fir
     return (), {**kwargs, "attn_mask": query.new_full((len(query), len(key)), -math.inf).triu(seen_first)}
 
 
-class OneWayEncoder(TransformerEncoderBase):
+class OneWayEncoder(transformer.TransformerEncoderBase):
     """An encoder in which a token sees only those up to itself, so that later words change no earlier state.
 
     The masks go in through hooks, as fairseq's encoder and decoder pass none to these attention modules.
@@ -49,7 +42,7 @@ class OneWayEncoder(TransformerEncoderBase):
         return super().forward(src_tokens.gather(1, order), *args, **kwargs)
 
 
-class WaitKDecoder(TransformerDecoderBase):
+class WaitKDecoder(transformer.TransformerDecoderBase):
     """A decoder whose first step sees `k` source tokens, and each later step one more.
 
     With `multi_path`, training draws k anew for each batch, so that one model serves every k.
@@ -76,7 +69,7 @@ class WaitKDecoder(TransformerDecoderBase):
 
 
 @register_model("wait_k_transformer")
-class WaitKTransformer(TransformerModel):
+class WaitKTransformer(transformer.TransformerModel):
     """The model behind `--arch wait_k_transformer`. It takes all of the plain Transformer's flags."""
 
     @classmethod
@@ -93,7 +86,7 @@ class WaitKTransformer(TransformerModel):
     @classmethod
     def build_encoder(cls, args: Any, dictionary: Any, embed_tokens: Any) -> OneWayEncoder:
         """Build the one-way encoder."""
-        return OneWayEncoder(TransformerConfig.from_namespace(args), dictionary, embed_tokens)
+        return OneWayEncoder(transformer.TransformerConfig.from_namespace(args), dictionary, embed_tokens)
 
     @classmethod
     def build_decoder(cls, args: Any, dictionary: Any, embed_tokens: Any) -> WaitKDecoder:
@@ -103,12 +96,12 @@ class WaitKTransformer(TransformerModel):
             raise UserError("--arch wait_k_transformer needs a --wait-k of at least 1.")
         if args.cross_self_attention or args.no_cross_attention:
             raise UserError("wait-k masks cross-attention. Leave out --cross-self-attention and --no-cross-attention.")
-        cfg = TransformerConfig.from_namespace(args)
+        cfg = transformer.TransformerConfig.from_namespace(args)
         return WaitKDecoder(args.wait_k, args.multi_path, cfg, dictionary, embed_tokens)
 
 
 @register_model_architecture("wait_k_transformer", "wait_k_transformer")
 def _base(args: argparse.Namespace) -> None:
-    base_architecture(args)
+    transformer.base_architecture(args)
     args.divslt_version = getattr(args, "divslt_version", _VERSION)
     args.wait_k, args.multi_path = getattr(args, "wait_k", 0), getattr(args, "multi_path", False)

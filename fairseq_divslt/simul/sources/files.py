@@ -10,8 +10,7 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.transcripts import TRANSCRIPTS, Span, Transcript, is_transcript, read_transcripts
 from fairseq_divslt.simul.sources.base import Source
 from fairseq_divslt.simul.sources.units import is_character, line_units
-from fairseq_divslt.storage.files import read_lines
-from fairseq_divslt.storage.lists import lists_files, read_list
+from fairseq_divslt.storage.files import lists_files, read_lines, read_list
 from fairseq_divslt.text.normalise import looks_unspaced
 
 _SOUNDS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".sph", ".aac", ".aiff", ".wma")

@@ -28,8 +28,7 @@ from fairseq_divslt.simul.policies.policy import Policy
 from fairseq_divslt.simul.sentences.finder import Extent, Finder
 from fairseq_divslt.simul.sentences.signing import AtPauses, WholeClip, frame_unit, longest_clip, open_reader
 from fairseq_divslt.simul.sources.base import Delivery, Receiver, Source, SourceKind
-from fairseq_divslt.storage.files import file_checksum, iter_lines
-from fairseq_divslt.storage.lists import LIST_SUFFIXES, read_list
+from fairseq_divslt.storage.files import LIST_SUFFIXES, file_checksum, iter_lines, read_list
 
 if TYPE_CHECKING:
     from fairseq_divslt.backends.sign import SignBackend

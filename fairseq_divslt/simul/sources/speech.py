@@ -21,8 +21,7 @@ from fairseq_divslt.simul.sentences.finder import Extent, Finder
 from fairseq_divslt.simul.sentences.voice import RecognisedWords, VoiceFinder, WholeSound
 from fairseq_divslt.simul.sources.base import Delivery, Receiver, Source, SourceKind
 from fairseq_divslt.simul.sources.words import TextInput
-from fairseq_divslt.storage.files import file_checksum
-from fairseq_divslt.storage.lists import LIST_SUFFIXES, read_list
+from fairseq_divslt.storage.files import LIST_SUFFIXES, file_checksum, read_list
 
 _UNREADABLE = (OSError, ValueError, EOFError, av.FFmpegError)
 _BYTES_A_MS = 4 * SPEECH_RATE / 1000

@@ -25,8 +25,7 @@ from fairseq_divslt.simul.outputs.formats import output_units
 from fairseq_divslt.simul.sentences.stops import CLOSERS, Stop, stop_of
 from fairseq_divslt.simul.sources.base import Source
 from fairseq_divslt.simul.sweep.store import Instance
-from fairseq_divslt.storage.files import read_lines
-from fairseq_divslt.storage.lists import lists_files, read_list
+from fairseq_divslt.storage.files import lists_files, read_lines, read_list
 
 _CUTS_OF_ONE_TALK = (*SUBTITLE_SUFFIXES, ".eaf", ".csv", ".tsv", ".xlsx")
 # How many sentences of the source and of the reference may translate each other, and the negative log of how often.

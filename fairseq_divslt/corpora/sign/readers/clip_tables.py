@@ -13,7 +13,7 @@ from typing import Any
 from fairseq_divslt.corpora.sign.corpus import Clip, read_author
 from fairseq_divslt.corpora.sign.readers.split_files import SplitFile, read_seconds
 from fairseq_divslt.errors import UserError, first_few, logger, raise_problems
-from fairseq_divslt.storage.lists import typed_file
+from fairseq_divslt.storage.files import typed_file
 from fairseq_divslt.storage.tables import MissingColumnsError, Table, read_table
 from fairseq_divslt.text.normalise import normalise
 
