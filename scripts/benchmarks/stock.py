@@ -12,11 +12,11 @@ from fairseq.sequence_generator import SequenceGenerator
 from torch import Tensor
 
 import fairseq_divslt
-from fairseq_divslt.backends.base import Continuation
 from fairseq_divslt.backends.batching import Search
 from fairseq_divslt.backends.fairseq.backend import FairseqBackend
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.decoding.decoders import padded
+from fairseq_divslt.decoding.search import Hypothesis
 from fairseq_divslt.text.vocabulary import PAD
 
 fairseq_divslt.register()
@@ -72,7 +72,8 @@ class FairseqTranslator(FairseqBackend):
         for first in range(0, len(ordered), self.batch_size):
             batch = ordered[first : first + self.batch_size]
             for planned, ranked in zip(batch, self._generate(batch, must_write), strict=True):
-                found[planned.request] = [Continuation(tuple(ranked[0]["tokens"][:-1].tolist()))]
+                best = Hypothesis(ranked[0]["tokens"].tolist(), [], 0)
+                found[planned.request] = [self._continuation(planned, best, best, ())]
         return found
 
     def _generate(self, batch: Sequence[Search], must_write: bool) -> Any:

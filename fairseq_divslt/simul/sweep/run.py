@@ -140,16 +140,13 @@ def _chunk_lengths(point: Point, units: Source, events: Sequence[Event]) -> list
 def run_together(backend: Backend, policies: Sequence[Policy], sources: Sequence[Source]) -> list[list[list[Event]]]:
     """Return, for each policy and each source, the events that a stream of its own would give."""
     events: list[list[list[Event]]] = [[[] for _ in sources] for _ in policies]
-    exchanges = [
-        _exchange(Stream(backend, policy), source, found)
-        for policy, by_source in zip(_sharing_predictions(policies, sources), events, strict=True)
-        for source, found in zip(sources, by_source, strict=True)
-    ]
-    gc.freeze()  # or Python would search all that has been imported for cycles, again and again
+    pairs, usual = zip(_sharing_predictions(policies, sources), events, strict=True), gc.get_threshold()
+    streams = ((policy, *one) for policy, by_source in pairs for one in zip(sources, by_source, strict=True))
+    gc.set_threshold(200_000)  # or Python would spend a fifth of the time searching the streams' objects for cycles
     try:
-        _answer_in_rounds(backend, exchanges)
+        _answer_in_rounds(backend, [_exchange(Stream(backend, policy), *rest) for policy, *rest in streams])
     finally:
-        gc.unfreeze()
+        gc.set_threshold(*usual)
     return events
 
 
