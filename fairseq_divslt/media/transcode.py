@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -151,7 +152,7 @@ def encode_mp4(frames: Iterable[av.VideoFrame], rate: float, sound: Sound | None
                 if not number:  # H.264 needs both sides to be even
                     sides, scale = (given.width, given.height), min(1, _MAX_SIDE / max(given.width, given.height))
                     video.width, video.height = (max(2, 2 * round(side * scale / 2)) for side in sides)
-                colours = {"dst_colorspace": "ITU709", "dst_color_range": "MPEG"}
+                colours: dict[str, Any] = {"dst_colorspace": "ITU709", "dst_color_range": "MPEG"}
                 frame = given.reformat(video.width, video.height, "yuv420p", **colours)
                 frame.pts, frame.time_base = round(number / rate / _TICK), _TICK
                 frame.pict_type = av.video.frame.PictureType.NONE

@@ -291,5 +291,5 @@ class SentenceEndTask(ClassificationTask):
         rng, windows = random.Random(0), list[tuple[Tensor, Tensor]]()
         while len(windows) < (_FEWEST_WINDOWS if split == "train" else 1):
             for row in rows:
-                windows += pose_windows(*row, rng) if skeleton else text_windows(row, self.model.inputs, rng)
+                windows += pose_windows(row[0], row[1], rng) if skeleton else text_windows(row, self.model.inputs, rng)
         self.datasets[split] = TaggedSentences(windows)

@@ -47,7 +47,8 @@ class BertInputs:
         self._tokenizer = Tokenizer.from_str(stored["tokenizer"])
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
-        self.start, self.separator, self._unknown = map(self._tokenizer.token_to_id, MARKS)
+        marks: list[Any] = [self._tokenizer.token_to_id(mark) for mark in MARKS]
+        self.start, self.separator, self._unknown = marks
         self.positions: int = stored["config"]["max_position_embeddings"]
         self._token_pieces = lru_cache(1 << 16)(self._split)
 

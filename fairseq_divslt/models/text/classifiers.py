@@ -142,7 +142,7 @@ class BertClassifier(Classifier):
     def forward(self, src_tokens: Tensor, src_lengths: Tensor) -> tuple[Tensor, None]:
         """Return the logits (prefixes, 1, labels) for `src_tokens` (prefixes, pieces), which are padded at the end."""
         real = torch.arange(src_tokens.size(1), device=src_tokens.device) < src_lengths[:, None]
-        separators = (src_tokens == self.inputs.separator).long()
+        separators = src_tokens.eq(self.inputs.separator).long()
         segments = (separators.cumsum(1) - separators).clamp(max=1)
         states = self.bert(input_ids=src_tokens, attention_mask=real, token_type_ids=segments).last_hidden_state
         return self.classifier(self.dropout(states[:, :1])), None

@@ -126,8 +126,8 @@ def score_ends(folder: Path, split: str, checkpoint: Path | None) -> dict[str, L
     rows, skeleton = read_rows(folder, split)
     if skeleton and not checkpoint:
         raise UserError(f"{folder} holds signing. Give the model to score as --sentence-checkpoint.")
-    model = checkpoint and load_sentence_model(checkpoint, skeleton=skeleton)
-    runs: list[tuple[Sequence[float], dict[str, list[float]]]] = []  # the true times, and each finder's cuts
+    model = load_sentence_model(checkpoint, skeleton=skeleton) if checkpoint else None
+    runs: list[tuple[list[float], dict[str, Any]]] = []  # the true times, and each finder's cuts
     for times, frames in run_frames(rows, skeleton) if skeleton else ():
         watchers = {
             "model": EndWatcher(MotionMeter(), Pauses(), model),

@@ -60,7 +60,7 @@ class _EnglishLabels(torch.nn.Module):
 def load_classifier(path: Path, data: Path | None = None) -> tuple[Any, Any]:
     """Load a label or boundary model and its task. `data` is a prepared folder to score it on."""
     if path == ENGLISH:
-        task = ConstituentLabelTask(LabelTaskConfig(data=data and str(data)))
+        task = ConstituentLabelTask(LabelTaskConfig(data=str(data) if data else None))
         task.model = english = _EnglishLabels()
         task.spec = LabelSpec(cast(Vocabulary, english), english.labels, lowercase=True)
         return english, task

@@ -141,10 +141,10 @@ def run_together(backend: Backend, policies: Sequence[Policy], sources: Sequence
     """Return, for each policy and each source, the events that a stream of its own would give."""
     events: list[list[list[Event]]] = [[[] for _ in sources] for _ in policies]
     pairs, usual = zip(_sharing_predictions(policies, sources), events, strict=True), gc.get_threshold()
-    streams = ((policy, *one) for policy, by_source in pairs for one in zip(sources, by_source, strict=True))
+    streams = ((policy, pair) for policy, by_source in pairs for pair in zip(sources, by_source, strict=True))
     gc.set_threshold(200_000)  # or Python would spend a fifth of the time searching the streams' objects for cycles
     try:
-        _answer_in_rounds(backend, [_exchange(Stream(backend, policy), *rest) for policy, *rest in streams])
+        _answer_in_rounds(backend, [_exchange(Stream(backend, policy), *pair) for policy, pair in streams])
     finally:
         gc.set_threshold(*usual)
     return events
