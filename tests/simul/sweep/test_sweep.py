@@ -6,6 +6,7 @@ import shlex
 import shutil
 
 import pytest
+import torch
 import sacrebleu
 from simul_runs import AGENT, MODEL, POLICIES, instances
 
@@ -148,9 +149,9 @@ def test_a_sweep_that_is_killed_as_it_writes_ends_as_an_unbroken_one(folder, wor
     ],
 )
 def test_workers_write_what_one_process_writes(work, divslt, swept, tmp_path, monkeypatch, flags):
-    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
+    parent, threads = os.getpid(), torch.get_num_threads
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2 if os.getpid() == parent else threads())
     monkeypatch.setattr("fairseq_divslt.simul.sweep.run._translate", lambda *given: in_a_worker(given))
-    parent = os.getpid()
 
     def in_a_worker(given):
         assert os.getpid() != parent
