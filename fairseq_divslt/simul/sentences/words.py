@@ -31,7 +31,7 @@ _LONGEST_LINE, _LONGEST_TIMED_LINE = 100, 40  # beyond which a source counts as 
 
 # A bare word is passed on once the chance of an end lies outside these bounds, or so many more words have come.
 _DOUBTFUL, _LOOK_AHEAD = (0.02, 0.8), 2
-_LIKELY_END, _POSSIBLE_END = 0.35, 0.1  # the chance that ends a sentence; that which will do before a capital
+_LIKELY_END, _POSSIBLE_END = 0.35, 0.01  # the chance that ends a sentence; that which will do before a capital
 # The odds of an end grow with the square of the silence after a word, and of a sentence's length beyond the usual.
 _DOUBLING_GAP, _USUAL_LENGTH = 200, 16  # milliseconds, and words
 
@@ -231,7 +231,8 @@ class RestoringFinder(TextFinder):
             return False
         before = self._units[-1].text
         is_plain = before.islower() and before[-1].isalpha() and not (text == "A" and before in _LETTERED)
-        return self._knows_language and is_plain and bool(self._chances()[-2, STOP:].sum() > _POSSIBLE_END)
+        least = _POSSIBLE_END * (10 if text == "The" else 1)  # which also starts many names
+        return self._knows_language and is_plain and bool(self._chances()[-2, STOP:].sum() > least)
 
     def _release(self, ends: bool, now: float | None = None) -> list[Piece]:
         """Restore the held words that are decided. All are if the last `ends` a sentence, or at a pause `now`."""
