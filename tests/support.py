@@ -40,6 +40,7 @@ class Commands:
 
     def __init__(self):
         self._server = self._folder = None
+        self._environment = dict(os.environ)  # the server outlives what one test has set
 
     def __call__(self, command, cwd=None, ok=True, fresh=False, env=None, stdin=None):
         """Give the finished process, having checked that it succeeded, or failed if not `ok`.
@@ -72,7 +73,9 @@ class Commands:
             Path(folder, name).write_text(warm.STAND_IN.format(python=sys.executable, name=name, folder=folder))
             Path(folder, name).chmod(0o755)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._server = subprocess.Popen([sys.executable, warm.__file__, folder], cwd=folder, **pipes)
+        self._server = subprocess.Popen(
+            [sys.executable, warm.__file__, folder], cwd=folder, env=self._environment, **pipes
+        )
         self._server.stdout.readline()
         return os.pathsep.join([folder, PATH])
 
