@@ -133,7 +133,7 @@ def test_it_learns_the_demo_corpus(demo, name):
     layers = "--encoder-layers 1 --decoder-layers 1"
     flags = f"--no-augment --embed-dim 48 {layers} --label-smoothing 0 --reference-strategy first --cnn-slice 0"
     sign = Sign(demo, flags, TINY[name].replace("2,4,6", "8,12,16"))
-    train(sign, 500 if name == "nslt" else 300, 5e-3)
+    train(sign, 500 if name in ("nslt", "gaslt") else 300, 5e-3)  # these two learn more slowly
     batch, decode = held_out(sign), sign.task.spec.vocabulary.decode
     found = Generator(BeamSettings(1), decode, max_length_b=15).generate([sign.model], batch)
     translations = [decode(hypotheses[0]["tokens"].tolist()) for hypotheses in found]
