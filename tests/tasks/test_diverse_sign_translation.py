@@ -131,9 +131,8 @@ def test_two_workers_train_one_model_in_both_stages_and_validate_to_the_bleu_of_
         for worker in (0, 1):
             own = torch.load(folder / name / f"worker{worker}.pt")
             torch.testing.assert_close(own, weights(folder / name / "checkpoint_last.pt"), atol=0, rtol=0)
-        run(f"{GENERATE} {DIVERSE} --path {name}/checkpoint_last.pt --gen-subset valid --results-path {name}", folder)
-        alone = json.loads(run(f"divslt score --generated {name}/generate-valid.txt --data data --json", folder).stdout)
-        assert 0 < validation_scores(output)[-1] == pytest.approx(alone["bleu_mr"], abs=1e-3)
+        alone = run(f"fairseq-validate data {SIGN} {QUIET} --path {name}/checkpoint_last.pt --batch-size 4", folder)
+        assert 0 < validation_scores(output)[-1] == pytest.approx(validation_scores(alone.stdout)[-1], abs=1e-3)
 
 
 def test_cached_frames_train_the_same_model_and_cached_features_are_the_cnns(folder, run):
