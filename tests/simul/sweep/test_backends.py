@@ -35,8 +35,8 @@ def test_a_point_is_simulevals_own_run_in_which_unread_words_change_nothing(run,
     point = json.loads(run(f"divslt simul sweep {flags} --out swept --json", tmp_path).stdout)["results"][1]
     real = instances(tmp_path / "real")
     assert instances(tmp_path / point["folder"]) == real
+    timed = (zip(line["prediction"].split(), line["delays"], strict=True) for line in real[:2])
     early = [
-        [pair for pair in zip(line["prediction"].split(), line["delays"], strict=True) if pair[1] <= SHARED]
-        for line in real[:2]
-    ]
+        [(word.rstrip(",.:"), delay) for word, delay in line if delay <= SHARED] for line in timed
+    ]  # marks join later
     assert early[0] == early[1] != []

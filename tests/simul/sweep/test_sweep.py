@@ -6,8 +6,8 @@ import shlex
 import shutil
 
 import pytest
-import torch
 import sacrebleu
+import torch
 from simul_runs import AGENT, MODEL, POLICIES, instances
 
 from fairseq_divslt.cli import main
