@@ -25,6 +25,7 @@ _SHORTEST_VOICE = 160  # milliseconds that start a sentence
 _LEAD = 4  # slices that a sentence starts with, so that it has the sound before its voice was noticed
 # The longer a sentence has lasted, the shorter is the pause that ends it. Both are in milliseconds.
 _LENGTHS, _PAUSES = (4000, 10_000, 18_000, 24_000), (800, 400, 160, _WINDOW_MS)
+_TRANSLATORS_PAUSES = (2000, 1600, 400, _WINDOW_MS)  # a cut within a sentence harms a translation, but no transcript
 
 
 @cache
@@ -57,7 +58,8 @@ class WholeSound(Finder):
 class VoiceFinder(Finder):
     """Leaves out sound without a voice, and ends a sentence at a pause. So a talk of any length takes flat memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, transcribes: bool) -> None:
+        self._pauses = _PAUSES if transcribes else _TRANSLATORS_PAUSES
         self._model, self._before = _silero(), np.zeros(_CONTEXT, np.float32)
         self._state = dict.fromkeys("hc", np.zeros((1, 1, 128), np.float32))
         self._held: deque[Unit] = deque(maxlen=_LEAD)
@@ -73,7 +75,7 @@ class VoiceFinder(Finder):
         pieces: list[Piece] = [(held, None) for held in self._held]
         self._held.clear()
         self._length += SLICE_MS * len(pieces)
-        is_found = last or self._silent >= np.interp(self._length, _LENGTHS, _PAUSES)
+        is_found = last or self._silent >= np.interp(self._length, _LENGTHS, self._pauses)
         if is_found or self._length + SLICE_MS > LONGEST_SOUND:
             pieces[-1], self._length = (pieces[-1][0], Ending.FOUND if is_found else Ending.LENGTH), 0
         return pieces

@@ -86,7 +86,7 @@ class SpeechInput(SourceKind):
             WholeSound.check_length(source.length, str(source.name))
 
     def finder(self, extent: Extent, model: Any = None) -> Finder:
-        return WholeSound() if extent is Extent.SENTENCE else VoiceFinder()
+        return WholeSound() if extent is Extent.SENTENCE else VoiceFinder(bool(self.backend.transcribes))
 
     def receiver(self, policy: Policy) -> Receiver:
         """Live input is `Sound`, and then None. Its time is that of its samples, whatever the caller says."""
