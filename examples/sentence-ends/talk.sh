@@ -10,7 +10,7 @@ talk=$1 out=$2
 mkdir -p "$out"
 
 cp "$talk"/*.ctm "$out/written.ctm"
-awk '{ $5 = tolower($5); gsub(/^[[:punct:]]+|[[:punct:]]+$/, "", $5) } $5 != ""' "$out/written.ctm" >"$out/bare.ctm"
+awk '{ $5 = tolower($5); gsub(/^["(]+|[[:punct:]]+$/, "", $5) } $5 != ""' "$out/written.ctm" >"$out/bare.ctm"
 for form in bare written; do
     divslt simul sweep --source "$out/$form.ctm" --references "$talk/references.de" --cuts "$talk/segments.yaml" \
         --mt-checkpoint google-t5/t5-small --mt-target-lang de --mt-beam 1 --out "$out/$form" \

@@ -10,7 +10,7 @@ from fairseq_divslt.backends.base import Backend, Unit
 from fairseq_divslt.simul.sentences.finder import Ending, Extent, Finder, Piece, silence_after
 from fairseq_divslt.simul.sentences.stops import CLOSERS, OPENERS, Stop, stop_of
 from fairseq_divslt.simul.sources.units import is_character
-from fairseq_divslt.text.punctuation import CASES, CONTEXT, MARKS, STOP, unmarked
+from fairseq_divslt.text.punctuation import CASES, COMMA, CONTEXT, MARKS, STOP, unmarked
 
 if TYPE_CHECKING:
     import numpy as np
@@ -244,6 +244,7 @@ class RestoringFinder(TextFinder):
                 break
             gap = max(0, ((ahead[0].start if ahead else now) or 0) - (unit.time or 0))
             marks, case = chances.sum(1), CASES[chances.sum(0).argmax()]
+            marks[COMMA] *= 1 + min(gap / _DOUBLING_GAP, 2) ** 2  # a short silence is as much a sign of a comma
             boost = (1 + (gap / _DOUBLING_GAP) ** 2) * max(1, self._words / _USUAL_LENGTH) ** 2
             end, other = boost * marks[STOP:].sum(), marks[:STOP].sum()
             is_end = end > _LIKELY_END * (end + other) and self._words + 1 >= _SHORTEST
