@@ -19,8 +19,9 @@ mkdir -p "$out"
 } >"$out/clips.tsv"
 divslt prepare table --train "$out/clips.tsv" --valid "$out/clips.tsv" --test "$out/clips.tsv" --clips "$clips" \
     --lang en --input video --out "$out/data"
+divslt cache frames "$out/data" --frame-size 64 --out "$out/cached"
 
-task=("$out/data" --user-dir fairseq_divslt --task diverse_sign_translation --num-workers 0)
+task=("$out/cached" --user-dir fairseq_divslt --task diverse_sign_translation --num-workers 0)
 fairseq-train "${task[@]}" --arch divslt_tiny --cnn resnet18 --pretrained-cnn microsoft/resnet-18 --frame-size 64 \
     --max-frames 4 --no-augment --dropout 0 --criterion multi_ref_cross_entropy --label-smoothing 0 --optimizer adam \
     --batch-size 12 --required-batch-size-multiple 1 --lr 5e-4 --lr-scheduler polynomial_decay --warmup-updates 3 \
