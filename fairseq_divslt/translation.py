@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, takewhile
 from os import PathLike
 from pathlib import Path
 from statistics import fmean
@@ -23,6 +23,7 @@ from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.dataset import SignDataset
 from fairseq_divslt.corpora.sign.file_frames import states_its_rate
 from fairseq_divslt.corpora.sign.readers.annotations import read_cuts
+from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError, raise_problems
 from fairseq_divslt.media.frames import SLACK, Cut, Frame, check_cut
 from fairseq_divslt.media.pauses import Pauses, thumbnail_of
@@ -31,7 +32,7 @@ from fairseq_divslt.models.sign.base import NO_GLOSSES
 from fairseq_divslt.models.sign.ctc import TimedGloss, recognise
 from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.sentences.finder import Ending, Extent, Finder, load_sentence_model
-from fairseq_divslt.simul.sentences.signing import SHORTEST_JUDGED, AtPauses, WholeClip, longest_clip
+from fairseq_divslt.simul.sentences.signing import SHORTEST_JUDGED, AtPauses, TrimmedClip, WholeClip, longest_clip
 from fairseq_divslt.simul.sources.signing import SigningInput
 from fairseq_divslt.simul.sources.words import GlossInput
 from fairseq_divslt.simul.stream import Stream
@@ -95,27 +96,38 @@ class SignTranslator:
             self._sign.sentence_model = load_sentence_model(Path(sentence_checkpoint), self._sign)
 
     def translate(
-        self, clips: Clips, top: int = 3, consensus: float | None = None, *, one_sentence: bool = False
+        self,
+        clips: Clips,
+        top: int = 3,
+        consensus: float | None = None,
+        *,
+        one_sentence: bool = False,
+        trim: bool | None = None,
     ) -> list[list[Translation]]:
         """Return each clip's `top` different translations, best first. All clips are checked before any is translated.
 
         The search is the paper's diverse beam search or, given its diversity as `consensus`, diverse consensus search.
         Unless each is declared `one_sentence`, a clip that is far longer than those in training is a recording, whose
-        sentences are joined rank by rank, and a clip without signing gets no translation.
+        sentences are joined rank by rank, and a clip without signing gets no translation. The raising and
+        lowering of the hands are then left out too if the training clips lacked them, or as `trim` says.
         """
-        return list(map(self.joined, self.sentences(clips, top, consensus, one_sentence)))
+        return list(map(self.joined, self.sentences(clips, top, consensus, one_sentence, trim)))
 
-    def sentences(self, clips: Clips, top: int, consensus: float | None, one_sentence: bool) -> list[list[Sentence]]:
+    def sentences(
+        self, clips: Clips, top: int, consensus: float | None, one_sentence: bool, trim: bool | None = None
+    ) -> list[list[Sentence]]:
         """Do what `translate` does, but keep each clip's sentences apart."""
-        self._sign.check_translates()
-        search, found = self._sign.diverse_search(top, consensus), []
+        search, found = self._checked_search(top, consensus, trim), []
+        trims = self._sign.trims_clips and not one_sentence if trim is None else trim
         for name, clip in self._open(clips, may_be_recordings=not one_sentence):
             if clip is None and self._spec.glosses:
                 finder = GlossInput(self._sign).finder(Extent.LONG)
                 found.append(list(self._stream(map(Unit, name.split()), finder, top, consensus)))
             elif clip is None:
                 frames = self._kind.prepared(self._kind.frames(Path(name)))
-                found.append(list(self._stream(frames, AtPauses(self._sign), top, consensus)))
+                found.append(list(self._stream(frames, AtPauses(self._sign, Pauses(trim=trim)), top, consensus)))
+            elif trims and (signed := self._trimmed(Path(name))):
+                found.append(list(self._stream(signed, Finder(), top, consensus)))
             elif self._shows_signing(batch := self._batch(clip)) or one_sentence:
                 (best,) = search.generate([self._model], batch)
                 ranked = [Translation(search.to_text(one["tokens"].tolist()), one["score"]) for one in best[:top]]
@@ -157,14 +169,11 @@ class SignTranslator:
         gives none. `frame_rate` is for a recording that states none, such as keypoints.
         """
         sign, path, pauses = self._sign, Path(recording), pauses or Pauses()
-        sign.check_translates()
-        sign.diverse_search(top, consensus)  # which refuses bad options before any work
+        self._checked_search(top, consensus, pauses.trim)
         if frame_rate is not None and states_its_rate(path):
             raise UserError(f"{path} states its own frame rate. Leave --frame-rate out.")
         if not (frame_rate or self._spec.frame_rate or self._spec.glosses or states_its_rate(path)) and path.exists():
             raise UserError(f"neither {path} nor the model states a frame rate, so times need --frame-rate.")
-        if pauses.trim is not None and "pose" not in self._spec.inputs:
-            raise UserError("--trim and --no-trim need a model of poses, which show where the hands are.")
         if cuts_tier is not None and cuts is None:
             raise UserError("--cuts-tier needs an ELAN file as --cuts.")
         frames = self._kind.frames(path, frame_rate)
@@ -182,6 +191,20 @@ class SignTranslator:
             if not found:
                 logger.warning(_NO_SIGNING, cut.origin, "raise --sensitivity")
             yield from found
+
+    def _checked_search(self, top: int, consensus: float | None, trim: bool | None) -> Generator:
+        """Refuse bad options before any work, and return the search."""
+        self._sign.check_translates()
+        if trim is not None and "pose" not in self._spec.inputs:
+            raise UserError("--trim and --no-trim need a model of poses, which show where the hands are.")
+        return self._sign.diverse_search(top, consensus)
+
+    def _trimmed(self, path: Path) -> list[Unit]:
+        """Return the frames that trimming leaves of a checked clip, or none if it stays whole."""
+        with closing(TrimmedClip(self._sign)) as finder, suppress(UserError):  # a stream cannot read two files as one
+            units = takewhile(lambda _: finder.starts_at_rest is not False, self._kind.frames(path))
+            return [frame for unit in units for frame, _ in finder.read(unit, False) if frame and finder.starts_at_rest]
+        return []
 
     def _stream(self, units: Iterable[Unit], finder: Finder, top: int, consensus: float | None) -> Iterator[Sentence]:
         """Yield the sentences that `finder` finds, as a stream does under the policy `none`."""

@@ -19,6 +19,8 @@ from fairseq_divslt.corpora.sign.readers.annotations import read_cuts
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.elan import read_elan, write_tiers
 from fairseq_divslt.media.subtitles import Cue, format_cues, read_subtitles
+from fairseq_divslt.simul.loader import ModelLoader
+from fairseq_divslt.simul.stream import Stream
 
 TWO_SIGNS = "rest 1, raise 0.5, wave 2, lower 0.5, gone 1, raise 0.5, wave 1, lower 0.5, rest 2"
 
@@ -100,6 +102,35 @@ def test_a_long_clip_is_a_recording_and_a_motionless_one_has_no_text(command, tr
     assert [one.text for one in joined] == [f"{a.text} {b.text}" for a, b in zip(first, second, strict=True)]
     command("still.npy two.npy --top 1 --one-sentence")
     assert [line.split("\t")[0] for line in capsys.readouterr().out.splitlines()] == ["still.npy", "two.npy"]
+
+
+def test_a_clip_as_recorded_is_cut_as_the_training_clips_were(command, translator, capsys):
+    def score(flags):
+        command(f"{flags} --top 1 --json")
+        return json.loads(capsys.readouterr().out)[0]["translations"][0]["score"]
+
+    np.save("new.npy", np.load("two.npy")[:45])  # the hand is up at 1.4 seconds, and starts to fall at 3.5
+    cut, whole = (as_clip(translator, *times)[0].score for times in ((1.4, 3.5), (0, 4.5)))
+    assert abs(cut - whole) > 1e-3
+    for flags, expected in {"": cut, "--no-trim": whole, "--one-sentence": whole, "--one-sentence --trim": cut}.items():
+        assert score(f"new.npy {flags}") == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("script", "trims", "expected"),
+    [
+        ("gone 0.5, rest 0.5, raise 0.5, wave 1, lower 0.5, rest 1, raise 0.5, wave 1, lower 0.5", True, (1400, 5500)),
+        ("rest 1, raise 0.5, wave 1, lower 0.5", False, (0, 3000)),  # as the training clips were
+        ("gone 0.5, hold 1, wave 1, lower 0.5", True, (0, 3000)),  # it is cut already
+        ("rest 0.5", True, (0, 500)),
+    ],
+)
+def test_a_stream_trims_a_clip_too(command, translator, monkeypatch, script, trims, expected):
+    monkeypatch.setattr(backend := translator._sign, "trims_clips", trims)
+    np.save("new.npy", perform(script))
+    stream = Stream(backend, ModelLoader(None).policy({"segmenter": "none"}, backend))
+    (event,) = stream.run(*stream.kind.read_file(Path("new.npy")))
+    assert (event.start, event.end) == expected
 
 
 def test_a_sentence_that_is_cut_by_its_length_says_so(command, capsys, caplog):

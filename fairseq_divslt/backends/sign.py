@@ -71,10 +71,12 @@ class SignBackend(Driver):
         self.input, self.lowercases, self.is_continuous = spec.input, spec.normalised, not spec.glosses
         self.unit_text = "signs" if spec.glosses or model.ctc is not None else None
         self.rate: float = spec.frame_rate or USUAL_RATE
-        self.longest_clip: int | None = task.state.state_dict.get("longest_clip")  # in frames or glosses, if recorded
-        self.clips_start_at_rest = bool(task.state.state_dict.get("clips_start_at_rest"))
+        state = task.state.state_dict  # older checkpoints lack some of its entries
+        self.longest_clip: int | None = state.get("longest_clip")  # in frames or glosses
+        self.clips_start_at_rest = bool(state.get("clips_start_at_rest"))
+        self.trims_clips = bool(state.get("trims_clips"))
         self.sentence_model: Any = None  # finds the ends of sentences, if `divslt export` has put one into the file
-        if weights := task.state.state_dict.get("sentence_model"):
+        if weights := state.get("sentence_model"):
             self.sentence_model = PoseEnds().eval()
             self.sentence_model.load_state_dict(weights)
         self.most_source_tokens, self.sentence_limit = model.cfg.max_frames - 1, spec.vocabulary.sentence_limit

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _SUBTITLE_FORMATS = (".srt", ".vtt", ".eaf")
-_RECORDING_FLAGS = ("cuts", "cuts_tier", "pause", "longest", "sensitivity", "trim", "frame_rate")
+_RECORDING_FLAGS = ("cuts", "cuts_tier", "pause", "longest", "sensitivity", "frame_rate")
 
 
 def add_parser(commands: Commands) -> None:
@@ -29,6 +29,8 @@ def add_parser(commands: Commands) -> None:
     add("clips", nargs="+", metavar="CLIP", help="a video, a frame folder, features, poses, or glosses in quotes")
     add("--top", type=top_count, default=3, metavar="K", help="translations a clip (3)")
     add("--one-sentence", action="store_true", help="each clip is one sentence, however long or motionless it is")
+    trim = "with poses, leave out the raising and lowering of the hands (unless the training clips have them)"
+    add("--trim", action=argparse.BooleanOptionalAction, help=trim)
     consensus = "use diverse consensus search in place of diverse beam search (0 to about 0.5)"
     add("--consensus", type=float, metavar="DIVERSITY", help=consensus)
     add("--encoder", metavar="NAME", help="where the frozen encoder of the model's features is now, if it has moved")
@@ -45,14 +47,12 @@ def add_parser(commands: Commands) -> None:
     add("--pause", type=float, metavar="SECONDS", help="the rest that ends a sentence (0.6)")
     add("--longest", type=float, metavar="SECONDS", help="the longest sentence (1.5 times the longest in training)")
     add("--sensitivity", type=float, metavar="X", help="above 1, smaller movements count as signing (1)")
-    trim = "with poses, leave out the raising and lowering of the hands (unless the training clips have them)"
-    add("--trim", action=argparse.BooleanOptionalAction, help=trim)
     add("--frame-rate", type=float, metavar="FPS", help="of keypoints, features or images (the model's)")
 
 
 def _run(args: argparse.Namespace) -> None:
-    if args.glosses and (args.subtitles or args.consensus is not None):
-        raise UserError("--glosses gives one result for each ready-cut clip. Leave out --subtitles and --consensus.")
+    if args.glosses and (args.subtitles or (args.consensus, args.trim) != (None, None)):
+        raise UserError("--glosses gives one result for each ready-cut clip. Omit --subtitles, --consensus and --trim.")
     if args.sentence_checkpoint and (args.glosses or args.one_sentence):
         raise UserError("--glosses and --one-sentence take each clip whole. Leave out --sentence-checkpoint.")
     if args.subtitles and args.one_sentence:
@@ -88,7 +88,7 @@ def _recognise_clips(args: argparse.Namespace) -> None:
 
 def _translate_clips(args: argparse.Namespace) -> None:
     translator = _translator(args)
-    found = translator.sentences(args.clips, args.top, args.consensus, args.one_sentence)
+    found = translator.sentences(args.clips, args.top, args.consensus, args.one_sentence, args.trim)
     rows = []
     for clip, sentences in zip(args.clips, found, strict=True):
         rows.append({"clip": clip, "translations": list(map(asdict, translator.joined(sentences)))})

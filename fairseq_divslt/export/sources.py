@@ -40,6 +40,8 @@ _TRAINING_ONLY = re.compile(
 _LEAST_CORRELATION = 0.15
 _MOST_UNRELATED = 0.25
 
+_MAY_DIFFER = ("trims_clips",)  # entries of the task's state, between checkpoints of one run
+
 
 @dataclass(frozen=True)
 class ExportSource:
@@ -95,7 +97,7 @@ def _other_model(first: ExportSource, other: ExportSource) -> str:
     ours, theirs = _defining_options(first), _defining_options(other)
     if name := next((name for name, value in ours.items() if theirs.get(name, value) != value), None):
         return f"one has {flag_name(name)} {ours[name]}, and the other {theirs[name]}"
-    states: list[Any] = [first.task_state, other.task_state]
+    states: list[Any] = [source.task_state | dict.fromkeys(_MAY_DIFFER) for source in (first, other)]
     if first.task == "translation":  # the counts in their dictionaries may differ
         states = [dictionary_symbols(state[CARRIED_FILES]) for state in states]
     return "" if states[0] == states[1] else "their data was prepared with another vocabulary or other settings"

@@ -6,7 +6,7 @@ Pictures and features show only that something moves.
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -146,10 +146,10 @@ class _Body:
         return Activity.HOLD if (placed[wrists, 1] > _RAISED).any() else Activity.REST
 
 
-def shows_raised_hand(points: np.ndarray, skeleton: Skeleton) -> bool:
-    """Tell whether the pose `points` has a hand above the waist."""
-    body = _Body(skeleton)
-    return bool(body.raised_hands(body.place(points)))
+def starts_at_rest(poses: Iterable[np.ndarray], skeleton: Skeleton) -> bool | None:
+    """Tell whether no hand is above the waist in the first of the `poses` that shows anyone, if one does."""
+    body, first = _Body(skeleton), next((points for points in poses if np.isfinite(points).any()), None)
+    return None if first is None else not body.raised_hands(body.place(first))
 
 
 _SHORTEST = 0.3  # seconds of motion that start a sentence; a cut in the picture or a slip of the estimator gives less

@@ -222,6 +222,7 @@ class DiverseSignTranslationTask(FairseqTask):
         if trains:  # checkpoints carry these, so that a recording's sentences can be cut as the training clips were
             longest, from_rest = max(clip.length for clip in clips), clips_start_at_rest(clips)
             self.state.merge_state_dict({"longest_clip": longest, "clips_start_at_rest": from_rest})
+            self.state.merge_state_dict({"trims_clips": "pose" in spec.inputs and not from_rest})
 
     def get_batch_iterator(
         self, dataset: Any, max_tokens: int | None = None, max_sentences: int | None = None, *args: Any, **kwargs: Any

@@ -17,7 +17,7 @@ from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.media.arrays import map_array
 from fairseq_divslt.media.frame_folders import ImageFile, folder_pictures
 from fairseq_divslt.media.frames import Picture
-from fairseq_divslt.media.pauses import shows_raised_hand
+from fairseq_divslt.media.pauses import starts_at_rest
 from fairseq_divslt.media.poses.estimator import ENOUGH_PIXELS
 from fairseq_divslt.media.poses.features import NoSignerError, pose_features
 from fairseq_divslt.media.poses.keypoint_files import check_unit, is_keypoint_file
@@ -235,10 +235,9 @@ def ask_some(clips: Sequence[Clip], question: Callable[[Clip], _Answer | None], 
 def clips_start_at_rest(clips: Sequence[Clip]) -> bool:
     """Tell whether most of the `clips` show lowered hands when their signer is first seen. Only poses can."""
 
-    def starts_at_rest(clip: Clip) -> bool:
+    def vote(clip: Clip) -> bool | None:
         assert clip.skeleton
-        points = read_signer(clip, clip.skeleton, clip.features).points
-        return not shows_raised_hand(points[np.isfinite(points).any(axis=(1, 2)).argmax()], clip.skeleton)
+        return starts_at_rest(read_signer(clip, clip.skeleton, clip.features).points, clip.skeleton)
 
-    votes = ask_some([poses for clip in clips if (poses := clip.poses or clip).skeleton], starts_at_rest)
+    votes = ask_some([poses for clip in clips if (poses := clip.poses or clip).skeleton], vote)
     return 2 * sum(votes) > len(votes)

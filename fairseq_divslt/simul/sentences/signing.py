@@ -11,7 +11,7 @@ from fairseq_divslt.backends.base import Unit
 from fairseq_divslt.corpora.sign.new_clips import FrameReader
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.media.frames import USUAL_RATE, Frame, RawFrame
-from fairseq_divslt.media.pauses import Activity, Found, MotionMeter, Pauses, PauseWatcher
+from fairseq_divslt.media.pauses import Activity, Found, MotionMeter, Pauses, PauseWatcher, starts_at_rest
 from fairseq_divslt.simul.sentences.finder import Ending, Finder, Piece
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ _CLIP_BOUNDS = 3000, 120_000  # milliseconds up to which a source is always a cl
 _FAR_LONGER, _LONGEST_SENTENCE = 2, 1.5  # times the longest clip in training: a recording, and where a sentence is cut
 _LEAST_LONGEST = 2.0  # seconds before which no sentence is cut by its length
 _LIKELY_END, _SHORTEST = 0.14, 0.6  # the chance that ends a sentence of usual length; the seconds before any does
+_ENDLESS = Pauses(pause=1e9, longest=1e9, trim=True)  # under which nothing ends a sentence
 
 
 def frame_unit(frame: RawFrame | Frame) -> Unit:
@@ -77,6 +78,30 @@ class WholeClip(Finder):
         if last:
             self.close()
         return frames
+
+
+class TrimmedClip(WholeClip):
+    """Takes a clip for one sentence, less the rest around it and the raising and lowering of the hands.
+
+    A clip that starts with a raised hand has been cut already. It stays whole, as does one with too little motion.
+    """
+
+    def __init__(self, backend: "SignBackend") -> None:
+        super().__init__(backend)
+        self._watcher = PauseWatcher(backend.meter(), _ENDLESS)
+        self._held: list[Frame] = []  # while it is unknown whether the clip stays whole
+        self.starts_at_rest: bool | None = None
+
+    def _frames(self, unit: Unit | None, last: bool) -> list[Frame]:
+        frames = super()._frames(unit, last)
+        if self.starts_at_rest is None and frames and (skeleton := (frames[0].poses or frames[0]).skeleton):
+            self.starts_at_rest = starts_at_rest(((frame.poses or frame).values for frame in frames), skeleton)
+        signed = [one for frame in frames if self.starts_at_rest for one in self._watcher.push(frame).frames]
+        if self._watcher.signing:
+            return signed
+        held = self._held + frames
+        passed, self._held = (held, []) if last or self.starts_at_rest is False else ([], held)
+        return passed
 
 
 class AtPauses(WholeClip):

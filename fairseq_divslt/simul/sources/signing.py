@@ -26,7 +26,14 @@ from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES
 from fairseq_divslt.media.video import Video
 from fairseq_divslt.simul.policies.policy import Policy
 from fairseq_divslt.simul.sentences.finder import Extent, Finder
-from fairseq_divslt.simul.sentences.signing import AtPauses, WholeClip, frame_unit, longest_clip, open_reader
+from fairseq_divslt.simul.sentences.signing import (
+    AtPauses,
+    TrimmedClip,
+    WholeClip,
+    frame_unit,
+    longest_clip,
+    open_reader,
+)
 from fairseq_divslt.simul.sources.base import Delivery, Receiver, Source, SourceKind
 from fairseq_divslt.storage.files import LIST_SUFFIXES, file_checksum, iter_lines, read_list
 
@@ -102,7 +109,7 @@ class SigningInput(SourceKind):
 
     def finder(self, extent: Extent, model: Any = None) -> Finder:
         if extent in (Extent.SENTENCE, Extent.SHORT):
-            return WholeClip(self.backend)
+            return (TrimmedClip if extent is Extent.SHORT and self.backend.trims_clips else WholeClip)(self.backend)
         return AtPauses(self.backend, may_be_a_clip=extent is Extent.LIVE, model=model)
 
     def prepared(self, units: Iterable[Unit]) -> Iterator[Unit]:
