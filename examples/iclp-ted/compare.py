@@ -1,12 +1,13 @@
 """Compares each ICLP point of a sweep with fixed chunks under the same commit rule, at the same DAL.
 
-    python compare.py SWEEP REFERENCES
+    python compare.py SWEEP REFERENCES CHUNKS
 
 The fixed chunks' BLEU and calls are interpolated between the two sizes whose DAL is nearest on each side. The interval
-is from 1,000 paired resamples of the sentences. A call is one request to the translator: there is one for each chunk.
+is from 1,000 paired resamples of the sentences. The translator is called once for each chunk, and CHUNKS has ICLP's.
 """
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -26,8 +27,18 @@ def resampled(folder):
     return np.array([bleu._compute_score_from_stats(list(row)).score for row in weights @ statistics])
 
 
+def calls(folder):
+    """Return the mean number of a sentence's chunks."""
+    lines = Path(sys.argv[3]).read_text().splitlines()
+    if folder.startswith(("iclp", "full")):
+        return 1 + folder.startswith("iclp") * np.mean([line.count(" ||| ") for line in lines])
+    size = re.search(r"chunk-size-(\d+)|$", folder)[1] or 1
+    return np.mean(np.ceil([len(line.replace(" ||| ", " ").split()) / int(size) for line in lines]))
+
+
 points = pd.read_csv(sweep / "results.tsv", sep="\t").sort_values("dal")
-points["calls"] = [np.mean([*map(len, json.loads((sweep / one / "chunks.json").read_text()))]) for one in points.folder]
+points["folder"] = [folder.removeprefix(f"{sweep}/") for folder in points.folder]
+points["calls"] = list(map(calls, points.folder))
 print(points[["folder", "bleu", "dal", "calls"]].round(2).to_string(index=False))
 for point in points[points.folder.str.startswith("iclp")].itertuples():
     fixed = points[points.folder.str.startswith(point.folder.replace("iclp", "fixed").split("/")[0] + "/")]

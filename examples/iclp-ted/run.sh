@@ -16,10 +16,11 @@ divslt simul gather --columns "$out/long.tsv" 1,2 --sample "${SENTENCES:-100}" -
 policies=()
 for rule in all local-agreement "align-att --lag 2" "wait-k --wait-k 3"; do
     policies+=(--policy "ICLP, ${rule%% *}" "--segmenter iclp --min-chunk 1 --commit-rule $rule"
-        --policy "Fixed, ${rule%% *}" "--segmenter fixed --chunk-size 4,6,9 --commit-rule $rule")
+        --policy "Fixed, ${rule%% *}" "--segmenter fixed --chunk-size 4,6,9,12 --commit-rule $rule")
 done
 divslt simul sweep --source "$out/long.en" --references "$out/long.de" --out "$out/sweep" --one-sentence \
     --mt-checkpoint google-t5/t5-small --mt-target-lang de --mt-beam 1 "${policies[@]}" \
     --policy "Local agreement" "--segmenter local-agreement --chunk-size 1,2" \
     --policy AlignAtt "--segmenter align-att --lag 2,4"
-python "$(dirname "$0")/compare.py" "$out/sweep" "$out/long.de"
+divslt simul segment --text "$out/long.en" --segmenter iclp --one-sentence >"$out/chunks.en"
+python "$(dirname "$0")/compare.py" "$out/sweep" "$out/long.de" "$out/chunks.en"
