@@ -15,7 +15,7 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -103,7 +103,7 @@ def _in_batches(points: Sequence[Point], sources: Sequence[Source]) -> list[list
     for backend in dict.fromkeys(point.backend for point in points):  # each model reads the sources in its own way
         kind, policies = source_kind(backend), {n: p.policy for n, p in enumerate(points) if p.backend is backend}
         if len(sources[0]) > kind.most_held:
-            found |= {n: [list(Stream(backend, p).run(sources[0], pipelined=True))] for n, p in policies.items()}
+            found |= {n: [_kept(Stream(backend, p).run(sources[0], pipelined=True))] for n, p in policies.items()}
         else:
             runs = run_together(backend.for_batch(), list(policies.values()), list(map(kind.held, sources)))
             found.update(zip(policies, runs, strict=True))
@@ -117,8 +117,12 @@ def _one_at_a_time(points: Sequence[Point], sources: Sequence[Source]) -> list[l
         stream = Stream(point.backend, point.policy, in_real_time=True)
         # A model's first search is slower than any later one.
         list(stream.run(list(islice(sources[0].loaded(), _WARM_UP))))
-        found.append([list(stream.run(source)) for source in sources])
+        found.append([_kept(stream.run(source)) for source in sources])
     return found
+
+
+def _kept(events: Iterable[Event]) -> list[Event]:
+    return [replace(event, source=None) for event in events]  # or all of a recording would stay in memory
 
 
 def _chunk_lengths(point: Point, units: Source, events: Sequence[Event]) -> list[int]:
