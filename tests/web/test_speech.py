@@ -13,7 +13,7 @@ from web.site import part, texts
 
 from fairseq_divslt.cli import main
 
-TALK = [1, [1, 2, 3, 4], 2, [5, 6, 4], 2]
+TALK = [1, [1, 2, 3, 4], 3, [5, 6, 4], 1]
 SAID = {"listener": ["One two three.", "Four five."], "interpreter": ["ONE TWO THREE.", "FOUR FIVE."]}
 
 
@@ -58,7 +58,7 @@ def test_sound_that_has_waited_is_translated_at_once(speech_site, monkeypatch):
 def test_a_gap_ends_the_sentence_and_later_ones_keep_the_pages_time(speech_site):
     tab = speech_site.listen("device")
     hear(tab, tones([1, 2]), start=5000)
-    first, second = hear(tab, tones([5, 6], 2), start=60_000)["finished"]
+    first, second = hear(tab, tones([5, 6], 3), start=60_000)["finished"]
     assert (first["text"], second["text"]) == ("One two", "Four five")
     assert (first["start"], first["end"], second["start"]) == (5000, 5800, 60_000)
 

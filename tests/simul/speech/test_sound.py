@@ -29,7 +29,7 @@ from fairseq_divslt.simul.stream import Stream
 
 pytestmark = pytest.mark.usefixtures("by_loudness")
 
-TALK, TEXT = (0.96, [1, 2, 3, 4], 1.92, [5, 6, 4], 0.96), "One two three. Four five."
+TALK, TEXT = (0.96, [1, 2, 3, 4], 2.24, [5, 6, 4], 0.64), "One two three. Four five."
 SYSTEM, CASCADE = ["--mt-checkpoint", SUNG], ["--asr-checkpoint", SUNG, "--mt-checkpoint", SHOUTED]
 
 
@@ -197,3 +197,11 @@ def test_a_loop_is_cut_after_its_first_round(found, is_cut, kept, monkeypatch):
     driver.spelling = ToneReader.spelling
     search = SimpleNamespace(request=Request(None, (1,), final=True))
     assert driver._spell_out(search, Continuation(found, is_cut=is_cut), 1).tokens == kept
+
+
+@pytest.mark.parametrize(("transcribes", "sentences"), [("en", 2), (None, 1)])
+def test_a_translator_hears_a_sentence_across_a_pause_that_ends_a_transcribers(monkeypatch, transcribes, sentences):
+    soundfile.write("a.wav", tones([1, 2, 3], 1.28, [5, 6, 4]), 16000)
+    one = stream(segmenter="none")
+    monkeypatch.setattr(one.backend, "transcribes", transcribes)
+    assert sum(bool(event.ending) for event in one.run(SoundSource(Path("a.wav"), ""))) == sentences

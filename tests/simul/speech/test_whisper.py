@@ -59,7 +59,8 @@ def test_whole_clips_give_the_tokens_of_generate_with_the_language_detected(whis
         {"wait_k": 5, "chunk_ms": 960, "segmenter": "fixed"},
     ],
 )
-def test_a_talk_is_written_while_it_is_spoken(whisper, spoken, policy):
+def test_a_talk_is_written_while_it_is_spoken(spoken, policy):
+    whisper = LOADER.backend({"mt_checkpoint": TINY, "mt_source_lang": "en"})
     policy = policy | {"commit_rule": "wait-k"} if "wait_k" in policy else policy
     events = list(Stream(whisper, LOADER.policy(policy, whisper)).run(SoundSource(spoken / "talk.wav", "")))
     assert normalise(written(events)) == normalise(" ".join(SENTENCES))

@@ -37,14 +37,14 @@ def microphone(samples, rate, path):
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
     path = tmp_path_factory.mktemp("microphone") / "tones.wav"
-    with chromium(*microphone(tones([1, 2, 3], 1.2), 16_000, path), "--deny-permission-prompts") as launched:
+    with chromium(*microphone(tones([1, 2, 3], 2.4), 16_000, path), "--deny-permission-prompts") as launched:
         yield launched
 
 
 def test_speech_into_the_microphone_is_captioned_by_whisper_and_spoken(built_once, tmp_path):
     samples, rate = soundfile.read(built_once("spoken", speak) / "0.wav")
     models = load_models(["openai/whisper-tiny"], "cpu", {"mt_source_lang": "en", "tts_voice": VOICE})
-    flags = microphone(np.concatenate([np.zeros(2 * rate), samples]), rate, tmp_path / "speech.wav")
+    flags = microphone(np.concatenate([np.zeros(3 * rate), samples]), rate, tmp_path / "speech.wav")
     site = Site(models, {}, None)
     with chromium(*flags) as browser, page_opener(browser, []) as new_page, LiveSite(site, new_page) as live:
         page = live.open(models[0].name, allows="microphone")
