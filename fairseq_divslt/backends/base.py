@@ -110,6 +110,7 @@ class Backend(ABC):
     input: str = "text"  # names the kind of source that it reads, such as gloss, video, pose or features
     is_continuous: bool = False  # its units are slices of time, such as frames
     usual_chunk_ms: int | None = None  # if so, and if it is too slow for a policy's own default
+    usual_agreement = 1  # the words in a chunk of local agreement, unless a flag gives them
     unit_text: str | None = "words"  # what `OpenSource.recognise` gives: "words", "signs", "beats" of time, or nothing
     source_lang: str | None = None  # a code such as "en", where it is known
     takes_raw_text: bool = True  # False if the source must come split into words, even in Japanese or Chinese

@@ -115,7 +115,8 @@ def build_policy(values: Mapping[str, Any], resources: Resources, shared: Collec
     arguments = dict(given)
     if declaration.chunk_ms and not given.keys() & {"chunk_size", "chunk_ms"}:
         chunk_ms = model and model.is_continuous and (model.usual_chunk_ms or declaration.chunk_ms)
-        arguments |= {"chunk_ms": chunk_ms} if chunk_ms else {"chunk_size": 1}
+        size = model.usual_agreement if model and name == "local-agreement" else 1
+        arguments |= {"chunk_ms": chunk_ms} if chunk_ms else {"chunk_size": size}
     segmenter = declaration.segmenter(**given_values(declaration.segmenter, arguments))
     commit_rule = rule_class(**given_values(rule_class, arguments))
     segmenter.set_up(resources)

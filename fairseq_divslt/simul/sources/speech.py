@@ -126,7 +126,8 @@ class RecognisedInput(SpeechInput):
             raise UserError(f"--asr-checkpoint reads {recogniser.input}. Give a model of speech, such as Whisper.")
         if translator.input not in TextInput.inputs:
             translator.options.refuse(["asr_checkpoint"], f"a model of {translator.input}")
-        translator.input = cls.inputs[0]
+        # In a talk's long sentences, drafts that are one word apart often agree on a wrong start, or an early stop.
+        translator.input, translator.usual_agreement = cls.inputs[0], 2
 
     def finder(self, extent: Extent, model: Any = None) -> Finder:
         of_text = TextInput(self.backend).finder(extent if extent is Extent.SENTENCE else Extent.LONG, model)

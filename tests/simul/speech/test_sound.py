@@ -205,3 +205,10 @@ def test_a_translator_hears_a_sentence_across_a_pause_that_ends_a_transcribers(m
     one = stream(segmenter="none")
     monkeypatch.setattr(one.backend, "transcribes", transcribes)
     assert sum(bool(event.ending) for event in one.run(SoundSource(Path("a.wav"), ""))) == sentences
+
+
+def test_behind_a_recogniser_drafts_that_must_agree_are_two_words_apart():
+    def chunk_size(**flags):
+        return stream(asr_checkpoint=SUNG, mt_checkpoint=SHOUTED, **flags).policy.segmenter.chunk_size
+
+    assert (chunk_size(), chunk_size(segmenter="local-agreement", chunk_size=1)) == (2, 1)
