@@ -50,6 +50,7 @@ class ServedModel:
             names = sorted(declaration.suggested, key=lambda name: name.endswith("_ms") != self.backend.is_continuous)
             usual = {**declaration.suggested}
             usual["chunk_ms"] = max(usual.get("chunk_ms", 0), self.backend.usual_chunk_ms or 0)
+            usual["chunk_size"] = max(usual.get("chunk_size", 0), self.backend.usual_agreement)
             choice = Choice(policy, options[names[0]], usual[names[0]]) if names else Choice(policy)
             with suppress(UserError):
                 self._policies.append(self.policy(choice))
