@@ -23,13 +23,13 @@ from fairseq_divslt.tasks.translation_vocabulary import check_unrecorded, dictio
 
 logger = logging.getLogger(__name__)
 
-TASKS: tuple[str, ...] = (
+TASKS = (
     "diverse_sign_translation",
     "translation",
     "constituent_label_prediction",
     "boundary_prediction",
+    "sentence_end_prediction",
 )
-TASKS += ("sentence_end_prediction",)
 # Model options that matter only in training, and that may change from one stage to the next.
 _TRAINING_ONLY = re.compile(
     r"drop|^pretrained_|_init$|_path$|_weight$|_activations$|^cnn_slice$|^multi_path$|^sync|^freeze_"
