@@ -74,7 +74,9 @@ def test_live_words_without_a_stop_become_a_talk():
     stream = stream_on(backend := Echo(), segmenter="none")
     text = " ".join(["so that is our plan for the next year", "we will show you why it costs little"] * 8)
     assert re.sub("[,.?]", "", written(stream.push(text, last=True)).lower()) == text
-    assert 30 <= len(backend.sentences[0].split()) <= 40 and len(backend.sentences) > 5
+    first, *later = (len(sentence.split()) for sentence in backend.sentences)
+    assert first == 34 and max(later) <= 17  # the first true end after 30 words; then two clauses at most
+    assert all(sentence.endswith(("year.", "little.")) for sentence in backend.sentences)
 
 
 @pytest.mark.parametrize(
