@@ -5,12 +5,11 @@ trains by REINFORCE: a sample's reward is its highest sentence BLEU over the cli
 al. 2023), clips learn to match their sentences, and the decoder to restore masked ones.
 """
 
-import argparse
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -63,13 +62,7 @@ class MultiRefCrossEntropy(FairseqCriterion):
     declaration: type = CrossEntropyConfig  # of its flags
     adds_extra_losses = True  # the model's own, such as CTC
     translates = True  # whether validation should search, and report BLEU
-    best_checkpoint: ClassVar[dict[str, Any]] = {}  # its own defaults for the flags that choose the best checkpoint
-
-    @classmethod
-    def add_args(cls, parser: argparse.ArgumentParser) -> None:
-        """Add the options, and choose the best checkpoint by this criterion's metric unless the user names one."""
-        super().add_args(parser)
-        parser.set_defaults(**cls.best_checkpoint)
+    metric = "bleu_mr"  # chooses the best checkpoint, unless the user names another
 
     def __init__(self, task: Any, cfg: CrossEntropyConfig) -> None:
         super().__init__(task)
@@ -156,8 +149,7 @@ class RecognitionConfig(FairseqDataclass):
 class GlossRecognition(MultiRefCrossEntropy):
     """A clip's loss is the weighted sum of the losses that the model puts on its glosses. Its texts are not read."""
 
-    translates = False
-    best_checkpoint: ClassVar = {"best_checkpoint_metric": "gloss_wer", "maximize_best_checkpoint_metric": False}
+    translates, metric = False, "gloss_wer"
 
     def __init__(self, task: Any, cfg: RecognitionConfig) -> None:
         super().__init__(task, CrossEntropyConfig())
@@ -283,8 +275,7 @@ class VisionLanguagePretraining(MultiRefCrossEntropy):
     temperature belong to the criterion, so the model in the checkpoint is just the one that Stage 1 trains.
     """
 
-    declaration, translates = PretrainingConfig, False
-    best_checkpoint: ClassVar = {"best_checkpoint_metric": "retrieval"}
+    declaration, translates, metric = PretrainingConfig, False, "retrieval"
 
     def __init__(self, task: Any, cfg: PretrainingConfig) -> None:
         super().__init__(task, cfg)

@@ -1,14 +1,15 @@
 """Defines `--optimizer muon` (Jordan et al., 2024), and lets some parameters of any optimiser learn at another rate.
 
 With Muon our small models learn more from each epoch. A *hidden matrix* is the weight of a linear or convolutional
-layer that no embedding shares. Muon moves it along its momentum, with all singular values brought near 1. Every other
-parameter follows AdamW.
+layer that is no output layer, and that no embedding shares. Muon moves it along its momentum, with all singular values
+brought near 1. Every other parameter follows AdamW.
 
 torch has a Muon too, but it leaves the other parameters to a second optimiser, for which fairseq's command line has no
 place, and it computes in bfloat16, which most CPUs only emulate.
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,25 +18,36 @@ from typing import Any
 
 import torch
 from fairseq.dataclass import FairseqDataclass
-from fairseq.optim import FairseqOptimizer, register_optimizer
+from fairseq.optim import FairseqOptimizer, FP16Optimizer, register_optimizer
 from omegaconf import II
 from torch import Tensor, nn
 
 from fairseq_divslt.compat.flags import flag
+from fairseq_divslt.compat.patching import Function, replaces
 from fairseq_divslt.errors import UserError
 
 _MOMENTUM, _ADAM_BETAS = 0.95, (0.9, 0.98)
 _ITERATIONS, _POLYNOMIAL = 5, (3.4445, -4.7750, 2.0315)  # the method's own: steep at 0, and near 1 after five rounds
 _STEP_SIZE = 0.2  # the root mean square of a usual AdamW step, so that one --lr suits both (Liu et al., 2025)
 _MARK = "is_hidden_matrix"
+_OUTPUT_LAYER = re.compile(r"^ctc\.|\.output_projection$|\.pyramids\..*\.output$")  # by its name in a model
 
 
 def mark_hidden_matrices(model: nn.Module) -> None:
     """Mark the parameters that Muon orthogonalises. fairseq hands an optimiser the parameters without their layers."""
     embeddings = {layer.weight for layer in model.modules() if isinstance(layer, nn.Embedding)}
-    for layer in model.modules():
-        if isinstance(layer, (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)) and layer.weight not in embeddings:
-            setattr(layer.weight, _MARK, True)
+    for name, layer in model.named_modules():
+        if isinstance(layer, (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)) and not _OUTPUT_LAYER.search(name):
+            setattr(layer.weight, _MARK, layer.weight not in embeddings)
+
+
+@replaces(FP16Optimizer, "build_fp32_params")
+def _mark_the_copies(original: Function, cfg: Any, params: Any, flatten: bool = True) -> Any:
+    """Under --fp16 and --bf16, an optimiser gets float32 copies of the weights."""
+    copies = original(cfg, params, flatten)
+    for weight, copy in () if flatten else zip(params, copies, strict=True):
+        setattr(copy, _MARK, getattr(weight, _MARK, False))
+    return copies
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -58,13 +70,15 @@ class Muon(torch.optim.AdamW):
         """Update every parameter that has a gradient."""
         groups = [(group, group["params"]) for group in self.param_groups]
         for group, parameters in groups:
+            # A resumed run goes on as it began, and earlier releases took output layers for hidden matrices.
+            hidden = {one for one in parameters if getattr(one, _MARK, False) or "momentum" in self.state.get(one, ())}
             by_shape = defaultdict(list)
             for parameter in parameters:
-                if parameter.grad is not None and hasattr(parameter, _MARK):
+                if parameter.grad is not None and parameter in hidden:
                     by_shape[parameter.shape].append(parameter)
             for matrices in by_shape.values():
                 self._update(matrices, group["lr"], group["weight_decay"])
-            group["params"] = [parameter for parameter in parameters if not hasattr(parameter, _MARK)]
+            group["params"] = [parameter for parameter in parameters if parameter not in hidden]
         try:
             super().step()
         finally:
@@ -100,11 +114,8 @@ class FairseqMuon(FairseqOptimizer):
     def __init__(self, cfg: MuonConfig, params: Iterable[nn.Parameter]) -> None:
         super().__init__(cfg)
         params = list(params)
-        if not any(hasattr(parameter, _MARK) for parameter in params):
-            raise UserError(
-                "--optimizer muon needs --task diverse_sign_translation, and cannot act on the copies of the weights "
-                "that --fp16 and --bf16 keep. Use --amp, or --optimizer adam."
-            )
+        if not any(getattr(parameter, _MARK, False) for parameter in params):
+            raise UserError("--optimizer muon needs --task diverse_sign_translation. Use --optimizer adam.")
         self._optimizer = Muon(params, betas=_ADAM_BETAS, **self.optimizer_config)
 
     @property

@@ -77,8 +77,7 @@ class Sign:
     """The task, model and criterion that `fairseq-train DATA FLAGS` would build."""
 
     def __init__(self, data, flags="", arch=SMALL):
-        criterion = "" if "--criterion" in flags else "--criterion multi_ref_cross_entropy"
-        args = parse(f"{data} --task diverse_sign_translation {arch} {criterion} {flags}")
+        args = parse(f"{data} --task diverse_sign_translation {arch} --optimizer adam {flags}")
         torch.manual_seed(0)
         self.task = tasks.setup_task(section(args, args.task, tasks.TASK_DATACLASS_REGISTRY))
         self.model = self.task.build_model(section(args, args.arch, MODEL_DATACLASS_REGISTRY))

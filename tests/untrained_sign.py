@@ -15,7 +15,7 @@ def save_untrained(data, path, flags="", arch=SMALL):
         elif name.endswith(("bias", "running_mean", "norm.weight")):
             value += 0.1 * torch.randn_like(value)
     cfg = convert_namespace_to_omegaconf(
-        parse(f"{data} --task diverse_sign_translation {arch} --criterion multi_ref_cross_entropy {flags}")
+        parse(f"{data} --task diverse_sign_translation {arch} --optimizer adam {flags}")
     )
     state = {"args": None, "cfg": OmegaConf.to_container(cfg, enum_to_str=True), "model": sign.model.state_dict()}
     history = [{"criterion_name": "", "optimizer_name": "", "lr_scheduler_state": {}, "num_updates": 0}]

@@ -16,11 +16,7 @@ out=$2 here=$(dirname "$0")
 
 task=("$out/poses" --user-dir fairseq_divslt --task diverse_sign_translation --num-workers 0)
 for seed in $SEEDS; do
-    fairseq-train "${task[@]}" --arch sign_graph --criterion multi_ref_cross_entropy --optimizer muon \
-        --mirror-poses --part-dropout 0.15 --weight-decay 0.3 --batch-size 32 --lr 1e-2 \
-        --lr-scheduler polynomial_decay --warmup-updates 50 --total-num-update 920 --max-update 920 \
-        --validate-interval 10 --save-interval 10 --valid-beam 1 --valid-beam-groups 1 --no-epoch-checkpoints \
-        --log-format simple --seed "$seed" --save-dir "$out/seed-$seed" >&2
+    fairseq-train "${task[@]}" --arch sign_graph --mirror-poses --seed "$seed" --save-dir "$out/seed-$seed" >&2
     # The rate falls to zero, so the last checkpoint is taken.
     fairseq-generate "${task[@]}" --gen-subset "$SPLIT" --path "$out/seed-$seed/checkpoint_last.pt" \
         --results-path "$out/seed-$seed" >&2

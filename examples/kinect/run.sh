@@ -7,11 +7,11 @@
 # KINECT holds the files SIGN_SIGNER_TAKE.txt, or RawDataset.tar.xz as in Boyinglby/ADM_SignLangRecog.
 # Run it again to resume. FOLDS names the signers to leave out; FOLDS=tuning leaves out the first three together, and
 # keeps the others unscored while you tune. ARCHS names other architectures, each of which adds a column to the table.
-# Set EPOCHS, or FLAGS for fairseq-train, each time with a new OUT.
+# Set FLAGS for fairseq-train, such as "--max-epoch 40", each time with a new OUT.
 set -euo pipefail
 [ $# = 2 ] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
 source=$1 out=$2 here=$(dirname "$0")
-: "${ARCHS:=sign_graph}" "${EPOCHS:=25}" "${FLAGS:=}"
+: "${ARCHS:=sign_graph}" "${FLAGS:=}"
 
 if [ -f "$source/RawDataset.tar.xz" ]; then
     mkdir -p "$out/unpacked"
@@ -26,12 +26,8 @@ for arch in $ARCHS; do
         [ -d "$fold/data" ] || divslt prepare table --train "$fold/train.csv" --test "$fold/test.csv" --lang en \
             --input pose --skeleton "$here/skeleton.json" --out "$fold/data"
         task=("$fold/data" --user-dir fairseq_divslt --task diverse_sign_translation --num-workers 0)
-        clips=$(($(wc -l <"$fold/train.csv") - 1))
         # The rate falls to zero and the last checkpoint is taken, so no signer is held back to choose one.
-        fairseq-train "${task[@]}" --arch "$arch" --criterion multi_ref_cross_entropy --optimizer muon \
-            --weight-decay 0.05 --batch-size 32 --lr 6e-3 --lr-scheduler polynomial_decay --warmup-updates 50 \
-            --total-num-update $((EPOCHS * ((clips + 31) / 32))) --max-epoch "$EPOCHS" --disable-validation \
-            --save-interval "$EPOCHS" --no-epoch-checkpoints --log-format simple --save-dir "$fold/$arch" $FLAGS >&2
+        fairseq-train "${task[@]}" --arch "$arch" --save-dir "$fold/$arch" $FLAGS >&2
         fairseq-generate "${task[@]}" --path "$fold/$arch/checkpoint_last.pt" --results-path "$fold/$arch" >&2
     done
 done

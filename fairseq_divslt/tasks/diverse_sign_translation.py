@@ -9,7 +9,7 @@ from typing import Any, Optional
 
 import numpy as np
 import torch
-from fairseq.tasks import FairseqTask, register_task
+from fairseq.tasks import register_task
 from omegaconf import II
 
 from fairseq_divslt.compat.checkpoints import SavedTask
@@ -31,6 +31,8 @@ from fairseq_divslt.models.sign.ctc import learn_glosses
 from fairseq_divslt.models.sign.points import skeleton_for
 from fairseq_divslt.optim import mark_hidden_matrices, scaled_learning_rates
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
+from fairseq_divslt.tasks.defaults import TaskWithDefaults
+from fairseq_divslt.tasks.sign_recipes import choose_options, choose_parts
 from fairseq_divslt.tasks.sign_search import NOT_GIVEN, GlossGenerator, SearchConfig, as_recognition, build_search
 from fairseq_divslt.text.normalise import is_unspaced
 from fairseq_divslt.text.vocabulary import PAD, Vocabulary
@@ -70,30 +72,17 @@ def training_options(cfg: SignTaskConfig, spec: CorpusSpec) -> Training:
     return Training(str(cfg.reference_strategy), not cfg.no_augment, cfg.seed, mirror)
 
 
-class _ChooseMetric(argparse.Action):
-    """Naming a metric undoes our default of maximising, unless it is ours or the user has asked for that."""
-
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
-        namespace.best_checkpoint_metric = values
-        if namespace.maximize_best_checkpoint_metric is not True:
-            namespace.maximize_best_checkpoint_metric = values in ("bleu_mr", "retrieval")
-
-
 @register_task("diverse_sign_translation", dataclass=SignTaskConfig)
-class DiverseSignTranslationTask(FairseqTask):
+class DiverseSignTranslationTask(TaskWithDefaults):
     """Translates clips of signing into text, with several references for each clip."""
 
     cfg: SignTaskConfig
+    parts, defaults = staticmethod(choose_parts), staticmethod(choose_options)
 
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
-        """Add the task's options, and change fairseq's defaults for the best checkpoint, limits and the score."""
+        """Add the task's options, and choose defaults for training, and for the limits and the score of a search."""
         super().add_args(parser)
-        if parser.get_default("best_checkpoint_metric"):  # in fairseq-train
-            parser.add_argument_group("best checkpoint", conflict_handler="resolve").add_argument(
-                "--best-checkpoint-metric", action=_ChooseMetric, help="validation metric (default: highest bleu_mr)"
-            )
-            parser.set_defaults(best_checkpoint_metric="bleu_mr", maximize_best_checkpoint_metric=1)
         if parser.get_default("beam"):  # in fairseq-generate
             parser.set_defaults(max_tokens=NOT_GIVEN, max_len_b=NOT_GIVEN, scoring="divslt")
 

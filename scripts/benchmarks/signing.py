@@ -74,7 +74,7 @@ def _checkpoint(data: Path, flags: str, updates: int) -> Path:
     """Train on the corpus's first clips for so many `updates`, and save the model."""
     fairseq_divslt.register()
     command = (
-        f"--task diverse_sign_translation --arch sign_graph --criterion multi_ref_cross_entropy {flags} "
+        f"--task diverse_sign_translation --arch sign_graph --optimizer adam {flags} "
         "--reference-strategy first --no-augment --max-target-positions 32"
     )
     parsed = options.parse_args_and_arch(options.get_training_parser(), [str(data), *command.split()])

@@ -88,19 +88,42 @@ def test_a_parameter_at_a_scaled_rate_moves_by_that_share():
         torch.testing.assert_close(moved[1], share * moved[0])
 
 
-def test_a_sign_models_embeddings_and_norms_are_left_to_adamw(data):
-    model = Sign(data).model
+@pytest.mark.parametrize(
+    "arch", [f"{SMALL} --ctc-weight 1", "--arch nslt --embed-dim 16", "--arch mmtlb_tiny --video-pyramid-weight 1"]
+)
+def test_a_sign_models_embeddings_norms_and_output_layers_are_left_to_adamw(data, arch):
+    model = Sign(data, arch=arch).model
     optimiser = FairseqMuon(MuonConfig(lr=[0.1]), model.parameters())
     give_gradients(0, model)
     optimiser.step()
-    by_muon = {name for name, weight in model.named_parameters() if "momentum" in optimiser.optimizer.state[weight]}
-    matrices = {name for name, weight in model.named_parameters() if weight.dim() == 2}
-    assert by_muon == matrices - {"decoder.embed_tokens.weight"}
+    linear = [layer.weight for layer in model.modules() if isinstance(layer, nn.Linear)]
+    symbols = {len(model.spec.vocabulary), model.ctc and len(model.ctc.glosses)}  # no width is one of these
+    assert ["momentum" in optimiser.optimizer.state[one] for one in linear] == [
+        len(one) not in symbols for one in linear
+    ]
+    assert not any("momentum" in state for one, state in optimiser.optimizer.state.items() if one.dim() == 1)
 
 
-def test_copies_of_the_weights_are_refused():
-    with pytest.raises(UserError, match="Use --amp"):
-        FairseqMuon(MuonConfig(lr=[0.1]), [nn.Parameter(weight.data) for weight in network().parameters()])
+def test_an_output_layer_that_an_earlier_release_began_under_muon_goes_on_under_it():
+    plain, resumed = network(), network()
+    optimisers = [FairseqMuon(MuonConfig(lr=[0.1]), model.parameters()) for model in (plain, resumed)]
+    for seed in range(2):
+        give_gradients(seed, plain, resumed)
+        for optimiser in optimisers:
+            optimiser.step()
+        resumed[3].weight.is_hidden_matrix = False
+    assert torch.equal(plain[3].weight, resumed[3].weight)
+
+
+def test_a_model_of_another_task_is_refused():
+    with pytest.raises(UserError, match="needs --task"):
+        FairseqMuon(MuonConfig(lr=[0.1]), nn.Linear(2, 2).parameters())
+
+
+def test_fp16_updates_each_matrix_by_muon(run, data, tmp_path):
+    run(f"fairseq-train {data} {SIGN} {QUIET} {SMALL} --fp16 --fp16-init-scale 1 --max-update 1", tmp_path)
+    states = load_state(tmp_path / "checkpoints/checkpoint_last.pt")["last_optimizer_state"]["state"].values()
+    assert (32, 16) in [state["momentum"].shape for state in states if "momentum" in state]
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(run, data, tmp_path):

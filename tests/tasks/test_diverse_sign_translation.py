@@ -87,7 +87,7 @@ def test_the_best_checkpoint_has_the_highest_bleu_mr_which_divslt_score_reproduc
 )
 @pytest.mark.fairseq
 def test_another_metric_for_the_best_checkpoint_is_minimised_as_usual(flags, metric, maximised):
-    args = parse(f"data --task diverse_sign_translation {SMALL} {flags}")
+    args = parse(f"data --task diverse_sign_translation {SMALL} --optimizer adam {flags}")
     assert (args.best_checkpoint_metric, bool(args.maximize_best_checkpoint_metric)) == (metric, maximised)
 
 
