@@ -2,7 +2,8 @@
 
 Stage 1 trains by label-smoothed cross-entropy over every reference, and a recogniser by its CTC losses alone. Stage 2
 trains by REINFORCE: a sample's reward is its highest sentence BLEU over the clip's references. In pre-training (Zhou et
-al. 2023), clips learn to match their sentences, and the decoder to restore masked ones.
+al. 2023), clips learn to match their sentences, and the decoder to restore masked ones. Clips without sentences
+pre-train an encoder by masked poses.
 """
 
 import math
@@ -29,6 +30,8 @@ from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.metrics.bleu import Sentence, max_rewards
 from fairseq_divslt.models.sign.base import mean_state
+from fairseq_divslt.models.sign.encoder import CAUSAL
+from fairseq_divslt.models.sign.points import choose_points, skeleton_for
 from fairseq_divslt.text.vocabulary import BOS, EOS, PAD
 
 Loss = tuple[Tensor, int, dict[str, Any]]  # the summed loss, what to divide it by, and what to log
@@ -37,6 +40,7 @@ Tokens = tuple[int, ...]
 _MASK = BOS  # no text holds it
 _FIRST_TEMPERATURE, _LOWEST_TEMPERATURE = 0.07, 0.01
 _CANDIDATES_AT_ONCE = 256
+_MASKED_SPAN = 3  # frames
 _EXTRA = "extra_"  # marks the model's own losses among what is logged
 _BITS = 1 / math.log(2)
 _LOGGED = {  # what any of our criterions logs: the count that it is divided by, and its scale
@@ -64,10 +68,21 @@ class MultiRefCrossEntropy(FairseqCriterion):
     translates = True  # whether validation should search, and report BLEU
     metric = "bleu_mr"  # chooses the best checkpoint, unless the user names another
 
-    def __init__(self, task: Any, cfg: CrossEntropyConfig) -> None:
+    def __init__(self, task: Any, cfg: Any) -> None:
         super().__init__(task)
         check_flags(cfg, self.declaration)
         self.label_smoothing = cfg.label_smoothing
+        if not self.translates and cfg.best_checkpoint_metric == "bleu_mr":
+            raise UserError(f"--criterion {cfg._name} does not translate. Give --best-checkpoint-metric {self.metric}.")
+
+    def load_state_dict(self, state_dict: Any, strict: bool = True) -> None:
+        """Load a criterion's own weights. A model to fine-tune may have none, or those of another corpus or stage."""
+        origin = getattr(self.task.model_in_training, "origin", None)
+        is_same_corpus = origin and origin[0].stored() == self.task.spec.stored()
+        if state_dict is not None and (
+            not origin or (is_same_corpus and state_dict.keys() == self.state_dict().keys())
+        ):
+            super().load_state_dict(state_dict, strict)
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Loss:
         """Encode the batch `sample`, and return its summed loss, what to divide that by, and what to log."""
@@ -141,7 +156,7 @@ class MultiRefCrossEntropy(FairseqCriterion):
 class RecognitionConfig(FairseqDataclass):
     """Accepts the option of Stage 1, so that all steps can share their flags."""
 
-    label_smoothing: float = flag(0.0, "has no effect on recognition")
+    label_smoothing: float = flag(0.0, "has no effect here")
     best_checkpoint_metric: str = II("checkpoint.best_checkpoint_metric")
 
 
@@ -149,14 +164,12 @@ class RecognitionConfig(FairseqDataclass):
 class GlossRecognition(MultiRefCrossEntropy):
     """A clip's loss is the weighted sum of the losses that the model puts on its glosses. Its texts are not read."""
 
-    translates, metric = False, "gloss_wer"
+    declaration, translates, metric = RecognitionConfig, False, "gloss_wer"
 
     def __init__(self, task: Any, cfg: RecognitionConfig) -> None:
-        super().__init__(task, CrossEntropyConfig())
+        super().__init__(task, cfg)
         if (model := getattr(task, "model_in_training", None)) is None or model.translates:
             raise UserError("--criterion gloss_recognition trains --arch mmtlb or two_stream, at --step sign_to_gloss.")
-        if cfg.best_checkpoint_metric == "bleu_mr":
-            raise UserError("a recogniser does not translate. Give --best-checkpoint-metric gloss_wer or loss.")
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Loss:
         """Count each clip once, however many references it has."""
@@ -281,18 +294,11 @@ class VisionLanguagePretraining(MultiRefCrossEntropy):
         super().__init__(task, cfg)
         if not (model := getattr(task, "model_in_training", None)):
             raise UserError("pre-training runs and is validated under fairseq-train --task diverse_sign_translation.")
-        if cfg.best_checkpoint_metric == "bleu_mr":
-            raise UserError("pre-training does not translate. Give --best-checkpoint-metric retrieval or loss.")
         self._mask_ratio, width = cfg.mask_ratio, model.cfg.embed_dim
         self.text_encoder = model.build_text_encoder(cfg.text_encoder_layers)
         self.clip_head, self.text_head = nn.Linear(width, width, bias=False), nn.Linear(width, width, bias=False)
         self.log_temperature = nn.Parameter(torch.tensor([math.log(_FIRST_TEMPERATURE)]))
         self._candidates: dict[str, tuple[list[Tokens], Tensor]] = {}  # by split, until the next training step
-
-    def load_state_dict(self, state_dict: Any, strict: bool = True) -> None:
-        """Load the sentence encoder's weights, unless the checkpoint is of another stage and so has none."""
-        if state_dict is not None:
-            super().load_state_dict(state_dict, strict)
 
     def objective(self, model: Any, encoded: Encoded, sample: dict[str, Any]) -> Loss:
         """Return the contrastive loss between the clips and the references, plus that of restoring masked ones."""
@@ -342,3 +348,57 @@ class VisionLanguagePretraining(MultiRefCrossEntropy):
         sentences, vectors = self._candidates[split]
         nearest = (clips @ vectors.T).argmax(1).tolist()
         return sum(sentences[index] in answers for index, answers in zip(nearest, texts_by_clip, strict=True))
+
+
+@dataclass
+class MaskedPosesConfig(RecognitionConfig):
+    """Adds the option of masking."""
+
+    mask_ratio: float = flag(0.3, "share of the frames, and of the other points, that is masked", least=0.01, below=1)
+
+
+@register_criterion("masked_poses", dataclass=MaskedPosesConfig)
+class MaskedPoses(MultiRefCrossEntropy):
+    """The encoder learns to restore masked points and frames. The loss is their mean error, in shoulder widths.
+
+    A masked point looks like one that the estimator lost: it is marked as unseen, and stays where it was last seen.
+    """
+
+    declaration, translates, metric, adds_extra_losses = MaskedPosesConfig, False, "loss", False
+
+    def __init__(self, task: Any, cfg: MaskedPosesConfig) -> None:
+        super().__init__(task, cfg)
+        if not (model := getattr(task, "model_in_training", None)) or model.cfg._name not in CAUSAL:
+            raise UserError(f"--criterion masked_poses trains --arch {', '.join(CAUSAL)}, under fairseq-train.")
+        skeleton = skeleton_for("--criterion masked_poses", model.spec)
+        self._mask_ratio, self._values = cfg.mask_ratio, skeleton.values_per_point
+        self._points = choose_points(skeleton, model.cfg.points)
+        self._frames = model.encoder.frames_per_step
+        self.head = nn.Linear(model.cfg.embed_dim, self._frames * len(self._points) * skeleton.axes)
+        model.decoder.requires_grad_(False)
+
+    def mask(self, poses: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (clips, frames, points, values) with spans masked, and where. Validation repeats its draws."""
+        (clips, frames, points, _), draw = poses.shape, None if self.training else torch.Generator().manual_seed(0)
+        spans = torch.rand(clips, -(-frames // _MASKED_SPAN), 1 + points, generator=draw) < self._mask_ratio
+        masked = (spans[..., :1] | spans[..., 1:]).repeat_interleave(_MASKED_SPAN, 1)[:, :frames].to(poses.device)
+        masked[:, 0] = False
+        last_seen = (torch.arange(frames, device=poses.device)[:, None] * ~masked).cummax(1).values
+        held = poses.take_along_dim(last_seen[..., None], 1)
+        held[..., -1] *= ~masked
+        return held, masked
+
+    def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Loss:
+        """Encode the masked clips of the batch `sample`, and return the summed error and the number of its terms."""
+        poses = sample["net_input"]["src_tokens"].unflatten(2, (-1, self._values))
+        held, masked = self.mask(poses)
+        scored = (masked & (poses[..., -1] > 0))[:, :, self._points]  # padding is unseen
+
+        def error(encoded: Encoded) -> Tensor:
+            steps = self.head(encoded["encoder_out"][0].transpose(0, 1)).float()
+            places = steps.reshape(len(poses), -1, len(self._points), self._values - 1)[:, : poses.size(1)]
+            return (places - poses[:, :, self._points, :-1].float()).abs().mean(3)[scored].sum()
+
+        loss, size = model(**sample["net_input"] | {"src_tokens": held.flatten(2)}, objective=error), int(scored.sum())
+        log = {"loss": loss.detach() / _BITS, "sample_size": size, "ntokens": size, "nsentences": len(poses)}
+        return loss, max(size, 1), log

@@ -50,6 +50,7 @@ def add_parser(commands: Commands) -> None:
     add("--pretrained-text", metavar="NAME", help="Hugging Face name or folder of a T5, mT5, ByT5, BART or mBART")
     mbart = "likewise, for --vocab mbart (default: facebook/mbart-large-cc25)"
     add("--pretrained-mbart", dest="mbart", metavar="NAME", help=mbart)
+    add("--unlabelled", action="store_true", help="a table without text, for --criterion masked_poses")
     add("--no-normalise", "--no-normalize", dest="normalise", action="store_false", help="keep case and punctuation")
 
 

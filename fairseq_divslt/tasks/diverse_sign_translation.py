@@ -29,6 +29,7 @@ from fairseq_divslt.models.sign.base import ARCHITECTURES, SignModel
 from fairseq_divslt.models.sign.batch_norm import average_running_statistics
 from fairseq_divslt.models.sign.ctc import learn_glosses
 from fairseq_divslt.models.sign.points import skeleton_for
+from fairseq_divslt.models.sign.transfer import check_transferable
 from fairseq_divslt.optim import mark_hidden_matrices, scaled_learning_rates
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
 from fairseq_divslt.tasks.defaults import TaskWithDefaults
@@ -56,6 +57,7 @@ class SignTaskConfig(SearchConfig):
     train_subset: str = II("dataset.train_subset")
     valid_subset: str = II("dataset.valid_subset")
     disable_validation: bool = II("dataset.disable_validation")
+    finetune_from_model: Optional[str] = II("checkpoint.finetune_from_model")  # noqa: UP045
     cpu: bool = II("common.cpu")
     fp16: bool = II("common.fp16")
     bf16: bool = II("common.bf16")
@@ -151,9 +153,15 @@ class DiverseSignTranslationTask(TaskWithDefaults):
         self.target_dictionary.use(self.spec.vocabulary)
 
     def check_checkpoint(self, saved: SavedTask) -> None:
-        """Refuse to train on from a checkpoint whose weights expect another input than this data gives."""
-        if self.model_in_training is not None and "corpus" in saved.state:
-            check_same_input(saved.path, CorpusSpec.restore(saved.state["corpus"]), self.spec)
+        """Refuse to train on from a checkpoint of another input. That of --finetune-from-model is adapted instead."""
+        if (model := self.model_in_training) is None or "corpus" not in saved.state:
+            return
+        trained, glosses = CorpusSpec.restore(saved.state["corpus"]), saved.state.get("ctc_glosses")
+        if saved.path == Path(self.cfg.finetune_from_model or ""):
+            check_transferable(saved.path, trained, model)
+            model.origin = trained, Vocabulary(glosses) if glosses else None
+        else:
+            check_same_input(saved.path, trained, self.spec)
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> SignModel:
         """Build the model and, unless a checkpoint will fill it, fetch its pretrained weights."""
@@ -181,6 +189,8 @@ class DiverseSignTranslationTask(TaskWithDefaults):
             raise UserError("this task needs --criterion multi_ref_cross_entropy or max_reward_rl.")
         criterion = super().build_criterion(cfg, *args, **kwargs)
         if model := self.model_in_training:
+            if self.spec.is_unlabelled and cfg._name != "masked_poses":
+                raise UserError(f"{self.cfg.data} has no translations. Train on it with --criterion masked_poses.")
             if not model.translates and cfg._name != "gloss_recognition":
                 raise UserError("--step sign_to_gloss needs --criterion gloss_recognition.")
             if getattr(criterion, "adds_extra_losses", False):

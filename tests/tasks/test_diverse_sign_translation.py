@@ -161,9 +161,9 @@ def test_clips_that_have_moved_are_named_before_training_and_can_be_pointed_to(r
     assert Sign(tmp_path / "new/data", f"--clips {tmp_path}/new").batch()["nsentences"] == 6
 
 
-def test_a_checkpoint_is_not_trained_on_under_another_vocabulary(folder, run, tmp_path):
+def test_a_checkpoint_is_not_resumed_under_another_vocabulary(folder, run, tmp_path):
     sign_corpus(tmp_path, "video", references=["u v w x y z"])
-    start = f"--finetune-from-model {folder}/one/checkpoint_best.pt"
+    start = f"--restore-file {folder}/one/checkpoint_best.pt"
     assert "another vocabulary" in run.error(f"{STAGE_1} {start} --max-update 1", cwd=tmp_path)
 
 

@@ -73,6 +73,11 @@ class CorpusSpec:
         """Each input that a clip has, by name, described as if the corpus held only that one."""
         return {self.input: replace(self, poses=None)} | ({"pose": self.poses} if self.poses else {})
 
+    @property
+    def is_unlabelled(self) -> bool:
+        """Whether the clips have no translations."""
+        return not self.vocabulary.stored["symbols"]
+
     def encode(self, reference: str) -> list[int]:
         """Return the token ids of a reference, as the model is trained on it."""
         return self.vocabulary.encode(normalise(reference) if self.normalised else reference)

@@ -46,7 +46,7 @@ def prepare_corpus(files: Mapping[str, Path | Sequence[Path]], options: PrepareO
     mbart = MbartPieces.load(options.mbart or DEFAULT_MBART) if options.vocabulary == "mbart" else None
     text_model = PretrainedText(options.pretrained_text, options.lang) if options.pretrained_text else None
     splits = read_splits(files, options)
-    _settle(splits, [(clip, fault) for clip in all_clips(splits) if (fault := _row_fault(clip))], options)
+    _settle(splits, [(clip, fault) for clip in all_clips(splits) if (fault := _row_fault(clip, options))], options)
     _settle(splits, shared_clips(splits), options)
     if options.reference_sheet:
         add_references(all_clips(splits), options.reference_sheet)
@@ -74,7 +74,8 @@ def prepare_corpus(files: Mapping[str, Path | Sequence[Path]], options: PrepareO
 def read_splits(files: Mapping[str, Path | Sequence[Path]], options: PrepareOptions) -> Splits:
     """Return the clips that each split's `files` describe, as yet unchecked."""
     paths = {split: [given] if isinstance(given, Path) else given for split, given in files.items()}
-    sources = [SplitFile(path, split, options.input, options.clip_root) for split in paths for path in paths[split]]
+    how = options.input, options.clip_root, options.unlabelled
+    sources = [SplitFile(path, split, *how) for split in paths for path in paths[split]]
     if options.format == "recordings":
         splits = read_recordings(sources, options)
     else:
@@ -90,8 +91,8 @@ def read_splits(files: Mapping[str, Path | Sequence[Path]], options: PrepareOpti
     return splits
 
 
-def _row_fault(clip: Clip) -> str | None:
-    if not all(map(normalise, clip.references)):
+def _row_fault(clip: Clip, options: PrepareOptions) -> str | None:
+    if not options.unlabelled and not all(map(normalise, clip.references)):
         return f"{clip.origin}: a reference of {clip.id} is empty, or only punctuation. Fill it in, or remove it."
     if clip.path and clip.end is not None and clip.end <= (clip.start or 0):
         fault = f"the end ({clip.end:g}) is not after the start ({clip.start or 0:g})"

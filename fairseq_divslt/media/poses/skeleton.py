@@ -65,6 +65,21 @@ class Skeleton:
         return [f"{part.name}/{point}" for part in self.parts for point in part.points]
 
     @cached_property
+    def meanings(self) -> list[tuple[object, ...]]:
+        """For each point, what is equal for the same point of another skeleton, however that spells it.
+
+        All estimators put a hand's 21 points in one order, and likewise a face's 68. Those of other faces have only
+        numbers, which mean the same in faces of one size.
+        """
+        return [
+            (part.role, number)
+            if part.role != "body" and len(part.points) in (21, 68, 70)
+            else (part.role, _words(point), part.role == "face" and len(part.points))
+            for part in self.parts
+            for number, point in enumerate(part.points)
+        ]
+
+    @cached_property
     def edges(self) -> list[tuple[int, int]]:
         """The edges of all parts, as pairs of positions in `names`."""
         firsts = accumulate((len(part.points) for part in self.parts), initial=0)

@@ -25,6 +25,7 @@ from fairseq_divslt.models.sign.encoder import (
     match_checkpoint,
 )
 from fairseq_divslt.models.sign.mbart import Mbart
+from fairseq_divslt.models.sign.transfer import Trained, transfer
 from fairseq_divslt.models.weights import check_vocabulary, mark_vocabulary
 from fairseq_divslt.text.vocabulary import EOS, PAD, Vocabulary
 
@@ -84,6 +85,7 @@ class SignModel(FairseqEncoderDecoderModel):
     """Joins a sign encoder to a text decoder. An architecture names its encoder, and builds its decoder."""
 
     translates = True  # false in a model that only recognises glosses
+    origin: tuple[CorpusSpec, Vocabulary | None] | None = None  # of --finetune-from-model: corpus, and CTC glosses
     encoder_class: Callable[[Any, CorpusSpec], SignEncoder]  # set by `register_architecture`
 
     def __init__(self, cfg: Any, spec: CorpusSpec, dictionary: Any, ctc_glosses: Vocabulary | None = None) -> None:
@@ -184,7 +186,12 @@ class SignModel(FairseqEncoderDecoderModel):
         return {"ctc_loss": (self.cfg.ctc_weight, self.ctc(encoded, sample["glosses"]))} if self.ctc else {}
 
     def upgrade_state_dict_named(self, state_dict: dict[str, Any], name: str) -> None:
-        """Check a checkpoint's vocabulary, and let a stage of training add the CTC layer or drop it."""
+        """Check a checkpoint's vocabulary, or adapt it, and let a stage of training add the CTC layer or drop it."""
+        if self.origin:
+            ours = Trained(self.spec, self.ctc.glosses if self.ctc else None, self.state_dict())
+            adapted = transfer(Trained(*self.origin, state_dict), ours)
+            state_dict.clear()
+            state_dict.update(adapted)
         check_vocabulary(self, state_dict)
         match_checkpoint(self.encoder.streaming, state_dict, "encoder.streaming")
         stored = {key.removeprefix("ctc."): state_dict.pop(key) for key in list(state_dict) if key.startswith("ctc.")}

@@ -25,8 +25,8 @@ from fairseq_divslt.models.sign.points import choose_points, skeleton_for
 from fairseq_divslt.models.sign.s3d import S3d, VideoS3d, load_s3d
 from fairseq_divslt.models.sign.temporal import ClipMaps, TemporalBlocks, real_steps, shortened
 
-_CAUSAL = ("divslt_base", "divslt_tiny", "sign_graph", "sign_transformer")
-_ON_PREFIXES = (*_CAUSAL, "gaslt", "nslt", "tspnet")
+CAUSAL = ("divslt_base", "divslt_tiny", "sign_graph", "sign_transformer")
+_ON_PREFIXES = (*CAUSAL, "gaslt", "nslt", "tspnet")
 _USUAL_PREFIX_SHARE = 0.5
 _CLIP_AXES = {"encoder_out": 1, "encoder_padding_mask": 0, "final_states": 1, "head_states": 1, "step_padding": 0}
 
@@ -45,7 +45,7 @@ def check_streaming(cfg: SignModelConfig, spec: CorpusSpec) -> None:
         raise UserError("--prefix-target needs a --prefix-share above 0.")
     if not cfg.streaming and not prefix_share(cfg):
         return
-    given, able = ("--streaming", _CAUSAL) if cfg.streaming else ("--prefix-share", _ON_PREFIXES)
+    given, able = ("--streaming", CAUSAL) if cfg.streaming else ("--prefix-share", _ON_PREFIXES)
     if cfg._name not in able:
         raise UserError(
             f"{given} needs --arch {', '.join(able[:-1])} or {able[-1]}. Leave it out: {cfg._name} then translates a "

@@ -46,6 +46,7 @@ def read_clip_table(file: SplitFile) -> list[Clip]:
     latest_split: dict[str, str] = {}
     problems = []
     for where, row in table.rows():
+        row = row | {"text": ""} if file.unlabelled else row
         # Each split may count its clips from 1. A row without a split belongs to the last clip of its id.
         latest_split[row["id"]] = row.get("split") or latest_split.get(row["id"], "")
         key = latest_split[row["id"]].lower(), row["id"]
@@ -88,7 +89,7 @@ def _cut(row: dict[str, str], seconds_per_unit: dict[str, float], where: str) ->
 
 def _read_columns(file: SplitFile, source: str) -> tuple[Table, dict[str, float]]:
     """Return the table with its columns under our names, and how many seconds the unit of each column of times is."""
-    required, optional = ["id", source, "text"], ["clip", "gloss", "author"]
+    required, optional = ["id", source, *["text"] * (not file.unlabelled)], ["clip", "gloss", "author"]
     table = read_table(file.path, required, optional)
     spelled, units = {}, {}  # by our name for the column
     for name, pattern in _SPELLINGS.items():
@@ -121,7 +122,7 @@ def _refuse_unread_columns(file: SplitFile, headers: Sequence[str], spelled: dic
         words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", header).lower()
         may_cut, may_split = _LIKE_A_CUT.search(words) and not is_cut, _LIKE_A_SPLIT.search(words)
         if may_cut or (may_split and "split" not in spelled):
-            cells = set(read_table(file.path, ["id", "text"], [header]).columns[header]) - {""}
+            cells = set(read_table(file.path, ["id"], [header]).columns[header]) - {""}
             cure = "cuts the clips, name it start or end and give seconds" if may_cut else "holds splits, name it split"
             if any(map(_NUMBER_BUT_NO_DATE.match, cells)) if may_cut else len(cells) > 1:
                 raise UserError(f"{file.path}: the column {header!r} is unknown. If it {cure}. If not, name it note.")

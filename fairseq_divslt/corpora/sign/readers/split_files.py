@@ -44,6 +44,7 @@ class PrepareOptions:
     pretrained_text: str | None = None
     mbart: str | None = None
     normalise: bool = True
+    unlabelled: bool = False
 
     def __post_init__(self) -> None:
         """Refuse flags that contradict each other, or that would have no effect."""
@@ -62,6 +63,8 @@ class PrepareOptions:
             raise UserError("--skeleton, --depth and --picture-size describe poses. Give --input pose, or omit them.")
         if self.picture_size and not self.skeleton:
             raise UserError("--picture-size scales keypoints, and needs --skeleton. A .pose file is in pixels.")
+        if self.unlabelled and (self.format != "table" or self.input not in ("video", "pose") or self.vocabulary):
+            raise UserError("--unlabelled takes a table of videos or poses, and no --vocab.")
         if not self.split_by and (self.folds or self.fold or self.split_seed):
             raise UserError("--folds, --fold and --split-seed need --split-by signer or --split-by recording.")
 
@@ -74,6 +77,7 @@ class SplitFile:
     split: str  # train, valid or test
     input: str
     root: Path | None = None  # --clips
+    unlabelled: bool = False
 
     def root_or(self, in_release: str) -> Path:
         """Return --clips, or else the folder of this file. `in_release` leads from there to a release's videos."""

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Ten new signs from one signer's 50 clips: from scratch, from a model of the other 20 signs, and from one that was
+# pre-trained on poses without labels. Five signers give those two starts, and the other three the test clips.
+#
+#   examples/kinect/transfer.sh KINECT_OUT OUT
+#
+# KINECT_OUT is the output folder of run.sh, of which only the tables are read. Run it again to resume.
+# Set SEEDS for other runs, or FLAGS for fairseq-train on the ten signs, with a new OUT.
+set -euo pipefail
+[ $# = 2 ] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
+folds=("$1"/folds/*) out=$2 here=$(dirname "$0") generated=() names=()
+: "${SEEDS:=1 2 3}" "${FLAGS:=}"
+
+python "$here/transfer_tables.py" "${folds[0]}" "$out"
+prepare=(divslt prepare table --lang en --input pose --skeleton "$here/skeleton.json" --clips "${folds[0]}")
+[ -d "$out/twenty" ] || "${prepare[@]}" --train "$out/twenty.csv" --out "$out/twenty"
+[ -d "$out/unlabelled" ] || "${prepare[@]}" --train "$out/unlabelled.csv" --unlabelled --out "$out/unlabelled"
+[ -d "$out/ten" ] || "${prepare[@]}" --train "$out/ten.csv" --test "$out/test.csv" --out "$out/ten"
+
+task=(--user-dir fairseq_divslt --task diverse_sign_translation)
+fairseq-train "$out/twenty" "${task[@]}" --arch sign_graph --save-dir "$out/from-twenty" >&2
+fairseq-train "$out/unlabelled" "${task[@]}" --arch sign_graph --criterion masked_poses --save-dir "$out/from-unlabelled" >&2
+for start in scratch twenty unlabelled; do
+    for seed in $SEEDS; do
+        run=$out/$start-$seed from=()
+        [ $start = scratch ] || from=(--finetune-from-model "$out/from-$start/checkpoint_last.pt")
+        fairseq-train "$out/ten" "${task[@]}" --arch sign_graph "${from[@]}" --seed "$seed" --save-dir "$run" $FLAGS >&2
+        fairseq-generate "$out/ten" "${task[@]}" --path "$run/checkpoint_last.pt" --results-path "$run" >&2
+        generated+=("$run/generate-test.txt") names+=("$start:$seed")
+    done
+done
+divslt score --generated "${generated[@]}" --name "${names[@]}" --data "$out/ten" --seeds

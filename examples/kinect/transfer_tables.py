@@ -1,0 +1,24 @@
+"""Writes the tables of transfer.sh from those of any one fold: transfer_tables.py FOLD OUT.
+
+In the alphabet, every third sign is one of the ten new ones, and the last three signers are tested.
+"""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+fold, out = map(Path, sys.argv[1:])
+clips = pd.concat(pd.read_csv(fold / f"{split}.csv", keep_default_na=False) for split in ("train", "test"))
+clips = clips.sort_values("id")
+signers = sorted(set(clips["signer"]))
+is_new, is_tested = clips["text"].isin(sorted(set(clips["text"]))[::3]), clips["signer"].isin(signers[-3:])
+tables = {
+    "twenty": clips[~is_new & ~is_tested],
+    "unlabelled": clips[~is_tested].drop(columns="text"),
+    "ten": clips[is_new & (clips["signer"] == signers[0])],
+    "test": clips[is_new & is_tested],
+}
+out.mkdir(parents=True, exist_ok=True)
+for name, table in tables.items():
+    table.to_csv(out / f"{name}.csv", index=False)
