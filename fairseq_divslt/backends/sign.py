@@ -33,6 +33,7 @@ from fairseq_divslt.models.sign.points import reads_face
 from fairseq_divslt.models.sign.sentences import start_sentence
 from fairseq_divslt.tasks.sign_search import NOT_GIVEN, SearchConfig, build_search
 from fairseq_divslt.text.normalise import is_unspaced
+from fairseq_divslt.text.subwords import JOINER
 from fairseq_divslt.text.vocabulary import EOS, SPECIALS, UNK, Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -240,7 +241,8 @@ class _SignedSentence(OpenSource):
 def _spelling(vocabulary: Vocabulary) -> Spelling:
     """Return how a sign model's tokens spell words, whichever kind of `vocabulary` it has."""
     symbols, silent = vocabulary.symbols[len(SPECIALS) :], [b""] * len(SPECIALS)
-    if vocabulary.stored["kind"] == "words":
-        return Spelling([*silent, *(f"{word} ".encode() for word in symbols)], [EOS], UNK, Spacing.AFTER)
+    if vocabulary.stored["kind"] == "words":  # a mark counts as a word, and is put in its place afterwards
+        pieces, join = [*silent, *(f"{word.removeprefix(JOINER)} ".encode() for word in symbols)], vocabulary.subwords.join
+        return Spelling(pieces, [EOS], UNK, Spacing.AFTER, lambda text: join(text.split()))
     byte_level = vocabulary.subwords.join(["a", "Ġ", "b"]) == "a b"  # Ġ is the space of byte-level BPE
     return Spelling([*silent, *(piece_bytes(symbol, byte_level) for symbol in symbols)], [EOS], UNK)

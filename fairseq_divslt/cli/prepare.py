@@ -51,7 +51,8 @@ def add_parser(commands: Commands) -> None:
     mbart = "likewise, for --vocab mbart (default: facebook/mbart-large-cc25)"
     add("--pretrained-mbart", dest="mbart", metavar="NAME", help=mbart)
     add("--unlabelled", action="store_true", help="a table without text, for --criterion masked_poses")
-    add("--no-normalise", "--no-normalize", dest="normalise", action="store_false", help="keep case and punctuation")
+    plain = "train on lower-case text without punctuation (default: yes, but not for recordings)"
+    add("--normalise", "--normalize", action=argparse.BooleanOptionalAction, help=plain)
 
 
 def add_recording_flags(parser: argparse.ArgumentParser) -> None:
@@ -64,12 +65,13 @@ def add_recording_flags(parser: argparse.ArgumentParser) -> None:
     skip = "name and leave out clips that are missing, unreadable, without text, or in a held-out split too"
     add("--skip-bad-clips", action="store_true", help=skip)
 
-    tiers = "A tier is chosen by its name or type, where * stands for any text. Both flags may be repeated."
+    tiers = "A tier is chosen by its name or type, where * stands for any text. The flags may be repeated."
     add = parser.add_argument_group("recordings", tiers).add_argument
     add("--text-tier", **REPEATED, metavar="NAME", help="the translations (default: if evident)")
     add("--gloss-tier", **REPEATED, metavar="NAME", help="the glosses")
-    table = "says who signs a tier, and in which video: columns tier, signer, video, file; a row such as *_A,,*_left"
+    table = "says who signs a tier, and where: columns tier, file, signer, video, crop (left, right or WxH+X+Y)"
     add("--tier-table", type=Path, metavar="TABLE", help=table)
+    add("--tier-pattern", **REPEATED, metavar="ROW", help="a row of that table, such as 'tier=*_{x},video=*_cam{x}'")
     add("--allow-overlaps", action="store_true", help="keep sentences that overlap, of one signer or in one picture")
 
     add = parser.add_argument_group("splits that are drawn from --train").add_argument

@@ -320,7 +320,8 @@ def read_sign_corpus(corpus: Corpus, split: str) -> AlignedInput:
     clips = corpus.clips(split)
     if corpus.spec.input == "video" and any(map(is_cached, clips)):
         raise UserError(f"{corpus.folder} holds cached frames, which cannot be played. Give the original corpus.")
-    videos = [Media(Path(c.path), c.origin, c.start, c.end, c.rate) for c in clips if corpus.spec.input == "video"]
+    shown = clips if corpus.spec.input == "video" else []
+    videos = [Media(Path(c.path), c.origin, c.start, c.end, c.rate, crop=c.crop) for c in shown]
     references, ids = [clip.references[0] for clip in clips], {index: clip.id for index, clip in enumerate(clips)}
     return AlignedInput(corpus.folder / f"{split}.jsonl", len(clips), videos, references, ids=ids)
 

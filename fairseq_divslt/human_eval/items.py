@@ -52,6 +52,7 @@ class Media:
     end: float | None = None
     rate: float | None = None  # frames a second, of a folder
     may_be_text: bool = field(default=False, compare=False)  # whether its line or cell could also hold text
+    crop: str = ""  # the part of the picture to show, if not all
 
 
 Side = str | Media
@@ -139,7 +140,7 @@ def convert(media: Media, may_be_empty: bool = False) -> Playable | None:
         cure = "Correct the path." if media.may_be_text else "Put it there, or list the sources in --source."
         raise UserError(f"{media.origin}: {media.path} does not exist. {cure}{if_text}")
     try:
-        return transcode(media.path, media.start, media.end, media.rate)
+        return transcode(media.path, media.start, media.end, media.rate, media.crop)
     except (OSError, ValueError, EOFError, av.FFmpegError) as error:
         if may_be_empty and isinstance(error, NoSoundError):
             return None

@@ -39,6 +39,7 @@ class Tier:
     cues: list[Cue]
     untimed: tuple[str, ...] = ()  # the texts of the annotations that nobody has aligned, which are not among `cues`
     video: str = ""  # a pattern for the name of the video that shows the participant, if the user has given one
+    crop: str = ""  # likewise, the part of its picture that does
 
     def check_timed(self, path: Path) -> None:
         """Refuse a tier of the file `path` whose text cannot all be placed in time."""

@@ -5,6 +5,7 @@ Times are in seconds.
 """
 
 import math
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,8 @@ _OVERRUN = 1.0  # seconds by which `end` may pass the end of a recording, as sub
 _JITTER = 0.1  # of a frame: a frame stamped this much too late still serves its tick
 
 USUAL_RATE = 25.0  # frames a second, where neither a file nor a model states any
+
+CROP = re.compile(r"left|right|([1-9]\d*)x([1-9]\d*)\+(\d+)\+(\d+)")  # a half, or WIDTHxHEIGHT+X+Y in pixels
 
 _LONGEST_GAP = 1.0  # seconds without a raw frame that are bridged by repeating the next one
 _LONGEST_HOLD = 5.0  # seconds for which one raw frame is repeated
@@ -76,6 +79,26 @@ class Picture(Protocol):
 
     def square(self, side: int) -> Image.Image:
         """Return it upright and in RGB, squeezed into a square as the frames of training were."""
+
+
+@dataclass(frozen=True)
+class CroppedPicture:
+    """A `Picture` that shows the part of an upright `picture` which `crop` names, in the form of CROP."""
+
+    picture: Picture
+    crop: str
+
+    def whole(self, enough: int | None = None) -> Image.Image:
+        image = self.picture.whole()
+        width, height, x, y = max(image.width // 2, 1), image.height, image.width // 2 * (self.crop == "right"), 0
+        width, height, x, y = map(int, re.findall(r"\d+", self.crop) or (width, height, x, y))
+        if x + width > image.width or y + height > image.height:
+            raise ValueError(f"the crop {self.crop} reaches outside its {image.width}x{image.height} pixels")
+        image.info.pop("size", None)
+        return image.crop((x, y, x + width, y + height))
+
+    def square(self, side: int) -> Image.Image:
+        return self.whole().resize((side, side), Image.Resampling.BILINEAR)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from PIL import Image
 from fairseq_divslt.media.audio import Sound, collect_sound, decode_sound
 from fairseq_divslt.media.cut_off import check_whole
 from fairseq_divslt.media.frame_folders import folder_pictures
-from fairseq_divslt.media.frames import USUAL_RATE, Cut
+from fairseq_divslt.media.frames import USUAL_RATE, CroppedPicture, Cut
 from fairseq_divslt.media.video import Video, VideoPicture, clock_zero, open_recording, picture_stream
 from fairseq_divslt.storage.limits import check_frame_size
 
@@ -63,10 +63,12 @@ def _holds_recording(container: InputContainer) -> bool:
     return not is_still and bool(container.streams.audio or picture_stream(container))
 
 
-def transcode(path: Path, start: float | None = None, end: float | None = None, rate: float | None = None) -> Playable:
+def transcode(
+    path: Path, start: float | None = None, end: float | None = None, rate: float | None = None, crop: str = ""
+) -> Playable:
     """Convert a file, or a folder of frames that plays at `rate` frames a second.
 
-    `start` and `end` cut a file, in seconds as a player counts them.
+    `start` and `end` cut a file, in seconds as a player counts them, and `crop` names a part of its picture.
     """
     if path.is_dir():
         pictures, rate = folder_pictures(path), rate or USUAL_RATE
@@ -88,7 +90,7 @@ def transcode(path: Path, start: float | None = None, end: float | None = None, 
     if has_picture:
         with Video(cut.path) as video:  # its frames are cut and checked as they are for a model
             cut.rate = min(video.rate, _MAX_RATE)
-            content = encode_mp4(map(_upright_frame, video.pictures(cut)), cut.rate, sound)
+            content = encode_mp4((_upright_frame(picture, crop) for picture in video.pictures(cut)), cut.rate, sound)
         return Playable("video", content, turned_down, sound is not None)
     if sound is None:
         raise NoSoundError("it is empty")
@@ -127,8 +129,10 @@ def _read_sound(cut: Cut) -> Sound | None:
     return sound if len(sound.samples) else None
 
 
-def _upright_frame(picture: VideoPicture) -> av.VideoFrame:
+def _upright_frame(picture: VideoPicture, crop: str) -> av.VideoFrame:
     """Turn a picture upright, and then give it square pixels. Most need neither, and are spared the way through RGB."""
+    if crop:
+        return av.VideoFrame.from_image(CroppedPicture(picture, crop).whole())
     if not picture.turns and picture.stretch == 1:
         return picture.frame
     image = reduce(Image.Image.transpose, picture.turns, picture.frame.to_image())

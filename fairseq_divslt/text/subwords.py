@@ -10,8 +10,10 @@ import sentencepiece
 
 from fairseq_divslt.errors import UserError, import_extra
 from fairseq_divslt.storage.files import read_lines
+from fairseq_divslt.text.normalise import normalise
 
 WORD_START = "\u2581"
+JOINER = "\uffed"  # stands on the side of a mark where its word is
 _BYTE_PIECES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
 _REMEMBERED_WORDS = 50_000
 
@@ -34,6 +36,21 @@ class WholeWords:
 
     def join(self, pieces: Sequence[str]) -> str:
         return " ".join(pieces)
+
+
+class WordsAndMarks:
+    """Takes each word as one piece, and each punctuation mark before or after it as another, which has a `JOINER`."""
+
+    def split(self, line: str) -> list[str]:
+        pieces = []
+        for word in line.split():
+            inner = [place for place, character in enumerate(word) if normalise(character)] or [0, len(word)]
+            before, after = word[: inner[0]], word[inner[-1] + 1 :]
+            pieces += [*(m + JOINER for m in before), word[inner[0] : inner[-1] + 1], *(JOINER + m for m in after)]
+        return pieces
+
+    def join(self, pieces: Sequence[str]) -> str:
+        return re.sub(f" ?{JOINER} ?", "", " ".join(pieces))
 
 
 class Characters:

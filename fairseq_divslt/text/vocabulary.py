@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fairseq_divslt.text.pretrained_pieces import Bytes, MbartPieces, PretrainedPieces, spell_gloss
-from fairseq_divslt.text.subwords import Characters, SentencePieces, Subwords, WholeWords
+from fairseq_divslt.text.subwords import Characters, SentencePieces, Subwords, WholeWords, WordsAndMarks
 
 SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")  # in the order of fairseq's Dictionary
 BOS, PAD, EOS, UNK = range(len(SPECIALS))
@@ -43,18 +43,24 @@ class Vocabulary:
         elif stored["kind"] == "characters":
             self.subwords = Characters(stored["spaced"])
         else:
-            self.subwords = WholeWords()
+            self.subwords = WordsAndMarks() if "marks" in stored else WholeWords()
 
     @classmethod
-    def learn(cls, lines: Sequence[str], kind: str, size: int | None = None, spaced: bool = True) -> "Vocabulary":
-        """Learn from `lines`, keeping at most `size` symbols. `spaced` says whether characters include the space."""
+    def learn(
+        cls, lines: Sequence[str], kind: str, size: int | None = None, spaced: bool = True, marks: bool = False
+    ) -> "Vocabulary":
+        """Learn from `lines`, keeping at most `size` symbols.
+
+        `spaced` says whether characters include the space, and `marks` whether words are split from their punctuation.
+        """
         if kind == "sentencepiece":
             assert size is not None
             pieces = SentencePieces.train(sorted(lines), size)
             return cls({"kind": kind, "symbols": pieces.pieces(), "model": base64.b64encode(pieces.model).decode()})
-        subwords = Characters(spaced) if kind == "characters" else WholeWords()
-        symbols = by_frequency(Counter(piece for line in lines for piece in subwords.split(line)))
-        return cls({"kind": kind, "symbols": symbols[:size], "spaced": spaced})
+        marks = marks and kind == "words" and any(WordsAndMarks().split(line) != line.split() for line in lines)
+        empty = cls({"kind": kind, "symbols": [], "spaced": spaced} | ({"marks": True} if marks else {}))
+        symbols = by_frequency(Counter(piece for line in lines for piece in empty.subwords.split(line)))
+        return cls(empty.stored | {"symbols": symbols[:size]})
 
     @classmethod
     def cut_from_mbart(cls, lines: Sequence[str], whole: MbartPieces, size: int | None = None) -> "Vocabulary":

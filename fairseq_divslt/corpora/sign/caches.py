@@ -137,7 +137,7 @@ def _file_name(clip: Clip, version: str) -> str:
     with reading(clip) as path:
         files = sorted(path.iterdir()) if path.is_dir() else [path]
         states = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]
-    identity = (str(path.resolve()), states, clip.start, clip.end, clip.rate, version)
+    identity = (str(path.resolve()), states, clip.start, clip.end, clip.rate, version + clip.crop)
     return f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:32]}.pose"
 
 

@@ -16,7 +16,7 @@ from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.media.arrays import map_array
 from fairseq_divslt.media.frame_folders import ImageFile, folder_pictures
-from fairseq_divslt.media.frames import Picture
+from fairseq_divslt.media.frames import CroppedPicture, Picture
 from fairseq_divslt.media.pauses import starts_at_rest
 from fairseq_divslt.media.poses.estimator import ENOUGH_PIXELS
 from fairseq_divslt.media.poses.features import NoSignerError, pose_features
@@ -118,7 +118,7 @@ def _pictures(clip: Clip) -> Iterator[Picture]:
         yield from pictures
     else:
         with Video(clip.path) as video:
-            yield from video.pictures(clip)
+            yield from (CroppedPicture(one, clip.crop) if clip.crop else one for one in video.pictures(clip))
 
 
 def count_frames(clip: Clip) -> int:
@@ -129,6 +129,8 @@ def count_frames(clip: Clip) -> int:
             count += 1
             if isinstance(picture, ImageFile):
                 picture.check()
+            elif clip.crop and count == 1:
+                picture.whole()
         if not count:
             raise ValueError("it has no frames" + (" between start and end" if clip.start or clip.end else ""))
         return count

@@ -23,9 +23,9 @@ from fairseq_divslt.storage.outputs import atomic_folder
 from fairseq_divslt.text.normalise import normalise
 from fairseq_divslt.text.vocabulary import Vocabulary
 
-# Version 2 of the format added skeletons, second inputs and the times of glosses. A corpus with none of them is written
-# as version 1, which the first release can read.
-FORMAT, VERSION = "sign-corpus", 2
+# Version 2 of the format added skeletons, second inputs and the times of glosses, and version 3 crops and words whose
+# marks are split off. A corpus is written in the lowest version that holds it, which earlier releases can then read.
+FORMAT, VERSION = "sign-corpus", 3
 _OF_AN_INPUT = ("input", "feature_size", "frame_rate", "skeleton", "extractor")  # the fields that describe one input
 _STORED = ("id", "references", "authors", "path", "gloss", "signer", "start", "end", "length")  # of each clip
 _DATA_FOLDER = "features"  # the subfolder for clips that are stored within the corpus
@@ -97,7 +97,10 @@ class CorpusSpec:
         if poses := stored.pop("poses"):
             stored["inputs"] = {"pose": {key: value for key, value in poses.stored().items() if key in _OF_AN_INPUT}}
         pretrained = self.vocabulary.stored["kind"] == "pretrained"  # version 1 would take its pieces for words
-        return {**stored, "version": VERSION if skeleton or poses or pretrained else 1}
+        return {
+            **stored,
+            "version": 3 if "marks" in self.vocabulary.stored else 2 if skeleton or poses or pretrained else 1,
+        }
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> "CorpusSpec":
@@ -196,6 +199,7 @@ class Clip:
     split: str = field(default="", compare=False)  # as a table's `split` column has it; not stored
     recording: str = field(default="", compare=False)  # what it was cut from, for --split-by; not stored
     poses: "Clip | None" = field(default=None, repr=False)  # a second input, with as many frames
+    crop: str = ""  # the part of a video's picture that shows the signer, in the form of `frames.CROP`
 
     def __post_init__(self) -> None:
         self.authors = self.authors or ["corpus"] * len(self.references)
@@ -308,6 +312,7 @@ def write_corpus(
     if clip_root and Path(root).is_relative_to(clip_root.resolve()):
         root = str(clip_root.resolve())
     self_contained = contents or any(clip.features is not None for clip in all_clips(splits))
+    version = spec.stored()["version"]
     with atomic_folder(out, FORMAT, clip_paths(splits)) as folder:
         for split, clips in splits.items():
             with (folder / f"{split}.jsonl").open("w", encoding="utf-8") as stream:
@@ -317,6 +322,7 @@ def write_corpus(
                         row["gloss_times"] = clip.gloss_times
                     if (content := contents(clip) if contents else clip.features) is None:
                         row["path"] = clip.path and os.path.relpath(clip.path, root)
+                        row |= {"crop": clip.crop} if clip.crop else {}
                     else:
                         name = _store(content, folder / _DATA_FOLDER, f"{split}-{number}")
                         row |= {"path": name, "start": None, "end": None}
@@ -327,8 +333,8 @@ def write_corpus(
                         cut = {"start": poses.start, "end": poses.end, "length": poses.length}
                         row["inputs"] = {"pose": {"path": pose_files[poses.path], **cut}}
                     print(json.dumps(row), file=stream)
+                    version = max(version, 3 if "crop" in row else 2 if clip.gloss_times else 1)
         manifest = {"splits": list(splits), "clip_root": _DATA_FOLDER if self_contained else root}
-        version = VERSION if any(clip.gloss_times for clip in all_clips(splits)) else spec.stored()["version"]
         write_manifest(folder, FORMAT, version, {**manifest, "spec": spec.stored()})
     logger.info("wrote %s, with a vocabulary of %d%s", out, len(spec.vocabulary), root and f" and clips under {root}")
 

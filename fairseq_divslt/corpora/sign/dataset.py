@@ -112,7 +112,10 @@ class SignDataset(CompleteDataset):
         mirror = training.mirror if training else None
         self._augment_poses = PoseAugmenter(self._skeleton, mirror) if self._skeleton else None
         # Clips are taken for isolated signs if nine in ten have references of one token, besides the end of the text.
-        isolated = spec.skeleton and clips and np.mean([max(lengths) <= 2 for lengths in self._lengths]) >= 0.9
+        short = [max(lengths) <= 2 for lengths in self._lengths]
+        if "marks" in spec.vocabulary.stored:  # punctuation does not count
+            short = [all(len(text.split()) == 1 for text in clip.references) for clip in clips]
+        isolated = spec.skeleton and clips and np.mean(short) >= 0.9
         self._vary_sign = SignVariation(spec.skeleton) if spec.skeleton and isolated else None
         self._kept_poses: dict[tuple[str, int], np.ndarray] = {}  # by their form and their clip
         self._kept_bytes = 0

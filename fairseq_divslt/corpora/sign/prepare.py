@@ -65,7 +65,7 @@ def prepare_corpus(files: Mapping[str, Path | Sequence[Path]], options: PrepareO
         feature_size = _measure_clips(splits, options)
     vocabulary = _learn_vocabulary(splits["train"], options, mbart, text_model)
     inputs = glosses, feature_size, rate, skeleton, _known_estimator(skeleton)
-    spec = CorpusSpec(options.lang, options.input, options.normalise, vocabulary, *inputs)
+    spec = CorpusSpec(options.lang, options.input, bool(options.normalise), vocabulary, *inputs)
     write_corpus(out, spec, splits, options.clip_root, signer_points if options.skeleton else None)
     for split, members in splits.items():
         logger.info("%s: %d clips, %d references", split, len(members), sum(len(c.references) for c in members))
@@ -171,7 +171,9 @@ def _learn_vocabulary(
     lines = [normalise(text) if options.normalise else text for clip in clips for text in clip.references]
     if text_model:
         return text_model.cut_vocabulary(lines, [gloss for clip in clips for gloss in clip.gloss.split()], size)
-    return Vocabulary.cut_from_mbart(lines, mbart, size) if mbart else Vocabulary.learn(lines, kind, size, spaced)
+    if mbart:
+        return Vocabulary.cut_from_mbart(lines, mbart, size)
+    return Vocabulary.learn(lines, kind, size, spaced, marks=not options.normalise)
 
 
 def choose_skeleton(training: Sequence[Clip], clips: Sequence[Clip], options: PrepareOptions) -> Skeleton | None:

@@ -146,7 +146,7 @@ def shared_clips(splits: Splits) -> list[tuple[Clip, str]]:
 def _source(clip: Clip) -> object:
     """Return what a clip is cut from. Glosses have no file, and are known by their recording or else by their row."""
     if clip.path:
-        return os.path.realpath(clip.path)
+        return os.path.realpath(clip.path), clip.crop and (clip.signer or clip.crop)  # one video may show two people
     return (clip.recording, clip.signer) if clip.recording and clip.end else (clip.id, clip.gloss, clip.references[0])
 
 

@@ -6,6 +6,7 @@ Of several videos, or files of poses, it takes the one that shows a sentence's s
 
 import os
 import re
+import unicodedata
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,6 +25,7 @@ from fairseq_divslt.corpora.sign.readers.split_files import (
 )
 from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.media.elan import LinkedMedia, Tier, list_tiers, read_elan
+from fairseq_divslt.media.frames import CROP
 from fairseq_divslt.media.poses.keypoint_files import KEYPOINT_SUFFIXES
 from fairseq_divslt.media.subtitles import SUBTITLE_SUFFIXES, Cue, is_subtitles, read_subtitles
 from fairseq_divslt.media.video import VIDEO_SUFFIXES
@@ -36,10 +38,12 @@ _SIGNER_MARK = re.compile(r"(signer|[a-z])?\d*")  # a word of a tier's name such
 _SUFFIXES = {"video": VIDEO_SUFFIXES, "pose": (".pose", *KEYPOINT_SUFFIXES), "gloss": ()}
 _SAY_WHICH = (
     "Give --tier-table a CSV file with the columns tier and video. In both, * stands for any text, "
-    "so that one row such as `*_A,*_left.mp4` serves all recordings."
+    "so that one row serves all recordings. Or give that row as --tier-pattern 'tier=*_A,video=*_left'."
 )
+_COLUMNS = ["tier", "file", "signer", "video", "crop"]
+_FIELD = re.compile(r"(\{\w+\})")
 
-_Owner = tuple[str, str]  # whose signing a tier describes: the signer and the video, either of which may be unknown
+_Owner = tuple[str, str, str]  # whose signing a tier describes: the signer, video and crop, any of which may be unknown
 
 
 def choose_tiers(files: Sequence[Sequence[Tier]], options: PrepareOptions, where: str) -> tuple[set[Tier], set[Tier]]:
@@ -122,8 +126,8 @@ def read_sentences(text: Sequence[Tier], gloss: Sequence[Tier], allow_overlaps: 
             raise_problems([f"{fault}. {cure}" for _, _, fault in overlaps(cues, lambda cue: name_key(cue.speaker))])
         for cue in cues:
             new = Clip("", [], tier.video, signer=cue.speaker, start=cue.start, end=cue.end, origin=cue.origin)
-            key = (name_key(cue.speaker), tier.video), cue.start, cue.end
-            clips.setdefault(key, new).add_reference(cue.text, "corpus")
+            key = (name_key(cue.speaker), tier.video, tier.crop), cue.start, cue.end
+            clips.setdefault(key, replace(new, crop=tier.crop)).add_reference(cue.text, "corpus")
     sentences = sorted(clips.values(), key=lambda clip: clip.start or 0)
     _add_glosses(sentences, gloss)
     return sentences
@@ -142,12 +146,12 @@ def overlaps(cues: Iterable[Cue], group: Callable[[Cue], str]) -> Iterator[tuple
 def _add_glosses(sentences: Sequence[Clip], tiers: Sequence[Tier]) -> None:
     """Give each sentence the glosses whose middle lies within it, unless they are of another signer or video."""
     by_owner: dict[_Owner, list[Cue]] = defaultdict(list)
-    glosses = [(cue, tier.video) for tier in tiers for cue in tier.cues if cue.text]
-    for gloss, video in sorted(glosses, key=lambda pair: _middle(pair[0])):
-        by_owner[name_key(gloss.speaker), video].append(gloss)
+    glosses = [(cue, tier) for tier in tiers for cue in tier.cues if cue.text]
+    for gloss, tier in sorted(glosses, key=lambda pair: _middle(pair[0])):
+        by_owner[name_key(gloss.speaker), tier.video, tier.crop].append(gloss)
     unused = {gloss for gloss, _ in glosses}
     for clip in sentences:
-        start, end, ours = clip.start or 0, clip.end or 0, (name_key(clip.signer), clip.path)
+        start, end, ours = clip.start or 0, clip.end or 0, (name_key(clip.signer), clip.path, clip.crop)
         within: list[Cue] = []
         for theirs, cues in by_owner.items():
             if not any(one and other and one != other for one, other in zip(ours, theirs, strict=True)):
@@ -172,26 +176,64 @@ def _middle(cue: Cue) -> float:
 
 
 class TierTable:
-    """The user's --tier-table. A row gives the `signer` and the `video` of the tiers that fit its `tier` and `file`."""
+    """The user's --tier-pattern flags and then --tier-table, as rows.
 
-    def __init__(self, path: Path | None) -> None:
-        self._rows = [row for _, row in read_table(path, ["tier"], ["file", "signer", "video"]).rows()] if path else []
-        if path and not any(row.get("signer") or row.get("video") for row in self._rows):
-            raise UserError(f"{path}: no row gives a signer or a video. Add a column with one of these names.")
+    A row gives the `signer`, the `video` and the `crop` of the tiers that fit its `tier` and `file`. A *field* such as
+    `{x}` stands for some text in those two, and then for the same text in the signer and the video.
+    """
+
+    def __init__(self, options: PrepareOptions) -> None:
+        path, self._rows = options.tier_table, {}
+        for text in options.tier_pattern:
+            keys, where = re.split(rf"(?:^|,)\s*({'|'.join(_COLUMNS)})=", text), f"--tier-pattern {text!r}"
+            if keys[0] or "=" in "".join(keys):
+                raise UserError(f"{where}: write pairs such as 'tier=*_A,video=*_left', of {', '.join(_COLUMNS)}.")
+            self._rows[where] = dict(zip(keys[1::2], map(str.strip, keys[2::2]), strict=True))
+        self._rows |= dict(read_table(path, _COLUMNS[:1], _COLUMNS[1:]).rows() if path else ())
+        self.unused, gives = list(self._rows), False
+        for where, row in self._rows.items():
+            tier, file, signer, video, crop = (row.get(name, "") for name in _COLUMNS)
+            gives |= bool(signer or video or crop or "{signer}" in tier + file)
+            if unknown := set(_FIELD.findall(signer + video)) - set(_FIELD.findall(tier + file)):
+                raise UserError(f"{where}: {min(unknown)} stands for nothing. Put it in the tier or the file too.")
+            if crop and not CROP.fullmatch(crop):
+                raise UserError(f"{where}: {crop!r} is no crop. Write left, right, or pixels such as 640x720+320+0.")
+            if crop and options.input == "pose":
+                raise UserError(f"{where}: only video can be cropped. Give --input video, then `divslt cache poses`.")
+        if (path or self._rows) and not gives:
+            raise UserError(f"{path or where}: no row gives a signer or a video, nor a crop. Add one of these.")
 
     def describe(self, tier: Tier, file: Path, recording: Path) -> Tier:
-        """Return a tier of the `file` that annotates `recording`, with the first signer and video that rows give it."""
-        rows = [row for row in self._rows if _names(row.get("file"), file, recording)]
-        rows = [row for row in rows if fits(tier.name, row["tier"] or "*")]
-        signer, video = (next(filter(None, (row.get(name) for row in rows)), "") for name in ("signer", "video"))
+        """Return a tier of the `file` that annotates `recording`, with the first of each thing that rows give it."""
+        given: dict[str, str] = {}
+        for where, row in self._rows.items():
+            of_file, of_tier = _names(row.get("file"), recording, file), _fields(tier.name, row.get("tier") or "*")
+            if of_file is not None and of_tier is not None:
+                self.unused = [other for other in self.unused if other != where]
+                fields = {"{signer}": ""} | of_file | of_tier
+                for name in _COLUMNS[2:]:
+                    pieces = _FIELD.split(row.get(name) or "{signer}" * (name == "signer"))
+                    given[name] = given.get(name) or "".join(fields.get(piece, piece) for piece in pieces)
+        signer = given.pop("signer", "")
         cues = [replace(cue, speaker=signer) for cue in tier.cues] if signer else tier.cues
-        return replace(tier, participant=signer or tier.participant, cues=cues, video=video)
+        return replace(tier, participant=signer or tier.participant, cues=cues, **given)
 
 
-def _names(pattern: str | None, *paths: Path) -> bool:
-    """Tell whether `pattern` fits the last parts of one of the `paths`. An empty one fits all."""
+def _fields(name: str, pattern: str) -> dict[str, str] | None:
+    """Return the text that each field of `pattern` stands for in `name`, or None if that does not fit."""
+    if not (fields := _FIELD.findall(pattern)):
+        return {} if fits(name, pattern) else None
+    name, pattern = (unicodedata.normalize("NFC", text) for text in (name, pattern))
+    expression = "(.+?)".join(map(re.escape, _FIELD.split(pattern)[::2])).replace(r"\*", ".*").replace(r"\?", ".")
+    match = re.fullmatch(expression, name, re.IGNORECASE)
+    return match and dict(zip(fields, match.groups(), strict=True))
+
+
+def _names(pattern: str | None, *paths: Path) -> dict[str, str] | None:
+    """Return the fields of `pattern` if it fits the last parts of one of the `paths`. An empty one fits all."""
     parts = Path((pattern or "*").replace("\\", "/")).parts
-    return any(fits("/".join(path.parts[-len(parts) :]), "/".join(parts)) for path in paths)
+    found = (_fields("/".join(path.parts[-len(parts) :]), "/".join(parts)) for path in paths)
+    return next((fields for fields in found if fields is not None), None)
 
 
 def choose_camera(recording: Path, links: Sequence[LinkedMedia], signer: str, video: str, where: str) -> LinkedMedia:
@@ -203,7 +245,7 @@ def choose_camera(recording: Path, links: Sequence[LinkedMedia], signer: str, vi
     has_suffix = Path(video).suffix.lower() in (*VIDEO_SUFFIXES, *_SUFFIXES["pose"])
     stem, suffix = (video.rpartition(".")[0], Path(video).suffix) if has_suffix else (video, ".mp4")
     if video:
-        fitting = [link for link in links if _names(stem, *(path.with_suffix("") for path in link.paths))]
+        fitting = [link for link in links if _names(stem, *(p.with_suffix("") for p in link.paths)) is not None]
     else:
         fitting = [link for link in links if f" {name_key(signer)} " in f" {name_key(link.paths[-1].stem)} "]
     if len(fitting) == 1 and (video or len(links) > 1):

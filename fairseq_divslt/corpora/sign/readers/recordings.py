@@ -33,7 +33,7 @@ def read_recordings(sources: Sequence[SplitFile], options: PrepareOptions) -> di
     """Return, by split, a clip for each annotated sentence in `sources`, which are folders or annotation files."""
     if options.input == "features":
         raise UserError("recordings are cut by time, and features cannot be. Give --input video, pose or gloss.")
-    media, table = MediaFiles(options.input, options.clip_root), TierTable(options.tier_table)
+    media, table = MediaFiles(options.input, options.clip_root), TierTable(options)
     recordings, faults = [], []
     for source in sources:
         for name, paths in _annotation_files(source.path, media).items():
@@ -42,12 +42,14 @@ def read_recordings(sources: Sequence[SplitFile], options: PrepareOptions) -> di
             except UserError as error:
                 faults.append(str(error))
     leave_out(faults, options.skip_bad_clips, bool(recordings))
+    for where in table.unused:
+        logger.warning("%s fits no tier of any file", where)
     faults = _find_sentences(recordings, options)
     if options.input == "gloss":
         for recording in recordings:
-            recording.clips = [replace(clip, path="") for clip in recording.clips]
+            recording.clips = [replace(clip, path="", crop="") for clip in recording.clips]
     else:
-        faults += [fault for one in recordings for fault in _find_media(one, media, options.allow_overlaps)]
+        faults += [fault for one in recordings for fault in _find_media(one, media, options)]
         _report_unused_media(recordings, media)
     _unite_copies(recordings)
     splits: dict[str, list[Clip]] = {source.split: [] for source in sources}
@@ -126,13 +128,13 @@ def _find_sentences(recordings: Sequence[_Recording], options: PrepareOptions) -
     return faults
 
 
-def _find_media(recording: _Recording, media: MediaFiles, allow_overlaps: bool) -> list[str]:
+def _find_media(recording: _Recording, media: MediaFiles, options: PrepareOptions) -> list[str]:
     """Give each clip its signer's file. Drop those whose file is missing, and return a message for each file."""
-    by_signer: dict[tuple[str, str], list[Clip]] = defaultdict(list)
+    by_signer: dict[tuple[str, str, str], list[Clip]] = defaultdict(list)
     for clip in recording.clips:
-        by_signer[clip.signer, clip.path].append(clip)
+        by_signer[clip.signer, clip.path, clip.crop].append(clip)
     faults = []
-    for (signer, video), clips in by_signer.items():
+    for (signer, video, crop), clips in by_signer.items():
         link = annotations.choose_camera(recording.name, recording.videos, signer, video, clips[0].origin)
         if not (found := media.find(link, clips[0].origin)):
             names = " or ".join(dict.fromkeys(path.stem for path in link.paths))
@@ -140,22 +142,26 @@ def _find_media(recording: _Recording, media: MediaFiles, allow_overlaps: bool) 
                 f"{recording.path}: its {recording.source.input} file is not found. Put {names}, ending in "
                 f"{', '.join(media.suffixes)}, beside it, give its folder as --clips, or name it in a --tier-table."
             )
-        elif len(recording.videos) > 1 or video:
-            logger.info("%s: %s is cut from %s", recording.path.name, signer or clips[0].id, found.name)
+        elif len(recording.videos) > 1 or options.tier_table or options.tier_pattern:
+            logger.info("%s: %s is cut from %s", recording.path.name, signer or clips[0].id, _view(found.name, crop))
         for clip in clips:
             clip.path = str(found or "")
             clip.start, clip.end = (clip.start or 0) + link.offset, (clip.end or 0) + link.offset
     recording.clips = [clip for clip in recording.clips if clip.path]
-    shown = [Cue(clip.start or 0, clip.end or 0, clip.path, clip.origin, clip.signer) for clip in recording.clips]
-    for cue, before, fault in annotations.overlaps([] if allow_overlaps else shown, lambda cue: cue.text):
+    shown = [Cue(c.start or 0, c.end or 0, _view(c.path, c.crop), c.origin, c.signer) for c in recording.clips]
+    for cue, before, fault in annotations.overlaps([] if options.allow_overlaps else shown, lambda cue: cue.text):
         if name_key(cue.speaker) != name_key(before.speaker):
             raise UserError(
                 f"{fault}, and {Path(cue.text).name} shows both signers, so a model could not tell whom to translate. "
-                "Crop a video for each and name it in a --tier-table, or keep both sentences with --allow-overlaps."
+                "Give each a crop or a video in a --tier-table, or keep both sentences with --allow-overlaps."
             )
     if len({name_key(cue.speaker) for cue in shown} - {""}) > len({cue.text for cue in shown}):
         logger.warning("%s: several signers share a picture, and poses follow only one person in it", recording.path)
     return faults
+
+
+def _view(video: str, crop: str) -> str:
+    return f"{video} ({crop})" if crop else video
 
 
 def _report_unused_media(recordings: Sequence[_Recording], media: MediaFiles) -> None:

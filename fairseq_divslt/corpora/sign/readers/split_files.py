@@ -30,6 +30,7 @@ class PrepareOptions:
     text_tier: Sequence[str] = ()
     gloss_tier: Sequence[str] = ()
     tier_table: Path | None = None
+    tier_pattern: Sequence[str] = ()
     allow_overlaps: bool = False
     split_by: str | None = None
     folds: int | None = None
@@ -43,11 +44,13 @@ class PrepareOptions:
     vocab_size: int | None = None
     pretrained_text: str | None = None
     mbart: str | None = None
-    normalise: bool = True
+    normalise: bool | None = None
     unlabelled: bool = False
 
     def __post_init__(self) -> None:
         """Refuse flags that contradict each other, or that would have no effect."""
+        if self.normalise is None:  # a lab's own recordings keep their case and punctuation
+            object.__setattr__(self, "normalise", self.format != "recordings")
         if self.frame_rate and self.input == "gloss":
             raise UserError("--frame-rate applies to frames. Leave it out with --input gloss.")
         root = self.clip_root
@@ -57,8 +60,9 @@ class PrepareOptions:
             raise UserError("--pretrained-mbart names the source of --vocab mbart. Give both, or neither.")
         if bool(self.pretrained_text) != (self.vocabulary == "pretrained"):
             raise UserError("--pretrained-text NAME names the source of --vocab pretrained. Give both, or neither.")
-        if self.format != "recordings" and any([self.text_tier, self.gloss_tier, self.tier_table, self.allow_overlaps]):
-            raise UserError("--text-tier, --gloss-tier, --tier-table and --allow-overlaps are for recordings only.")
+        for name in ("text_tier", "gloss_tier", "tier_table", "tier_pattern", "allow_overlaps"):
+            if self.format != "recordings" and getattr(self, name):
+                raise UserError(f"--{name.replace('_', '-')} is for recordings only.")
         if self.input != "pose" and (self.skeleton or self.depth is not None or self.picture_size):
             raise UserError("--skeleton, --depth and --picture-size describe poses. Give --input pose, or omit them.")
         if self.picture_size and not self.skeleton:
