@@ -1,6 +1,5 @@
 """Translates one's own clips and recordings with a sign model's checkpoint, and nothing else."""
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -10,23 +9,22 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import numpy as np
 from fairseq import utils
-from PIL import Image
+from torch import no_grad
 
 from fairseq_divslt.backends.base import Continuation, Request, Unit
 from fairseq_divslt.backends.options import TranslatorOptions
-from fairseq_divslt.backends.sign import SignBackend
+from fairseq_divslt.backends.sign import SignBackend, Translation
 from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.corpora.sign.clips import recorded_rate
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.dataset import SignDataset
-from fairseq_divslt.corpora.sign.file_frames import states_its_rate
+from fairseq_divslt.corpora.sign.file_frames import file_frames, states_its_rate
+from fairseq_divslt.corpora.sign.new_clips import FrameReader
 from fairseq_divslt.corpora.sign.readers.annotations import read_cuts
-from fairseq_divslt.decoding.generator import Generator
-from fairseq_divslt.errors import UserError, raise_problems
-from fairseq_divslt.media.frames import SLACK, Cut, Frame, check_cut
-from fairseq_divslt.media.pauses import Pauses, thumbnail_of
+from fairseq_divslt.errors import UserError, logger, raise_problems
+from fairseq_divslt.media.frames import SLACK, Cut, check_cut
+from fairseq_divslt.media.pauses import Pauses
 from fairseq_divslt.media.subtitles import Cue
 from fairseq_divslt.models.sign.base import NO_GLOSSES
 from fairseq_divslt.models.sign.ctc import TimedGloss, recognise
@@ -39,19 +37,9 @@ from fairseq_divslt.simul.stream import Stream
 
 __all__ = ["Pauses", "Sentence", "SignTranslator", "TimedGloss", "Translation"]
 
-logger = logging.getLogger(__name__)
-
 Clips = Iterable[str | PathLike[str]]
 _SHORTEST_REST = 0.5  # seconds; a shorter cut may hold a sign, though it shows no motion
 _NO_SIGNING = "%s: no signing is seen, so it gets no text. If there is some, %s."
-
-
-@dataclass(frozen=True)
-class Translation:
-    """One translation of a clip."""
-
-    text: str
-    score: float  # the model's mean log-probability a token, in nats
 
 
 @dataclass(frozen=True)
@@ -96,29 +84,22 @@ class SignTranslator:
             self._sign.sentence_model = load_sentence_model(Path(sentence_checkpoint), self._sign)
 
     def translate(
-        self,
-        clips: Clips,
-        top: int = 3,
-        consensus: float | None = None,
-        *,
-        one_sentence: bool = False,
-        trim: bool | None = None,
+        self, clips: Clips, top: int = 3, consensus: float | None = None, *, one_sentence: bool = False
     ) -> list[list[Translation]]:
         """Return each clip's `top` different translations, best first. All clips are checked before any is translated.
 
         The search is the paper's diverse beam search or, given its diversity as `consensus`, diverse consensus search.
         Unless each is declared `one_sentence`, a clip that is far longer than those in training is a recording, whose
-        sentences are joined rank by rank, and a clip without signing gets no translation. The raising and
-        lowering of the hands are then left out too if the training clips lacked them, or as `trim` says.
+        sentences are joined rank by rank, a clip without signing gets no translation, and others are trimmed.
         """
-        return list(map(self.joined, self.sentences(clips, top, consensus, one_sentence, trim)))
+        return list(map(self.joined, self.sentences(clips, top, consensus, one_sentence, None)))
 
     def sentences(
-        self, clips: Clips, top: int, consensus: float | None, one_sentence: bool, trim: bool | None = None
+        self, clips: Clips, top: int, consensus: float | None, one_sentence: bool, trim: bool | None
     ) -> list[list[Sentence]]:
-        """Do what `translate` does, but keep each clip's sentences apart."""
-        search, found = self._checked_search(top, consensus, trim), []
-        trims = self._sign.trims_clips and not one_sentence if trim is None else trim
+        """Do what `translate` does, but keep each clip's sentences apart. `trim` overrules the training clips."""
+        self._check(top, consensus, trim)
+        trims, found = self._sign.trims_clips and not one_sentence if trim is None else trim, []
         for name, clip in self._open(clips, may_be_recordings=not one_sentence):
             if clip is None and self._spec.glosses:
                 finder = GlossInput(self._sign).finder(Extent.LONG)
@@ -128,9 +109,8 @@ class SignTranslator:
                 found.append(list(self._stream(frames, AtPauses(self._sign, Pauses(trim=trim)), top, consensus)))
             elif trims and (signed := self._trimmed(Path(name))):
                 found.append(list(self._stream(signed, Finder(), top, consensus)))
-            elif self._shows_signing(batch := self._batch(clip)) or one_sentence:
-                (best,) = search.generate([self._model], batch)
-                ranked = [Translation(search.to_text(one["tokens"].tolist()), one["score"]) for one in best[:top]]
+            elif one_sentence or self._shows_signing(clip):
+                ranked = self._sign.ranked(no_grad(self._model.encode)(self._batch(clip)["net_input"]), top, consensus)
                 found.append([Sentence(0, clip.length / (1 if self._spec.glosses else self._sign.rate), ranked)])
             else:
                 found.append([])
@@ -139,11 +119,12 @@ class SignTranslator:
         return found
 
     def joined(self, sentences: Sequence[Sentence]) -> list[Translation]:
-        """Join the translations of `sentences` rank by rank. A sentence with fewer lends its last one."""
+        """Join the translations of `sentences` by rank, as sure as the weakest. One with fewer lends its last."""
         ranks = range(max((len(sentence.translations) for sentence in sentences), default=0))
         rows = [[one.translations[min(rank, len(one.translations) - 1)] for one in sentences] for rank in ranks]
-        space = " " * self._sign.writes_spaces
-        return [Translation(space.join(one.text for one in row), fmean(one.score for one in row)) for row in rows]
+        texts = [(" " * self._sign.writes_spaces).join(one.text for one in row) for row in rows]
+        weakest = [min(row, key=lambda one: (not one.unsure, one.confidence or 0)) for row in rows]
+        return [replace(weakest[n], text=texts[n], score=fmean(one.score for one in rows[n])) for n in ranks]
 
     def recognise(self, clips: Clips) -> list[list[TimedGloss]]:
         """Return the glosses that the model's CTC head finds in each clip, with their times."""
@@ -169,7 +150,7 @@ class SignTranslator:
         gives none. `frame_rate` is for a recording that states none, such as keypoints.
         """
         sign, path, pauses = self._sign, Path(recording), pauses or Pauses()
-        self._checked_search(top, consensus, pauses.trim)
+        self._check(top, consensus, pauses.trim)
         if frame_rate is not None and states_its_rate(path):
             raise UserError(f"{path} states its own frame rate. Leave --frame-rate out.")
         if not (frame_rate or self._spec.frame_rate or self._spec.glosses or states_its_rate(path)) and path.exists():
@@ -192,12 +173,12 @@ class SignTranslator:
                 logger.warning(_NO_SIGNING, cut.origin, "raise --sensitivity")
             yield from found
 
-    def _checked_search(self, top: int, consensus: float | None, trim: bool | None) -> Generator:
-        """Refuse bad options before any work, and return the search."""
+    def _check(self, top: int, consensus: float | None, trim: bool | None) -> None:
+        """Refuse bad options before any work."""
         self._sign.check_translates()
         if trim is not None and "pose" not in self._spec.inputs:
             raise UserError("--trim and --no-trim need a model of poses, which show where the hands are.")
-        return self._sign.diverse_search(top, consensus)
+        self._sign.diverse_search(top, consensus)
 
     def _trimmed(self, path: Path) -> list[Unit]:
         """Return the frames that trimming leaves of a checked clip, or none if it stays whole."""
@@ -211,13 +192,11 @@ class SignTranslator:
         stream = _Uncaptioned(self._sign, ModelLoader(None).policy({"segmenter": "none"}, self._sign))
         stream.start(finder=finder)
         per_second = 1 if self._spec.glosses else 1000
-        try:
+        with closing(stream):
             for event in (event for unit in chain(units, [None]) for event in stream.read(unit, last=unit is None)):
-                if ranked := [Translation(*one) for one in self._sign.ranked(event.source, top, consensus)]:
+                if ranked := self._sign.ranked(event.source.encoded, top, consensus):
                     start, end = (round(time / per_second, 3) for time in (event.start, event.end))
                     yield Sentence(start, end, ranked, event.ending is Ending.LENGTH)
-        finally:
-            stream.close()
 
     def _open(self, clips: Clips, may_be_recordings: bool) -> list[tuple[str, Clip | None]]:
         """Check all `clips`, and return each one's name and the clip, or None for a recording."""
@@ -234,13 +213,11 @@ class SignTranslator:
         return opened
 
     def _clip(self, name: str, may_be_recording: bool) -> Clip | None:
-        if may_be_recording:
-            longest, began = longest_clip(self._sign), None
-            with suppress(UserError):  # the opener then says what is wrong with the clip
-                for unit in self._kind.frames(Path(name)):
-                    began = (unit.start or 0) if began is None else began
-                    if (unit.time or 0) - began > longest:
-                        return None
+        with suppress(UserError):  # the opener then says what is wrong with the clip
+            frames, longest = self._kind.frames(Path(name)), longest_clip(self._sign)
+            began = (next(frames).start or 0) if may_be_recording else None
+            if began is not None and any((unit.time or 0) - began > longest for unit in frames):
+                return None
         return self._sign.opener.check(Path(name))
 
     def _glosses(self, text: str, may_be_recording: bool) -> Clip | None:
@@ -261,20 +238,15 @@ class SignTranslator:
         batch: dict[str, Any] = utils.apply_to_sample(lambda x: x.to(self._sign.device), dataset.collater([dataset[0]]))
         return batch
 
-    def _shows_signing(self, batch: dict[str, Any]) -> bool:
+    def _shows_signing(self, clip: Clip) -> bool:
         """Tell whether a clip has motion, or cannot be judged. A model translates whatever it is given."""
-        source, skeleton = batch["net_input"]["src_tokens"][0].cpu().numpy(), self._spec.skeleton
-        meter, step = self._sign.meter(), 1 / self._sign.rate
-        if 1000 * step * len(source) < SHORTEST_JUDGED or not (skeleton or self._spec.input in ("video", "features")):
+        spec, meter = replace(self._spec, poses=None), self._sign.meter()
+        if 1000 * clip.length < SHORTEST_JUDGED * self._sign.rate or not (
+            spec.skeleton or spec.input in ("video", "features")
+        ):
             return True
-        for number, values in enumerate(source):
-            thumbnail = thumbnail_of(Image.fromarray(values)) if self._spec.input == "video" else None
-            if skeleton:
-                points = values.reshape(len(skeleton), -1)
-                values = np.where(points[:, -1:] > 0, points[:, :-1], np.nan)
-            if meter(Frame(number * step, (number + 1) * step, values, skeleton, thumbnail)).moves:
-                return True
-        return False
+        with closing(FrameReader(spec, self._model.cfg.frame_size, self._sign.opener)) as reader:
+            return any(meter(one).moves for raw in file_frames(Path(clip.path), spec) for one in reader.push(raw))
 
 
 def _cut_up(frames: Iterator[Unit], cuts: Sequence[Cue]) -> Iterator[tuple[Cue, Iterator[Unit]]]:

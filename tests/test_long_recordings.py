@@ -133,6 +133,32 @@ def test_a_stream_trims_a_clip_too(command, translator, monkeypatch, script, tri
     assert (event.start, event.end) == expected
 
 
+def test_unsure_sentences_are_marked_wherever_they_are_written(command, translator, monkeypatch, capsys, caplog):
+    def best(name):
+        command(f"two.npy --subtitles {name} --json")
+        return [sentence["translations"][0] for sentence in json.loads(capsys.readouterr().out)]
+
+    curve = {"signals": [0, 10], "values": [0.5, 1], "least": 0}
+    monkeypatch.setattr(translator._sign, "_calibration", curve)
+    confidences = [one["confidence"] for one in best("out.srt")]
+    curve["least"], unsure = 20 * (np.mean(confidences) - 0.5), [one == min(confidences) for one in confidences]
+    assert [one["unsure"] for one in best("out.srt")] == unsure
+    assert [cue.endswith(" [?]") for cue in Path("out.srt").read_text().strip().split("\n\n")] == unsure
+    command("two.npy")
+    assert caplog.text.count("two.npy: the model is unsure of") == 1
+    best("out.eaf")
+    notes = [f"{one:.2f}{' unsure' * mark}" for one, mark in zip(confidences, unsure, strict=True)]
+    assert [cue.text for cue in read_elan(Path("out.eaf"))[0][-1].cues] == notes
+    (joined,) = translator.translate(["two.npy"], top=1)[0]
+    assert (joined.confidence, joined.unsure) == (pytest.approx(min(confidences)), True)
+
+    monkeypatch.setattr(ModelLoader, "backend", lambda *_: translator._sign)
+    flags = "--mt-checkpoint model.pt --segmenter none --subtitles live.srt"
+    for curve["least"], marks in ((0, 0), (10, 2)):
+        assert not main(f"simul translate two.npy {flags}".split())
+        assert Path("live.srt").read_text().count("[?]") == marks
+
+
 def test_a_sentence_that_is_cut_by_its_length_says_so(command, capsys, caplog):
     caplog.set_level("INFO")
     np.save("fluent.npy", perform("wave 6, lower 0.5, rest 2"))

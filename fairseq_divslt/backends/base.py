@@ -188,6 +188,10 @@ class Backend(ABC):
         (ranked,) = self.best([source], max(count, self.options.beam))
         return list(dict.fromkeys(map(self.text, ranked)))[:count]
 
+    def is_unsure(self, source: Any, tokens: Tokens) -> bool:
+        """Tell whether the model doubts that `tokens` translate a whole sentence. Only a calibrated one can."""
+        return False
+
     def whole_words(self, tokens: Tokens, end: int, least: int) -> Tokens:
         """Return the longest start of `tokens`, up to `end`, that finishes a word, but no fewer than `least`."""
         return tokens[: next((n for n in range(end, least, -1) if self.is_word_end(tokens, n)), least)]

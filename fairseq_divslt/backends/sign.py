@@ -1,7 +1,6 @@
 """A sign model as a back end. It reads the frames or the glosses of a growing sentence."""
 
 import copy
-import logging
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +20,8 @@ from fairseq_divslt.corpora.sign.corpus import Extractor
 from fairseq_divslt.corpora.sign.new_clips import ClipOpener
 from fairseq_divslt.decoding.decoders import Decoder, Encoded
 from fairseq_divslt.decoding.generator import Generator
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.decoding.search import is_looping
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.media.frames import USUAL_RATE
 from fairseq_divslt.media.pauses import MotionMeter
 from fairseq_divslt.models.sentence_ends import PoseEnds
@@ -31,14 +31,23 @@ from fairseq_divslt.models.sign.front_ends import Features
 from fairseq_divslt.models.sign.frozen_cnn import FrozenCnn
 from fairseq_divslt.models.sign.points import reads_face
 from fairseq_divslt.models.sign.sentences import start_sentence
+from fairseq_divslt.tasks.confidence import confidence, signals
 from fairseq_divslt.tasks.sign_search import NOT_GIVEN, SearchConfig, build_search
 from fairseq_divslt.text.normalise import is_unspaced
 from fairseq_divslt.text.subwords import JOINER
 from fairseq_divslt.text.vocabulary import EOS, SPECIALS, UNK, Vocabulary
 
-logger = logging.getLogger(__name__)
-
 _PAPER_BEAM, _PAPER_STRENGTH = 5, 0.5
+
+
+@dataclass(frozen=True)
+class Translation:
+    """One translation of a clip. It has a `confidence`, from 0 to 1, if the model was validated in training."""
+
+    text: str
+    score: float  # the model's mean log-probability a token, in nats
+    confidence: float | None = None
+    unsure: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +85,7 @@ class SignBackend(Driver):
         self.longest_clip: int | None = state.get("longest_clip")  # in frames or glosses
         self.clips_start_at_rest = bool(state.get("clips_start_at_rest"))
         self.trims_clips = bool(state.get("trims_clips"))
+        self._calibration = state.get("confidence")
         self.sentence_model: Any = None  # finds the ends of sentences, if `divslt export` has put one into the file
         if weights := state.get("sentence_model"):
             self.sentence_model = PoseEnds().eval()
@@ -114,14 +124,22 @@ class SignBackend(Driver):
 
     def alternatives(self, source: Encoding, count: int) -> list[str]:
         """Return the whole sentence's diverse top `count`, as `divslt translate` finds them."""
-        return [text for text, _ in self.ranked(source, count)]
+        return [one.text for one in self.ranked(source.encoded, count)]
+
+    def is_unsure(self, source: Encoding, tokens: Tokens) -> bool:
+        return bool(tokens and source.encoded and self._judge(source.encoded, [*tokens, EOS])[1])
 
     @torch.no_grad()
-    def ranked(self, source: Encoding, top: int, consensus: float | None = None) -> list[tuple[str, float]]:
-        """Return a sentence's `top` different translations with their scores, best first."""
+    def ranked(self, encoded: Encoded | None, top: int, consensus: float | None = None) -> list[Translation]:
+        """Return an `encoded` sentence's `top` different translations, best first."""
         search = self.diverse_search(top, consensus)
-        found = search.search([self.model], [source.encoded], [search.max_length_b])[0] if source.encoded else []
-        return [(search.to_text(hypothesis.tokens), hypothesis.score) for hypothesis in found[:top]]
+        found = search.search([self.model], [encoded], [search.max_length_b])[0][:top] if encoded else []
+        return [Translation(search.to_text(h.tokens), h.score, *self._judge(encoded, h.tokens)) for h in found]
+
+    def _judge(self, encoded: Any, tokens: list[int]) -> tuple[float | None, bool]:
+        if not (curve := self._calibration) or is_looping(tokens[:-1]):  # a model is very sure of its own repeats
+            return (0.0, True) if curve else (None, False)
+        return confidence(curve, *signals(self.model, encoded, [tokens], [0]))
 
     def diverse_search(self, top: int, consensus: float | None = None) -> Generator:
         """Return the paper's diverse beam search or, given its diversity as `consensus`, diverse consensus search."""
@@ -242,7 +260,10 @@ def _spelling(vocabulary: Vocabulary) -> Spelling:
     """Return how a sign model's tokens spell words, whichever kind of `vocabulary` it has."""
     symbols, silent = vocabulary.symbols[len(SPECIALS) :], [b""] * len(SPECIALS)
     if vocabulary.stored["kind"] == "words":  # a mark counts as a word, and is put in its place afterwards
-        pieces, join = [*silent, *(f"{word.removeprefix(JOINER)} ".encode() for word in symbols)], vocabulary.subwords.join
+        pieces, join = (
+            [*silent, *(f"{word.removeprefix(JOINER)} ".encode() for word in symbols)],
+            vocabulary.subwords.join,
+        )
         return Spelling(pieces, [EOS], UNK, Spacing.AFTER, lambda text: join(text.split()))
     byte_level = vocabulary.subwords.join(["a", "Ġ", "b"]) == "a b"  # Ġ is the space of byte-level BPE
     return Spelling([*silent, *(piece_bytes(symbol, byte_level) for symbol in symbols)], [EOS], UNK)

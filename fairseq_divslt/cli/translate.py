@@ -2,19 +2,17 @@
 
 import argparse
 import json
-import logging
+from collections.abc import Callable
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fairseq_divslt.cli.common import Commands, add_command, add_device, top_count
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.storage.outputs import atomic_file, check_output_file
 
 if TYPE_CHECKING:
-    from fairseq_divslt.translation import Sentence, SignTranslator
-
-logger = logging.getLogger(__name__)
+    from fairseq_divslt.translation import Sentence, SignTranslator, Translation
 
 _SUBTITLE_FORMATS = (".srt", ".vtt", ".eaf")
 _RECORDING_FLAGS = ("cuts", "cuts_tier", "pause", "longest", "sensitivity", "frame_rate")
@@ -57,14 +55,11 @@ def _run(args: argparse.Namespace) -> None:
         raise UserError("--glosses and --one-sentence take each clip whole. Leave out --sentence-checkpoint.")
     if args.subtitles and args.one_sentence:
         raise UserError("--subtitles translates each sentence of a recording. Leave out --one-sentence.")
-    if args.subtitles:
-        _subtitle(args)
-    elif given := [name for name in _RECORDING_FLAGS if getattr(args, name) is not None]:
+    if not args.subtitles and (given := [name for name in _RECORDING_FLAGS if getattr(args, name) is not None]):
         raise UserError(f"--{given[0].replace('_', '-')} is for a long recording. Give --subtitles too.")
-    elif args.glosses:
-        _recognise_clips(args)
-    else:
-        _translate_clips(args)
+    rows = (_subtitle if args.subtitles else _recognise_clips if args.glosses else _translate_clips)(args)
+    if args.json:
+        print(json.dumps(rows, indent=2, ensure_ascii=False))
 
 
 def _translator(args: argparse.Namespace) -> "SignTranslator":
@@ -73,20 +68,18 @@ def _translator(args: argparse.Namespace) -> "SignTranslator":
     return SignTranslator(args.checkpoint, args.device, args.encoder, args.sentence_checkpoint)
 
 
-def _recognise_clips(args: argparse.Namespace) -> None:
-    results = list(zip(args.clips, _translator(args).recognise(args.clips), strict=True))
-    if args.json:
-        rows = [{"clip": clip, "glosses": list(map(asdict, glosses))} for clip, glosses in results]
-        print(json.dumps(rows, indent=2, ensure_ascii=False))
-        return
-    for clip, glosses in results:
+def _recognise_clips(args: argparse.Namespace) -> list[dict[str, Any]]:
+    rows = []
+    for clip, glosses in zip(args.clips, _translator(args).recognise(args.clips), strict=True):
+        rows.append({"clip": clip, "glosses": list(map(asdict, glosses))})
         if not glosses:
             logger.warning("%s: no gloss is recognised in it", clip)
-        for one in glosses:
+        for one in [] if args.json else glosses:
             print(clip, f"{one.start:.3f}", f"{one.end:.3f}", f"{one.score:.3f}", one.gloss, sep="\t")
+    return rows
 
 
-def _translate_clips(args: argparse.Namespace) -> None:
+def _translate_clips(args: argparse.Namespace) -> list[dict[str, Any]]:
     translator = _translator(args)
     found = translator.sentences(args.clips, args.top, args.consensus, args.one_sentence, args.trim)
     rows = []
@@ -97,13 +90,14 @@ def _translate_clips(args: argparse.Namespace) -> None:
             _report(sentences, f"{clip} is far longer than the model's clips, and holds")
         for sentence in [] if args.json else sentences:
             _print(sentence, clip)
-    if args.json:
-        print(json.dumps(rows, indent=2, ensure_ascii=False))
+    return rows
 
 
 def _print(sentence: "Sentence", *columns: str) -> None:
     for rank, translation in enumerate(sentence.translations, 1):
         print(*columns, rank, f"{translation.score:.3f}", translation.text, sep="\t", flush=True)
+    if (best := sentence.translations[0]).unsure:
+        logger.warning("%s: the model is unsure of %r (confidence %.2f)", columns[0], best.text, best.confidence)
 
 
 def _report(sentences: list["Sentence"], subject: str) -> None:
@@ -112,7 +106,7 @@ def _report(sentences: list["Sentence"], subject: str) -> None:
     logger.info("%s %d sentences%s", subject, len(sentences), remark if forced else "")
 
 
-def _subtitle(args: argparse.Namespace) -> None:
+def _subtitle(args: argparse.Namespace) -> list[dict[str, Any]]:
     if args.subtitles.suffix.lower() not in _SUBTITLE_FORMATS:
         raise UserError(f"--subtitles {args.subtitles} must end in {', '.join(_SUBTITLE_FORMATS)}.")
     if len(args.clips) > 1:
@@ -136,23 +130,25 @@ def _subtitle(args: argparse.Namespace) -> None:
         raise UserError(f"no signing is seen in {recording}, so nothing is written. If there is, raise --sensitivity.")
     _write(args.subtitles, sentences, args.top, recording)
     _report(sentences, f"{args.subtitles} holds")
-    if args.json:
-        print(json.dumps(list(map(asdict, sentences)), indent=2, ensure_ascii=False))
+    return list(map(asdict, sentences))
 
 
 def _write(path: Path, sentences: list["Sentence"], top: int, recording: Path) -> None:
     from fairseq_divslt.media.elan import write_tiers
-    from fairseq_divslt.media.subtitles import Cue, format_cues, readable
+    from fairseq_divslt.media.subtitles import UNSURE, Cue, format_cues, readable
     from fairseq_divslt.media.video import VIDEO_SUFFIXES
 
-    def cues(rank: int) -> list[Cue]:
-        return [Cue(s.start, s.end, s.translations[rank].text) for s in sentences if rank < len(s.translations)]
+    def cues(rank: int, write: Callable[["Translation"], str] = lambda one: one.text) -> list[Cue]:
+        return [Cue(s.start, s.end, write(s.translations[rank])) for s in sentences if rank < len(s.translations)]
 
     if path.suffix.lower() == ".eaf":
         tiers = {f"Rank {rank + 1}" if rank else "Translation": cues(rank) for rank in range(top)}
+        if sentences[0].translations[0].confidence is not None:
+            tiers["Confidence"] = cues(0, lambda one: f"{one.confidence:.2f}" + " unsure" * one.unsure)
         if forced := [Cue(s.start, s.end, "no pause at its end") for s in sentences if s.cut_by_length]:
             tiers["Cut by length"] = forced
         write_tiers(path, tiers, recording if recording.suffix.lower() in VIDEO_SUFFIXES else None)
     else:
+        marked = readable(cues(0, lambda one: one.text + UNSURE * one.unsure))
         with atomic_file(path) as scratch:
-            scratch.write_text(format_cues(readable(cues(0)), path.suffix.lower()[1:]), encoding="utf-8")
+            scratch.write_text(format_cues(marked, path.suffix.lower()[1:]), encoding="utf-8")

@@ -40,7 +40,7 @@ _TRAINING_ONLY = re.compile(
 _LEAST_CORRELATION = 0.15
 _MOST_UNRELATED = 0.25
 
-_MAY_DIFFER = ("trims_clips",)  # entries of the task's state, between checkpoints of one run
+_MAY_DIFFER = ("trims_clips", "confidence")  # entries of the task's state, between checkpoints of one run
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.storage.files import iter_lines
 
 SUBTITLE_SUFFIXES = (".srt", ".vtt")
+UNSURE = " [?]"  # follows a sentence of which the model is unsure
 
 _EXAMPLE = "00:00:01,000 --> 00:00:02,500"
 _TIME = r"(?:(\d{1,4}):)?(\d\d?):(\d\d?)[.,](\d{1,3})\d*"

@@ -197,4 +197,5 @@ class Stream:
         times: tuple[float, float, float] = self._read, self._earlier, translated
         if self._time is not None:
             times = self._time, (first.time or 0) if first.start is None else first.start, latest.time or 0
-        return Event(text, self._read, translated, *times, ending, request.source if ending else None)
+        source = request.source if ending else None
+        return Event(text, self._read, translated, *times, ending, source, tokens=sentence.committed)

@@ -1,6 +1,7 @@
 """Defines `--task diverse_sign_translation`, under which sign models train, validate and translate."""
 
 import argparse
+from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +32,7 @@ from fairseq_divslt.models.sign.ctc import learn_glosses
 from fairseq_divslt.models.sign.points import skeleton_for
 from fairseq_divslt.models.sign.transfer import check_transferable
 from fairseq_divslt.optim import mark_hidden_matrices, scaled_learning_rates
+from fairseq_divslt.tasks.confidence import calibrate, overlap, signals
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
 from fairseq_divslt.tasks.defaults import TaskWithDefaults
 from fairseq_divslt.tasks.sign_recipes import choose_options, choose_parts
@@ -94,6 +96,7 @@ class DiverseSignTranslationTask(TaskWithDefaults):
         self.state.add_factory("ctc_glosses", lambda: learn_glosses(self.spec, self._training_clips()).stored)
         self._valid_search = BeamSettings(cfg.valid_beam, cfg.valid_beam_groups, cfg.valid_beam_strength)
         self._bleu_orders: dict[str, int] = {}  # the longest n-gram that BLEU-MR counts, by split
+        self._judged: dict[tuple[str, int], tuple[float, float]] = {}  # each validation clip's signal and overlap
         self._limits: InputLimits | None = None
         self._chosen_inputs: list[str] = []  # empty where the model reads the corpus's first input
         self.model_in_training: SignModel | None = None
@@ -274,9 +277,19 @@ class DiverseSignTranslationTask(TaskWithDefaults):
         found = search.search([model], [encoded], [2 * int(lengths.max()) for lengths in by_clip])
         best = [self.scoring_tokens([search.to_text(ranked[0].tokens)]) for ranked in found]
         groups = list(zip(best, map(self.scoring_tokens, sample["reference_texts"]), strict=True))
+        sure = signals(model, encoded, [ranked[0].tokens for ranked in found], range(len(found)))
+        self._calibrate(sample, zip(sure, (overlap(words, texts) for (words,), texts in groups), strict=True))
         totals = np.sum([counts.multi[0] for counts in bleu.statistics(groups)], axis=0)
         # Logs are summed over batches, so the order goes with a count of the batches, to be divided by it.
         return [*totals.tolist(), self._bleu_order(sample["split"]), 1]
+
+    def _calibrate(self, sample: dict[str, Any], judged: Iterable[tuple[float, float]]) -> None:
+        """Renew the checkpoint's confidence from all workers' batches, whose clips replace those of the last round."""
+        parts = [{(sample["split"], clip): one for clip, one in zip(sample["id"].tolist(), judged, strict=True)}]
+        if torch.distributed.is_initialized():
+            torch.distributed.all_gather_object(parts := parts * torch.distributed.get_world_size(), parts[0])
+        self._judged |= ChainMap(*parts)
+        self.state.merge_state_dict({"confidence": calibrate(self._judged.values())})
 
     def _bleu_order(self, split: str) -> int:
         """Return 4 or, where the split's references are too short for any translation to score at that order, less."""

@@ -137,7 +137,8 @@ class Feed:
         has_time = not self.model.kind.grows_chunks  # for a second search, while the source goes on
         alternatives = self.model.backend.alternatives(sentence.last.source, _ALTERNATIVES) if has_time else []
         facts = {"start": start, "end": end, "lag": lag, "policy": self._in_force.description}
-        return {"text": sentence.text, "alternatives": alternatives, **facts}
+        unsure = self.model.backend.is_unsure(sentence.last.source, sentence.last.tokens)
+        return {"text": sentence.text, "alternatives": alternatives, "unsure": unsure, **facts}
 
 
 class TypedFeed(Feed):

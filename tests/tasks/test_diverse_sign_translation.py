@@ -13,10 +13,12 @@ from support import QUIET, SIGN, TORCHRUN
 from tiny import SMALL, Sign, parse, sign_corpus
 from untrained_sign import save_untrained
 
+from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.corpora.text.generated import read_generated
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.errors import UserError
 from fairseq_divslt.text.vocabulary import EOS, UNK
+from fairseq_divslt.translation import SignTranslator
 
 TRAIN = f"fairseq-train data {SIGN} {SMALL} {QUIET} --optimizer adam --lr 1e-2 --batch-size 4"
 STAGE_1 = f"{TRAIN} --criterion multi_ref_cross_entropy --reference-strategy sample_one"
@@ -96,6 +98,15 @@ def test_resumed_training_with_loader_workers_matches_an_unbroken_run(folder, ru
     run(f"{STAGE_1} --max-update 4 --save-dir resumed --disable-validation", folder)  # an epoch has three updates
     run(f"{STAGE_1} --max-epoch 2 --save-dir resumed --num-workers 2 --disable-validation", folder)
     torch.testing.assert_close(*(weights(folder / name / "checkpoint2.pt") for name in ("one", "resumed")))
+
+
+def test_a_checkpoint_is_calibrated_on_its_own_translations_of_the_validation_split(folder):
+    path, clips = folder / "one/checkpoint4.pt", Corpus(folder / "data").clips("valid")
+    found = SignTranslator(path).translate([clip.path for clip in clips], top=1, one_sentence=True)
+    values = checkpoint_utils.load_checkpoint_to_cpu(str(path))["task_state"]["confidence"]["values"]
+    ended = {best.confidence for (best,) in found} - {0}  # validation cuts a loop at another place
+    assert len(ended) > 5  # the 11 clips' own ranks are every second of the curve's 21
+    assert all(min(abs(one - value) for value in values[1::2]) < 1e-4 for one in ended)
 
 
 @pytest.mark.fairseq

@@ -69,6 +69,9 @@ class Shouter(Spelling):
     def alternatives(self, source, count):
         return [source.text.upper(), source.text.title(), f"{source.text}!"][:count]
 
+    def is_unsure(self, source, tokens):
+        return "PERHAPS" in self.text(tokens)
+
 
 class ColourReader(Spelling):
     """Names the colours that it has seen. Before the end it adds a guess, which is never the same twice running.

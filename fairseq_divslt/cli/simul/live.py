@@ -99,7 +99,8 @@ def _translate(args: argparse.Namespace) -> None:
         events = []
         for event in stream.run(source, pipelined=not args.computation_aware):
             printer.print([event])
-            events.append(replace(event, source=None))  # or all of a recording would stay in memory
+            unsure = bool(args.subtitles and event.ending) and stream.backend.is_unsure(event.source, event.tokens)
+            events.append(replace(event, source=None, unsure=unsure))  # or all of a recording would stay in memory
             cut_by_length += event.ending is Ending.LENGTH
         printer.end_source()
         if saves:

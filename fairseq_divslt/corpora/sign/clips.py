@@ -125,8 +125,7 @@ def count_frames(clip: Clip) -> int:
     """Count the frames of a video by reading them all, so that damage shows now and not hours into training."""
     with reading(clip):
         count = 0
-        for picture in _pictures(clip):
-            count += 1
+        for count, picture in enumerate(_pictures(clip), 1):
             if isinstance(picture, ImageFile):
                 picture.check()
             elif clip.crop and count == 1:
@@ -155,8 +154,7 @@ def read_pictures(clip: Clip) -> Iterator[Image.Image]:
     """Yield each frame of a video or a folder of images for the estimator, and check that none has come or gone."""
     with reading(clip):
         count = 0
-        for picture in _pictures(clip):
-            count += 1
+        for count, picture in enumerate(_pictures(clip), 1):  # noqa: B007
             yield picture.whole(ENOUGH_PIXELS)
         _check_unchanged(clip, count)
 

@@ -1,6 +1,5 @@
 """`divslt prepare`: check a sign corpus from end to end, learn its vocabulary and store it."""
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -19,7 +18,7 @@ from fairseq_divslt.corpora.sign.readers.recordings import read_recordings
 from fairseq_divslt.corpora.sign.readers.releases import FRAME_RATES, RELEASES
 from fairseq_divslt.corpora.sign.readers.split_files import PrepareOptions, SplitFile
 from fairseq_divslt.corpora.sign.splits import assign_splits, report_shared_signers, shared_clips
-from fairseq_divslt.errors import UserError, raise_problems
+from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.media.poses.keypoint_files import are_fractions, arrange_keypoints
 from fairseq_divslt.media.poses.layouts import MEDIAPIPE, find_skeleton, is_from_mediapipe
 from fairseq_divslt.media.poses.pose_files import is_pose_file, open_pose_file
@@ -31,8 +30,6 @@ from fairseq_divslt.text.normalise import is_unspaced, normalise
 from fairseq_divslt.text.pretrained_model import PretrainedText
 from fairseq_divslt.text.pretrained_pieces import DEFAULT_MBART, MbartPieces
 from fairseq_divslt.text.vocabulary import Vocabulary
-
-logger = logging.getLogger(__name__)
 
 _DEFAULT_PIECES = 2000
 _MAX_THREADS = 16

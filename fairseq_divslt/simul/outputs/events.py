@@ -27,6 +27,8 @@ class Event:
     tentative: str = field(default="", compare=False)  # the rest of the latest draft, which may yet change
     seconds: float = field(default=0.0, compare=False)  # of compute time since the event before
     done: float | None = field(default=None, compare=False)  # when the work was done, if it started as soon as it could
+    tokens: tuple[int, ...] = field(default=(), compare=False, repr=False)  # all that its sentence has committed
+    unsure: bool = False  # what `Backend.is_unsure` says of them at an ending, where an output has asked
 
 
 def written(events: Iterable[Event]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from fairseq_divslt.backends.base import Backend
-from fairseq_divslt.media.subtitles import Cue, readable
+from fairseq_divslt.media.subtitles import UNSURE, Cue, readable
 from fairseq_divslt.simul.outputs.events import Captions, Event, Word, WrittenSentence
 from fairseq_divslt.simul.sources.base import Source
 
@@ -57,7 +57,7 @@ def _phrases(sentence: WrittenSentence, with_compute_time: bool) -> Iterator[tup
             text = ""
         text, first, latest = text + word.text, first if text else time, time
     if text:
-        yield latest, text.strip()
+        yield latest, text.strip() + UNSURE * sentence.last.unsure
 
 
 def output_units(text: str, latency_unit: str) -> list[str]:

@@ -110,6 +110,7 @@ export class Run {
     for (const entry of entries.toSorted((one, other) => one.start - other.start)) {
       this.take.add(entry);
       if (!entry.text) announce(wording(entry));
+      if (entry.unsure) announce("The model is unsure of that.");
       this.hasWritten = true;
     }
   }

@@ -1,8 +1,8 @@
 // The finished sentences, newest first. Only the tab keeps them, so they outlast the server, and a reload too. A take
 // holds those of one run of a device, one file or one stretch of typing, and is saved as one file of subtitles.
 //
-// An entry has a `start` and an `end`. One with `text` is a sentence, which may be `cutBefore` or `cutAfter`. One
-// without is a gap: a time of which the model got nothing.
+// An entry has a `start` and an `end`. One with `text` is a sentence, which may be `cutBefore`, `cutAfter` or
+// `unsure`. One without is a gap: a time of which the model got nothing.
 
 import { byId, element } from "../common/dom.js";
 import { recall, remember } from "./memory.js";
@@ -16,9 +16,10 @@ let takes = [];
 let groups = 0; // of radio buttons, each of which needs a name
 let dispatch;
 
-/** Give an entry's text as it is shown and saved. */
-export function wording({ text, chosen = text, cutBefore, cutAfter }) {
-  return text ? [cutBefore && "[…]", chosen, cutAfter && "[…]"].filter(Boolean).join(" ") : "[not translated]";
+/** Give an entry's text as it is shown and saved. A reader who chooses a wording has settled the doubt. */
+export function wording({ text, chosen, cutBefore, cutAfter, unsure }) {
+  const parts = [cutBefore && "[…]", chosen ?? text, unsure && !chosen && "[?]", cutAfter && "[…]"];
+  return text ? parts.filter(Boolean).join(" ") : "[not translated]";
 }
 
 function clockTime(milliseconds) {
@@ -153,7 +154,7 @@ function listItem(entry, isNew) {
   const text = element("p", { className: "text", dir: "auto" }, wording(entry));
   const length = !entry.text && entry.end > entry.start && `for ${((entry.end - entry.start) / 1000).toFixed(1)} s`;
   const cut = (entry.cutBefore || entry.cutAfter) && "a part may be missing";
-  const facts = [clockTime(entry.start), length, entry.lag && `lag ${describeLag(entry.lag)}`, entry.policy, cut];
+  const facts = [clockTime(entry.start), length, entry.lag && `lag ${describeLag(entry.lag)}`, entry.policy, cut, entry.unsure && "the model is unsure"];
   const item = element("li", { className: entry.text ? "" : "gap" }, text, element("p", { className: "facts" }, facts.filter(Boolean).join(" · ")));
   if (entry.source) item.prepend(element("p", { className: "source", dir: "auto" }, entry.source));
   const choices = [...new Set([entry.text, ...(entry.alternatives ?? [])])];

@@ -116,6 +116,19 @@ def test_a_message_goes_with_its_cause_and_a_policy_keeps_its_latency(live):
     expect(page.get_by_label("Chunk")).to_have_value("9")
 
 
+def test_an_unsure_sentence_is_marked_until_a_wording_is_chosen(live):
+    page = live.open("shouter")
+    page.get_by_label("Type a sentence").press_sequentially("yes\nperhaps\n", delay=10)
+    expect(sentences(page)).to_have_text(["PERHAPS [?]", "YES"])
+    expect(page.locator("#committed")).to_have_text("PERHAPS [?]")
+    expect(page.locator("#takes .facts").first).to_contain_text("the model is unsure")
+    with page.expect_download() as download:
+        click(page, "Save SRT")
+    assert "PERHAPS [?]" in download.value.path().read_text()
+    page.get_by_label("Perhaps", exact=True).check()
+    expect(sentences(page)).to_have_text(["Perhaps", "YES"])
+
+
 def test_each_sentence_of_a_typed_line_enters_the_transcript_as_it_ends(live):
     page = live.open("shouter")
     box = page.get_by_label("Type a sentence")

@@ -2,13 +2,20 @@ import gzip
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from miniatures import write_video
 from PIL import Image
-from recording_files import prepare, write_blank, write_elan
+from recording_files import divslt, prepare, write_blank, write_elan
 
+from fairseq_divslt.backends.sign import _spelling
+from fairseq_divslt.corpora.sign.clips import read_frames, read_pictures
+from fairseq_divslt.corpora.sign.corpus import Clip, Corpus
 from fairseq_divslt.errors import UserError
+from fairseq_divslt.human_eval.inputs import read_sign_corpus
+from fairseq_divslt.human_eval.items import convert
 from fairseq_divslt.media.elan import read_elan
+from fairseq_divslt.text.vocabulary import Vocabulary
 
 SRT = "1\n00:00:01,000 --> 00:00:02,000\nRain.\n\n2\n00:00:03,000 --> 00:00:04,500\nWind.\n"
 DIALOGUE = {
@@ -195,6 +202,54 @@ def test_a_table_gives_tiers_their_signers_and_videos(lab):
         clips("--tier-table t.csv")
 
 
+def test_a_pattern_finds_the_signer_in_a_name_and_crops_a_shared_video(lab, caplog):
+    caplog.set_level("INFO")
+    picture = Image.new("RGB", (64, 32), "red")
+    picture.paste("blue", (32, 0, 64, 32))
+    write_video(lab / "Ana_Bo_1.mp4", [picture] * 50, rate=10)
+    write_elan(lab / "Ana_Bo_1.eaf", {name: (None, annotations) for name, (_, annotations) in DIALOGUE.items()})
+    rows = ["tier=*A,file={signer}_*,crop=left", "tier=*B,file=*_{x}_1,signer=Dr{x},crop=16x8+40+4", "tier=C,signer=c"]
+    flags = f"--text-tier Translation* --gloss-tier Gloss* --tier-pattern {' --tier-pattern '.join(rows)}"
+    found = clips(flags)
+    assert [(clip.signer, clip.gloss) for clip in found] == [("Ana", "NOW RAIN"), ("DrBo", "TRUE")]
+    assert "Ana is cut from Ana_Bo_1.mp4 (left)" in caplog.text and "signer=c' fits no tier" in caplog.text
+    assert [next(read_pictures(clip)).size for clip in found] == [(32, 32), (16, 8)]
+    Path("rated.mp4").write_bytes(convert(read_sign_corpus(Corpus(Path("data")), "train").sources[1]).content)
+    assert next(read_pictures(Clip("", [], "rated.mp4"))).size == (16, 8)
+    divslt("cache frames data --frame-size 7 --out cached")
+    for folder in ("data", "cached"):
+        colours = [read_frames(clip, [0], 8).mean((0, 1, 2)) for clip in Corpus(Path(folder)).clips("train")]
+        assert np.allclose(colours, [(255, 0, 0), (0, 0, 255)], atol=20)
+    with pytest.raises(UserError, match=r"16x8\+50\+4 reaches outside its 64x32 pixels"):
+        clips(flags.replace("+40", "+50"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("*_A,*_left", "write pairs such as"),
+        ("tier=A,camera=b", "write pairs such as"),
+        ("tier=*,video={x}", "{x} stands for nothing"),
+        ("crop=middle", "'middle' is no crop"),
+        ("crop=left --input pose", "only video can be cropped"),
+    ],
+)
+def test_a_mistaken_pattern_is_named(flags, message):
+    with pytest.raises(UserError, match=message):
+        clips(f"--tier-pattern {flags}")
+
+
+def test_a_question_stays_one_unless_the_text_is_to_be_normalised(lab):
+    (lab / "talk.srt").write_text(SRT.replace("Rain.", question := "¿Wind, or 3.5 l'eau?"))
+    for flags, written, size in (("", question, 8), ("--normalise", "wind or 3 5 l eau", 6)):
+        clips(flags)
+        spec = Corpus(Path("data")).spec
+        assert (spec.vocabulary.decode(spec.encode(question)), len(spec.vocabulary.stored["symbols"])) == (
+            written,
+            size,
+        )
+
+
 def test_videos_of_one_name_are_told_apart_by_their_folders_or_by_the_table(lab):
     (lab / "talk.srt").write_text(SRT)
     for folder in ("disk/a", "disk/b"):
@@ -243,8 +298,7 @@ def test_each_signer_of_the_real_dgs_corpus_is_cut_from_their_own_camera(corpora
     )
     with pytest.raises(UserError, match="shows ber-36"):
         prepare(command)
-    Path("t.csv").write_text("tier,video\n*_A,*_1a1.mp4\n*_B,*_1b1.mp4\n")
-    found = prepare(f"{command} --gloss-tier Lexem_Gebärde_* --tier-table t.csv")["train"]
+    found = prepare(f"{command} --gloss-tier Lexem_Gebärde_* --tier-pattern tier=*_{{x}},video=*_1{{x}}1")["train"]
     cameras = {(clip.signer, clip.path.rpartition("_")[2]) for clip in found}
     assert cameras == {("ber-36", "1a1.mp4"), ("ber-38", "1a1.mp4"), ("ber-42", "1b1.mp4")}
 
@@ -258,3 +312,10 @@ def test_the_real_sentences_and_signs_of_aec(lab, corpora, caplog):
     assert len(sentences) == 63 + 207 - 5 - caplog.text.count("no glosses")
     signs = clips("--input gloss --text-tier sign --gloss-tier sign --allow-overlaps --skip-bad-clips")
     assert len(signs) == 823 + 1498 - 3 - 25  # less the empty cues, and those of punctuation alone
+
+
+def test_a_stream_commits_a_word_before_its_mark_but_no_opening_mark_alone():
+    vocabulary = Vocabulary.learn(["¿Rain, then?"], "words", marks=True)
+    spelling, tokens = _spelling(vocabulary), vocabulary.encode("¿Rain, then?")
+    assert [spelling.is_word_end(tokens, end) for end in range(1, 6)] == [False, True, True, True, True]
+    assert [spelling.is_stop(token) for token in tokens] == [False] * 4 + [True]
