@@ -14,11 +14,8 @@ out=$2 here=$(dirname "$0")
 "$here/prepare.sh" "$1" "$out"
 [ -d "$out/poses" ] || divslt cache poses "$out/video" --out "$out/poses"
 
-task=("$out/poses" --user-dir fairseq_divslt --task diverse_sign_translation --num-workers 0)
 for seed in $SEEDS; do
-    fairseq-train "${task[@]}" --arch sign_graph --mirror-poses --seed "$seed" --save-dir "$out/seed-$seed" >&2
-    # The rate falls to zero, so the last checkpoint is taken.
-    fairseq-generate "${task[@]}" --gen-subset "$SPLIT" --path "$out/seed-$seed/checkpoint_last.pt" \
-        --results-path "$out/seed-$seed" >&2
-    "$here/accuracy.sh" "seed $seed" "$out/seed-$seed/generate-$SPLIT.txt"
-done | awk -F '\t' '{ print; sum += $3 } END { if (NR) printf "mean of %d\t\t%.1f%%\n", NR, sum / NR }'
+    fairseq-train "$out/poses" --user-dir fairseq_divslt --task diverse_sign_translation --arch sign_graph \
+        --seed "$seed" --save-dir "$out/sign_graph/seed-$seed" >&2
+done
+divslt score --runs "$out/sign_graph" --split "$SPLIT"

@@ -15,17 +15,13 @@ out=$2 here=$(dirname "$0")
 [ -d "$out/frames" ] || divslt cache frames "$out/video" --frame-size 32 --out "$out/frames"
 [ -d "$out/both" ] || divslt join "$out/frames" "$out/poses" --out "$out/both"
 
-task=("$out/both" --user-dir fairseq_divslt --task diverse_sign_translation --num-workers 0)
 for seed in $SEEDS; do
     for input in video pose both; do
-        run=$out/$input-seed-$seed choice=()
+        choice=()
         [ $input = both ] || choice=(--inputs $input)
-        fairseq-train "${task[@]}" "${choice[@]}" --arch two_stream_tiny --temporal-blocks 1 \
-            --criterion multi_ref_cross_entropy --optimizer adam --weight-decay 0.05 --batch-size 32 --lr 3e-3 \
-            --lr-scheduler polynomial_decay --warmup-updates 50 --total-num-update 575 --max-update 575 \
-            --disable-validation --no-epoch-checkpoints --log-format simple --seed "$seed" --save-dir "$run" >&2
-        # The rate falls to zero, so the last checkpoint is taken.
-        fairseq-generate "${task[@]}" --gen-subset "$SPLIT" --path "$run/checkpoint_last.pt" --results-path "$run" >&2
-        "$here/accuracy.sh" "$input, seed $seed" "$run/generate-$SPLIT.txt"
+        fairseq-train "$out/both" --user-dir fairseq_divslt --task diverse_sign_translation --arch two_stream_tiny \
+            "${choice[@]}" --temporal-blocks 1 --max-epoch 25 --clip-norm 0 --adam-betas '(0.9, 0.999)' \
+            --disable-validation --seed "$seed" --save-dir "$out/streams/$input/seed-$seed" >&2
     done
 done
+divslt score --runs "$out/streams" --split "$SPLIT"

@@ -13,7 +13,7 @@ from fairseq_divslt.metrics.edits import edit_distance
 def main(trained: Path, out: Path, arch: str) -> None:
     """Compare fairseq-generate's output with each clip's sign, and all the subtitles' words with the stream's signs."""
     rows = {}
-    for generated in sorted(trained.glob(f"folds/*/{arch}/generate-test.txt")):
+    for generated in sorted(trained.glob(f"folds/*/{arch}/top-3-test.txt")):
         fold = generated.parents[1]
         stream = out / fold.name
         signs, joined = (pd.read_csv(t, keep_default_na=False)["text"] for t in (fold / "test.csv", f"{stream}.csv"))

@@ -12,7 +12,7 @@ set -euo pipefail
 trained=$1 out=$2 here=$(dirname "$0")
 : "${ARCH:=sign_graph}"
 
-for generated in "$trained"/folds/*/"$ARCH"/generate-test.txt; do
+for generated in "$trained"/folds/*/"$ARCH"/top-3-test.txt; do
     [ -f "$generated" ] || { echo "$trained has no trained $ARCH. Run examples/kinect/run.sh first." >&2; exit 1; }
     fold=${generated%/*/*}
     stream=$out/${fold##*/}

@@ -15,12 +15,7 @@ from scipy.stats import mannwhitneyu
 
 from fairseq_divslt.translation import SignTranslator
 
-TRAIN = (
-    "fairseq-train data --user-dir fairseq_divslt --task diverse_sign_translation --arch sign_graph --num-workers 0 "
-    "--criterion multi_ref_cross_entropy --optimizer muon --weight-decay 0.05 --batch-size 32 --lr 6e-3 "
-    "--lr-scheduler polynomial_decay --warmup-updates 50 --total-num-update 475 --max-epoch 25 --save-interval 25 "
-    "--validate-interval 25 --no-epoch-checkpoints --save-dir model"
-)
+TRAIN = "fairseq-train data --user-dir fairseq_divslt --task diverse_sign_translation --arch sign_graph"
 
 
 def main(out: Path) -> None:
@@ -39,7 +34,7 @@ def main(out: Path) -> None:
         for command in ([*prepare.split(), str(Path(__file__).resolve().with_name("skeleton.json"))], TRAIN.split()):
             subprocess.run(command, cwd=folder, check=True, stdout=sys.stderr)
         test = clips[clips.signer.isin(tested)]
-        best = [one for (one,) in SignTranslator(folder / "model/checkpoint_last.pt").translate(test["clip"], top=1)]
+        best = [one for (one,) in SignTranslator(folder / "checkpoints/checkpoint_best.pt").translate(test["clip"], top=1)]
         texts, confidence, unsure = map(np.array, zip(*((b.text, b.confidence, b.unsure) for b in best), strict=True))
         right, seen = texts == test.text, test.text.isin(known.text)
         wrong = seen & ~right

@@ -5,28 +5,26 @@
 #   examples/kinect/transfer.sh KINECT_OUT OUT
 #
 # KINECT_OUT is the output folder of run.sh, of which only the tables are read. Run it again to resume.
-# Set SEEDS for other runs, or FLAGS for fairseq-train on the ten signs, with a new OUT.
+# Set SEEDS for other runs. With a new OUT, TUNING=1 tests on other signers, and FLAGS go to the runs on the ten signs.
 set -euo pipefail
 [ $# = 2 ] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
-folds=("$1"/folds/*) out=$2 here=$(dirname "$0") generated=() names=()
+folds=("$1"/folds/*) out=$2 here=$(dirname "$0")
 : "${SEEDS:=1 2 3}" "${FLAGS:=}"
 
-python "$here/transfer_tables.py" "${folds[0]}" "$out"
+python "$here/transfer_tables.py" "${folds[0]}" "$out" ${TUNING:+tuning}
 prepare=(divslt prepare table --lang en --input pose --skeleton "$here/skeleton.json" --clips "${folds[0]}")
 [ -d "$out/twenty" ] || "${prepare[@]}" --train "$out/twenty.csv" --out "$out/twenty"
 [ -d "$out/unlabelled" ] || "${prepare[@]}" --train "$out/unlabelled.csv" --unlabelled --out "$out/unlabelled"
 [ -d "$out/ten" ] || "${prepare[@]}" --train "$out/ten.csv" --test "$out/test.csv" --out "$out/ten"
 
-task=(--user-dir fairseq_divslt --task diverse_sign_translation)
-fairseq-train "$out/twenty" "${task[@]}" --arch sign_graph --save-dir "$out/from-twenty" >&2
-fairseq-train "$out/unlabelled" "${task[@]}" --arch sign_graph --criterion masked_poses --save-dir "$out/from-unlabelled" >&2
+train=(fairseq-train --user-dir fairseq_divslt --task diverse_sign_translation --arch sign_graph)
+"${train[@]}" "$out/twenty" --save-dir "$out/from-twenty" >&2
+"${train[@]}" "$out/unlabelled" --criterion masked_poses --save-dir "$out/from-unlabelled" >&2
 for start in scratch twenty unlabelled; do
+    from=()
+    [ $start = scratch ] || from=(--finetune-from-model "$out/from-$start/checkpoint_last.pt")
     for seed in $SEEDS; do
-        run=$out/$start-$seed from=()
-        [ $start = scratch ] || from=(--finetune-from-model "$out/from-$start/checkpoint_last.pt")
-        fairseq-train "$out/ten" "${task[@]}" --arch sign_graph "${from[@]}" --seed "$seed" --save-dir "$run" $FLAGS >&2
-        fairseq-generate "$out/ten" "${task[@]}" --path "$run/checkpoint_last.pt" --results-path "$run" >&2
-        generated+=("$run/generate-test.txt") names+=("$start:$seed")
+        "${train[@]}" "$out/ten" "${from[@]}" --seed "$seed" --save-dir "$out/runs/$start/seed-$seed" $FLAGS >&2
     done
 done
-divslt score --generated "${generated[@]}" --name "${names[@]}" --data "$out/ten" --seeds
+divslt score --runs "$out/runs"

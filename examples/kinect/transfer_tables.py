@@ -1,6 +1,6 @@
-"""Writes the tables of transfer.sh from those of any one fold: transfer_tables.py FOLD OUT.
+"""Writes the tables of transfer.sh from those of any one fold: transfer_tables.py FOLD OUT [tuning].
 
-In the alphabet, every third sign is one of the ten new ones, and the last three signers are tested.
+In the alphabet, every third sign is one of the ten new ones, and the last three signers are tested or, in tuning, the first.
 """
 
 import sys
@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
-fold, out = map(Path, sys.argv[1:])
+fold, out = map(Path, sys.argv[1:3])
 clips = pd.concat(pd.read_csv(fold / f"{split}.csv", keep_default_na=False) for split in ("train", "test"))
 clips = clips.sort_values("id")
-signers = sorted(set(clips["signer"]))
+signers = sorted(set(clips["signer"]), reverse=bool(sys.argv[3:]))
 is_new, is_tested = clips["text"].isin(sorted(set(clips["text"]))[::3]), clips["signer"].isin(signers[-3:])
 tables = {
     "twenty": clips[~is_new & ~is_tested],

@@ -139,7 +139,7 @@ class SignBackend(Driver):
     def _judge(self, encoded: Any, tokens: list[int]) -> tuple[float | None, bool]:
         if not (curve := self._calibration) or is_looping(tokens[:-1]):  # a model is very sure of its own repeats
             return (0.0, True) if curve else (None, False)
-        return confidence(curve, *signals(self.model, encoded, [tokens], [0]))
+        return confidence(curve, *signals(self.model, encoded, [tokens]))
 
     def diverse_search(self, top: int, consensus: float | None = None) -> Generator:
         """Return the paper's diverse beam search or, given its diversity as `consensus`, diverse consensus search."""

@@ -4,9 +4,8 @@ It writes the scores as JSON and LaTeX, and holds the names that tables and plot
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from itertools import product
-from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
@@ -34,6 +33,7 @@ class ScoredSystem:
     intervals: dict[str, Interval]  # empty without resamples
     differences: dict[str, Interval]  # this system less the first; empty for the first itself
     parts: dict[str, dict[str, dict[str, float]]]  # by what divides the clips and by part: `clips`, and the scores
+    are_signs: bool = False  # whether the references are single words, for which BLEU says nothing
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class SeedScores:
     runs: list[str]
     mean: dict[str, float]
     std: dict[str, float]
+    differences: dict[str, Interval]  # of this model's mean from the first's, given the luck of both clips and seeds
 
 
 def compare(
@@ -60,20 +61,26 @@ def compare(
     baseline: dict[str, np.ndarray] = {}
     for name, counts in systems.items():
         clips = len(counts.lengths)
-        rows = [counts.metrics(weights) for weights in resample_weights(clips, resamples, seed)]
-        drawn = {key: np.array([row[key] for row in rows]) for key in rows[0] if resamples}
+        drawn = _resample(counts, resamples, seed)
+        scores = {key: float(values[0]) for key, values in drawn.items()}
         by_rank = counts.by_rank(np.ones(clips, dtype=np.int64))
-        scored_parts = {
-            by: {part: {"clips": int(mask.sum()), **counts.metrics(mask.astype(int))} for part, mask in parts.items()}
-            for by, parts in (divisions or {}).items()
+        parts = {
+            by: {part: {"clips": int(mask.sum()), **counts.metrics(mask.astype(int))} for part, mask in masks.items()}
+            for by, masks in (divisions or {}).items()
         }
         ranks = [dict(zip(by_rank, row, strict=True)) for row in zip(*by_rank.values(), strict=True)]
         signature = counts.signature + (f"|bs:{resamples}|seed:{seed}" if resamples else "")
-        intervals = {key: Interval.of(values) for key, values in drawn.items()}
-        differences = {key: Interval.of(drawn[key] - values) for key, values in baseline.items()}
-        compared.append(ScoredSystem(name, rows[0], ranks, clips, signature, intervals, differences, scored_parts))
-        baseline = baseline or drawn
+        intervals = {key: Interval.of(values) for key, values in drawn.items() if resamples}
+        differences = {key: Interval.of(drawn[key] - values) for key, values in baseline.items() if resamples}
+        are_signs, baseline = counts.order == 1, baseline or drawn
+        compared.append(ScoredSystem(name, scores, ranks, clips, signature, intervals, differences, parts, are_signs))
     return compared
+
+
+def _resample(counts: ClipCounts, resamples: int, seed: int) -> dict[str, np.ndarray]:
+    """Return each score on the clips themselves, and then on each resample of them."""
+    rows = [counts.metrics(weights) for weights in resample_weights(len(counts.lengths), resamples, seed)]
+    return {key: np.array([row[key] for row in rows]) for key in rows[0]}
 
 
 def parts_by_signer(references: References) -> Parts:
@@ -108,13 +115,33 @@ def group_runs(names: Sequence[str]) -> dict[str, list[str]]:
     return models
 
 
-def score_seeds(systems: Sequence[ScoredSystem], models: Mapping[str, list[str]]) -> list[SeedScores]:
-    """Summarise the runs of each of `models`, which `group_runs` gives."""
-    summaries = []
+def score_seeds(
+    systems: Mapping[str, ClipCounts], models: Mapping[str, list[str]], resamples: int = RESAMPLES, seed: int = SEED
+) -> list[SeedScores]:
+    """Summarise the runs of each of `models`, which `group_runs` gives, and compare each model with the first.
+
+    To each resample of the clips, a mean over seeds adds an error that is drawn as the t-test assumes. Two models with
+    the same seeds are compared seed by seed, as when both went on from the same checkpoints.
+    """
+    random, resamples = np.random.default_rng(seed), resamples * (len(models) > 1)
+    drawn = {name: _resample(systems[name], resamples, seed) for runs in models.values() for name in runs}
+
+    def mean(rows: np.ndarray) -> np.ndarray:
+        errors = random.standard_t(len(rows) - 1, resamples) * rows[:, 0].std(ddof=1) / len(rows) ** 0.5
+        return rows.mean(0) + np.append(0, errors)
+
+    summaries, first, first_seeds = list[SeedScores](), dict[str, np.ndarray](), None
     for model, runs in models.items():
-        rows = [system.scores for system in systems if system.name in runs]
-        mean, std = ({key: summary([row[key] for row in rows]) for key in rows[0]} for summary in (fmean, stdev))
-        summaries.append(SeedScores(model, runs, mean, std))
+        rows = {key: np.array([drawn[name][key] for name in sorted(runs)]) for key in drawn[runs[0]]}
+        seeds = {name.rpartition(":")[2].strip() for name in runs}
+        differences = {
+            key: Interval.of(mean(rows[key] - theirs) if seeds == first_seeds else mean(rows[key]) - mean(theirs))
+            for key, theirs in (first if resamples else {}).items()
+        }
+        means = {key: float(values[:, 0].mean()) for key, values in rows.items()}
+        spreads = {key: float(values[:, 0].std(ddof=1)) for key, values in rows.items()}
+        summaries.append(SeedScores(model, runs, means, spreads, differences))
+        first, first_seeds = first or rows, first_seeds or seeds
     return summaries
 
 
@@ -124,6 +151,7 @@ TOP_K = {"rfb_bm": "rfb-BM", "mrfb": "mrfb", "pwb": "pwb"}
 TOP_K |= {"rfbrt_bm": "rfbRT-BM", "mrfbrt": "mrfbRT", "rfsim_bm": "rfSIM-BM", "mrfsim": "mrfSIM"}
 USUAL = {f"bleu_{order}": f"BLEU-{order}" for order in range(1, 5)}
 USUAL |= {"rouge_l": "ROUGE-L", "chrf": "chrF", "exact_match": "exact", "wer": "WER"}
+SIGNS = {f"top_{k}": f"top-{k}" for k in (1, 3, 5)}
 _LOWER_IS_BETTER = ("pwb", "wer")
 
 
@@ -135,13 +163,15 @@ def measured(labels: Mapping[str, str], system: ScoredSystem) -> dict[str, str]:
 def as_json(systems: Sequence[ScoredSystem], seeds: Sequence[SeedScores]) -> dict[str, Any]:
     """Give one system's scores, or a list of several with any summary of `seeds`. With one rank, `pwb` is None."""
 
+    def spelled(**groups: dict[str, Interval]) -> dict[str, Any]:
+        keys, given = ("value", "ci_low", "ci_high"), ((name, group) for name, group in groups.items() if group)
+        return {name: {k: dict(zip(keys, astuple(i), strict=True)) for k, i in group.items()} for name, group in given}
+
     def entry(system: ScoredSystem) -> dict[str, Any]:
         found: dict[str, Any] = {**system.scores, "pwb": system.scores.get("pwb"), "clips": system.clips}
         found["ranks"] = [{"rank": rank, **row} for rank, row in enumerate(system.ranks, 1)]
         found["signature"] = system.signature
-        for name, intervals in (("intervals", system.intervals), ("differences", system.differences)):
-            if intervals:
-                found[name] = {k: {"value": i.value, "ci_low": i.low, "ci_high": i.high} for k, i in intervals.items()}
+        found |= spelled(intervals=system.intervals, differences=system.differences)
         for by, parts in system.parts.items():
             found[f"by_{by}"] = [{by: part, **scores} for part, scores in parts.items()]
         return found
@@ -151,7 +181,7 @@ def as_json(systems: Sequence[ScoredSystem], seeds: Sequence[SeedScores]) -> dic
     return {
         "baseline": systems[0].name,
         "systems": [{"system": system.name, **entry(system)} for system in systems],
-        **({"seeds": [asdict(model) for model in seeds]} if seeds else {}),
+        **({"seeds": [asdict(model) | spelled(differences=model.differences) for model in seeds]} if seeds else {}),
         "signature": systems[0].signature,
     }
 
@@ -163,20 +193,20 @@ def as_latex(systems: Sequence[ScoredSystem], seeds: Sequence[SeedScores] = (), 
     """
     first = systems[0]
     top_k = measured(TOP_K, first) if len(first.ranks) > 1 else {}
-    groups = {} if usual else {f"Top {len(first.ranks)}": top_k, "Top 1": measured(TOP_1, first)}
-    labels = {key: label for group in groups.values() for key, label in group.items()} or USUAL
+    groups = {} if usual or first.are_signs else {f"Top {len(first.ranks)}": top_k, "Top 1": measured(TOP_1, first)}
+    labels = {key: label for group in groups.values() for key, label in group.items()}
+    labels = labels or measured(USUAL if usual else SIGNS, first)
     comments = [rf"Needs \usepackage{{booktabs}}. {first.clips} clips, {first.signature}"]
     if seeds:
         comments.append("The mean over seeds. Subscript: their standard deviation.")
     elif first.intervals:
         comments.append("Subscript: half the width of the 95% bootstrap interval.")
-        comments += ["*: differs from the first row (paired bootstrap, 95%)."] * (len(systems) > 1)
     rows = {model.system: model.mean for model in seeds} or {system.name: system.scores for system in systems}
     spreads = {(model.system, key): model.std[key] for model in seeds for key in labels}
-    starred = set[tuple[str, str]]()
+    differences = {model.system: model.differences for model in seeds} or {s.name: s.differences for s in systems}
+    comments += ["*: differs from the first row (paired bootstrap, 95%)."] * any(differences.values())
     for system in () if seeds else systems:
         spreads |= {(system.name, key): (one.high - one.low) / 2 for key, one in system.intervals.items()}
-        starred |= {(system.name, key) for key, one in system.differences.items() if one.excludes_zero()}
 
     def cell(name: str, key: str) -> str:
         text = f"{rows[name][key]:.2f}"
@@ -185,7 +215,7 @@ def as_latex(systems: Sequence[ScoredSystem], seeds: Sequence[SeedScores] = (), 
             text = rf"\mathbf{{{text}}}"
         if (name, key) in spreads:
             text += rf"_{{\pm {spreads[name, key]:.2f}}}"
-        return f"${text}{'^{*}' * ((name, key) in starred)}$"
+        return f"${text}{'^{*}' * (key in differences[name] and differences[name][key].excludes_zero())}$"
 
     arrows = {key: r"$\downarrow$" if key in _LOWER_IS_BETTER else r"$\uparrow$" for key in labels}
     return latex_table(

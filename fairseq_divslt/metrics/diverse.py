@@ -47,7 +47,7 @@ class ClipCounts:
     """
 
     def __init__(self, ranked: _Tokenised, answers: _Tokenised, order: int, signature: str) -> None:
-        self.signature, self._order = signature, order
+        self.signature, self.order = signature, order
         clips, other_ranks = list(zip(ranked, answers, strict=True)), ~np.eye(len(ranked[0]), dtype=bool)
         counts, among_ranks = list(bleu.statistics(clips)), bleu.statistics(zip(ranked, ranked, strict=True))
         # These three have the shape (clips, ranks or ordered pairs of ranks, bleu.STATISTICS).
@@ -62,6 +62,9 @@ class ClipCounts:
         self._usual_rouge = np.array([rouge_l(top, [original])[0] for top, original in usual])
         self._errors = np.array([edit_distance(*pair) for pair in usual])
         self.lengths = np.array([len(original) for _, original in usual])
+        # For each clip, the right sign and the first one given, and whether a right one is among the first 1, 2, ...
+        self.signs = [(" ".join(one if one in right else right[0]), " ".join(one)) for (one, *_), right in clips]
+        self._found = np.array([[one in right for one in ranked] for ranked, right in clips]).cumsum(1) > 0
 
     def by_rank(self, weights: np.ndarray) -> dict[str, list[float]]:
         """Return each accuracy metric's value at each rank."""
@@ -72,7 +75,9 @@ class ClipCounts:
         """Return every score by its JSON key. `pwb` needs two ranks."""
         by_rank, pairs = self.by_rank(weights), self._corpus_bleus(self._pair_ngrams, weights)
         totals, clips = (weights @ self._usual_ngrams).tolist(), weights.sum()
+        found = enumerate((100 * weights @ self._found / clips).tolist(), 1)
         return {
+            **{f"top_{k}": share for k, share in found if k in (1, 3, 5) and self.order < bleu.ORDER},
             **{key: ranks[0] for key, ranks in by_rank.items()},
             **{key: fmean(by_rank[source]) for key, source in _TOP_K.items() if source in by_rank},
             **({"pwb": fmean(pairs)} if pairs else {}),
@@ -84,7 +89,7 @@ class ClipCounts:
         }
 
     def _corpus_bleus(self, counts: np.ndarray, weights: np.ndarray) -> list[float]:
-        return [bleu.corpus_bleu(row, self._order) for row in np.einsum("c,crs->rs", weights, counts).tolist()]
+        return [bleu.corpus_bleu(row, self.order) for row in np.einsum("c,crs->rs", weights, counts).tolist()]
 
 
 def chrf_counts(hypothesis: str, reference: str) -> list[int]:
@@ -118,10 +123,10 @@ def gather(
         logger.info("the references have no spaces between their words, so they are scored by characters")
     split = partial(sentences, lang=lang, normalise=normalise, unspaced=unspaced)
     answers, *outputs = ([split(texts) for texts in clips] for clips in (references, *systems))
-    if (order := bleu.usable_order(texts[0] for texts in answers)) < bleu.ORDER:
+    if 1 < (order := bleu.usable_order(texts[0] for texts in answers)) < bleu.ORDER:
         logger.warning(
             "few references or none have 4 tokens, so BLEU-BM, BLEU-MR and all that rests on them count n-grams up to "
-            "%d. Report exact match, WER or BLEU-%d, and no longer n-grams",
+            "%d. Report top-1, WER or BLEU-%d, and no longer n-grams",
             *(order, order),
         )
     reference_counts = [len(texts) for texts in references]

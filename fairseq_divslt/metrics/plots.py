@@ -1,15 +1,18 @@
-"""Plots accuracy against diversity, and accuracy by rank."""
+"""Plots accuracy against diversity, accuracy by rank, and which signs are confused."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
+from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
 from fairseq_divslt.metrics.comparison import TOP_1, TOP_K, ScoredSystem, measured
 from fairseq_divslt.storage.figures import add_legend, plot_style
 
 _MARKERS = "osD^vPX"  # so that a plot can be read in grey
+_MOST_SIGNS = 50
 
 
 @plot_style()
@@ -51,6 +54,26 @@ def ranks_figure(systems: Sequence[ScoredSystem]) -> Figure:
             axes.plot(ranks, [row[key] for row in system.ranks], marker=marker)
         axes.set(xlabel="Rank", ylabel=label, xticks=ranks)
     add_legend(panels[0], list(panels[0].lines), [system.name for system in systems])
+    return figure
+
+
+@plot_style()
+def confusion_figure(models: Mapping[str, Sequence[tuple[str, str]]]) -> Figure:
+    """Plot each model's pairs of a right sign and a given one. Of many signs, show those in the most errors."""
+    pairs = [pair for pairs in models.values() for pair in pairs]
+    errors = Counter(sign for pair in pairs if pair[0] != pair[1] for sign in pair)
+    signs = sorted(sorted({right for right, _ in pairs}, key=lambda sign: (-errors[sign], sign))[:_MOST_SIGNS])
+    side = 2.5 + len(signs) / 6
+    figure = Figure(figsize=(side * len(models) + 1, side), layout="constrained")
+    for axes, (name, pairs) in zip(figure.subplots(1, len(models), squeeze=False)[0], models.items(), strict=True):
+        counts = Counter((right, given if given in signs else None) for right, given in pairs)
+        clips = Counter(right for right, _ in pairs)
+        shares = [[100 * counts[right, given] / max(clips[right], 1) for given in [*signs, None]] for right in signs]
+        image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 100))  # so that rare errors show
+        axes.set_xticks(range(len(signs) + 1), [*signs, "(other)"], rotation=90, fontsize=8)
+        axes.set_yticks(range(len(signs)), signs, fontsize=8)
+        axes.set(xlabel="First translation", ylabel="Sign", title=name)
+    figure.colorbar(image, label="% of the sign's clips")
     return figure
 
 

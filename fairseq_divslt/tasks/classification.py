@@ -6,11 +6,10 @@ run of source words whose translation the later words do not change. Under `sent
 sentences end, in text without punctuation or in signing.
 """
 
-import argparse
 import json
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -37,6 +36,7 @@ from fairseq_divslt.models.sentence_ends import PoseEnds
 from fairseq_divslt.models.text.classifiers import BertClassifier, BoundaryLstm, best_labels
 from fairseq_divslt.storage.manifests import check_version
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
+from fairseq_divslt.tasks.defaults import Options, TaskWithDefaults
 from fairseq_divslt.text.label_tokens import Pieces, label_tokens
 from fairseq_divslt.text.punctuation import TAGS
 from fairseq_divslt.text.vocabulary import PAD, Vocabulary, by_frequency
@@ -46,8 +46,8 @@ INSIDE, BOUNDARY = _LABELS.encode("inside boundary")
 _VERSION = 1
 
 # The defaults of `sentence_end_prediction` for fairseq's own flags. The rate falls to 0 at the last update.
-_RECIPE = {"optimizer": "adam", "lr_scheduler": "polynomial_decay", "warmup_updates": 30, "max_update": 600}
-_RECIPE |= {"weight_decay": 0.05, "num_workers": 0, "no_epoch_checkpoints": True}
+_RECIPE = {"warmup_updates": 30, "max_update": 600, "weight_decay": 0.05}
+_RECIPE |= {"num_workers": 0, "no_epoch_checkpoints": True}
 _RECIPE_OF = {False: {"lr": [3e-4], "batch_size": 32}, True: {"lr": [4e-3], "batch_size": 8}}  # text, and poses
 _FEWEST_WINDOWS = 2400  # in an epoch: little data is cut up again and again, differently each time
 
@@ -264,18 +264,16 @@ class SentenceTaskConfig(FairseqDataclass):
 
 
 @register_task("sentence_end_prediction", dataclass=SentenceTaskConfig)
-class SentenceEndTask(ClassificationTask):
+class SentenceEndTask(ClassificationTask, TaskWithDefaults):
     """Tags each word of bare text with its mark and its capitals, or each step of signing as an end or not."""
 
     architectures, reported = ("sentence_ends_text", "sentence_ends_pose"), ("stop/a",)
     target_dictionary = VocabularyDictionary(Vocabulary({"kind": "words", "symbols": TAGS}))
 
     @classmethod
-    def add_args(cls, parser: argparse.ArgumentParser) -> None:
-        """Add the task's options, and give fairseq's the values that train it. Only `sentence_ends_text` has flags."""
-        super().add_args(parser)
-        if parser.get_default("best_checkpoint_metric"):  # in fairseq-train
-            parser.set_defaults(**_RECIPE, **_RECIPE_OF["--layers" not in parser._option_string_actions])
+    def defaults(cls, given: Mapping[str, Any]) -> Options:
+        """Return the rate, the batches and the length of training."""
+        return _RECIPE | _RECIPE_OF[given.get("arch") == "sentence_ends_pose"]
 
     def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
         """Load `split` as windows of words or of steps. A model of poses learns here how long sentences are."""

@@ -25,10 +25,10 @@ _MARKED_SHARE = 0.25  # of the right translations, since an unknown sign often l
 
 
 @torch.no_grad()
-def signals(model: SignModel, encoded: Encoded, texts: Sequence[Sequence[int]], clips: Sequence[int]) -> list[float]:
-    """Return the signal, above 0, of each of the whole `texts` as a translation of its entry in `clips`."""
+def signals(model: SignModel, encoded: Encoded, texts: Sequence[Sequence[int]]) -> list[float]:
+    """Return the signal, above 0, of each of the whole `texts` as a translation of its `encoded` clip."""
     padded = pad_sequence(list(map(torch.tensor, texts)), True, PAD).to(encoded["encoder_out"][0].device)
-    lprobs = model.token_logits(encoded, padded, padded.new_tensor(clips)).float().log_softmax(-1)
+    lprobs = model.token_logits(encoded, padded, torch.arange(len(texts), device=padded.device)).float().log_softmax(-1)
     tokens = padded[padded != PAD][:, None]
     own, rival = lprobs.gather(1, tokens)[:, 0], lprobs.scatter(1, tokens, -torch.inf).amax(1)
     return [float(part.mean().exp()) for part in (own + _LEAD * (own - rival)).split(list(map(len, texts)))]

@@ -32,7 +32,7 @@ class TaskWithDefaults(FairseqTask):
     @classmethod
     def parts(cls, given: Mapping[str, Any]) -> dict[str, str]:
         """Name the parts to train with, unless the options that were `given` name others."""
-        raise NotImplementedError
+        return {"optimizer": "adam", "lr_scheduler": "polynomial_decay"}
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> Options:
@@ -43,7 +43,7 @@ class TaskWithDefaults(FairseqTask):
     def add_args(cls, parser: Any) -> None:
         """Add the task's options. In fairseq-train, put the defaults in once the command line is known."""
         super().add_args(parser)
-        if parser.get_default("best_checkpoint_metric"):
+        if parser.get_default("update_freq"):  # only fairseq-train has this flag
             parser.parse_known_args = partial(cls._parse, parser)
 
     @classmethod
@@ -63,7 +63,8 @@ class TaskWithDefaults(FairseqTask):
 
 def _given_to_hydra(cfg: Any) -> Options:
     """Return the options that the configuration file or the command line names, or that differ from fairseq's."""
-    named, usual = set(), FairseqConfig()
+    named = set()
+    usual: Any = OmegaConf.to_container(OmegaConf.structured(FairseqConfig), enum_to_str=True)
     if HydraConfig.initialized():
         hydra = HydraConfig.get()
         named = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
@@ -75,8 +76,9 @@ def _given_to_hydra(cfg: Any) -> Options:
     for group, flat_name in _NAMED.items():
         given |= {flat_name if name == "_name" else name: value for name, value in (cfg[group] or {}).items()}
     for group in _GROUPS:
-        for name, value in cfg[group].items():
-            default = getattr(getattr(usual, group), name, None)
+        values: Any = OmegaConf.to_container(cfg[group], enum_to_str=True)
+        for name, value in values.items():
+            default = usual[group].get(name)
             given.pop(name, None)  # a part may hold a copy
             if f"{group}.{name}" in named or (value != default and not str(default).startswith("${")):
                 given[name] = value

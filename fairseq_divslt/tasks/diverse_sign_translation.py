@@ -1,14 +1,12 @@
 """Defines `--task diverse_sign_translation`, under which sign models train, validate and translate."""
 
 import argparse
-from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Optional
 
-import numpy as np
 import torch
 from fairseq.tasks import register_task
 from omegaconf import II
@@ -20,9 +18,6 @@ from fairseq_divslt.corpora.sign.clips import clips_start_at_rest
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus, CorpusSpec, check_same_input
 from fairseq_divslt.corpora.sign.dataset import InputLimits, SignDataset, Strategy, Training
 from fairseq_divslt.corpora.sign.pose_augmentation import Mirror
-from fairseq_divslt.decoding.decoders import Encoded
-from fairseq_divslt.decoding.generator import Generator
-from fairseq_divslt.decoding.search import BeamSettings
 from fairseq_divslt.errors import UserError, logger, raise_problems
 from fairseq_divslt.metrics import bleu
 from fairseq_divslt.metrics.diverse import sentences
@@ -32,13 +27,13 @@ from fairseq_divslt.models.sign.ctc import learn_glosses
 from fairseq_divslt.models.sign.points import skeleton_for
 from fairseq_divslt.models.sign.transfer import check_transferable
 from fairseq_divslt.optim import mark_hidden_matrices, scaled_learning_rates
-from fairseq_divslt.tasks.confidence import calibrate, overlap, signals
 from fairseq_divslt.tasks.counts import counts_to_log, log_from_counts
 from fairseq_divslt.tasks.defaults import TaskWithDefaults
 from fairseq_divslt.tasks.sign_recipes import choose_options, choose_parts
 from fairseq_divslt.tasks.sign_search import NOT_GIVEN, GlossGenerator, SearchConfig, as_recognition, build_search
+from fairseq_divslt.tasks.sign_validation import Validation, validation_bleu
 from fairseq_divslt.text.normalise import is_unspaced
-from fairseq_divslt.text.vocabulary import PAD, Vocabulary
+from fairseq_divslt.text.vocabulary import Vocabulary
 
 _DEFAULT_TOKENS, _DEFAULT_VIDEO_FRAMES = 12000, 1200  # a batch of 12,000 video frames would take 2 GB
 
@@ -60,6 +55,7 @@ class SignTaskConfig(SearchConfig):
     valid_subset: str = II("dataset.valid_subset")
     disable_validation: bool = II("dataset.disable_validation")
     finetune_from_model: Optional[str] = II("checkpoint.finetune_from_model")  # noqa: UP045
+    tensorboard_logdir: Optional[str] = II("common.tensorboard_logdir")  # noqa: UP045
     cpu: bool = II("common.cpu")
     fp16: bool = II("common.fp16")
     bf16: bool = II("common.bf16")
@@ -94,9 +90,7 @@ class DiverseSignTranslationTask(TaskWithDefaults):
         super().__init__(cfg)
         self.state.add_factory("corpus", lambda: self.corpus.spec.stored())
         self.state.add_factory("ctc_glosses", lambda: learn_glosses(self.spec, self._training_clips()).stored)
-        self._valid_search = BeamSettings(cfg.valid_beam, cfg.valid_beam_groups, cfg.valid_beam_strength)
-        self._bleu_orders: dict[str, int] = {}  # the longest n-gram that BLEU-MR counts, by split
-        self._judged: dict[tuple[str, int], tuple[float, float]] = {}  # each validation clip's signal and overlap
+        self._validation = Validation(self)
         self._limits: InputLimits | None = None
         self._chosen_inputs: list[str] = []  # empty where the model reads the corpus's first input
         self.model_in_training: SignModel | None = None
@@ -267,43 +261,16 @@ class DiverseSignTranslationTask(TaskWithDefaults):
             log |= counts_to_log("gloss", model.ctc.count_errors(encoded, sample["glosses"]))
         if not getattr(criterion, "translates", True):
             return loss, sample_size, log
-        return loss, sample_size, log | counts_to_log("bleu", self._bleu_counts(model, encoded, sample))
+        return loss, sample_size, log | counts_to_log("bleu", self._validation.bleu_counts(model, encoded, sample))
 
-    def _bleu_counts(self, model: SignModel, encoded: Encoded, sample: dict[str, Any]) -> list[int]:
-        """Translate the `encoded` clips of the batch `sample`, and return the counts behind BLEU-MR."""
-        # A barely trained model never stops, so one that only repeats itself is cut at twice the longest reference.
-        by_clip = (sample["references"] != PAD).sum(1).split(sample["reference_counts"].tolist())
-        search = Generator(self._valid_search, self.spec.vocabulary.decode, lengthens=True, warns=False)
-        found = search.search([model], [encoded], [2 * int(lengths.max()) for lengths in by_clip])
-        best = [self.scoring_tokens([search.to_text(ranked[0].tokens)]) for ranked in found]
-        groups = list(zip(best, map(self.scoring_tokens, sample["reference_texts"]), strict=True))
-        sure = signals(model, encoded, [ranked[0].tokens for ranked in found], range(len(found)))
-        self._calibrate(sample, zip(sure, (overlap(words, texts) for (words,), texts in groups), strict=True))
-        totals = np.sum([counts.multi[0] for counts in bleu.statistics(groups)], axis=0)
-        # Logs are summed over batches, so the order goes with a count of the batches, to be divided by it.
-        return [*totals.tolist(), self._bleu_order(sample["split"]), 1]
-
-    def _calibrate(self, sample: dict[str, Any], judged: Iterable[tuple[float, float]]) -> None:
-        """Renew the checkpoint's confidence from all workers' batches, whose clips replace those of the last round."""
-        parts = [{(sample["split"], clip): one for clip, one in zip(sample["id"].tolist(), judged, strict=True)}]
-        if torch.distributed.is_initialized():
-            torch.distributed.all_gather_object(parts := parts * torch.distributed.get_world_size(), parts[0])
-        self._judged |= ChainMap(*parts)
-        self.state.merge_state_dict({"confidence": calibrate(self._judged.values())})
-
-    def _bleu_order(self, split: str) -> int:
-        """Return 4 or, where the split's references are too short for any translation to score at that order, less."""
-        if split not in self._bleu_orders:
-            texts = (text for clip in self.dataset(split).clips for text in clip.references)
-            order = self._bleu_orders[split] = bleu.usable_order(self.scoring_tokens(texts))
-            if order < bleu.ORDER:
-                logger.info("the references of %s are short, so bleu_mr counts n-grams up to n = %d", split, order)
-        return self._bleu_orders[split]
+    def post_validate(self, model: SignModel, stats: dict[str, Any], meters: Any) -> None:
+        """Use the translations of the split that has just been validated."""
+        self._validation.end_split(stats["num_updates"])
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
         """Log BLEU-MR and the gloss error rate, from the counts of all batches and workers."""
         super().reduce_metrics(logging_outputs, criterion)
-        log_from_counts(logging_outputs, "bleu", {"bleu_mr": _validation_bleu})
+        log_from_counts(logging_outputs, "bleu", {"bleu_mr": validation_bleu})
         log_from_counts(logging_outputs, "gloss", {"gloss_wer": lambda n: round(100 * n[0] / max(n[1], 1), 2)})
 
 
@@ -313,8 +280,3 @@ def _missing_files(clips: Iterable[Clip]) -> Iterator[str]:
             yield f"{clip.origin}: {clip.path} does not exist. If the clips have moved, give their folder as --clips."
         if clip.poses and not Path(clip.poses.path).exists():
             yield f"{clip.origin}: {clip.id} lacks its poses, {clip.poses.path}. Run `divslt join` again."
-
-
-def _validation_bleu(counts: list[int]) -> float:
-    *statistics, summed_orders, batches = counts
-    return round(bleu.corpus_bleu(statistics, summed_orders // batches if batches else bleu.ORDER), 3)

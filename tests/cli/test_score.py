@@ -10,8 +10,10 @@ from pathlib import Path
 
 import av
 import lxml.html
+import numpy as np
 import pytest
 import sacrebleu
+import scipy.stats
 from PIL import Image
 
 from fairseq_divslt.cli import main
@@ -188,12 +190,41 @@ def test_unspaced_text_is_scored_by_characters_under_any_code(score, caplog, tex
     assert "scored by characters" in caplog.text
 
 
-def test_one_word_references_get_a_warning_and_a_useful_figure(score, caplog):
-    write(h=["casa"] * 7 + ["sol"] * 3, r=["casa"] * 10)
-    assert re.search(r"^original +70.00 .* 70.00 +30.00$", score("--hyp h --ref r --lang es"), re.M)
-    assert "Report exact match" in caplog.text
+def test_single_signs_get_their_accuracy_at_each_depth_in_place_of_bleu(score):
+    first, second, third = ["casa"] * 7 + ["sol"] * 3, ["mar"] * 8 + ["Casa."] * 2, ["casa"] * 7 + ["sol"] * 3
+    write(h=first, h2=second, h3=third, r=["casa"] * 10)
+    text = score("--hyp h h2 h3 --ref r --lang es --by length --plot signs.svg")
+    assert re.search(r"^top-1 +70.00\ntop-3 +90.00$", text, re.M) and "BLEU" not in text
+    assert re.search(r"^1-4 +10 +70.00 +90.00$", text, re.M) and "First translation" in Path("signs.svg").read_text()
+    assert "$70.00$ & $90.00$" in score("--hyp h h2 h3 --ref r --lang es --latex")
     scores = json.loads(score("--hyp h --ref r --lang es --json"))
     assert scores["bleu_bm"] == scores["mrfb"] == pytest.approx(70) and "|order:1|" in scores["signature"]
+    assert scores["top_1"] == 70 and "top_3" not in scores
+
+
+def test_short_references_get_a_warning_and_their_accuracy_too(score, caplog):
+    write(h=["la casa"] * 7 + ["el sol"] * 3, r=["la casa"] * 10)
+    assert re.search(r"^original +70.00 .* 70.00 +30.00$", score("--hyp h --ref r --lang es"), re.M)
+    assert "Report top-1" in caplog.text
+
+
+@pytest.mark.parametrize("second_seeds", ["1 2 3", "4 5 6"])
+def test_two_models_are_compared_over_clips_and_seeds(score, second_seeds):
+    """With so many clips their luck counts for little, and the interval is nearly the t-test's."""
+    right = {"a": [1000, 2000, 3000], "b": [1500, 2400, 3600]}
+    files = {f"{m}{n}": ["x"] * count + ["y"] * (4000 - count) for m in right for n, count in enumerate(right[m])}
+    write(r=["x"] * 4000, **files)
+    names = ["a:1", "a:2", "a:3", *(f"b:{seed}" for seed in second_seeds.split())]
+    arguments = f"--hyp {' --hyp '.join(files)} --ref r --lang en --seeds --name {' '.join(names)} --json"
+    first, second = json.loads(score(arguments))["seeds"]
+    found, (a, b) = second["differences"]["top_1"], np.array([*right.values()]) / 40
+    assert found["value"] == pytest.approx(12.5) and not first["differences"]
+    if second_seeds == "1 2 3":
+        expected = scipy.stats.ttest_rel(b, a).confidence_interval()
+        assert (found["ci_low"], found["ci_high"]) == pytest.approx(expected, abs=1.5) and found["ci_low"] > 0
+    else:  # Behrens and Fisher's interval, which is wider than Welch's
+        low, high = scipy.stats.ttest_ind(b, a, equal_var=False).confidence_interval()
+        assert 1 < (found["ci_high"] - found["ci_low"]) / (high - low) < 2
 
 
 @pytest.mark.parametrize("files", ["--hyp lower --ref cased", "--hyp cased --ref lower"])

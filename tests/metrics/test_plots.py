@@ -34,3 +34,13 @@ def test_a_line_a_system_by_rank(systems):
     assert [line.get_xydata().tolist() for line in axes.lines] == [
         [[rank, row["bleu_bm"]] for rank, row in enumerate(system.ranks, 1)] for system in systems
     ]
+
+
+def test_the_confusion_plot_gives_shares_of_each_signs_clips():
+    pairs = [("sol", "sol"), ("sol", "mar"), ("sol", "mar"), ("sol", "sol sol"), ("mar", "mar")]
+    axes = plots.confusion_figure({"ours": pairs}).axes[0]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["mar", "sol", "(other)"]
+    assert axes.images[0].get_array().tolist() == [[100, 0, 0], [50, 25, 25]]
+    many = [(f"{n:03}", f"{n:03}") for n in range(200)] + [("199", "150")]
+    shown = [label.get_text() for label in plots.confusion_figure({"ours": many}).axes[0].get_yticklabels()]
+    assert len(shown) == 50 and shown[-2:] == ["150", "199"]

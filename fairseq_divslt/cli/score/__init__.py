@@ -27,11 +27,12 @@ def add_parser(commands: Commands) -> None:
     """Add `divslt score` to the `commands`."""
     summary = "score ranked translations for accuracy and diversity, or compare several systems"
     parser = add_command(commands, "score", summary, _run)
-    parser.usage = "%(prog)s (--generated FILE --data DATA | --hyp FILE --references FILE --lang CODE) ..."
+    parser.usage = "%(prog)s (--generated FILE --data DATA | --runs DIR | --hyp FILE --ref FILE --lang CODE) ..."
     add = parser.add_argument
     files: dict[str, Any] = {"dest": "systems", "action": _AddSystems, "type": Path, "nargs": "+", "metavar": "FILE"}
     add("--generated", **files, default=[], const=True, help="output of fairseq-generate, one file a system")
     add("--data", type=Path, help="the prepared corpus that holds the references")
+    add("--runs", metavar="DIR", help="translate with each training run in it, pool folds, and compare over seeds")
     add("--hyp", **files, const=False, help="one system's line-aligned files, one a rank; repeat it for each system")
     add("--references", "--ref", type=Path, **SEVERAL, metavar="FILE", help="line-aligned files, one a reference")
     add("--lang", metavar="CODE", help="needed with --references; unspaced text is scored by characters")
@@ -52,9 +53,9 @@ def add_parser(commands: Commands) -> None:
     add("--name", **SEVERAL, help="a name for each system (default: from its path)")
     add("--resamples", type=_whole_number, metavar="N", help="for 95%% intervals (1000 for several systems, 0 for one)")
     add("--seed", type=_whole_number, help="of the resamples (12345)")
-    seeds = "add the mean and spread over runs of one model, or those named MODEL:SEED"
+    seeds = "add means, spreads and differences over runs of one model, or those named MODEL:SEED"
     add("--seeds", action="store_true", help=seeds)
-    add("--plot", type=plot_path, metavar="FILE", help="draw accuracy against diversity")
+    add("--plot", type=plot_path, metavar="FILE", help="draw accuracy against diversity, or confused signs")
     add("--plot-ranks", type=plot_path, metavar="FILE", help="draw accuracy by rank")
 
     add = parser.add_argument_group("metrics that need a model").add_argument

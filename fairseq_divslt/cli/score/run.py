@@ -13,7 +13,7 @@ from fairseq_divslt.cli.common import format_table
 from fairseq_divslt.corpora.sign.corpus import Clip, Corpus
 from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.metrics import bootstrap, clip_report, comparison, score_inputs
-from fairseq_divslt.metrics.comparison import TOP_1, TOP_K, USUAL, ScoredSystem, SeedScores, measured
+from fairseq_divslt.metrics.comparison import SIGNS, TOP_1, TOP_K, USUAL, ScoredSystem, SeedScores, measured
 from fairseq_divslt.metrics.diverse import gather
 from fairseq_divslt.metrics.recognition import score_recognition
 from fairseq_divslt.metrics.score_inputs import References, Texts
@@ -22,13 +22,23 @@ from fairseq_divslt.storage.outputs import check_output_file
 from fairseq_divslt.text.normalise import is_unspaced, lacks_case, language_code, scoring_tokens
 
 _FOR_TRANSLATIONS = ("top", "fill", "bleurt", "similarity", "latex", "by", "seeds", "plot", "plot_ranks", "report")
+_FOR_FILES = ("data", "references", "systems", "name", "glosses", "lang", "videos", "clips")
 _GLOSS_RATES = {"wer": "WER", "substitutions": "sub", "deletions": "del", "insertions": "ins", "exact_match": "exact"}
 
 
 def run(args: argparse.Namespace) -> None:
     """Check all the arguments first, since a semantic metric can take long, and then score."""
-    references, lang = _references(args)
-    names = _names([paths[0].absolute() for _, paths in args.systems], args.name)
+    if args.runs:
+        if given := [name for name in _FOR_FILES if getattr(args, name)]:
+            raise UserError(f"--runs finds the outputs and the data. Leave out --{given[0].replace('systems', 'hyp')}.")
+        from fairseq_divslt.cli.score.runs import read_runs
+
+        references, lang, pooled = read_runs(Path(args.runs), args.split or "test", args.top, args.device)
+        names = list(pooled)
+        args.seeds |= len({name.rpartition(":")[2] for name in names}) > 1
+    else:
+        references, lang = _references(args)
+        names = _names([paths[0].absolute() for _, paths in args.systems], args.name)
     models = comparison.group_runs(names) if args.seeds else {}
     signers = comparison.parts_by_signer(references) if "signer" in args.by else {}
     resamples = bootstrap.RESAMPLES * (len(names) > 1 and not args.seeds) if args.resamples is None else args.resamples
@@ -42,7 +52,8 @@ def run(args: argparse.Namespace) -> None:
         raise UserError("--by gives text or JSON. Leave out --latex.")
     for path in filter(None, [*args.report, args.plot, args.plot_ranks]):
         check_output_file(path)
-    outputs = _translations(args, names, references)
+    outputs = pooled if args.runs else _hypotheses(args, names, references, args.top)
+    _check_translations(args, outputs, references)
     semantic = []
     if args.similarity is not None:
         from fairseq_divslt.metrics.semantic import DEFAULT_ENCODER, similarity_metric
@@ -54,11 +65,13 @@ def run(args: argparse.Namespace) -> None:
         semantic.append(bleurt_metric(args.bleurt, args.device))
 
     gathered = gather(list(outputs.values()), references.texts, lang, not args.no_normalise, semantic)
+    if args.plot and gathered[0].order > 1 and len(outputs[names[0]][0]) == 1:
+        raise UserError("--plot shows diversity, which needs two or more ranks. Generate with --nbest 3.")
     divisions = {"signer": signers, "length": comparison.parts_by_length(gathered[0].lengths)}
     counts = dict(zip(names, gathered, strict=True))
     systems = comparison.compare(counts, resamples, seed, {by: divisions[by] for by in args.by})
-    seeds = comparison.score_seeds(systems, models)
-    text = translation_tables(systems, seeds)
+    seeds = comparison.score_seeds(counts, models, bootstrap.RESAMPLES if args.resamples is None else resamples, seed)
+    text = translation_tables(systems, seeds, each_run=not (args.runs and seeds))
     if args.json:
         print(json.dumps(comparison.as_json(systems, seeds), indent=2))
     else:
@@ -69,9 +82,14 @@ def run(args: argparse.Namespace) -> None:
         from fairseq_divslt.metrics import plots
         from fairseq_divslt.storage.figures import save_plot
 
-        for path, draw in ((args.plot, plots.tradeoff_figure), (args.plot_ranks, plots.ranks_figure)):
-            if path:
-                save_plot(draw(systems), path)
+        if args.plot and systems[0].are_signs:
+            groups = (models or {name: [name] for name in names}).items()
+            pairs = {model: [pair for name in runs for pair in counts[name].signs] for model, runs in groups}
+            save_plot(plots.confusion_figure(pairs), args.plot)
+        elif args.plot:
+            save_plot(plots.tradeoff_figure(systems), args.plot)
+        if args.plot_ranks:
+            save_plot(plots.ranks_figure(systems), args.plot_ranks)
 
 
 def _references(args: argparse.Namespace) -> tuple[References, str]:
@@ -98,15 +116,12 @@ def _hypotheses(
     }
 
 
-def _translations(args: argparse.Namespace, names: Sequence[str], references: References) -> dict[str, Texts]:
-    """Read each system's ranked hypotheses, by its name, and check that they can be compared with the references."""
-    outputs = _hypotheses(args, names, references, args.top)
+def _check_translations(args: argparse.Namespace, outputs: Mapping[str, Texts], references: References) -> None:
+    """Check that the systems' ranked hypotheses can be compared with each other, and with the references."""
     tops = {name: len(output[0]) for name, output in outputs.items()}
     if len(set(tops.values())) > 1:
         counts = ", ".join(f"{name} has {top}" for name, top in tops.items())
         raise UserError(f"the systems differ in their ranks ({counts}). Compare with --top {min(tops.values())}.")
-    if args.plot and tops[names[0]] == 1:
-        raise UserError("--plot shows diversity, which needs two or more ranks. Generate with --nbest 3.")
     wanted = [" ".join(texts) for texts in references.texts]
     for name, output in outputs.items():
         written = [" ".join(ranked) for ranked in output]
@@ -116,7 +131,6 @@ def _translations(args: argparse.Namespace, names: Sequence[str], references: Re
                 f"one of {name} and {references.source} is all in lower case and the other is not, so every word with "
                 "a capital would count as an error. Leave out --no-normalise."
             )
-    return outputs
 
 
 def _names(paths: Sequence[Path], given: list[str]) -> list[str]:
@@ -186,34 +200,37 @@ def _video(shown: Mapping[str, Clip], name: str) -> bytes | str:
     try:
         if not Path(clip.path).exists():
             raise UserError(f"{clip.path} does not exist. If the clips have moved, give their folder as --clips.")
-        playable = convert(Media(Path(clip.path), clip.origin, clip.start, clip.end, clip.rate))
+        playable = convert(Media(Path(clip.path), clip.origin, clip.start, clip.end, clip.rate, crop=clip.crop))
         return playable.content if playable else ""
     except UserError as error:
         logger.warning("%s", error)
         return "The video could not be read."
 
 
-def translation_tables(systems: Sequence[ScoredSystem], seeds: Sequence[SeedScores]) -> str:
+def translation_tables(systems: Sequence[ScoredSystem], seeds: Sequence[SeedScores], each_run: bool = True) -> str:
     """Give the DivSLT paper's metrics, the usual ones, those over `seeds` and by parts, and the signature."""
-    first, several = systems[0], len(systems) > 1
-    top_1, top_k = measured(TOP_1, first), measured(TOP_K, first)
-    labels = top_1 | top_k if len(first.ranks) > 1 else top_1
-    if several or first.intervals:
-        blocks = [*_comparison_tables(systems, labels), *_comparison_tables(systems, USUAL, "original reference")]
-    else:
+    first, several, blocks = systems[0], len(systems) > 1, []
+    top_1, top_k, signs = measured(TOP_1, first), measured(TOP_K, first), measured(SIGNS, first)
+    labels, usual = (signs, {}) if first.are_signs else (top_1 | (top_k if len(first.ranks) > 1 else {}), signs | USUAL)
+    if each_run and (several or first.intervals or first.are_signs):
+        blocks = _comparison_tables(systems, labels)
+        blocks += _comparison_tables(systems, usual, "original reference") if usual else []
+    elif each_run:
         ranks = [[rank, *map(row.get, top_1)] for rank, row in enumerate(first.ranks, 1)]
         blocks = [
             format_table(["rank", *top_1.values()], ranks),
             format_table(["top", *top_k.values()], [[len(first.ranks), *map(first.scores.get, top_k)]]),
-            format_table(["reference", *USUAL.values()], [["original", *map(first.scores.get, USUAL)]]),
+            format_table(["reference", *usual.values()], [["original", *map(first.scores.get, usual)]]),
         ]
     if first.intervals:
         blocks.append("[95% bootstrap interval]" + "; *: the paired interval leaves out 0" * several)
     if seeds:
         header = ["mean ± sd", *(f"{model.system} ({len(model.runs)} runs)" for model in seeds)]
         cells = {key: [f"{model.mean[key]:.2f} ± {model.std[key]:.2f}" for model in seeds] for key in first.scores}
-        blocks.append(format_table(header, [[label, *cells[key]] for key, label in (labels | USUAL).items()]))
-    columns = {"clips": "clips", "bleu_mr": TOP_1["bleu_mr"], **USUAL}
+        blocks.append(format_table(header, [[label, *cells[key]] for key, label in (labels | usual).items()]))
+        blocks += _difference_table({model.system: model.differences for model in seeds}, labels | usual)
+        blocks += ["[95% interval, over clips and seeds]; *: it leaves out 0"] * bool(seeds[-1].differences)
+    columns = {"clips": "clips", **({"bleu_mr": TOP_1["bleu_mr"], **usual} if usual else signs)}
     for by, parts in first.parts.items():
         rows = [[part, *[s.name] * several, *map(s.parts[by][part].get, columns)] for part in parts for s in systems]
         blocks.append(format_table([by, *["system"] * several, *columns.values()], rows, left=1 + several))
@@ -226,11 +243,14 @@ def _comparison_tables(systems: Sequence[ScoredSystem], labels: Mapping[str, str
         [label, *(system.intervals[key].shown() if system.intervals else system.scores[key] for system in systems)]
         for key, label in labels.items()
     ]
-    tables = [format_table([title, *(system.name for system in systems)], rows)]
-    if others := [system for system in systems if system.differences]:
-        rows = [[label, *(s.differences[key].shown(difference=True) for s in others)] for key, label in labels.items()]
-        tables.append(format_table([f"less {systems[0].name}", *(system.name for system in others)], rows))
-    return tables
+    table = format_table([title, *(system.name for system in systems)], rows)
+    return [table, *_difference_table({system.name: system.differences for system in systems}, labels)]
+
+
+def _difference_table(found: Mapping[str, Mapping[str, bootstrap.Interval]], labels: Mapping[str, str]) -> list[str]:
+    first, *others = found
+    rows = [[label, *(one[key].shown(True) for one in found.values() if one)] for key, label in labels.items()]
+    return [format_table([f"less {first}", *others], rows)] if any(found.values()) else []
 
 
 def gloss_table(scores: Mapping[str, Mapping[str, Any]]) -> str:
