@@ -34,7 +34,8 @@ def main(out: Path) -> None:
         for command in ([*prepare.split(), str(Path(__file__).resolve().with_name("skeleton.json"))], TRAIN.split()):
             subprocess.run(command, cwd=folder, check=True, stdout=sys.stderr)
         test = clips[clips.signer.isin(tested)]
-        best = [one for (one,) in SignTranslator(folder / "checkpoints/checkpoint_best.pt").translate(test["clip"], top=1)]
+        translator = SignTranslator(folder / "checkpoints/checkpoint_best.pt")
+        best = [one for (one,) in translator.translate(test["clip"], top=1)]
         texts, confidence, unsure = map(np.array, zip(*((b.text, b.confidence, b.unsure) for b in best), strict=True))
         right, seen = texts == test.text, test.text.isin(known.text)
         wrong = seen & ~right

@@ -1,6 +1,7 @@
 """Writes the tables of transfer.sh from those of any one fold: transfer_tables.py FOLD OUT [tuning].
 
-In the alphabet, every third sign is one of the ten new ones, and the last three signers are tested or, in tuning, the first.
+In the alphabet, every third sign is one of the ten new ones. The last three signers are tested, and the first one
+signs the new signs. For tuning, the signers go in reverse.
 """
 
 import sys

@@ -16,7 +16,7 @@ from fairseq_divslt.errors import UserError
 from fairseq_divslt.models.sign.base import ARCHITECTURES
 from fairseq_divslt.tasks.defaults import Options
 
-_EPOCHS, _GLOSS_EPOCHS, _MOST_EPOCHS, _FEWEST_UPDATES = 25, 4, 200, 800
+_EPOCHS, _GLOSS_EPOCHS, _MOST_EPOCHS, _FEWEST_UPDATES = 25, 7, 200, 800
 _REWARD_UPDATES, _WARMUP_UPDATES, _UPDATES_BETWEEN_SAVES = 100, 50, 200
 _MUON = {"lr": [6e-3], "weight_decay": 0.05, "batch_size": 32}
 # Hands have many points, which a model learns by heart unless it is held back.
@@ -94,12 +94,12 @@ def _recipe(given: Mapping[str, Any]) -> Options:
     if given.keys() & {"batch_size", "max_tokens"}:
         recipe |= {"batch_size": None, "max_tokens": None}
     chosen = recipe | dict(given)
+    if not chosen.get("max_tokens"):  # or fairseq would split an epoch's last batch, and leave one of a clip or two
+        recipe["required_batch_size_multiple"] = 1
     per_epoch = _updates_an_epoch(corpus, chosen, of_glosses)
     epochs = max(_GLOSS_EPOCHS if of_glosses else _EPOCHS, min(math.ceil(_FEWEST_UPDATES / per_epoch), _MOST_EPOCHS))
     limits = given.get("max_update"), given.get("max_epoch", 0) * per_epoch
     updates = min(filter(None, limits), default=_REWARD_UPDATES if rewards else epochs * per_epoch)
-    if of_glosses and given["optimizer"] == "muon" and updates <= _GLOSS_EPOCHS * per_epoch:
-        recipe["dropout"] = 0.0  # so few epochs learn nothing by heart
     last = given.get("max_epoch", 0)  # fairseq saves the last epoch only if the interval divides it
     usual = max(n for n in range(1, max(_UPDATES_BETWEEN_SAVES // per_epoch, 1) + 1) if not last % n)
     interval = math.gcd(given.get("validate_interval") or given.get("save_interval") or usual, last)

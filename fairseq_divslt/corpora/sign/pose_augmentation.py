@@ -102,6 +102,7 @@ class SignVariation:
     """Varies a clip of one sign in ways that would spoil a sentence, in which every sign and its place count.
 
     Signers begin and end a sign at different points of its movement, and differ in where and how large they make it.
+    They differ in build too, so each other joint of the body is shifted by itself.
     """
 
     def __init__(self, skeleton: Skeleton) -> None:
@@ -115,6 +116,7 @@ class SignVariation:
                 if (joint := skeleton.joint(f"{side}_{name}")) is not None:
                     shares[joint] = share
             self._arms.append((wrist, shares))
+        self._joints = [n for n in skeleton.indices("body") if all(shares[n] < 1 for _, shares in self._arms)]
 
     def __call__(self, poses: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Return an excerpt of `poses` in which each hand, with its shape kept, takes a shifted and resized path."""
@@ -128,6 +130,8 @@ class SignVariation:
             shift = random.normal(0, _PLACE_DEVIATION, path.shape[1])
             move = path * (_MAX_ENLARGEMENT ** random.uniform(-1, 1) - 1) + shift
             places += move[:, None].astype(places.dtype) * (shares * known)
+        build = random.normal(0, _PLACE_DEVIATION, places[0, self._joints].shape).astype(places.dtype)
+        places[:, self._joints] += build * known[:, self._joints]
         return poses
 
 

@@ -90,17 +90,19 @@ def test_a_sign_is_cut_to_an_excerpt_and_its_hand_takes_another_path_with_its_sh
     vary = SignVariation(Skeleton((arm, Part("right_hand", ("wrist", "never seen")))))
     poses = np.ones((20, 6, 3))
     poses[:, :, 0], poses[:, 5] = np.arange(20)[:, None] + np.arange(1, 7), 0  # all move one unit a frame
-    before, found = poses.copy(), []
+    before, found, builds = poses.copy(), [], []
     for seed in range(300):
         clip = vary(poses, np.random.default_rng(seed))
-        start = int(clip[0, 0, 0]) - 1
+        start = round(clip[0, 0, 0]) - 1
         nose, elbow, wrist, thumb, hand, unseen = (clip - poses[start : start + len(clip)]).transpose(1, 0, 2)
-        assert not nose.any() and not unseen.any() and not wrist[:, 2].any()
-        assert np.allclose([2 * elbow, thumb, hand], wrist)
+        assert np.allclose(nose, nose[0]) and not unseen.any() and not wrist[:, 2].any() and not nose[:, 2].any()
+        assert np.allclose([thumb, hand], wrist) and np.allclose(2 * (elbow - elbow[0]), wrist - wrist[0])
+        builds.append([nose[0, 1], (elbow - wrist / 2)[0, 1]])
         found.append((start, len(clip), clip[1, 2, 0] - clip[0, 2, 0], wrist[0, 1]))
     starts, lengths, speeds, shifts = np.array(found).T
     assert (starts.min(), starts.max(), lengths.min(), lengths.max()) == (0, 8, 12, 20)
     assert (speeds.min(), speeds.max(), shifts.std()) == pytest.approx((1 / 1.5, 1.5, 0.1), abs=0.015)
+    assert np.cov(np.array(builds).T) == pytest.approx(0.1**2 * np.eye(2), abs=0.002)  # each joint by itself
     assert np.array_equal(poses, before)
 
 
