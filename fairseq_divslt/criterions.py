@@ -78,10 +78,8 @@ class MultiRefCrossEntropy(FairseqCriterion):
     def load_state_dict(self, state_dict: Any, strict: bool = True) -> None:
         """Load a criterion's own weights. A model to fine-tune may have none, or those of another corpus or stage."""
         origin = getattr(self.task.model_in_training, "origin", None)
-        is_same_corpus = origin and origin[0].stored() == self.task.spec.stored()
-        if state_dict is not None and (
-            not origin or (is_same_corpus and state_dict.keys() == self.state_dict().keys())
-        ):
+        is_same_corpus = not origin or origin[0].stored() == self.task.spec.stored()
+        if state_dict is not None and is_same_corpus and (not origin or state_dict.keys() == self.state_dict().keys()):
             super().load_state_dict(state_dict, strict)
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Loss:

@@ -9,7 +9,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from fairseq import utils
+from PIL import Image
 from torch import no_grad
 
 from fairseq_divslt.backends.base import Continuation, Request, Unit
@@ -19,12 +21,11 @@ from fairseq_divslt.compat.devices import find_device
 from fairseq_divslt.corpora.sign.clips import recorded_rate
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.dataset import SignDataset
-from fairseq_divslt.corpora.sign.file_frames import file_frames, states_its_rate
-from fairseq_divslt.corpora.sign.new_clips import FrameReader
+from fairseq_divslt.corpora.sign.file_frames import states_its_rate
 from fairseq_divslt.corpora.sign.readers.annotations import read_cuts
 from fairseq_divslt.errors import UserError, logger, raise_problems
-from fairseq_divslt.media.frames import SLACK, Cut, check_cut
-from fairseq_divslt.media.pauses import Pauses
+from fairseq_divslt.media.frames import SLACK, Cut, Frame, check_cut
+from fairseq_divslt.media.pauses import Pauses, thumbnail_of
 from fairseq_divslt.media.subtitles import Cue
 from fairseq_divslt.models.sign.base import NO_GLOSSES
 from fairseq_divslt.models.sign.ctc import TimedGloss, recognise
@@ -84,20 +85,27 @@ class SignTranslator:
             self._sign.sentence_model = load_sentence_model(Path(sentence_checkpoint), self._sign)
 
     def translate(
-        self, clips: Clips, top: int = 3, consensus: float | None = None, *, one_sentence: bool = False
+        self,
+        clips: Clips,
+        top: int = 3,
+        consensus: float | None = None,
+        *,
+        one_sentence: bool = False,
+        trim: bool | None = None,
     ) -> list[list[Translation]]:
         """Return each clip's `top` different translations, best first. All clips are checked before any is translated.
 
         The search is the paper's diverse beam search or, given its diversity as `consensus`, diverse consensus search.
         Unless each is declared `one_sentence`, a clip that is far longer than those in training is a recording, whose
-        sentences are joined rank by rank, a clip without signing gets no translation, and others are trimmed.
+        sentences are joined rank by rank, and a clip without signing gets no translation. The raising and
+        lowering of the hands are then left out too if the training clips lacked them, or as `trim` says.
         """
-        return list(map(self.joined, self.sentences(clips, top, consensus, one_sentence, None)))
+        return list(map(self.joined, self.sentences(clips, top, consensus, one_sentence, trim)))
 
     def sentences(
         self, clips: Clips, top: int, consensus: float | None, one_sentence: bool, trim: bool | None
     ) -> list[list[Sentence]]:
-        """Do what `translate` does, but keep each clip's sentences apart. `trim` overrules the training clips."""
+        """Do what `translate` does, but keep each clip's sentences apart."""
         self._check(top, consensus, trim)
         trims, found = self._sign.trims_clips and not one_sentence if trim is None else trim, []
         for name, clip in self._open(clips, may_be_recordings=not one_sentence):
@@ -109,8 +117,8 @@ class SignTranslator:
                 found.append(list(self._stream(frames, AtPauses(self._sign, Pauses(trim=trim)), top, consensus)))
             elif trims and (signed := self._trimmed(Path(name))):
                 found.append(list(self._stream(signed, Finder(), top, consensus)))
-            elif one_sentence or self._shows_signing(clip):
-                ranked = self._sign.ranked(no_grad(self._model.encode)(self._batch(clip)["net_input"]), top, consensus)
+            elif self._shows_signing(batch := self._batch(clip)) or one_sentence:
+                ranked = self._sign.ranked(no_grad(self._model.encode)(batch["net_input"]), top, consensus)
                 found.append([Sentence(0, clip.length / (1 if self._spec.glosses else self._sign.rate), ranked)])
             else:
                 found.append([])
@@ -213,11 +221,13 @@ class SignTranslator:
         return opened
 
     def _clip(self, name: str, may_be_recording: bool) -> Clip | None:
-        with suppress(UserError):  # the opener then says what is wrong with the clip
-            frames, longest = self._kind.frames(Path(name)), longest_clip(self._sign)
-            began = (next(frames).start or 0) if may_be_recording else None
-            if began is not None and any((unit.time or 0) - began > longest for unit in frames):
-                return None
+        if may_be_recording:
+            longest, began = longest_clip(self._sign), None
+            with suppress(UserError):  # the opener then says what is wrong with the clip
+                for unit in self._kind.frames(Path(name)):
+                    began = (unit.start or 0) if began is None else began
+                    if (unit.time or 0) - began > longest:
+                        return None
         return self._sign.opener.check(Path(name))
 
     def _glosses(self, text: str, may_be_recording: bool) -> Clip | None:
@@ -238,15 +248,20 @@ class SignTranslator:
         batch: dict[str, Any] = utils.apply_to_sample(lambda x: x.to(self._sign.device), dataset.collater([dataset[0]]))
         return batch
 
-    def _shows_signing(self, clip: Clip) -> bool:
+    def _shows_signing(self, batch: dict[str, Any]) -> bool:
         """Tell whether a clip has motion, or cannot be judged. A model translates whatever it is given."""
-        spec, meter = replace(self._spec, poses=None), self._sign.meter()
-        if 1000 * clip.length < SHORTEST_JUDGED * self._sign.rate or not (
-            spec.skeleton or spec.input in ("video", "features")
-        ):
+        source, skeleton = batch["net_input"]["src_tokens"][0].cpu().numpy(), self._spec.skeleton
+        meter, step = self._sign.meter(), 1 / self._sign.rate
+        if 1000 * step * len(source) < SHORTEST_JUDGED or not (skeleton or self._spec.input in ("video", "features")):
             return True
-        with closing(FrameReader(spec, self._model.cfg.frame_size, self._sign.opener)) as reader:
-            return any(meter(one).moves for raw in file_frames(Path(clip.path), spec) for one in reader.push(raw))
+        for number, values in enumerate(source):
+            thumbnail = thumbnail_of(Image.fromarray(values)) if self._spec.input == "video" else None
+            if skeleton:
+                points = values.reshape(len(skeleton), -1)
+                values = np.where(points[:, -1:] > 0, points[:, :-1], np.nan)
+            if meter(Frame(number * step, (number + 1) * step, values, skeleton, thumbnail)).moves:
+                return True
+        return False
 
 
 def _cut_up(frames: Iterator[Unit], cuts: Sequence[Cue]) -> Iterator[tuple[Cue, Iterator[Unit]]]:

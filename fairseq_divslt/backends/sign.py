@@ -260,10 +260,7 @@ def _spelling(vocabulary: Vocabulary) -> Spelling:
     """Return how a sign model's tokens spell words, whichever kind of `vocabulary` it has."""
     symbols, silent = vocabulary.symbols[len(SPECIALS) :], [b""] * len(SPECIALS)
     if vocabulary.stored["kind"] == "words":  # a mark counts as a word, and is put in its place afterwards
-        pieces, join = (
-            [*silent, *(f"{word.removeprefix(JOINER)} ".encode() for word in symbols)],
-            vocabulary.subwords.join,
-        )
-        return Spelling(pieces, [EOS], UNK, Spacing.AFTER, lambda text: join(text.split()))
+        pieces = [*silent, *(f"{word.removeprefix(JOINER)} ".encode() for word in symbols)]
+        return Spelling(pieces, [EOS], UNK, Spacing.AFTER, lambda text: vocabulary.subwords.join(text.split()))
     byte_level = vocabulary.subwords.join(["a", "Ġ", "b"]) == "a b"  # Ġ is the space of byte-level BPE
     return Spelling([*silent, *(piece_bytes(symbol, byte_level) for symbol in symbols)], [EOS], UNK)

@@ -2,7 +2,6 @@
 
 import argparse
 import ipaddress
-import logging
 import os
 import secrets
 from pathlib import Path
@@ -10,12 +9,10 @@ from urllib.parse import quote
 
 from fairseq_divslt.backends.options import TranslatorOptions
 from fairseq_divslt.cli.common import Commands, add_command, add_device, check_url, positive_int
-from fairseq_divslt.errors import import_extra
+from fairseq_divslt.errors import import_extra, logger
 from fairseq_divslt.simul.flags import stream_options
 from fairseq_divslt.simul.policies.registry import POLICIES
 from fairseq_divslt.web.limits import Limits
-
-logger = logging.getLogger(__name__)
 
 _MEGABYTE = 1_000_000
 _LATENCY_OPTIONS = [declared for declared in stream_options({}) if declared.latency]

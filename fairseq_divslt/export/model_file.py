@@ -6,7 +6,6 @@ that says what the model is, how it was made, and how to use it.
 
 import argparse
 import json
-import logging
 import re
 import shlex
 from collections.abc import Sequence
@@ -22,16 +21,13 @@ from torch import Tensor
 from fairseq_divslt.compat.checkpoints import CARRIED_FILES, Checkpoint, unpack_files
 from fairseq_divslt.corpora.sign.corpus import CorpusSpec
 from fairseq_divslt.corpora.text.label_corpus import LabelSpec
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.export.sources import ExportSource, average
 from fairseq_divslt.simul.sentences.finder import load_sentence_model
 from fairseq_divslt.storage.manifests import MANIFEST, write_manifest
 from fairseq_divslt.storage.outputs import atomic_files, atomic_folder, check_output_file
 from fairseq_divslt.tasks.translation_vocabulary import dictionary_symbols, text_settings
 from fairseq_divslt.text.pretrained_model import TextModelSpec
-
-logger = logging.getLogger(__name__)
-
 
 _NAMES_A_PLACE = re.compile(
     r"(^|_)(data|clips|dir|logdir|path|file|filename|model|encoder|codes|checkpoint|repo|project|json|once)$"

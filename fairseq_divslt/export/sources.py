@@ -1,7 +1,6 @@
 """Reads the checkpoints that are to be exported, checks that they describe one model, and averages them."""
 
 import argparse
-import logging
 import re
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
@@ -18,10 +17,8 @@ from torch import Tensor
 
 from fairseq_divslt.compat.checkpoints import CARRIED_FILES, SavedTask, load_state
 from fairseq_divslt.compat.flags import flag_name
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.tasks.translation_vocabulary import check_unrecorded, dictionary_symbols, record_vocabulary
-
-logger = logging.getLogger(__name__)
 
 TASKS = (
     "diverse_sign_translation",

@@ -1,21 +1,18 @@
 """The models that the page offers, each with the policies that suit it."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fairseq_divslt.backends.options import Option, flag_of
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.simul.loader import ModelLoader
 from fairseq_divslt.simul.outputs.voice import Speaker
 from fairseq_divslt.simul.policies.policy import Policy, part_options
 from fairseq_divslt.simul.policies.registry import POLICIES
 from fairseq_divslt.simul.sources.kinds import source_kind
 from fairseq_divslt.web.limits import MOST_LATENCY, MOST_PICTURE_RATE
-
-logger = logging.getLogger(__name__)
 
 _OPTION_LABELS = {"chunk_size": "Chunk", "chunk_ms": "Chunk", "min_chunk": "Shortest chunk", "wait_k": "Lead"}
 

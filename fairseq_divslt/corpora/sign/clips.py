@@ -154,7 +154,8 @@ def read_pictures(clip: Clip) -> Iterator[Image.Image]:
     """Yield each frame of a video or a folder of images for the estimator, and check that none has come or gone."""
     with reading(clip):
         count = 0
-        for count, picture in enumerate(_pictures(clip), 1):  # noqa: B007
+        for picture in _pictures(clip):
+            count += 1
             yield picture.whole(ENOUGH_PIXELS)
         _check_unchanged(clip, count)
 

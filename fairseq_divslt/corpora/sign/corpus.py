@@ -97,10 +97,8 @@ class CorpusSpec:
         if poses := stored.pop("poses"):
             stored["inputs"] = {"pose": {key: value for key, value in poses.stored().items() if key in _OF_AN_INPUT}}
         pretrained = self.vocabulary.stored["kind"] == "pretrained"  # version 1 would take its pieces for words
-        return {
-            **stored,
-            "version": 3 if "marks" in self.vocabulary.stored else 2 if skeleton or poses or pretrained else 1,
-        }
+        version = 3 if "marks" in self.vocabulary.stored else 2 if skeleton or poses or pretrained else 1
+        return {**stored, "version": version}
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> "CorpusSpec":

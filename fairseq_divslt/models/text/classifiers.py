@@ -4,7 +4,6 @@ They predict the label of the next constituent (incremental constituent label pr
 Meaningful Unit ends.
 """
 
-import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +14,10 @@ from torch import Tensor, nn
 
 from fairseq_divslt.compat.flags import flag
 from fairseq_divslt.compat.pretrained import load_tokenizer, loading_pretrained
-from fairseq_divslt.errors import import_extra
+from fairseq_divslt.errors import import_extra, logger
 from fairseq_divslt.models.weights import check_vocabulary, load_whole, mark_vocabulary
 from fairseq_divslt.text.label_tokens import MARKS, BertInputs
 from fairseq_divslt.text.vocabulary import PAD, SPECIALS, Vocabulary
-
-logger = logging.getLogger(__name__)
 
 LstmState = tuple[Tensor, Tensor]
 _DEFAULT_BERT = "google-bert/bert-base-uncased"

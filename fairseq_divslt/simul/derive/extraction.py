@@ -1,6 +1,5 @@
 """Finds Meaningful Units and aligned prefixes by translating each prefix of a sentence in turn."""
 
-import logging
 import random
 import re
 from collections import Counter
@@ -9,8 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from fairseq_divslt.backends.base import Backend, Request, Tokens, Unit
-
-logger = logging.getLogger(__name__)
+from fairseq_divslt.errors import logger
 
 _BLOCK = 2048  # sentences translated together
 

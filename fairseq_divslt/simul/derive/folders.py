@@ -1,7 +1,6 @@
 """Writes data on which to fine-tune a translator: parallel text, with pairs made from its own output."""
 
 import json
-import logging
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ from fairseq_divslt.backends.base import Backend, Tokens, check_lengths
 from fairseq_divslt.backends.fairseq.backend import FairseqBackend, TranslationModel
 from fairseq_divslt.backends.fairseq.checkpoint import PLAIN
 from fairseq_divslt.corpora.text.parallel import aligned_lines, write_data_bin
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.simul.derive.extraction import Words, aligned_prefixes, sampled_blocks
 from fairseq_divslt.simul.derive.monotonic import monotonic_translations
 from fairseq_divslt.simul.sentences.stops import CLOSERS
@@ -21,8 +20,6 @@ from fairseq_divslt.storage.outputs import atomic_folder, check_output_folder
 from fairseq_divslt.text.normalise import STOPS
 from fairseq_divslt.text.subwords import SentencePieces, WholeWords
 from fairseq_divslt.text.vocabulary import BOS, EOS, UNK
-
-logger = logging.getLogger(__name__)
 
 _MOST_UNKNOWN = 0.3  # of the references' tokens; more shows that they were split with the wrong subword model
 _PLAIN_PAIRS = "plain-pairs"

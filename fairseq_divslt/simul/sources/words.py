@@ -1,6 +1,5 @@
 """Words as a kind of source: text or glosses, in a file, with or without times, or as they are typed."""
 
-import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairseq_divslt.backends.base import Unit, check_lengths
-from fairseq_divslt.errors import UserError
+from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.media.transcripts import TRANSCRIPTS
 from fairseq_divslt.simul.policies.policy import Policy
 from fairseq_divslt.simul.policies.predicted import PredictingSegmenter
@@ -23,7 +22,6 @@ from fairseq_divslt.simul.sources.units import WRITTEN_LINE, TypedUnits, has_cha
 if TYPE_CHECKING:
     from fairseq_divslt.backends.sign import SignBackend
 
-logger = logging.getLogger(__name__)
 
 _SEVERAL_WORDS = re.compile("[\u3041-\u309f\u4e00-\u9fff]{9}")  # more hiragana or Han characters than a word has
 _SAMPLE = 2000  # words by which a source's language is judged
