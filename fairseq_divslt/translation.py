@@ -118,7 +118,8 @@ class SignTranslator:
             elif trims and (signed := self._trimmed(Path(name))):
                 found.append(list(self._stream(signed, Finder(), top, consensus)))
             elif self._shows_signing(batch := self._batch(clip)) or one_sentence:
-                ranked = self._sign.ranked(no_grad(self._model.encode)(batch["net_input"]), top, consensus)
+                with no_grad():
+                    ranked = self._sign.ranked(self._model.encode(batch["net_input"]), top, consensus)
                 found.append([Sentence(0, clip.length / (1 if self._spec.glosses else self._sign.rate), ranked)])
             else:
                 found.append([])

@@ -5,7 +5,7 @@ from fairseq.models import MODEL_DATACLASS_REGISTRY, MODEL_REGISTRY
 from tiny import Sign
 
 from fairseq_divslt.corpora.sign.dataset import InputLimits
-from fairseq_divslt.criterions import (
+from fairseq_divslt.criterions.supervised import (
     CrossEntropyConfig,
     GlossRecognition,
     MultiRefCrossEntropy,

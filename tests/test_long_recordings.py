@@ -145,7 +145,7 @@ def test_unsure_sentences_are_marked_wherever_they_are_written(command, translat
     assert [one["unsure"] for one in best("out.srt")] == unsure
     assert [cue.endswith(" [?]") for cue in Path("out.srt").read_text().strip().split("\n\n")] == unsure
     command("two.npy")
-    assert caplog.text.count("two.npy: the model is unsure of") == 1
+    assert caplog.text.count("two.npy: the model is unsure of") == 1 and "?" not in capsys.readouterr().out
     best("out.eaf")
     notes = [f"{one:.2f}{' unsure' * mark}" for one, mark in zip(confidences, unsure, strict=True)]
     assert [cue.text for cue in read_elan(Path("out.eaf"))[0][-1].cues] == notes

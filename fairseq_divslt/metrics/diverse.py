@@ -76,12 +76,14 @@ class ClipCounts:
         by_rank, pairs = self.by_rank(weights), self._corpus_bleus(self._pair_ngrams, weights)
         totals, clips = (weights @ self._usual_ngrams).tolist(), weights.sum()
         found = enumerate((100 * weights @ self._found / clips).tolist(), 1)
+        written, matched = weights @ self._ngrams["bleu_bm"][:, 0, :2]
         return {
             **{f"top_{k}": share for k, share in found if k in (1, 3, 5) and self.order < bleu.ORDER},
             **{key: ranks[0] for key, ranks in by_rank.items()},
             **{key: fmean(by_rank[source]) for key, source in _TOP_K.items() if source in by_rank},
             **({"pwb": fmean(pairs)} if pairs else {}),
             **{f"bleu_{order}": bleu.corpus_bleu(totals, order) for order in range(1, bleu.ORDER + 1)},
+            "length_ratio": float(written / max(1, matched)),
             "rouge_l": float(weights @ self._usual_rouge / clips),
             "chrf": corpus_chrf((weights @ self._character_ngrams).tolist()),
             "exact_match": float(100 * (weights @ (self._errors == 0)) / clips),

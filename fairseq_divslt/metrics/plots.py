@@ -60,9 +60,9 @@ def ranks_figure(systems: Sequence[ScoredSystem]) -> Figure:
 @plot_style()
 def confusion_figure(models: Mapping[str, Sequence[tuple[str, str]]]) -> Figure:
     """Plot each model's pairs of a right sign and a given one. Of many signs, show those in the most errors."""
-    pairs = [pair for pairs in models.values() for pair in pairs]
-    errors = Counter(sign for pair in pairs if pair[0] != pair[1] for sign in pair)
-    signs = sorted(sorted({right for right, _ in pairs}, key=lambda sign: (-errors[sign], sign))[:_MOST_SIGNS])
+    pooled = [pair for pairs in models.values() for pair in pairs]
+    errors = Counter(sign for pair in pooled if pair[0] != pair[1] for sign in pair)
+    signs = sorted(sorted({right for right, _ in pooled}, key=lambda sign: (-errors[sign], sign))[:_MOST_SIGNS])
     side = 2.5 + len(signs) / 6
     figure = Figure(figsize=(side * len(models) + 1, side), layout="constrained")
     for axes, (name, pairs) in zip(figure.subplots(1, len(models), squeeze=False)[0], models.items(), strict=True):

@@ -69,10 +69,10 @@ def _given_to_hydra(cfg: Any) -> Options:
         hydra = HydraConfig.get()
         named = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
         for source in getattr(hydra.runtime, "config_sources", ()):
-            if (file := Path(source.path, f"{hydra.job.config_name.removesuffix('.yaml')}.yaml")).is_file():
+            if (file := Path(source.path, f"{str(hydra.job.config_name).removesuffix('.yaml')}.yaml")).is_file():
                 written: Any = OmegaConf.to_container(OmegaConf.load(file))
                 named |= {f"{group}.{name}" for group in _GROUPS for name in written.get(group, ())}
-    given = {}
+    given: Options = {}
     for group, flat_name in _NAMED.items():
         given |= {flat_name if name == "_name" else name: value for name, value in (cfg[group] or {}).items()}
     for group in _GROUPS:

@@ -57,7 +57,7 @@ def test_one_system_from_each_kind_of_input(score):
     scores = json.loads(score(f"--hyp good1 good2 {ALIGNED} --json"))
     keys = {"bleu_bm", "bleu_mr", "rouge_bm", "rouge_mr", "rfb_bm", "mrfb", "pwb", "signature"}
     keys |= {"bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_l", "chrf", "exact_match", "wer"}
-    assert scores.keys() == keys | {"clips", "ranks"}
+    assert scores.keys() == keys | {"clips", "ranks", "length_ratio"} and scores["length_ratio"] == pytest.approx(5 / 7)
     expected = sacrebleu.corpus_bleu([texts[0] for texts in GOOD], list(zip(*REFERENCES, strict=True)))
     assert scores["bleu_mr"] == pytest.approx(expected.score)
     assert json.loads(score("--generated good/generate-valid.txt --data data --json")) == scores

@@ -104,7 +104,7 @@ def transfer(old: Trained, new: Trained) -> dict[str, Tensor]:
 def _matches(ours: _Labels, theirs: _Labels) -> tuple[Any, Any]:
     """Return the places of the labels that both have, in each. Failing an equal word, one in another case serves."""
     places = {label.casefold(): place for place, label in reversed(list(enumerate(theirs))) if isinstance(label, str)}
-    known: dict[Hashable, int] = {**places, **{label: place for place, label in enumerate(theirs)}}
+    known = {label: place for place, label in enumerate(theirs)}
     found = (known.get(label, places.get(label.casefold()) if isinstance(label, str) else None) for label in ours)
     pairs = [(place, source) for place, source in enumerate(found) if source is not None]
     return tuple(np.array(pairs, dtype=int).reshape(-1, 2).T)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise, takewhile
 from pathlib import Path
+from typing import Any
 
 from fairseq_divslt.corpora.sign.corpus import Clip
 from fairseq_divslt.corpora.sign.readers.split_files import (
@@ -205,7 +206,7 @@ class TierTable:
 
     def describe(self, tier: Tier, file: Path, recording: Path) -> Tier:
         """Return a tier of the `file` that annotates `recording`, with the first of each thing that rows give it."""
-        given: dict[str, str] = {}
+        given: dict[str, Any] = {}
         for where, row in self._rows.items():
             of_file, of_tier = _names(row.get("file"), recording, file), _fields(tier.name, row.get("tier") or "*")
             if of_file is not None and of_tier is not None:

@@ -8,7 +8,7 @@ from fairseq.sequence_generator import SequenceGenerator
 from gloss_systems import SMALLEST, System, shaken
 from torch.nn import functional
 
-from fairseq_divslt.criterions import MaxRewardConfig, MaxRewardRl
+from fairseq_divslt.criterions.reward import MaxRewardConfig, MaxRewardRl
 from fairseq_divslt.decoding.generator import Generator
 from fairseq_divslt.decoding.search import BeamSettings
 from fairseq_divslt.errors import UserError
