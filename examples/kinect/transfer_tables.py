@@ -17,7 +17,7 @@ is_new, is_tested = clips["text"].isin(sorted(set(clips["text"]))[::3]), clips["
 tables = {
     "twenty": clips[~is_new & ~is_tested],
     "unlabelled": clips[~is_tested].drop(columns="text"),
-    "ten": clips[is_new & (clips["signer"] == signers[0])],
+    **{f"ten-{n}": clips[is_new & (clips["signer"] == signers[0])].groupby("text").head(n) for n in (1, 5)},
     "test": clips[is_new & is_tested],
 }
 out.mkdir(parents=True, exist_ok=True)

@@ -50,21 +50,29 @@ def choose_options(given: Mapping[str, Any]) -> Options:
     options |= {"fp16_no_flatten_grads": parts["optimizer"] == "muon"}  # Muon needs each matrix by itself
     if given.get("arch") not in ARCHITECTURES or "data" not in given:
         return options  # the task says what is wrong
-    inherited = _model_flags(given)
+    start = _start(given)
+    inherited = _model_flags(start.model, given["arch"]) if start else {}
     if "optimizer" in given:
         return options | {name: value for name, value in inherited.items() if not any(w in name for w in _OF_ONE_RUN)}
-    return options | _recipe(inherited | parts) | inherited
+    recipe = _recipe(inherited | parts)
+    has_translated = start and getattr(start.criterion, "_name", "") in ("multi_ref_cross_entropy", *_REWARDS)
+    if has_translated and parts["criterion"] not in _REWARDS:
+        recipe["lr"] = [recipe["lr"][0] / 3]  # or a small corpus makes a translator forget what it has learned
+    return options | recipe | inherited
 
 
-def _model_flags(given: Mapping[str, Any]) -> Options:
-    """Return the model flags of --finetune-from-model or, if that has gone, of the run that started from it."""
+def _start(given: Mapping[str, Any]) -> Any:
+    """Return the options of any --finetune-from-model or, if that has gone, of the run that started from it."""
     if not (start := given.get("finetune_from_model")):
-        return {}
+        return None
     paths = Path(start), Path(given.get("save_dir", "checkpoints"), "checkpoint_last.pt")
     if not (path := next(filter(Path.is_file, paths), None)):
         raise UserError(f"--finetune-from-model: {start} does not exist.")
-    trained = load_state(path)["cfg"].model
-    if (arch := getattr(trained, "_name", None)) != given["arch"]:
+    return load_state(path)["cfg"]
+
+
+def _model_flags(trained: Any, arch: str) -> Options:
+    if getattr(trained, "_name", None) != arch:
         return {}
     names = {declared.name for declared in fields(ARCHITECTURES[arch])} - {"_name", "step", "start_from"}
     flags = {name: value for name in names if (value := trained.get(name)) not in (None, "")}

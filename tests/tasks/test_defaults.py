@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from fairseq import options as fairseq_options
 from pose_corpus import PARTS, pose_corpus
 from support import QUIET, SIGN
 from tiny import SMALL, parse, sign_corpus
@@ -43,6 +44,16 @@ def test_a_command_that_names_its_optimiser_keeps_fairseqs_defaults(poses):
     assert changed - {"max_target_positions"} == {"best_checkpoint_metric", "maximize_best_checkpoint_metric"}
 
 
+def test_an_epoch_has_as_few_batches_as_its_size_allows(poses):
+    assert options(poses).required_batch_size_multiple == 1  # fairseq's 8 would cut 50 clips into 32, 16 and 2
+
+
+def test_fairseq_generate_gets_no_options_of_training(poses):
+    arguments = f"{poses} --task diverse_sign_translation --path model.pt".split()
+    parsed = fairseq_options.parse_args_and_arch(fairseq_options.get_generation_parser(), arguments)
+    assert (parsed.optimizer, parsed.lr_scheduler, parsed.batch_size) == (None, "fixed", None)
+
+
 @pytest.mark.parametrize(
     ("flags", "updates"),
     [
@@ -71,6 +82,7 @@ def test_a_later_stage_reads_the_models_flags_from_the_checkpoint(poses, tmp_pat
     start = f"--finetune-from-model {tmp_path}/one.pt --save-dir {tmp_path}"
     later = options(poses, start)
     assert (later.embed_dim, later.dropout, later.streaming) == (32, 0.25, True)
+    assert later.lr == [options(poses).lr[0] / 3] and options(poses, f"{start} --lr 0.5").lr == [0.5]
     assert options(poses, f"{start} --dropout 0").dropout == 0
     by_hand = options(poses, f"{start} --optimizer adam")
     assert by_hand.embed_dim == 32 and not vars(by_hand).get("dropout")
