@@ -37,6 +37,16 @@ def write_poses(work):
     write_table(work / "poses.csv", "id clip text", [(name, f"{name}.npy", f"sign {name}") for name in ("one", "two")])
 
 
+def store_marked(run, work):
+    """A corpus that keeps its punctuation, and a model of it that is calibrated."""
+    rows = [(n, f"G{n % 3} G{n}", ("Rain?", "Wind, then.", "¿Sun?")[n % 3]) for n in range(12)]
+    write_table(work / "marked.csv", "id gloss text", rows)
+    splits = "--train marked.csv --valid marked.csv"
+    run(f"divslt prepare table {splits} --lang en --input gloss --no-normalise --out marked", work)
+    run(f"{TRAIN} marked {SIGN} --arch nslt {SIZES} --no-save-optimizer-state --save-dir run", work)
+    shutil.move(work / "run/checkpoint_last.pt", work / "marked.pt")
+
+
 def main(out, work):
     run = Commands()
 
@@ -70,6 +80,7 @@ def main(out, work):
         work,
     )
     train("pretrained", f"pieces {stage_1} --arch divslt_pretrained")
+    store_marked(run, work)
     run(f"{RESUMED} --max-update 2 --no-epoch-checkpoints", work)
     (work / "resumed/checkpoint_best.pt").unlink()
 
@@ -110,7 +121,7 @@ def main(out, work):
     out.mkdir()
     (work / "video/test0").rename(work / "clip")
     folders = ["clip", "frames", "glosses", "resumed", "data-bin", "trees", "units", "sweep", "poses", "both", "pieces"]
-    for path in [*work.glob("*.pt"), *(work / name for name in (*folders, "study.db", "replies.sqlite"))]:
+    for path in [*work.glob("*.pt"), *(work / name for name in (*folders, "marked", "study.db", "replies.sqlite"))]:
         shutil.move(path, out)
     for name in ("test.en", "test.xx", "one.npy", "clip.poses.npy"):
         shutil.move(work / name, out)

@@ -52,6 +52,9 @@ def observe(run):
         seen["both"] = [[clip.id, clip.length, clip.poses.length] for clip in Corpus(here / "both").clips("train")]
         seen["pieces"] = Corpus(here / "pieces").spec.encode("a b c")
         seen["poses"] = [len(Corpus(here / "poses").spec.skeleton), Corpus(here / "poses").spec.feature_size]
+    if (here / "marked").exists():  # from format 3 on
+        ((found,),) = SignTranslator("marked.pt").translate(["G0 G3"], top=1)
+        seen["marked"] = [Corpus(here / "marked").spec.encode("¿Wind, then?"), found.text, found.confidence]
     run(f"{RESUMED} --max-update 3", Path.cwd())
     optimiser = checkpoint_utils.load_checkpoint_to_cpu("resumed/checkpoint_last.pt")["last_optimizer_state"]
     seen["resumed"] = int(optimiser["state"][0]["step"])
