@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The ensemble of the models of the set reward that seeds.sh has left in OUT, under diverse beam search and consensus search.
+# The ensemble of all Stage 2 models that seeds.sh has left in OUT, under diverse beam search and consensus search.
 #
 #   examples/glosses/ensemble.sh OUT
 #
@@ -10,10 +10,10 @@ out=$1
 : "${SAMPLES:=256}" "${CONSENSUS:=0.32}"
 source "$(dirname "$0")/common.sh"
 
-members=("$out"/runs/set-reward/seed-*/checkpoint_best.pt) name=ensemble
+members=("$out"/runs/stage-2/seed-*/checkpoint_best.pt) name=ensemble
 [ -f "${members[0]}" ] || { echo "$out has no Stage 2 model. Run examples/glosses/seeds.sh first." >&2; exit 1; }
 for member in "${members[@]}"; do
-    seed=${member#"$out"/runs/set-reward/seed-}
+    seed=${member#"$out"/runs/stage-2/seed-}
     name+=-${seed%%/*}
 done
 

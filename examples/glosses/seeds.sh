@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The small model on PHOENIX14T-Div with its default settings, from several seeds: Stage 1, and Stage 2 under each reward.
+# The small model on PHOENIX14T-Div with its default settings, from several seeds: both stages of each.
 #
 #   examples/glosses/seeds.sh LABELS DivSLT-DE.xlsx OUT
 #
@@ -11,11 +11,9 @@ source "$(dirname "$0")/common.sh"
 
 [ -d "$out/data" ] || prepare --vocab sentencepiece
 for seed in ${SEEDS:-1 2 3}; do
-    train=(fairseq-train "${task[@]}" --arch divslt_tiny --seed "$seed") first=$out/runs/cross-entropy/seed-$seed
+    train=(fairseq-train "${task[@]}" --arch divslt_tiny --seed "$seed") first=$out/runs/stage-1/seed-$seed
     "${train[@]}" --save-dir "$first" >&2
-    for reward in max set; do
-        "${train[@]}" --criterion ${reward}_reward_rl --finetune-from-model "$first/checkpoint_best.pt" \
-            --save-dir "$out/runs/$reward-reward/seed-$seed" >&2
-    done
+    "${train[@]}" --criterion max_reward_rl --finetune-from-model "$first/checkpoint_best.pt" \
+        --save-dir "$out/runs/stage-2/seed-$seed" >&2
 done
 divslt score --runs "$out/runs" --split "$split"

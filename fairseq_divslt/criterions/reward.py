@@ -1,9 +1,8 @@
-"""Stage 2 trains by REINFORCE, on a reward for each sample or for sets of them."""
+"""Stage 2 trains by REINFORCE: a sample's reward is its highest sentence BLEU over the clip's references."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,8 @@ from fairseq_divslt.criterions.supervised import CrossEntropyConfig, Loss, Multi
 from fairseq_divslt.decoding import sampling
 from fairseq_divslt.decoding.decoders import Encoded
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.metrics import bleu
-from fairseq_divslt.metrics.bleu import Sentence
+from fairseq_divslt.metrics.bleu import Sentence, max_rewards
 from fairseq_divslt.text.vocabulary import PAD
-
-_SET, _MOST_SAMPLES = 3, 64  # translations in a set; samples, of which all such sets are scored
 
 
 @dataclass
@@ -43,7 +39,7 @@ class MaxRewardConfig(CrossEntropyConfig):
 class MaxRewardRl(MultiRefCrossEntropy):
     """A clip's loss is (1 - β) times its Stage 1 loss per token, less β times its expected reward (0 to 1).
 
-    A sample's reward is its highest sentence BLEU over the references. Validation reports the cross-entropy.
+    Validation draws no samples, and reports the cross-entropy.
     """
 
     declaration = MaxRewardConfig
@@ -67,13 +63,16 @@ class MaxRewardRl(MultiRefCrossEntropy):
         with torch.no_grad():
             decoder = model.start_decoding(encoded, cfg.rl_temperature)
             drawn = _cut(sampling.sample(decoder, cfg.rl_samples, max(caps)), caps)
-            rewards, advantages = self._judge(drawn, answers)
-            if cfg.rl_baseline == "greedy":
+            rewards = self._rewards(drawn, answers)
+            baseline: Tensor | float = 0.0
+            if cfg.rl_baseline == "mean":
+                baseline = (rewards.sum(1, keepdim=True) - rewards) / (cfg.rl_samples - 1)
+            elif cfg.rl_baseline == "greedy":
                 greedy = sampling.sample(model.start_decoding(encoded), 1, max(caps), greedy=True)
-                advantages = advantages - self._judge(_cut(greedy, caps), answers)[0]
+                baseline = self._rewards(_cut(greedy, caps), answers)
         torch.clear_autocast_cache()  # under --amp it holds the casts of the weights just made, which have no gradient
 
-        loss = -cfg.rl_beta * (advantages * self._log_probabilities(model, encoded, drawn)).mean(1).sum()
+        loss = -cfg.rl_beta * ((rewards - baseline) * self._log_probabilities(model, encoded, drawn)).mean(1).sum()
         log = {"reward": rewards.mean(1).sum()}
         if cfg.rl_beta < 1:
             supervised, supervised_log = self.clip_losses(model, encoded, sample)
@@ -86,18 +85,12 @@ class MaxRewardRl(MultiRefCrossEntropy):
         encode = self.task.spec.encode
         return self.cfg.rl_max_length or math.ceil(1.5 * max(len(encode(text)) + 1 for text in references))
 
-    def _judge(self, drawn: Tensor, answers: Sequence[Sequence[Sentence]]) -> Tensor:
-        """Return the rewards and the advantages (2, clips, samples), on words or characters, and never on subwords."""
+    def _rewards(self, drawn: Tensor, answers: Sequence[Sequence[Sentence]]) -> Tensor:
+        """Return the rewards (clips, samples), on words, or characters in unspaced text, and never on subwords."""
         decode = self.task.spec.vocabulary.decode
         samples = [self.task.scoring_tokens(map(decode, rows)) for rows in drawn.tolist()]
-        judged = np.stack([self.judge(counts) for counts in bleu.statistics(zip(samples, answers, strict=True))], 1)
-        return torch.tensor(judged, dtype=torch.float32, device=drawn.device)
-
-    def judge(self, counts: bleu.Counts) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rewards of one clip's samples, and each less any baseline that the other samples give."""
-        rewards = counts.rewards
-        baseline = (rewards.sum() - rewards) / (len(rewards) - 1) if self.cfg.rl_baseline == "mean" else 0
-        return rewards, rewards - baseline
+        rewards = np.stack(max_rewards(zip(samples, answers, strict=True)))
+        return torch.tensor(rewards, dtype=torch.float32, device=drawn.device)
 
     def _log_probabilities(self, model: Any, encoded: Encoded, drawn: Tensor) -> Tensor:
         """Return each sample's log-probability under exactly the distribution that drew it: without dropout or PAD."""
@@ -109,29 +102,6 @@ class MaxRewardRl(MultiRefCrossEntropy):
         real = texts != PAD
         chosen = -torch.nn.functional.cross_entropy(logits, texts[real], reduction="none")
         return chosen.new_zeros(texts.shape).masked_scatter(real, chosen).sum(1).view(drawn.shape[:2])
-
-
-@register_criterion("set_reward_rl", dataclass=MaxRewardConfig)
-class SetRewardRl(MaxRewardRl):
-    """Rewards a set of three samples by how well it covers the references: each counts once, with its best sample.
-
-    So a second sample near one reference earns nothing. BLEU's own brevity penalty is too weak to keep a model from
-    leaving out what it is unsure of, so a sample that is shorter than a reference also loses by the root of the ratio.
-    """
-
-    def __init__(self, task: Any, cfg: MaxRewardConfig) -> None:
-        super().__init__(task, cfg)
-        if cfg.rl_baseline != "mean" or not _SET < cfg.rl_samples <= _MOST_SAMPLES:
-            raise UserError(f"set_reward_rl takes {_SET + 1} to {_MOST_SAMPLES} --rl-samples, and no --rl-baseline.")
-        self._sets = np.array(list(combinations(range(cfg.rl_samples), _SET)))
-        self._members = (self._sets[:, :, None] == np.arange(cfg.rl_samples)).any(1)  # (sets, samples)
-
-    def judge(self, counts: bleu.Counts) -> tuple[np.ndarray, np.ndarray]:
-        """A sample's reward is the mean over the sets that hold it, and its baseline the mean over the others."""
-        scores = counts.scores / 100 * np.minimum(counts.single[..., 0] / counts.single[..., 1], 1) ** 0.5
-        covered = scores[self._sets].max(1).mean(1)
-        within, without = (covered @ mask / mask.sum(0) for mask in (self._members, ~self._members))
-        return within, _SET * (within - without)
 
 
 def _cut(drawn: Tensor, caps: Sequence[int]) -> Tensor:

@@ -37,11 +37,6 @@ class Counts:
         """Each hypothesis's statistics against the reference with the highest sentence BLEU, the first on a tie."""
         return self.single[np.arange(len(self.single)), self.scores.round(9).argmax(1)]
 
-    @property
-    def rewards(self) -> np.ndarray:
-        """Each hypothesis's reward in the DivSLT paper, from 0 to 1: its best sentence BLEU over the references."""
-        return self.scores.max(1) / 100
-
 
 def statistics(groups: Iterable[Group]) -> Iterator[Counts]:
     """Yield the counts of each of `groups`, in order. They are computed in blocks, to bound the memory."""
@@ -56,6 +51,11 @@ def statistics(groups: Iterable[Group]) -> Iterator[Counts]:
         tokens, most_references = tokens + size, max(most_references, len(references))
     if block:
         yield from _count_block(block)
+
+
+def max_rewards(groups: Iterable[Group]) -> list[np.ndarray]:
+    """Return each hypothesis's reward for Stage 2 training, from 0 to 1: its best sentence BLEU over the references."""
+    return [counts.scores.max(1) / 100 for counts in statistics(groups)]
 
 
 def corpus_bleu(totals: Sequence[int], order: int = ORDER) -> float:

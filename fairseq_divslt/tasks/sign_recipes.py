@@ -24,7 +24,7 @@ _WITH_HANDS = {"lr": [1e-2], "weight_decay": 0.3, "part_dropout": 0.15}
 _GLOSSES = {"reference_strategy": "pairs", "label_smoothing": 0.1, "clip_norm": 1.0, "max_tokens_valid": 8000}
 _GLOSSES_BY_MUON = {"lr": [1e-2], "weight_decay": 0.15, "max_tokens": 2000, "batch_size": None}
 _ADAM_RATES = {"mmtlb_tiny": 3e-3, "two_stream_tiny": 3e-3, "divslt_pretrained": 5e-4}
-_REWARDS = ("max_reward_rl", "set_reward_rl")
+_REWARD = "max_reward_rl"
 _STAGE_2 = {"lr": [6e-5], "batch_size": 16, "clip_norm": 1.0, "rl_temperature": 0.5}
 _OF_ONE_RUN = ("dropout", "ctc_weight", "freeze_", "lr_scale")  # parts of the names of model flags
 
@@ -34,7 +34,7 @@ def choose_parts(given: Mapping[str, Any]) -> dict[str, str]:
     criterion = "gloss_recognition" if given.get("step") == "sign_to_gloss" else "multi_ref_cross_entropy"
     if "optimizer" in given:
         return {"criterion": criterion}
-    rewards = given.get("criterion") in _REWARDS
+    rewards = given.get("criterion") == _REWARD
     saves_memory = given.get("memory_efficient_fp16") or given.get("memory_efficient_bf16")  # which Muon cannot
     suits_muon = given.get("arch") in ("sign_graph", "divslt_tiny") and not rewards and not saves_memory
     schedule = "fixed" if rewards else "polynomial_decay"
@@ -55,8 +55,8 @@ def choose_options(given: Mapping[str, Any]) -> Options:
     if "optimizer" in given:
         return options | {name: value for name, value in inherited.items() if not any(w in name for w in _OF_ONE_RUN)}
     recipe = _recipe(inherited | parts)
-    has_translated = start and getattr(start.criterion, "_name", "") in ("multi_ref_cross_entropy", *_REWARDS)
-    if has_translated and parts["criterion"] not in _REWARDS:
+    has_translated = start and getattr(start.criterion, "_name", "") in ("multi_ref_cross_entropy", _REWARD)
+    if has_translated and parts["criterion"] != _REWARD:
         recipe["lr"] = [recipe["lr"][0] / 3]  # or a small corpus makes a translator forget what it has learned
     return options | recipe | inherited
 
@@ -90,7 +90,7 @@ def _recipe(given: Mapping[str, Any]) -> Options:
     recipe: Options = {"no_epoch_checkpoints": not given.get("keep_last_epochs"), "adam_betas": "(0.9, 0.98)"}
     recipe["disable_validation"] = "valid" not in corpus.splits and "valid_subset" not in given
     recipe["num_workers"] = int(spec.input == "video" and not of_glosses)
-    if rewards := given["criterion"] in _REWARDS:
+    if rewards := given["criterion"] == _REWARD:
         recipe |= _STAGE_2
     elif given["optimizer"] == "adam":
         recipe |= _GLOSSES if of_glosses else {}

@@ -10,7 +10,7 @@ from sacrebleu.metrics import BLEU
 
 from benchmarks.clips import REFERENCES, paraphrases
 from benchmarks.harness import in_turn, sized
-from fairseq_divslt.metrics.bleu import statistics
+from fairseq_divslt.metrics.bleu import max_rewards, statistics
 
 
 def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
 
     jobs = {
         "reward": {
-            "ours": lambda: 100 * np.array([c.rewards for c in statistics((split(own), split(r)) for own, r in clips)]),
+            "ours": lambda: 100 * np.array(max_rewards((split(own), split(answers)) for own, answers in clips)),
             "sacreBLEU": lambda: [[max(score(h, r) for r in answers) for h in own] for own, answers in clips],
         },
         "matrix": {

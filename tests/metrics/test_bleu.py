@@ -33,7 +33,7 @@ def test_the_reward_is_the_best_sentence_bleu_over_the_references_in_blocks_of_a
         ([""], [""]),
         *((texts(draw, draw.randint(1, 4), 0), texts(draw, draw.randint(1, 4), 1)) for _ in range(99)),
     ]
-    found = [counts.rewards for counts in bleu.statistics(tuple(map(sentences, group)) for group in groups)]
+    found = bleu.max_rewards((sentences(hypotheses), sentences(references)) for hypotheses, references in groups)
     for (hypotheses, references), rewards in zip(groups, found, strict=True):
         best = [max(sacrebleu.sentence_bleu(h, [r], tokenize="none").score for r in references) for h in hypotheses]
         assert 100 * rewards == pytest.approx(best)

@@ -38,7 +38,9 @@ def test_the_speedup_is_the_baselines_time_over_ours(benchmark_module, monkeypat
 
 
 def test_a_wrong_result_fails_the_benchmark(benchmark_module, monkeypatch, capsys):
-    monkeypatch.setattr("fairseq_divslt.metrics.bleu.Counts.rewards", property(lambda c: c.scores.max(1)[::-1] / 100))
+    reward = benchmark_module("benchmarks.reward")
+    right = reward.max_rewards
+    monkeypatch.setattr(reward, "max_rewards", lambda clips: [row[::-1] for row in right(clips)])
     with pytest.raises(SystemExit, match="disagree"):
         benchmark_module("benchmark").main()
     assert json.loads(capsys.readouterr().out)["agree"] is False

@@ -8,7 +8,6 @@ from tiny import Sign, sign_corpus
 
 from fairseq_divslt.decoding import sampling
 from fairseq_divslt.errors import UserError
-from fairseq_divslt.metrics import bleu
 from fairseq_divslt.text.vocabulary import EOS, PAD
 
 pytestmark = pytest.mark.fairseq
@@ -56,45 +55,6 @@ def test_the_estimators_mean_is_the_exact_gradient(data, monkeypatch, baseline, 
         mean_loss += orders * probabilities[list(draw)].prod().item() * sign.criterion(sign.model, batch)[0]
     assert exact.norm() > 0.05
     torch.testing.assert_close(sign.gradient(mean_loss), exact, atol=1e-5, rtol=1e-3)
-
-
-def coverage(texts):
-    """The set reward by sacreBLEU."""
-    scores = [
-        [sacrebleu.sentence_bleu(t, [r]).score / 100 * min(len(t.split()) / len(r.split()), 1) ** 0.5 for t in texts]
-        for r in REFERENCES
-    ]
-    return sum(map(max, scores)) / len(REFERENCES)
-
-
-def test_the_set_rewards_estimator_has_the_exact_gradient_as_its_mean(data):
-    """A model of four sentences is enumerated: all 64 sets of three, and all 256 draws of four samples."""
-    texts, logits = ["a b", "b b a", "b", ""], torch.tensor([0.3, -0.5, 0.1, 0.0], requires_grad=True)
-    chances, criterion = logits.softmax(0), Sign(data, "--criterion set_reward_rl --rl-samples 4").criterion
-    sets, draws = (map(list, itertools.product(range(4), repeat=size)) for size in (3, 4))
-    expected = sum(chances[one].prod() * coverage([texts[n] for n in one]) for one in sets)
-    mean_reward = estimate = 0
-    for draw in draws:
-        (counts,) = bleu.statistics([([texts[n].split() for n in draw], [one.split() for one in REFERENCES])])
-        (rewards, advantages), chance = criterion.judge(counts), chances[draw].prod().item()
-        mean_reward += chance * rewards.mean()
-        estimate += chance * (torch.tensor(advantages) * chances[draw].log()).mean()
-    exact = torch.autograd.grad(expected, logits, retain_graph=True)[0]
-    assert mean_reward == pytest.approx(expected.item()) and exact.norm() > 0.05
-    torch.testing.assert_close(torch.autograd.grad(estimate, logits)[0], exact)
-
-
-def test_the_set_reward_favours_a_sample_that_covers_another_reference(data, monkeypatch):
-    sign, texts = Sign(data, "--criterion set_reward_rl --rl-samples 4"), ["a b", "a b", "a b", "b b a"]
-    drawn = torch.tensor([[[*sign.task.spec.encode(text), EOS, PAD][:4] for text in texts]])
-    lprobs = torch.zeros(1, 4, requires_grad=True)
-    monkeypatch.setattr(sampling, "sample", lambda *args: drawn)
-    monkeypatch.setattr(sign.criterion, "_log_probabilities", lambda *args: lprobs)
-    sign.criterion(sign.model, sign.batch())[0].backward()
-    assert lprobs.grad[0].sign().tolist() == [1, 1, 1, -1]  # though each is a reference, and has the same BLEU
-    for flags in ("--rl-samples 3", "--rl-samples 65", "--rl-baseline greedy"):
-        with pytest.raises(UserError, match=flags.split()[0]):
-            Sign(data, f"--criterion set_reward_rl {flags}")
 
 
 @pytest.mark.parametrize("temperature", [1.0, 2.0])
