@@ -95,6 +95,7 @@ class DiverseSignTranslationTask(TaskWithDefaults):
         self._chosen_inputs: list[str] = []  # empty where the model reads the corpus's first input
         self.model_in_training: SignModel | None = None
         self._recognises = cfg.recognise
+        self._adapts = True  # whether --finetune-from-model may be of another corpus
 
     @cached_property
     def corpus(self) -> Corpus:
@@ -154,7 +155,7 @@ class DiverseSignTranslationTask(TaskWithDefaults):
         if (model := self.model_in_training) is None or "corpus" not in saved.state:
             return
         trained, glosses = CorpusSpec.restore(saved.state["corpus"]), saved.state.get("ctc_glosses")
-        if saved.path == Path(self.cfg.finetune_from_model or ""):
+        if self._adapts and saved.path == Path(self.cfg.finetune_from_model or ""):
             check_transferable(saved.path, trained, model)
             model.origin = trained, Vocabulary(glosses) if glosses else None
         else:
@@ -185,6 +186,7 @@ class DiverseSignTranslationTask(TaskWithDefaults):
         if cfg._name in ("cross_entropy", "label_smoothed_cross_entropy"):  # they would see one reference a clip
             raise UserError("this task needs --criterion multi_ref_cross_entropy or max_reward_rl.")
         criterion = super().build_criterion(cfg, *args, **kwargs)
+        self._adapts = cfg._name != "max_reward_rl"  # a reward cannot teach words that the model has never learned
         if model := self.model_in_training:
             if self.spec.is_unlabelled and cfg._name != "masked_poses":
                 raise UserError(f"{self.cfg.data} has no translations. Train on it with --criterion masked_poses.")

@@ -26,6 +26,7 @@ _GLOSSES_BY_MUON = {"lr": [1e-2], "weight_decay": 0.15, "max_tokens": 2000, "bat
 _ADAM_RATES = {"mmtlb_tiny": 3e-3, "two_stream_tiny": 3e-3, "divslt_pretrained": 5e-4}
 _REWARD = "max_reward_rl"
 _STAGE_2 = {"lr": [6e-5], "batch_size": 16, "clip_norm": 1.0, "rl_temperature": 0.5}
+_NOT_INHERITED = {"_name", "step", "start_from", "part_dropout"}  # the last depends on the skeleton
 _OF_ONE_RUN = ("dropout", "ctc_weight", "freeze_", "lr_scale")  # parts of the names of model flags
 
 
@@ -56,7 +57,9 @@ def choose_options(given: Mapping[str, Any]) -> Options:
         return options | {name: value for name, value in inherited.items() if not any(w in name for w in _OF_ONE_RUN)}
     recipe = _recipe(inherited | parts)
     has_translated = start and getattr(start.criterion, "_name", "") in ("multi_ref_cross_entropy", _REWARD)
-    if has_translated and parts["criterion"] != _REWARD:
+    if start and not Path(given["finetune_from_model"]).is_file():  # `start` is this run, which goes on as it began
+        recipe["lr"] = list(start.optimization.lr)
+    elif has_translated and parts["criterion"] != _REWARD:
         recipe["lr"] = [recipe["lr"][0] / 3]  # or a small corpus makes a translator forget what it has learned
     return options | recipe | inherited
 
@@ -66,6 +69,8 @@ def _start(given: Mapping[str, Any]) -> Any:
     if not (start := given.get("finetune_from_model")):
         return None
     paths = Path(start), Path(given.get("save_dir", "checkpoints"), "checkpoint_last.pt")
+    if paths[0].name.startswith("checkpoint") and paths[0].parent.resolve() == paths[1].parent.resolve():
+        raise UserError(f"--finetune-from-model {start} lies where this run would save. Give a new --save-dir.")
     if not (path := next(filter(Path.is_file, paths), None)):
         raise UserError(f"--finetune-from-model: {start} does not exist.")
     return load_state(path)["cfg"]
@@ -74,11 +79,13 @@ def _start(given: Mapping[str, Any]) -> Any:
 def _model_flags(trained: Any, arch: str) -> Options:
     if getattr(trained, "_name", None) != arch:
         return {}
-    names = {declared.name for declared in fields(ARCHITECTURES[arch])} - {"_name", "step", "start_from"}
+    names = {declared.name for declared in fields(ARCHITECTURES[arch])} - _NOT_INHERITED
     flags = {name: value for name in names if (value := trained.get(name)) not in (None, "")}
     if not flags.get("prefix_share"):  # pre-training has to give 0
         flags.pop("prefix_share", None)
-    return flags | {"pretrained_cnn": "none", "pretrained_s3d": "none"}  # the checkpoint fills the front end
+    if flags.get("mbart_init") == "decoder":  # which brings this layer
+        flags["layernorm_embedding"] = True
+    return flags | dict.fromkeys(("pretrained_cnn", "pretrained_s3d", "mbart_init"), "none")  # nothing need be fetched
 
 
 def _recipe(given: Mapping[str, Any]) -> Options:

@@ -3,7 +3,9 @@
 import shutil
 
 import pytest
+import torch
 from fairseq import options as fairseq_options
+from omegaconf import OmegaConf
 from pose_corpus import PARTS, pose_corpus
 from support import QUIET, SIGN
 from tiny import SMALL, parse, sign_corpus
@@ -87,10 +89,23 @@ def test_a_later_stage_reads_the_models_flags_from_the_checkpoint(poses, tmp_pat
     by_hand = options(poses, f"{start} --optimizer adam")
     assert by_hand.embed_dim == 32 and not vars(by_hand).get("dropout")
     shutil.move(tmp_path / "one.pt", tmp_path / "checkpoint_last.pt")
-    assert options(poses, start).embed_dim == 32
+    resumed, began = options(poses, start), load_state(tmp_path / "checkpoint_last.pt")["cfg"].optimization.lr
+    assert (resumed.embed_dim, resumed.lr) == (32, began)
+    with pytest.raises(UserError, match="Give a new --save-dir"):
+        options(poses, start.replace("one.pt", "checkpoint_last.pt"))
     (tmp_path / "checkpoint_last.pt").unlink()
     with pytest.raises(UserError, match=r"one\.pt does not exist"):
         options(poses, start)
+
+
+def test_a_start_with_hands_suits_a_corpus_without_and_needs_no_mbart(poses, tmp_path):
+    save_untrained(poses, tmp_path / "one.pt", "--part-dropout 0.15", "--arch sign_graph")
+    state = load_state(tmp_path / "one.pt")
+    state["cfg"].model.mbart_init = "decoder"
+    torch.save({**state, "cfg": OmegaConf.to_container(state["cfg"], enum_to_str=True)}, tmp_path / "one.pt")
+    body = pose_corpus(tmp_path, parts=[{"name": "body", "points": [*PARTS[0]["points"], *"abcdefghi"]}])
+    later = options(body, f"--finetune-from-model {tmp_path}/one.pt")
+    assert not vars(later).get("part_dropout") and (later.mbart_init, later.layernorm_embedding) == ("none", True)
 
 
 def test_both_stages_train_with_no_flag_of_training_and_keep_two_checkpoints(poses, run, tmp_path):

@@ -27,6 +27,12 @@ def start(data, old, flags="", arch=SMALL, path="old.pt"):
     return new
 
 
+def test_stage_2_refuses_a_start_of_other_words(tmp_path):
+    old = Sign(sign_corpus(tmp_path / "old", references=["rain sun"]))
+    with pytest.raises(UserError, match="another vocabulary"):
+        start(sign_corpus(tmp_path / "new", references=["wind snow"]), old, "--criterion max_reward_rl")
+
+
 def disturbed(sign):
     for name, weight in sign.model.state_dict().items():
         if weight.is_floating_point() and "_float_tensor" not in name and "version" not in name:
