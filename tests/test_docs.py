@@ -12,10 +12,10 @@ from fairseq_divslt.cli import _parser
 
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *MANUAL]
-# Those of pip, torchrun and sacreBLEU; a placeholder; and the options of the example in extending.md.
+# Those of pip, torchrun, Hydra and sacreBLEU; a placeholder; and the options of the example in extending.md.
 FOREIGN_FLAGS = {
     *("--no-build-isolation", "--nproc-per-node", "--no-python", "--nnodes", "--rdzv-backend", "--rdzv-endpoint"),
-    *("--paired-bs", "--no-NAME", "--hold"),
+    *("--multirun", "--config-dir", "--config-name", "--paired-bs", "--no-NAME", "--hold"),
 }
 FLAG = r"(?<![\w-])--[a-z][\w-]*\b(?!-)(?<!-)"
 

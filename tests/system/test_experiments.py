@@ -5,6 +5,8 @@ import shutil
 import sys
 
 import pytest
+import torch
+from omegaconf import OmegaConf
 from pose_corpus import pose_corpus
 from support import QUIET, ROOT, SIGN
 
@@ -78,6 +80,10 @@ def test_models_are_named_by_what_sets_their_folders_apart_and_must_have_finishe
             (copy / "top-1-test.txt").write_text("".join(f"D-{n}\t0\t{'af'[model == 'wide']}\n" for n in range(6)))
     table = " ".join(run("divslt score --runs runs --top 1", tmp_path).stdout.split())
     assert "size=narrow (2 runs) size=wide (2 runs) top-1 16.67 ± 0.00 33.33 ± 0.00 less size=narrow" in table
+    state = load_state(last := tmp_path / "runs/seed=2,size=wide/x/checkpoint_last.pt")
+    state["cfg"].model.dropout = 0.5
+    torch.save({**state, "cfg": OmegaConf.to_container(state["cfg"], enum_to_str=True)}, last)
+    assert "differ in --dropout, and would be pooled" in run.error("divslt score --runs runs", cwd=tmp_path)
     shutil.copytree(folder / "a", tmp_path / "b")
     (test := tmp_path / "b/data/test.jsonl").write_text(test.read_text().replace('"a5"', '"b5"'))
     shutil.copytree(checkpoints(folder)[1].parent, tmp_path / "runs/overlapping")

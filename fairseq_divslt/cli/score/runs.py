@@ -8,11 +8,13 @@ import re
 import subprocess
 import sys
 from collections import Counter, defaultdict
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
+from typing import Any
 
 import fairseq_divslt
 from fairseq_divslt.compat.checkpoints import load_state
+from fairseq_divslt.compat.flags import flag_name
 from fairseq_divslt.corpora.sign.corpus import Corpus
 from fairseq_divslt.errors import UserError, logger
 from fairseq_divslt.metrics.score_inputs import References, Texts, corpus_references, generated_hypotheses
@@ -20,15 +22,16 @@ from fairseq_divslt.storage.outputs import atomic_file
 
 _TASK, _TOP, _BEAM = "diverse_sign_translation", 3, 5
 _Fold = tuple[tuple[str, ...], ...]  # each clip's id, signer and references
-_CURE = "Run the training command again, or move that run out of the folder."
+_LAYOUT = "Train every model on every fold with every seed, in folders such as MODEL/FOLD/SEED."
 
 
 def read_runs(folder: Path, split: str, top: int | None, device: str) -> tuple[References, str, dict[str, Texts]]:
     """Return the references of all folds, their language, and the hypotheses of each MODEL:SEED on all of them."""
     folds: dict[_Fold, References] = {}
     rivals: dict[tuple[_Fold, int], dict[Path, Corpus]] = defaultdict(dict)  # by fold and seed
+    settings: dict[Path, dict[str, Any]] = {}
     for last in sorted(folder.rglob("checkpoint_last.pt")):
-        corpus, seed = _read_run(last)
+        corpus, seed, settings[last.parent] = _read_run(last)
         references = corpus_references(corpus, split)
         fold = tuple((clip.id, clip.signer, *clip.references) for clip in references.clips)
         folds.setdefault(fold, references)
@@ -43,9 +46,16 @@ def read_runs(folder: Path, split: str, top: int | None, device: str) -> tuple[R
         for run, corpus in runs.items():
             own = [part for part in parts[run] if not all(part in other for other in parts.values())]
             systems[f"{','.join(own) or 'model'}:{seed}"][fold] = run, corpus
+    firsts, seeds = dict[str, Path](), {seed for _, seed in rivals}
     for name, found in systems.items():
-        if lacking := [references.source for fold, references in folds.items() if fold not in found]:
-            raise UserError(f"{next(iter(found.values()))[0]}: {name} has no run on {lacking[0]}. {_CURE}")
+        model = name.rpartition(":")[0]
+        for run, _ in found.values():
+            first = firsts.setdefault(model, run)
+            if other := [key for key, value in settings[run].items() if settings[first].get(key, value) != value]:
+                raise UserError(f"{first} and {run} differ in {flag_name(other[0])}, and would be pooled. {_LAYOUT}")
+        for (fold, references), seed in product(folds.items(), sorted(seeds)):
+            if fold not in systems.get(f"{model}:{seed}", ()):
+                raise UserError(f"{firsts[model]}: {model}:{seed} has no run on {references.source}. {_LAYOUT}")
     outputs: dict[str, Texts] = {name: [] for name in systems}
     for name, found in systems.items():
         for fold, references in folds.items():
@@ -57,8 +67,8 @@ def read_runs(folder: Path, split: str, top: int | None, device: str) -> tuple[R
     return References([clip.references for clip in clips], str(folder), clips, videos), corpus.spec.lang, outputs
 
 
-def _read_run(last: Path) -> tuple[Corpus, int]:
-    """Return the data and the seed of the run whose `last` checkpoint this is. It must have come to its end."""
+def _read_run(last: Path) -> tuple[Corpus, int, dict[str, Any]]:
+    """Return the data, the seed and the model's settings of the finished run whose `last` checkpoint this is."""
     state = load_state(last)
     cfg, updates = state["cfg"], state["optimizer_history"][-1]["num_updates"]
     if cfg.task._name != _TASK:
@@ -66,8 +76,10 @@ def _read_run(last: Path) -> tuple[Corpus, int]:
     epochs, limits = state["extra_state"]["train_iterator"]["epoch"] - 1, cfg.optimization
     has_ended = 0 < limits.max_update <= updates or 0 < limits.max_epoch <= epochs
     if not has_ended and cfg.checkpoint.patience <= 0 and (limits.max_update or limits.max_epoch):
-        raise UserError(f"{last.parent} has not finished: it stands at update {updates}. {_CURE}")
-    return Corpus(Path(cfg.task.data), Path(cfg.task.clips) if cfg.task.clips else None), cfg.common.seed
+        raise UserError(f"{last.parent} has not finished: it stands at update {updates}. Run its command again.")
+    settings = {name: value for name, value in cfg.model.items() if not isinstance(value, str)}  # text may be a path
+    settings |= {"arch": cfg.model._name, "criterion": cfg.criterion._name}
+    return Corpus(Path(cfg.task.data), Path(cfg.task.clips) if cfg.task.clips else None), cfg.common.seed, settings
 
 
 def _translated(run: Path, corpus: Corpus, split: str, top: int, device: str) -> Path:
