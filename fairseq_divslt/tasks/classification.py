@@ -273,7 +273,8 @@ class SentenceEndTask(ClassificationTask, TaskWithDefaults):
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> Options:
         """Return the rate, the batches and the length of training."""
-        return _RECIPE | _RECIPE_OF[given.get("arch") == "sentence_ends_pose"]
+        schedule = {"total_num_update": given.get("max_update", _RECIPE["max_update"])}
+        return _RECIPE | schedule | _RECIPE_OF[given.get("arch") == "sentence_ends_pose"]
 
     def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
         """Load `split` as windows of words or of steps. A model of poses learns here how long sentences are."""
