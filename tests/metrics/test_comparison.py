@@ -48,7 +48,7 @@ def test_differences_against_rescoring_each_resample(references):
     ]
     baseline, other = compared(references, *systems, resamples=100, seed=7)
     assert not baseline.differences
-    assert len(other.differences) == 15
+    assert len(other.differences) == 16
     for key, interval in other.differences.items():
         differences = sorted(second[key] - first[key] for first, second in resamples)
         assert (interval.low, interval.high) == pytest.approx((differences[2], differences[-3]))

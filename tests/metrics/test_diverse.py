@@ -95,7 +95,7 @@ def test_weights_are_repeats_of_clips():
     drawn = rng.choices(range(12), k=12)
     expected = score([hypotheses[clip] for clip in drawn], [references[clip] for clip in drawn], "en")
     metrics = gather([hypotheses], references, "en")[0].metrics(np.bincount(drawn, minlength=12))
-    assert len(metrics) == 15
+    assert len(metrics) == 16
     assert metrics == pytest.approx({key: getattr(expected, key) for key in metrics})
 
 
