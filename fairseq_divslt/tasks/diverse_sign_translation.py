@@ -205,6 +205,8 @@ class DiverseSignTranslationTask(TaskWithDefaults):
         trains = self.model_in_training is not None and split == cfg.train_subset
         if trains and not cfg.disable_validation and split in cfg.valid_subset.split(","):
             raise UserError(f"{split} cannot serve for training and validation. Prepare it as --valid too.")
+        if self.model_in_training and not trains and cfg.disable_validation and split not in self.corpus.splits:
+            return  # conda-forge's fairseq asks for the validation split even then
         of_glosses = self._chosen_inputs == ["gloss"]
         clips = self.corpus.gloss_clips(split) if of_glosses else self.corpus.clips_for(split, spec)
         raise_problems(_missing_files(clips))
